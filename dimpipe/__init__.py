@@ -1,0 +1,48 @@
+"""Dimensionality reduction and feature selection for data larger than memory.
+
+Names are imported on first use, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dimpipe.catalog import STEPS as _STEPS
+
+if TYPE_CHECKING:
+    from dimpipe.core.dataset import Dataset as Dataset
+    from dimpipe.core.pipeline import Pipeline as Pipeline
+    from dimpipe.core.session import settings as settings
+    from dimpipe.errors import DimpipeError as DimpipeError
+    from dimpipe.job.apply import apply as apply
+    from dimpipe.job.plan import plan as plan
+    from dimpipe.job.run import run as run
+    from dimpipe.readers.dispatch import read as read
+    from dimpipe.result.model import load as load
+
+__version__ = "0.1.0"
+
+_PATHS = [
+    "core.dataset.Dataset",
+    "core.pipeline.Pipeline",
+    "core.session.settings",
+    "errors.DimpipeError",
+    "job.apply.apply",
+    "job.plan.plan",
+    "job.run.run",
+    "readers.dispatch.read",
+    "result.model.load",
+    *_STEPS.values(),
+]
+_MODULES = {name: module for module, _, name in (path.rpartition(".") for path in _PATHS)}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dimpipe' has no attribute {name!r}")
+    return getattr(import_module(f"dimpipe.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m dimpipe`."""
+
+from dimpipe.cli import main
+
+main()

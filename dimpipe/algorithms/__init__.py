@@ -1,0 +1,1 @@
+"""Computations made of passes, shared by steps."""

@@ -1,0 +1,90 @@
+"""What every solver is asked, and what each gives back.
+
+A solver that reads by rows works on `x.T @ x`; one that reads by columns, on `x @ x.T`. The two
+have the same eigenvalues, so each solver is written once, for a matrix of side `size`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dimpipe.core.block import Block
+from dimpipe.core.dataset import Dataset
+from dimpipe.numerics.arrays import Array, DType
+from dimpipe.numerics.eigen import Eigenpairs
+from dimpipe.numerics.moments import Moments
+from dimpipe.store.source import Axis
+
+TOLERANCE = 1e-4
+FLOAT64_DIRECT_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    data: Dataset
+    centre: bool
+    n_components: int | float
+    """A count, or a fraction of the variance."""
+    seed: int
+    axis: Axis = Axis.ROWS
+
+    @property
+    def size(self) -> int:
+        return self.data.shape[1 - self.axis]
+
+    @property
+    def most(self) -> int:
+        """The most components that the answer can have."""
+        return self.n_components if isinstance(self.n_components, int) else min(self.data.shape)
+
+    @property
+    def direct_tolerance(self) -> float:
+        dtype = self.data.dtype
+        return FLOAT64_DIRECT_TOLERANCE if dtype.kind == "f" and dtype.itemsize >= 8 else TOLERANCE
+
+    def knowing(self, moments: Moments) -> Self:
+        return replace(self, data=replace(self.data, moments=moments))
+
+    def operand(self) -> Dataset:
+        """The data less its mean, which must be known, if the problem is centred."""
+        if not self.centre:
+            return self.data
+        assert self.data.moments is not None
+        return self.data.rescaled(self.data.moments.mean)
+
+    def variances(self, pairs: Eigenpairs, moments: Moments) -> Array:
+        """The variance of the rows along each eigenvector."""
+        squares = pairs.values
+        if not self.centre and self.axis is Axis.ROWS:
+            squares = squares - moments.count * (moments.mean @ pairs.vectors) ** 2
+        elif not self.centre:
+            squares = squares * (1 - pairs.vectors.sum(axis=0) ** 2 / moments.count)
+        return np.maximum(squares, 0) / (moments.count - 1)
+
+    def count(self, pairs: Eigenpairs, moments: Moments) -> int:
+        """How many eigenpairs the answer needs; one more than there are, if they fall short."""
+        if isinstance(self.n_components, int):
+            return self.n_components
+        wanted = self.n_components * moments.variance.sum()
+        if wanted == 0:
+            return 1
+        reached = np.cumsum(self.variances(pairs, moments))
+        return min(int(np.searchsorted(reached, wanted, side="right")) + 1, self.most)
+
+    def worst_error(self, pairs: Eigenpairs) -> float:
+        # Centred rows sum to zero, so one eigenvalue of a wide matrix is known to vanish.
+        rank = self.data.shape[0] - self.centre
+        return float(pairs.relative_errors()[:rank].max())
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    pairs: Eigenpairs
+    moments: Moments
+
+
+def lines(block: Block, axis: Axis, dtype: DType) -> Array:
+    """A block's dense values, one for each of its rows, or each of its columns."""
+    values = block.dense(dtype)
+    return values if axis is Axis.ROWS else values.T

@@ -1,0 +1,70 @@
+"""Passes that form a problem's matrix, or multiply by it, reading each block once."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+from dimpipe.algorithms.moments import ColumnPieces, finite, side_by_side
+from dimpipe.algorithms.spectrum.problem import Problem
+from dimpipe.core.block import Block
+from dimpipe.core.budget import Footprint
+from dimpipe.core.passes import reduce_blocks
+from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.moments import Moments
+from dimpipe.store.source import Axis
+
+
+def multiply(
+    problem: Problem, factor: Array | None, precision: DType, footprint: Footprint, label: str
+) -> tuple[Array, Moments]:
+    """The problem's matrix times `factor`, and the columns' moments.
+
+    With no factor, the Gram matrix itself. Moments that are not yet known are found in the same
+    read: each block is centred on its own mean, and merging accounts for the differences.
+    """
+    data, axis = problem.data, problem.axis
+    factor = None if factor is None else factor.astype(precision)
+    run = partial(reduce_blocks, footprint=footprint, label=label, axis=axis)
+    if data.moments is not None:
+        return run(problem.operand(), partial(_product, axis, factor, precision)), data.moments
+    if axis is Axis.COLUMNS:
+        sums = run(data, partial(_ColumnSums.of, problem.centre, factor, precision))
+        return sums.product, side_by_side(data, sums.pieces)
+    assert factor is not None
+    moments = finite(data, run(data, partial(_probed_moments, factor, factor.astype(FLOAT64))))
+    assert moments.scatter is not None
+    product, mean = moments.scatter, moments.mean
+    if not problem.centre:
+        product += moments.count * mean[:, None] * (mean @ factor)
+    return product, replace(moments, scatter=None, probe=None)
+
+
+def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Array:
+    if factor is not None and axis is Axis.ROWS:
+        return block.scatter_times(factor).astype(FLOAT64, copy=False)
+    values = block.dense(precision)
+    product = values @ values.T if factor is None else values @ (values.T @ factor)
+    return product.astype(FLOAT64, copy=False)
+
+
+def _probed_moments(factor: Array, probe: Array, block: Block) -> Moments:
+    moments = block.column_moments()
+    product = _product(Axis.ROWS, factor, factor.dtype, block.shifted(moments.mean))
+    return replace(moments, scatter=product, probe=probe)
+
+
+@dataclass(eq=False)
+class _ColumnSums:
+    product: Array
+    pieces: ColumnPieces
+
+    @classmethod
+    def of(cls, centre: bool, factor: Array | None, precision: DType, block: Block) -> Self:
+        moments = block.column_moments()
+        operand = block.shifted(moments.mean) if centre else block
+        return cls(_product(Axis.COLUMNS, factor, precision, operand), [(block.columns, moments)])
+
+    def __iadd__(self, other: Self) -> Self:
+        self.product += other.product
+        self.pieces += other.pieces
+        return self

@@ -1,0 +1,141 @@
+"""Runs solvers until one meets the tolerance, and turns its answer into axes in column space."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from dimpipe.algorithms.spectrum.choice import Attempt, Solver, attempts
+from dimpipe.algorithms.spectrum.direct import solve_squared, solve_tsqr
+from dimpipe.algorithms.spectrum.krylov import solve_krylov
+from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem, Solution
+from dimpipe.core.block import Block
+from dimpipe.core.budget import Footprint
+from dimpipe.core.passes import reduce_blocks
+from dimpipe.core.session import reserving
+from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.eigen import canonical_signs, thin_svd
+from dimpipe.numerics.moments import Moments
+from dimpipe.store.source import Axis
+
+# Scores found along with the axes are good to a rounding of the first, times this spread.
+_SCORES_SPREAD = 1e2
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    singular_values: Array
+    axes: Array
+    """One unit vector to a row, with canonical signs."""
+    variances: Array
+    """Of the rows, along each axis."""
+    moments: Moments
+    solver: Solver
+    error: float
+    """The largest estimated relative error of a squared singular value."""
+    errors: Array
+    """And that of each."""
+    tolerance: float
+    scores: Array | None = None
+    """The rows on the axes, if the solver came by them."""
+
+
+def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
+    best: tuple[float, Attempt, Solution] | None = None
+    for attempt in attempts(problem, solver):
+        problem = replace(problem, axis=attempt.access.axis)
+        solution = _solve(problem, attempt)
+        if solution is None:
+            continue
+        error = problem.worst_error(solution.pairs)
+        if best is None or error < best[0]:
+            best = error, attempt, solution
+        if error <= _tolerance(problem, attempt):
+            break
+        problem = problem.knowing(replace(solution.moments, scatter=None))
+    assert best is not None, "float64 is always among the attempts"
+    error, attempt, solution = best
+
+    problem = problem.knowing(replace(solution.moments, scatter=None))
+    if problem.axis is Axis.ROWS:
+        singular, axes, scores = np.sqrt(solution.pairs.values), solution.pairs.vectors, None
+        variances = problem.variances(solution.pairs, solution.moments)
+    else:
+        singular, axes, scores = _from_row_space(problem, solution.pairs.vectors, attempt)
+        variances = singular**2 / (solution.moments.count - 1)
+        if not problem.centre:
+            variances = problem.variances(solution.pairs, solution.moments)
+    signs = canonical_signs(axes.T)
+    axes *= signs
+    return Spectrum(
+        singular,
+        axes.T,
+        variances,
+        replace(solution.moments, scatter=None),
+        attempt.solver,
+        error,
+        solution.pairs.relative_errors(),
+        _tolerance(problem, attempt),
+        None if scores is None else scores * signs,
+    )
+
+
+def _tolerance(problem: Problem, attempt: Attempt) -> float:
+    return TOLERANCE if attempt.solver == "randomized" else problem.direct_tolerance
+
+
+def _solve(problem: Problem, attempt: Attempt) -> Solution | None:
+    if attempt.solver == "tsqr":
+        return solve_tsqr(problem)
+    if attempt.solver == "randomized":
+        return solve_krylov(problem, attempt.precision)
+    return solve_squared(problem, attempt.precision)
+
+
+def _from_row_space(
+    problem: Problem, left: Array, attempt: Attempt
+) -> tuple[Array, Array, Array | None]:
+    """Singular values, axes and scores from the left singular vectors U, in one pass.
+
+    The SVD of x.T @ U gives the first two; x @ x.T @ U, from the same read, gives the third.
+    """
+    (rows, width), count = problem.data.shape, left.shape[1]
+    images = 8 * width * count
+    footprint = Footprint(
+        line=8 * count, summary=8 * rows * count, held=images, finish=3 * images, densifies=True
+    )
+    summarize = partial(_Images.of, left.astype(attempt.precision))
+    with reserving(left.nbytes):
+        found = reduce_blocks(
+            problem.operand(), summarize, footprint, label="components", axis=Axis.COLUMNS
+        )
+    image = np.empty((width, count))
+    while found.pieces:
+        columns, piece = found.pieces.pop()
+        image[columns] = piece
+    axes, singular, rotation = thin_svd(image)
+    if singular[-1] * _SCORES_SPREAD <= singular[0]:
+        return singular, axes, None
+    return singular, axes, found.product @ (rotation / singular)
+
+
+@dataclass(eq=False)
+class _Images:
+    pieces: list[tuple[Array | slice, Array]]
+    product: Array
+
+    @classmethod
+    def of(cls, left: Array, block: Block) -> Self:
+        values = block.dense(left.dtype)
+        image = values.T @ left
+        return cls([(block.columns, image)], (values @ image).astype(FLOAT64))
+
+    def __iadd__(self, other: Self) -> Self:
+        self.pieces += other.pieces
+        self.product += other.product
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # A merge only adds to the list, so its arrays need no copies.
+        return type(self)(list(self.pieces), self.product.copy())

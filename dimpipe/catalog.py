@@ -1,0 +1,28 @@
+"""The list of steps. A step's module is imported only when a job or a user asks for it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+STEPS = {
+    "standardize": "preprocessing.standardize.Standardize",
+    "covariance": "decomposition.covariance.Covariance",
+    "pca": "decomposition.pca.PCA",
+    "svd": "decomposition.svd.SVD",
+}
+
+
+def step_class(name: str) -> Any:
+    module, _, attribute = STEPS[name].rpartition(".")
+    return getattr(import_module(f"dimpipe.{module}"), attribute)
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """A repeated name gets a number: pca, pca_2."""
+    seen: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        seen[name] += 1
+        unique.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return unique

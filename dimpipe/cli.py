@@ -1,0 +1,144 @@
+"""The command line: parses, calls, prints. Heavy imports wait inside the commands."""
+
+import errno
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dimpipe
+from dimpipe.errors import DimpipeError
+
+app = typer.Typer(
+    help="Dimensionality reduction and feature selection for data larger than memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a value, such as pca.n_components=10."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Peak memory, such as 4GB.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dimpipe {dimpipe.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(job: JobFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Fit a job, write its result and print a summary."""
+    with _whole_process():
+        print(dimpipe.run(job, _parsed(overrides), overwrite=overwrite))
+
+
+@app.command()
+def plan(job: JobFile, overrides: Overrides = None) -> None:
+    """Check a job and say what it would do: solver, passes, memory and disk."""
+    with _whole_process():
+        print(dimpipe.plan(job, _parsed(overrides)))
+
+
+@app.command()
+def apply(
+    result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
+    data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder for data.zarr.")],
+    memory: Memory = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Transform new rows with a fitted result."""
+    changes = _parsed(overrides, memory=memory)
+    with _whole_process():
+        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite))
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="RESULT_OR_DATA")], overrides: Overrides = None
+) -> None:
+    """Describe a result, or how some data would be read."""
+    from dimpipe.job.inspection import describe
+
+    print(describe(path, _parsed(overrides)))
+
+
+@app.command()
+def init(job: JobFile = Path("job.yaml")) -> None:
+    """Write a commented starter job that runs as it is."""
+    from dimpipe.job.starter import write_starter
+
+    write_starter(job)
+    print(f'Wrote {job}. Run it with "dimpipe run {job}".')
+
+
+@app.command()
+def steps(
+    names: Annotated[list[str] | None, typer.Argument(help="Only these steps.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="As a reference page.")] = False,
+) -> None:
+    """List every step and its parameters."""
+    from dimpipe.job.reference import steps_as_markdown, steps_as_text
+
+    print(steps_as_markdown() if markdown else steps_as_text(names or []))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a job, for editors."""
+    from dimpipe.job.reference import job_schema
+
+    print(json.dumps(job_schema(), indent=2))
+
+
+def _parsed(overrides: list[str] | None, **options: str | None) -> dict[str, Any]:
+    from dimpipe.job.overrides import parse_override
+
+    given = {name: value for name, value in options.items() if value is not None}
+    return dict(map(parse_override, overrides or [])) | given
+
+
+@contextmanager
+def _whole_process() -> Iterator[None]:
+    """Here the budget covers the process, so what it holds already is measured."""
+    from dimpipe.core.progress import progress_for_stderr
+    from dimpipe.core.session import using
+
+    with using(progress=progress_for_stderr(), whole_process=True):
+        yield
+
+
+def main() -> None:
+    try:
+        app()
+    except DimpipeError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"{place}{error.strerror or error}.", file=sys.stderr)
+        sys.exit(2 if error.errno in _FAULTS_OF_A_PATH else 1)
+
+
+_FAULTS_OF_A_PATH = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}

@@ -1,0 +1,1 @@
+"""Datasets, blocks, passes, the memory budget and the base class of steps."""

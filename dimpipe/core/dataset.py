@@ -1,0 +1,194 @@
+"""A matrix that is read block by block, with its labels and the edits pending on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dimpipe.core.recipe import BadValueError, RowMap, Stage, View
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.moments import Moments
+from dimpipe.store.memory import MemorySource
+from dimpipe.store.source import Axis, Source
+from dimpipe.units import counted
+
+ROW_LABELS = ("ids", "target", "groups")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Rows are samples and columns are features. An edit returns a new dataset, reading nothing.
+
+    Values are those of `source`, less the rows that `keep` drops, through each of the `stages`,
+    and then through `view`. Labels describe the rows and columns that come out.
+    """
+
+    source: Source
+    columns: Array | None = None
+    """The columns' names."""
+    ids: Array | None = None
+    target: Array | None = None
+    groups: Array | None = None
+    notices: tuple[str, ...] = ()
+    """What the reader left out or assumed."""
+    keep: Array | None = None
+    """A mask over the source's rows."""
+    stages: tuple[Stage, ...] = ()
+    view: View = field(default_factory=View)
+    moments: Moments | None = None
+    """The moments of the values that come out, if a pass has found them."""
+    scatter_wanted: DType | None = None
+    """A later step needs the whole scatter matrix: a pass for column moments should bring it."""
+    source_columns: Array | None = None
+    """The source's own column names, for messages, once `columns` no longer holds them."""
+    copies: dict[Any, Source] = field(default_factory=dict)
+    """Scratch copies of the source, shared with every dataset made from this one."""
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {self.describe()}>"
+
+    def describe(self) -> str:
+        kind = f"sparse {self.dtype}" if self.sparse else self.dtype
+        return f"{counted(self.shape[0], 'row')} x {counted(self.shape[1], 'column')}, {kind}"
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows = self.source.shape[0] if self.keep is None else int(np.count_nonzero(self.keep))
+        if self.view.columns is not None:
+            return rows, len(self.view.columns)
+        return rows, self.stages[-1].row_map.width if self.stages else self.source.shape[1]
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the values before any pending shift and scale."""
+        return self.stages[-1].row_map.dtype if self.stages else self.source.dtype
+
+    @property
+    def float_dtype(self) -> DType:
+        """The type of rows computed from these: float32 stays, all else becomes float64."""
+        return FLOAT32 if self.dtype.kind == "f" and self.dtype.itemsize <= 4 else FLOAT64
+
+    @property
+    def density(self) -> float | None:
+        return self.stages[-1].row_map.density if self.stages else self.source.density
+
+    @property
+    def sparse(self) -> bool:
+        """Whether blocks hold CSR, perhaps under a pending shift."""
+        return self.density is not None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The directions in which a pass can advance. A row map needs whole rows."""
+        return (Axis.ROWS,) if self.stages else (Axis.ROWS, Axis.COLUMNS)
+
+    @property
+    def held_bytes(self) -> int:
+        """Memory that stays in use for as long as this dataset does."""
+        labels = (self.columns, self.keep, *(getattr(self, name) for name in ROW_LABELS))
+        return (
+            self.source.resident_bytes
+            + sum(stage.row_map.held_bytes for stage in self.stages)
+            + sum(part.nbytes for part in (*labels, self.moments) if part is not None)
+        )
+
+    def rescaled(self, shift: Array | None, scale: Array | None = None) -> Self:
+        """The values `(x - shift) / scale`."""
+        old = self.view
+        new_shift, new_scale = old.shift, old.scale
+        if shift is not None:
+            stored = shift if old.scale is None else shift * old.scale
+            new_shift = stored if old.shift is None else old.shift + stored
+        if scale is not None:
+            new_scale = scale if old.scale is None else old.scale * scale
+        return replace(
+            self,
+            view=replace(old, shift=new_shift, scale=new_scale),
+            moments=self.moments and self.moments.rescaled(shift, scale),
+        )
+
+    def select_columns(self, columns: Sequence[int] | Array) -> Self:
+        """The columns at these positions, in this order."""
+        chosen, old = np.asarray(columns, dtype=np.intp), self.view
+        if np.array_equal(chosen, np.arange(self.shape[1])):
+            return self
+        stored = chosen if old.columns is None else old.columns[chosen]
+        return replace(
+            self,
+            view=View(
+                stored, _pick(old.shift, chosen), _pick(old.scale, chosen), old.allow_missing
+            ),
+            columns=_pick(self.columns, chosen),
+            source_columns=self._source_columns(),
+            moments=self.moments and self.moments.select(chosen),
+        )
+
+    def select_rows(self, mask: Array) -> Self:
+        """The rows where `mask` is true."""
+        keep = np.ones(self.source.shape[0], bool) if self.keep is None else self.keep.copy()
+        keep[keep] = mask
+        labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
+        return replace(self, keep=keep, moments=None, **labels)
+
+    def allowing_missing(self) -> Self:
+        """The same values, with NaN handed to the method instead of refused."""
+        return replace(self, view=replace(self.view, allow_missing=True))
+
+    def mapped(self, row_map: RowMap, columns: Array | None = None) -> Self:
+        """New rows, computed from these each time they are read."""
+        return replace(
+            self,
+            stages=(*self.stages, Stage(self.view, row_map)),
+            view=View(),
+            columns=columns,
+            source_columns=self._source_columns(),
+            moments=None,
+            scatter_wanted=None,
+        )
+
+    def outline(self, width: int, dtype: DType | None = None) -> Self:
+        """A stand-in, for plans, for rows of this width that a step would compute from these."""
+        dtype = dtype or self.float_dtype
+        held = 8 * width * self.shape[1]
+        return self.mapped(RowMap(_unreadable, width, dtype, row_bytes=8 * width, held_bytes=held))
+
+    def with_values(self, values: Source | Matrix, columns: Array | None = None) -> Self:
+        """The same rows' labels, on values that have been computed."""
+        source = (
+            values if isinstance(values, Source) else MemorySource(values, self.name, owned=True)
+        )
+        return type(self)(source, columns, self.ids, self.target, self.groups, self.notices)
+
+    def explain(self, bad: BadValueError) -> DataError:
+        """Put a bad value in the user's terms."""
+        found = "NaN" if np.isnan(bad.value) else "infinity"
+        row = self.source.describe_row(bad.row)
+        if bad.depth:
+            return DataError(
+                f"{self.name}, {row}: an earlier step turned this row into {found}, since its "
+                "values are out of that step's range. Rescale or correct them."
+            )
+        names = self._source_columns()
+        column = f"{bad.column:,}" if names is None else f'"{names[bad.column]}"'
+        return DataError(
+            f"{self.name}, {row}, column {column}: the value is {found}. "
+            "Replace it with a finite number, or leave out its row or column."
+        )
+
+    def _source_columns(self) -> Array | None:
+        untouched = not self.stages and self.view.columns is None and self.source_columns is None
+        return self.columns if untouched else self.source_columns
+
+
+def _pick(values: Array | None, chosen: Array) -> Array | None:
+    return None if values is None else values[chosen]
+
+
+def _unreadable(block: object) -> Matrix:
+    raise RuntimeError("an outline is only for planning")

@@ -1,0 +1,137 @@
+"""Copies a source to scratch when its chunks do not allow a pass inside the budget."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import zarr
+
+from dimpipe.core.budget import Footprint, fits, over_budget, schedule, spare_bytes
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import capacity
+from dimpipe.core.graph import map_tiles
+from dimpipe.core.session import current
+from dimpipe.errors import BudgetError
+from dimpipe.numerics.arrays import Matrix, Workspace
+from dimpipe.store.scratch import scratch_source
+from dimpipe.store.source import Axis, Source, Tile
+from dimpipe.store.writing import CHUNK_BYTES
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a pass would read a dataset."""
+
+    axis: Axis
+    peak: int
+    scratch: int = 0
+    """Bytes of scratch space, if the source must be copied first."""
+
+
+def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Access:
+    """Plan a pass without making it. Raises `BudgetError` if even a copy would not help."""
+    data = _with_copy(data, axis)
+    try:
+        return Access(axis, schedule(data, footprint, axis).peak)
+    except BudgetError as direct:
+        if data.source.density is not None:
+            raise
+        try:
+            copying = _Copying.of(data, axis)
+            after = schedule(replace(data, source=copying.outline()), footprint, axis)
+        except BudgetError as copied:
+            raise min(direct, copied, key=lambda error: error.needed) from None
+        return Access(axis, max(after.peak, copying.peak), data.source.nbytes)
+
+
+def arranged(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
+    """The same dataset, on a source that a pass along `axis` can read inside the budget."""
+    if fits(data, footprint, axis):
+        return data
+    if access(data, footprint, axis).scratch:
+        data.copies[data.source, axis] = _Copying.of(data, axis).run()
+    return _with_copy(data, axis)
+
+
+def _with_copy(data: Dataset, axis: Axis) -> Dataset:
+    return replace(data, source=data.copies.get((data.source, axis), data.source))
+
+
+@dataclass(frozen=True)
+class _Copying:
+    """One read of the source, in tiles of whole chunks, each cut into slices across `axis`."""
+
+    source: Source
+    tile: tuple[int, int]
+    chunks: tuple[int, int]
+    threads: int
+    peak: int
+
+    @classmethod
+    def of(cls, data: Dataset, axis: Axis) -> "_Copying":
+        source, spare = data.source, spare_bytes(data)
+        shape, other = source.shape, 1 - axis
+        tile = [min(grain, size) for grain, size in zip(source.grain, shape, strict=True)]
+
+        def cost(rows: int, columns: int) -> int:
+            # Zarr copies what it writes: once to cut out a chunk and once to encode it.
+            return source.tile_bytes(rows, columns) + 2 * rows * columns * source.dtype.itemsize
+
+        standing = current().memory - spare
+        if cost(*tile) > spare:
+            work = f"{source.name}: reading one chunk of {tile[0]:,} x {tile[1]:,}"
+            raise over_budget(work, standing + 2 * cost(*tile), "store it in smaller chunks")
+        threads = max(1, min(capacity().threads, spare // (2 * cost(*tile))))
+        while tile[other] < shape[other] and 4 * threads * cost(*tile) <= spare:
+            tile[other] *= 2
+        tile = [min(length, size) for length, size in zip(tile, shape, strict=True)]
+        # A band of the copy should be about a block, and no chunk may straddle two tiles.
+        band = max(1, min(2 * CHUNK_BYTES // (shape[other] * source.dtype.itemsize), tile[axis]))
+        if tile[axis] < shape[axis]:
+            band = next(length for length in range(band, 0, -1) if tile[axis] % length == 0)
+        chunks = [band if side == axis else tile[side] for side in Axis]
+        peak = standing + threads * cost(*tile)
+        return cls(source, (tile[0], tile[1]), (chunks[0], chunks[1]), threads, peak)
+
+    def outline(self) -> Source:
+        return _Outline(self.source, self.chunks)
+
+    def run(self) -> Source:
+        source, (height, width) = self.source, self.tile
+        copy = scratch_source(
+            current().scratch, source.name, source.shape, source.dtype, self.chunks
+        )
+        tiles = [
+            Tile(
+                slice(i, min(i + height, source.shape[0])),
+                slice(j, min(j + width, source.shape[1])),
+            )
+            for i in range(0, source.shape[0], height)
+            for j in range(0, source.shape[1], width)
+        ]
+        map_tiles(
+            source,
+            tiles,
+            partial(_write_tile, copy.chunks.array),
+            self.threads,
+            "copying to scratch",
+        )
+        return copy
+
+
+def _write_tile(array: zarr.Array[Any], tile: Tile, values: Matrix) -> None:
+    array[tile.rows, tile.columns] = values
+
+
+class _Outline(Source):
+    """A copy that is planned but not yet made."""
+
+    def __init__(self, source: Source, chunks: tuple[int, int]) -> None:
+        self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
+        self.grain = chunks
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return super().tile_bytes(rows, columns) + 3 * super().tile_bytes(*self.grain)
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        raise NotImplementedError("an outline is only for planning")

@@ -1,0 +1,73 @@
+"""Progress on standard error: a bar on a terminal, timestamped lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from typing import Protocol
+
+Advance = Callable[[], None]
+
+# A log gets its first estimate early, and then few enough lines to read the next morning.
+_FIRST_LINE_SECONDS = 1.0
+_LONGEST_SILENCE_SECONDS = 60.0
+
+
+class Progress(Protocol):
+    def track(self, label: str, total: int) -> AbstractContextManager[Advance]:
+        """Follow work of `total` parts; the caller calls what this yields as each one ends."""
+
+
+class Silent:
+    @contextmanager
+    def track(self, label: str, total: int) -> Iterator[Advance]:
+        yield lambda: None
+
+
+class Bar:
+    @contextmanager
+    def track(self, label: str, total: int) -> Iterator[Advance]:
+        from rich import progress
+        from rich.console import Console
+
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            "left",
+            console=Console(stderr=True),
+            transient=True,
+        ) as bar:
+            task = bar.add_task(label, total=total)
+            yield lambda: bar.advance(task)
+
+
+class Log:
+    """Work that ends within a second is not mentioned."""
+
+    @contextmanager
+    def track(self, label: str, total: int) -> Iterator[Advance]:
+        started, done, due = time.monotonic(), 0, _FIRST_LINE_SECONDS
+
+        def advance() -> None:
+            nonlocal done, due
+            done += 1
+            elapsed = time.monotonic() - started
+            if elapsed >= due and done < total:
+                left = timedelta(seconds=round(elapsed * (total - done) / done))
+                _log(f"{label}: {done / total:.0%}, {left} left")
+                due = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)
+
+        yield advance
+        if (elapsed := time.monotonic() - started) >= _FIRST_LINE_SECONDS:
+            _log(f"{label}: done in {elapsed:.1f} s")
+
+
+def _log(text: str) -> None:
+    print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=sys.stderr, flush=True)
+
+
+def progress_for_stderr() -> Progress:
+    return Bar() if sys.stderr.isatty() else Log()

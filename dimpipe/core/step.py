@@ -1,0 +1,216 @@
+"""The base class of steps: one declaration of parameters, and scikit-learn's contract."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
+
+import numpy as np
+from pydantic import ValidationError, create_model
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.layout import Access
+from dimpipe.declare import Mistake, Section
+from dimpipe.errors import DataError, JobError, listing
+from dimpipe.numerics.arrays import Array, DType
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    """What a step will do with data of some shape, under the current budget."""
+
+    method: str
+    passes: int
+    access: Access
+    output: Dataset
+    """An outline of its output, for planning later steps. It cannot be read."""
+    more_passes: str = ""
+    """When it would need more than `passes`."""
+    model_bytes: int = 0
+    scatter: DType | None = None
+    """The precision of its first pass, if that finds the scatter matrix; others can share it."""
+
+
+@dataclass_transform(eq_default=False)
+class Step(TransformerMixin, BaseEstimator):
+    """A subclass declares its parameters as annotated fields, and fits and transforms Datasets.
+
+    Learned attributes end in an underscore and are arrays, numbers or text. They are all that is
+    saved, so `_transform` may use nothing else.
+    """
+
+    name: ClassVar[str]
+    """In a job."""
+    dimensions: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Names for the axes of learned arrays. Axes of one name must have one length."""
+    shares_moments: ClassVar[bool] = False
+    """Whether its one pass finds moments that hold for its output too."""
+    changes_rows: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        dataclass(cls, eq=False, repr=False)
+
+    @classmethod
+    @cache
+    def parameters(cls) -> type[Section]:
+        """The declared parameters as a Pydantic model."""
+        hints = get_type_hints(cls, include_extras=True)
+        declared: Any = {field.name: (hints[field.name], field.default) for field in fields(cls)}  # type: ignore[arg-type]
+        return create_model(cls.name, __base__=Section, __doc__=cls.__doc__, **declared)
+
+    def checked(self) -> Any:
+        """The parameters, validated and in their declared types."""
+        try:
+            return self.parameters().model_validate(self.get_params(deep=False))
+        except ValidationError as error:
+            raise JobError(Mistake.of(error, self.name).message) from None
+
+    def plan(self, data: Dataset) -> StepPlan:
+        """Say what `fit` will do, or raise what it would, without reading any values."""
+        raise NotImplementedError
+
+    def _fit(self, data: Dataset) -> Dataset | None:
+        """Learn. Return the transformed rows only if fitting found more than `_transform` would."""
+        raise NotImplementedError
+
+    def _transform(self, data: Dataset) -> Dataset:
+        """Edit or map the dataset, whose columns are those of training."""
+        raise NotImplementedError
+
+    def findings(self) -> list[str]:
+        """What the fit found, as lines for a summary."""
+        return []
+
+    def notices(self) -> list[str]:
+        """What a user should know before trusting the result."""
+        return []
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._fit_input(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
+        data, rows = self._fit_input(X, y)
+        return like(X, rows or self._transform(data))
+
+    def transform(self, X: Any) -> Any:
+        return like(X, self.transform_dataset(as_dataset(X)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", None)
+        names = known if input_features is None else np.asarray(input_features, object)
+        if names is None:
+            names = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+        if known is not None and not np.array_equal(names, known):
+            raise DataError("input_features is not equal to feature_names_in_")
+        if len(names) != self.n_features_in_:
+            raise DataError(f"input_features should have length equal to {self.n_features_in_}")
+        return self._names_out(names)
+
+    def _names_out(self, names_in: Array) -> Array:
+        return names_in
+
+    def _numbered(self, count: int) -> Array:
+        """Names for new columns: pca0, pca1 and so on."""
+        return np.array([f"{self.name}{number}" for number in range(count)], object)
+
+    def learned(self) -> dict[str, Any]:
+        """The learned attributes, without their trailing underscores."""
+        return {
+            name[:-1]: value
+            for name, value in vars(self).items()
+            if name.endswith("_") and not name.startswith("_")
+        }
+
+    def fit_dataset(self, data: Dataset) -> Dataset | None:
+        """`fit` without conversions or warnings; returns what `_fit` does."""
+        self.checked()
+        for name in self.learned():
+            delattr(self, f"{name}_")
+        rows = self._fit(data)
+        self.n_features_in_ = data.shape[1]
+        if data.columns is not None:
+            self.feature_names_in_ = np.asarray(data.columns, object)
+        return rows
+
+    def transform_dataset(self, data: Dataset) -> Dataset:
+        return self._transform(self._aligned(data))
+
+    def _fit_input(self, x: Any, y: Any) -> tuple[Dataset, Dataset | None]:
+        data = as_dataset(x)
+        if y is not None and self.__sklearn_tags__().target_tags.required:
+            data = with_target(data, y)
+        rows = self.fit_dataset(data)
+        warn(self.notices() if data is x else [*data.notices, *self.notices()])
+        return data, rows
+
+    def _aligned(self, data: Dataset) -> Dataset:
+        """The columns of training: by name if both sides have names, and otherwise by position."""
+        check_is_fitted(self)
+        wanted = getattr(self, "feature_names_in_", None)
+        if wanted is not None and data.columns is not None:
+            return columns_by_name(data, wanted)
+        if data.shape[1] != self.n_features_in_:
+            raise DataError(
+                f"{data.name} has {data.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Give it the columns it was fitted on."
+            )
+        return data
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def warn(notices: list[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=4)
+
+
+def with_target(data: Dataset, y: Any) -> Dataset:
+    target = np.asarray(y)
+    target = target[:, 0] if target.ndim == 2 and target.shape[1] == 1 else target
+    if target.shape != data.shape[:1]:
+        raise DataError(
+            f"y: expected one value for each of {data.shape[0]:,} rows, found shape {target.shape}."
+        )
+    return replace(data, target=target)
+
+
+def columns_by_name(data: Dataset, wanted: Array) -> Dataset:
+    """The wanted columns in the wanted order; others are left out."""
+    assert data.columns is not None
+    found, names = data.columns.tolist(), wanted.tolist()
+    if found == names:
+        return data
+    positions = {name: position for position, name in enumerate(found)}
+    if absent := [name for name in names if name not in positions]:
+        raise DataError(
+            f"{data.name} lacks {len(absent):,} of the {len(names):,} columns that were fitted: "
+            f"{listing(absent)}. It has {listing(found)}. Add or rename them."
+        )
+    counts = Counter(found) | Counter(names)
+    if repeated := [name for name in dict.fromkeys(names) if counts[name] > 1]:
+        raise DataError(
+            f"{data.name}: columns cannot be matched, since several are named "
+            f"{listing(repeated)}. Give each its own name, or keep the order of training."
+        )
+    return data.select_columns([positions[name] for name in names])
+
+
+def require_rows(data: Dataset, step: str, least: int = 2) -> None:
+    if data.shape[0] < least:
+        raise DataError(
+            f"{data.name}: {step} needs at least {least} rows, but found {data.shape[0]} sample(s)."
+        )

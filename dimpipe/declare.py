@@ -1,0 +1,223 @@
+"""The vocabulary in which parameters are declared, and the wording of their mistakes.
+
+One declaration serves Python values and YAML text alike: a YAML scalar arrives as a string and
+the declared type decides what it means.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from dimpipe.errors import suggestion
+from dimpipe.units import MB, parse_size
+
+EXAMPLE = "example:"
+ABSOLUTE_PATHS = {"paths": "absolute"}
+"""A context for `model_dump` under which paths do not depend on the working directory."""
+
+Place = tuple[str | int, ...]
+
+
+class Scalar(str):
+    """Text from YAML, with what its type may need to know to interpret it."""
+
+    folder = ""
+    """Where its file is, in case it is a path."""
+    quoted = False
+
+
+def doc(text: str) -> Any:
+    """Describe a parameter, for `dimpipe steps`, the schema and the reference page."""
+    return Field(description=text)
+
+
+def expecting(wanted: str) -> WrapValidator:
+    """Give a union of types one plain complaint instead of one for each member."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {wanted}") from None
+
+    return WrapValidator(validate)
+
+
+def _whole(value: Any) -> Any:
+    # Left alone, Pydantic would read 1.0 and true as 1.
+    if isinstance(value, str) and "." not in value:
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    raise ValueError("should be a whole number")
+
+
+def _has_unit(size: int) -> int:
+    if size < MB:
+        raise ValueError("should be a size of at least 1MB, with its unit, such as 4GB")
+    return size
+
+
+def _is_local(path: str) -> bool:
+    return bool(path) and not path.startswith(EXAMPLE) and "://" not in path
+
+
+def _spell(path: str, info: SerializationInfo) -> str:
+    return os.path.realpath(path) if info.context == ABSOLUTE_PATHS and _is_local(path) else path
+
+
+def _locate(value: Any) -> Any:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not _is_local(path):
+        return path
+    folder, path = getattr(value, "folder", ""), os.path.expanduser(path)
+    joined = os.path.join(folder, path)
+    # "configs/../results" reads better as "results", unless a link makes them differ.
+    short = os.path.normpath(joined)
+    return short if os.path.realpath(short) == os.path.realpath(joined) else joined
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_locate), PlainSerializer(_spell)]
+"""A path. One that was written in a file is relative to that file."""
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[Natural | None, doc("Seeds random draws. By default the job's seed, or 0.")]
+Size = Annotated[
+    int,
+    BeforeValidator(parse_size),
+    AfterValidator(_has_unit),
+    WithJsonSchema({"type": ["string", "integer"], "examples": ["4GB", "512 MiB"]}),
+]
+
+
+def mistake_at(place: Place, message: str) -> PydanticCustomError:
+    """A complaint, already a whole sentence, about a place below the value being validated."""
+    return PydanticCustomError("worded", "{message}", {"message": message, "place": place})
+
+
+class Section(BaseModel):
+    """A mapping with a fixed set of keys. Its title names it in messages."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, value: Any) -> Any:
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in value if isinstance(value, dict) else ():
+            if key not in valid:
+                owner = cls.model_config.get("title") or cls.__name__
+                hint = suggestion(str(key), valid)
+                raise mistake_at((key,), f'{owner} has no parameter "{key}". {hint}')
+        return value
+
+
+class PathSection(Section):
+    """A section that may be written as its path alone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | os.PathLike) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        schema = handler(core_schema)
+        handler.resolve_ref_schema(schema)["type"] = ["string", "object"]
+        return schema
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """The first thing wrong with a section, and where in it."""
+
+    place: Place
+    message: str
+
+    @classmethod
+    def of(cls, error: ValidationError, owner: str = "") -> "Mistake":
+        details = error.errors()[0]
+        place = details["loc"]
+        if details["type"] == "worded":
+            context = details["ctx"]
+            return cls(place + context["place"], context["message"])
+        name = ".".join(part for part in (owner, *place) if part and isinstance(part, str))
+        return cls(place, _sentence(name, details))
+
+
+def _sentence(name: str, details: ErrorDetails) -> str:
+    kind, found = details["type"], details["input"]
+    if kind == "missing":
+        return f'"{name}" is missing. Add it.'
+    if kind == "literal_error":
+        choices = details["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{name} cannot be {_shown(found)}. {suggestion(str(found), choices)}"
+    wanted = _PLAIN_WORDS.get(kind.split("_")[0] if kind.endswith(("_type", "_parsing")) else "")
+    complaint = wanted or details["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{name} {complaint}, not {_shown(found)}."
+
+
+_PLAIN_WORDS = {
+    "bool": "should be true or false",
+    "int": "should be a whole number",
+    "float": "should be a number",
+    "string": "should be text",
+    "list": "should be a list",
+    "model": "should be a mapping of names to values",
+    "dict": "should be a mapping of names to values",
+}
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return f'"{value[:60]}"' if isinstance(value, str) else repr(value)
+
+
+def split_choice(value: Any, names: list[str], noun: str) -> tuple[str, Any]:
+    """The name and parameters of a choice written as `name` or `{name: {parameter: value}}`."""
+    if isinstance(value, str):
+        value = {value: {}}
+    if not isinstance(value, dict) or len(value) != 1:
+        example = "name: {parameter: value}"
+        raise mistake_at((), f'write each {noun} as "name" or "{example}"; check the indentation.')
+    [(name, parameters)] = value.items()
+    if name not in names:
+        raise mistake_at((name,), f'there is no {noun} "{name}". {suggestion(name, names)}')
+    return name, {} if parameters is None else parameters
+
+
+def validated_choice(name: str, parameters: Any, validate: Callable[[Any], Any]) -> Any:
+    """Validate a choice's parameters, keeping the place of a mistake among them."""
+    try:
+        return validate(parameters)
+    except ValidationError as error:
+        mistake = Mistake.of(error, name)
+        raise mistake_at((name, *mistake.place), mistake.message) from None

@@ -1,0 +1,1 @@
+"""Steps that factor the data."""

@@ -1,0 +1,72 @@
+"""The `covariance` step."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dimpipe.algorithms.moments import scatter_footprint, scatter_moments
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.layout import access
+from dimpipe.core.step import Step, StepPlan, require_rows
+from dimpipe.numerics.arrays import FLOAT64
+from dimpipe.units import counted
+
+
+class Covariance(Step):
+    """The covariance and correlation matrices of the columns. Rows go on unchanged.
+
+    One pass, in float64, with n - 1 as the divisor. Memory grows as the square of the columns.
+    """
+
+    name = "covariance"
+    dimensions = {
+        "location": ("feature",),
+        "covariance": ("feature", "other_feature"),
+        "correlation": ("feature", "other_feature"),
+    }
+    shares_moments = True
+    changes_rows = False
+
+    def plan(self, data: Dataset) -> StepPlan:
+        require_rows(data, self.name)
+        footprint = scatter_footprint(data.shape[1], FLOAT64)
+        return StepPlan(
+            "the scatter matrix of each block, merged in float64",
+            passes=1,
+            access=access(data, replace(footprint, finish=4 * footprint.summary)),
+            output=data,
+            model_bytes=2 * footprint.summary,
+            scatter=FLOAT64,
+        )
+
+    def _fit(self, data: Dataset) -> Dataset:
+        self.plan(replace(data, moments=None))
+        moments = scatter_moments(data)
+        self.location_, self.covariance_ = moments.mean, moments.covariance()
+        self.n_samples_ = moments.count
+        constant = moments.variance == 0
+        self.covariance_[constant] = self.covariance_[:, constant] = 0
+        spread = np.where(constant, 1, np.sqrt(moments.variance))
+        self.correlation_ = self.covariance_ / spread
+        self.correlation_ /= spread[:, None]
+        np.clip(self.correlation_, -1, 1, out=self.correlation_)
+        np.fill_diagonal(self.correlation_, 1)
+        return replace(data, moments=moments)
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return data
+
+    def inverse_transform(self, X: Any) -> Any:
+        return like(X, self._aligned(as_dataset(X)))
+
+    def findings(self) -> list[str]:
+        width = len(self.covariance_)
+        return [f"{width:,} x {width:,} covariance and correlation matrices"]
+
+    def notices(self) -> list[str]:
+        constant = int(np.count_nonzero(self.covariance_.diagonal() == 0))
+        if not constant:
+            return []
+        return [f"correlations are given as 0 for {counted(constant, 'constant column')}."]

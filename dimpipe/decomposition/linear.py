@@ -1,0 +1,200 @@
+"""What `pca` and `svd` share: fitting leading axes, projecting onto them, and going back."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dimpipe.algorithms.projection import project
+from dimpipe.algorithms.spectrum.choice import KRYLOV_PASSES, Solver, attempts, expected_components
+from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem
+from dimpipe.algorithms.spectrum.solve import Spectrum, leading_spectrum
+from dimpipe.core.block import Block
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.recipe import RowMap
+from dimpipe.core.step import Step, StepPlan, require_rows
+from dimpipe.declare import Count, Fraction, Seed, doc, expecting
+from dimpipe.errors import DataError, JobError
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, roundoff
+from dimpipe.numerics.eigen import NEGLIGIBLE
+from dimpipe.numerics.moments import squares_suit_float32
+from dimpipe.store.source import Axis
+from dimpipe.units import counted
+
+Components = Annotated[
+    Count | Fraction | None,
+    expecting("a whole number from 1, or a fraction of the variance between 0 and 1"),
+    doc("How many to keep, or the fraction of the variance to reach. Empty keeps all."),
+]
+
+
+class LinearProjection(Step):
+    centres: ClassVar[bool]
+    dimensions = {
+        "components": ("component", "feature"),
+        "explained_variance": ("component",),
+        "explained_variance_ratio": ("component",),
+        "singular_values": ("component",),
+        "mean": ("feature",),
+    }
+
+    n_components: Components = None
+    whiten: Annotated[bool, doc("Scale each output column to a variance of 1.")] = False
+    solver: Annotated[Solver, doc("auto chooses from shape, layout, budget and conditioning.")] = (
+        "auto"
+    )
+    random_state: Seed = None
+
+    def plan(self, data: Dataset) -> StepPlan:
+        problem, solver = self._problem(data), self.checked().solver
+        first, *fallbacks = attempts(problem, solver)
+        by_columns = first.access.axis is Axis.COLUMNS
+        passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1) + by_columns
+        more = "more if the data is ill-conditioned" if fallbacks else ""
+        if first.solver == "randomized":
+            more = "typically; it stops when the measured error is small enough"
+        why = "as asked" if solver != "auto" else _REASONS[first.solver]
+        return StepPlan(
+            f"{first.describe()} ({why})",
+            passes,
+            replace(first.access, peak=max(way.access.peak for way in (first, *fallbacks))),
+            output=data.outline(expected_components(problem)),
+            more_passes=more,
+            model_bytes=8 * expected_components(problem) * data.shape[1],
+            scatter=first.precision if first.solver == "covariance" else None,
+        )
+
+    def _problem(self, data: Dataset) -> Problem:
+        require_rows(data, self.name)
+        parameters, most = self.checked(), min(data.shape)
+        wanted = parameters.n_components or most
+        if wanted > most:
+            raise DataError(
+                f"{data.name}: {self.name} was asked for {wanted:,} components, but "
+                f"{counted(data.shape[0], 'row')} x {data.shape[1]:,} feature(s) have at most "
+                f"{most:,}. Lower n_components."
+            )
+        if parameters.solver == "gram" and Axis.COLUMNS not in data.axes:
+            raise JobError(
+                f'{self.name}: the "gram" solver reads by columns, which it cannot after a step '
+                'that computes new rows. Use "solver: auto".'
+            )
+        return Problem(data, self.centres, wanted, parameters.random_state or 0)
+
+    def _fit(self, data: Dataset) -> Dataset | None:
+        problem = self._problem(data)
+        found = leading_spectrum(problem, self.checked().solver)
+        moments = found.moments
+        self.components_, self.singular_values_ = found.axes, found.singular_values
+        self.mean_, self.n_samples_, self.n_components_ = (
+            moments.mean,
+            moments.count,
+            len(found.axes),
+        )
+        self.solver_, self.error_estimate_ = found.solver, found.error
+        self.explained_variance_ = self._variances(data, found)
+        self.total_variance_ = float(moments.variance.sum())
+        self.explained_variance_ratio_ = self.explained_variance_ / (self.total_variance_ or 1)
+        squares = moments.squares.sum() + (
+            0 if self.centres else moments.count * self.mean_ @ self.mean_
+        )
+        self.reconstruction_error_ = float(
+            max(squares - np.sum(found.singular_values**2), 0) / moments.count
+        )
+        if found.scores is None:
+            return None
+        scores = (found.scores * self._output_scale()).astype(data.float_dtype)
+        return data.with_values(scores, self._numbered(self.n_components_))
+
+    def _variances(self, data: Dataset, found: Spectrum) -> Array:
+        return found.variances
+
+    def _transform(self, data: Dataset) -> Dataset:
+        data = self._centred(data)
+        factor = np.multiply(self.components_.T, self._output_scale(), order="C")
+        factor = factor.astype(self._precision(data), copy=False)
+        return project(data, factor, self._numbered(self.n_components_))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The points in the original columns that these scores stand for."""
+        check_is_fitted(self)
+        scores = as_dataset(X)
+        if scores.shape[1] != self.n_components_:
+            raise DataError(
+                f"{scores.name}: expected {counted(self.n_components_, 'column')} of scores, "
+                f"found {scores.shape[1]:,}."
+            )
+        scale = self._output_scale()
+        factor = self.components_ / np.where(scale > 0, scale, np.inf)[:, None]
+        rows = project(scores, factor, getattr(self, "feature_names_in_", None))
+        return like(X, rows.rescaled(-self.mean_) if self.centres else rows)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Each row's squared distance from its reconstruction."""
+        data = self._centred(self._aligned(as_dataset(X)))
+        function = partial(_squared_distance, self.components_)
+        row_map = RowMap(function, 1, FLOAT64, row_bytes=24 * data.shape[1])
+        distances = like(X, data.mapped(row_map))
+        return distances if isinstance(distances, Dataset) else distances[:, 0]
+
+    def _centred(self, data: Dataset) -> Dataset:
+        return replace(data, moments=None).rescaled(self.mean_ if self.centres else None)
+
+    def _output_scale(self) -> Array:
+        """When whitening, a component with no variance gives zeros, not magnified rounding."""
+        if not self.checked().whiten:
+            return np.ones(self.n_components_)
+        variance = self.explained_variance_
+        real = variance > NEGLIGIBLE * variance.max()
+        return real / np.sqrt(np.where(real, variance, 1))
+
+    def _precision(self, data: Dataset) -> DType:
+        """float32 where its rounding is far below the spread of even the last component."""
+        size = self.total_variance_ + (0 if self.centres else self.mean_ @ self.mean_)
+        if data.sparse and data.view.shift is not None:
+            size += np.sum(
+                (data.view.shift / (1 if data.view.scale is None else data.view.scale)) ** 2
+            )
+        spread = self.explained_variance_.min()
+        exact_enough = size * roundoff(FLOAT32) ** 2 < spread * (TOLERANCE / 10) ** 2
+        in_range = squares_suit_float32(np.array([size, spread]))
+        return FLOAT32 if data.float_dtype == FLOAT32 and exact_enough and in_range else FLOAT64
+
+    def _names_out(self, names_in: Array) -> Array:
+        return self._numbered(self.n_components_)
+
+    def findings(self) -> list[str]:
+        ratios = self.explained_variance_ratio_
+        kept = counted(len(ratios), "component")
+        leading = ", ".join(f"{ratio:.1%}" for ratio in ratios[:5]) + ", ..." * (len(ratios) > 5)
+        return [
+            f"{kept} with {ratios.sum():.1%} of the variance ({leading})",
+            f"{self.solver_} solver, estimated relative error {self.error_estimate_:.0e}",
+        ]
+
+    def notices(self) -> list[str]:
+        if self.total_variance_ == 0:
+            return ["every column is constant, so the components mean nothing."]
+        if self.error_estimate_ <= TOLERANCE:
+            return []
+        remedy = "Give it more memory" if self.solver == "auto" else 'Use "solver: auto"'
+        return [
+            f"the smallest variances may be off by {self.error_estimate_:.0e}, relative, with the "
+            f"{self.solver_} solver. {remedy}, or ask for fewer components."
+        ]
+
+
+_REASONS = {
+    "covariance": "few enough columns for it",
+    "gram": "far fewer rows than columns",
+    "randomized": "a full matrix of either side would be slower or would not fit",
+}
+
+
+def _squared_distance(axes: Array, block: Block) -> Array:
+    rows = block.dense()
+    residual = rows - (rows @ axes.T) @ axes
+    return np.einsum("ij,ij->i", residual, residual)[:, None]

@@ -1,0 +1,1 @@
+"""A YAML job: parsing, planning and running it."""

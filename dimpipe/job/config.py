@@ -1,0 +1,103 @@
+"""A job, typed and checked. Nothing here reads data."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from dimpipe.catalog import STEPS, step_class
+from dimpipe.declare import (
+    Location,
+    Natural,
+    PathSection,
+    Section,
+    Size,
+    doc,
+    mistake_at,
+    split_choice,
+    validated_choice,
+)
+from dimpipe.errors import JobError
+from dimpipe.job.document import Document, read_document
+from dimpipe.job.overrides import override
+from dimpipe.readers.options import Input
+
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Output(PathSection, title="output"):
+    """Where the result goes."""
+
+    path: Annotated[Location, doc("A new or empty folder, or an earlier result.")]
+    rows: Annotated[bool, doc("Write the reduced rows; false keeps the model alone.")] = True
+
+
+def _step(value: Any) -> Any:
+    name, parameters = split_choice(value, list(STEPS), "step")
+    kind = step_class(name)
+    checked = validated_choice(name, parameters, kind.parameters().model_validate)
+    return kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
+
+
+def _step_as_written(step: Any) -> dict[str, Any]:
+    return {step.name: step.checked().model_dump(mode="json", by_alias=True)}
+
+
+def _list_of_steps(value: Any) -> Any:
+    if not isinstance(value, list) or not value:
+        raise mistake_at((), 'steps should be a list, with each step on a line such as "- pca".')
+    return value
+
+
+Steps = Annotated[
+    list[Annotated[Any, PlainValidator(_step), PlainSerializer(_step_as_written)]],
+    BeforeValidator(_list_of_steps),
+]
+
+
+class Job(Section, title="a job"):
+    """What to read, what to do with it, and where to put the result."""
+
+    input: Annotated[Input, doc("The data: a path, or a mapping with a path and options.")]
+    steps: Annotated[Steps, Field(min_length=1), doc("What to do, in order.")]
+    output: Annotated[Output, doc("The result folder: a path, or a mapping with a path.")]
+    memory: Annotated[
+        Size | None, doc("Peak memory of the process. By default, half of what it may use.")
+    ] = None
+    seed: Annotated[Natural, doc("Seeds every random draw.")] = 0
+
+    @model_validator(mode="after")
+    def _seed_steps(self) -> "Job":
+        for step in self.steps:
+            if getattr(step, "random_state", 0) is None:
+                step.random_state = self.seed
+        return self
+
+    @property
+    def writes_rows(self) -> bool:
+        return self.output.rows and any(step.changes_rows for step in self.steps)
+
+
+def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
+    """Paths in a file are relative to it; those in a mapping or an override, to the caller."""
+    if isinstance(source, Mapping):
+        document = Document("job", copy.deepcopy(dict(source)))
+    else:
+        document = read_document(Path(source))
+    if not isinstance(document.value, dict):
+        raise JobError(
+            f'{document.name}: a job is a mapping with "input", "steps" and "output". '
+            '"dimpipe init" writes one to start from.'
+        )
+    for address, value in (overrides or {}).items():
+        override(document, address, value, list(Job.model_fields))
+    return document.validated(Job)

@@ -1,0 +1,109 @@
+"""What a job would do, worked out without reading its values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimpipe.core.budget import over_budget
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import Access
+from dimpipe.core.pipeline import Pipeline
+from dimpipe.core.rows import output_dtype, plan_writing
+from dimpipe.core.session import current, reserving, using
+from dimpipe.core.step import StepPlan
+from dimpipe.errors import BudgetError
+from dimpipe.job.config import Job, JobSource, load_job
+from dimpipe.job.record import budgeted
+from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.result.folder import ResultFolder
+from dimpipe.result.summary import labelled_lines
+from dimpipe.units import counted, format_size
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Printing it gives what `dimpipe plan` prints."""
+
+    job: Job
+    data: Dataset
+    steps: dict[str, StepPlan]
+    writing: Access | None
+    memory: int
+
+    @property
+    def passes(self) -> int:
+        return sum(step.passes for step in self.steps.values()) + (self.writing is not None)
+
+    @property
+    def peak_memory(self) -> int:
+        return max(access.peak for access in self._accesses())
+
+    @property
+    def scratch_bytes(self) -> int:
+        return max(access.scratch for access in self._accesses())
+
+    def _accesses(self) -> list[Access]:
+        fitting = [step.access for step in self.steps.values()]
+        return fitting if self.writing is None else [*fitting, self.writing]
+
+    def __str__(self) -> str:
+        data, plans = self.data, list(self.steps.values())
+        rows = [("input", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
+        for name, step in self.steps.items():
+            passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
+            rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
+        disk = sum(step.model_bytes for step in plans)
+        if self.writing:
+            result = plans[-1].output
+            disk += result.shape[0] * result.shape[1] * output_dtype(result).itemsize
+        contents = "the model and the rows" if self.writing else "the model alone"
+        rows += [
+            ("output", f"{self.job.output.path}: {contents}"),
+            ("passes", f"{self.passes + bool(self.scratch_bytes)}"),
+            ("memory", f"{format_size(self.peak_memory)} at most, of {format_size(self.memory)}"),
+            ("disk", f"about {format_size(disk)}"),
+        ]
+        if self.scratch_bytes:
+            why = "the input's chunks cannot be read that way inside the budget"
+            rows.append(("", f"and {format_size(self.scratch_bytes)} for a scratch copy: {why}"))
+        return labelled_lines(rows + [("notice", notice) for notice in data.notices])
+
+
+def plan(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Check a job and say what it would do."""
+    loaded = load_job(job, overrides)
+    ResultFolder(Path(loaded.output.path), input_paths(loaded.input))
+    with budgeted(loaded.memory):
+        return plan_job(loaded, open_input(loaded.input))
+
+
+def plan_job(job: Job, data: Dataset) -> Plan:
+    try:
+        return _plan(job, data)
+    except BudgetError as refusal:
+        raise _whole_need(job, data, refusal) from None
+
+
+def _plan(job: Job, data: Dataset) -> Plan:
+    pipeline = Pipeline(job.steps)
+    steps = pipeline.plan(data)
+    with reserving(sum(step.model_bytes for step in steps)):
+        writing = plan_writing(steps[-1].output) if job.writes_rows else None
+    named = dict(zip(pipeline.named_steps, steps, strict=True))
+    return Plan(job, data, named, writing, current().memory)
+
+
+def _whole_need(job: Job, data: Dataset, refusal: BudgetError) -> BudgetError:
+    """A later step may need more than the first that was refused; name a figure for them all."""
+    needed = refusal.needed
+    while True:
+        try:
+            with using(memory=needed):
+                _plan(job, data)
+        except BudgetError as later:
+            if later.needed <= needed:
+                return refusal
+            needed = later.needed
+        else:
+            return refusal if needed == refusal.needed else over_budget("This job", needed)

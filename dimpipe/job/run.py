@@ -1,0 +1,42 @@
+"""Runs a job from its input to its result."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dimpipe.core.pipeline import Pipeline
+from dimpipe.core.session import reserving
+from dimpipe.declare import ABSOLUTE_PATHS
+from dimpipe.job.config import Job, JobSource, load_job
+from dimpipe.job.plan import plan_job
+from dimpipe.job.record import Recording, Result
+from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.result.model import MODEL, save_model
+from dimpipe.result.rows import DATA, save_rows
+
+
+def run(
+    job: JobSource, overrides: Mapping[str, Any] | None = None, *, overwrite: bool = False
+) -> Result:
+    """Run a job, given as a YAML file or a mapping. `overrides` are as for `--set`."""
+    loaded = load_job(job, overrides)
+    recording = Recording(Path(loaded.output.path), input_paths(loaded.input), _work(loaded))
+    if earlier := recording.earlier_result(overwrite=overwrite):
+        return earlier
+    with recording.writing(loaded.memory) as draft:
+        data = open_input(loaded.input)
+        plan_job(loaded, data)
+        pipeline = Pipeline(loaded.steps)
+        rows = pipeline.fit_dataset(data, transform=loaded.writes_rows)
+        save_model(pipeline, draft / MODEL)
+        if loaded.writes_rows:
+            with reserving(pipeline.model_bytes):
+                save_rows(rows, draft / DATA)
+        resolved = loaded.model_dump(mode="json", by_alias=True)
+        return recording.finish(resolved, data, pipeline, rows if loaded.writes_rows else None)
+
+
+def _work(job: Job) -> dict[str, Any]:
+    """The parts of a job that decide its answer, spelled the same from any working directory."""
+    left_out: Any = {"memory": True, "output": {"path"}}
+    return job.model_dump(mode="json", exclude=left_out, context=ABSOLUTE_PATHS)

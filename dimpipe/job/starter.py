@@ -1,0 +1,31 @@
+"""The job that `dimpipe init` writes."""
+
+from pathlib import Path
+
+from dimpipe.errors import JobError
+
+_STARTER = """\
+# Check this job with "dimpipe plan", and run it with "dimpipe run".
+# Paths are relative to this file.
+
+input: example:digits   # put the path of your data here: rows are samples, columns are features
+
+steps:                  # "dimpipe steps" lists every step and parameter
+  - standardize         # remove this if all columns share one unit
+  - pca:
+      n_components: 0.95   # a count, or the fraction of the variance to keep
+
+output: results/digits
+
+# memory: 4GB           # peak for the whole process; by default, half of what it may use
+# seed: 0
+"""
+
+
+def write_starter(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_STARTER)
+    except FileExistsError:
+        raise JobError(f"{path} exists already. Give a new name.") from None

@@ -1,0 +1,1 @@
+"""Plain arrays in and out: moments, eigenpairs, sparse products."""

@@ -1,0 +1,62 @@
+"""Names for the kinds of array that cross boundaries, and buffers that are reused."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy.sparse import csr_array
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # a dense array or a `csr_array`; SciPy has no usable type stubs
+DType: TypeAlias = np.dtype[Any]
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+
+def roundoff(dtype: DType) -> float:
+    """The largest relative error of one rounding."""
+    return float(np.finfo(dtype).eps) / 2
+
+
+def csr_view(data: Array, indices: Array, indptr: Array, width: int) -> Matrix:
+    """A CSR array on these very buffers. SciPy's constructor would copy a small view."""
+    view = csr_array((len(indptr) - 1, width), dtype=data.dtype)
+    view.data, view.indices, view.indptr = data, indices, indptr.astype(indices.dtype, copy=False)
+    return view
+
+
+def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
+    """Rows `start` to `stop`, without a copy."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[start:stop]
+    indptr = matrix.indptr[start : stop + 1]
+    span = slice(indptr[0], indptr[-1])
+    return csr_view(matrix.data[span], matrix.indices[span], indptr - indptr[0], matrix.shape[1])
+
+
+class Workspace:
+    """Named buffers that one task reuses from block to block; fresh pages are slow to touch."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+        self._inner: dict[int, Workspace] = {}
+
+    def inner(self, number: int) -> "Workspace":
+        """A workspace that lives as long as this one, with names of its own."""
+        return self._inner.setdefault(number, Workspace())
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """An uninitialised array, valid until this name is asked for again."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers.pop(name, None)
+            self._buffers[name] = np.empty(size, np.uint8)
+        return self._buffers[name][:size].view(dtype).reshape(shape)
+
+    def like(self, name: str, values: Array, dtype: DTypeLike) -> Array:
+        """As `array`, with the shape and memory order of `values`, so that copying is fast."""
+        if abs(values.strides[0]) < abs(values.strides[1]):
+            return self.array(name, values.shape[::-1], dtype).T
+        return self.array(name, values.shape, dtype)

@@ -1,0 +1,140 @@
+"""Count, mean and centred scatter of a set of rows, in a form that merges without cancellation.
+
+Merging follows Chan, Golub and LeVeque (1979): the scatter of a union is the sum of the scatters
+plus a rank-one term in the difference of the means.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg.blas import dger
+
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace
+
+# The mean of every sixteenth row is near enough to the true one to shift a block by.
+_ORIGIN_STRIDE = 16
+# Sums of float32 squares outside this range have overflowed, or lost digits to underflow.
+_FLOAT32_SQUARES = (1e-24, 1e36)
+
+
+@dataclass(eq=False)
+class Moments:
+    """The mean is kept as `origin + offset`, so that a huge mean costs a merge no digits."""
+
+    count: int
+    origin: Array
+    offset: Array
+    squares: Array
+    """Each column's sum of squares about its mean."""
+    scatter: Array | None = None
+    """The centred `x.T @ x`; or, with a `probe`, that matrix times the probe."""
+    probe: Array | None = None
+    precision: DType = FLOAT64
+    """The type in which products were formed. Sums are always float64."""
+
+    @classmethod
+    def of_columns(cls, values: Matrix, workspace: Workspace) -> Self:
+        """Means and variances alone."""
+        count = values.shape[0]
+        if not isinstance(values, np.ndarray):
+            from dimpipe.numerics.sparse import mean_and_squares
+
+            return cls(count, *mean_and_squares(values))
+        origin, shifted, offset = _shifted(values, FLOAT64, workspace)
+        squares = np.einsum("ij,ij->j", shifted, shifted) - count * offset**2
+        return cls(count, origin, offset, squares)
+
+    @classmethod
+    def of(cls, values: Matrix, precision: DType, workspace: Workspace) -> Self:
+        """Means and the whole scatter matrix."""
+        if not isinstance(values, np.ndarray):
+            values = values.toarray(out=workspace.array("filled", values.shape, values.dtype))
+        origin, shifted, offset = _shifted(values, precision, workspace)
+        product = shifted.T @ shifted
+        if precision == FLOAT32 and not _in_float32_range(shifted, product.diagonal()):
+            return cls.of(values, FLOAT64, workspace)
+        scatter = product.astype(FLOAT64, copy=False)
+        add_outer(scatter, -len(values) * offset, offset)
+        return cls(len(values), origin, offset, scatter.diagonal().copy(), scatter, None, precision)
+
+    def __iadd__(self, other: Self) -> Self:
+        count = self.count + other.count
+        gap = (other.origin - self.origin) + (other.offset - self.offset)
+        weighted_gap = gap * (self.count * other.count / count)
+        self.squares += other.squares + weighted_gap * gap
+        if self.scatter is not None:
+            self.scatter += other.scatter
+            add_outer(self.scatter, weighted_gap, gap if self.probe is None else gap @ self.probe)
+        self.offset += gap * (other.count / count)
+        self.count = count
+        self.precision = min(self.precision, other.precision)
+        return self
+
+    @property
+    def mean(self) -> Array:
+        return self.origin + self.offset
+
+    @property
+    def variance(self) -> Array:
+        """With a divisor of n - 1. A spread that is only the mean's rounding counts as none."""
+        variance = self.squares / max(self.count - 1, 1)
+        rounding = 64 * np.finfo(float).eps * np.abs(self.mean)
+        return np.where(np.sqrt(np.abs(variance)) > rounding, np.maximum(variance, 0), 0.0)
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * self.origin.nbytes + (0 if self.scatter is None else self.scatter.nbytes)
+
+    def covariance(self) -> Array:
+        assert self.scatter is not None
+        return self.scatter / (self.count - 1)
+
+    def rescaled(self, shift: Array | None, scale: Array | None) -> Self:
+        """The moments of `(x - shift) / scale`."""
+        moved = self if shift is None else replace(self, origin=self.origin - shift)
+        if scale is None:
+            return moved
+        scatter = self.scatter
+        if scatter is not None:
+            scatter = scatter / scale
+            scatter /= scale[:, None]
+        origin, offset, squares = moved.origin / scale, self.offset / scale, self.squares / scale**2
+        return replace(self, origin=origin, offset=offset, squares=squares, scatter=scatter)
+
+    def select(self, columns: Array) -> Self:
+        """The moments of some of the columns."""
+        return replace(
+            self,
+            origin=self.origin[columns],
+            offset=self.offset[columns],
+            squares=self.squares[columns],
+            scatter=None if self.scatter is None else self.scatter[np.ix_(columns, columns)],
+        )
+
+
+def add_outer(matrix: Array, left: Array, right: Array) -> None:
+    """`matrix += outer(left, right)` for a C-ordered float64 matrix, with no temporary."""
+    assert matrix.flags.c_contiguous and matrix.dtype == FLOAT64
+    dger(1.0, right, left, a=matrix.T, overwrite_a=True)
+
+
+def _shifted(values: Array, precision: DType, workspace: Workspace) -> tuple[Array, Array, Array]:
+    """An origin near the mean, the values about it, and their remaining mean."""
+    # Averaging differences from one row makes the origin of a constant column exact.
+    first = values[0].astype(FLOAT64)
+    origin = (first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)).astype(precision)
+    shifted = np.subtract(values, origin, out=workspace.like("shifted", values, precision))
+    offset = (np.ones(len(values), precision) @ shifted).astype(FLOAT64) / len(values)
+    return origin.astype(FLOAT64), shifted, offset
+
+
+def squares_suit_float32(squares: Array) -> bool:
+    """Whether columns with these sums of squares can be multiplied in float32."""
+    smallest, largest = _FLOAT32_SQUARES
+    return bool(squares.sum() < largest and (squares[squares > 0] > smallest).all())
+
+
+def _in_float32_range(shifted: Array, squares: Array) -> bool:
+    # A zero is either a constant column or one that underflowed altogether.
+    return squares_suit_float32(squares) and not shifted[:, squares == 0].any()

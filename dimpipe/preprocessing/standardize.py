@@ -1,0 +1,63 @@
+"""The `standardize` step."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from dimpipe.algorithms.moments import column_moments, plan_column_moments
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.step import Step, StepPlan, require_rows
+from dimpipe.declare import doc
+from dimpipe.units import counted
+
+
+class Standardize(Step):
+    """Give every column a mean of 0 and a variance of 1.
+
+    z = (x - mean) / sd, with n - 1 in the variance. A constant column becomes zeros. One pass,
+    shared with a `pca`, `svd` or `covariance` that follows; sparse data stays sparse for them.
+    """
+
+    name = "standardize"
+    dimensions = {"mean": ("feature",), "var": ("feature",), "scale": ("feature",)}
+    shares_moments = True
+
+    with_mean: Annotated[bool, doc("Subtract each column's mean.")] = True
+    with_std: Annotated[bool, doc("Divide each column by its standard deviation.")] = True
+
+    def plan(self, data: Dataset) -> StepPlan:
+        require_rows(data, self.name)
+        width, parameters = data.shape[1], self.checked()
+        return StepPlan(
+            "means and variances",
+            passes=1,
+            access=plan_column_moments(data),
+            output=data.rescaled(np.zeros(width) if parameters.with_mean else None, np.ones(width)),
+            model_bytes=3 * 8 * width,
+        )
+
+    def _fit(self, data: Dataset) -> Dataset:
+        require_rows(data, self.name)
+        moments = column_moments(data)
+        self.mean_, self.var_ = moments.mean, moments.variance
+        self.scale_ = np.where(self.var_ > 0, np.sqrt(self.var_), 1.0)
+        self.n_samples_seen_ = moments.count
+        return self._transform(replace(data, moments=moments))
+
+    def _transform(self, data: Dataset) -> Dataset:
+        parameters = self.checked()
+        shift = self.mean_ if parameters.with_mean else None
+        return data.rescaled(shift, self.scale_ if parameters.with_std else None)
+
+    def inverse_transform(self, X: Any) -> Any:
+        data, parameters = self._aligned(as_dataset(X)), self.checked()
+        if parameters.with_std:
+            data = data.rescaled(None, 1 / self.scale_)
+        return like(X, data.rescaled(-self.mean_) if parameters.with_mean else data)
+
+    def findings(self) -> list[str]:
+        constant = int(np.count_nonzero(self.var_ == 0))
+        remark = f", {constant:,} of them constant" if constant else ""
+        return [f"{counted(len(self.var_), 'column')}{remark}"]

@@ -1,0 +1,1 @@
+"""A file for each format, each returning a Dataset."""

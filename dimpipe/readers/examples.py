@@ -1,0 +1,27 @@
+"""Small data sets that need no file."""
+
+import numpy as np
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.declare import EXAMPLE
+from dimpipe.errors import DataError, suggestion
+from dimpipe.readers.options import Input
+from dimpipe.store.memory import MemorySource
+
+
+def _digits(name: str) -> Dataset:
+    """1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak, UCI), from scikit-learn."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    source = MemorySource(digits.data, name, owned=True)
+    return Dataset(source, np.array(digits.feature_names, object), target=digits.target)
+
+
+_EXAMPLES = {f"{EXAMPLE}digits": _digits}
+
+
+def read_example(options: Input) -> Dataset:
+    if options.path not in _EXAMPLES:
+        raise DataError(f'There is no "{options.path}". {suggestion(options.path, _EXAMPLES)}')
+    return _EXAMPLES[options.path](options.path)

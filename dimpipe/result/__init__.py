@@ -1,0 +1,1 @@
+"""The result folder: writing it safely and reading it back."""

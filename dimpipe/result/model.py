@@ -1,0 +1,68 @@
+"""`model.zarr`: a group for each step, with parameters as attributes and an array for each
+learned attribute. Opening one builds only steps from the catalog, and runs nothing from it.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dimpipe.catalog import STEPS, step_class
+from dimpipe.core.pipeline import Pipeline
+from dimpipe.core.step import Step
+from dimpipe.errors import DataError, JobError
+from dimpipe.result.manifest import read_manifest
+from dimpipe.store.writing import consolidate, save_array
+from dimpipe.store.zarr_source import open_zarr, read_whole
+
+MODEL = "model.zarr"
+
+
+def save_model(pipeline: Pipeline, path: Path) -> None:
+    root = zarr.create_group(path, attributes={"steps": list(pipeline.named_steps)})
+    for name, step in pipeline.named_steps.items():
+        parameters = step.checked().model_dump(mode="json", by_alias=True)
+        learned = step.learned()
+        about = {"dimpipe": {"step": step.name, "learned": list(learned)}}
+        group = root.create_group(name, attributes=parameters | about)
+        dimensions = {"feature_names_in": ("feature",), **step.dimensions}
+        for attribute, value in learned.items():
+            unnamed = tuple(f"{attribute}_{axis}" for axis in range(np.ndim(value)))
+            save_array(group, attribute, value, dimensions.get(attribute, unnamed))
+    consolidate(root)
+
+
+def load(result: str | os.PathLike[str]) -> Pipeline:
+    """The fitted steps of a finished result."""
+    folder = Path(result)
+    manifest = read_manifest(folder)
+    if MODEL not in manifest["entries"]:
+        raise JobError(
+            f"{folder} holds transformed rows but no model. Give the result that it was made "
+            f"from: {manifest['job']['model']}."
+        )
+    return load_model(folder / MODEL)
+
+
+def load_model(path: Path) -> Pipeline:
+    root: Any = open_zarr(path)
+    try:
+        return Pipeline([_load_step(root[name], path / name) for name in root.attrs["steps"]])
+    except KeyError as error:
+        raise DataError(f"{path} lacks {error}. Restore it or run the job again.") from None
+
+
+def _load_step(group: Any, path: Path) -> Step:
+    parameters = dict(group.attrs)
+    about = parameters.pop("dimpipe")
+    if about["step"] not in STEPS:
+        raise JobError(f'{path}: this dimpipe has no step "{about["step"]}". Upgrade dimpipe.')
+    step = step_class(about["step"])(**parameters)
+    for attribute in about["learned"]:
+        value = read_whole(group[attribute], str(path / attribute))
+        if value.dtype.kind == "T":
+            value = value.astype(object)
+        vars(step)[f"{attribute}_"] = value if value.ndim else value.item()
+    return step

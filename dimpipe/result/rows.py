@@ -1,0 +1,23 @@
+"""`data.zarr`: the rows and their labels, laid out for Xarray."""
+
+from pathlib import Path
+
+import zarr
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.rows import write_rows
+from dimpipe.readers.zarr import LABEL_ARRAYS
+from dimpipe.store.writing import consolidate, save_array
+
+DATA = "data.zarr"
+
+
+def save_rows(data: Dataset, path: Path) -> None:
+    group = zarr.create_group(path)
+    write_rows(data, group, "X")
+    for label, name in LABEL_ARRAYS.items():
+        if (values := getattr(data, label)) is not None:
+            save_array(group, name, values, ("column" if label == "columns" else "row",))
+    if data.ids is not None:
+        group["X"].attrs["coordinates"] = LABEL_ARRAYS["ids"]
+    consolidate(group)

@@ -1,0 +1,1 @@
+"""Where values are kept: checked reads, aligned writes and scratch space."""

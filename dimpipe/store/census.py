@@ -1,0 +1,85 @@
+"""Which chunks of a Zarr array exist, since Zarr reads an absent one as the fill value."""
+
+import os
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from zarr.core.sync import collect_aiterator
+
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array, Workspace
+from dimpipe.store.chunks import ABSENT, Chunks, Position
+
+COMPLETE = "dimpipe_every_chunk_written"
+"""The attribute that marks our own arrays, in which no chunk may be absent."""
+
+_CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
+
+
+def check_chunks(chunks: Chunks, *, accept_absent_rows: bool = False) -> list[str]:
+    """Refuse absences that look like damage, and return notices about the others."""
+    present = _present(chunks)
+    if present.all():
+        return []
+    if chunks.array.attrs.get(COMPLETE):
+        first = np.unravel_index(np.argmin(present), present.shape)
+        raise missing_chunk(chunks, tuple(map(int, first)))
+    empty_bands = np.count_nonzero(present.reshape(len(present), -1), axis=1) == 0
+    if empty_bands.any() and not accept_absent_rows:
+        raise DataError(
+            f"{chunks.name}: no chunk is stored for {_describe_rows(chunks, empty_bands)}, as "
+            "after an interrupted copy. Copy the store again; or, if those rows really hold only "
+            f'the fill value ({chunks.array.fill_value}), set "accept_absent_rows: true" under '
+            '"input".'
+        )
+    return [
+        f"{chunks.name}: {present.size - present.sum():,} of {present.size:,} chunks are absent "
+        f"and read as the fill value ({chunks.array.fill_value})."
+    ]
+
+
+def missing_chunk(chunks: Chunks, position: Position) -> DataError:
+    return DataError(
+        f"{chunks.name}: chunk {chunks.key(position)} is missing, though dimpipe wrote every "
+        "chunk of this store. Restore it or write the store again."
+    )
+
+
+def _present(chunks: Chunks) -> Array:
+    present = np.zeros(chunks.grid, bool)
+    workspace = Workspace()
+    for key in _keys(chunks):
+        match = _CHUNK_KEY.fullmatch(key)
+        file = [int(part) for part in re.split(r"[./]", match[1])] if match else []
+        if len(file) != present.ndim:
+            continue
+        first = tuple(at * count for at, count in zip(file, chunks.per_file, strict=True))
+        if chunks.key(first) != key:
+            continue
+        spans = (slice(at, at + count) for at, count in zip(first, chunks.per_file, strict=True))
+        held = present[tuple(spans)]
+        index = chunks.shard_index(key, workspace)
+        inside = tuple(map(slice, held.shape))
+        held[...] = True if index is None else index[..., 0][inside] != ABSENT
+    return present
+
+
+def _keys(chunks: Chunks) -> Iterator[str]:
+    if chunks.folder is None:
+        prefix = f"{chunks.array.path}/".lstrip("/")
+        for key in collect_aiterator(chunks.array.store.list_prefix(prefix)):
+            yield key.removeprefix(prefix)
+        return
+    for folder, _, files in os.walk(chunks.folder, followlinks=True):
+        inside = os.path.relpath(folder, chunks.folder).replace(os.sep, "/")
+        for file in files:
+            yield file if inside == "." else f"{inside}/{file}"
+
+
+def _describe_rows(chunks: Chunks, empty_bands: Array) -> str:
+    height, rows = chunks.shape[0], chunks.array.shape[0]
+    edges = np.flatnonzero(np.diff(empty_bands, prepend=False, append=False)) * height
+    spans = [f"{start:,} to {min(stop, rows) - 1:,}" for start, stop in edges.reshape(-1, 2)]
+    rest = f" and {len(spans) - 3:,} more bands" if len(spans) > 3 else ""
+    return f"rows {', '.join(spans[:3])}{rest}"

@@ -1,0 +1,93 @@
+"""What a pass needs of any stored matrix: its layout, and a way to read a rectangle of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import DType, Matrix, Workspace
+
+Loader = Callable[[Workspace], Matrix]
+
+
+class Axis(IntEnum):
+    """The direction in which a pass advances: block by block of whole rows, or whole columns."""
+
+    ROWS = 0
+    COLUMNS = 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A rectangle of a source. Both slices have a start and a stop inside it."""
+
+    rows: slice
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+
+class Source(ABC):
+    """A matrix that can be read a tile at a time, on any worker."""
+
+    name: str
+    """How messages refer to it."""
+    shape: tuple[int, int]
+    dtype: DType
+    grain: tuple[int, int] = (1, 1)
+    """The smallest tile that is read without waste: a stored chunk."""
+    density: float | None = None
+    """The share of cells that are stored, if tiles come as CSR."""
+    read_rate: float = 2e9
+    """Rough bytes per second on one core; solvers weigh passes against arithmetic by it."""
+    resident_bytes: int = 0
+    """Memory that dimpipe holds for it throughout. A caller's own array does not count."""
+
+    @abstractmethod
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        """The values of a tile, valid until the next read with this workspace. Never modified."""
+
+    def loader(self, tile: Tile) -> Loader:
+        """What travels to a worker so that it can read the tile."""
+        return partial(self.read, tile)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        """The most memory that reading a tile of this shape takes."""
+        return rows * columns * self.dtype.itemsize
+
+    def describe_row(self, row: int) -> str:
+        return f"row {row:,}"
+
+    @property
+    def nbytes(self) -> int:
+        cells = self.shape[0] * self.shape[1]
+        if self.density is None:
+            return cells * self.dtype.itemsize
+        return round(cells * self.density * (self.dtype.itemsize + 4))
+
+
+def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, int]:
+    """The shape of a usable matrix: two axes, not empty, real numbers.
+
+    The wording in brackets is scikit-learn's, which its users and its checks look for.
+    """
+    if len(shape) != 2:
+        raise DataError(
+            f"{name}: expected a matrix of rows and columns, found shape {shape}. "
+            "Reshape your data so that each row is a sample."
+        )
+    if 0 in shape:
+        lacking = "sample" if shape[0] == 0 else "feature"
+        raise DataError(
+            f"{name} is empty: found 0 {lacking}(s) (shape={shape}) while a minimum of 1 is "
+            "required. Check that it was written in full."
+        )
+    if dtype.kind == "c":
+        raise DataError(f"{name}: Complex data not supported. Store real values instead.")
+    if dtype.kind not in "biuf":
+        raise DataError(f"{name}: expected numbers, found values of type {dtype}. Convert them.")
+    return shape[0], shape[1]

@@ -1,0 +1,66 @@
+"""Our own Zarr arrays: version 3, every chunk written, each with a checksum."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import ArrayLike, DTypeLike
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from dimpipe.store.census import COMPLETE
+from dimpipe.units import MB
+
+CHUNK_BYTES = 8 * MB
+_TYPICAL_TEXT_BYTES = 128
+
+
+def create_array(
+    group: zarr.Group,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    chunks: tuple[int, ...],
+    dimensions: tuple[str, ...],
+    *,
+    compress: bool = False,
+) -> zarr.Array[Any]:
+    """Computed floats hardly compress, so by default they are stored raw, which is far quicker."""
+    return group.create_array(
+        name,
+        shape=shape,
+        dtype=str if _is_text(dtype) else np.dtype(dtype),
+        chunks=tuple(max(size, 1) for size in chunks),
+        dimension_names=dimensions,
+        compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
+        attributes={COMPLETE: True},
+        config={"write_empty_chunks": True},
+    )
+
+
+def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple[str, ...]) -> None:
+    """Store an array that is in memory, a chunk at a time so that no second copy is made."""
+    values = np.asarray(array)
+    text = _is_text(values.dtype)
+    row_bytes = math.prod(values.shape[1:]) * (_TYPICAL_TEXT_BYTES if text else values.itemsize)
+    height = max(1, CHUNK_BYTES // max(row_bytes, 1))
+    chunks = (min(height, len(values)), *values.shape[1:]) if values.ndim else ()
+    compress = values.dtype.kind != "f"
+    stored = create_array(
+        group, name, values.shape, values.dtype, chunks, dimensions, compress=compress
+    )
+    bands = [slice(at, at + height) for at in range(0, len(values), height)] if chunks else [...]
+    for band in bands:
+        stored[band] = values[band].astype(np.dtypes.StringDType()) if text else values[band]
+
+
+def consolidate(group: zarr.Group) -> None:
+    """Gather the metadata into the root, without which Xarray warns on opening."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(group.store, group.path)
+
+
+def _is_text(dtype: DTypeLike) -> bool:
+    return np.dtype(dtype).kind in "OSTU"
