@@ -98,6 +98,19 @@ class Dataset:
             + sum(part.nbytes for part in (*labels, self.moments) if part is not None)
         )
 
+    def to_numpy(self) -> Array:
+        """All the values, in memory."""
+        from dimpipe.core.rows import collect
+
+        rows = collect(self)
+        return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+    def to_dask(self) -> Any:
+        """The values as a lazy Dask array."""
+        from dimpipe.core.rows import to_dask
+
+        return to_dask(self)
+
     def rescaled(self, shift: Array | None, scale: Array | None = None) -> Self:
         """The values `(x - shift) / scale`."""
         old = self.view

@@ -30,7 +30,7 @@ def current_client() -> Any:
     if "distributed" not in sys.modules:  # then there can be none, and it is slow to import
         return None
     try:
-        return sys.modules["distributed"].default_client()
+        return sys.modules["distributed"].Client.current()
     except ValueError:
         return None
 

@@ -36,6 +36,7 @@ def override(document: Document, address: str, value: Any, sections: list[str]) 
         raise JobError(f'{origin}: the job has no step or section "{first}". {hint}')
 
     holder: Any = job
+    key: Any
     for depth, key in enumerate(place[:-1]):
         inner = holder[key] if isinstance(holder, list) else holder.get(key)
         if isinstance(inner, str):  # a shorthand: a bare path, or a choice with no parameters

@@ -23,6 +23,8 @@ _FIRST_GUESS = 32
 _FEWEST_BLOCKS, _MOST_BLOCKS, _BASIS_SHARE = 2, 12, 0.4
 # The product, the Ritz vectors, and copies made while orthogonalising.
 _BLOCKS_BETWEEN_PASSES = 7
+# The gap is itself an estimate.
+_MARGIN = 1.5
 # Roundings in one entry of the projected matrix.
 _ROUNDINGS = 4
 
@@ -114,7 +116,7 @@ def _truncation(ritz: Eigenpairs, residual: Array) -> Array:
     """
     norms = np.linalg.norm(residual @ ritz.vectors[-residual.shape[1] :], axis=0)
     gaps = ritz.values - (ritz.values[-1] + norms[-1])
-    return norms * (norms / np.maximum(gaps, np.maximum(norms, np.finfo(float).tiny)))
+    return norms * (norms / np.maximum(gaps / _MARGIN, np.maximum(norms, np.finfo(float).tiny)))
 
 
 def _rounding(problem: Problem, space: Subspace, ritz: Eigenpairs, precision: DType) -> Array:

@@ -1,0 +1,146 @@
+"""The promise of accuracy, on data made to break it."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import dimpipe
+from dimpipe import PCA, SVD, Pipeline, Standardize
+from dimpipe.algorithms.spectrum import choice, krylov
+from dimpipe.core.dataset import Dataset
+from dimpipe.store.source import Source
+from tests.oracles import assert_spectrum, centred, squared_singular_values, with_spectrum
+
+TALL, WIDE = (900, 160), (130, 700)
+
+
+@cache
+def hard_matrices(shape):
+    random = np.random.default_rng(0)
+    slow, noise = with_spectrum(*shape), random.standard_normal(shape)
+    return {
+        "slow decay": slow,
+        "noise": noise,
+        "huge mean": slow / slow.std() + 1e6,
+        "spread scales": noise * np.logspace(0, 6, shape[1]),
+        "two huge columns": slow * np.where(np.arange(shape[1]) < 2, 1e6, 1),
+        "steep decay": with_spectrum(*shape, lambda i: 10 ** (-i / 3)),
+        "rank five": with_spectrum(*shape, lambda i: 1.0 * (i <= 5)),
+        "rare ones": 1.0 * (random.random(shape) < 0.02),
+        "sorted groups": slow + 100 * (np.arange(shape[0]) // 50)[:, None],
+        "tiny": slow * 1e-25,
+        "vast": slow * 1e25,
+    }
+
+
+@pytest.fixture
+def float32_first(monkeypatch):
+    """Small inputs then take the path of large ones."""
+    monkeypatch.setattr(choice, "_FLOAT32_FLOPS", 0)
+
+
+def exact(kind, x):
+    return squared_singular_values(centred(x) if kind is PCA else x.astype(float))
+
+
+every_hard_case = pytest.mark.parametrize("case", hard_matrices(TALL))
+every_shape = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
+
+
+@every_hard_case
+@every_shape
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+def test_auto_meets_the_tolerance(case, shape, dtype, tolerance, float32_first):
+    x = hard_matrices(shape)[case].astype(dtype)
+    for kind in (PCA, SVD):
+        for count in (20, None):
+            fitted = kind(count).fit(x)
+            assert_spectrum(fitted.singular_values_**2, exact(kind, x), tolerance)
+            assert fitted.error_estimate_ <= 1e-4
+
+
+@every_hard_case
+@every_shape
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
+def test_krylov_meets_the_tolerance(case, shape, form, float32_first):
+    x = hard_matrices(shape)[case].astype(np.float32)
+    for kind in (PCA, SVD):
+        fitted = kind(16, solver="randomized").fit(form(x))
+        assert_spectrum(fitted.singular_values_**2, exact(kind, x), 1e-4)
+        assert fitted.error_estimate_ <= 1e-4
+
+
+@every_shape
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
+def test_pixels_do_not_overflow(shape, solver, float32_first):
+    x = np.clip(with_spectrum(*shape) * 300 + 200, 0, 255).astype(np.uint8)
+    assert_spectrum(PCA(20, solver=solver).fit(x).singular_values_ ** 2, exact(PCA, x), 1e-4)
+
+
+@pytest.mark.parametrize("power", [0, 0.1, 0.5, 1])
+@pytest.mark.parametrize("count", [1, 10, 40])
+def test_krylovs_estimate_covers_its_error_through_restarts(power, count, monkeypatch):
+    monkeypatch.setattr(krylov, "_MOST_BLOCKS", 3)
+    x = with_spectrum(700, 600, lambda i: i**-power * (1 - i / 1000))
+    fitted = PCA(count, solver="randomized").fit(x)
+    error = np.abs(fitted.singular_values_**2 / exact(PCA, x)[:count] - 1).max()
+    assert error <= fitted.error_estimate_ + 1e-13 <= 1e-4
+
+
+def test_krylov_widens_its_block_to_reach_a_fraction():
+    x = with_spectrum(1200, 1000)
+    ratios = np.cumsum(exact(PCA, x)) / exact(PCA, x).sum()
+    fitted = PCA(0.72, solver="randomized").fit(x)
+    assert fitted.n_components_ == np.searchsorted(ratios, 0.72) + 1 > 100
+    assert_spectrum(fitted.singular_values_**2, exact(PCA, x), 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gram", "randomized", "tsqr"])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_constant_data_has_no_variance_and_says_so(solver, form):
+    with pytest.warns(UserWarning, match="every column is constant"):
+        fitted = PCA(3, solver=solver).fit(form(np.full((300, 40), 0.1)))
+    assert fitted.explained_variance_.max() < 1e-25
+
+
+@pytest.mark.parametrize(
+    ("case", "passes"),
+    [("slow decay", 1), ("huge mean", 1), ("rare ones", 1), ("steep decay", 3)],
+)
+def test_only_ill_conditioned_data_costs_more_passes(case, passes, float32_first):
+    with dimpipe.settings() as session:
+        Pipeline([Standardize(), PCA(20)]).fit(hard_matrices(TALL)[case].astype(np.float32))
+    assert len(session.passes) == passes
+
+
+class Outline(Source):
+    name, dtype = "outline", np.dtype(np.float32)
+
+    def __init__(self, shape, grain, density=None):
+        self.shape, self.grain, self.density = shape, grain, density
+
+    def read(self, tile, workspace):
+        raise AssertionError("a plan must not read")
+
+    def tile_bytes(self, rows, columns):
+        return round(2 * 4 * rows * columns * (self.density or 1))
+
+
+@pytest.mark.parametrize(
+    ("source", "method"),
+    [
+        (Outline((2_000_000, 512), (16_384, 512)), "covariance .* by rows"),
+        (Outline((2000, 250_000), (2000, 4096)), "gram .* by columns"),
+        (Outline((40_000, 12_000), (1000, 12_000)), "randomized .* by rows"),
+        (Outline((40_000, 30_000), (40_000, 200)), "randomized .* by columns"),
+        (Outline((300_000, 20_000), (1, 1), 0.02), "randomized .* by rows"),
+    ],
+)
+def test_auto_chooses_by_shape_and_layout(source, method):
+    with dimpipe.settings(memory="1GB", threads=2):
+        plan = PCA(32).plan(Dataset(source))
+    assert re.match(method, plan.method)
+    assert plan.access.scratch == 0

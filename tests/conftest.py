@@ -1,0 +1,74 @@
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dimpipe import cli
+from dimpipe.core import budget
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("DIMPIPE_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("DIMPIPE_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes even a small matrix take many blocks and tasks."""
+    monkeypatch.setattr(budget, "_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(budget, "_BLOCK_TO_SUMMARY", 0)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two worker processes on loopback. It is current only inside `cluster.as_current()`."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+        ) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@dataclass
+class Printed:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs the command line in this process, in an empty working directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dimpipe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return Printed(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,146 @@
+"""What every step promises. A new step needs only an entry in `EXAMPLES`."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import check_estimator
+
+import dimpipe
+from dimpipe.catalog import STEPS, step_class
+from dimpipe.core.inputs import as_dataset
+from dimpipe.core.step import with_target
+from dimpipe.result.model import load_model, save_model
+from tests.oracles import store
+
+# Parameters for the contract.
+EXAMPLES = {
+    "standardize": {},
+    "covariance": {},
+    "pca": {"n_components": 3, "whiten": True},
+    "svd": {"n_components": 3},
+}
+
+# Parameters for scikit-learn's checks, whose data is tiny, where the defaults do not suit it.
+FOR_TINY_DATA = {}
+
+# scikit-learn's checks that a step is not meant to pass, with the reason.
+EXPECTED_FAILURES = {}
+
+# For iterative steps, whose answers agree only to their stopping tolerance.
+TOLERANCES = {}
+
+pytestmark = [pytest.mark.parametrize("name", STEPS), pytest.mark.usefixtures("small_blocks")]
+
+
+def rows_and_classes(seed):
+    """Not negative, a third zeros, with three factors behind the columns."""
+    mixing = np.random.default_rng(0).random((3, 8)) ** 2 * [[3], [2], [1]]
+    random = np.random.default_rng(seed)
+    factors = random.exponential(size=(120, 3))
+    x = np.maximum(factors @ mixing + 0.3 * random.standard_normal((120, 8)) - 0.5, 0)
+    return x, (factors[:, 0] > factors[:, 1]).astype(int)
+
+
+X, Y = rows_and_classes(1)
+NEW, _ = rows_and_classes(2)
+
+
+def make(name):
+    return step_class(name)(**EXAMPLES[name])
+
+
+def dense(rows):
+    rows = rows.compute() if isinstance(rows, da.Array) else rows
+    return rows.toarray() if scipy.sparse.issparse(rows) else rows
+
+
+def assert_same(name, found, expected):
+    tolerance = TOLERANCES.get(name, 1e-8)
+    assert_allclose(dense(found), dense(expected), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_passes_scikit_learns_checks(name, monkeypatch):
+    monkeypatch.undo()
+    step = step_class(name)(**FOR_TINY_DATA.get(name, {}))
+    check_estimator(step, expected_failed_checks=EXPECTED_FAILURES.get(name))
+
+
+def test_fit_transform_agrees_with_fit_then_transform(name):
+    assert_same(name, make(name).fit_transform(X, Y), make(name).fit(X, Y).transform(X))
+
+
+def test_saved_and_loaded_agrees_with_fitted(name, tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    fitted = make(name).fit(frame, Y)
+    save_model(dimpipe.Pipeline([fitted]), tmp_path / "model.zarr")
+    [loaded] = load_model(tmp_path / "model.zarr")
+    assert loaded.checked() == fitted.checked()
+    assert loaded.learned().keys() == fitted.learned().keys()
+    for attribute, value in fitted.learned().items():
+        assert_array_equal(loaded.learned()[attribute], value)
+    assert loaded.findings() == fitted.findings()
+    assert_allclose(dense(loaded.transform(NEW)), dense(fitted.transform(NEW)), atol=1e-12)
+
+
+def test_sparse_agrees_with_dense(name):
+    found = make(name).fit(scipy.sparse.csr_array(X), Y).transform(scipy.sparse.csc_matrix(NEW))
+    assert_same(name, found, make(name).fit(X, Y).transform(NEW))
+
+
+@pytest.mark.parametrize("chunks", [(7, 8), (120, 3), (50, 5)])
+def test_one_chunking_agrees_with_another(name, chunks, tmp_path):
+    expected = make(name).fit(X, Y).transform(NEW)
+    stored = make(name).fit(store(tmp_path / "x.zarr", X, chunks), Y)
+    assert_same(name, stored.transform(store(tmp_path / "new.zarr", NEW, chunks)), expected)
+    lazy = make(name).fit(da.from_array(X, chunks), Y)
+    assert_same(name, lazy.transform(da.from_array(NEW, chunks)), expected)
+
+
+def test_a_cluster_agrees_with_threads(name, cluster, tmp_path):
+    expected = make(name).fit(X, Y).transform(NEW)
+    with cluster.as_current():
+        before = len(cluster.get_task_stream())
+        found = make(name).fit(store(tmp_path / "x.zarr", X, (16, 8)), Y).transform(NEW)
+        assert len(cluster.get_task_stream()) > before
+    assert_same(name, found, expected)
+
+
+def test_the_same_plan_repeats_bit_for_bit(name):
+    assert_array_equal(dense(make(name).fit_transform(X, Y)), dense(make(name).fit_transform(X, Y)))
+
+
+def test_pending_edits_agree_with_edited_values(name):
+    rows, columns, scale = np.arange(120) % 5 > 0, [7, 0, 2, 3, 5, 4, 1], np.linspace(1, 2, 7)
+    edited = as_dataset(X).select_rows(rows).select_columns(columns).rescaled(-scale, scale)
+    found = make(name).fit(edited, Y[rows]).transform(edited).to_numpy()
+    values = (X[rows][:, columns] + scale) / scale
+    assert_same(name, found, make(name).fit(values, Y[rows]).transform(values))
+
+
+def test_columns_are_matched_by_name(name):
+    fitted = make(name).fit(pd.DataFrame(X, columns=list("abcdefgh")), Y)
+    shuffled = pd.DataFrame(NEW, columns=list("abcdefgh")).assign(extra=np.nan).iloc[:, ::-1]
+    rows = fitted.transform(shuffled)
+    assert_same(name, rows, fitted.transform(NEW))
+    assert len(fitted.get_feature_names_out()) == rows.shape[1]
+
+
+def test_planning_reads_nothing_and_leaves_the_step_unfitted(name):
+    step = make(name)
+    with dimpipe.settings() as session:
+        plan = step.plan(with_target(as_dataset(X), Y))
+    assert session.passes == []
+    assert step.learned() == {}
+    assert plan.output.shape[0] == len(X)
+
+
+def test_input_is_left_as_it_was(name):
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    clone(make(name)).fit_transform(frozen, Y)
+    assert_array_equal(frozen, X)

@@ -1,0 +1,1 @@
+"""dimpipe beside its peers, each as a whole process. Run with `make benchmarks`."""
