@@ -1,0 +1,20 @@
+"""Manhattan distances, which no matrix product gives. Importing this module loads Numba."""
+
+from numba import njit
+
+from dimpipe.numerics.arrays import Array
+
+# This many points stay in the cache while every row goes by.
+_TILE = 64
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def manhattan_distances(rows: Array, points: Array, out: Array) -> None:
+    zero = out.dtype.type(0)
+    for first in range(0, len(points), _TILE):
+        for row in range(len(rows)):
+            for point in range(first, min(first + _TILE, len(points))):
+                total = zero
+                for column in range(rows.shape[1]):
+                    total += abs(rows[row, column] - points[point, column])
+                out[row, point] = total
