@@ -10,6 +10,7 @@ STEPS = {
     "covariance": "decomposition.covariance.Covariance",
     "pca": "decomposition.pca.PCA",
     "svd": "decomposition.svd.SVD",
+    "kernel_pca": "decomposition.kernel_pca.KernelPCA",
 }
 
 

@@ -22,6 +22,7 @@ EXAMPLES = {
     "covariance": {},
     "pca": {"n_components": 3, "whiten": True},
     "svd": {"n_components": 3},
+    "kernel_pca": {"n_components": 3, "n_landmarks": 40},
 }
 
 # Parameters for scikit-learn's checks, whose data is tiny, where the defaults do not suit it.

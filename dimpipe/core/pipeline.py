@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import sparray
 
 from dimpipe.catalog import unique_names
 from dimpipe.core.dataset import Dataset
@@ -14,6 +15,7 @@ from dimpipe.core.session import reserving
 from dimpipe.core.step import Step, StepPlan, warn, with_target
 from dimpipe.errors import JobError
 from dimpipe.numerics.arrays import Array, DType
+from dimpipe.numerics.points import matrix_bytes
 
 
 @dataclass(frozen=True)
@@ -137,4 +139,5 @@ class Pipeline:
 
 
 def _model_bytes(step: Step) -> int:
-    return sum(value.nbytes for value in step.learned().values() if isinstance(value, np.ndarray))
+    learned = step.learned().values()
+    return sum(matrix_bytes(value) for value in learned if isinstance(value, np.ndarray | sparray))

@@ -70,6 +70,10 @@ class Step(TransformerMixin, BaseEstimator):
         except ValidationError as error:
             raise JobError(Mistake.of(error, self.name).message) from None
 
+    def saved_parameters(self) -> dict[str, Any]:
+        """The parameters as JSON. A step refuses here those that only Python can express."""
+        return self.checked().model_dump(mode="json", by_alias=True)
+
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
         raise NotImplementedError

@@ -45,11 +45,16 @@ def _step(value: Any) -> Any:
     name, parameters = split_choice(value, list(STEPS), "step")
     kind = step_class(name)
     checked = validated_choice(name, parameters, kind.parameters().model_validate)
-    return kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
+    step = kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
+    try:
+        step.saved_parameters()
+    except JobError as error:
+        raise mistake_at((name,), str(error)) from None
+    return step
 
 
 def _step_as_written(step: Any) -> dict[str, Any]:
-    return {step.name: step.checked().model_dump(mode="json", by_alias=True)}
+    return {step.name: step.saved_parameters()}
 
 
 def _list_of_steps(value: Any) -> Any:

@@ -58,12 +58,26 @@ class Moments:
         add_outer(scatter, -len(values) * offset, offset)
         return cls(len(values), origin, offset, scatter.diagonal().copy(), scatter, None, precision)
 
+    @classmethod
+    def consuming(cls, values: Array) -> Self:
+        """As `of`, for values known to be in range, which it overwrites.
+
+        The scatter keeps their type until it is merged: for wide blocks, copies cost real time.
+        """
+        shares = np.full(len(values), 1 / len(values), values.dtype)
+        origin = shares @ values
+        values -= origin
+        scatter = values.T @ values
+        origin, offset, squares = np.array([origin, shares @ values, scatter.diagonal()], FLOAT64)
+        return cls(len(values), origin, offset, squares, scatter, None, values.dtype)
+
     def __iadd__(self, other: Self) -> Self:
         count = self.count + other.count
         gap = (other.origin - self.origin) + (other.offset - self.offset)
         weighted_gap = gap * (self.count * other.count / count)
         self.squares += other.squares + weighted_gap * gap
         if self.scatter is not None:
+            self.scatter = self.scatter.astype(FLOAT64, copy=False)
             self.scatter += other.scatter
             add_outer(self.scatter, weighted_gap, gap if self.probe is None else gap @ self.probe)
         self.offset += gap * (other.count / count)

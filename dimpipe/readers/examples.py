@@ -18,7 +18,16 @@ def _digits(name: str) -> Dataset:
     return Dataset(source, np.array(digits.feature_names, object), target=digits.target)
 
 
-_EXAMPLES = {f"{EXAMPLE}digits": _digits}
+def _circles(name: str) -> Dataset:
+    """5,000 points on two noisy concentric circles. The target is 1 on the inner one."""
+    from sklearn.datasets import make_circles
+
+    points, inner = make_circles(5000, factor=0.3, noise=0.05, random_state=0)
+    source = MemorySource(points, name, owned=True)
+    return Dataset(source, np.array(["x", "y"], object), target=inner)
+
+
+_EXAMPLES = {f"{EXAMPLE}digits": _digits, f"{EXAMPLE}circles": _circles}
 
 
 def read_example(options: Input) -> Dataset:

@@ -7,31 +7,54 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import zarr
 
 from dimpipe.catalog import STEPS, step_class
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.step import Step
 from dimpipe.errors import DataError, JobError
+from dimpipe.numerics.arrays import Matrix
 from dimpipe.result.manifest import read_manifest
 from dimpipe.store.writing import consolidate, save_array
 from dimpipe.store.zarr_source import open_zarr, read_whole
 
 MODEL = "model.zarr"
 
+_CSR_AXES = {"data": "entry", "indices": "entry", "indptr": "row_boundary"}
+
 
 def save_model(pipeline: Pipeline, path: Path) -> None:
     root = zarr.create_group(path, attributes={"steps": list(pipeline.named_steps)})
     for name, step in pipeline.named_steps.items():
-        parameters = step.checked().model_dump(mode="json", by_alias=True)
+        parameters = step.saved_parameters()
         learned = step.learned()
         about = {"dimpipe": {"step": step.name, "learned": list(learned)}}
         group = root.create_group(name, attributes=parameters | about)
         dimensions = {"feature_names_in": ("feature",), **step.dimensions}
         for attribute, value in learned.items():
+            if scipy.sparse.issparse(value):
+                _save_sparse(group, attribute, value)
+                continue
             unnamed = tuple(f"{attribute}_{axis}" for axis in range(np.ndim(value)))
             save_array(group, attribute, value, dimensions.get(attribute, unnamed))
     consolidate(root)
+
+
+def _save_sparse(group: zarr.Group, name: str, rows: Matrix) -> None:
+    parts = group.create_group(name, attributes={"format": "csr", "shape": list(rows.shape)})
+    for part, axis in _CSR_AXES.items():
+        save_array(parts, part, getattr(rows, part), (axis,))
+
+
+def _load_sparse(parts: Any, path: Path) -> Matrix:
+    arrays = tuple(read_whole(parts[part], str(path / part)) for part in _CSR_AXES)
+    try:
+        rows = scipy.sparse.csr_array(arrays, shape=tuple(parts.attrs["shape"]))
+        rows.check_format()
+    except ValueError as error:
+        raise DataError(f"{path}: {error}. Restore it or run the job again.") from None
+    return rows
 
 
 def load(result: str | os.PathLike[str]) -> Pipeline:
@@ -61,6 +84,9 @@ def _load_step(group: Any, path: Path) -> Step:
         raise JobError(f'{path}: this dimpipe has no step "{about["step"]}". Upgrade dimpipe.')
     step = step_class(about["step"])(**parameters)
     for attribute in about["learned"]:
+        if isinstance(group[attribute], zarr.Group):
+            vars(step)[f"{attribute}_"] = _load_sparse(group[attribute], path / attribute)
+            continue
         value = read_whole(group[attribute], str(path / attribute))
         if value.dtype.kind == "T":
             value = value.astype(object)
