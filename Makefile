@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/dimpipe run configs/digits.yaml
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -96,7 +96,8 @@ class Block:
             return out, None
         leading = self.shift.astype(dtype)
         np.subtract(raw, leading, out=out)
-        return out, None if dtype == FLOAT64 else self.shift - leading
+        remainder = self.shift - leading
+        return out, remainder if remainder.any() else None
 
     def _times(self, values: Matrix, remainder: Array | None, factor: Array) -> Array:
         if self.scale is not None:

@@ -95,7 +95,7 @@ class Dataset:
         return (
             self.source.resident_bytes
             + sum(stage.row_map.held_bytes for stage in self.stages)
-            + sum(part.nbytes for part in (*labels, self.moments) if part is not None)
+            + sum(part.nbytes for part in labels if part is not None)
         )
 
     def to_numpy(self) -> Array:

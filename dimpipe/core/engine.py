@@ -50,17 +50,22 @@ def execute(
     with current().progress.track(label, len(milestones)) as advance:
         if (client := current_client()) is not None:
             return _on_cluster(client, graph, list(wanted), milestones, advance)
-        return _on_threads(graph, list(wanted), set(milestones), advance, threads)
+        places = {key: place for place, key in enumerate(milestones)}
+        return _on_threads(graph, list(wanted), places, advance, threads)
 
 
 def _on_threads(
-    graph: Graph, wanted: list[Any], milestones: set[Any], advance: Advance, threads: int
+    graph: Graph, wanted: list[Any], milestones: dict[Any, int], advance: Advance, threads: int
 ) -> list[Any]:
     def after_task(key: Any, *_: Any) -> None:
         if key in milestones:
             advance()
 
-    callbacks = [(None, None, None, after_task, None)]
+    def first_to_last(graph: Graph, state: dict[str, Any]) -> None:
+        # Disks read ahead, and of two bad values the earlier is met first. Dask pops from the end.
+        state["ready"].sort(key=lambda key: -milestones.get(key, 0))
+
+    callbacks = [(None, first_to_last, None, after_task, None)]
     threads = min(threads, len(milestones))
     with _blas_threads(max(current().threads // threads, 1)):
         if threads == 1:
@@ -111,5 +116,7 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def _blas_threads(count: int) -> Iterator[None]:
-    with _thread_pools().limit(limits=count):
+    """Never more than the process has been allowed already."""
+    allowed = max((pool.num_threads for pool in _thread_pools().lib_controllers), default=1)
+    with _thread_pools().limit(limits=min(count, allowed)):
         yield

@@ -40,7 +40,9 @@ class PassGraph:
     ) -> None:
         self.data, self.plan = data, plan
         self.token = uuid.uuid4().hex
-        recipe = Recipe(data.stages, data.view, plan.axis, plan.block_length)
+        recipe = Recipe(
+            data.stages, data.view, plan.axis, plan.block_length, data.moments is not None
+        )
         shared = f"operands-{self.token}"
         self.graph = _graph_of(data.source) | {shared: DataNode(shared, _Work(recipe, consume))}
         self.leaves = [(f"blocks-{self.token}", number, 0) for number in range(len(runs))]

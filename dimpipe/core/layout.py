@@ -8,14 +8,20 @@ import zarr
 
 from dimpipe.core.budget import Footprint, fits, over_budget, schedule, spare_bytes
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import capacity
+from dimpipe.core.engine import capacity, current_client
 from dimpipe.core.graph import map_tiles
 from dimpipe.core.session import current
 from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import Matrix, Workspace
+from dimpipe.store.cache import CachingSource
+from dimpipe.store.lazy import DaskSource
+from dimpipe.store.memory import MemorySource
 from dimpipe.store.scratch import scratch_source
 from dimpipe.store.source import Axis, Source, Tile
 from dimpipe.store.writing import CHUNK_BYTES
+
+# A cache leaves some of the spare budget for the steps that follow, and must be worth having.
+_CACHE_SHARE, _LEAST_CACHED = 0.6, 0.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,26 @@ def arranged(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
     if access(data, footprint, axis).scratch:
         data.copies[data.source, axis] = _Copying.of(data, axis).run()
     return _with_copy(data, axis)
+
+
+def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Dataset:
+    """For several passes like this one: keeps as much decoded as the budget has left beside it.
+
+    Touching fresh memory is slow, so it pays from about the third pass.
+    """
+    data = arranged(data, footprint, axis)
+    room = cache_bytes(data, schedule(data, footprint, axis).peak)
+    return replace(data, source=CachingSource(data.source, room)) if room else data
+
+
+def cache_bytes(data: Dataset, peak: int) -> int:
+    """What `cached` adds to a pass with this peak."""
+    source = data.source
+    if isinstance(source, MemorySource | DaskSource | CachingSource) or current_client():
+        return 0
+    whole = source.nbytes + 8 * source.shape[0]
+    room = min(int(_CACHE_SHARE * (current().memory - peak)), whole)
+    return room if room >= _LEAST_CACHED * whole else 0
 
 
 def _with_copy(data: Dataset, axis: Axis) -> Dataset:

@@ -117,6 +117,9 @@ class Pipeline:
                 if transform or position < len(self) - 1:
                     with reserving(_model_bytes(step)):
                         data = rows or step.transform_dataset(data)
+                del rows
+                if data.scatter_wanted is None and data.moments is not None:
+                    data = replace(data, moments=replace(data.moments, scatter=None))
                 seconds = time.perf_counter() - started
                 self.efforts.append(Effort(len(session.passes) - passes, seconds))
         return data

@@ -76,6 +76,8 @@ class Recipe:
     view: View
     axis: Axis
     block_length: int
+    checked: bool = False
+    """Whether an earlier pass has found every value finite."""
     views: tuple[View, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -103,7 +105,8 @@ class Recipe:
         for depth, view in enumerate(self.views):
             if view.columns is not None:
                 values = _take_columns(values, view.columns)
-            _check(values, source_rows, view.columns, view.allow_missing, depth)
+            if not self.checked:
+                _check(values, source_rows, view.columns, view.allow_missing, depth)
             # Each depth has buffers of its own: a stage may return one as the next one's input.
             space = workspace.inner(depth)
             block = Block(values, rows, slice(None), source_rows, space, view.shift, view.scale)
@@ -130,7 +133,8 @@ class Recipe:
                 part = _take_columns(values, stored[start:stop] - band.start)
             if piece.keep is not None:
                 part = part[source_rows]
-            _check(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
+            if not self.checked:
+                _check(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
             shift, scale = (None if edit is None else edit[at] for edit in (view.shift, view.scale))
             yield Block(part, slice(0, len(source_rows)), at, source_rows, workspace, shift, scale)
 

@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from dimpipe.algorithms.projection import project
 from dimpipe.algorithms.spectrum.choice import KRYLOV_PASSES, Solver, attempts, expected_components
 from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem
-from dimpipe.algorithms.spectrum.solve import Spectrum, leading_spectrum
+from dimpipe.algorithms.spectrum.solve import leading_spectrum
 from dimpipe.core.block import Block
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.layout import cache_bytes
 from dimpipe.core.recipe import RowMap
 from dimpipe.core.step import Step, StepPlan, require_rows
 from dimpipe.declare import Count, Fraction, Seed, doc, expecting
@@ -54,13 +55,15 @@ class LinearProjection(Step):
         by_columns = first.access.axis is Axis.COLUMNS
         passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1) + by_columns
         more = "more if the data is ill-conditioned" if fallbacks else ""
+        peak = max(way.access.peak for way in (first, *fallbacks))
         if first.solver == "randomized":
+            peak += cache_bytes(data, peak)
             more = "typically; it stops when the measured error is small enough"
         why = "as asked" if solver != "auto" else _REASONS[first.solver]
         return StepPlan(
             f"{first.describe()} ({why})",
             passes,
-            replace(first.access, peak=max(way.access.peak for way in (first, *fallbacks))),
+            replace(first.access, peak=peak),
             output=data.outline(expected_components(problem)),
             more_passes=more,
             model_bytes=8 * expected_components(problem) * data.shape[1],
@@ -95,7 +98,7 @@ class LinearProjection(Step):
             len(found.axes),
         )
         self.solver_, self.error_estimate_ = found.solver, found.error
-        self.explained_variance_ = self._variances(data, found)
+        self.explained_variance_ = found.variances
         self.total_variance_ = float(moments.variance.sum())
         self.explained_variance_ratio_ = self.explained_variance_ / (self.total_variance_ or 1)
         squares = moments.squares.sum() + (
@@ -105,12 +108,9 @@ class LinearProjection(Step):
             max(squares - np.sum(found.singular_values**2), 0) / moments.count
         )
         if found.scores is None:
-            return None
+            return None if found.data.source is data.source else self._transform(found.data)
         scores = (found.scores * self._output_scale()).astype(data.float_dtype)
         return data.with_values(scores, self._numbered(self.n_components_))
-
-    def _variances(self, data: Dataset, found: Spectrum) -> Array:
-        return found.variances
 
     def _transform(self, data: Dataset) -> Dataset:
         data = self._centred(data)

@@ -20,6 +20,7 @@ from dimpipe.units import MB
 LARGEST_BYTES = 1 * MB
 DEEPEST = 32
 
+_TOO_DEEP = f"the job is over {DEEPEST} levels deep. Flatten it."
 _EMPTY = {"", "~", "null", "Null", "NULL"}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -66,6 +67,8 @@ def parse_document(text: bytes | str, name: str, folder: str = "") -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and has its own limit
+            raise JobError(f"{name}, line {line}: {_TOO_DEEP}") from None
         raise JobError(
             f"{name}, line {line}: this is not valid YAML ({error.problem})."
             " Indent with spaces, close every bracket, and quote text that holds : # * or {."
@@ -155,7 +158,7 @@ class _Composer:
 
     def _within_limits(self, node: _Node, level: int, line: int) -> _Node:
         if level + node.depth > DEEPEST:
-            raise self._error(line, f"the job is over {DEEPEST} levels deep. Flatten it.")
+            raise self._error(line, _TOO_DEEP)
         if node.size > LARGEST_BYTES:
             raise self._error(line, "with its aliases expanded, the job is over 1 MB. Use fewer.")
         return node

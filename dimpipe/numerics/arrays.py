@@ -55,6 +55,14 @@ class Workspace:
             self._buffers[name] = np.empty(size, np.uint8)
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
+    def give_up(self, values: Array) -> bool:
+        """If `values` fills one of the buffers, never reuse that one, so that it can be kept."""
+        for name, buffer in self._buffers.items():
+            if values.base is buffer and values.nbytes == buffer.nbytes:
+                del self._buffers[name]
+                return True
+        return False
+
     def like(self, name: str, values: Array, dtype: DTypeLike) -> Array:
         """As `array`, with the shape and memory order of `values`, so that copying is fast."""
         if abs(values.strides[0]) < abs(values.strides[1]):

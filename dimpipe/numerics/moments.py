@@ -96,10 +96,6 @@ class Moments:
         rounding = 64 * np.finfo(float).eps * np.abs(self.mean)
         return np.where(np.sqrt(np.abs(variance)) > rounding, np.maximum(variance, 0), 0.0)
 
-    @property
-    def nbytes(self) -> int:
-        return 3 * self.origin.nbytes + (0 if self.scatter is None else self.scatter.nbytes)
-
     def covariance(self) -> Array:
         assert self.scatter is not None
         return self.scatter / (self.count - 1)

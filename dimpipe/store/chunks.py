@@ -63,6 +63,11 @@ class _Encoding:
             encoded, stored = encoded[:-_CHECKSUM_BYTES], encoded[-_CHECKSUM_BYTES:]
             if google_crc32c.value(encoded) != int.from_bytes(stored.tobytes(), "little"):
                 raise ValueError("its checksum does not match")
+        # Blosc trusts the length in its header, and would read on past the end of a short chunk.
+        if self.compressor == "blosc" and encoded[12:16].tobytes() != encoded.size.to_bytes(
+            4, "little"
+        ):
+            raise ValueError("it is not as long as its header says")
         raw = out.reshape(-1).view(np.uint8)
         if self.compressor is None:
             decoded = encoded

@@ -64,11 +64,11 @@ def worst_error(folder: Path, variances) -> float:
     return np.abs(np.asarray(variances) / np.load(folder / "variances.npy") - 1).max()
 
 
-def pca_command(file: str = "x.zarr", name: str = "dimpipe, `memory: 1GB`") -> Command:
+def pca_command(file: str = "x.zarr", name: str = "dimpipe", memory: str | None = "1GB") -> Command:
     steps = [{"pca": {"n_components": COMPONENTS}}]
     return Command(
-        name,
-        lambda folder: {"input": str(folder / file), "steps": steps, "memory": "1GB"},
+        f"{name}, `memory: {memory}`" if memory else name,
+        lambda folder: {"input": str(folder / file), "steps": steps, "memory": memory},
         lambda pipeline: pipeline[-1].explained_variance_,
     )
 
@@ -224,14 +224,14 @@ CASES = [
         "PCA, 40,000 x 12,000",
         partial(prepare_dense, (40_000, 12_000), (1000, 12_000)),
         worst_error,
-        [pca_command(), *randomized_peers(11, 4)],
+        [pca_command(memory=None), pca_command(), *randomized_peers(16, 6)],
     ),
     Case(
         "wide",
         "PCA, 2,000 x 250,000, chunked by columns",
         partial(prepare_dense, (2000, 250_000), (2000, 4096)),
         worst_error,
-        [pca_command(), *randomized_peers(11, 4)],
+        [pca_command(memory=None), pca_command(), *randomized_peers(13, 6)],
     ),
     Case(
         "sparse",

@@ -56,7 +56,7 @@ def solve_squared(problem: Problem, precision: DType) -> Solution | None:
     del whole
     if problem.worst_error(pairs) > problem.direct_tolerance / 10:
         pairs = _answer(problem, graded_eigenpairs(matrix, mean_row), moments)
-    return Solution(pairs.with_errors(_rounding(matrix, pairs, precision)), moments)
+    return Solution(pairs.with_errors(_rounding(matrix, pairs, precision)), moments, precision)
 
 
 def out_of_range(problem: Problem, moments: Moments, precision: DType) -> bool:
@@ -102,7 +102,7 @@ def solve_tsqr(problem: Problem) -> Solution:
     data, axis = problem.knowing(replace(known, scatter=None)).operand(), problem.axis
     summarize, footprint = partial(_Triangle.of, axis), tsqr_footprint(problem.size)
     triangle = reduce_blocks(data, summarize, footprint, label="TSQR", axis=axis)
-    return Solution(_answer(problem, eigenpairs_of_factor(triangle.factor), known), known)
+    return Solution(_answer(problem, eigenpairs_of_factor(triangle.factor), known), known, FLOAT64)
 
 
 @dataclass(eq=False)

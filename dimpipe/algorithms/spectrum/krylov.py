@@ -105,7 +105,7 @@ def solve_krylov(problem: Problem, precision: DType) -> Solution:
             space.restart(pairs)
         block = space.new_block(min(width, problem.size - space.dimension), residual)
         del product, residual
-    return Solution(pairs.leading(count), moments)
+    return Solution(pairs.leading(count), moments, precision)
 
 
 def _truncation(ritz: Eigenpairs, residual: Array) -> Array:

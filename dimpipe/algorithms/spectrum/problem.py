@@ -18,6 +18,7 @@ from dimpipe.store.source import Axis
 
 TOLERANCE = 1e-4
 FLOAT64_DIRECT_TOLERANCE = 1e-9
+_CANCELLATION = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,22 +56,25 @@ class Problem:
 
     def variances(self, pairs: Eigenpairs, moments: Moments) -> Array:
         """The variance of the rows along each eigenvector."""
-        squares = pairs.values
-        if not self.centre and self.axis is Axis.ROWS:
-            squares = squares - moments.count * (moments.mean @ pairs.vectors) ** 2
-        elif not self.centre:
-            squares = squares * (1 - pairs.vectors.sum(axis=0) ** 2 / moments.count)
+        if self.centre:
+            return pairs.values / (moments.count - 1)
+        if self.axis is Axis.COLUMNS:
+            return pairs.values * pairs.vectors.var(axis=0, ddof=1)
+        squares = pairs.values - moments.count * (moments.mean @ pairs.vectors) ** 2
         return np.maximum(squares, 0) / (moments.count - 1)
 
     def count(self, pairs: Eigenpairs, moments: Moments) -> int:
         """How many eigenpairs the answer needs; one more than there are, if they fall short."""
         if isinstance(self.n_components, int):
             return self.n_components
+        # A huge mean leaves only rounding in a variance; counting on none of it errs towards more.
+        doubt = _CANCELLATION * pairs.values / (moments.count - 1)
+        return self.count_reaching(np.maximum(self.variances(pairs, moments) - doubt, 0), moments)
+
+    def count_reaching(self, variances: Array, moments: Moments) -> int:
         wanted = self.n_components * moments.variance.sum()
-        if wanted == 0:
-            return 1
-        reached = np.cumsum(self.variances(pairs, moments))
-        return min(int(np.searchsorted(reached, wanted, side="right")) + 1, self.most)
+        reached = int(np.searchsorted(np.cumsum(variances), wanted, side="right")) + 1
+        return min(reached, self.most) if wanted else 1
 
     def worst_error(self, pairs: Eigenpairs) -> float:
         # Centred rows sum to zero, so one eigenvalue of a wide matrix is known to vanish.
@@ -82,6 +86,8 @@ class Problem:
 class Solution:
     pairs: Eigenpairs
     moments: Moments
+    precision: DType
+    """In which the products that gave it were formed."""
 
 
 def lines(block: Block, axis: Axis, dtype: DType) -> Array:

@@ -6,16 +6,20 @@ from typing import Self
 
 import numpy as np
 
+from dimpipe.algorithms.moments import column_moments
+from dimpipe.algorithms.projection import project
 from dimpipe.algorithms.spectrum.choice import Attempt, Solver, attempts
 from dimpipe.algorithms.spectrum.direct import solve_squared, solve_tsqr
-from dimpipe.algorithms.spectrum.krylov import solve_krylov
+from dimpipe.algorithms.spectrum.krylov import first_width, krylov_footprint, solve_krylov
 from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem, Solution
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import cached
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.session import reserving
-from dimpipe.numerics.arrays import FLOAT64, Array
-from dimpipe.numerics.eigen import canonical_signs, thin_svd
+from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.eigen import NEGLIGIBLE, Eigenpairs, canonical_signs, thin_svd
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
 
@@ -34,51 +38,65 @@ class Spectrum:
     solver: Solver
     error: float
     """The largest estimated relative error of a squared singular value."""
-    errors: Array
-    """And that of each."""
-    tolerance: float
-    scores: Array | None = None
+    scores: Array | None
     """The rows on the axes, if the solver came by them."""
+    data: Dataset
+    """The input, perhaps now quicker to read."""
 
 
 def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
-    best: tuple[float, Attempt, Solution] | None = None
-    for attempt in attempts(problem, solver):
-        problem = replace(problem, axis=attempt.access.axis)
-        solution = _solve(problem, attempt)
-        if solution is None:
-            continue
-        error = problem.worst_error(solution.pairs)
-        if best is None or error < best[0]:
-            best = error, attempt, solution
-        if error <= _tolerance(problem, attempt):
-            break
-        problem = problem.knowing(replace(solution.moments, scatter=None))
-    assert best is not None, "float64 is always among the attempts"
-    error, attempt, solution = best
-
-    problem = problem.knowing(replace(solution.moments, scatter=None))
+    problem, attempt, solution = _best_solution(problem, solver)
+    pairs, moments = solution.pairs, solution.moments
+    problem = problem.knowing(moments)
+    variances = problem.variances(pairs, moments)
     if problem.axis is Axis.ROWS:
-        singular, axes, scores = np.sqrt(solution.pairs.values), solution.pairs.vectors, None
-        variances = problem.variances(solution.pairs, solution.moments)
+        singular, axes, scores = np.sqrt(pairs.values), pairs.vectors, None
     else:
-        singular, axes, scores = _from_row_space(problem, solution.pairs.vectors, attempt)
-        variances = singular**2 / (solution.moments.count - 1)
-        if not problem.centre:
-            variances = problem.variances(solution.pairs, solution.moments)
+        singular, axes, scores = _from_row_space(problem, pairs.vectors, solution.precision)
+    if problem.centre:
+        variances = singular**2 / (moments.count - 1)
+    elif _cancelled(pairs, variances * (moments.count - 1), _tolerance(problem, attempt)):
+        centred = problem.data.rescaled(moments.mean)
+        variances = column_moments(project(centred, axes, dtype=FLOAT64)).variance
+    kept = slice(None)
+    if isinstance(problem.n_components, float):
+        kept = slice(problem.count_reaching(variances, moments))
     signs = canonical_signs(axes.T)
     axes *= signs
     return Spectrum(
-        singular,
-        axes.T,
-        variances,
-        replace(solution.moments, scatter=None),
+        singular[kept],
+        axes.T[kept],
+        variances[kept],
+        moments,
         attempt.solver,
-        error,
-        solution.pairs.relative_errors(),
-        _tolerance(problem, attempt),
-        None if scores is None else scores * signs,
+        problem.worst_error(pairs),
+        None if scores is None else (scores * signs)[:, kept],
+        problem.data,
     )
+
+
+def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, Solution]:
+    tried = []
+    for attempt in attempts(problem, solver):
+        problem = replace(problem, axis=attempt.access.axis)
+        if attempt.solver == "randomized" and isinstance(problem.n_components, int):
+            footprint = krylov_footprint(problem, first_width(problem))
+            problem = replace(problem, data=cached(problem.data, footprint, problem.axis))
+        solution = _solve(problem, attempt)
+        if solution is None:
+            continue
+        solution = replace(solution, moments=replace(solution.moments, scatter=None))
+        tried.append((problem, attempt, solution))
+        if problem.worst_error(solution.pairs) <= _tolerance(problem, attempt):
+            break
+        problem = problem.knowing(solution.moments)
+    return min(tried, key=lambda trial: problem.worst_error(trial[2].pairs))
+
+
+def _cancelled(pairs: Eigenpairs, squares: Array, tolerance: float) -> bool:
+    """Whether taking the mean's share from an uncentred eigenvalue left too few digits."""
+    real = pairs.values > NEGLIGIBLE * pairs.values[0]
+    return bool((real & (pairs.errors > tolerance * squares) & (squares < pairs.values / 2)).any())
 
 
 def _tolerance(problem: Problem, attempt: Attempt) -> float:
@@ -94,7 +112,7 @@ def _solve(problem: Problem, attempt: Attempt) -> Solution | None:
 
 
 def _from_row_space(
-    problem: Problem, left: Array, attempt: Attempt
+    problem: Problem, left: Array, precision: DType
 ) -> tuple[Array, Array, Array | None]:
     """Singular values, axes and scores from the left singular vectors U, in one pass.
 
@@ -105,7 +123,7 @@ def _from_row_space(
     footprint = Footprint(
         line=8 * count, summary=8 * rows * count, held=images, finish=3 * images, densifies=True
     )
-    summarize = partial(_Images.of, left.astype(attempt.precision))
+    summarize = partial(_Images.of, left.astype(precision))
     with reserving(left.nbytes):
         found = reduce_blocks(
             problem.operand(), summarize, footprint, label="components", axis=Axis.COLUMNS
