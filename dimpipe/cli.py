@@ -1,10 +1,12 @@
 """The command line: parses, calls, prints. Heavy imports wait inside the commands."""
 
 import errno
+import gc
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -122,9 +124,14 @@ def _parsed(overrides: list[str] | None, **options: str | None) -> dict[str, Any
 @contextmanager
 def _whole_process() -> Iterator[None]:
     """Here the budget covers the process, so what it holds already is measured."""
+    # Imports make a great many lasting objects, which the collector would scan again and again.
+    gc.disable()
     from dimpipe.core.progress import progress_for_stderr
     from dimpipe.core.session import using
 
+    import_module("dimpipe.job.run")
+    gc.freeze()
+    gc.enable()
     with using(progress=progress_for_stderr(), whole_process=True):
         yield
 

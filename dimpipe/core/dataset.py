@@ -46,6 +46,9 @@ class Dataset:
     copies: dict[Any, Source] = field(default_factory=dict)
     """Scratch copies of the source, shared with every dataset made from this one."""
 
+    finite: set[Source] = field(default_factory=set)
+    """Sources in which a pass has found every value finite; shared likewise."""
+
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {self.describe()}>"
 

@@ -41,7 +41,7 @@ class PassGraph:
         self.data, self.plan = data, plan
         self.token = uuid.uuid4().hex
         recipe = Recipe(
-            data.stages, data.view, plan.axis, plan.block_length, data.moments is not None
+            data.stages, data.view, plan.axis, plan.block_length, data.source in data.finite
         )
         shared = f"operands-{self.token}"
         self.graph = _graph_of(data.source) | {shared: DataNode(shared, _Work(recipe, consume))}
@@ -64,9 +64,13 @@ class PassGraph:
 
     def compute(self, wanted: Sequence[Any], label: str) -> list[Any]:
         try:
-            return _execute_pass(self.graph, wanted, self.leaves, label, self.plan.threads)
+            results = _execute_pass(self.graph, wanted, self.leaves, label, self.plan.threads)
         except BadValueError as bad:
             raise self.data.explain(bad) from None
+        view = self.data.stages[0].view if self.data.stages else self.data.view
+        if self.data.keep is None and view.columns is None and not view.allow_missing:
+            self.data.finite.add(self.data.source)
+        return results
 
 
 def map_tiles(

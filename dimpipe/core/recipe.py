@@ -77,7 +77,7 @@ class Recipe:
     axis: Axis
     block_length: int
     checked: bool = False
-    """Whether an earlier pass has found every value finite."""
+    """Whether an earlier pass has found every value of the source finite."""
     views: tuple[View, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -105,7 +105,7 @@ class Recipe:
         for depth, view in enumerate(self.views):
             if view.columns is not None:
                 values = _take_columns(values, view.columns)
-            if not self.checked:
+            if depth or not self.checked:
                 _check(values, source_rows, view.columns, view.allow_missing, depth)
             # Each depth has buffers of its own: a stage may return one as the next one's input.
             space = workspace.inner(depth)

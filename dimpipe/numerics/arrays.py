@@ -1,7 +1,8 @@
 """Names for the kinds of array that cross boundaries, and buffers that are reused."""
 
 import math
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -34,6 +35,22 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     indptr = matrix.indptr[start : stop + 1]
     span = slice(indptr[0], indptr[-1])
     return csr_view(matrix.data[span], matrix.indices[span], indptr - indptr[0], matrix.shape[1])
+
+
+@dataclass(eq=False)
+class Total:
+    """A float64 sum of arrays of any precision, which spares each term a conversion of its own."""
+
+    term: Array
+
+    def __iadd__(self, other: Self) -> Self:
+        self.term = self.value
+        self.term += other.term
+        return self
+
+    @property
+    def value(self) -> Array:
+        return self.term.astype(FLOAT64, copy=False)
 
 
 class Workspace:

@@ -11,6 +11,9 @@ from dimpipe.numerics.arrays import FLOAT64, Array, roundoff
 NEGLIGIBLE = 1e-14
 """A variance under this share of the largest need only be known to be that small."""
 
+UNRESOLVABLE = 1e-22
+"""Under this share of the largest, even an SVD of the data has too few digits of an eigenvalue."""
+
 _NEAR_TIE = 1e-4
 # Up to this ratio of eigenvalues, an SVD by way of x.T @ x keeps about twelve digits.
 _WELL_CONDITIONED = 1e4
@@ -35,9 +38,8 @@ class Eigenpairs:
     def with_errors(self, more: Array) -> Self:
         return type(self)(self.values, self.vectors, self.errors + more)
 
-    def relative_errors(self) -> Array:
-        """Zero for a value that is certainly negligible."""
-        floor = NEGLIGIBLE * self.values[0]
+    def relative_errors(self, floor: float) -> Array:
+        """Zero for a value that is certainly under the floor."""
         relative = self.errors / np.maximum(self.values, max(floor, np.finfo(float).tiny))
         return np.where(self.values + self.errors <= floor, 0.0, relative)
 
@@ -73,7 +75,7 @@ def graded_eigenpairs(matrix: Array, extra_row: Array | None = None) -> Eigenpai
         vectors[:, done:] = vectors[:, done:] @ level.vectors if done else level.vectors
         values[done:], errors[done:] = level.values, level.errors
         done += int(np.count_nonzero(level.values >= _LEVEL * level.values[0]))
-        if done == size or level.values[0] < NEGLIGIBLE * values[0]:
+        if done == size or level.values[0] < UNRESOLVABLE * values[0]:
             order = np.argsort(-values, kind="stable")
             return Eigenpairs(values[order], vectors[:, order], errors[order])
         small = vectors[:, done:]

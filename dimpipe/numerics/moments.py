@@ -14,6 +14,8 @@ from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Work
 
 # The mean of every sixteenth row is near enough to the true one to shift a block by.
 _ORIGIN_STRIDE = 16
+# A float64 copy of this many cells stays in the processor's cache.
+_SLAB_CELLS = 2**18
 # Sums of float32 squares outside this range have overflowed, or lost digits to underflow.
 _FLOAT32_SQUARES = (1e-24, 1e36)
 
@@ -41,22 +43,32 @@ class Moments:
             from dimpipe.numerics.sparse import mean_and_squares
 
             return cls(count, *mean_and_squares(values))
-        origin, shifted, offset = _shifted(values, FLOAT64, workspace)
-        squares = np.einsum("ij,ij->j", shifted, shifted) - count * offset**2
-        return cls(count, origin, offset, squares)
+        origin, sums, squares = _origin(values), *np.zeros((2, values.shape[1]))
+        height = max(_SLAB_CELLS // values.shape[1], 1)
+        for top in range(0, count, height):
+            part = values[top : top + height]
+            slab = workspace.like("slab", part, FLOAT64)
+            slab[...] = part
+            slab -= origin
+            sums += np.ones(len(slab)) @ slab
+            squares += np.einsum("ij,ij->j", slab, slab)
+        return cls(count, origin, sums / count, squares - sums**2 / count)
 
     @classmethod
     def of(cls, values: Matrix, precision: DType, workspace: Workspace) -> Self:
         """Means and the whole scatter matrix."""
         if not isinstance(values, np.ndarray):
             values = values.toarray(out=workspace.array("filled", values.shape, values.dtype))
-        origin, shifted, offset = _shifted(values, precision, workspace)
+        origin = _origin(values).astype(precision)
+        shifted = np.subtract(values, origin, out=workspace.like("shifted", values, precision))
+        offset = (np.ones(len(values), precision) @ shifted).astype(FLOAT64) / len(values)
         product = shifted.T @ shifted
         if precision == FLOAT32 and not _in_float32_range(shifted, product.diagonal()):
             return cls.of(values, FLOAT64, workspace)
         scatter = product.astype(FLOAT64, copy=False)
         add_outer(scatter, -len(values) * offset, offset)
-        return cls(len(values), origin, offset, scatter.diagonal().copy(), scatter, None, precision)
+        squares = scatter.diagonal().copy()
+        return cls(len(values), origin.astype(FLOAT64), offset, squares, scatter, None, precision)
 
     @classmethod
     def consuming(cls, values: Array) -> Self:
@@ -129,14 +141,10 @@ def add_outer(matrix: Array, left: Array, right: Array) -> None:
     dger(1.0, right, left, a=matrix.T, overwrite_a=True)
 
 
-def _shifted(values: Array, precision: DType, workspace: Workspace) -> tuple[Array, Array, Array]:
-    """An origin near the mean, the values about it, and their remaining mean."""
-    # Averaging differences from one row makes the origin of a constant column exact.
+def _origin(values: Array) -> Array:
+    """Near the mean. Averaging differences from one row makes it exact for a constant column."""
     first = values[0].astype(FLOAT64)
-    origin = (first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)).astype(precision)
-    shifted = np.subtract(values, origin, out=workspace.like("shifted", values, precision))
-    offset = (np.ones(len(values), precision) @ shifted).astype(FLOAT64) / len(values)
-    return origin.astype(FLOAT64), shifted, offset
+    return first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)
 
 
 def squares_suit_float32(squares: Array) -> bool:

@@ -11,8 +11,9 @@ import dimpipe
 from dimpipe import PCA, SVD, Pipeline, Standardize
 from dimpipe.algorithms.spectrum import choice, krylov
 from dimpipe.core.dataset import Dataset
+from dimpipe.store.chunks import Chunks
 from dimpipe.store.source import Source
-from tests.oracles import assert_spectrum, centred, squared_singular_values, with_spectrum
+from tests.oracles import assert_spectrum, centred, squared_singular_values, store, with_spectrum
 
 TALL, WIDE = (900, 160), (130, 700)
 
@@ -71,6 +72,24 @@ def test_krylov_meets_the_tolerance(case, shape, form, float32_first):
         fitted = kind(16, solver="randomized").fit(form(x))
         assert_spectrum(fitted.singular_values_**2, exact(kind, x), 1e-4)
         assert fitted.error_estimate_ <= 1e-4
+
+
+@every_shape
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
+def test_a_huge_mean_does_not_make_the_variances_of_an_svd_negligible(shape, solver):
+    x = hard_matrices(shape)["huge mean"]
+    axes = np.linalg.svd(x, full_matrices=False)[2][:16]
+    variances = (centred(x) @ axes.T).var(axis=0, ddof=1)
+    assert_spectrum(SVD(16, solver=solver).fit(x).explained_variance_, variances, 1e-4)
+
+
+@pytest.mark.parametrize("chunks", [(100, 160), (900, 20)])
+def test_krylov_decodes_each_chunk_once_when_the_budget_allows(chunks, small_blocks, monkeypatch):
+    x, decoded, read = hard_matrices(TALL)["slow decay"], [], Chunks.read
+    monkeypatch.setattr(Chunks, "read", lambda *call: decoded.append(call[1]) or read(*call))
+    fitted = PCA(8, solver="randomized").fit(store({}, x, chunks))
+    assert len(decoded) == len(set(decoded))
+    assert_spectrum(fitted.singular_values_**2, exact(PCA, x), 1e-4)
 
 
 @every_shape

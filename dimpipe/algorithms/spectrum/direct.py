@@ -51,6 +51,7 @@ def solve_squared(problem: Problem, precision: DType) -> Solution | None:
         if out_of_range(problem, moments, precision):
             return None
 
+    problem = problem.knowing(moments)
     whole = matrix if mean_row is None else matrix + np.outer(mean_row, mean_row)
     pairs = _answer(problem, leading_eigenpairs(whole, problem.most), moments)
     del whole

@@ -12,7 +12,7 @@ import numpy as np
 from dimpipe.core.block import Block
 from dimpipe.core.dataset import Dataset
 from dimpipe.numerics.arrays import Array, DType
-from dimpipe.numerics.eigen import Eigenpairs
+from dimpipe.numerics.eigen import NEGLIGIBLE, UNRESOLVABLE, Eigenpairs
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
 
@@ -79,7 +79,13 @@ class Problem:
     def worst_error(self, pairs: Eigenpairs) -> float:
         # Centred rows sum to zero, so one eigenvalue of a wide matrix is known to vanish.
         rank = self.data.shape[0] - self.centre
-        return float(pairs.relative_errors()[:rank].max())
+        return float(pairs.relative_errors(self.floor(pairs))[:rank].max())
+
+    def floor(self, pairs: Eigenpairs) -> float:
+        """Eigenvalues under this are negligible. One that only holds the mean does not set it."""
+        assert self.data.moments is not None
+        largest = min(pairs.values[0], self.data.moments.squares.sum())
+        return max(NEGLIGIBLE * largest, UNRESOLVABLE * pairs.values[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from dimpipe.algorithms.spectrum.problem import Problem
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.passes import reduce_blocks
-from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Total
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
 
@@ -26,10 +26,12 @@ def multiply(
     factor = None if factor is None else factor.astype(precision)
     run = partial(reduce_blocks, footprint=footprint, label=label, axis=axis)
     if data.moments is not None:
-        return run(problem.operand(), partial(_product, axis, factor, precision)), data.moments
+        return run(
+            problem.operand(), partial(_product, axis, factor, precision)
+        ).value, data.moments
     if axis is Axis.COLUMNS:
         sums = run(data, partial(_ColumnSums.of, problem.centre, factor, precision))
-        return sums.product, side_by_side(data, sums.pieces)
+        return sums.product.value, side_by_side(data, sums.pieces)
     assert factor is not None
     moments = finite(data, run(data, partial(_probed_moments, factor, factor.astype(FLOAT64))))
     assert moments.scatter is not None
@@ -39,23 +41,22 @@ def multiply(
     return product, replace(moments, scatter=None, probe=None)
 
 
-def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Array:
+def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Total:
     if factor is not None and axis is Axis.ROWS:
-        return block.scatter_times(factor).astype(FLOAT64, copy=False)
+        return Total(block.scatter_times(factor))
     values = block.dense(precision)
-    product = values @ values.T if factor is None else values @ (values.T @ factor)
-    return product.astype(FLOAT64, copy=False)
+    return Total(values @ values.T if factor is None else values @ (values.T @ factor))
 
 
 def _probed_moments(factor: Array, probe: Array, block: Block) -> Moments:
     moments = block.column_moments()
     product = _product(Axis.ROWS, factor, factor.dtype, block.shifted(moments.mean))
-    return replace(moments, scatter=product, probe=probe)
+    return replace(moments, scatter=product.value, probe=probe)
 
 
 @dataclass(eq=False)
 class _ColumnSums:
-    product: Array
+    product: Total
     pieces: ColumnPieces
 
     @classmethod

@@ -19,7 +19,7 @@ from dimpipe.core.layout import cached
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.session import reserving
 from dimpipe.numerics.arrays import FLOAT64, Array, DType
-from dimpipe.numerics.eigen import NEGLIGIBLE, Eigenpairs, canonical_signs, thin_svd
+from dimpipe.numerics.eigen import Eigenpairs, canonical_signs, thin_svd
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
 
@@ -47,7 +47,6 @@ class Spectrum:
 def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
     problem, attempt, solution = _best_solution(problem, solver)
     pairs, moments = solution.pairs, solution.moments
-    problem = problem.knowing(moments)
     variances = problem.variances(pairs, moments)
     if problem.axis is Axis.ROWS:
         singular, axes, scores = np.sqrt(pairs.values), pairs.vectors, None
@@ -55,7 +54,7 @@ def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
         singular, axes, scores = _from_row_space(problem, pairs.vectors, solution.precision)
     if problem.centre:
         variances = singular**2 / (moments.count - 1)
-    elif _cancelled(pairs, variances * (moments.count - 1), _tolerance(problem, attempt)):
+    elif _cancelled(problem, pairs, variances * (moments.count - 1), _tolerance(problem, attempt)):
         centred = problem.data.rescaled(moments.mean)
         variances = column_moments(project(centred, axes, dtype=FLOAT64)).variance
     kept = slice(None)
@@ -86,16 +85,16 @@ def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, 
         if solution is None:
             continue
         solution = replace(solution, moments=replace(solution.moments, scatter=None))
+        problem = problem.knowing(solution.moments)
         tried.append((problem, attempt, solution))
         if problem.worst_error(solution.pairs) <= _tolerance(problem, attempt):
             break
-        problem = problem.knowing(solution.moments)
     return min(tried, key=lambda trial: problem.worst_error(trial[2].pairs))
 
 
-def _cancelled(pairs: Eigenpairs, squares: Array, tolerance: float) -> bool:
+def _cancelled(problem: Problem, pairs: Eigenpairs, squares: Array, tolerance: float) -> bool:
     """Whether taking the mean's share from an uncentred eigenvalue left too few digits."""
-    real = pairs.values > NEGLIGIBLE * pairs.values[0]
+    real = pairs.values > problem.floor(pairs)
     return bool((real & (pairs.errors > tolerance * squares) & (squares < pairs.values / 2)).any())
 
 
