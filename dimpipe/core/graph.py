@@ -3,7 +3,7 @@
 import copy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -30,6 +30,11 @@ class _Work:
 
     recipe: Recipe
     consume: Consumer
+    idle: list[Workspace] = field(default_factory=list)
+    """Buffers that finished tasks leave for the next."""
+
+    def __reduce__(self) -> tuple[type, tuple[Recipe, Consumer]]:
+        return type(self), (self.recipe, self.consume)
 
 
 class PassGraph:
@@ -114,7 +119,10 @@ def _loader(source: Source, tile: Tile) -> Any:
 
 
 def _run(work: _Work, pieces: list[Piece], loaders: list[Loader]) -> Any:
-    workspace = Workspace()
+    try:
+        workspace = work.idle.pop()
+    except IndexError:
+        workspace = Workspace()
     blocks = (
         block
         for piece, loader in zip(pieces, loaders, strict=True)
@@ -122,7 +130,9 @@ def _run(work: _Work, pieces: list[Piece], loaders: list[Loader]) -> Any:
     )
     # Overflow is found by looking at results; a warning from a worker would name nothing.
     with np.errstate(over="ignore", invalid="ignore"):
-        return work.consume(blocks)
+        outcome = work.consume(blocks)
+    work.idle.append(workspace)
+    return outcome
 
 
 def _merge(left: Any, right: Any) -> Any:
