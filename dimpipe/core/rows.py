@@ -76,13 +76,18 @@ def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
     return by_rows
 
 
+def kept_bytes(data: Dataset) -> int | None:
+    """The memory in which `materialized` would keep these rows; None if it would not."""
+    size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
+    if stays_sparse(data):
+        size = round(2 * size * (data.density or 0))
+    return size if size <= _KEPT_SHARE * spare_bytes(data) and current_client() is None else None
+
+
 def materialized(data: Dataset, *, label: str) -> Dataset:
     """The same rows, computed once for the passes to come: kept if they fit, or else spilled."""
     dtype = output_dtype(data)
-    size = data.shape[0] * data.shape[1] * dtype.itemsize
-    if stays_sparse(data):
-        size = round(2 * size * (data.density or 0))
-    if size <= _KEPT_SHARE * spare_bytes(data) and current_client() is None:
+    if (size := kept_bytes(data)) is not None:
         with reserving(size):
             values = collect(data, label=label)
     elif stays_sparse(data):
