@@ -183,6 +183,8 @@ class Dataset:
 
     def explain(self, bad: BadValueError) -> DataError:
         """Put a bad value in the user's terms."""
+        if np.isfinite(bad.value):
+            return self._explain_negative(bad)
         found = "NaN" if np.isnan(bad.value) else "infinity"
         row = self.source.describe_row(bad.row)
         if bad.depth:
@@ -190,12 +192,28 @@ class Dataset:
                 f"{self.name}, {row}: an earlier step turned this row into {found}, since its "
                 "values are out of that step's range. Rescale or correct them."
             )
-        names = self._source_columns()
-        column = f"{bad.column:,}" if names is None else f'"{names[bad.column]}"'
         return DataError(
-            f"{self.name}, {row}, column {column}: the value is {found}. "
+            f"{self.name}, {row}, {self._describe_column(bad.column)}: the value is {found}. "
             "Replace it with a finite number, or leave out its row or column."
         )
+
+    def _explain_negative(self, bad: BadValueError) -> DataError:
+        # The middle sentence starts as scikit-learn's does, which its checks look for.
+        place = f"{self.name}, {self.source.describe_row(bad.row)}"
+        rule = "Negative values in data cannot be split into non-negative factors."
+        if bad.depth:
+            return DataError(
+                f"{place}: earlier steps leave {bad.value:g} in column {bad.column:,}. {rule} "
+                'Remove any step that centres the data, or give it "with_mean: false".'
+            )
+        return DataError(
+            f"{place}, {self._describe_column(bad.column)}: the value is {bad.value:g}. {rule} "
+            "Correct it, or leave out its row or column."
+        )
+
+    def _describe_column(self, column: int) -> str:
+        names = self._source_columns()
+        return f"column {column:,}" if names is None else f'column "{names[column]}"'
 
     def _source_columns(self) -> Array | None:
         untouched = not self.stages and self.view.columns is None and self.source_columns is None

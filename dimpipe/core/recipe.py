@@ -58,10 +58,14 @@ class Piece:
 
 
 class BadValueError(DataError):
-    """A NaN or infinity, by source row and input column, before a dataset has put it in words."""
+    """A NaN or infinity, by source row and input column, before a dataset has put it in words.
+
+    A finite value is a negative one, met by a step that can take none.
+    """
 
     def __init__(self, row: int, column: int, value: float, depth: int) -> None:
-        super().__init__(f"row {row:,}, column {column:,}: the value is {value}, not finite.")
+        fault = "which is negative" if np.isfinite(value) else "not finite"
+        super().__init__(f"row {row:,}, column {column:,}: the value is {value}, {fault}.")
         self.row, self.column, self.value, self.depth = row, column, value, depth
 
     def __reduce__(self) -> tuple[type, tuple[int, int, float, int]]:
