@@ -27,7 +27,32 @@ def _circles(name: str) -> Dataset:
     return Dataset(source, np.array(["x", "y"], object), target=inner)
 
 
-_EXAMPLES = {f"{EXAMPLE}digits": _digits, f"{EXAMPLE}circles": _circles}
+def _wine(name: str) -> Dataset:
+    """13 measurements of 178 wines from three cultivars (Forina and others, UCI)."""
+    from sklearn.datasets import load_wine
+
+    wine = load_wine()
+    source = MemorySource(wine.data, name, owned=True)
+    return Dataset(source, np.array(wine.feature_names, object), target=wine.target)
+
+
+def _signals(name: str) -> Dataset:
+    """5,000 readings of six sensors, each a mixture of a sine, a square wave, a saw and spikes."""
+    random, time = np.random.default_rng(0), np.arange(5000)
+    spikes = random.laplace(size=len(time)) ** 3 / 30
+    waves = [np.sin(time / 17), np.sign(np.sin(time / 41)), time % 73 / 36 - 1, spikes]
+    readings = np.transpose(waves) @ random.standard_normal((4, 6))
+    readings += 0.01 * random.standard_normal(readings.shape)
+    sensors = np.array([f"sensor{number}" for number in range(6)], object)
+    return Dataset(MemorySource(readings, name, owned=True), sensors)
+
+
+_EXAMPLES = {
+    f"{EXAMPLE}digits": _digits,
+    f"{EXAMPLE}circles": _circles,
+    f"{EXAMPLE}wine": _wine,
+    f"{EXAMPLE}signals": _signals,
+}
 
 
 def read_example(options: Input) -> Dataset:
