@@ -11,6 +11,9 @@ STEPS = {
     "pca": "decomposition.pca.PCA",
     "svd": "decomposition.svd.SVD",
     "kernel_pca": "decomposition.kernel_pca.KernelPCA",
+    "nmf": "decomposition.nmf.NMF",
+    "factor_analysis": "decomposition.factor_analysis.FactorAnalysis",
+    "ica": "decomposition.ica.ICA",
 }
 
 

@@ -23,18 +23,34 @@ EXAMPLES = {
     "pca": {"n_components": 3, "whiten": True},
     "svd": {"n_components": 3},
     "kernel_pca": {"n_components": 3, "n_landmarks": 40},
+    "nmf": {"n_components": 3, "tol": 1e-3},
+    "factor_analysis": {"n_components": 2, "rotation": "promax"},
+    "ica": {"n_components": 3},
 }
 
 # Parameters for scikit-learn's checks, whose data is tiny, where the defaults do not suit it.
 FOR_TINY_DATA = {}
 
 # scikit-learn's checks that a step is not meant to pass, with the reason.
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = {
+    "factor_analysis": dict.fromkeys(
+        [
+            "check_estimators_fit_returns_self",
+            "check_estimators_overwrite_params",
+            "check_fit_check_is_fitted",
+            "check_fit_idempotent",
+            "check_n_features_in",
+            "check_readonly_memmap_input",
+        ],
+        "its data has two columns, which determine no factor",
+    ),
+}
 
 # For iterative steps, whose answers agree only to their stopping tolerance.
 TOLERANCES = {}
 
 pytestmark = [pytest.mark.parametrize("name", STEPS), pytest.mark.usefixtures("small_blocks")]
+pytestmark.append(pytest.mark.filterwarnings("ignore:a Heywood case"))
 
 
 def rows_and_classes(seed):

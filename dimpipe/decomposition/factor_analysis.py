@@ -1,0 +1,187 @@
+"""The `factor_analysis` step."""
+
+import math
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import scipy.special
+
+from dimpipe.algorithms.moments import scatter_footprint, scatter_moments
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import access
+from dimpipe.core.step import StepPlan, require_rows
+from dimpipe.declare import Count, Fraction, doc
+from dimpipe.decomposition.factorization import Factorization
+from dimpipe.decomposition.loadings_table import loadings_table
+from dimpipe.errors import DataError, listing
+from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.eigen import canonical_signs
+from dimpipe.numerics.factor_model import (
+    FactorModel,
+    degrees_of_freedom,
+    fit_factors,
+    most_factors,
+)
+from dimpipe.numerics.rotation import Rotation, rotation_matrix
+from dimpipe.units import counted
+
+# The scatter and correlation matrices, a scaled copy, and LAPACK's copies and workspace.
+_SQUARES_TO_FINISH = 8
+
+
+class FactorAnalysis(Factorization):
+    """Maximum-likelihood factor analysis: a few common factors, and noise of each column's own.
+
+    The correlations are modelled as loadings @ factor_correlation @ loadings.T plus a diagonal of
+    uniquenesses, and rows become regression scores. One pass, shared with a `standardize` before
+    it; iterations never touch the data. Memory grows as the square of the columns.
+    """
+
+    name = "factor_analysis"
+    dimensions = {
+        "components": ("component", "feature"),
+        "loadings": ("feature", "component"),
+        "score_weights": ("feature", "component"),
+        "factor_correlation": ("component", "other_component"),
+        **dict.fromkeys(["explained_variance", "explained_variance_ratio"], ("component",)),
+        **dict.fromkeys(["mean", "noise_variance", "uniquenesses", "communalities"], ("feature",)),
+    }
+
+    n_components: Annotated[
+        Count | None,
+        doc("How many factors. Empty takes one for each correlation eigenvalue over 1."),
+    ] = None
+    rotation: Annotated[
+        Rotation | None, doc("varimax keeps factors uncorrelated; promax and oblimin do not.")
+    ] = "none"
+    min_uniqueness: Annotated[
+        Fraction, doc("The least share of a column's variance that is left as its own noise.")
+    ] = 0.005
+    tol: Annotated[
+        Fraction, doc("Stop when no log uniqueness changes the misfit faster than this.")
+    ] = 1e-5
+    max_iter: Annotated[Count, doc("The most iterations.")] = 1000
+
+    def plan(self, data: Dataset) -> StepPlan:
+        require_rows(data, self.name)
+        width = data.shape[1]
+        count = self._most_factors(data, width, "feature(s)")
+        footprint = scatter_footprint(width, FLOAT64)
+        return StepPlan(
+            "the covariance matrix in float64, then maximum likelihood",
+            passes=1,
+            access=access(data, replace(footprint, finish=_SQUARES_TO_FINISH * footprint.summary)),
+            output=data.outline(count),
+            model_bytes=3 * 8 * count * width,
+            scatter=FLOAT64,
+        )
+
+    def _most_factors(self, data: Dataset, width: int, noun: str) -> int:
+        """`n_components` if it is given and can be had, and otherwise the most that can."""
+        most = min(most_factors(width), data.shape[0] - 1)
+        wanted = self.checked().n_components or max(most, 1)
+        if wanted <= most:
+            return wanted
+        remedy = f"Lower n_components to {most}" if most else "It needs at least 3 columns"
+        raise DataError(
+            f"{data.name}: factor_analysis cannot find {counted(wanted, 'factor')}, since "
+            f"{counted(data.shape[0], 'row')} x {width:,} {noun} determine at most {most:,}. "
+            f"{remedy}."
+        )
+
+    def _fit(self, data: Dataset) -> None:
+        self.plan(replace(data, moments=None))
+        parameters, moments = self.checked(), scatter_moments(data)
+        varying = np.flatnonzero(moments.variance)
+        count = self._most_factors(data, len(varying), "columns that vary")
+        spread = np.sqrt(moments.variance)
+        correlation = moments.select(varying).rescaled(None, spread[varying]).covariance()
+        if parameters.n_components is None:
+            count = int(np.clip(np.count_nonzero(np.linalg.eigvalsh(correlation) > 1), 1, count))
+        model = fit_factors(
+            correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
+        )
+
+        self.mean_, self.n_samples_, self.n_components_ = moments.mean, moments.count, count
+        loadings, self.uniquenesses_ = np.zeros((len(spread), count)), np.ones(len(spread))
+        loadings[varying], self.uniquenesses_[varying] = model.loadings, model.uniquenesses
+        self.communalities_ = np.sum(loadings**2, axis=1)
+        self.noise_variance_ = self.uniquenesses_ * spread**2
+        self._rotate(loadings, spread, parameters.rotation or "none")
+        self._test_fit(model, spread[varying])
+        self.n_iter_, self.gradient_ = model.iterations, model.gradient
+        self.converged_ = model.gradient <= parameters.tol
+
+    def _rotate(self, loadings: Array, spread: Array, rotation: Rotation) -> None:
+        """Factors go in order of their variance, and each one's largest loading is positive."""
+        matrix = rotation_matrix(loadings, rotation)
+        inverse = np.linalg.inv(matrix)
+        variances = np.diag(inverse @ (loadings.T @ loadings) @ matrix)
+        order = np.argsort(-variances, kind="stable")
+        signs = canonical_signs((loadings @ matrix).T[order])
+        matrix, inverse = matrix[:, order] * signs, inverse[order] * signs[:, None]
+        self.loadings_, self.factor_correlation_ = loadings @ matrix, inverse @ inverse.T
+        self.components_ = self.loadings_.T * spread
+        self.explained_variance_ = variances[order]
+        self.explained_variance_ratio_ = variances[order] / np.count_nonzero(spread)
+        # The factors' mean given a row (Thomson's regression scores), by Woodbury's identity.
+        weighted = loadings / self.uniquenesses_[:, None]
+        weights = weighted @ np.linalg.solve(np.eye(len(order)) + loadings.T @ weighted, inverse.T)
+        self.score_weights_ = weights / np.where(spread > 0, spread, 1)[:, None]
+
+    def _test_fit(self, model: FactorModel, spread: Array) -> None:
+        """The likelihood-ratio test against any covariance, with Bartlett's correction."""
+        rows, (width, count) = self.n_samples_, model.loadings.shape
+        corrected = rows - 1 - (2 * width + 5) / 6 - 2 * count / 3
+        self.degrees_of_freedom_ = degrees_of_freedom(width, count)
+        self.chi_square_ = self.p_value_ = math.nan
+        if self.degrees_of_freedom_ and corrected > 0:
+            self.chi_square_ = corrected * model.discrepancy
+            self.p_value_ = float(scipy.special.chdtrc(self.degrees_of_freedom_, self.chi_square_))
+        # At the maximum of the likelihood, whose variances divide by n.
+        log_variances = np.log(2 * np.pi * spread**2 * (rows - 1) / rows)
+        self.log_likelihood_ = float(-rows / 2 * (model.misfit + log_variances.sum()))
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return self._scores(data, self.mean_, self.score_weights_)
+
+    def _patterns(self) -> Array:
+        return self.components_
+
+    def _column_names(self) -> Array:
+        numbered = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+        return getattr(self, "feature_names_in_", numbered)
+
+    def findings(self) -> list[str]:
+        rotation, shares = self.checked().rotation or "none", self.explained_variance_ratio_
+        turned = "unrotated" if rotation == "none" else f"rotated by {rotation}"
+        test = "no test of fit, since the columns depend on each other or the rows are too few"
+        if not self.degrees_of_freedom_:
+            test = "no test of fit, since the model has no degrees of freedom"
+        elif not math.isnan(self.chi_square_):
+            p_value = f"= {self.p_value_:.3g}" if self.p_value_ >= 1e-300 else "< 1e-300"
+            test = (
+                f"chi-square {self.chi_square_:,.2f} on {self.degrees_of_freedom_:,} degrees of "
+                f"freedom, p {p_value}"
+            )
+        oblique = self.factor_correlation_ if rotation in ("promax", "oblimin") else None
+        names = self._column_names()
+        return [
+            f"{counted(len(shares), 'factor')} with {shares.sum():.1%} of the variance, {turned}",
+            test,
+            *loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
+        ]
+
+    def notices(self) -> list[str]:
+        notices, names, least = [], self._column_names(), self.checked().min_uniqueness
+        if not self.converged_:
+            notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
+        if len(bounded := names[self.uniquenesses_ <= least]):
+            notices.append(
+                f"a Heywood case: the uniqueness is held at {least:g} for {listing(bounded)}. "
+                "There may be too many factors, too few rows, or columns that repeat others."
+            )
+        if len(constant := names[self.noise_variance_ == 0]):
+            notices.append(f"constant columns take no part in the model: {listing(constant)}.")
+        return notices

@@ -1,0 +1,64 @@
+"""What `nmf`, `factor_analysis` and `ica` share: rows are scores times a matrix of patterns."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from dimpipe.algorithms.projection import project
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.step import Step, require_rows
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array
+from dimpipe.units import counted
+
+
+class Factorization(Step):
+    """A subclass has the parameters `tol` and `max_iter`, and learns `mean_` if it centres."""
+
+    def _patterns(self) -> Array:
+        """What one unit of each score adds to a row."""
+        raise NotImplementedError
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The points in the original columns that these scores stand for."""
+        check_is_fitted(self)
+        scores, patterns = as_dataset(X), self._patterns()
+        if scores.shape[1] != len(patterns):
+            raise DataError(
+                f"{scores.name}: expected {counted(len(patterns), 'column')} of scores, "
+                f"found {scores.shape[1]:,}."
+            )
+        rows = project(scores, patterns, getattr(self, "feature_names_in_", None))
+        mean = getattr(self, "mean_", None)
+        return like(X, rows if mean is None else rows.rescaled(-mean))
+
+    def _count(self, data: Dataset, most: int) -> int:
+        """`n_components`, which may not be over `most`; or `most` if it is empty."""
+        require_rows(data, self.name)
+        wanted = self.checked().n_components or most
+        if wanted > most:
+            raise DataError(
+                f"{data.name}: {self.name} was asked for {counted(wanted, 'component')}, but "
+                f"{counted(data.shape[0], 'row')} x {data.shape[1]:,} feature(s) allow at most "
+                f"{most:,}. Lower n_components."
+            )
+        return wanted
+
+    def _scores(self, data: Dataset, mean: Array, weights: Array) -> Dataset:
+        """`(data - mean) @ weights`"""
+        centred = replace(data, moments=None).rescaled(mean)
+        return project(centred, np.ascontiguousarray(weights), self._numbered(weights.shape[1]))
+
+    def _names_out(self, names_in: Array) -> Array:
+        return self._numbered(len(self._patterns()))
+
+    def _unfinished(self, iterations: int, measure: str, reached: float) -> str:
+        parameters = self.checked()
+        remedy = "Raise max_iter" if iterations >= parameters.max_iter else "Raise tol"
+        return (
+            f"stopped after {counted(iterations, 'iteration')} without converging: {measure} is "
+            f"{reached:.1e}, and tol is {parameters.tol:g}. {remedy}, or ask for fewer components."
+        )

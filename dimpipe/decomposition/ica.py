@@ -1,0 +1,145 @@
+"""The `ica` step."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from dimpipe.algorithms.picard import Contrast, excess_kurtosis, unmix, unmixing_footprint
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.keeping import plan_materialized
+from dimpipe.core.layout import access
+from dimpipe.core.rows import materialized
+from dimpipe.core.session import reserving
+from dimpipe.core.step import StepPlan
+from dimpipe.declare import Count, Fraction, Seed, doc
+from dimpipe.decomposition.factorization import Factorization
+from dimpipe.decomposition.pca import PCA
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array, roundoff
+from dimpipe.numerics.eigen import NEGLIGIBLE, canonical_signs
+from dimpipe.units import counted
+
+# A spread within this many roundings of the stored values is no signal.
+_ROUNDINGS = 2
+# Standard errors within which a kurtosis passes for a Gaussian's, after a search for the extreme.
+_GAUSSIAN_ERRORS = 4
+
+
+class ICA(Factorization):
+    """Independent component analysis: unmix rows into sources that are not Gaussian.
+
+    Rows become (x - mean) @ components.T, each source with a variance of 1. It takes the passes
+    of `pca` and one more over the input; iterations read only the whitened rows, which are kept
+    in memory or spilled. The objective is symmetric FastICA's, and the solver is Picard-O.
+    """
+
+    name = "ica"
+    dimensions = {
+        "components": ("component", "feature"),
+        "mixing": ("feature", "component"),
+        "whitening": ("principal_component", "feature"),
+        "mean": ("feature",),
+        "kurtosis": ("component",),
+        "explained_variance_ratio": ("component",),
+    }
+
+    n_components: Annotated[
+        Count | None, doc("How many sources to find. Empty finds as many as the data's rank.")
+    ] = None
+    fun: Annotated[Contrast, doc("The measure of how far a source is from Gaussian.")] = "logcosh"
+    tol: Annotated[
+        Fraction, doc("Stop when no turn of two sources changes that measure faster than this.")
+    ] = 1e-5
+    max_iter: Annotated[Count, doc("The most passes over the whitened rows.")] = 500
+    random_state: Seed = None
+
+    def plan(self, data: Dataset) -> StepPlan:
+        whitening = self._whitener(data).plan(data)
+        with reserving(whitening.model_bytes):
+            keeping = plan_materialized(whitening.output)
+            with reserving(whitening.output.held_bytes):
+                unmixing = access(keeping.rows, unmixing_footprint(keeping.rows))
+        peak = max(whitening.access.peak, keeping.peak, unmixing.peak)
+        return replace(
+            whitening,
+            method=f"whitening by the {whitening.method}, then Picard-O",
+            passes=whitening.passes + 1,
+            access=replace(whitening.access, peak=peak),
+            more_passes=f"and typically 10 to 100 over the whitened rows ({keeping.where})",
+            model_bytes=3 * whitening.model_bytes,
+        )
+
+    def _whitener(self, data: Dataset) -> PCA:
+        count = self._count(data, min(data.shape[0] - 1, data.shape[1]))
+        return PCA(count, whiten=True, random_state=self.checked().random_state)
+
+    def _fit(self, data: Dataset) -> None:
+        self.plan(data)
+        parameters, pca = self.checked(), self._whitener(data)
+        white = pca.fit_dataset(data) or pca.transform_dataset(data)
+        count = self._usable_count(data, pca)
+        with reserving(pca.components_.nbytes):
+            white = white.select_columns(range(count))
+            held = white.held_bytes
+            white = materialized(white, label="whitening")
+            with reserving(held):
+                seed = parameters.random_state or 0
+                found = unmix(white, parameters.fun, parameters.tol, parameters.max_iter, seed)
+                kurtosis = excess_kurtosis(white, found.rotation)
+
+        axes, spread = pca.components_[:count], np.sqrt(pca.explained_variance_[:count, None])
+        patterns = found.rotation @ (axes * spread)
+        variances = np.sum(patterns**2, axis=1)
+        order = np.argsort(-variances, kind="stable")
+        signs = canonical_signs(patterns[order])[:, None]
+        self.whitening_, self.mean_ = axes / spread, pca.mean_
+        self.components_ = signs * found.rotation[order] @ self.whitening_
+        self.mixing_, self.kurtosis_ = (signs * patterns[order]).T, kurtosis[order]
+        self.explained_variance_ratio_ = variances[order] / pca.total_variance_
+        self.n_components_, self.n_samples_ = count, data.shape[0]
+        self.n_iter_, self.gradient_ = found.iterations, found.gradient
+        self.converged_ = found.gradient < parameters.tol
+
+    def _usable_count(self, data: Dataset, pca: PCA) -> int:
+        """Whitening a direction that holds only rounding would pass that off as a source."""
+        variances, squares = pca.explained_variance_, pca.components_**2
+        sizes = squares @ (pca.mean_**2 + variances @ squares)
+        rounding = (_ROUNDINGS * roundoff(data.float_dtype)) ** 2 * sizes
+        real = variances > np.maximum(rounding, NEGLIGIBLE * variances[0])
+        rank = len(real) if real.all() else int(np.argmin(real))
+        if rank == 0:
+            raise DataError(f"{data.name}: every column is constant, so ica has nothing to unmix.")
+        if rank < (self.checked().n_components or 0):
+            raise DataError(
+                f"{data.name}: ica was asked for {len(real):,} components, but the rows vary in "
+                f"only {counted(rank, 'direction')}. Lower n_components to {rank}, or leave it out."
+            )
+        return rank
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return self._scores(data, self.mean_, self.components_.T)
+
+    def _patterns(self) -> Array:
+        return self.mixing_.T
+
+    def findings(self) -> list[str]:
+        leading = ", ".join(f"{value:.1f}" for value in self.kurtosis_[:8])
+        return [
+            f"{counted(self.n_components_, 'source')} with "
+            f"{self.explained_variance_ratio_.sum():.1%} of the variance, "
+            f"after {counted(self.n_iter_, 'iteration')}",
+            f"excess kurtosis {leading}{', ...' * (self.n_components_ > 8)}",
+        ]
+
+    def notices(self) -> list[str]:
+        notices = []
+        if not self.converged_:
+            notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
+        limit = _GAUSSIAN_ERRORS * np.sqrt(24 / self.n_samples_)
+        if (gaussian := np.count_nonzero(np.abs(self.kurtosis_) < limit)) > 1:
+            notices.append(
+                f"{gaussian:,} sources have a kurtosis that {counted(self.n_samples_, 'row')} "
+                "cannot tell from a Gaussian's, so they may still be mixed with each other."
+            )
+        return notices

@@ -1,0 +1,156 @@
+"""Non-negative least squares for many rows that share one Gram matrix.
+
+Importing this module loads Numba, so callers wait until needed.
+"""
+
+import numpy as np
+from numba import njit
+
+from dimpipe.numerics.arrays import Array
+
+_compiled = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+# Enough sweeps to find most rows' zeros. Each costs about a twentieth of an exact solve.
+_SWEEPS = 10
+# Rows swept side by side, in vector registers.
+_LANES = 64
+# Keeps the Cholesky factor real when components depend on each other.
+_RIDGE = 1e-13
+# A slope under this share of a row's largest product is rounding.
+_FLAT = 1e-12
+
+
+def nonnegative_solutions(gram: Array, products: Array) -> Array:
+    """For each row b of `products`, the x >= 0 that minimises x @ gram @ x / 2 - b @ x.
+
+    Sweeps of coordinate descent (HALS) guess which entries are zero, and the active-set method of
+    Lawson and Hanson goes on from there to the exact answer. No row's answer depends on another.
+    """
+    lengths = np.sqrt(gram.diagonal())
+    scale = np.divide(1, lengths, out=np.zeros(len(gram)), where=lengths > 0)
+    unit = gram * scale * scale[:, None]
+    np.fill_diagonal(unit, 1 + _RIDGE)
+    targets = np.multiply(products, scale, order="C")
+    solutions = np.empty_like(targets)
+    _sweep(unit, targets, solutions, _SWEEPS)
+    _finish(unit, targets, solutions)
+    solutions *= scale
+    return solutions
+
+
+@_compiled
+def _sweep(gram: Array, targets: Array, solutions: Array, sweeps: int) -> None:
+    rows, size = targets.shape
+    values, slopes, steps = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty(_LANES)
+    for first in range(0, rows, _LANES):
+        lanes = min(_LANES, rows - first)
+        values[:] = 0
+        for lane in range(lanes):
+            for i in range(size):
+                slopes[i, lane] = targets[first + lane, i]
+        for _ in range(sweeps):
+            for i in range(size):
+                for lane in range(lanes):
+                    steps[lane] = max(slopes[i, lane], -values[i, lane])
+                    values[i, lane] += steps[lane]
+                for j in range(size):
+                    weight = gram[i, j]
+                    for lane in range(lanes):
+                        slopes[j, lane] -= weight * steps[lane]
+        for lane in range(lanes):
+            for i in range(size):
+                solutions[first + lane, i] = values[i, lane]
+
+
+@_compiled
+def _finish(gram: Array, targets: Array, solutions: Array) -> None:
+    rows, size = targets.shape
+    free, slopes = np.empty(size, np.uint32), np.empty(size)
+    factor, best = np.empty((size, size)), np.empty(size)
+    for row in range(rows):
+        x, target = solutions[row], targets[row]
+        count, flat, known = 0, 0.0, 0
+        for i in range(size):
+            flat = max(flat, _FLAT * abs(target[i]))
+            free[count] = i
+            count += x[i] > 0
+        # The method is finite; the limit only ends a cycle that rounding might start.
+        for _ in range(8 * size):
+            _solve_free(gram, target, free, count, known, factor, best)
+            blocked = _advance(x, free, count, best)
+            if blocked < count:
+                count, known = count - 1, blocked
+                for at in range(blocked, count):
+                    free[at] = free[at + 1]
+                continue
+            steepest = _steepest(gram, target, x, free, count, slopes)
+            if slopes[steepest] <= flat:
+                break
+            free[count] = steepest
+            count, known = count + 1, count
+
+
+@njit(inline="always")
+def _solve_free(
+    gram: Array, target: Array, free: Array, count: int, known: int, factor: Array, best: Array
+) -> None:
+    """Least squares in the free entries, by L D L.T. The first `known` rows of it still hold.
+
+    `factor` has L.T above its diagonal and 1 / D on it.
+    """
+    for i in range(known, count):
+        for j in range(i + 1):
+            best[j] = gram[free[i], free[j]]
+        for j in range(i):
+            total = best[j]
+            for m in range(j):
+                total -= best[m] * factor[m, j]
+            best[j] = total
+            factor[j, i] = total * factor[j, j]
+            best[i] -= total * factor[j, i]
+        factor[i, i] = 1 / max(best[i], _RIDGE)
+    for i in range(count):
+        total = target[free[i]]
+        for m in range(i):
+            total -= factor[m, i] * best[m]
+        best[i] = total
+    for i in range(count - 1, -1, -1):
+        total = best[i] * factor[i, i]
+        best[i] = 0
+        for m in range(i + 1, count):
+            total -= factor[i, m] * best[m]
+        best[i] = total
+
+
+@njit(inline="always")
+def _advance(x: Array, free: Array, count: int, best: Array) -> int:
+    """Move towards `best` until an entry reaches zero. Returns its place, or `count`."""
+    share, blocked = 1.0, count
+    for at in range(count):
+        value = x[free[at]]
+        if best[at] < 0 and value <= share * (value - best[at]):
+            share, blocked = value / (value - best[at]), at
+    for at in range(count):
+        x[free[at]] = max((1 - share) * x[free[at]] + share * best[at], 0.0)
+    if blocked < count:
+        x[free[blocked]] = 0
+    return blocked
+
+
+@njit(inline="always")
+def _steepest(gram: Array, target: Array, x: Array, free: Array, count: int, slopes: Array) -> int:
+    """The entry held at zero whose rise would lower the error fastest."""
+    for i in range(len(x)):
+        slopes[i] = target[i]
+    for at in range(count):
+        j = free[at]
+        value = x[j]
+        for i in range(len(x)):
+            slopes[i] -= value * gram[j, i]
+    for at in range(count):
+        slopes[free[at]] = 0
+    steepest = 0
+    for i in range(len(x)):
+        if slopes[i] > slopes[steepest]:
+            steepest = i
+    return steepest
