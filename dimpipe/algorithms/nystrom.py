@@ -157,8 +157,8 @@ def _promising_ways(
     stride = max(len(matrix) // max(_PREVIEW, 4 * count), 1)
     preview = matrix[::stride]
     spread = preview.std(axis=0)[basis.kept]
-    pairs = leading_eigenpairs(_doubly_centred(preview[:, ::stride].copy()), count)
-    variances = pairs.values / len(preview)
+    values = np.linalg.eigvalsh(_doubly_centred(preview[:, ::stride].copy()))
+    variances = values[::-1][:count] / len(preview)
     # A component's weights have a squared length near 1 / (landmarks x its variance).
     with np.errstate(divide="ignore", invalid="ignore"):
         sizes = np.mean(spread**2) / (len(matrix) * variances)
@@ -182,8 +182,7 @@ def _rounding_error(way: _Way, magnification: float, sizes: Array, values: Array
 
 def kernel_block(columns: KernelColumns, block: Block) -> Array:
     """The kernel between a block's rows and the landmarks, in a reused buffer."""
-    out = block.workspace.array("kernel", (block.shape[0], columns.count), columns.dtype)
-    return columns(rows_like_points(block, columns.sparse, columns.dtype), out)
+    return columns(rows_like_points(block, columns.sparse, columns.dtype), block.workspace)
 
 
 def _block_moments(columns: KernelColumns, whitener: Array | None, block: Block) -> Moments:

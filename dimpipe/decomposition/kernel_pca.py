@@ -253,7 +253,7 @@ class KernelPCA(Step):
             kernel += f", gamma {self.gamma_:.4g}{chosen}"
         quality = (
             f"{counted(count, 'landmark')}; on other rows the kernel matrix is off by "
-            f"{100 * self.approximation_error_:.2g}%"
+            f"{self.approximation_error_:.2%}"
         )
         return [
             f"{counted(len(variances), 'component')} with variances {leading}",

@@ -100,7 +100,8 @@ def krylov_eigenpairs(
     while space.dimension < most:
         block = space.new_block(width, outside)
         outside = space.extend(block, times(block))
-        pairs = space.ritz_pairs(count)
+        # All of them, by NumPy: SciPy's BLAS would fight NumPy's for the cores at every turn.
+        pairs = leading_eigenpairs(space.projected, space.dimension).leading(count)
         residuals = np.linalg.norm(outside @ pairs.vectors[-width:], axis=0)
         if (residuals <= tolerance * pairs.values + pairs.errors).all():
             return Eigenpairs(pairs.values, space.combine(pairs.vectors), residuals)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from dimpipe.errors import JobError
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, roundoff
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace, roundoff
 from dimpipe.numerics.differences import power_difference, tanh_difference
 from dimpipe.numerics.points import (
     about,
@@ -125,33 +125,41 @@ class KernelColumns:
         else:
             self.columns = transposed(self.points)
 
-    def __call__(self, rows: Matrix, out: Array | None = None) -> Array:
-        out = np.empty((rows.shape[0], self.count), self.dtype) if out is None else out
-        name = self.kernel.name
+    def __call__(self, rows: Matrix, workspace: Workspace | None = None) -> Array:
+        """The kernel matrix, in a buffer of the workspace."""
+        workspace, name = workspace or Workspace(), self.kernel.name
+        out = workspace.array("kernel", (rows.shape[0], self.count), self.dtype)
         if callable(name):
             out[...] = _called(name, rows.astype(self.dtype), self.points)
             return out
         with np.errstate(over="ignore", invalid="ignore"):
+            if name == "rbf" and not self.sparse:
+                return np.exp(self._gaussian(rows, out, workspace), out=out)
             rows = self.kernel.coordinates(rows, self.dtype)
             if name in ("rbf", "laplacian"):
-                exponent = self._gaussian if name == "rbf" else self._manhattan
+                exponent = self._sparse_gaussian if name == "rbf" else self._manhattan
                 return np.exp(exponent(rows, out), out=out)
             products(rows, self.columns, out)
             return self._of_products(rows, out) if name in ("poly", "sigmoid") else out
 
-    def _gaussian(self, rows: Matrix, out: Array) -> Array:
-        lengths = squared_lengths(rows)
-        if self.sparse:
-            products(2 * rows, self.columns, out)
-            out -= lengths[:, None]
-            out -= self.lengths
-            return np.minimum(out, 0, out=out)
-        products(np.column_stack([rows, lengths, np.ones_like(lengths)]), self.columns, out)
+    def _gaussian(self, rows: Array, out: Array, workspace: Workspace) -> Array:
+        extended = workspace.array("extended", (len(rows), len(self.columns)), self.dtype)
+        for band in _bands(extended):
+            coordinates = self.kernel.coordinates(rows[band], self.dtype)
+            extended[band, :-2], extended[band, -2] = coordinates, squared_lengths(coordinates)
+        extended[:, -1] = 1
+        np.matmul(extended, self.columns, out=out)
         if (remote := self.lengths > _REMOTE).any():
             from scipy.spatial.distance import cdist
 
-            out[:, remote] = -cdist(rows, self.points[remote], "sqeuclidean")
+            out[:, remote] = -cdist(extended[:, :-2], self.points[remote], "sqeuclidean")
         return out
+
+    def _sparse_gaussian(self, rows: Matrix, out: Array) -> Array:
+        products(2 * rows, self.columns, out)
+        out -= squared_lengths(rows)[:, None]
+        out -= self.lengths
+        return np.minimum(out, 0, out=out)
 
     def _manhattan(self, rows: Matrix, out: Array) -> Array:
         if self.sparse:
@@ -195,7 +203,7 @@ def default_gamma(name: KernelName, rows: Matrix, seed: int) -> float:
 
 def _bands(values: Array) -> list[slice]:
     """Runs of rows whose temporaries stay in the cache."""
-    height = max(2**15 // values.shape[1], 1)
+    height = max(2**16 // values.shape[1], 1)
     return [slice(top, top + height) for top in range(0, len(values), height)]
 
 

@@ -43,7 +43,7 @@ def exact_variances(x):
             product[below] += block[:, 1000:].T @ vectors[band]
         return product - product.mean(axis=0)
 
-    # A rough approximation gives the start; two steps then settle the values to five digits.
+    # A rough approximation gives the start; two steps then settle the values to four digits.
     rough = Nystroem(gamma=GAMMA, n_components=min(1000, len(x)), random_state=1)
     features = rough.fit_transform(x)
     vectors = randomized_svd(features - features.mean(axis=0), 4 * COMPONENTS, random_state=0)[0]
@@ -52,17 +52,17 @@ def exact_variances(x):
     return np.linalg.eigvalsh(projected)[::-1][:COMPONENTS] / (len(x) - 1)
 
 
-def settings(landmarks: str) -> dict:
-    sizes = {"n_components": COMPONENTS, "n_landmarks": LANDMARKS}
+def settings(landmarks: str, count: int = LANDMARKS) -> dict:
+    sizes = {"n_components": COMPONENTS, "n_landmarks": count}
     return {**sizes, "gamma": GAMMA, "landmarks": landmarks}
 
 
-def dimpipe_api(landmarks: str, method: str, folder: Path, output: Path) -> Outcome:
+def dimpipe_api(parameters: dict, method: str, folder: Path, output: Path) -> Outcome:
     import zarr
 
     import dimpipe
 
-    x, step = zarr.open_array(folder / "x.zarr")[:], dimpipe.KernelPCA(**settings(landmarks))
+    x, step = zarr.open_array(folder / "x.zarr")[:], dimpipe.KernelPCA(**parameters)
     with Stopwatch() as watch, dimpipe.settings() as session:
         getattr(step, method)(x)
     return Outcome(step.explained_variance_, len(session.passes), watch.seconds)
@@ -86,8 +86,12 @@ def sklearn_pipeline(method: str, folder: Path, output: Path, whole: bool = Fals
 
 def in_python(method: str) -> list[Script | Command]:
     return [
-        Script("dimpipe, uniform landmarks", partial(dimpipe_api, "uniform", method)),
-        Script("dimpipe, k-means landmarks", partial(dimpipe_api, "kmeans", method)),
+        Script("dimpipe, uniform landmarks", partial(dimpipe_api, settings("uniform"), method)),
+        Script("dimpipe, k-means landmarks", partial(dimpipe_api, settings("kmeans"), method)),
+        Script(
+            "dimpipe, 1,000 k-means landmarks",
+            partial(dimpipe_api, settings("kmeans", 1000), method),
+        ),
         Script("scikit-learn, `Nystroem` then `PCA`", partial(sklearn_pipeline, method)),
     ]
 
