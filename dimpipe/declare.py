@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     AfterValidator,
@@ -24,7 +24,7 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
 from dimpipe.errors import suggestion
 from dimpipe.units import MB, parse_size
@@ -55,7 +55,10 @@ def expecting(wanted: str) -> WrapValidator:
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
             return handler(value)
-        except ValidationError:
+        except ValidationError as error:
+            for details in error.errors():
+                if details["type"] == "worded":
+                    raise mistake_at(details["ctx"]["place"], details["ctx"]["message"]) from None
             raise ValueError(f"should be {wanted}") from None
 
     return WrapValidator(validate)
@@ -123,6 +126,7 @@ class Section(BaseModel):
         allow_inf_nan=False,
         arbitrary_types_allowed=True,
         defer_build=True,
+        validate_default=True,
     )
 
     @model_validator(mode="before")
@@ -146,10 +150,23 @@ class PathSection(Section):
         return {"path": value} if isinstance(value, str | os.PathLike) else value
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
-        schema = handler(core_schema)
+    def __get_pydantic_json_schema__(cls, declared: Any, handler: Any) -> Any:
+        schema = handler(declared)
         handler.resolve_ref_schema(schema)["type"] = ["string", "object"]
         return schema
+
+
+class Range(Section, title="a range"):
+    """Whole numbers, with both ends included."""
+
+    first: Annotated[Natural, Field(alias="from"), doc("The smallest.")]
+    last: Annotated[Natural, Field(alias="to"), doc("The largest.")]
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "Range":
+        if self.first > self.last:
+            raise mistake_at((), f"a range cannot run from {self.first} to {self.last}. Swap them.")
+        return self
 
 
 @dataclass(frozen=True)
@@ -221,3 +238,73 @@ def validated_choice(name: str, parameters: Any, validate: Callable[[Any], Any])
     except ValidationError as error:
         mistake = Mistake.of(error, name)
         raise mistake_at((name, *mistake.place), mistake.message) from None
+
+
+class Choice(Section):
+    """One of the options of a parameter, with parameters of its own. Its title is its name."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.name = cls.model_config.get("title") or cls.__name__
+
+    def as_written(self) -> dict[str, Any]:
+        return {self.name: self.model_dump(mode="json", by_alias=True)}
+
+
+class OneOf:
+    """`Annotated[Base, OneOf("noun", *kinds)]` is a choice among these kinds of `Choice`.
+
+    `shorthand` may rewrite a value first, such as a caller's object. `bare` is the JSON type of
+    any shorthand that a job may use.
+    """
+
+    def __init__(
+        self,
+        noun: str,
+        *kinds: type[Choice],
+        shorthand: Callable[[Any], Any] | None = None,
+        bare: str = "",
+    ) -> None:
+        self.noun, self.shorthand, self.bare = noun, shorthand, bare
+        self.kinds = {kind.name: kind for kind in kinds}
+
+    def _validate(self, value: Any) -> Choice:
+        if self.shorthand and not isinstance(value, Choice):
+            value = self.shorthand(value)
+        if isinstance(value, Choice):
+            return value
+        name, parameters = split_choice(value, list(self.kinds), self.noun)
+        return validated_choice(name, parameters, self.kinds[name].model_validate)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        written = core_schema.plain_serializer_function_ser_schema(Choice.as_written)
+        return core_schema.no_info_plain_validator_function(self._validate, serialization=written)
+
+    def __get_pydantic_json_schema__(self, declared: Any, handler: Any) -> Any:
+        schema = choice_schema({name: one.model_json_schema() for name, one in self.kinds.items()})
+        return {"anyOf": [*schema["anyOf"], {"type": self.bare}]} if self.bare else schema
+
+
+def choice_schema(parameters: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The JSON Schema of a choice, from that of each option's parameters."""
+    options: list[dict[str, Any]] = [{"enum": list(parameters)}]
+    for name, schema in parameters.items():
+        properties = {name: schema | {"type": ["object", "null"]}}
+        only = {"required": [name], "additionalProperties": False}
+        options.append({"type": "object", "properties": properties, **only})
+    return {"anyOf": options}
+
+
+def with_parameter(choice: Any, path: list[str], value: Any) -> dict[str, Any]:
+    """A choice with one parameter changed. The path may start with the choice's name or omit it."""
+    written = choice.as_written() if isinstance(choice, Choice) else choice
+    [(name, parameters)] = ({written: {}} if isinstance(written, str) else written).items()
+    return {name: _with_value(parameters, path[path[0] == name and len(path) > 1 :], value)}
+
+
+def _with_value(mapping: dict[str, Any] | None, path: list[str], value: Any) -> dict[str, Any]:
+    key, *rest = path
+    mapping = mapping or {}
+    return mapping | {key: _with_value(mapping.get(key), rest, value) if rest else value}

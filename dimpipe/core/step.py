@@ -7,14 +7,14 @@ from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
 
 import numpy as np
-from pydantic import ValidationError, create_model
+from pydantic import ValidationError, create_model, model_validator
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import Access
-from dimpipe.declare import Mistake, Section
+from dimpipe.declare import Choice, Mistake, Section, with_parameter
 from dimpipe.errors import DataError, JobError, listing
 from dimpipe.numerics.arrays import Array, DType
 
@@ -61,7 +61,15 @@ class Step(TransformerMixin, BaseEstimator):
         """The declared parameters as a Pydantic model."""
         hints = get_type_hints(cls, include_extras=True)
         declared: Any = {field.name: (hints[field.name], field.default) for field in fields(cls)}  # type: ignore[arg-type]
-        return create_model(cls.name, __base__=Section, __doc__=cls.__doc__, **declared)
+        rules: Any = {"rules": model_validator(mode="after")(lambda one: cls.check_rules(one))}
+        return create_model(
+            cls.name, __base__=Section, __doc__=cls.__doc__, __validators__=rules, **declared
+        )
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        """Return the parameters, or raise `mistake_at` if they do not go together."""
+        return parameters
 
     def checked(self) -> Any:
         """The parameters, validated and in their declared types."""
@@ -74,6 +82,17 @@ class Step(TransformerMixin, BaseEstimator):
         """The parameters as JSON. A step refuses here those that only Python can express."""
         return self.checked().model_dump(mode="json", by_alias=True)
 
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn; `learner__n_neighbors` also reaches into a choice."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for key, value in params.items():
+            name, *path = key.split("__")
+            if path and isinstance(choice := getattr(self, name, None), str | dict | Choice):
+                setattr(self, name, with_parameter(choice, path, value))
+            elif path:
+                super().set_params(**{key: value})
+        return self
+
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
         raise NotImplementedError
@@ -85,6 +104,10 @@ class Step(TransformerMixin, BaseEstimator):
     def _transform(self, data: Dataset) -> Dataset:
         """Edit or map the dataset, whose columns are those of training."""
         raise NotImplementedError
+
+    def usual_evaluation(self) -> dict[str, Any] | None:
+        """The `evaluate` section that a job with this step has unless it says otherwise."""
+        return None
 
     def findings(self) -> list[str]:
         """What the fit found, as lines for a summary."""

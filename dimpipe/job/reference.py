@@ -3,11 +3,12 @@
 import inspect
 import json
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from dimpipe.catalog import STEPS, step_class
-from dimpipe.declare import Section
+from dimpipe.declare import Section, choice_schema
 from dimpipe.errors import JobError, suggestion
 from dimpipe.job.config import Job
 
@@ -16,14 +17,10 @@ _WIDTH = 100
 
 def job_schema() -> dict[str, Any]:
     schema = Job.model_json_schema()
-    choices: list[dict[str, Any]] = [{"enum": list(STEPS)}]
-    for name in STEPS:
-        parameters = step_class(name).parameters().model_json_schema()
+    steps = {name: step_class(name).parameters().model_json_schema() for name in STEPS}
+    for parameters in steps.values():
         schema["$defs"] |= parameters.pop("$defs", {})
-        parameters["type"] = ["object", "null"]
-        choice = {"properties": {name: parameters}, "additionalProperties": False}
-        choices.append({"type": "object", "required": [name], **choice})
-    schema["properties"]["steps"]["items"] = {"anyOf": choices}
+    schema["properties"]["steps"]["items"] = choice_schema(steps)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
@@ -35,15 +32,32 @@ class Parameter:
 
 
 def parameters_of(section: type[Section]) -> list[Parameter]:
+    """Each parameter, and after a choice its options and theirs, addressed as `--set` does."""
+    return _parameters(section.model_json_schema(), "")
+
+
+def _parameters(section: dict[str, Any], prefix: str) -> list[Parameter]:
     described = []
-    for name, schema in section.model_json_schema().get("properties", {}).items():
+    for name, schema in section.get("properties", {}).items():
         default = schema.get("default", "required")
         shown = default if isinstance(default, str) else json.dumps(default)
-        options = [schema, *schema.get("anyOf", [])]
+        options = list(_options(schema))
         choices = [str(choice) for option in options for choice in option.get("enum", [])]
-        among = f" One of {', '.join(choices)}." if choices else ""
-        described.append(Parameter(name, shown, schema["description"] + among))
+        several = len(choices) > 1
+        among = f" One of {', '.join(choices)}." if several else ""
+        described.append(Parameter(prefix + name, shown, schema["description"] + among))
+        for option in options:
+            for choice in set(option.get("required", [])) & set(choices):
+                inner, address = option["properties"][choice], f"{prefix}{name}.{choice}"
+                described.append(Parameter(address, "", " ".join(inner["description"].split())))
+                described += _parameters(inner, f"{address}.")
     return described
+
+
+def _options(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield schema
+    for option in schema.get("anyOf", []):
+        yield from _options(option)
 
 
 def steps_as_text(names: list[str]) -> str:
@@ -54,7 +68,7 @@ def steps_as_text(names: list[str]) -> str:
         kind = step_class(name)
         lines += [name, textwrap.indent(inspect.cleandoc(kind.__doc__), "  "), ""]
         for parameter in parameters_of(kind.parameters()):
-            lines.append(f"  {parameter.name}: {parameter.default}")
+            lines.append(f"  {parameter.name}: {parameter.default}".rstrip(": "))
             lines.append(textwrap.indent(textwrap.fill(parameter.meaning, _WIDTH - 6), " " * 6))
         lines.append("")
     return "\n".join(lines).rstrip()
@@ -68,5 +82,7 @@ def steps_as_markdown() -> str:
         lines.append(f"In Python: `dimpipe.{kind.__name__}`.")
         if parameters := parameters_of(kind.parameters()):
             lines += ["", "| Parameter | Default | Meaning |", "|---|---|---|"]
-            lines += [f"| `{one.name}` | `{one.default}` | {one.meaning} |" for one in parameters]
+            for one in parameters:
+                default = one.default and f"`{one.default}`"
+                lines.append(f"| `{one.name}` | {default} | {one.meaning} |")
     return "\n".join(lines)
