@@ -1,0 +1,184 @@
+"""Columns held in memory, for work that needs them whole: all if they fit, or those in use."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from dimpipe.core.block import Block
+from dimpipe.core.budget import Footprint, over_budget, spare_bytes
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import Access, access
+from dimpipe.core.passes import reduce_blocks
+from dimpipe.core.rows import materialized
+from dimpipe.core.session import current, reserving
+from dimpipe.errors import BudgetError
+from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.store.memory import MemorySource
+
+Subset = tuple[int, ...]
+"""Column numbers, in increasing order."""
+
+FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
+# A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
+_COPY_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of some datasets with the same columns, end to end: training rows and new ones."""
+
+    parts: tuple[Dataset, ...]
+
+    @property
+    def name(self) -> str:
+        return self.parts[0].name
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(part.shape[0] for part in self.parts), self.parts[0].shape[1]
+
+    @property
+    def held_bytes(self) -> int:
+        sources = {part.source: part.source.resident_bytes for part in self.parts}
+        own = sum(part.held_bytes - part.source.resident_bytes for part in self.parts)
+        return own + sum(sources.values())
+
+    @property
+    def spare_bytes(self) -> int:
+        with reserving(self.held_bytes - self.parts[0].held_bytes):
+            return spare_bytes(self.parts[0])
+
+    def select_columns(self, columns: Array) -> Self:
+        return replace(self, parts=tuple(part.select_columns(columns) for part in self.parts))
+
+    def for_many_passes(self) -> Self:
+        """The same rows, computed once if they are computed, and kept if they are small."""
+        small = 8 * self.shape[0] * self.shape[1] < _COPY_SHARE * self.spare_bytes
+        parts = [
+            materialized(part, label="keeping rows")
+            if part.stages or (small and not isinstance(part.source, MemorySource))
+            else part
+            for part in self.parts
+        ]
+        return replace(self, parts=tuple(parts))
+
+    def access(self, footprint: Footprint) -> Access:
+        ways = []
+        for part in self.parts:
+            with reserving(self.held_bytes - part.held_bytes):
+                ways.append(access(part, footprint))
+        return max(ways, key=lambda way: way.peak)
+
+    def reduce(self, summarize: Callable[[Block], Any], footprint: Footprint, label: str) -> Any:
+        """As `reduce_blocks`, with each block's `rows` counted from the start of the first part."""
+        total, first = None, 0
+        for part in self.parts:
+            with reserving(self.held_bytes - part.held_bytes):
+                moved = partial(_moved, summarize, first)
+                summary = reduce_blocks(part, moved, footprint, label=label)
+            if total is None:
+                total = summary
+            else:
+                total += summary
+            first += part.shape[0]
+        return total
+
+    def room_for(self, footprint: Footprint, work: str) -> Access:
+        """As `access`, for work that a sample of the rows would make fit."""
+        try:
+            return self.access(footprint)
+        except BudgetError as refusal:
+            raise over_budget(f"{self.name}: {work}", refusal.needed, FEWER_ROWS) from None
+
+
+def _moved(summarize: Callable[[Block], Any], by: int, block: Block) -> Any:
+    return summarize(replace(block, rows=slice(block.rows.start + by, block.rows.stop + by)))
+
+
+def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> Footprint:
+    # The blocks' parts stand beside the whole until it is put together.
+    held = 2 * rows * columns * dtype.itemsize
+    return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
+
+
+def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
+    """Every value, as columns x rows."""
+    parts = rows.reduce(
+        partial(_transposed, dtype), table_footprint(*rows.shape, dtype), "loading columns"
+    )
+    table = np.empty(rows.shape[::-1], dtype)
+    while parts:
+        span, values = parts.pop()
+        table[:, span[0] : span[1]] = values
+    return table
+
+
+def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array]]:
+    return [((block.rows.start, block.rows.stop), block.dense(dtype).T.copy())]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: Array
+    """Their increasing numbers."""
+    values: Array
+    """Columns x rows."""
+
+    def places(self, columns: Sequence[int] | Array) -> Array:
+        return np.searchsorted(self.columns, columns)
+
+
+@dataclass(eq=False)
+class Tables:
+    """Loads columns as batches of subsets need them, and keeps the last load."""
+
+    rows: Rows
+    working: Callable[[int], int]
+    """The memory that work on a subset of some size takes, in all threads together."""
+    dtype: DType = FLOAT64
+    loaded: Table | None = field(default=None, init=False)
+
+    def plan(self, size: int) -> Access:
+        least = self._access(size, size)
+        widest = self._widest(size)
+        return least if widest == size else self._access(widest, size)
+
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+        """Tables, each with the run of the subsets whose columns it holds."""
+        size = max(map(len, subsets))
+        self._access(size, size)
+        widest, width = self._widest(size), self.rows.shape[1]
+        if widest == width and (len(subsets) > 1 or self.loaded is not None):
+            yield self._load(set(range(width))), range(len(subsets))
+            return
+        start, columns = 0, set[int]()
+        for place, subset in enumerate(subsets):
+            if len(columns) + len(set(subset) - columns) > widest:
+                yield self._load(columns), range(start, place)
+                start, columns = place, set()
+            columns.update(subset)
+        yield self._load(columns), range(start, len(subsets))
+
+    def _access(self, columns: int, size: int) -> Access:
+        height = self.rows.shape[0]
+        footprint = table_footprint(height, columns, self.dtype, self.working(size))
+        work = f"working on {size:,} columns of {height:,} rows in memory"
+        return self.rows.room_for(footprint, work)
+
+    def _widest(self, size: int) -> int:
+        """The most columns that fit."""
+        height, width = self.rows.shape
+        free = current().memory - self._access(size, size).peak
+        column = table_footprint(height, 1, self.dtype).held
+        return min(width, size + max(int(0.8 * free) // column, 0))
+
+    def _load(self, wanted: set[int]) -> Table:
+        if self.loaded is None or not wanted <= set(self.loaded.columns.tolist()):
+            self.loaded = None
+            columns = np.array(sorted(wanted), np.intp)
+            values = gather_columns(self.rows.select_columns(columns), self.dtype)
+            self.loaded = Table(columns, values)
+        return self.loaded

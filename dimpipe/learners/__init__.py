@@ -1,0 +1,1 @@
+"""The models that score subsets of columns, with their folds and metrics."""

@@ -1,0 +1,161 @@
+"""Classifiers fitted from the moments of each class in each fold, and tested a batch in a pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from dimpipe.algorithms.grouped import Grouping, GroupMoments, Stack
+from dimpipe.algorithms.table import Rows, Subset
+from dimpipe.core.block import Block
+from dimpipe.core.budget import NUMBA_BYTES, Footprint
+from dimpipe.core.layout import Access
+from dimpipe.core.session import reserving
+from dimpipe.learners.folds import Folds
+from dimpipe.learners.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
+from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
+from dimpipe.numerics.arrays import Array
+
+# The models that one pass tests.
+_MODEL_BYTES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """A family's classifiers, as `numerics.discriminants.tally` takes them, for each split."""
+
+    origin: Array
+    constant: Array
+    linear: Array | None = None
+    centres: Array | None = None
+    whitening: Array | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if part is not None)
+
+    def of_split(self, split: int) -> list[Array]:
+        parts = self.origin, self.constant, self.linear, self.centres, self.whitening
+        return [
+            np.empty((0,) * axes) if part is None else np.ascontiguousarray(part[split])
+            for part, axes in zip(parts, (1, 2, 3, 2, 4), strict=True)
+        ]
+
+
+Fit = Callable[[Stack, Stack, Family], Models]
+"""From the training moments of splits x classes, and of each split's classes together."""
+
+
+@dataclass(eq=False)
+class Discriminant:
+    problem: Problem
+    fit: Fit
+    diagonal: bool = False
+    quadratic: bool = False
+    method = "from the moments of each class in each fold"
+    more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
+
+    def plan(self, size: int) -> Access:
+        with reserving(NUMBA_BYTES):
+            grouping = self._grouping(size)
+            fitting = grouping.plan()[0]
+            with reserving(grouping.kept_bytes() + grouping.working):
+                testing = self.problem.rows.access(self._footprint())
+        return max(fitting, testing, key=lambda way: way.peak)
+
+    def score(self, subsets: Sequence[Subset]) -> Scores:
+        problem = self.problem
+        scores = Scores.unknown(len(subsets), len(problem.folds))
+        cells = self._moments.counts.reshape(-1, problem.n_classes)
+        working = self._grouping(max(map(len, subsets))).working
+        for fitted in self._batches(subsets):
+            with reserving(NUMBA_BYTES + self._moments.nbytes + working):
+                counts = self._test(fitted, reused=len(subsets) > 1)
+            places = [place for family, _ in fitted for place in family.places]
+            hits, said = counts.transpose(2, 1, 0, 3)
+            scores.put(places, problem.of_classes(hits, said, problem.folds.test @ cells))
+        return scores
+
+    def _grouping(self, size: int) -> Grouping:
+        rows, folds, classes = self.problem.rows, self.problem.folds, self.problem.n_classes
+        sets = max(folds.parts, len(folds)) * (1 if self.diagonal else classes)
+        working = algebra_bytes(sets, size, rows.shape[1]) + 4 * _MODEL_BYTES
+        return Grouping(rows, self._cell, folds.parts * classes, self.diagonal, working=working)
+
+    @cached_property
+    def _cell(self) -> Array:
+        folds, classes = self.problem.folds, self.problem.n_classes
+        dtype = np.min_scalar_type(-folds.parts * classes - 1)
+        return folds.part.astype(dtype) * dtype.type(classes) + self.problem.y
+
+    @cached_property
+    def _moments(self) -> GroupMoments:
+        with reserving(NUMBA_BYTES):
+            return self._grouping(1).moments()
+
+    @cached_property
+    def _kept_rows(self) -> Rows:
+        return self.problem.rows.for_many_passes()
+
+    def _footprint(self) -> Footprint:
+        counts = _MODEL_BYTES // 8
+        return Footprint(line=24, summary=counts, held=2 * self._cell.nbytes, densifies=True)
+
+    def _batches(self, subsets: Sequence[Subset]) -> Iterator[list[tuple[Family, Models]]]:
+        folds, classes = self.problem.folds, self.problem.n_classes
+        numbers = len(folds) * classes * max(map(len, subsets)) ** (1 + self.quadratic)
+        most = int(np.clip(_MODEL_BYTES // (8 * numbers), 1, FAMILY_SIZE))
+        fitted: list[tuple[Family, Models]] = []
+        held = 0
+        for family in families(subsets, most, SPARE_COLUMNS):
+            if held > _MODEL_BYTES:
+                yield fitted
+                fitted, held = [], 0
+            fitted.append((family, self._fit_family(family)))
+            held += fitted[-1][1].nbytes + 16 * fitted[-1][1].constant.nbytes
+        yield fitted
+
+    def _fit_family(self, family: Family) -> Models:
+        folds, classes = self.problem.folds, self.problem.n_classes
+        cells = self._moments.of_columns(family.columns)
+        each = [
+            Stack(*(part[label::classes] for part in vars(cells).values())).pooled(folds.train)
+            for label in range(classes)
+        ]
+        by_class = Stack(*(np.stack([vars(one)[key] for one in each], 1) for key in vars(cells)))
+        together = cells.pooled(folds.train.repeat(classes, axis=1))
+        try:
+            return self.fit(by_class, together, family)
+        except FitError as error:
+            raise self.problem.failure(family.subset(error.member), error.reason) from None
+
+    def _test(self, fitted: list[tuple[Family, Models]], *, reused: bool) -> Array:
+        """Splits x models x (right answers, predictions) x classes."""
+        columns = np.unique(np.concatenate([family.columns for family, _ in fitted]))
+        rows = (self._kept_rows if reused else self.problem.rows).select_columns(columns)
+        placed = [
+            (replace(family, columns=np.searchsorted(columns, family.columns)), models)
+            for family, models in fitted
+        ]
+        summarize = partial(_tally_block, self.problem.folds, self.problem.y, placed)
+        return rows.reduce(summarize, self._footprint(), "testing subsets")
+
+
+def _tally_block(
+    folds: Folds, truth: Array, fitted: list[tuple[Family, Models]], block: Block
+) -> Array:
+    from dimpipe.numerics.discriminants import tally
+
+    values = np.ascontiguousarray(block.dense())
+    total, classes = sum(len(family.places) for family, _ in fitted), fitted[0][1].constant.shape[2]
+    counts = np.zeros((len(folds), total, 2, classes), np.int64)
+    for split, tested in enumerate(folds.test):
+        rows, first = np.flatnonzero(tested[folds.part[block.rows]]), 0
+        true = truth[block.rows][rows].astype(np.int64)
+        for family, models in fitted:
+            own = counts[split, first : first + len(family.places)]
+            model = family.columns, family.members, *models.of_split(split)
+            tally(values, rows, true, *model, own)  # type: ignore[call-arg]
+            first += len(family.places)
+    return counts

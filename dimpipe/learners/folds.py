@@ -1,0 +1,243 @@
+"""Which rows train and which test. A draw depends on the seed and the labels, never on chunks."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from dimpipe.declare import Choice, Count, Fraction, Natural, OneOf, doc
+from dimpipe.errors import DataError, JobError
+from dimpipe.learners.target import Target
+from dimpipe.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Rows fall into parts, and each split trains on some parts and tests on others.
+
+    So a summary of each part, from one pass, serves every split.
+    """
+
+    part: Array
+    """Of each row."""
+    train: Array
+    """Splits x parts, true where the split trains on the part."""
+    test: Array
+
+    @classmethod
+    def holding_out(cls, tested: Array) -> Self:
+        return cls(tested.astype(np.int8), np.array([[True, False]]), np.array([[False, True]]))
+
+    def __len__(self) -> int:
+        return len(self.train)
+
+    @property
+    def parts(self) -> int:
+        return self.train.shape[1]
+
+    def training(self, split: int) -> Array:
+        """A mask over the rows."""
+        return self.train[split][self.part]
+
+    def testing(self, split: int) -> Array:
+        return self.test[split][self.part]
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What a splitter knows of the rows."""
+
+    name: str
+    rows: int
+    target: Target | None
+    groups: Array | None
+    seed: int
+
+    def units(self, least: int) -> tuple[Array | None, Array, Array]:
+        """Each row's group, if rows have groups; and each unit's size and commonest class."""
+        classes = np.zeros(self.rows, np.int8)
+        if self.target is not None and self.target.n_classes:
+            classes = self.target.values
+        if self.groups is None:
+            self._require(self.rows, least, "rows", "sample(s)")
+            return None, np.ones(self.rows, np.int8), classes
+        names = self.groups.astype(str) if self.groups.dtype == object else self.groups
+        _, group, sizes = np.unique(names, return_inverse=True, return_counts=True)
+        self._require(len(sizes), least, "groups", "group(s)")
+        span = int(classes.max()) + 1
+        pairs, counts = np.unique(group * span + classes, return_counts=True)
+        commonest = np.empty(len(sizes), classes.dtype)
+        pairs = pairs[np.argsort(counts, kind="stable")]
+        commonest[pairs // span] = pairs % span
+        return group, sizes, commonest
+
+    def shuffled(self, classes: Array) -> Array:
+        """The units in a random order, class by class."""
+        order = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
+        np.random.default_rng(self.seed).shuffle(order)
+        return order[np.argsort(classes[order], kind="stable")] if classes.any() else order
+
+    def _require(self, found: int, least: int, plural: str, counted: str) -> None:
+        if found < least:
+            raise DataError(
+                f"{self.name}: these folds need at least {least} {plural}, but found {found} "
+                f'{counted}. Lower "cv".'
+            )
+
+
+class Splitter(Choice):
+    def folds(self, labels: Labels) -> Folds:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+Splits = Annotated[Count, Field(ge=2, le=10_000), doc("How many folds.")]
+
+
+class Shuffled(Splitter, title="shuffled"):
+    """Folds drawn by the seed, stratified for classes; rows of one group share a fold."""
+
+    n_splits: Splits = 5
+
+    def folds(self, labels: Labels) -> Folds:
+        count = self.n_splits
+        group, sizes, classes = labels.units(count)
+        order = labels.shuffled(classes)
+        part = np.empty(len(order), np.min_scalar_type(-count))
+        if group is None:
+            part[order] = np.resize(np.arange(count, dtype=part.dtype), len(order))
+        else:
+            # The largest group first, to the fold that has least of its class.
+            filled = np.zeros((int(classes.max()) + 1, count))
+            totals = np.zeros(count)
+            for unit in order[np.argsort(-sizes[order], kind="stable")]:
+                crowding = filled[classes[unit]] * (labels.rows + 1) + totals
+                part[unit] = fold = crowding.argmin()
+                filled[classes[unit], fold] += sizes[unit]
+                totals[fold] += sizes[unit]
+            part = part[group]
+        tested = np.eye(count, dtype=bool)
+        return Folds(part, ~tested, tested)
+
+    def describe(self) -> str:
+        return f"{self.n_splits} folds"
+
+
+class Holdout(Splitter, title="holdout"):
+    """One held-out part, drawn as folds are."""
+
+    test_size: Annotated[Fraction, doc("The share of the rows to hold out.")] = 0.2
+
+    def folds(self, labels: Labels) -> Folds:
+        group, sizes, classes = labels.units(2)
+        order = labels.shuffled(classes)
+        # A unit is held out whenever the running share reaches another whole one.
+        wanted = min(max(round(self.test_size * len(order)), 1), len(order) - 1)
+        tested = np.zeros(len(sizes), bool)
+        tested[order[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)]] = True
+        return Folds.holding_out(tested if group is None else tested[group])
+
+    def describe(self) -> str:
+        return f"a {100 * self.test_size:g}% holdout"
+
+
+class PerClass(Splitter, title="per_class"):
+    """The same number of rows of each class, or of groups if there are any, held out."""
+
+    per_class: Annotated[Count, doc("How many of each class to hold out.")]
+
+    def folds(self, labels: Labels) -> Folds:
+        if labels.target is None or labels.target.classes is None:
+            raise DataError(f"{labels.name}: per_class needs a target of classes. Give a fraction.")
+        group, _, classes = labels.units(2)
+        counts = np.bincount(classes, minlength=labels.target.n_classes)
+        if counts.min() <= self.per_class:
+            raise DataError(
+                f'{labels.name}: class "{labels.target.classes[counts.argmin()]}" has only '
+                f"{counts.min()} {'rows' if group is None else 'groups'}, so holding out "
+                f"{self.per_class} leaves none to train on. Lower per_class."
+            )
+        starts = np.cumsum(counts) - counts
+        tested = np.zeros(len(classes), bool)
+        tested[labels.shuffled(classes)[starts[:, None] + np.arange(self.per_class)]] = True
+        return Folds.holding_out(tested if group is None else tested[group])
+
+    def describe(self) -> str:
+        return f"{self.per_class} of each class held out"
+
+
+class Ordered(Splitter, title="ordered"):
+    """For time series: each fold trains on all the rows before those that it tests."""
+
+    n_splits: Splits = 5
+    gap: Annotated[Natural, doc("Rows (or groups) left out between training and testing.")] = 0
+
+    def folds(self, labels: Labels) -> Folds:
+        group, sizes, _ = labels.units((self.n_splits + 1) * (self.gap + 1))
+        units, size = len(sizes), len(sizes) // (self.n_splits + 1)
+        starts = units - size * np.arange(self.n_splits, 0, -1)
+        cuts = np.unique([0, *starts, *(starts - self.gap)])
+        part = np.repeat(np.arange(len(cuts), dtype=np.int16), np.diff([*cuts, units]))
+        if group is not None:
+            place = np.concatenate([[0], np.cumsum(group[1:] != group[:-1])])
+            if place[-1] >= units:
+                raise DataError(
+                    f"{labels.name}: ordered folds need each group's rows to be together, but "
+                    'groups are interleaved. Remove "groups", or use shuffled folds.'
+                )
+            part = part[place]
+        starts = starts[:, None]
+        return Folds(part, cuts < starts - self.gap, (cuts >= starts) & (cuts < starts + size))
+
+    def describe(self) -> str:
+        return f"{self.n_splits} ordered folds"
+
+
+class Given(Splitter, title="given"):
+    """A scikit-learn splitter, or pairs of training and test rows. A saved model only names it."""
+
+    splitter: Annotated[Any, Field(exclude=True)] = None
+
+    def folds(self, labels: Labels) -> Folds:
+        splits = self.splitter
+        if splits is None:
+            raise JobError('cv: "given" stands for a splitter that was not saved. Set cv again.')
+        if hasattr(splits, "split"):
+            target = None if labels.target is None else labels.target.labels
+            splits = splits.split(np.empty((labels.rows, 0)), target, labels.groups)
+        # Each split cuts every part so far into rows that it trains on, tests and leaves out.
+        part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
+        for train, test in splits:
+            role = np.zeros(labels.rows, np.int8)
+            role[train], role[test] = 1, 2
+            counts = np.bincount(role, minlength=3)[1:].tolist()
+            if 0 in counts or counts != [len(train), len(test)]:
+                raise JobError("cv: each split needs training and test rows, with no row twice.")
+            kinds, part = np.unique(3 * part + role, return_inverse=True)
+            roles = np.vstack([roles[:, kinds // 3], (kinds % 3).astype(np.int8)])
+        if not len(roles):
+            raise JobError("cv gave no splits. Pass a splitter or a list, not a spent generator.")
+        return Folds(part, roles == 1, roles == 2)
+
+    def describe(self) -> str:
+        return "the given splits"
+
+
+def _shorthand(value: Any) -> Any:
+    if isinstance(value, Integral) or (isinstance(value, str) and value.lstrip("-").isdigit()):
+        return {"shuffled": {"n_splits": value}}
+    if value == {"given": {}}:
+        return Given()
+    if isinstance(value, list | tuple) and all(isinstance(pair, tuple) for pair in value):
+        return Given(splitter=value)
+    return Given(splitter=value) if hasattr(value, "get_n_splits") else value
+
+
+CrossValidation = Annotated[
+    Any,
+    OneOf("kind of folds", Shuffled, Holdout, Ordered, shorthand=_shorthand, bare="integer"),
+]

@@ -1,0 +1,92 @@
+"""The base of scorers that hold columns in memory and work as tasks over subsets and folds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dimpipe.algorithms.table import Subset, Table, Tables
+from dimpipe.core.engine import capacity
+from dimpipe.core.layout import Access
+from dimpipe.core.passes import map_tasks
+from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
+from dimpipe.numerics.arrays import Array
+
+# Enough for threads to finish together, and few enough that each outweighs its scheduling.
+_TASKS_PER_THREAD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One split's values of a family's columns, as columns x rows, and its targets."""
+
+    train: Array
+    test: Array
+    y_train: Array | None
+    y_test: Array | None
+
+
+Work = Callable[[Problem, Split, Family], Scores]
+
+
+class InMemory:
+    method: str
+    more_passes = "more if the columns do not all fit in memory"
+    spare_columns: ClassVar[int] = 32
+    """How many columns a task may copy besides those of one subset."""
+
+    def __init__(self, problem: Problem, work: Work) -> None:
+        self.problem, self.work = problem, work
+        self.tables = Tables(problem.rows, self._working_bytes)
+
+    def task_bytes(self, size: int) -> int:
+        """What a task needs besides its split."""
+        raise NotImplementedError
+
+    def shared_bytes(self, size: int) -> int:
+        """What all the tasks of a process need between them."""
+        return 0
+
+    def _working_bytes(self, size: int) -> int:
+        height, width = self.problem.rows.shape
+        split = 8 * height * (min(size + self.spare_columns, width) + 4)
+        return capacity().threads * (split + self.task_bytes(size)) + self.shared_bytes(size)
+
+    def plan(self, size: int) -> Access:
+        return self.tables.plan(size)
+
+    def score(self, subsets: Sequence[Subset]) -> Scores:
+        splits, slots = len(self.problem.folds), capacity().workers * capacity().threads
+        scores = Scores.unknown(len(subsets), splits)
+        for table, run in self.tables.holding(subsets):
+            some = subsets[run.start : run.stop]
+            most = -(-len(some) * splits // (_TASKS_PER_THREAD * slots))
+            items = [
+                (family, split)
+                for family in families(some, most, self.spare_columns)
+                for split in range(splits)
+            ]
+            shared = self.work, self.problem.without_rows(), table
+            outcomes = map_tasks(_task, shared, items, label=f"scoring {len(some):,} subsets")
+            del shared, table  # so that the next table does not stand beside this one
+            for (family, split), outcome in zip(items, outcomes, strict=True):
+                scores.put((run.start + np.array(family.places), split), outcome)
+        return scores
+
+
+def _task(shared: tuple[Work, Problem, Table], item: tuple[Family, int]) -> Scores:
+    (work, problem, table), (family, split) = shared, item
+    sides: list[Any] = []
+    for mask in (problem.folds.training(split), problem.folds.testing(split)):
+        rows = np.flatnonzero(mask)
+        values = np.empty((len(family.columns), len(rows)))
+        for out, place in zip(values, table.places(family.columns), strict=True):
+            table.values[place].take(rows, out=out, mode="clip")
+        sides.append((values, None if problem.target is None else problem.y[rows]))
+    (train, y_train), (test, y_test) = sides
+    try:
+        with np.errstate(over="ignore"):  # a saturated probability is no fault
+            return work(problem, Split(train, test, y_train, y_test), family)
+    except FitError as error:
+        raise problem.failure(family.subset(error.member), error.reason) from None

@@ -1,0 +1,137 @@
+"""A target as learners use it: classes as codes, or numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.declare import doc
+from dimpipe.errors import DataError, listing
+from dimpipe.numerics.arrays import Array
+
+Task = Literal["auto", "classification", "regression"]
+TaskParameter = Annotated[
+    Task,
+    doc("What the target is. auto takes text, and whole numbers that repeat, for classes."),
+]
+
+# Whole numbers are classes if they take few values, or if nearly every value is repeated.
+_FEW_CLASSES = 20
+_MOST_CLASSES = 1000
+_MOST_LONE_VALUES = 0.05
+_LARGEST_VALUE = np.float64(1e150)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    values: Array
+    """Numbers, or each row's place among the classes."""
+    classes: Array | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, user: str, task: Task = "auto") -> Self:
+        """`user` names whatever needs the target, for messages."""
+        if data.target is None:
+            raise DataError(
+                f"{data.name}: {user} requires y to be passed, but the target y is None. "
+                'Name the column or array to predict as "target" under "input".'
+            )
+        labels = _complete(data, data.target)
+        numeric = labels.dtype.kind in "iuf"
+        if task == "regression" and labels.dtype.kind not in "biuf":
+            raise DataError(
+                f'{data.name}: {user} needs a numeric target, but it holds text, such as "'
+                f'{labels[0]}". Choose a learner or criterion for classes.'
+            )
+        whole = not numeric or labels.dtype.kind != "f" or _all_whole(labels)
+        if task == "regression" or (task == "auto" and not whole):
+            return cls(labels.astype(float, copy=False))
+        classes, counts = np.unique(labels, return_counts=True)
+        repeats = len(classes) <= _MOST_CLASSES and np.mean(counts == 1) <= _MOST_LONE_VALUES
+        if numeric and len(classes) > _FEW_CLASSES and not repeats:
+            if task == "auto":
+                return cls(labels.astype(float, copy=False))
+            if not whole:
+                raise DataError(
+                    f"{data.name}: {user} needs classes, but the target is continuous, with "
+                    f"{len(classes):,} values. Choose a learner or criterion for numbers."
+                )
+        codes = np.searchsorted(classes, labels)
+        return cls(codes.astype(np.min_scalar_type(-len(classes))), classes)
+
+    @classmethod
+    def of_sample(cls, data: Dataset, sample: Dataset, user: str, task: Task) -> Self:
+        """The target of a sample, of the kind that all the rows show it to be."""
+        whole = cls.of(data, user, task)
+        if sample is not data:
+            whole = cls.of(sample, user, "classification" if whole.n_classes else "regression")
+        return whole.varying(sample)
+
+    def followed_by(self, data: Dataset, user: str) -> Self:
+        """With the target of other rows after it. They may hold classes of their own."""
+        other = self.of(data, user, "classification" if self.n_classes else "regression")
+        if self.classes is None:
+            return type(self)(np.concatenate([self.values, other.values]))
+        assert other.classes is not None
+        if not set(self.classes.tolist()) & set(other.classes.tolist()):
+            raise DataError(
+                f"{data.name}: its classes, {listing(other.classes)}, are none of those of "
+                f'training, {listing(self.classes)}. Check its "target".'
+            )
+        classes, codes = np.unique(np.concatenate([self.labels, other.labels]), return_inverse=True)
+        return type(self)(codes.astype(np.min_scalar_type(-len(classes))), classes)
+
+    def varying(self, data: Dataset) -> Self:
+        """The same target, if there is anything in it to learn."""
+        if self.values.min() == self.values.max():
+            raise DataError(
+                f"{data.name}: every row has the same target (one class), so there is nothing to "
+                'predict. Check "target".'
+            )
+        return self
+
+    @property
+    def n_classes(self) -> int:
+        """0 for numbers."""
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def labels(self) -> Array:
+        return self.values if self.classes is None else self.classes[self.values]
+
+    def of_rows(self, rows: Any) -> Self:
+        return replace(self, values=self.values[rows])
+
+
+def _all_whole(values: Array) -> bool:
+    return all((part == np.rint(part)).all() for part in (values[:100], values))
+
+
+def _complete(data: Dataset, labels: Array) -> Array:
+    """Plain numbers or text, with nothing missing."""
+    if labels.dtype.kind in "OT":
+        # A missing value is None, or differs from itself.
+        entries = labels.tolist()
+        missing = np.array(
+            [one is None or (one == one) is not True for one in map(_plain, entries)]
+        )
+        labels = labels if missing.any() else np.array(entries)
+    else:
+        missing = np.zeros(len(labels), bool)
+    if labels.dtype.kind == "f":
+        missing = ~((labels < _LARGEST_VALUE) & (labels > -_LARGEST_VALUE))
+    elif labels.dtype.kind == "U":
+        missing = labels == ""
+    if missing.any():
+        first = int(np.argmax(missing))
+        row = first if data.keep is None else int(np.flatnonzero(data.keep)[first])
+        raise DataError(
+            f"{data.name}, {data.source.describe_row(row)}: the target is missing, NaN or infinite "
+            f"({np.count_nonzero(missing):,} in all). Fill in or remove those rows."
+        )
+    return labels
+
+
+def _plain(entry: Any) -> Any:
+    return entry.item() if isinstance(entry, np.generic) else entry

@@ -1,0 +1,119 @@
+"""A scikit-learn-style estimator, named in a job or passed as an object.
+
+Checking, saving and loading never import the class: only `Estimator.built` does, to plan or fit.
+"""
+
+import math
+import re
+from importlib import import_module
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PrivateAttr
+from sklearn.base import clone
+
+from dimpipe.declare import Scalar, doc, expecting
+from dimpipe.errors import JobError
+from dimpipe.learners.learner import Learner
+from dimpipe.learners.problem import Problem
+from dimpipe.learners.target import Task
+
+_METHODS = ("fit", "predict", "get_params", "set_params")
+# No special names: importing a package's `__main__` would run it as a program.
+_CLASS_PATH = r"^[A-Za-z]\w*(\._?[A-Za-z]\w*)+$"
+# YAML 1.2's scalars. PyYAML follows 1.1, where 1e-3 is text and "no" is false.
+_TYPES = {
+    r"true|false|True|False": lambda text: text.lower() == "true",
+    r"[-+]?\d+": int,
+    r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?": float,
+}
+
+
+def _typed(value: Any) -> Any:
+    """No declaration says what these parameters are, so here alone YAML's spelling does."""
+    if isinstance(value, dict):
+        # Keys have lost their quotes, so one of digits is a number, as in `class_weight`.
+        return {
+            _typed(Scalar(key)) if isinstance(item, Scalar) else key: _typed(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Scalar):
+        return value
+    kinds = (kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, value))
+    return (str if value.quoted else next(kinds, str))(value)
+
+
+class Estimator(Learner, title="estimator"):
+    """Any installed estimator in scikit-learn's style. In Python, pass the object itself."""
+
+    path: Annotated[
+        str,
+        Field(alias="class", pattern=_CLASS_PATH),
+        expecting("a module and a class, such as sklearn.svm.SVC"),
+        doc("Its module and class, such as sklearn.svm.SVC."),
+    ]
+    params: Annotated[dict[str, Any], BeforeValidator(_typed), doc("Its parameters.")] = {}
+    _given: Any = PrivateAttr(None)
+
+    @classmethod
+    def of_object(cls, given: Any) -> "Estimator":
+        kind = type(given)
+        params = {key: _plain(value) for key, value in given.get_params(deep=False).items()}
+        path = f"{kind.__module__.strip('_')}.{kind.__name__.lstrip('_')}"
+        described = cls.model_construct(path=path, params=params)
+        described._given = given
+        return described
+
+    @property
+    def label(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def built(self) -> Any:
+        if self._given is not None:
+            return clone(self._given)
+        module, _, name = self.path.rpartition(".")
+        try:
+            kind = getattr(import_module(module), name)
+        except (ImportError, AttributeError) as error:
+            raise JobError(
+                f'estimator: "{self.path}" cannot be found ({error}). Check it, or install it.'
+            ) from None
+        if not isinstance(kind, type) or not is_estimator(kind):
+            raise JobError(
+                f'estimator: "{self.path}" is not an estimator class, with {", ".join(_METHODS)}. '
+                "Name one such as sklearn.svm.SVC."
+            )
+        try:
+            return kind(**self.params)
+        except TypeError as error:
+            raise JobError(f'estimator: {error}. Correct its "params".') from None
+
+    def task(self) -> Task:
+        built = self.built()
+        tags = built.__sklearn_tags__() if hasattr(built, "__sklearn_tags__") else None
+        kind = tags.estimator_type if tags else getattr(built, "_estimator_type", None)
+        tasks: dict[Any, Task] = {"classifier": "classification", "regressor": "regression"}
+        return tasks.get(kind, "auto")
+
+    def estimator(self, problem: Problem) -> Any:
+        built = self.built()
+        unseeded = {
+            key: problem.seed
+            for key, value in built.get_params().items()
+            if key.rpartition("__")[2] == "random_state" and value is None
+        }
+        return built.set_params(**unseeded)
+
+
+def is_estimator(candidate: Any) -> bool:
+    return all(callable(getattr(candidate, method, None)) for method in _METHODS)
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as JSON can hold it, for the record."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else repr(value)
+    return value if value is None or isinstance(value, int | str) else repr(value)

@@ -1,0 +1,73 @@
+"""A compiled loop that classifies rows by many small models. Importing this module loads Numba."""
+
+import numpy as np
+from numba import njit
+
+from dimpipe.numerics.arrays import Array
+
+# Rows are taken a tile at a time, turned so that each column is a vector in the nearest cache.
+_TILE = 256
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def tally(
+    values: Array,
+    rows: Array,
+    truth: Array,
+    columns: Array,
+    members: Array,
+    origin: Array,
+    constant: Array,
+    linear: Array,
+    centres: Array,
+    whitening: Array,
+    counts: Array,
+) -> None:
+    """Add to `counts[model, 0 or 1, class]` the right answers and the predictions on these rows.
+
+    With x a model's columns less the origin, it predicts the first class with the largest
+    `constant + linear . x - |whitening (x - centre)|^2`. `linear` or `whitening` may be empty.
+    """
+    models, classes = constant.shape
+    tile = np.zeros((len(columns), _TILE))
+    score, best, term = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    said, true = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
+    for start in range(0, len(rows), _TILE):
+        count = min(_TILE, len(rows) - start)
+        for at in range(count):
+            row = values[rows[start + at]]
+            true[at] = truth[start + at]
+            for place in range(len(columns)):
+                tile[place, at] = row[columns[place]] - origin[place]
+        for model in range(models):
+            own = members[model]
+            best[:] = -np.inf
+            said[:] = 0
+            for label in range(classes):
+                score[:] = constant[model, label]
+                for place in range(linear.shape[2]):
+                    _add(score, tile[own[place]], 0.0, linear[model, label, place])
+                for axis in range(whitening.shape[2]):
+                    term[:] = 0.0
+                    # Lower triangular, or a single column that stands for the diagonal.
+                    for place in range(axis if whitening.shape[3] == 1 else 0, axis + 1):
+                        weight = whitening[model, label, axis, min(place, whitening.shape[3] - 1)]
+                        _add(term, tile[own[place]], centres[label, own[place]], weight)
+                    for at in range(count):
+                        score[at] -= term[at] * term[at]
+                for at in range(count):
+                    said[at] = label if score[at] > best[at] else said[at]
+                    best[at] = max(best[at], score[at])
+            for label in range(classes):
+                hits = predictions = 0
+                for at in range(count):
+                    predictions += said[at] == label
+                    hits += (said[at] == label) & (true[at] == label)
+                counts[model, 0, label] += hits
+                counts[model, 1, label] += predictions
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"}, inline="always")
+def _add(total: Array, column: Array, centre: float, weight: float) -> None:
+    for at in range(len(total)):
+        total[at] += weight * (column[at] - centre)
