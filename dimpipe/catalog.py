@@ -14,12 +14,20 @@ STEPS = {
     "nmf": "decomposition.nmf.NMF",
     "factor_analysis": "decomposition.factor_analysis.FactorAnalysis",
     "ica": "decomposition.ica.ICA",
+    "select_filter": "selection.filter.FilterSelector",
+    "select_wrapper": "selection.wrapper.WrapperSelector",
+    "select_embedded": "selection.embedded.step.EmbeddedSelector",
 }
 
 
 def step_class(name: str) -> Any:
     module, _, attribute = STEPS[name].rpartition(".")
     return getattr(import_module(f"dimpipe.{module}"), attribute)
+
+
+def prepares(name: str) -> bool:
+    """Whether a step only readies the columns for others, and is no reduction itself."""
+    return STEPS.get(name, "").startswith("preprocessing.")
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

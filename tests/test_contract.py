@@ -26,6 +26,9 @@ EXAMPLES = {
     "nmf": {"n_components": 3, "tol": 1e-3},
     "factor_analysis": {"n_components": 2, "rotation": "promax"},
     "ica": {"n_components": 3},
+    "select_filter": {"criterion": "mrmr", "n_features": 3},
+    "select_wrapper": {"learner": {"knn": {"n_neighbors": 3}}, "n_features": 3, "cv": 3},
+    "select_embedded": {"learner": "logistic", "n_features": 3},
 }
 
 # Parameters for scikit-learn's checks, whose data is tiny, where the defaults do not suit it.
@@ -45,6 +48,8 @@ EXPECTED_FAILURES = {
         "its data has two columns, which determine no factor",
     ),
 }
+for selector in ("select_filter", "select_wrapper", "select_embedded"):
+    EXPECTED_FAILURES[selector] = {"check_estimators_nan_inf": "dropped columns are never read"}
 
 # For iterative steps, whose answers agree only to their stopping tolerance.
 TOLERANCES = {}

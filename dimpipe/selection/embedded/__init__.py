@@ -1,0 +1,1 @@
+"""Learners that weigh the columns as they fit."""

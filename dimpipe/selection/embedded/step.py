@@ -1,0 +1,110 @@
+"""The `select_embedded` step."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from dimpipe.algorithms.table import Rows
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.passes import map_tasks
+from dimpipe.core.step import StepPlan
+from dimpipe.declare import OneOf, Seed, doc, mistake_at
+from dimpipe.learners.folds import CrossValidation, Labels
+from dimpipe.learners.target import Target, TaskParameter
+from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
+from dimpipe.selection.embedded.lasso import Lasso
+from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
+from dimpipe.selection.selector import FeatureCount, Include, MaxRows, Selector
+from dimpipe.selection.trials import levelled
+
+_Learner = OneOf("embedded learner", GatedRidge, GatedLogistic, GatedKernelRidge, Lasso)
+
+
+class EmbeddedSelector(Selector):
+    """Keep the columns that a learner holds on to as a penalty on them grows.
+
+    Each column has a gate, from 1 down to 0, that follows the gradient of held-out loss; the lasso
+    penalizes the weights themselves. One pass. Gates standardize the columns for themselves.
+    """
+
+    name = "select_embedded"
+    dimensions = Selector.dimensions | dict.fromkeys(
+        ("path_sizes", "path_losses", "path_penalties"), ("step",)
+    )
+
+    learner: Annotated[Any, _Learner, doc("The model that weighs the columns.")] = "ridge"
+    n_features: FeatureCount = "auto"
+    cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 3
+    include: Include = ()  # type: ignore[assignment]
+    max_rows: MaxRows = None
+    task: TaskParameter = "auto"
+    random_state: Seed = None
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        learner = parameters.learner
+        if parameters.task != "auto" and learner.only not in ("auto", parameters.task):
+            raise mistake_at(("task",), f'{learner.name} is for {learner.only}. Remove "task".')
+        return parameters
+
+    def plan(self, data: Dataset) -> StepPlan:
+        learner, study = self.checked().learner, self._study(data)
+        rows = study.rows.shape[0]
+        sampled = f", on a sample of {rows:,} rows" if rows < data.shape[0] else ""
+        output, model_bytes = self._outline(data), 9 * data.shape[1]
+        return StepPlan(learner.method + sampled, 1, learner.plan(study), output, "", model_bytes)
+
+    def _study(self, data: Dataset) -> Study:
+        parameters = self.checked()
+        learner, seed = parameters.learner, parameters.random_state or 0
+        sample = self._sample(data, learner.usual_rows)
+        task = parameters.task if learner.only == "auto" else learner.only
+        target = Target.of_sample(data, sample, learner.name, task)
+        folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
+        return Study(Rows((sample,)), target, folds)
+
+    def _fit(self, data: Dataset) -> None:
+        learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
+        learner.plan(study)
+        [path] = map_tasks(_path, (learner, learner.design(study)), [sizes], label=learner.name)
+        forced = np.zeros(data.shape[1], bool)
+        forced[list(self._forced(data))] = True
+        self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
+        self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
+        step = self._chosen_step(path, *sizes)
+        self.scores_, self.penalty_ = path.weights[step], float(path.penalties[step])
+        # Of equal gates, the one that stood higher along the way comes first.
+        keys = levelled(path.weights.sum(axis=0)), levelled(self.scores_), forced * 1.0
+        order = np.lexsort([-key for key in keys])
+        self._keep(data, study.rows.parts[0], order[: np.clip(self.path_sizes_[step], *sizes)])
+
+    def _chosen_step(self, path: Path, smallest: int, largest: int) -> int:
+        sizes, losses = self.path_sizes_, levelled(self.path_losses_)
+        allowed = np.flatnonzero((sizes >= smallest) & (sizes <= largest))
+        if smallest == largest or not len(allowed):
+            return int(max(np.flatnonzero(sizes >= smallest), default=0))
+        best, folds = allowed[losses[allowed].argmin()], path.losses.shape[1]
+        slack = 0.0
+        if self.checked().n_features == "auto" and folds > 1:
+            slack = path.losses[best].std(ddof=1) / np.sqrt(folds)
+        good = allowed[losses[allowed] <= losses[best] + slack]
+        return int(good[sizes[good].argmin()])
+
+    def findings(self) -> list[str]:
+        method = self.checked().learner.method.partition(",")[0]
+        return [*super().findings(), f"by {method}, at a penalty of {self.penalty_:.3g}"]
+
+    def notices(self) -> list[str]:
+        notices, wanted = super().notices(), self.n_features_
+        if (most := self.path_sizes_.max()) < wanted:
+            notices.append(
+                f"the learner gives weight to only {most:,} of the {wanted:,} columns kept; the "
+                "rest are merely the first. Lower n_features."
+            )
+        return notices
+
+
+def _path(shared: tuple[EmbeddedLearner, Design], sizes: tuple[int, int]) -> Path:
+    learner, design = shared
+    with np.errstate(over="ignore"):  # a saturated probability is no fault
+        return learner.path(design, sizes)

@@ -1,0 +1,125 @@
+"""Columns cut into bins of about equal counts, and counts of those bins against labels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dimpipe.algorithms.sampling import draw_rows, gather_rows, gathering_footprint
+from dimpipe.core.block import Block
+from dimpipe.core.budget import Footprint
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import Access, access
+from dimpipe.core.passes import reduce_blocks
+from dimpipe.core.recipe import RowMap
+from dimpipe.numerics.arrays import Array
+
+BINS = np.dtype(np.uint8)
+# The edges come from a sample: 5,000 rows place a decile to within half a percent of the rows.
+# Very wide data gets by with fewer.
+_EDGE_ROWS = (500, 5000)
+_EDGE_CELLS = 20_000_000
+_SORTED_CELLS = 2**19
+
+
+def edge_rows(data: Dataset) -> int:
+    return min(int(np.clip(_EDGE_CELLS // data.shape[1], *_EDGE_ROWS)), data.shape[0])
+
+
+def edges_of(sample: Array, n_bins: int) -> Array:
+    """Edges x columns, with infinity for unused ones. Each is a value that ends a bin.
+
+    A column with no more values than bins keeps each of them apart.
+    """
+    ordered = np.sort(sample.T, axis=1)
+    edges = np.full((n_bins - 1, len(ordered)), np.inf)
+    quantiles = np.arange(1, n_bins) * len(sample) // n_bins - 1
+    for column, values in enumerate(ordered):
+        distinct = values[np.append(values[1:] != values[:-1], True)]
+        if len(distinct) > n_bins:
+            # A value that fills the top bins still needs an edge below it.
+            distinct = np.unique(np.minimum(values[quantiles], distinct[-2]))
+        # A last edge at the largest value sets apart any larger one that the sample missed.
+        edges[: len(distinct), column] = distinct[: n_bins - 1]
+    return edges
+
+
+def even_edges(sample: Array, n_bins: int) -> Array:
+    """As `edges_of`, for bins of equal width."""
+    return np.linspace(sample.min(axis=0), sample.max(axis=0), n_bins + 1, dtype=float)[1:-1]
+
+
+def binned_values(values: Array, n_bins: int) -> Array:
+    return np.searchsorted(edges_of(values[:, None], n_bins)[:, 0], values)
+
+
+def _stored(data: Dataset) -> Dataset:
+    """A pending shift and scale keep the order of values, so the bins can do without them."""
+    return replace(data, view=replace(data.view, shift=None, scale=None), moments=None)
+
+
+def plan_edges(data: Dataset) -> Access:
+    return access(
+        _stored(data), gathering_footprint(_stored(data), edge_rows(data), data.float_dtype)
+    )
+
+
+def binned(
+    data: Dataset, n_bins: int, seed: int, cut: Callable[[Array, int], Array] = edges_of
+) -> Dataset:
+    """The bin of every value, found as rows are read. One pass draws the edges."""
+    positions = draw_rows(data.shape[0], edge_rows(data), seed)
+    sample = gather_rows(_stored(data), positions, data.float_dtype, label="bin edges")
+    step = max(_SORTED_CELLS // len(positions), 1)
+    sample = sample if isinstance(sample, np.ndarray) else sample.tocsc()
+    bands = (sample[:, start : start + step] for start in range(0, data.shape[1], step))
+    dense = (band if isinstance(band, np.ndarray) else band.toarray() for band in bands)
+    return with_edges(data, np.hstack([cut(band, n_bins) for band in dense]))
+
+
+def with_edges(data: Dataset, edges: Array) -> Dataset:
+    width, edges = data.shape[1], edges.astype(data.float_dtype)
+    row_map = RowMap(partial(_bin_block, edges), width, BINS, None, 16 * width, edges.nbytes)
+    return _stored(data).mapped(row_map, data.columns)
+
+
+def _bin_block(edges: Array, block: Block) -> Array:
+    from dimpipe.numerics.counting import bin_numbers
+
+    return bin_numbers(np.ascontiguousarray(block.dense(edges.dtype)), edges)
+
+
+def counting_footprint(bins: Dataset, n_bins: int, tables: int) -> Footprint:
+    summary = 8 * tables * bins.shape[1] * n_bins
+    return Footprint(cell=1, line=8, summary=summary, finish=5 * summary)
+
+
+def counts_by_label(bins: Dataset, n_bins: int, labels: Array, span: int) -> Array:
+    """Labels x columns x bins, in one pass."""
+    footprint = counting_footprint(bins, n_bins, span)
+    summarize = partial(_count_labels, labels, span, n_bins)
+    return reduce_blocks(bins, summarize, footprint, label="counting bins")
+
+
+def counts_by_column(bins: Dataset, n_bins: int, anchors: list[int]) -> Array:
+    """The same with each anchor column's bins as the labels, along a first axis."""
+    footprint = counting_footprint(bins, n_bins, n_bins * len(anchors))
+    summarize = partial(_count_pairs, anchors, n_bins)
+    return reduce_blocks(bins, summarize, footprint, label="counting pairs")
+
+
+def _count_labels(labels: Array, span: int, n_bins: int, block: Block) -> Array:
+    return _counted(block.raw, labels[block.rows], span, n_bins)
+
+
+def _count_pairs(anchors: list[int], n_bins: int, block: Block) -> Array:
+    return np.array([_counted(block.raw, block.raw[:, one], n_bins, n_bins) for one in anchors])
+
+
+def _counted(bins: Array, labels: Array, span: int, n_bins: int) -> Array:
+    from dimpipe.numerics.counting import count_bins
+
+    counts = np.zeros((span, bins.shape[1], n_bins), np.int64)
+    count_bins(np.ascontiguousarray(bins), labels.astype(np.intp), counts)
+    return counts

@@ -1,0 +1,145 @@
+"""Criteria that weigh each column's relevance against its overlap with the others, pair by pair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from dimpipe.algorithms.grouped import Grouping, GroupMoments
+from dimpipe.algorithms.table import Rows, Subset
+from dimpipe.core.budget import NUMBA_BYTES
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import Access
+from dimpipe.core.session import reserving
+from dimpipe.learners.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
+from dimpipe.learners.problem import families
+from dimpipe.learners.solving import submatrices, unit_diagonal
+from dimpipe.numerics.arrays import Array
+from dimpipe.selection.filters import binning
+from dimpipe.selection.filters.criterion import Evidence
+from dimpipe.selection.filters.information import Binned, entropy, mutual_information
+from dimpipe.selection.trials import Criterion
+
+# The counts that one pass gathers.
+_COUNT_BYTES = 2**23
+
+
+@dataclass(eq=False)
+class _Pairs:
+    """A measure between columns, counted for one column against all as subsets come to need it."""
+
+    bins: Dataset
+    n_bins: int
+    measure: Callable[[Array], Array]
+    known: dict[int, Array] = field(default_factory=dict)
+
+    def sums(self, subsets: Sequence[Subset]) -> Array:
+        """Over the pairs in each subset."""
+        common = set.intersection(*map(set, subsets))
+        # All but one column of a subset are enough for its pairs.
+        anchors = [sorted(subset, key=lambda one: one not in common) for subset in subsets]
+        self._count(sorted({one for some in anchors for one in some[:-1]} - set(self.known)))
+        totals = np.zeros(len(subsets))
+        for place, columns in enumerate(map(np.array, anchors)):
+            for at, column in enumerate(columns[:-1].tolist(), 1):
+                totals[place] += self.known[column][columns[at:]].sum()
+        return totals
+
+    def _count(self, anchors: list[int]) -> None:
+        step = anchors_per_pass(self.bins.shape[1], self.n_bins)
+        for start in range(0, len(anchors), step):
+            some = anchors[start : start + step]
+            with reserving(NUMBA_BYTES + 8 * self.bins.shape[1] * len(self.known)):
+                counts = binning.counts_by_column(self.bins, self.n_bins, some)
+            self.known.update(zip(some, map(self.measure, counts), strict=True))
+
+
+def anchors_per_pass(width: int, n_bins: int) -> int:
+    return min(max(_COUNT_BYTES // (8 * width * n_bins**2), 1), width)
+
+
+class _Pairwise(Binned):
+    ranks = False
+    passes = 3
+
+    def measure(self, counts: Array) -> Array:
+        raise NotImplementedError
+
+    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
+        """From each subset's sum over its columns, and its sum over pairs of them."""
+        raise NotImplementedError
+
+    def plan(self, evidence: Evidence, size: int) -> Access:
+        width = evidence.data.shape[1]
+        tables = max(self._labels(evidence)[1], self.n_bins * anchors_per_pass(width, self.n_bins))
+        with reserving(8 * width * size):
+            return self._plan_counting(evidence, tables)
+
+    def criterion(self, evidence: Evidence) -> Criterion:
+        bins = self._bins(evidence)
+        with reserving(NUMBA_BYTES):
+            [bins] = Rows((bins,)).for_many_passes().parts
+        relevance = self.measure(self._counts(evidence, bins))
+        return partial(self._score, relevance, _Pairs(bins, self.n_bins, self.measure))
+
+    def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
+        totals = np.array([relevance[list(subset)].sum() for subset in subsets])
+        return self.merit(totals, pairs.sums(subsets), np.array(list(map(len, subsets))))[:, None]
+
+
+class Mrmr(_Pairwise, title="mrmr"):
+    """Information about the target, less the mean shared with the other columns (Peng et al.)."""
+
+    # Its score rises with every column that is more relevant than redundant, and is not a measure
+    # of the whole subset's worth.
+    peaks = False
+
+    def measure(self, counts: Array) -> Array:
+        return mutual_information(counts)
+
+    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
+        # Scaled so that a forward search adds the columns that the published greedy rule does.
+        return relevance - overlap / np.maximum(sizes - 1, 1)
+
+
+class Cfs(_Pairwise, title="cfs"):
+    """Hall's merit: by symmetric uncertainty for classes, and by correlation for numbers."""
+
+    def measure(self, counts: Array) -> Array:
+        apart = entropy(counts.sum(axis=0), 1) + entropy(counts.sum(axis=2), 0)
+        return 2 * mutual_information(counts) / np.where(apart > 0, apart, np.inf)
+
+    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
+        return relevance / np.sqrt(sizes + 2 * overlap)
+
+    def plan(self, evidence: Evidence, size: int) -> Access:
+        if evidence.n_classes:
+            return super().plan(evidence, size)
+        return _with_target(evidence, size).plan()[0]
+
+    def criterion(self, evidence: Evidence) -> Criterion:
+        if evidence.n_classes:
+            return super().criterion(evidence)
+        return partial(self._of_correlations, _with_target(evidence, 1).moments())
+
+    def _of_correlations(self, moments: GroupMoments, subsets: Sequence[Subset]) -> Array:
+        scores = np.empty((len(subsets), 1))
+        most = int(np.clip(2**20 // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
+        for family in families(subsets, most, SPARE_COLUMNS):
+            stack = moments.of_columns(np.append(family.columns, -1))
+            sizes, members = (
+                np.abs(unit_diagonal(stack.scatter, stack.varies)[0][0]),
+                family.members,
+            )
+            np.fill_diagonal(sizes, 0)
+            overlap = submatrices(sizes, members).sum(axis=(1, 2)) / 2
+            relevance = sizes[-1, members].sum(axis=1)
+            scores[family.places, 0] = self.merit(relevance, overlap, np.array(members.shape[1]))
+        return scores
+
+
+def _with_target(evidence: Evidence, size: int) -> Grouping:
+    rows, width = evidence.data.shape
+    together, working = np.zeros(rows, np.int8), algebra_bytes(1, size, width)
+    return Grouping(evidence.rows, together, 1, response=evidence.y[:, None], working=working)

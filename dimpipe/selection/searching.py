@@ -1,0 +1,112 @@
+"""What the steps that search share: the stopping rule, the run, and the record of it."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.session import reserving
+from dimpipe.declare import Count, doc
+from dimpipe.errors import JobError
+from dimpipe.numerics.arrays import Array
+from dimpipe.selection.searches.search import Search
+from dimpipe.selection.selector import Selector
+from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials
+from dimpipe.units import counted
+
+MaxEvaluations = Annotated[
+    Count | None, doc("Stop after this many subsets. Searches that draw at random stop at 2,000.")
+]
+Patience = Annotated[
+    Count | None,
+    doc("Stop after this many rounds with no gain. Under auto, rank and forward stop after 5."),
+]
+Tolerance = Annotated[float, Field(ge=0), doc("A rise in the score that still counts as no gain.")]
+
+# Python's share of a remembered subset, and of each column of one that is being scored.
+_TRIAL_BYTES = 200
+_BATCH_COLUMN_BYTES = 24
+# A search that stops by itself is planned as far as this size.
+_LIKELY_SIZE = 32
+
+
+class SearchingSelector(Selector):
+    dimensions = Selector.dimensions | {
+        "tried_sizes": ("trial",),
+        "tried_scores": ("trial",),
+        "sizes": ("size",),
+        "best_scores": ("size",),
+        "best_errors": ("size",),
+    }
+
+    @property
+    def subsets_(self) -> list[Array]:
+        """Every subset that was tried, in the order of `tried_scores_`."""
+        return np.split(self.tried_features_, np.cumsum(self.tried_sizes_)[:-1])
+
+    def _strategy(self) -> Search:
+        return self.checked().search
+
+    def _trials(self, data: Dataset, criterion: Criterion) -> Trials:
+        parameters = self.checked()
+        search, auto = self._strategy(), parameters.n_features == "auto"
+        rule = Stopping(
+            *self._sizes(data),
+            parameters.max_evaluations or search.usual_evaluations,
+            parameters.patience or (search.usual_patience if auto else None),
+            parameters.tol,
+        )
+        return Trials(criterion, data.shape[1], self._forced(data), rule)
+
+    def _outlook(self, trials: Trials) -> tuple[str, int, int]:
+        """The search in words, the size of its largest subsets, and the memory for its record."""
+        search = self._strategy()
+        extent = search.extent(trials)
+        count = min(extent.subsets, trials.rule.evaluations or extent.subsets)
+        size = max(extent.largest + len(trials.forced), 1)
+        words = f"{search.describe()} search of {'' if extent.exact else 'about '}"
+        words += counted(count, "subset")
+        if search.usual_patience and trials.rule.patience:
+            size = min(size, max(_LIKELY_SIZE, trials.rule.smallest))
+            count = min(count, size * trials.width)
+            words = f"{search.describe()} search until the score stops rising"
+        typical = 1 if search.name == "rank" else size
+        record = count * (_TRIAL_BYTES + 3 * typical * np.min_scalar_type(trials.width).itemsize)
+        return words, size, record + trials.width * (_TRIAL_BYTES + _BATCH_COLUMN_BYTES * typical)
+
+    def _search(self, data: Dataset, sample: Dataset, trials: Trials, sign: int = 1) -> None:
+        """Run the search and keep its winner. Scores are recorded times `sign`."""
+        parameters = self.checked()
+        with reserving(self._outlook(trials)[2]), suppress(SearchOver):
+            if trials.width == 0 or trials.largest == 0:
+                trials.score([()])
+            else:
+                self._strategy().run(trials, np.random.default_rng(parameters.random_state or 0))
+        winner = trials.winner(parsimonious=parameters.n_features == "auto")
+        if not trials.rule.smallest <= len(winner.subset) <= trials.rule.largest:
+            raise JobError(
+                f"{self.name}: max_evaluations ran out at {counted(len(winner.subset), 'column')}, "
+                "before the search reached n_features. Raise it, or choose another search."
+            )
+        self._keep(data, sample, winner.subset)
+        self.tried_features_, self.tried_sizes_, scores = trials.record()
+        self.tried_scores_, self.n_evaluations_ = sign * scores, len(trials)
+        self.scores_ = sign * _feature_scores(data.shape[1], *trials.record())
+        self.sizes_ = np.array(sorted(trials.best))
+        self.best_scores_ = sign * np.array([trials.best[size].score for size in self.sizes_])
+        self.best_errors_ = np.array([trials.best[size].error for size in self.sizes_])
+        self.search_score_, self.stopped_by_ = sign * winner.score, trials.ended or "its end"
+
+    def _effort(self) -> str:
+        search = self._strategy().describe()
+        return f"{search} search of {counted(self.n_evaluations_, 'subset')}"
+
+
+def _feature_scores(width: int, columns: Array, sizes: Array, scores: Array) -> Array:
+    """For each column, the best score among the smallest subsets that held it; NaN if none did."""
+    found, ends = np.full(width, np.nan), np.cumsum(sizes)
+    for trial in np.lexsort((scores, -sizes)):
+        found[columns[ends[trial] - sizes[trial] : ends[trial]]] = scores[trial]
+    return found

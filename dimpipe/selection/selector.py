@@ -1,0 +1,152 @@
+"""What the three selection steps share: their sizes, forced columns, sample and result."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator
+from sklearn.utils.validation import check_is_fitted
+
+from dimpipe.algorithms.sampling import draw_rows
+from dimpipe.algorithms.table import Subset
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.step import Step, require_rows
+from dimpipe.declare import Count, Natural, Range, doc, expecting
+from dimpipe.errors import DataError, JobError, listing, suggestion
+from dimpipe.numerics.arrays import Array
+from dimpipe.units import counted
+
+FeatureCount = Annotated[
+    Count | Range | Literal["auto"],
+    expecting('a whole number from 1, a range such as {from: 5, to: 20}, or "auto"'),
+    doc(
+        "How many columns to keep; a range {from: a, to: b}, for the best size in it; or auto, "
+        "for the smallest subset within one standard error of the best."
+    ),
+]
+Include = Annotated[
+    list[str | Natural],
+    BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value),
+    doc("Columns that are always kept, by name, or by number from 0."),
+]
+MaxRows = Annotated[Count | None, doc("Choose on a sample of this many rows, drawn from them all.")]
+
+
+class Selector(Step):
+    """The chosen columns come out as they went in, in their own order."""
+
+    dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Rows of one of the `groups` share a fold."""
+        self._fit_input(X if groups is None else _with_groups(X, groups), y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:  # type: ignore[override]
+        data, _ = self._fit_input(X if groups is None else _with_groups(X, groups), y)
+        return like(X, self._transform(data))
+
+    def get_support(self, indices: bool = False) -> Array:
+        check_is_fitted(self)
+        return np.flatnonzero(self.support_) if indices else self.support_
+
+    def _transform(self, data: Dataset) -> Dataset:
+        chosen = data.select_columns(np.flatnonzero(self.support_))
+        return replace(chosen, columns=self.selected_)
+
+    def _names_out(self, names_in: Array) -> Array:
+        return names_in[self.support_]
+
+    def _sample(self, data: Dataset, usual: int | None = None) -> Dataset:
+        """The rows to choose on. `usual` is the limit of a method that has to have one."""
+        require_rows(data, self.name)
+        parameters = self.checked()
+        most = parameters.max_rows or usual or data.shape[0]
+        if most >= data.shape[0]:
+            return data
+        mask = np.zeros(data.shape[0], bool)
+        mask[draw_rows(len(mask), most, parameters.random_state or 0)] = True
+        return data.select_rows(mask)
+
+    def _forced(self, data: Dataset) -> Subset:
+        names = [] if data.columns is None else data.columns.tolist()
+        forced = set()
+        for column in self.checked().include:
+            if column in names:
+                forced.add(names.index(column))
+            elif str(column).isdecimal() and int(column) < data.shape[1]:
+                forced.add(int(column))
+            else:
+                numbers = f"Give a number from 0 to {data.shape[1] - 1}."
+                hint = suggestion(str(column), names) if names else numbers
+                raise DataError(f'{data.name}: there is no column "{column}" to include. {hint}')
+        return tuple(sorted(forced))
+
+    def _sizes(self, data: Dataset) -> tuple[int, int]:
+        """The smallest and the largest that may be chosen."""
+        wanted, width, forced = self.checked().n_features, data.shape[1], len(self._forced(data))
+        if isinstance(wanted, Range):
+            smallest, largest = wanted.first, wanted.last
+        else:
+            smallest, largest = (1, width) if wanted == "auto" else (wanted, wanted)
+        if smallest > width:
+            raise DataError(
+                f"{data.name}: {self.name} was asked for {smallest:,} columns, but has "
+                f"{width:,} feature(s) to choose from. Lower n_features."
+            )
+        if largest < max(forced, 1):
+            raise JobError(
+                f"{self.name}: n_features allows {counted(largest, 'column')}, but at least "
+                f"{max(forced, 1):,} must be kept. Raise n_features."
+            )
+        return max(smallest, forced, 1), min(largest, width)
+
+    def _outline(self, data: Dataset) -> Dataset:
+        """For plans: the most columns that may come out, the forced ones among them."""
+        forced = np.array(self._forced(data), np.intp)
+        order = np.concatenate([forced, np.setdiff1d(np.arange(data.shape[1]), forced)])
+        return data.select_columns(np.sort(order[: self._sizes(data)[1]]))
+
+    def _keep(self, data: Dataset, sample: Dataset, subset: Subset | Array) -> None:
+        self.support_ = np.zeros(data.shape[1], bool)
+        self.support_[list(subset)] = True
+        chosen = np.flatnonzero(self.support_)
+        numbered = np.array([f"x{column}" for column in chosen], object)
+        self.selected_ = numbered if data.columns is None else data.columns[chosen].astype(object)
+        self.n_features_ = len(chosen)
+        self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
+
+    def findings(self) -> list[str]:
+        return [
+            f"{self.n_features_:,} of {counted(len(self.support_), 'column')}: "
+            + listing(self.selected_, 10)
+        ]
+
+    def notices(self) -> list[str]:
+        if self.n_samples_used_ == self.n_samples_:
+            return []
+        return [
+            f"the columns were chosen on a sample of {self.n_samples_used_:,} of the "
+            f'{self.n_samples_:,} rows. "max_rows" sets its size.'
+        ]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            tags.target_tags.required = self._supervised()
+        except JobError:  # `fit` reports it
+            tags.target_tags.required = True
+        return tags
+
+    def _supervised(self) -> bool:
+        return True
+
+
+def _with_groups(x: Any, groups: Any) -> Dataset:
+    data, groups = as_dataset(x), np.asarray(groups)
+    if groups.shape != data.shape[:1]:
+        raise DataError(
+            f"groups: expected one for each of {data.shape[0]:,} rows, found shape {groups.shape}."
+        )
+    return replace(data, groups=groups)

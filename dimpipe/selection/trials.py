@@ -1,0 +1,122 @@
+"""Stands between a search and a criterion: remembers scores, forces columns in, and stops."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.algorithms.table import Subset
+from dimpipe.numerics.arrays import Array
+
+Criterion = Callable[[Sequence[Subset]], Array]
+"""Subsets x folds, or x 1 if there are no folds. Higher is better."""
+
+# Scores that agree to about this many bits are tied, so rounding does not decide between them.
+_BITS = 34
+
+
+def levelled(scores: Array | float) -> Array:
+    fraction, exponent = np.frexp(scores)
+    return np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
+
+
+def best_first(scores: Array) -> Array:
+    """Positions from the highest score down; a near tie goes to the first."""
+    return np.argsort(-levelled(scores), kind="stable")
+
+
+@dataclass(frozen=True)
+class Stopping:
+    smallest: int
+    largest: int
+    """The sizes that may be chosen, forced columns included."""
+    evaluations: int | None = None
+    patience: int | None = None
+    tolerance: float = 0.0
+
+
+class SearchOver(Exception):
+    """The budget is spent, or the score has stopped rising."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    subset: Subset
+    score: float
+    error: float
+    """The standard error of the score, over the folds."""
+
+
+class Trials:
+    """A search sees only the free columns, numbered from 0 to `width`, and counts only those."""
+
+    def __init__(self, criterion: Criterion, columns: int, forced: Subset, rule: Stopping) -> None:
+        self.criterion, self.forced, self.rule = criterion, forced, rule
+        self.free: list[int] = np.setdiff1d(np.arange(columns), forced).tolist()
+        self.width = len(self.free)
+        self.smallest = max(rule.smallest - len(forced), 0)
+        self.largest = rule.largest - len(forced)
+        self.best: dict[int, Trial] = {}
+        """For each size, with every column under its own number."""
+        self.ended = ""
+        """Why the search was stopped, if it was."""
+        self._scores: dict[bytes, float] = {}
+        self._dtype = np.min_scalar_type(columns)
+        self._record, self._stale = -np.inf, 0
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def score(self, subsets: Iterable[Iterable[int]]) -> Array:
+        """The mean score of each. Only those never seen before reach the criterion."""
+        whole = [tuple(sorted([*self.forced, *(self.free[at] for at in one)])) for one in subsets]
+        keys = [np.array(subset, self._dtype).tobytes() for subset in whole]
+        new = [
+            pair for pair in dict(zip(keys, whole, strict=True)).items() if self._unseen(pair[0])
+        ]
+        allowed = len(new) if self.rule.evaluations is None else self.rule.evaluations - len(self)
+        if new[:allowed]:
+            self._note(new[:allowed])
+        if allowed < len(new):
+            self._stop("max_evaluations")
+        return np.array([self._scores[key] for key in keys])
+
+    def end_round(self, score: float) -> None:
+        """Tell the stopping rule the best score of a round of the search."""
+        gained = levelled(score) > levelled(self._record + self.rule.tolerance)
+        self._record, self._stale = (score, 0) if gained else (self._record, self._stale + 1)
+        if self.rule.patience is not None and self._stale >= self.rule.patience:
+            self._stop("patience")
+
+    def winner(self, *, parsimonious: bool) -> Trial:
+        """The best of an allowed size; or the smallest within one standard error of it."""
+        rule = self.rule
+        gap = {size: max(rule.smallest - size, size - rule.largest, 0) for size in self.best}
+        least = min(gap.values())
+        allowed = [self.best[size] for size in sorted(gap) if gap[size] == least]
+        best = allowed[best_first(np.array([trial.score for trial in allowed]))[0]]
+        enough = levelled(best.score - best.error * parsimonious)
+        return next(trial for trial in allowed if levelled(trial.score) >= enough)
+
+    def record(self) -> tuple[Array, Array, Array]:
+        """Every subset tried, in order: their columns end to end, their sizes and their scores."""
+        sizes = np.fromiter(map(len, self._scores), np.int64) // self._dtype.itemsize
+        columns = np.frombuffer(b"".join(self._scores), self._dtype)
+        return columns, sizes, np.fromiter(self._scores.values(), float)
+
+    def _unseen(self, key: bytes) -> bool:
+        return key not in self._scores
+
+    def _note(self, new: list[tuple[bytes, Subset]]) -> None:
+        by_fold = self.criterion([subset for _, subset in new])
+        means, folds = by_fold.mean(axis=1), by_fold.shape[1]
+        self._scores.update(zip((key for key, _ in new), means.tolist(), strict=True))
+        leaders = {len(new[place][1]): place for place in best_first(means)[::-1]}
+        for size, place in leaders.items():
+            if size not in self.best or levelled(means[place]) > levelled(self.best[size].score):
+                error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0
+                self.best[size] = Trial(new[place][1], float(means[place]), float(error))
+
+    def _stop(self, reason: str) -> None:
+        self.ended = reason
+        raise SearchOver

@@ -1,0 +1,94 @@
+"""The `select_wrapper` step."""
+
+from typing import Annotated, Any
+
+from dimpipe.algorithms.table import Rows
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.session import reserving
+from dimpipe.core.step import StepPlan
+from dimpipe.declare import Seed, doc
+from dimpipe.learners.choices import AnyLearner
+from dimpipe.learners.folds import CrossValidation, Labels
+from dimpipe.learners.metrics import Scoring
+from dimpipe.learners.problem import Problem
+from dimpipe.learners.target import TaskParameter
+from dimpipe.selection.searches.choices import AnySearch
+from dimpipe.selection.searching import MaxEvaluations, Patience, SearchingSelector, Tolerance
+from dimpipe.selection.selector import FeatureCount, Include, MaxRows
+
+
+class WrapperSelector(SearchingSelector):
+    """Keep the columns on which a learner scores best, by cross-validation.
+
+    The search's own score is optimistic; a job with this step evaluates itself on held-out rows.
+    Least squares takes one pass however many subsets are tried. Gaussian classifiers take one more
+    for each batch of subsets. Other learners hold the columns in use in memory.
+    """
+
+    name = "select_wrapper"
+
+    learner: Annotated[AnyLearner, doc("The model that scores a subset.")] = "ridge"
+    search: Annotated[AnySearch, doc("What proposes subsets.")] = "forward"
+    n_features: FeatureCount = "auto"
+    cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 5
+    scoring: Scoring = None
+    include: Include = ()  # type: ignore[assignment]
+    max_evaluations: MaxEvaluations = None
+    patience: Patience = None
+    tol: Tolerance = 0.0
+    max_rows: MaxRows = None
+    task: TaskParameter = "auto"
+    random_state: Seed = None
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        parameters.learner.check(parameters.scoring, parameters.task)
+        return parameters
+
+    def plan(self, data: Dataset) -> StepPlan:
+        parameters, problem = self.checked(), self._problem(data)
+        scorer = parameters.learner.scorer(problem)
+        search, size, record = self._outlook(self._trials(data, scorer.score))
+        with reserving(record + problem.nbytes):
+            access = scorer.plan(size)
+        return StepPlan(
+            f"{search}; {problem.learner} on {parameters.cv.describe()}, {scorer.method}",
+            passes=1,
+            access=access,
+            output=self._outline(data),
+            more_passes=scorer.more_passes,
+            model_bytes=record // 8,
+        )
+
+    def _fit(self, data: Dataset) -> None:
+        problem = self._problem(data)
+        scorer = self.checked().learner.scorer(problem)
+        trials = self._trials(data, lambda subsets: scorer.score(subsets).values)
+        with reserving(problem.nbytes):
+            self._search(data, problem.rows.parts[0], trials)
+        self.scoring_ = problem.scoring
+
+    def _problem(self, data: Dataset) -> Problem:
+        parameters = self.checked()
+        seed, learner = parameters.random_state or 0, parameters.learner
+        sample = self._sample(data)
+        target = learner.target(data, parameters.scoring, parameters.task, sample)
+        folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
+        return learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
+
+    def usual_evaluation(self) -> dict[str, Any]:
+        parameters = self.checked()
+        wanted = {key: getattr(parameters, key) for key in ("learner", "scoring", "task")}
+        wanted["max_rows"] = parameters.max_rows
+        return wanted | ({"cv": parameters.cv} if parameters.cv.name == "ordered" else {})
+
+    def _supervised(self) -> bool:
+        return self.checked().learner.supervised
+
+    def findings(self) -> list[str]:
+        learner = self.checked().learner.label
+        score = f"{self.scoring_} {self.search_score_:.4g}"
+        return [
+            *super().findings(),
+            f"{self._effort()} with {learner}; its own {score} is optimistic, not an estimate",
+        ]

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Lasso, MultiTaskLasso, lars_path
+
+import dimpipe
+from dimpipe import EmbeddedSelector
+from dimpipe.selection.embedded import gates
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((400, 20))
+NUMBERS = X[:, [3, 8, 15]] @ [2, -1.5, 1] + RANDOM.standard_normal(400)
+CLASSES = np.digitize(NUMBERS, [-1, 1])
+UNITS = np.geomspace(1e-3, 1e3, 20)
+
+
+@pytest.mark.parametrize(
+    ("learner", "y"),
+    [
+        ("ridge", NUMBERS),
+        ("ridge", CLASSES),
+        ("logistic", NUMBERS > 0),
+        ("logistic", CLASSES),
+        ("kernel_ridge", NUMBERS),
+    ],
+)
+def test_the_gates_follow_the_true_gradient_to_the_true_columns(learner, y, monkeypatch):
+    for size in (3, "auto"):
+        fitted = EmbeddedSelector(learner, size).fit(X * UNITS + 5, y)
+        assert fitted.get_support(indices=True).tolist() == [3, 8, 15]
+        assert fitted.scores_.min() >= 0 and fitted.scores_.max() <= 1
+
+    monkeypatch.setattr(gates, "_SOLVED", 1e-14)
+    kind, data = fitted.checked().learner, dimpipe.core.inputs.as_dataset(X[:, :5])
+    design = kind.design(fitted._study(dimpipe.core.step.with_target(data, y)))
+    opened, at = np.arange(5), np.linspace(0.3, 0.9, 5)
+
+    def loss(values):
+        return kind.slope(design)(opened, values)[0].mean()
+
+    differences = [(loss(at + step) - loss(at - step)) / 2e-4 for step in 1e-4 * np.eye(5)]
+    assert_allclose(kind.slope(design)(opened, at)[1], differences, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_gates_find_an_exclusive_or_among_twenty(seed):
+    x = np.random.default_rng(seed).standard_normal((400, 20))
+    fitted = EmbeddedSelector("kernel_ridge", 2).fit(x, (x[:, 5] > 0) ^ (x[:, 12] > 0))
+    assert fitted.get_support(indices=True).tolist() == [5, 12]
+
+
+@pytest.mark.parametrize("rows", [15, 400])
+def test_the_lasso_equals_scikit_learns_in_one_pass(rows):
+    x, y = X[:rows] + 100, NUMBERS[:rows]
+    with dimpipe.settings() as session:
+        fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}).fit(x, y)
+    weights = np.abs(Lasso(0.05, tol=1e-12, max_iter=10**6).fit(x, y).coef_)
+    assert len(session.passes) == 1
+    assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)
+    assert_array_equal(fitted.support_, weights > 0)
+
+
+def test_the_lasso_of_several_classes_keeps_or_drops_a_column_for_all():
+    weights = MultiTaskLasso(0.03, tol=1e-12).fit(X, np.eye(3)[CLASSES]).coef_
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.03}}).fit(X, CLASSES)
+    assert_allclose(fitted.scores_, np.linalg.norm(weights, axis=0) * X.std(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 5, 9])
+def test_a_count_takes_the_first_columns_on_the_lassos_path(size):
+    _, entered, _ = lars_path(X - X.mean(axis=0), NUMBERS - NUMBERS.mean(), method="lasso")
+    fitted = EmbeddedSelector("lasso", size).fit(X, NUMBERS)
+    assert fitted.get_support(indices=True).tolist() == sorted(entered[:size])
+
+
+@pytest.mark.parametrize("learner", ["lasso", "ridge"])
+def test_forced_columns_count_towards_the_size(learner):
+    fitted = EmbeddedSelector(learner, 3, include=[0]).fit(X, NUMBERS)
+    assert fitted.get_support(indices=True).tolist() == [0, 3, 8]

@@ -1,0 +1,172 @@
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs, make_classification
+from sklearn.feature_selection import SequentialFeatureSelector
+from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+
+import dimpipe
+from dimpipe import WrapperSelector
+from dimpipe.algorithms.table import Tables
+from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.job.config import load_job
+from dimpipe.result.model import load_model, save_model
+
+X, Y = make_classification(150, 7, n_informative=4, random_state=0)
+
+
+def test_any_estimator_finds_scikit_learns_subset():
+    y, cv = np.array(["no", "yes"])[Y], StratifiedKFold(3, shuffle=True, random_state=0)
+    model = SVC(C=10, class_weight={"no": 2})
+    theirs = SequentialFeatureSelector(model, n_features_to_select=3, cv=cv, scoring="roc_auc")
+    ours = WrapperSelector(model, n_features=3, cv=cv, scoring="roc_auc").fit(X, y)
+    assert_array_equal(ours.support_, theirs.fit(X, y).support_)
+
+
+@pytest.mark.parametrize("learner", ["ridge", "qda", "knn", "logistic", SVC()], ids=str)
+def test_one_thread_two_threads_and_two_workers_agree(learner, cluster, small_blocks):
+    def fit():
+        return WrapperSelector(learner, n_features=2, cv=3).fit(X, Y)
+
+    with dimpipe.settings(threads=1):
+        expected = fit()
+    with dimpipe.settings(threads=2):
+        threaded = fit()
+    with cluster.as_current():
+        clustered = fit()
+    for found in (threaded, clustered):
+        assert_array_equal(found.support_, expected.support_)
+        assert_allclose(found.tried_scores_, expected.tried_scores_)
+
+
+@pytest.mark.parametrize(("learner", "y", "passes"), [("ridge", X[:, 0] ** 3, 1), ("lda", Y, 5)])
+def test_passes_do_not_grow_with_the_subsets(learner, y, passes):
+    with dimpipe.settings() as session:
+        WrapperSelector(learner, n_features=4).fit(X, y)
+    assert len(session.passes) == passes
+
+
+def test_columns_that_do_not_all_fit_are_loaded_as_needed(monkeypatch):
+    expected = WrapperSelector("knn", n_features=3).fit(X, Y)
+    monkeypatch.setattr(Tables, "_widest", lambda self, size: 4)
+    with dimpipe.settings() as session:
+        found = WrapperSelector("knn", n_features=3).fit(X, Y)
+    assert len(session.passes) > 3
+    assert_array_equal(found.tried_scores_, expected.tried_scores_)
+
+
+def test_a_subset_that_cannot_fit_is_refused_with_the_remedy():
+    x = np.broadcast_to(np.arange(50.0), (1_000_000, 50))
+    with dimpipe.settings(memory="600MB") as session, pytest.raises(BudgetError, match="max_rows"):
+        WrapperSelector(SVC(), n_features=40).fit(x, np.arange(len(x)) % 2)
+    assert session.passes == []
+
+
+@pytest.mark.parametrize(
+    ("learner", "reason"), [(MultinomialNB(), "Negative values"), ("qda", "a class's covariance")]
+)
+def test_a_learner_that_fails_is_reported_with_its_subset(learner, reason):
+    frame = pd.DataFrame(np.abs(X), columns=list("abcdefg")).assign(d=-1.0)
+    with pytest.raises(DataError, match=f'failed on the columns "d": {reason}'):
+        WrapperSelector(learner, n_features=2).fit(frame, Y)
+
+
+def test_kmeans_needs_no_target():
+    x = np.random.default_rng(0).standard_normal((200, 6))
+    x[:, [1, 4]] = make_blobs(200, centers=[[0, 0], [9, 20], [20, 9]], random_state=0)[0]
+    fitted = WrapperSelector({"kmeans": {"n_clusters": 3}}, n_features=2).fit(x)
+    assert fitted.get_support(indices=True).tolist() == [1, 4]
+
+
+def test_groups_keep_repeated_rows_from_flattering_the_score():
+    random = np.random.default_rng(0)
+    groups = np.arange(1000) // 5
+    x, y = random.standard_normal((200, 3))[groups], random.integers(2, size=200)[groups]
+    learner = {"knn": {"n_neighbors": 1}}
+    assert WrapperSelector(learner, n_features=3).fit(x, y).search_score_ > 0.95
+    for cv in (5, GroupKFold(5)):
+        assert WrapperSelector(learner, n_features=3, cv=cv).fit(x, y, groups).search_score_ < 0.7
+
+
+def test_a_grid_search_reaches_into_a_choice():
+    pipeline = make_pipeline(WrapperSelector("knn", n_features=2, cv=2), KNeighborsClassifier())
+    grid = {
+        "wrapperselector__learner__n_neighbors": [3],
+        "wrapperselector__search__floating": [True],
+    }
+    best = GridSearchCV(pipeline, grid, cv=2).fit(X, Y).best_estimator_[0]
+    assert best.checked().learner.n_neighbors == 3 and best.checked().search.floating
+    assert best.set_params(learner__knn__n_neighbors=7).checked().learner.n_neighbors == 7
+    assert WrapperSelector(SVC()).set_params(learner__C=4).learner.C == 4
+
+
+def job_with(tmp_path, step):
+    (tmp_path / "job.yaml").write_text(f"input: example:digits\noutput: out\nsteps:\n- {step}\n")
+    return tmp_path / "job.yaml"
+
+
+def test_an_estimators_parameters_are_typed_by_their_spelling(tmp_path):
+    params = "{C: 10, tol: 1e-3, shrinking: false, kernel: no, gamma: '1', class_weight: {0: 2}}"
+    step = (
+        f"select_wrapper: {{learner: {{estimator: {{class: sklearn.svm.SVC, params: {params}}}}}}}"
+    )
+    [step] = load_job(job_with(tmp_path, step)).steps
+    expected = {"C": 10, "tol": 0.001, "shrinking": False, "kernel": "no", "gamma": "1"}
+    assert step.learner.params == expected | {"class_weight": {0: 2}}
+
+
+@pytest.mark.parametrize("path", ["pathlib.Path", "os.getcwd", "dimpipe.__main__.main", "no.Such"])
+def test_only_an_estimator_class_is_ever_instantiated(path):
+    with pytest.raises(
+        JobError, match=r"not an estimator class|should be a module|cannot be found"
+    ):
+        WrapperSelector({"estimator": {"class": path}}).fit(X, Y)
+
+
+def test_loading_and_applying_a_model_never_imports_its_estimator(tmp_path, monkeypatch):
+    (tmp_path / "own_model.py").write_text("from sklearn.svm import SVC as Model\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    fitted = WrapperSelector({"estimator": {"class": "own_model.Model"}}, n_features=1).fit(X, Y)
+    save_model(dimpipe.Pipeline([fitted]), tmp_path / "model.zarr")
+    del sys.modules["own_model"]
+    [loaded] = load_model(tmp_path / "model.zarr")
+    assert_array_equal(loaded.transform(X), fitted.transform(X))
+    assert loaded.findings() and repr(loaded) and "own_model" not in sys.modules
+
+
+def test_a_model_fitted_with_objects_saves_and_loads(tmp_path):
+    fitted = WrapperSelector(SVC(C=3), n_features=1, cv=StratifiedKFold(2)).fit(X, Y)
+    save_model(dimpipe.Pipeline([fitted]), tmp_path / "model.zarr")
+    [loaded] = load_model(tmp_path / "model.zarr")
+    assert loaded.checked().learner.params["C"] == 3 and loaded.findings() == fitted.findings()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ("{learner: knm}", 'line 4: there is no learner "knm". Did you mean "knn"?'),
+        ("{learner: {knn: {neighbors: 3}}}", 'Did you mean "n_neighbors"?'),
+        ("{learner: {knn: {n_neighbors: 2.5}}}", "knn.n_neighbors should be a whole number"),
+        ("{n_features: {from: 9, to: 2}}", "a range cannot run from 9 to 2"),
+        ("{learner: lda, scoring: r2}", '"lda" is for classification, but "scoring: r2"'),
+        ("{scoring: acuracy}", 'Did you mean "accuracy"?'),
+        ("{cv: 1}", "greater than or equal to 2"),
+    ],
+)
+def test_a_mistake_in_a_choice_is_put_in_words(tmp_path, parameters, message):
+    with pytest.raises(JobError) as raised:
+        load_job(job_with(tmp_path, f"select_wrapper: {parameters}"))
+    assert message in str(raised.value)
+
+
+def test_set_reaches_into_a_choice(tmp_path):
+    overrides = {"select_wrapper.learner.knn.n_neighbors": 9, "select_wrapper.cv.ordered.gap": 2}
+    job = load_job(job_with(tmp_path, "select_wrapper: {learner: knn}"), overrides)
+    assert job.evaluate.learner.n_neighbors == 9 and job.evaluate.cv.gap == 2
