@@ -27,6 +27,7 @@ from dimpipe.declare import (
     validated_choice,
 )
 from dimpipe.errors import JobError
+from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
 from dimpipe.job.document import Document, read_document
 from dimpipe.job.overrides import override
 from dimpipe.readers.options import Input
@@ -75,6 +76,7 @@ class Job(Section, title="a job"):
     input: Annotated[Input, doc("The data: a path, or a mapping with a path and options.")]
     steps: Annotated[Steps, Field(min_length=1), doc("What to do, in order.")]
     output: Annotated[Output, doc("The result folder: a path, or a mapping with a path.")]
+    evaluate: EvaluateSection = False  # type: ignore[assignment]
     memory: Annotated[
         Size | None, doc("Peak memory of the process. By default, half of what it may use.")
     ] = None
@@ -86,6 +88,23 @@ class Job(Section, title="a job"):
             if getattr(step, "random_state", 0) is None:
                 step.random_state = self.seed
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_test_input(cls, written: Any) -> Any:
+        return with_whole_test_input(written)
+
+    @model_validator(mode="after")
+    def _settle_evaluation(self) -> "Job":
+        is_set = "evaluate" in self.model_fields_set
+        vars(self)["evaluate"] = settled(self.evaluate, is_set, self.steps)
+        return self
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The input, and the evaluation's test input if it has one."""
+        test = self.evaluate and self.evaluate.test_input
+        return [self.input, test] if test else [self.input]
 
     @property
     def writes_rows(self) -> bool:

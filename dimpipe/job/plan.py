@@ -13,6 +13,8 @@ from dimpipe.core.rows import output_dtype, plan_writing
 from dimpipe.core.session import current, reserving, using
 from dimpipe.core.step import StepPlan
 from dimpipe.errors import BudgetError
+from dimpipe.evaluation.divisions import Examiner
+from dimpipe.evaluation.evaluate import plan_evaluation
 from dimpipe.job.config import Job, JobSource, load_job
 from dimpipe.job.record import budgeted
 from dimpipe.readers.dispatch import input_paths, open_input
@@ -30,10 +32,11 @@ class Plan:
     steps: dict[str, StepPlan]
     writing: Access | None
     memory: int
+    evaluation: StepPlan | None = None
 
     @property
     def passes(self) -> int:
-        return sum(step.passes for step in self.steps.values()) + (self.writing is not None)
+        return sum(step.passes for step in self._work().values()) + (self.writing is not None)
 
     @property
     def peak_memory(self) -> int:
@@ -43,14 +46,17 @@ class Plan:
     def scratch_bytes(self) -> int:
         return max(access.scratch for access in self._accesses())
 
+    def _work(self) -> dict[str, StepPlan]:
+        return self.steps | ({"evaluate": self.evaluation} if self.evaluation else {})
+
     def _accesses(self) -> list[Access]:
-        fitting = [step.access for step in self.steps.values()]
+        fitting = [step.access for step in self._work().values()]
         return fitting if self.writing is None else [*fitting, self.writing]
 
     def __str__(self) -> str:
         data, plans = self.data, list(self.steps.values())
         rows = [("input", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
-        for name, step in self.steps.items():
+        for name, step in self._work().items():
             passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
         disk = sum(step.model_bytes for step in plans)
@@ -73,9 +79,20 @@ class Plan:
 def plan(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Check a job and say what it would do."""
     loaded = load_job(job, overrides)
-    ResultFolder(Path(loaded.output.path), input_paths(loaded.input))
+    ResultFolder(Path(loaded.output.path), job_paths(loaded))
     with budgeted(loaded.memory):
         return plan_job(loaded, open_input(loaded.input))
+
+
+def job_paths(job: Job) -> list[Path]:
+    return [path for options in job.inputs for path in input_paths(options)]
+
+
+def examiner_for(job: Job, data: Dataset) -> Examiner | None:
+    if job.evaluate is None:
+        return None
+    test = job.evaluate.test_input
+    return Examiner(job.evaluate, data, open_input(test) if test else None, job.seed)
 
 
 def plan_job(job: Job, data: Dataset) -> Plan:
@@ -91,7 +108,9 @@ def _plan(job: Job, data: Dataset) -> Plan:
     with reserving(sum(step.model_bytes for step in steps)):
         writing = plan_writing(steps[-1].output) if job.writes_rows else None
     named = dict(zip(pipeline.named_steps, steps, strict=True))
-    return Plan(job, data, named, writing, current().memory)
+    examiner = examiner_for(job, data)
+    evaluation = plan_evaluation(examiner, job.steps) if examiner else None
+    return Plan(job, data, named, writing, current().memory, evaluation)
 
 
 def _whole_need(job: Job, data: Dataset, refusal: BudgetError) -> BudgetError:

@@ -20,6 +20,7 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import Session, current, using
 from dimpipe.errors import JobError
+from dimpipe.evaluation.table import Evaluation
 from dimpipe.readers.dispatch import fingerprint
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import summarize
@@ -80,7 +81,12 @@ class Recording:
             yield draft
 
     def finish(
-        self, job: dict[str, Any], data: Dataset, pipeline: Pipeline, rows: Dataset | None
+        self,
+        job: dict[str, Any],
+        data: Dataset,
+        pipeline: Pipeline,
+        rows: Dataset | None,
+        evaluation: Evaluation | None = None,
     ) -> Result:
         session = current()
         versions = {name: sys.modules[name].__version__ for name in _LIBRARIES}
@@ -91,7 +97,12 @@ class Recording:
                 "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
                 "steps": _steps(pipeline),
                 "output_shape": rows and rows.shape,
-                "notices": [*data.notices, *pipeline.notices()],
+                "evaluation": evaluation and evaluation.record(),
+                "notices": [
+                    *data.notices,
+                    *pipeline.notices(),
+                    *(evaluation.notices if evaluation else ()),
+                ],
                 "started": self._started.isoformat(timespec="seconds"),
                 "seconds": round(time.perf_counter() - self._clock, 3),
                 "passes": len(session.passes),

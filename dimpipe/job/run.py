@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dimpipe.core.dataset import Dataset
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS
+from dimpipe.evaluation.evaluate import evaluate
+from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.config import Job, JobSource, load_job
-from dimpipe.job.plan import plan_job
+from dimpipe.job.plan import examiner_for, job_paths, plan_job
 from dimpipe.job.record import Recording, Result
-from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.rows import DATA, save_rows
 
@@ -20,12 +23,13 @@ def run(
 ) -> Result:
     """Run a job, given as a YAML file or a mapping. `overrides` are as for `--set`."""
     loaded = load_job(job, overrides)
-    recording = Recording(Path(loaded.output.path), input_paths(loaded.input), _work(loaded))
+    recording = Recording(Path(loaded.output.path), job_paths(loaded), _work(loaded))
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(loaded.memory) as draft:
         data = open_input(loaded.input)
         plan_job(loaded, data)
+        evaluation = _evaluated(loaded, data, draft)
         pipeline = Pipeline(loaded.steps)
         rows = pipeline.fit_dataset(data, transform=loaded.writes_rows)
         save_model(pipeline, draft / MODEL)
@@ -33,7 +37,16 @@ def run(
             with reserving(pipeline.model_bytes):
                 save_rows(rows, draft / DATA)
         resolved = loaded.model_dump(mode="json", by_alias=True)
-        return recording.finish(resolved, data, pipeline, rows if loaded.writes_rows else None)
+        written = rows if loaded.writes_rows else None
+        return recording.finish(resolved, data, pipeline, written, evaluation)
+
+
+def _evaluated(job: Job, data: Dataset, draft: Path) -> Evaluation | None:
+    if (examiner := examiner_for(job, data)) is None:
+        return None
+    evaluation = evaluate(examiner, job.steps)
+    evaluation.write(draft)
+    return evaluation
 
 
 def _work(job: Job) -> dict[str, Any]:

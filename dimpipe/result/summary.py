@@ -9,7 +9,8 @@ from dimpipe.units import counted, format_size
 def summarize(folder: Path, manifest: dict[str, Any]) -> str:
     source, shape = manifest["input"], manifest["output_shape"]
     rows = [("input", f"{source['name']}: {source['description']}")]
-    for step in manifest["steps"]:
+    evaluation = manifest.get("evaluation")
+    for step in manifest["steps"] + ([evaluation | {"name": "evaluate"}] if evaluation else []):
         rows += [(step["name"] * (at == 0), line) for at, line in enumerate(step["findings"])]
     written = f"{counted(shape[0], 'row')} x {counted(shape[1], 'column')}" if shape else "no rows"
     rows.append(("output", f"{folder}: {written} ({', '.join(manifest['entries'])})"))

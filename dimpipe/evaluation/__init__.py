@@ -1,0 +1,1 @@
+"""What steps are worth on rows that they were not fitted on."""

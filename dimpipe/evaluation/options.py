@@ -1,0 +1,142 @@
+"""The `evaluate` section of a job."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    SerializationInfo,
+    WithJsonSchema,
+    WrapSerializer,
+    model_validator,
+)
+
+from dimpipe.core.step import Step
+from dimpipe.declare import Count, Section, doc, mistake_at, validated_choice
+from dimpipe.errors import suggestion
+from dimpipe.learners.choices import AnyLearner
+from dimpipe.learners.folds import CrossValidation, Holdout, PerClass, Shuffled, Splitter
+from dimpipe.learners.metrics import Scoring
+from dimpipe.learners.target import TaskParameter
+from dimpipe.readers.options import Input
+
+# With more rows than this, a holdout is precise enough, at a fifth of the cost of folds.
+_MOST_ROWS_FOR_FOLDS = 10_000
+_LABELS = ("target", "groups", "id")
+
+
+def _is_number(value: Any) -> bool:
+    spelled = isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+(e-?\d+)?%?", value)
+    return bool(spelled) or isinstance(value, int | float)
+
+
+def _test(value: Any) -> Holdout | PerClass | Input | None:
+    if value is None or isinstance(value, Holdout | PerClass | Input):
+        return value
+    if _is_number(value):
+        return validated_choice("test", {"test_size": value}, Holdout.model_validate)
+    kind = PerClass if isinstance(value, dict) and "per_class" in value else Input
+    return kind.model_validate(value)
+
+
+def _test_as_written(test: Any, info: SerializationInfo) -> Any:
+    if isinstance(test, Holdout):
+        return test.test_size
+    return test and test.model_dump(mode="json", by_alias=True, context=info.context)
+
+
+class Evaluate(Section, title="evaluate"):
+    """Refits every step on training rows alone, and scores a learner on the rest."""
+
+    learner: Annotated[AnyLearner, doc("By default the wrapper's learner, or ridge.")] = "ridge"
+    scoring: Scoring = None
+    cv: Annotated[
+        CrossValidation | None, doc("Folds. By default 5, or a holdout above 10,000 rows.")
+    ] = None
+    test: Annotated[
+        Any,
+        PlainValidator(_test),
+        PlainSerializer(_test_as_written),
+        WithJsonSchema({"type": ["number", "string", "object", "null"]}),
+        doc("In place of folds: a fraction, {per_class: n}, or another input by any of its keys."),
+    ] = None
+    max_rows: Annotated[Count | None, doc("The most rows for the learner to train or test on.")] = (
+        None
+    )
+    task: TaskParameter = "auto"
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        if self.cv is not None and self.test is not None:
+            raise mistake_at(("test",), 'evaluate takes "cv" or "test", not both. Remove one.')
+        self.learner.check(self.scoring, self.task)
+        return self
+
+    @property
+    def test_input(self) -> Input | None:
+        return self.test if isinstance(self.test, Input) else None
+
+    def splitter(self, rows: int) -> Splitter:
+        return self.test or self.cv or (Shuffled() if rows <= _MOST_ROWS_FOR_FOLDS else Holdout())
+
+
+def _switch(value: Any) -> Any:
+    if value is None or str(value).lower() in ("true", "yes", "on"):
+        return {}
+    return None if str(value).lower() in ("false", "no", "off") else value
+
+
+EvaluateSection = Annotated[
+    Evaluate | None,
+    BeforeValidator(_switch, json_schema_input_type=Evaluate | bool | None),
+    WrapSerializer(lambda value, write: write(value) or False),
+    doc("Score the steps on held-out rows. On by default with a wrapper; false turns it off."),
+]
+
+
+def settled(written: Evaluate | None, is_set: bool, steps: Sequence[Step]) -> Evaluate | None:
+    """A job's evaluation, with whatever it leaves unsaid taken from its last wrapper."""
+    usual = next(filter(None, (step.usual_evaluation() for step in reversed(steps))), None)
+    if usual is None or (is_set and written is None):
+        return written
+    given = {key: getattr(written, key) for key in written.model_fields_set} if written else {}
+    if "learner" in given:
+        usual = {"cv": usual.get("cv")}
+    if given.get("test") is not None:
+        usual.pop("cv", None)
+    return Evaluate.model_validate(usual | given)
+
+
+def with_whole_test_input(job: Any) -> Any:
+    """A job as written, with the keys that a separate test input leaves out taken from `input`."""
+    section = job.get("evaluate") if isinstance(job, dict) else None
+    if not isinstance(section, dict):
+        return job
+    test = section.get("test")
+    if not isinstance(test, str | os.PathLike | dict) or _is_number(test):
+        return job
+    training, test = (
+        one if isinstance(one, dict) else {"path": one} for one in (job.get("input"), test)
+    )
+    if "per_class" in test:
+        return job
+    keys = ["per_class", *Input.model_fields]
+    for key in (key for key in test if key not in keys):
+        message = f'test has no parameter "{key}". {suggestion(str(key), keys)}'
+        raise mistake_at(("evaluate", "test", key), message)
+    # Labels carry over only as names inside another file. Otherwise they are the training rows'.
+    elsewhere = test.get("path", training.get("path")) != training.get("path")
+    if not elsewhere and "target" in training and "target" not in test:
+        raise mistake_at(
+            ("evaluate", "test"), 'the test rows need a "target" of their own. Add it.'
+        )
+    kept = {
+        key: value
+        for key, value in training.items()
+        if key not in _LABELS or (elsewhere and not isinstance(value, dict))
+    }
+    return job | {"evaluate": section | {"test": kept | test}}

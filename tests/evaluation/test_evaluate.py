@@ -1,0 +1,100 @@
+import json
+
+import jsonschema
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import RidgeClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+
+import dimpipe
+from dimpipe.errors import JobError
+from dimpipe.job.config import load_job
+from dimpipe.job.reference import job_schema
+from dimpipe.learners.folds import Labels, PerClass, Shuffled
+from dimpipe.learners.target import Target
+
+X, Y = load_digits(return_X_y=True)
+LABELS = Labels("X", len(Y), Target(Y, np.arange(10)), None, 0)
+WRAPPER = {"select_wrapper": {"learner": "gaussian_nb", "n_features": 2, "scoring": "f1_macro"}}
+
+
+def job(folder, steps, **sections):
+    return {"input": "example:digits", "steps": steps, "output": str(folder / "out"), **sections}
+
+
+def table(folder, steps, **sections):
+    result = dimpipe.run(job(folder, steps, **sections), overwrite=True)
+    return pd.read_csv(result.path / "evaluation.csv", index_col="candidate")
+
+
+def scores(model, folds):
+    masks = [(folds.training(at), folds.testing(at)) for at in range(len(folds))]
+    return np.array([model.fit(X[a], Y[a]).score(X[b], Y[b]) for a, b in masks])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_step_is_refitted_in_each_fold(tmp_path):
+    steps = [{"select_filter": {"n_features": 20}}, {"pca": {"n_components": 5}}]
+    found, folds = table(tmp_path, steps, evaluate=True), Shuffled().folds(LABELS)
+    expected = scores(make_pipeline(SelectKBest(k=20), PCA(5), RidgeClassifier()), folds)
+    assert_allclose(
+        found.loc["steps", ["score", "spread"]].tolist(), [expected.mean(), expected.std(ddof=1)]
+    )
+    assert_allclose(found.score["all features"], scores(RidgeClassifier(), folds).mean())
+    assert found.n_features.tolist() == [5, 64] and found.total.tolist() == [1797, 1797]
+
+
+def test_a_number_of_each_class_is_held_out(tmp_path):
+    section = {"learner": {"knn": {"n_neighbors": 1}}, "test": {"per_class": 30}}
+    found = table(tmp_path, [{"pca": {"n_components": 4}}], evaluate=section)
+    model = make_pipeline(PCA(4), KNeighborsClassifier(1))
+    [expected] = scores(model, PerClass(per_class=30).folds(LABELS))
+    assert found.loc["steps", ["correct", "total"]].tolist() == [round(300 * expected), 300]
+
+
+def test_a_wrapper_brings_its_own_evaluation_unless_it_is_turned_off(tmp_path):
+    result = dimpipe.run(job(tmp_path, [WRAPPER]))
+    assert "f1_macro of gaussian_nb on 5 folds" in str(result) and "optimistic" in str(result)
+    resolved = result.manifest["job"]
+    jsonschema.validate(resolved, job_schema())
+    assert dimpipe.run(json.loads(json.dumps(resolved))).reused
+    silent = dimpipe.run(job(tmp_path, [WRAPPER], evaluate=False), overwrite=True)
+    assert not (silent.path / "evaluation.csv").exists()
+    assert load_job(silent.manifest["job"]).evaluate is None
+    assert load_job(job(tmp_path, ["pca"])).evaluate is None
+
+
+def test_what_evaluate_leaves_unsaid_comes_from_the_wrapper(tmp_path):
+    section = load_job(job(tmp_path, [WRAPPER], evaluate={"test": 0.3})).evaluate
+    assert (section.learner.name, section.scoring) == ("gaussian_nb", "f1_macro")
+    assert section.splitter(99).describe() == "a 30% holdout"
+    usual = load_job(job(tmp_path, [WRAPPER])).evaluate
+    assert usual.splitter(1_000_000).describe() == "a 20% holdout"
+
+
+def test_a_learner_that_fails_on_all_features_costs_only_the_comparison(tmp_path):
+    steps = [{"pca": {"n_components": 5}}]
+    result = dimpipe.run(job(tmp_path, steps, evaluate={"learner": "qda"}))
+    assert len(result.manifest["evaluation"]["rows"]) == 1
+    assert "no score on all features" in result.manifest["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"cv": 3, "test": 0.2}, "not both"),
+        ({"test": 20}, "less than 1"),
+        ({"test": {"per_clas": 3}}, 'Did you mean "per_class"'),
+        ({"test": 0.99}, "training rows alone.*asked for 30 components"),
+    ],
+)
+def test_a_faulty_section_is_refused_before_any_pass(tmp_path, section, message):
+    with dimpipe.settings() as session, pytest.raises(JobError, match=message):
+        dimpipe.run(job(tmp_path, [{"pca": {"n_components": 30}}], evaluate=section))
+    assert session.passes == []
