@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from dimpipe.core.session import settings as settings
     from dimpipe.errors import DimpipeError as DimpipeError
     from dimpipe.job.apply import apply as apply
+    from dimpipe.job.convert import convert as convert
     from dimpipe.job.plan import plan as plan
     from dimpipe.job.run import run as run
     from dimpipe.readers.dispatch import read as read
+    from dimpipe.result.export import export as export
     from dimpipe.result.model import load as load
 
 __version__ = "0.1.0"
@@ -27,9 +29,11 @@ _PATHS = [
     "core.session.settings",
     "errors.DimpipeError",
     "job.apply.apply",
+    "job.convert.convert",
     "job.plan.plan",
     "job.run.run",
     "readers.dispatch.read",
+    "result.export.export",
     "result.model.load",
     *_STEPS.values(),
 ]

@@ -7,6 +7,10 @@ from typing import Any
 
 STEPS = {
     "standardize": "preprocessing.standardize.Standardize",
+    "impute": "preprocessing.impute.Impute",
+    "normalize": "preprocessing.normalize.Normalize",
+    "log1p": "preprocessing.log1p.Log1p",
+    "weight": "preprocessing.weight.Weight",
     "covariance": "decomposition.covariance.Covariance",
     "pca": "decomposition.pca.PCA",
     "svd": "decomposition.svd.SVD",

@@ -14,6 +14,7 @@ import typer
 
 import dimpipe
 from dimpipe.errors import DimpipeError
+from dimpipe.units import counted
 
 app = typer.Typer(
     help="Dimensionality reduction and feature selection for data larger than memory.",
@@ -28,7 +29,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a value, such as pca.n_components=10."),
 ]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished result.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Peak memory, such as 4GB.")]
 
 
@@ -65,7 +66,7 @@ def plan(job: JobFile, overrides: Overrides = None) -> None:
 def apply(
     result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder for data.zarr.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder, or a .parquet file.")],
     memory: Memory = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
@@ -74,6 +75,43 @@ def apply(
     changes = _parsed(overrides, memory=memory)
     with _whole_process():
         print(dimpipe.apply(result, data, output, changes, overwrite=overwrite))
+
+
+@app.command()
+def export(
+    result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A .csv, .tsv, .parquet or .npy.")],
+    what: Annotated[
+        str, typer.Option(metavar="TABLE", help="rows, loadings, variance or features.")
+    ] = "rows",
+    step: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose table; by default the last step's.")
+    ] = None,
+    vector: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Write the values as one Parquet list column."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the reduced rows, with their ids and target, or a table of the model."""
+    rows, columns = dimpipe.export(
+        result, file, what, step=step, vector=vector, overwrite=overwrite
+    )
+    print(f"Wrote {file}: {counted(rows, 'row')} of {counted(columns, 'value')}.")
+
+
+@app.command()
+def convert(
+    data: Annotated[str, typer.Argument(metavar="INPUT", help="Any data that dimpipe reads.")],
+    output: Annotated[str, typer.Argument(metavar="OUT.zarr", help="The store to write.")],
+    memory: Memory = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Parse data once into Zarr, for many jobs to read quickly."""
+    changes = _parsed(overrides, memory=memory)
+    with _whole_process():
+        print(dimpipe.convert(data, output, changes, overwrite=overwrite))
 
 
 @app.command()

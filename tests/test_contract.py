@@ -19,6 +19,10 @@ from tests.oracles import store
 # Parameters for the contract.
 EXAMPLES = {
     "standardize": {},
+    "impute": {"strategy": "median"},
+    "normalize": {},
+    "log1p": {},
+    "weight": {"weights": {"0": 2, "3": 0.5}},
     "covariance": {},
     "pca": {"n_components": 3, "whiten": True},
     "svd": {"n_components": 3},
@@ -32,10 +36,21 @@ EXAMPLES = {
 }
 
 # Parameters for scikit-learn's checks, whose data is tiny, where the defaults do not suit it.
-FOR_TINY_DATA = {}
+FOR_TINY_DATA = {"weight": {"weights": {"0": 2}}}
 
 # scikit-learn's checks that a step is not meant to pass, with the reason.
 EXPECTED_FAILURES = {
+    **dict.fromkeys(
+        ["normalize", "log1p", "weight"],
+        dict.fromkeys(
+            [
+                "check_estimators_nan_inf",
+                "check_fit_non_negative",
+                "check_positive_only_tag_during_fit",
+            ],
+            "its fit reads no values; bad ones are refused when rows are transformed",
+        ),
+    ),
     "factor_analysis": dict.fromkeys(
         [
             "check_estimators_fit_returns_self",

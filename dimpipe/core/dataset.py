@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dimpipe.core.grid import Grid
 from dimpipe.core.recipe import BadValueError, RowMap, Stage, View
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix
@@ -15,6 +16,9 @@ from dimpipe.store.source import Axis, Source
 from dimpipe.units import counted
 
 ROW_LABELS = ("ids", "target", "groups")
+_MISSING_REMEDY = 'Start with an "impute" step, or set "drop_incomplete_rows: true" under "input".'
+# A short Python string.
+_NAME_BYTES = 72
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +33,7 @@ class Dataset:
     columns: Array | None = None
     """The columns' names."""
     ids: Array | None = None
+    """Many ids stay on disk, as `StoredLabels`: index them, or pass them to `np.asarray`."""
     target: Array | None = None
     groups: Array | None = None
     notices: tuple[str, ...] = ()
@@ -45,7 +50,10 @@ class Dataset:
     """The source's own column names, for messages, once `columns` no longer holds them."""
     copies: dict[Any, Source] = field(default_factory=dict)
     """Scratch copies of the source, shared with every dataset made from this one."""
-
+    grid: Grid | None = None
+    """Where the columns lie in a map or an image, or among those of a file that names none."""
+    reader_bytes: int = 0
+    """What reading has added to the process: a format's library, and a parser's buffers."""
     finite: set[Source] = field(default_factory=set)
     """Sources in which a pass has found every value finite; shared likewise."""
 
@@ -97,8 +105,10 @@ class Dataset:
         labels = (self.columns, self.keep, *(getattr(self, name) for name in ROW_LABELS))
         return (
             self.source.resident_bytes
+            + self.reader_bytes
             + sum(stage.row_map.held_bytes for stage in self.stages)
             + sum(part.nbytes for part in labels if part is not None)
+            + (0 if self.columns is None else _NAME_BYTES * len(self.columns))
         )
 
     def to_numpy(self) -> Array:
@@ -141,6 +151,7 @@ class Dataset:
                 stored, _pick(old.shift, chosen), _pick(old.scale, chosen), old.allow_missing
             ),
             columns=_pick(self.columns, chosen),
+            grid=self.grid and self.grid.select(chosen),
             source_columns=self._source_columns(),
             moments=self.moments and self.moments.select(chosen),
         )
@@ -151,6 +162,11 @@ class Dataset:
         keep[keep] = mask
         labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
         return replace(self, keep=keep, moments=None, **labels)
+
+    def labelled(self, label: str, values: Any) -> Self:
+        """The same values, with these as one of `ROW_LABELS`."""
+        changes: dict[str, Any] = {label: values}
+        return replace(self, **changes)
 
     def allowing_missing(self) -> Self:
         """The same values, with NaN handed to the method instead of refused."""
@@ -163,6 +179,7 @@ class Dataset:
             stages=(*self.stages, Stage(self.view, row_map)),
             view=View(),
             columns=columns,
+            grid=self._grid_of(columns, row_map.width),
             source_columns=self._source_columns(),
             moments=None,
             scatter_wanted=None,
@@ -179,7 +196,13 @@ class Dataset:
         source = (
             values if isinstance(values, Source) else MemorySource(values, self.name, owned=True)
         )
-        return type(self)(source, columns, self.ids, self.target, self.groups, self.notices)
+        labels = (self.ids, self.target, self.groups, self.notices)
+        grid = self._grid_of(columns, source.shape[1])
+        return type(self)(source, columns, *labels, grid=grid, reader_bytes=self.reader_bytes)
+
+    def _grid_of(self, columns: Array | None, width: int) -> Grid | None:
+        """New values lie on the same grid if they keep these very columns."""
+        return self.grid if columns is self.columns and width == self.shape[1] else None
 
     def explain(self, bad: BadValueError) -> DataError:
         """Put a bad value in the user's terms."""
@@ -192,10 +215,11 @@ class Dataset:
                 f"{self.name}, {row}: an earlier step turned this row into {found}, since its "
                 "values are out of that step's range. Rescale or correct them."
             )
-        return DataError(
-            f"{self.name}, {row}, {self._describe_column(bad.column)}: the value is {found}. "
-            "Replace it with a finite number, or leave out its row or column."
-        )
+        remedy = "Replace it with a finite number, or leave out its row or column."
+        if found == "NaN":
+            found, remedy = "NaN or missing", _MISSING_REMEDY
+        column = self._describe_column(bad.column)
+        return DataError(f"{self.name}, {row}, {column}: the value is {found}. {remedy}")
 
     def _explain_negative(self, bad: BadValueError) -> DataError:
         # The middle sentence starts as scikit-learn's does, which its checks look for.

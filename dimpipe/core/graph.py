@@ -170,7 +170,7 @@ def row_pieces(data: Dataset, plan: Schedule, start: int, stop: int, first_row: 
     """Reads of the source's rows `start` to `stop`, cut where its chunks end."""
     length, columns = plan.tile_length, slice(0, data.source.shape[1])
     pieces = []
-    for low, high in pairwise([start, *range(start - start % length + length, stop, length), stop]):
+    for low, high in pairwise(data.source.cuts(start, stop, length)):
         keep = None if data.keep is None else data.keep[low:high]
         count = high - low if keep is None else int(np.count_nonzero(keep))
         if count:

@@ -1,7 +1,6 @@
 """The base class of steps: one declaration of parameters, and scikit-learn's contract."""
 
 import warnings
-from collections import Counter
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
@@ -11,11 +10,13 @@ from pydantic import ValidationError, create_model, model_validator
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import Access
 from dimpipe.declare import Choice, Mistake, Section, with_parameter
-from dimpipe.errors import DataError, JobError, listing
+from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Array, DType
 
 
@@ -45,6 +46,8 @@ class Step(TransformerMixin, BaseEstimator):
 
     name: ClassVar[str]
     """In a job."""
+    shorthand: ClassVar[str] = ""
+    """The parameter that a job may give alone, as in `weight: coslat`."""
     dimensions: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Names for the axes of learned arrays. Axes of one name must have one length."""
     shares_moments: ClassVar[bool] = False
@@ -147,6 +150,15 @@ class Step(TransformerMixin, BaseEstimator):
         """Names for new columns: pca0, pca1 and so on."""
         return np.array([f"{self.name}{number}" for number in range(count)], object)
 
+    @property
+    def grid(self) -> Grid | None:
+        """Where the fitted columns lay: `step.grid.unflatten(step.components_)` gives maps."""
+        return getattr(self, "_grid", None)
+
+    @property
+    def features(self) -> Features:
+        return Features(getattr(self, "feature_names_in_", None), self.grid)
+
     def learned(self) -> dict[str, Any]:
         """The learned attributes, without their trailing underscores."""
         return {
@@ -162,6 +174,7 @@ class Step(TransformerMixin, BaseEstimator):
             delattr(self, f"{name}_")
         rows = self._fit(data)
         self.n_features_in_ = data.shape[1]
+        self._grid = data.grid
         if data.columns is not None:
             self.feature_names_in_ = np.asarray(data.columns, object)
         return rows
@@ -178,11 +191,9 @@ class Step(TransformerMixin, BaseEstimator):
         return data, rows
 
     def _aligned(self, data: Dataset) -> Dataset:
-        """The columns of training: by name if both sides have names, and otherwise by position."""
+        """The columns of training: by name or coordinate where there are any, else by position."""
         check_is_fitted(self)
-        wanted = getattr(self, "feature_names_in_", None)
-        if wanted is not None and data.columns is not None:
-            return columns_by_name(data, wanted)
+        data = self.features.taken_from(data)
         if data.shape[1] != self.n_features_in_:
             raise DataError(
                 f"{data.name} has {data.shape[1]} features, but {type(self).__name__} is expecting "
@@ -213,27 +224,6 @@ def with_target(data: Dataset, y: Any) -> Dataset:
             f"y: expected one value for each of {data.shape[0]:,} rows, found shape {target.shape}."
         )
     return replace(data, target=target)
-
-
-def columns_by_name(data: Dataset, wanted: Array) -> Dataset:
-    """The wanted columns in the wanted order; others are left out."""
-    assert data.columns is not None
-    found, names = data.columns.tolist(), wanted.tolist()
-    if found == names:
-        return data
-    positions = {name: position for position, name in enumerate(found)}
-    if absent := [name for name in names if name not in positions]:
-        raise DataError(
-            f"{data.name} lacks {len(absent):,} of the {len(names):,} columns that were fitted: "
-            f"{listing(absent)}. It has {listing(found)}. Add or rename them."
-        )
-    counts = Counter(found) | Counter(names)
-    if repeated := [name for name in dict.fromkeys(names) if counts[name] > 1]:
-        raise DataError(
-            f"{data.name}: columns cannot be matched, since several are named "
-            f"{listing(repeated)}. Give each its own name, or keep the order of training."
-        )
-    return data.select_columns([positions[name] for name in names])
 
 
 def require_rows(data: Dataset, step: str, least: int = 2) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.algorithms.table import Rows
+from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
-from dimpipe.core.step import columns_by_name
 from dimpipe.errors import DataError
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.learners.folds import Folds, Labels
@@ -117,8 +117,7 @@ class Examiner:
 
 
 def _alike(data: Dataset, test: Dataset) -> Dataset:
-    if data.columns is not None and test.columns is not None:
-        return columns_by_name(test, data.columns)
+    test = Features(data.columns, data.grid, data.name).taken_from(test)
     if test.shape[1] != data.shape[1]:
         raise DataError(
             f"{test.name} has {counted(test.shape[1], 'column')}, but {data.name} has "

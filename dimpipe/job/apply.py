@@ -1,6 +1,7 @@
 """Transforms new rows with a fitted result."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ from dimpipe.declare import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import override
 from dimpipe.job.record import Recording, Result
-from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.job.reuse import open_like
+from dimpipe.readers.dispatch import input_paths
 from dimpipe.readers.options import Input
+from dimpipe.result.files import check_free
+from dimpipe.result.manifest import find_manifest, read_manifest
 from dimpipe.result.model import load
 from dimpipe.result.rows import DATA, save_rows
 
@@ -33,18 +37,43 @@ def apply(
     *,
     overwrite: bool = False,
 ) -> Result:
-    """Write the transformed rows to `output/data.zarr`. `overrides` set `memory` and `input.*`."""
+    """Write the transformed rows to `output/data.zarr`, or to `output` if it ends in `.parquet`.
+
+    `overrides` set `memory` and `input.*`.
+    """
     document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
     for address, value in (overrides or {}).items():
         override(document, address, value, ["input", "memory"])
     task = document.validated(Application)
+    if Path(task.output).suffix.lower() == ".parquet":
+        return _apply_to_parquet(task, overwrite)
+    return _apply(task, overwrite)
+
+
+def _apply_to_parquet(task: Application, overwrite: bool) -> Result:
+    """By way of a hidden result, so that the work is spread and resumed as for any other."""
+    from dimpipe.result.export import export
+
+    path = Path(task.output)
+    check_free(path, [Path(task.model), *input_paths(task.input)], overwrite=overwrite)
+    folder = path.with_name(f".{path.name}.dimpipe-unfinished")
+    # Only a finished one needs replacing: an unfinished one is left to be resumed.
+    finished = find_manifest(folder) is not None
+    result = _apply(task.model_copy(update={"output": str(folder)}), finished)
+    export(folder, path, overwrite=overwrite)
+    shutil.rmtree(folder)
+    return Result(path, result.manifest | {"entries": ["Parquet"]})
+
+
+def _apply(task: Application, overwrite: bool) -> Result:
     pipeline = load(task.model)
+    training = read_manifest(Path(task.model))["job"]["input"]
     work = task.model_dump(mode="json", exclude={"memory", "output"}, context=ABSOLUTE_PATHS)
     recording = Recording(Path(task.output), [Path(task.model), *input_paths(task.input)], work)
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(task.memory) as draft:
-        new = open_input(task.input)
+        new = open_like(task.input, training, pipeline[0].features)
         rows = pipeline.transform(new)
         with reserving(pipeline.model_bytes):
             save_rows(rows, draft / DATA)

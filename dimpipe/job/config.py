@@ -45,6 +45,8 @@ class Output(PathSection, title="output"):
 def _step(value: Any) -> Any:
     name, parameters = split_choice(value, list(STEPS), "step")
     kind = step_class(name)
+    if kind.shorthand and not isinstance(parameters, dict):
+        parameters = {kind.shorthand: parameters}
     checked = validated_choice(name, parameters, kind.parameters().model_validate)
     step = kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
     try:

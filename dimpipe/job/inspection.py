@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dimpipe.declare import Section
-from dimpipe.errors import listing
+from dimpipe.errors import DataError, listing
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import override
 from dimpipe.readers.options import Input
 from dimpipe.result.manifest import find_manifest
 from dimpipe.result.summary import labelled_lines, summarize
-from dimpipe.units import format_size
+from dimpipe.units import GB, counted, format_size
+
+if TYPE_CHECKING:
+    from dimpipe.core.dataset import Dataset
+
+_MOST_SCANNED_BYTES = 1 * GB
+_MOST_LISTED, _FEW_LISTED = 200, 10
 
 
 class _Inspection(Section, title="inspect"):
@@ -34,9 +40,42 @@ def _describe_data(options: Input) -> str:
 
     data = open_input(options)
     rows = [("data", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
-    if min(data.source.grain) > 1:
-        rows.append(("chunks", "{:,} x {:,}".format(*data.source.grain)))
-    for label in ("columns", *ROW_LABELS):
+    if data.grid is not None and len(data.grid.shape) > 1:
+        rows.append(("each row", str(data.grid)))
+    for label in ROW_LABELS:
         if (values := getattr(data, label)) is not None:
             rows.append((label, listing(values[:6]) + ", ..." * (len(values) > 6)))
+    rows += [("values" * (at == 0), line) for at, line in enumerate(_ranges(data))]
     return labelled_lines(rows + [("notice", notice) for notice in data.notices])
+
+
+def _ranges(data: "Dataset") -> list[str]:
+    """Each column's range and gaps, in which a code for a missing value stands out."""
+    import numpy as np
+
+    from dimpipe.algorithms.census import census
+
+    lines, (height, width) = [], data.shape
+    if data.source.nbytes > _MOST_SCANNED_BYTES:
+        height = max(height * _MOST_SCANNED_BYTES // data.source.nbytes, 1)
+        data = data.select_rows(np.arange(data.shape[0]) < height)
+        lines.append(f"in the first {counted(height, 'row')}:")
+    try:
+        found = census(data)
+    except DataError as error:  # an infinity, or damage: the rest is still worth showing
+        return [str(error)]
+
+    def span(columns: Any) -> str:
+        gaps = found.missing[columns].sum()
+        ends = np.fmin.reduce(found.lowest[columns]), np.fmax.reduce(found.highest[columns])
+        return "{:.6g} to {:.6g}".format(*ends) + f", {gaps:,} missing" * bool(gaps)
+
+    listed = width if width <= _MOST_LISTED else 0 if data.columns is None else _FEW_LISTED
+    places = range(listed) if data.grid is None else data.grid.places[:listed]
+    names = [str(name) for name in (places if data.columns is None else data.columns[:listed])]
+    longest = max(map(len, names), default=0)
+    lines += [f"{name:<{longest}}  {span([at])}" for at, name in enumerate(names)]
+    if listed < width:
+        rest = f"{width - listed:,} more" if listed else f"all {width:,}"
+        lines.append(f"{rest} columns: {span(slice(listed, None))}")
+    return lines

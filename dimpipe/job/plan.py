@@ -81,7 +81,7 @@ def plan(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Plan:
     loaded = load_job(job, overrides)
     ResultFolder(Path(loaded.output.path), job_paths(loaded))
     with budgeted(loaded.memory):
-        return plan_job(loaded, open_input(loaded.input))
+        return plan_job(loaded, open_input(loaded.input, planning=True))
 
 
 def job_paths(job: Job) -> list[Path]:

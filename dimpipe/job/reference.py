@@ -20,7 +20,9 @@ def job_schema() -> dict[str, Any]:
     steps = {name: step_class(name).parameters().model_json_schema() for name in STEPS}
     for parameters in steps.values():
         schema["$defs"] |= parameters.pop("$defs", {})
-    schema["properties"]["steps"]["items"] = choice_schema(steps)
+    schema["properties"]["steps"]["items"] = choices = choice_schema(steps)
+    for name, choice in zip(steps, choices["anyOf"][1:], strict=True):
+        choice["properties"][name]["type"] += ["string", "array"] * bool(step_class(name).shorthand)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 

@@ -31,6 +31,11 @@ def mean_and_squares(matrix: Matrix) -> tuple[Array, Array, Array]:
     return _mean_and_squares(matrix.data, _unsigned(matrix.indices), *matrix.shape)
 
 
+def strictly_increasing(matrix: Matrix) -> bool:
+    """Whether each row's indices are sorted and none is repeated."""
+    return _disorders(matrix.indices, matrix.indptr) == 0
+
+
 def _parts(matrix: Matrix, factor: Array) -> tuple[Array, Array, Array]:
     values = matrix.data.astype(factor.dtype, copy=False)
     return values, _unsigned(matrix.indices), matrix.indptr
@@ -87,3 +92,13 @@ def _mean_and_squares(
         zeros[column] -= 1
     offset = (sums - zeros * mean) / rows
     return mean, offset, squares + zeros * mean**2 - rows * offset**2
+
+
+@_compiled
+def _disorders(indices: Array, indptr: Array) -> int:
+    count = 0
+    for row in range(len(indptr) - 1):
+        places = indices[indptr[row] : indptr[row + 1]]
+        for at in range(len(places) - 1):
+            count += places[at] >= places[at + 1]
+    return count

@@ -1,64 +1,146 @@
-"""Picks the reader for a path, and notices when an input has changed."""
+"""Opens an input: finds its files, reads each, stacks them, and joins on their labels."""
 
-import hashlib
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.session import reserving
 from dimpipe.declare import EXAMPLE, Mistake
-from dimpipe.errors import DataError, JobError, suggestion
+from dimpipe.errors import DataError, JobError, listing, suggestion
+from dimpipe.readers.container import in_memory, read_container
 from dimpipe.readers.examples import read_example
-from dimpipe.readers.options import Input
-from dimpipe.readers.zarr import is_zarr, read_zarr
-from dimpipe.store.npy import NpySource
+from dimpipe.readers.files import contents, expand, extension
+from dimpipe.readers.files import fingerprint as fingerprint
+from dimpipe.readers.files import input_paths as input_paths
+from dimpipe.readers.formats import IMAGE, TEXT, find_format, format_of, function
+from dimpipe.readers.gaps import settle_gaps
+from dimpipe.readers.joining import join
+from dimpipe.readers.options import Input, LabelFile
+from dimpipe.readers.request import NoRowsError, Request
+from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.stacking import stack
+
+PathLike = str | os.PathLike[str]
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> Dataset:
-    """Open data without loading it. The keywords are those of a job's `input` section."""
+def read(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
+    """Open data. The keywords are those of a job's `input` section."""
     try:
-        return open_input(Input(path=os.fspath(path), **options))
+        return open_input(Input.model_validate({"path": path, **options}))
     except ValidationError as error:
         raise JobError(Mistake.of(error, "input").message) from None
 
 
-def open_input(options: Input) -> Dataset:
+def open_input(options: Input, *, planning: bool = False) -> Dataset:
+    return open_request(Request(options, planning=planning))
+
+
+def open_request(request: Request) -> Dataset:
+    data = _open_files(request)
+    for label, file in request.options.labels.items():
+        if isinstance(file, LabelFile):
+            if not data.source.readable or request.skips(8 * data.shape[0]):
+                data = data.labelled(label, stand_in_labels(data.shape[0]))
+                continue
+            with reserving(data.held_bytes):
+                data = join(data, label, file, *_read_labels(file, label, request))
+    return settle_gaps(data, request)
+
+
+def _open_files(request: Request) -> Dataset:
+    options = request.options
     if options.path.startswith(EXAMPLE):
-        return read_example(options)
-    path = Path(options.path)
-    if not path.exists():
-        neighbours = [entry.name for entry in path.parent.glob("*")]
-        hint = suggestion(path.name, neighbours) if neighbours else "Check the path."
-        raise DataError(f"{path} does not exist. {hint}")
-    if is_zarr(path):
-        return read_zarr(path, options)
-    if path.suffix.lower() == ".npy" and path.is_file():
-        return Dataset(NpySource(path, options.path))
-    raise DataError(f"{path} is neither a Zarr store nor an NPY file. Save it as one of those.")
+        return read_example(request)
+    found = [path for pattern in options.paths for path in expand(pattern)]
+    paths = [file for path in found for file in _files_in(path)]
+    formats = [format_of(path) for path in paths]
+    library_bytes = max(format.library_bytes for format in formats)
+    with reserving(library_bytes):
+        if set(formats) == {IMAGE}:
+            data = function("images.read_images")(options.path, paths, request)
+        else:
+            data = _stacked(paths, replace(request, files=len(paths)))
+    return replace(data, reader_bytes=data.reader_bytes + library_bytes)
 
 
-def input_paths(options: Input) -> list[Path]:
-    """Every file or folder that an input is read from."""
-    return [] if options.path.startswith(EXAMPLE) else [Path(options.path)]
+def _files_in(path: Path) -> list[Path]:
+    """A plain folder stands for its files, which must be of one kind but for notes beside them."""
+    if not path.is_dir() or find_format(path):
+        return [path]
+    files = [file for file in contents(path) if find_format(file) and not _is_note(file)]
+    kinds = Counter(map(format_of, files))
+    if kinds[IMAGE] > len(files) / 2:
+        return [file for file in files if find_format(file) == IMAGE]
+    if len(kinds) != 1:
+        held = listing(sorted({extension(file) or file.name for file in contents(path)}))
+        raise DataError(
+            f"{path} should hold data files of one format, but holds {held or 'nothing'}. Name a "
+            f"file in it, or a pattern such as {path / '*.csv'}."
+        )
+    return files
 
 
-def fingerprint(paths: list[Path]) -> str:
-    """Changes when any file under these paths does, judging by name, size and time."""
-    digest = hashlib.sha256()
+def _is_note(file: Path) -> bool:
+    return find_format(file) == TEXT and file.stem.lower() in ("readme", "license", "licence")
+
+
+def _stacked(paths: list[Path], request: Request) -> Dataset:
+    parts: list[Dataset] = []
     for path in paths:
-        for file in _files(path):
-            status = os.stat(file)
-            inside = file[len(str(path)) :]
-            digest.update(os.fsencode(f"{inside}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-    return digest.hexdigest()
+        try:
+            part = _read_file(path, request)
+        except NoRowsError:
+            # Spark writes parts with no rows. A file of no bytes at all is a failed copy.
+            if not path.stat().st_size or (path == paths[-1] and not parts):
+                raise
+            continue
+        parts.append(part)
+        if request.options.columns and request.wanted is None and part.columns is not None:
+            # A range or a pattern means the first file's columns, wherever they are in the others.
+            request = replace(request, wanted=Features(part.columns, None, part.name))
+    return parts[0] if len(parts) == 1 else stack(request.options.path, parts)
 
 
-def _files(path: Path) -> Iterator[str]:
-    if path.is_file():
-        yield str(path)
-    for folder, folders, files in os.walk(path, followlinks=True):
-        folders.sort()
-        yield from (os.path.join(folder, file) for file in sorted(files))
+def _read_file(path: Path, request: Request) -> Dataset:
+    format = format_of(path)
+    if format.reader:
+        return function(format.reader)(path, request)
+    if not format.entries:
+        raise DataError(f"{path} is an image among files of other formats. Leave it out.")
+    return read_container(str(path), function(format.entries)(path, request), request)
+
+
+def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any]:
+    """The values in another file, and its ids if it has any."""
+    options = Input.model_validate({"path": file.path})
+    path = expand(file.path)[0]
+    if (format := find_format(path)) and format.entries:
+        return _vectors(file, label, function(format.entries)(path, Request(options)))
+    own = {"id": file.id, "target": file.column, "missing_values": request.options.missing_values}
+    options = options.model_copy(update=own | {"encoding": request.options.encoding})
+    table = _open_files(Request(options, labels_only=True))
+    return table.target, table.ids
+
+
+def _vectors(file: LabelFile, label: str, entries: dict[str, Any]) -> tuple[Any, Any]:
+    vectors = {key: entry for key, entry in entries.items() if entry.length}
+    others = [key for key in vectors if key != file.id]
+    column = file.column or (others[0] if len(others) == 1 else None)
+    if not others:
+        raise DataError(f"{file.path} holds no list of plain numbers or text. Save one in it.")
+    if column is None:
+        raise DataError(f'{file.path} holds {listing(others)}. Name one as its "column".')
+    for key in (column, file.id):
+        if key is not None and key not in vectors:
+            raise DataError(f'{file.path} has no array "{key}". {suggestion(key, vectors)}')
+    values, ids = vectors[column].values(), file.id and vectors[file.id].values()
+    if ids is not None and len(ids) != len(values):
+        raise DataError(f'{file.path}: "{column}" and "{file.id}" differ in length. Correct them.')
+    return values if label == "ids" else in_memory(values), ids

@@ -3,9 +3,11 @@
 import numpy as np
 
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.grid import Grid
 from dimpipe.declare import EXAMPLE
 from dimpipe.errors import DataError, suggestion
-from dimpipe.readers.options import Input
+from dimpipe.readers.request import Request
+from dimpipe.readers.selection import select_from_matrix
 from dimpipe.store.memory import MemorySource
 
 
@@ -15,7 +17,8 @@ def _digits(name: str) -> Dataset:
 
     digits = load_digits()
     source = MemorySource(digits.data, name, owned=True)
-    return Dataset(source, np.array(digits.feature_names, object), target=digits.target)
+    names = np.array(digits.feature_names, object)
+    return Dataset(source, names, target=digits.target, grid=Grid(("y", "x"), (8, 8)))
 
 
 def _circles(name: str) -> Dataset:
@@ -55,7 +58,8 @@ _EXAMPLES = {
 }
 
 
-def read_example(options: Input) -> Dataset:
-    if options.path not in _EXAMPLES:
-        raise DataError(f'There is no "{options.path}". {suggestion(options.path, _EXAMPLES)}')
-    return _EXAMPLES[options.path](options.path)
+def read_example(request: Request) -> Dataset:
+    name = request.options.path
+    if name not in _EXAMPLES:
+        raise DataError(f'There is no "{name}". {suggestion(name, _EXAMPLES)}')
+    return select_from_matrix(_EXAMPLES[name](name), request, request.own_labels)

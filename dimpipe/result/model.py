@@ -15,6 +15,7 @@ from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.step import Step
 from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Matrix
+from dimpipe.readers.zarr import load_grid, save_grid
 from dimpipe.result.manifest import read_manifest
 from dimpipe.store.writing import consolidate, save_array
 from dimpipe.store.zarr_source import open_zarr, read_whole
@@ -38,6 +39,7 @@ def save_model(pipeline: Pipeline, path: Path) -> None:
                 continue
             unnamed = tuple(f"{attribute}_{axis}" for axis in range(np.ndim(value)))
             save_array(group, attribute, value, dimensions.get(attribute, unnamed))
+        save_grid(group, step.grid)
     consolidate(root)
 
 
@@ -91,4 +93,5 @@ def _load_step(group: Any, path: Path) -> Step:
         if value.dtype.kind == "T":
             value = value.astype(object)
         vars(step)[f"{attribute}_"] = value if value.ndim else value.item()
+    step._grid = load_grid(group, str(path))
     return step

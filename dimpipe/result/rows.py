@@ -6,7 +6,7 @@ import zarr
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.rows import write_rows
-from dimpipe.readers.zarr import LABEL_ARRAYS
+from dimpipe.readers.zarr import LABEL_ARRAYS, save_grid
 from dimpipe.store.writing import consolidate, save_array
 
 DATA = "data.zarr"
@@ -15,9 +15,14 @@ DATA = "data.zarr"
 def save_rows(data: Dataset, path: Path) -> None:
     group = zarr.create_group(path)
     write_rows(data, group, "X")
+    save_labels(data, group)
+
+
+def save_labels(data: Dataset, group: zarr.Group) -> None:
     for label, name in LABEL_ARRAYS.items():
         if (values := getattr(data, label)) is not None:
             save_array(group, name, values, ("column" if label == "columns" else "row",))
     if data.ids is not None:
         group["X"].attrs["coordinates"] = LABEL_ARRAYS["ids"]
+    save_grid(group, data.grid)
     consolidate(group)

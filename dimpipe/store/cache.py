@@ -36,5 +36,8 @@ class CachingSource(Source):
     def tile_bytes(self, rows: int, columns: int) -> int:
         return self.source.tile_bytes(rows, columns)
 
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        return self.source.cuts(start, stop, length)
+
     def describe_row(self, row: int) -> str:
         return self.source.describe_row(row)

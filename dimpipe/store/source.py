@@ -46,6 +46,8 @@ class Source(ABC):
     """Rough bytes per second on one core; solvers weigh passes against arithmetic by it."""
     resident_bytes: int = 0
     """Memory that dimpipe holds for it throughout. A caller's own array does not count."""
+    readable: bool = True
+    """False for the outline that a plan takes of a file too long to parse."""
 
     @abstractmethod
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
@@ -58,6 +60,10 @@ class Source(ABC):
     def tile_bytes(self, rows: int, columns: int) -> int:
         """The most memory that reading a tile of this shape takes."""
         return rows * columns * self.dtype.itemsize
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        """Edges from row `start` to `stop`, at most `length` apart, that split no chunk."""
+        return [start, *range(start - start % length + length, stop, length), stop]
 
     def describe_row(self, row: int) -> str:
         return f"row {row:,}"

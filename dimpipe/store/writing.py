@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dimpipe.store.census import COMPLETE
+from dimpipe.store.labels import StoredLabels
 from dimpipe.units import MB
 
 CHUNK_BYTES = 8 * MB
@@ -40,8 +41,8 @@ def create_array(
 
 
 def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple[str, ...]) -> None:
-    """Store an array that is in memory, a chunk at a time so that no second copy is made."""
-    values = np.asarray(array)
+    """Store an array a chunk at a time, so that no second copy is made."""
+    values: Any = array if isinstance(array, StoredLabels) else np.asarray(array)
     text = _is_text(values.dtype)
     row_bytes = math.prod(values.shape[1:]) * (_TYPICAL_TEXT_BYTES if text else values.itemsize)
     height = max(1, CHUNK_BYTES // max(row_bytes, 1))

@@ -44,8 +44,8 @@ def read_region(
     chunks: Chunks, region: tuple[slice, ...], out: Array, workspace: Workspace
 ) -> None:
     """Fill `out` with a region of the array, decoding each chunk under it once."""
-    overlaps = [_overlaps(part, size) for part, size in zip(region, chunks.shape, strict=True)]
-    for overlap in product(*overlaps):
+    spans = [overlaps(part, size) for part, size in zip(region, chunks.shape, strict=True)]
+    for overlap in product(*spans):
         position, in_chunk, in_region = zip(*overlap, strict=True)
         target = out[in_region]
         values = chunks.read(position, workspace, target)
@@ -73,12 +73,12 @@ def read_whole(array: zarr.Array[Any], name: str) -> Array:
     return values
 
 
-def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
+def overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
     """For each chunk along one axis: its number, and the overlap's place in it and in `part`."""
-    overlaps = []
+    found = []
     for number in range(part.start // size, -(-part.stop // size)):
         edge = number * size
         start, stop = max(part.start, edge), min(part.stop, edge + size)
         in_part = slice(start - part.start, stop - part.start)
-        overlaps.append((number, slice(start - edge, stop - edge), in_part))
-    return overlaps
+        found.append((number, slice(start - edge, stop - edge), in_part))
+    return found

@@ -1,0 +1,82 @@
+"""Parses an input once into a Zarr store that later jobs read quickly."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.progress import Silent
+from dimpipe.core.rows import collect
+from dimpipe.core.session import using
+from dimpipe.declare import Location, Section, Size
+from dimpipe.errors import JobError
+from dimpipe.job.document import Document
+from dimpipe.job.overrides import override
+from dimpipe.job.record import budgeted
+from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.readers.options import Input
+from dimpipe.result.files import appearing, check_free
+from dimpipe.result.rows import save_labels, save_rows
+from dimpipe.result.summary import labelled_lines
+from dimpipe.store.csr import ENTRIES_AT_ONCE
+from dimpipe.store.writing import create_array, save_array
+
+PathLike = str | os.PathLike[str]
+
+
+class _Conversion(Section, title="convert"):
+    input: Input
+    output: Location
+    memory: Size | None = None
+
+
+def convert(
+    data: PathLike,
+    output: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+) -> str:
+    """Write a store laid out as `data.zarr` is, and say what it holds. Gaps stay gaps."""
+    document = Document("convert", {"input": {"path": data}, "output": output})
+    for address, value in (overrides or {}).items():
+        override(document, address, value, ["input", "memory"])
+    task = document.validated(_Conversion)
+    path = Path(task.output)
+    if path.suffix.lower() != ".zarr":
+        raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")
+    check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
+    with appearing(path) as draft, budgeted(task.memory), using(scratch=draft.parent):
+        rows = open_input(task.input).allowing_missing()
+        (_save_sparse if rows.sparse else save_rows)(rows, draft)
+    lines = [("output", f"{path}: {rows.describe()}")]
+    return labelled_lines(lines + [("notice", notice) for notice in rows.notices])
+
+
+def _save_sparse(data: Dataset, path: Path) -> None:
+    """As AnnData does: a group of three arrays."""
+    root, (rows, width) = zarr.create_group(path), data.shape
+    about = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": [rows, width]}
+    group = root.create_group("X", attributes=about)
+    values, indices = (
+        create_array(group, name, (0,), dtype, (ENTRIES_AT_ONCE // 4,), ("entry",), compress=True)
+        for name, dtype in (
+            ("data", data.dtype),
+            ("indices", np.min_scalar_type(-max(width, 2**30))),
+        )
+    )
+    indptr, positions = np.zeros(rows + 1, np.int64), np.arange(rows)
+    stored_per_row = data.source.shape[1] * (data.density or 0)
+    height = max(round(2 * ENTRIES_AT_ONCE / (stored_per_row + 1)), 1)
+    for top in range(0, rows, height):
+        with using(progress=Silent()):
+            band = collect(data.select_rows((positions >= top) & (positions < top + height)))
+        indptr[top : top + height + 1] = indptr[top] + band.indptr
+        values.append(band.data)
+        indices.append(band.indices)
+    save_array(group, "indptr", indptr, ("edge",))
+    save_labels(data, root)

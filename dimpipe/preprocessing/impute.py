@@ -1,0 +1,84 @@
+"""The `impute` step."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from dimpipe.algorithms.census import census, census_footprint
+from dimpipe.algorithms.medians import TYPICAL_PASSES, median_footprint, medians
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.layout import access
+from dimpipe.core.step import Step, StepPlan
+from dimpipe.declare import doc
+from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.preprocessing.rowwise import edited_rows
+from dimpipe.units import counted
+
+
+class Impute(Step):
+    """Fill each missing value with its column's mean or median, or with a constant.
+
+    One pass; the median is exact, and takes about three more. Put it first: other steps refuse
+    missing values.
+    """
+
+    name = "impute"
+    dimensions = {"statistics": ("feature",), "n_missing": ("feature",)}
+
+    strategy: Annotated[Literal["mean", "median", "constant"], doc("What fills a gap.")] = "mean"
+    fill_value: Annotated[
+        float, doc("The constant. It also fills a column that has no values at all.")
+    ] = 0.0
+
+    def plan(self, data: Dataset) -> StepPlan:
+        strategy, width = self.checked().strategy, data.shape[1]
+        median = strategy == "median"
+        return StepPlan(
+            f"gaps filled with the {strategy}",
+            passes=1 + median * TYPICAL_PASSES,
+            access=access(data, median_footprint(width) if median else census_footprint(data)),
+            output=_filled(data, np.zeros(width)),
+            more_passes="typically" * median,
+            model_bytes=16 * width,
+        )
+
+    def _fit(self, data: Dataset) -> None:
+        parameters, found = self.checked(), census(data)
+        counts = data.shape[0] - found.missing
+        if parameters.strategy == "median":
+            middles = medians(data.allowing_missing(), counts, found.lowest, found.highest)
+        else:  # clipping keeps a constant column constant, whatever the rounding of its sum
+            middles = np.clip(found.total / np.maximum(counts, 1), found.lowest, found.highest)
+        constant = (counts == 0) | (parameters.strategy == "constant")
+        self.statistics_ = np.where(constant, parameters.fill_value, middles)
+        self.n_missing_, self.n_samples_seen_ = found.missing, data.shape[0]
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return _filled(data, self.statistics_)
+
+    def findings(self) -> list[str]:
+        gaps, columns = int(self.n_missing_.sum()), int(np.count_nonzero(self.n_missing_))
+        return [f"{counted(gaps, 'missing value')} filled, in {counted(columns, 'column')}"]
+
+    def notices(self) -> list[str]:
+        if empty := int(np.count_nonzero(self.n_missing_ == self.n_samples_seen_)):
+            return [f"{counted(empty, 'column')} had no values, and became constant."]
+        return []
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _filled(data: Dataset, statistics: Array) -> Dataset:
+    return edited_rows(data.allowing_missing(), partial(_fill, statistics), statistics.nbytes)
+
+
+def _fill(statistics: Array, values: Matrix) -> None:
+    if isinstance(values, np.ndarray):
+        np.copyto(values, statistics, where=np.isnan(values))
+    else:
+        gaps = np.isnan(values.data)
+        values.data[gaps] = statistics[values.indices[gaps]]

@@ -1,0 +1,48 @@
+"""The `log1p` step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.step import Step, StepPlan
+from dimpipe.numerics.arrays import Matrix
+from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
+
+
+class Log1p(Step):
+    """Replace each value x with log(1 + x).
+
+    Values must be over -1. It takes no pass, and sparse data stays sparse.
+    """
+
+    name = "log1p"
+
+    def plan(self, data: Dataset) -> StepPlan:
+        return plan_without_pass(self.findings()[0], self._transform(data))
+
+    def _fit(self, data: Dataset) -> None:
+        pass
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return edited_rows(data, partial(_each_value, np.log1p))
+
+    def inverse_transform(self, X: Any) -> Any:
+        return like(X, edited_rows(self._aligned(as_dataset(X)), partial(_each_value, np.expm1)))
+
+    def findings(self) -> list[str]:
+        return ["each value x replaced with log(1 + x)"]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+
+def _each_value(function: Callable[..., Any], values: Matrix) -> None:
+    cells = values if isinstance(values, np.ndarray) else values.data
+    with np.errstate(divide="ignore"):  # the pass names the row
+        function(cells, out=cells)

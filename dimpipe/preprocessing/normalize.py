@@ -1,0 +1,63 @@
+"""The `normalize` step."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.step import Step, StepPlan
+from dimpipe.declare import doc
+from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
+from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
+
+
+class Normalize(Step):
+    """Scale each row to a norm of 1, or to a given sum.
+
+    A row whose norm or sum is 0 is left as it is. It takes no pass, and sparse data stays sparse.
+    """
+
+    name = "normalize"
+
+    norm: Annotated[Literal["l2", "l1", "max"], doc("The norm that becomes 1.")] = "l2"
+    target_sum: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        doc("Give each row this sum instead, such as 10000 for counts in cells."),
+    ] = None
+
+    def plan(self, data: Dataset) -> StepPlan:
+        return plan_without_pass(self.findings()[0], self._transform(data))
+
+    def _fit(self, data: Dataset) -> None:
+        pass
+
+    def _transform(self, data: Dataset) -> Dataset:
+        parameters = self.checked()
+        measure = parameters.norm if parameters.target_sum is None else "sum"
+        return edited_rows(data, partial(_normalize, measure, parameters.target_sum or 1))
+
+    def findings(self) -> list[str]:
+        parameters = self.checked()
+        if parameters.target_sum is None:
+            return [f"rows scaled to a norm of 1 ({parameters.norm})"]
+        return [f"rows scaled to a sum of {parameters.target_sum:,.10g}"]
+
+
+def _normalize(measure: str, size: float, values: Matrix) -> None:
+    dense = isinstance(values, np.ndarray)
+    cells = values if dense else values.data
+    terms = {"sum": np.positive, "l2": np.square}.get(measure, np.abs)(cells, dtype=FLOAT64)
+    gather = np.maximum if measure == "max" else np.add
+    sizes = gather.reduce(terms, axis=1) if dense else _by_row(gather, terms, values.indptr)
+    sizes = np.sqrt(sizes) if measure == "l2" else sizes
+    # A size that overflowed gives NaN, which the next step reports, and not a row of zeros.
+    divisors = np.where(sizes == 0, 1, np.where(np.isinf(sizes), np.nan, sizes / size))
+    cells /= divisors[:, None] if dense else np.repeat(divisors, np.diff(values.indptr))
+
+
+def _by_row(gather: np.ufunc, terms: Array, indptr: Array) -> Array:
+    sizes, filled = np.zeros(len(indptr) - 1), np.diff(indptr) > 0
+    sizes[filled] = gather.reduceat(terms, indptr[:-1][filled])
+    return sizes

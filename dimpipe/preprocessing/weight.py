@@ -1,0 +1,99 @@
+"""The `weight` step."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset, like
+from dimpipe.core.step import Step, StepPlan
+from dimpipe.declare import doc, expecting
+from dimpipe.errors import DataError, suggestion
+from dimpipe.numerics.arrays import Array
+from dimpipe.preprocessing.rowwise import plan_without_pass
+
+_Positive = Annotated[float, Field(gt=0)]
+_LATITUDES = ("lat", "latitude", "lats", "nlat", "rlat")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(column): weight for column, weight in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+class Weight(Step):
+    """Multiply each column by a weight.
+
+    `weight: coslat` gives each cell of a map the square root of the cosine of its latitude, so that
+    variance counts by area. It takes no pass, and sparse data stays sparse.
+    """
+
+    name = "weight"
+    shorthand = "weights"
+    dimensions = {"weights": ("feature",)}
+
+    weights: Annotated[
+        Literal["coslat"] | list[_Positive] | dict[str, _Positive],
+        BeforeValidator(_plain),
+        expecting("coslat, or positive numbers in a list or by column name"),
+        doc("A list of one for each column; or a mapping from some columns, the rest having 1."),
+    ] = "coslat"
+
+    def plan(self, data: Dataset) -> StepPlan:
+        output = data.rescaled(None, 1 / self._weights(data))
+        return plan_without_pass("columns weighted", output, 8 * data.shape[1])
+
+    def _fit(self, data: Dataset) -> None:
+        self.weights_ = self._weights(data)
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return data.rescaled(None, 1 / self.weights_)
+
+    def inverse_transform(self, X: Any) -> Any:
+        return like(X, self._aligned(as_dataset(X)).rescaled(None, self.weights_))
+
+    def _weights(self, data: Dataset) -> Array:
+        weights, width = self.checked().weights, data.shape[1]
+        if weights == "coslat":
+            return np.sqrt(np.cos(np.radians(_latitudes(data))))
+        if isinstance(weights, dict):
+            return _by_column(data, weights)
+        if len(weights) != width:
+            raise DataError(
+                f"{data.name} has {width:,} columns, but weight was given {len(weights):,} "
+                "weights. Give one for each, or give them by name."
+            )
+        return np.array(weights)
+
+    def findings(self) -> list[str]:
+        return [f"weights from {self.weights_.min():.3g} to {self.weights_.max():.3g}"]
+
+
+def _latitudes(data: Dataset) -> Array:
+    grid = data.grid
+    names = [name for name in (grid.coordinates if grid else ()) if name.lower() in _LATITUDES]
+    if grid is None or not names:
+        raise DataError(
+            f'{data.name} has no coordinate "lat" or "latitude" for "weight: coslat". Read a '
+            "NetCDF or Xarray file that has one, or give the weights."
+        )
+    latitudes = grid.along(names[0])
+    if latitudes.dtype.kind not in "iuf" or not (np.abs(latitudes) <= 90.001).all():
+        raise DataError(f'{data.name}: "{names[0]}" is not in degrees from -90 to 90. Correct it.')
+    return np.clip(latitudes.astype(float), -90, 90)
+
+
+def _by_column(data: Dataset, weights: dict[str, float]) -> Array:
+    """By name, or failing that by position."""
+    positions = np.arange(data.shape[1]).astype(str)
+    names = positions if data.columns is None else data.columns
+    each = np.ones(data.shape[1])
+    for column, weight in weights.items():
+        found = names == column if column in names else positions == column
+        if not found.any():
+            hint = suggestion(column, names)
+            raise DataError(f'{data.name} has no column "{column}" to weight. {hint}')
+        each[found] = weight
+    return each

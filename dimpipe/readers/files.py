@@ -1,0 +1,111 @@
+"""Finds the files of an input, opens them, and notices when they have changed."""
+
+import bz2
+import glob
+import gzip
+import hashlib
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dimpipe.declare import EXAMPLE
+from dimpipe.errors import DataError, suggestion
+from dimpipe.readers.options import Input, LabelFile
+
+_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def extension(path: Path) -> str:
+    """In lower case, and under any compression: `.csv` for `A.CSV.gz`."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in _DECOMPRESSORS else suffix
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file's contents, decompressed; and the file itself, whose position shows progress."""
+    with path.open("rb") as file:
+        decompress = _DECOMPRESSORS.get(path.suffix.lower())
+        try:
+            yield (decompress(file) if decompress else file), file
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DataError(
+                f"{path} is not a whole {path.suffix} file ({error}). Copy it again, or correct "
+                "its name."
+            ) from None
+
+
+def natural_order(paths: Iterable[Path]) -> list[Path]:
+    """part2 comes before part10."""
+
+    def key(path: Path) -> tuple[list[Any], str]:
+        parts = re.split("([0-9]+)", str(path).casefold())
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], str(path)
+
+    return sorted(paths, key=key)
+
+
+def contents(folder: Path) -> list[Path]:
+    """Every file under a folder, except hidden ones and markers such as Spark's `_SUCCESS`."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if "=" in name or not _is_marker(name)]
+        found += [Path(parent, name) for name in files if not _is_marker(name)]
+    return natural_order(found)
+
+
+def _is_marker(name: str) -> bool:
+    return name.startswith((".", "~$")) or bool(_MARKER.fullmatch(name))
+
+
+_MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
+
+
+def expand(pattern: str) -> list[Path]:
+    path = Path(pattern)
+    if path.exists():
+        return [path]
+    if glob.has_magic(pattern):
+        # A folder that exists is meant as it is written, brackets and all.
+        base = next(folder for folder in path.parents if folder.exists())
+        matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
+        paths = [base / match for match in matches if not _is_marker(Path(match).name)]
+        if not paths:
+            raise DataError(f"No file matches {pattern}. Check the pattern.")
+        return natural_order(paths)
+    neighbours = [entry.name for entry in path.parent.glob("*")]
+    hint = suggestion(path.name, neighbours) if neighbours else "Check the path."
+    raise DataError(f"{path} does not exist. {hint}")
+
+
+def input_paths(options: Input) -> list[Path]:
+    """Every file or folder that an input is read from."""
+    others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
+    patterns = [one for one in (*options.paths, *others) if not one.startswith(EXAMPLE)]
+    return [path for pattern in patterns for path in expand(pattern)]
+
+
+def fingerprint(paths: list[Path]) -> str:
+    """Changes when any file under these paths does, judging by name, size and time."""
+    digest = hashlib.sha256()
+    for path in paths:
+        for file in _files(path):
+            status = os.stat(file)
+            inside = file[len(str(path)) :]
+            digest.update(os.fsencode(f"{inside}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    return digest.hexdigest()
+
+
+def _files(path: Path) -> Iterator[str]:
+    if path.is_file():
+        yield str(path)
+    for folder, folders, files in os.walk(path, followlinks=True):
+        folders.sort()
+        yield from (os.path.join(folder, file) for file in sorted(files))

@@ -1,0 +1,74 @@
+"""The formats that can be read, and how a path shows which it is in."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from dimpipe.errors import DataError
+from dimpipe.readers.files import extension
+from dimpipe.units import MB
+
+_ARROW_BYTES, _HDF5_BYTES = 64 * MB, 24 * MB
+
+
+@dataclass(frozen=True)
+class Format:
+    """Its functions are named as `module.function`, and imported when a file needs them."""
+
+    extensions: str
+    reader: str = ""
+    """Takes a path and a request, and returns a Dataset."""
+    entries: str = ""
+    """For a container: takes the same, and returns its arrays."""
+    library_bytes: int = 0
+    """What its library adds to the process."""
+
+
+def function(name: str) -> Any:
+    module, attribute = name.split(".")
+    return getattr(import_module(f"dimpipe.readers.{module}"), attribute)
+
+
+TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", "text.read_text", "", _ARROW_BYTES)
+IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", library_bytes=16 * MB)
+_MARKET = Format(".mtx", entries="market.market_entries", library_bytes=64 * MB)
+_ZARR = Format(".zarr", "zarr.read_zarr", "zarr.zarr_entries")
+_TEN_X = Format("", "market.read_10x", library_bytes=64 * MB)
+_FILES = [
+    TEXT,
+    Format(".parquet .pq .parq", "parquet.read_parquet", "", _ARROW_BYTES),
+    Format(".xlsx .xlsm", "excel.read_excel", "", _ARROW_BYTES),
+    Format(".npy", entries="numpy.npy_entries"),
+    Format(".npz", entries="numpy.npz_entries"),
+    Format(".mat", "", "matlab.matlab_entries", _HDF5_BYTES),
+    Format(".h5 .hdf5 .hdf .he5 .h5ad", "", "hdf5.hdf5_entries", _HDF5_BYTES),
+    Format(".nc .nc4 .cdf", "", "netcdf.netcdf_entries", _HDF5_BYTES),
+    _MARKET,
+    IMAGE,
+]
+_BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
+
+
+def find_format(path: Path) -> Format | None:
+    """None for an unknown file, and for a folder that only holds other files."""
+    if not path.is_dir():
+        return _BY_EXTENSION.get(extension(path))
+    if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
+        return _ZARR
+    if len(list(path.glob("*matrix.mtx*"))) == 1:
+        return _TEN_X
+    return _ZARR if path.suffix.lower() == ".zarr" else None
+
+
+def format_of(path: Path) -> Format:
+    format = find_format(path)
+    if format is None:
+        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, _ZARR))
+        raise DataError(
+            f"{path}: its name does not show a format that dimpipe reads. Save it as, or rename "
+            f"it to, one of {usual}."
+        )
+    if extension(path) != path.suffix.lower() and format not in (TEXT, _MARKET) and path.is_file():
+        raise DataError(f"{path} cannot be read while it is compressed. Unpack it first.")
+    return format

@@ -1,0 +1,117 @@
+"""Matrix Market files, and the folders in which 10x Genomics delivers one with its names."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.readers.container import Entry, read_container
+from dimpipe.readers.files import open_stream
+from dimpipe.readers.lines import pieces
+from dimpipe.readers.request import Request, admit
+from dimpipe.readers.sparse import admit_sorting
+from dimpipe.store.csr import Triplets, from_triplets
+from dimpipe.store.source import Source
+from dimpipe.store.spool import Unparsed
+from dimpipe.store.stored import Loaded
+from dimpipe.units import MB
+
+_PIECE_BYTES = 6 * MB
+_HEAD = re.compile(rb"(%%MatrixMarket[^\n]*\n)(?:\s*%[^\n]*\n)*\s*([0-9][^\n]*)\n?", re.IGNORECASE)
+_BLANK_LINES = re.compile(rb"\n\s*\n")
+
+
+def market_entries(path: Path, request: Request) -> dict[str, Entry]:
+    return {"": _entry(path, flipped=False)}
+
+
+def read_10x(folder: Path, request: Request) -> Dataset:
+    """The file has a row for each gene; here a row is a cell."""
+    [matrix] = folder.glob("*matrix.mtx*")
+    names = {"ids": "barcodes", "columns": "gene_ids"}
+    entries = {"": replace(_entry(matrix, flipped=True), companions=names)}
+    cells, genes = entries[""].shape
+    for key, patterns, count in [
+        ("barcodes", ["*barcodes.tsv*"], cells),
+        ("gene_ids", ["*features.tsv*", "*genes.tsv*"], genes),
+    ]:
+        found = [path for pattern in patterns for path in folder.glob(pattern)]
+        if not found:
+            raise DataError(f"{folder} lacks its {patterns[0].strip('*')}. Copy it again.")
+        items = _first_column(found[0], count)
+        entries[key] = Entry((count,), items.dtype, items=lambda a, b, of=items: of[a:b])  # type: ignore[misc]
+    return read_container(str(folder), entries, request)
+
+
+def _first_column(path: Path, count: int) -> Array:
+    with open_stream(path) as (stream, _):
+        lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        items = np.array([line.split("\t")[0].strip() for line in lines if line.strip()], object)
+    if len(items) != count:
+        raise DataError(
+            f"{path} has {len(items):,} names, but the matrix beside it has {count:,}. Copy the "
+            "folder again."
+        )
+    return items
+
+
+def _entry(path: Path, *, flipped: bool) -> Entry:
+    first = next(pieces(path, MB), None)
+    head = first and _HEAD.match(bytes(first.text))
+    if not head:
+        raise _invalid(path, "it has no header")
+    rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
+    if layout == "array":
+        admit(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
+        whole = b"".join(bytes(piece.text) for piece in pieces(path, _PIECE_BYTES))
+        values = _parsed(path, scipy.io.mmread, whole)
+        return Entry(values.shape, values.dtype, lambda: Loaded(values))
+    dtype = np.dtype(complex) if field == "complex" else FLOAT64
+
+    def source(request: Request) -> Source:
+        swap = flipped != request.options.transpose
+        shape = (columns, rows) if swap else (rows, columns)
+        admit_sorting(str(path), shape, count)
+        if request.skips(12 * count):
+            return Unparsed(str(path), shape, dtype, count / (rows * columns))
+        triplets = _triplets(path, head, (rows, columns), count, swap)
+        return from_triplets(str(path), shape, dtype, triplets, request.room)
+
+    return Entry((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
+
+
+def _triplets(
+    path: Path, head: re.Match[bytes], shape: tuple[int, int], promised: int, swap: bool
+) -> Iterator[Triplets]:
+    """SciPy reads only whole files, so each piece is given a header of its own."""
+    total = 0
+    for piece in pieces(path, _PIECE_BYTES, start=head.end(), label="parsing"):
+        if text := _BLANK_LINES.sub(b"\n", piece.text).strip():
+            count = text.count(b"\n") + 1
+            total += count
+            header = head[1] + b"%d %d %d\n" % (*shape, count)
+            part = _parsed(path, scipy.io.mmread, header + text + b"\n", spmatrix=False)
+            yield (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
+    if total != promised:
+        raise _invalid(path, f"it has {total:,} entries, and its header says {promised:,}")
+
+
+def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:
+    try:
+        return parse(io.BytesIO(text), **options)
+    except (ValueError, OverflowError) as error:
+        raise _invalid(path, re.sub(r"^Line \d+: ", "", str(error)).rstrip(".")) from None
+
+
+def _invalid(path: Path, cause: str) -> DataError:
+    return DataError(
+        f"{path} is not a whole Matrix Market file ({cause}). Copy it again, or correct its name."
+    )

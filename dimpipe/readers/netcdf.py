@@ -1,0 +1,50 @@
+"""NetCDF. In the classic format SciPy finds each variable, which is then read in place."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from scipy.io import netcdf_file
+
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array
+from dimpipe.readers.container import Entry
+from dimpipe.readers.files import open_stream
+from dimpipe.readers.request import Request
+from dimpipe.store.raw import RawArray
+
+
+def netcdf_entries(path: Path, request: Request) -> dict[str, Entry]:
+    with open_stream(path) as (_, file):
+        magic = file.read(4)
+    if magic == b"CDF\x05":
+        raise DataError(f'{path} is in the CDF-5 format. Convert it with "nccopy -k nc4".')
+    if not magic.startswith(b"CDF"):
+        from dimpipe.readers.hdf5 import hdf5_entries
+
+        return hdf5_entries(path, request)
+    try:
+        with netcdf_file(path, mmap=True) as file:
+            return {key: _entry(path, file.variables[key]) for key in file.variables}
+    except (ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
+        raise DataError(f"{path} is not a whole NetCDF file ({error}). Copy it again.") from None
+
+
+def _entry(path: Path, variable: Any) -> Entry:
+    values, mapped = variable.data, variable.data
+    while isinstance(mapped.base, np.ndarray):
+        mapped = mapped.base
+    offset = byte_bounds(values)[0] - byte_bounds(mapped)[0]
+    record = values.strides[0] if variable.isrec else 0
+    stored = partial(RawArray, path, offset, values.shape, values.dtype, record)
+    if values.dtype.kind == "S":  # a text is a row of characters
+        return Entry(values.shape[:1], np.dtype(object), items=partial(_texts, stored()))
+    attributes = dict(variable._attributes)
+    return Entry(values.shape, values.dtype, stored, None, None, attributes, variable.dimensions)
+
+
+def _texts(characters: RawArray, start: int, stop: int) -> Array:
+    rows = characters.whole()[start:stop]
+    return np.array([row.tobytes().rstrip(b"\0 ").decode(errors="replace") for row in rows], object)

@@ -1,0 +1,185 @@
+"""Parquet files. Features are decoded in each pass; only the labels are read beforehand."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.errors import DataError, listing, suggestion
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64
+from dimpipe.readers.arrow_labels import collectors
+from dimpipe.readers.request import Request, no_rows
+from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.table import (
+    Column,
+    Roles,
+    assign_roles,
+    left_out,
+    named_like_an_id,
+    oriented,
+    roles_of,
+)
+from dimpipe.store.flat import Coding, decoded
+from dimpipe.store.parquet import Field, ParquetSource, open_parquet, vector_lengths
+from dimpipe.store.spool import Unparsed
+
+_SAMPLE_ROWS = 1000
+_PARTITION = re.compile("([^=]+)=(.*)")
+
+
+def read_parquet(path: Path, request: Request) -> Dataset:
+    name, options = str(path), request.options
+    with open_parquet(path, name) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+        heights = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
+        if not sum(heights):
+            raise no_rows(name)
+        partitions = {key: value for key, value in _partitions(path) if key not in schema.names}
+        columns = _columns(file, name) + [Column(key, "text") for key in partitions]
+        array = _array(name, schema, request)
+        if array is None:
+            roles = roles_of(name, columns, _with_index(request, schema))
+            fields = [Field(columns[at].name) for at in roles.features]
+        else:
+            roles = _beside_array(name, columns, array, _with_index(request, schema))
+            fields = [Field(array, _length(file, name, array))]
+        wanted = {label: columns[at].name for label, at in roles.labels.items()}
+        labels = _labels(file, wanted, partitions, request)
+    if not fields:
+        return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
+    types = {_element(schema, field.name, name) for field in fields}
+    single = types <= {pa.float32(), pa.float16()}
+    source = ParquetSource(path, name, fields, FLOAT32 if single else FLOAT64, heights)
+    names = None if array else np.array([field.name for field in fields], object)
+    coded = decoded(source, Coding(options.missing_numbers))
+    return oriented(Dataset(coded, names, notices=roles.notices, **labels), request)
+
+
+def _partitions(path: Path) -> list[tuple[str, str]]:
+    """Spark keeps a column that it partitions by in the names of folders: year=2020."""
+    matches = takewhile(bool, (_PARTITION.fullmatch(part) for part in path.parent.parts[::-1]))
+    pairs = [(unquote(match[1]), unquote(match[2])) for match in matches if match]
+    return [(key, "" if value == "__HIVE_DEFAULT_PARTITION__" else value) for key, value in pairs]
+
+
+def _is_number(kind: Any) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def _inner(kind: Any) -> Any:
+    """The type of the values in a list or a Spark vector, or None if it is neither."""
+    if pa.types.is_struct(kind) and [one.name for one in kind] == _SPARK_VECTOR:
+        kind = kind.field("values").type
+    lists = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return kind.value_type if any(check(kind) for check in lists) else None
+
+
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+
+
+def _element(schema: Any, column: str, name: str) -> Any:
+    kind = schema.field(column).type if column in schema.names else pa.string()
+    element = _inner(kind) or kind
+    if not (_is_number(element) or pa.types.is_null(element)):
+        raise DataError(f'{name}, column "{column}": expected numbers, found {kind}. Convert it.')
+    return element
+
+
+def _columns(file: Any, name: str) -> list[Column]:
+    schema = file.schema_arrow
+    if len(set(schema.names)) < len(schema.names):
+        raise DataError(f"{name}: several columns have one name. Give each its own.")
+    keys = [
+        field.name
+        for at, field in enumerate(schema)
+        if (at == 0 or named_like_an_id(field.name))
+        and (pa.types.is_integer(field.type) or "string" in str(field.type))
+        and not pa.types.is_nested(field.type)
+        and not pa.types.is_dictionary(field.type)
+    ]
+    sample = next(file.iter_batches(_SAMPLE_ROWS, columns=keys)) if keys else {}
+    distinct = {key for key in keys if pc.count_distinct(sample[key]).as_py() == len(sample)}
+    return [
+        Column(
+            field.name,
+            "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text",
+            pa.types.is_integer(field.type),
+            field.name in distinct,
+        )
+        for field in schema
+    ]
+
+
+def _with_index(request: Request, schema: Any) -> Request:
+    """pandas notes which columns were its index."""
+    noted = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [column for column in noted if column in schema.names]
+    named = [column for column in index if not column.startswith("__")]
+    if not named or request.options.id is not None or named[0] in request.own_labels.values():
+        return request
+    update = {"id": named[0], "exclude": [*request.options.exclude, *named[1:]]}
+    return replace(request, options=request.options.model_copy(update=update))
+
+
+def _array(name: str, schema: Any, request: Request) -> str | None:
+    """The list column that is the data, if one is."""
+    options = request.options
+    lists = [one.name for one in schema if _inner(one.type) and _is_number(_inner(one.type))]
+    if request.labels_only or (request.wanted and request.wanted.names is not None):
+        return None
+    if options.array is not None and request.array(lists) is not None:
+        if options.array not in lists:
+            hint = suggestion(options.array, lists)
+            raise DataError(f'{name} has no list column "{options.array}". {hint}')
+        return options.array
+    if options.columns:
+        named = [one for one in lists if one in options.columns]
+        if named and len(options.columns) > 1:
+            raise DataError(f'{name}: "{named[0]}" is a list. Name it alone, as "array".')
+        return next(iter(named), None)
+    lists = [one for one in lists if one not in options.exclude]
+    if len(lists) > 1:
+        raise DataError(
+            f'{name} has several list columns: {listing(lists)}. Name one as "array" under "input".'
+        )
+    return next(iter(lists), None)
+
+
+def _beside_array(name: str, columns: list[Column], array: str, request: Request) -> Roles:
+    options = request.options.model_copy(update={"columns": None, "exclude": []})
+    labels = assign_roles(name, columns, replace(request, options=options, labels_only=True)).labels
+    others = [one.name for at, one in enumerate(columns) if at not in labels.values()]
+    others.remove(array)
+    notice = left_out(name, others, f'beside the list column "{array}"')
+    return Roles([], labels, (notice,) if notice else ())
+
+
+def _length(file: Any, name: str, array: str) -> int:
+    for batch in file.iter_batches(16, columns=[array]):
+        if (lengths := vector_lengths(batch.column(0))).max() > 0:
+            return int(lengths[lengths > 0][0])
+    raise DataError(f'{name}: every list in "{array}" is empty. Choose another "array".')
+
+
+def _labels(
+    file: Any, wanted: dict[str, str], partitions: dict[str, str], request: Request
+) -> dict[str, Any]:
+    rows, options = file.metadata.num_rows, request.options
+    if request.skips(8 * rows):
+        return {label: stand_in_labels(rows) for label in wanted}
+    labels = collectors(wanted, request.room, options.missing_values, options.missing_numbers)
+    for label, column in wanted.items():
+        if column in partitions:
+            labels[label].append(pa.repeat(partitions[column], rows))
+            continue
+        for batch in file.iter_batches(columns=[column], use_threads=False):
+            labels[label].append(batch.column(0))
+    return {label: collector.finish() for label, collector in labels.items()}

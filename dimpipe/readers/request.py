@@ -1,0 +1,70 @@
+"""What a reader is asked for, and the memory that it may use."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from dimpipe.core.alignment import Features
+from dimpipe.core.budget import over_budget
+from dimpipe.core.session import current
+from dimpipe.errors import DataError
+from dimpipe.readers.options import Input
+from dimpipe.store.spool import Room
+from dimpipe.units import MB
+
+QUICK_BYTES = 32 * MB
+"""A plan parses or scans no more than this."""
+
+_MOST_KEPT_BYTES = 32 * MB
+_KEPT_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Input
+    wanted: Features | None = None
+    """Take these columns, instead of choosing by `columns` and `exclude`."""
+    optional: frozenset[str] = frozenset()
+    """Labels, and "array", if the file need not have them."""
+    planning: bool = False
+    """Only the shape is needed: a long file may be judged from its start."""
+    labels_only: bool = False
+    """The file is a table of labels: its features are not needed."""
+    files: int = 1
+    """How many share the memory, and a plan's time."""
+
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """The labels that the file itself should hold."""
+        return {label: at for label, at in self.options.labels.items() if isinstance(at, str)}
+
+    @property
+    def room(self) -> Room:
+        kept = min(_MOST_KEPT_BYTES, int(_KEPT_SHARE * spare_memory()))
+        return Room(current().scratch, kept // self.files)
+
+    def array(self, present: Container[str]) -> str | None:
+        """The array that was asked for, unless it is optional and absent."""
+        wanted = self.options.array
+        return None if "array" in self.optional and (wanted or "") not in present else wanted
+
+    def skips(self, size: int) -> bool:
+        """Whether so many bytes are too many to go through now."""
+        return self.planning and size * self.files > QUICK_BYTES
+
+
+def spare_memory() -> int:
+    return max(current().memory - current().reserved, 0)
+
+
+def admit(work: str, size: int, otherwise: str = "") -> None:
+    """Refuse, before it starts, work that cannot be done a part at a time and does not fit."""
+    if size > spare_memory():
+        raise over_budget(work, current().reserved + size, otherwise)
+
+
+class NoRowsError(DataError):
+    """One file among several may be so."""
+
+
+def no_rows(name: str) -> NoRowsError:
+    return NoRowsError(f"{name} is empty: it has no rows. Check that it was written in full.")

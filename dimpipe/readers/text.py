@@ -1,0 +1,103 @@
+"""CSV and other text tables: parsed once, into memory if small and otherwise to scratch."""
+
+from bisect import bisect_right
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dimpipe.core.dataset import Dataset
+from dimpipe.numerics.arrays import FLOAT64, Matrix, Workspace
+from dimpipe.readers.arrow_labels import collectors
+from dimpipe.readers.dialect import sniff
+from dimpipe.readers.parsing import Parser, Text
+from dimpipe.readers.request import Request, no_rows, spare_memory
+from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.table import left_out, oriented, roles_of
+from dimpipe.store.flat import flat_source
+from dimpipe.store.source import Loader, Source, Tile
+from dimpipe.store.spool import ScratchFile, Spool, Unparsed
+from dimpipe.units import MB
+
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 * MB, 16 * MB
+# A cell of one digit takes two bytes as text, and eight as a number, in Arrow and again in a block.
+_BYTES_PER_BYTE = 12
+_PARSING_SHARE = 0.3
+
+
+def read_text(path: Path, request: Request) -> Dataset:
+    return read_table(path, str(path), request)
+
+
+def read_table(
+    path: Path, name: str, request: Request, sheet: ScratchFile | None = None
+) -> Dataset:
+    options = request.options
+    dialect = sniff(path, name, options)
+    roles = roles_of(name, dialect.columns, request)
+    size = int(_PARSING_SHARE * spare_memory() / _BYTES_PER_BYTE)
+    size = min(max(size, _SMALLEST_PIECE), _LARGEST_PIECE)
+    text = Text(path, name, dialect, options.encoding, size, sheet)
+    parser, width = Parser(text, roles, options), len(roles.features)
+    spool, starts, share = Spool(request.room, FLOAT64, (width,)), [], 1.0
+    labels = collectors(
+        roles.labels, request.room, dialect.missing, options.missing_numbers, dialect.decimal
+    )
+    longest = 0
+    for number, piece in enumerate(text.pieces("" if request.planning else f"parsing {path.name}")):
+        starts.append(spool.length)
+        longest = max(longest, len(piece.text))
+        blocks, columns = parser.parse(piece, number)
+        for block in blocks:
+            spool.append(block)
+        for label, column in columns.items():
+            labels[label].append(column)
+        if piece.share < 1 and request.skips(round((number + 1) * size / piece.share)):
+            share = piece.share
+            break
+    pa.default_memory_pool().release_unused()
+    if not spool.length:
+        raise no_rows(name)
+    found: dict[str, Any] = {label: one.finish() for label, one in labels.items()}
+    notices = [*dialect.notices, *roles.notices]
+    if share < 1 or not width:
+        rows = round(spool.length / share)
+        source: Source = Unparsed(name, (rows, max(width, 1)), FLOAT64)
+    else:
+        source = _Parsed(flat_source(spool.finish(), name), text, starts)
+    if share < 1:
+        found = {label: stand_in_labels(rows) for label in found}
+        notices.append(f"{name}: rows are estimated from its start. A run parses it to scratch.")
+    names = np.array([dialect.columns[at].name for at in roles.features], object)
+    data = Dataset(source, names if width else None, notices=tuple(notices), **found)
+    data = replace(data, reader_bytes=_BYTES_PER_BYTE * longest)
+    if parser.worded:
+        worded = np.isin(roles.features, list(parser.worded))
+        notice = left_out(name, names[worded].tolist(), "as text or dates")
+        data = replace(data.select_columns(np.flatnonzero(~worded)), notices=(*notices, notice))
+    return oriented(data, request)
+
+
+class _Parsed(Source):
+    """Parsed rows that know their lines."""
+
+    def __init__(self, inner: Source, text: Text, starts: list[int]) -> None:
+        self.inner, self.text, self.starts = inner, text, starts
+        self.name, self.shape, self.dtype = inner.name, inner.shape, inner.dtype
+        self.grain, self.read_rate = inner.grain, inner.read_rate
+        self.resident_bytes = inner.resident_bytes
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.inner.read(tile, workspace)
+
+    def loader(self, tile: Tile) -> Loader:
+        return self.inner.loader(tile)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return self.inner.tile_bytes(rows, columns)
+
+    def describe_row(self, row: int) -> str:
+        piece = bisect_right(self.starts, row) - 1
+        return self.text.place(piece, row - self.starts[piece])

@@ -1,0 +1,118 @@
+"""Writes a result's rows, or a table of its model, as CSV, Parquet or NPY."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from dimpipe.catalog import unique_names
+from dimpipe.errors import JobError, suggestion
+from dimpipe.numerics.arrays import Array
+from dimpipe.result.files import appearing, check_free
+from dimpipe.result.manifest import read_manifest
+from dimpipe.result.model import load
+from dimpipe.result.rows import DATA
+from dimpipe.result.tables import Table, model_table, rows_table
+
+TABLES = ("rows", "loadings", "variance", "features")
+_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
+
+
+def export(
+    result: str | os.PathLike[str],
+    file: str | os.PathLike[str],
+    what: str = "rows",
+    *,
+    step: str | None = None,
+    vector: str | None = None,
+    overwrite: bool = False,
+) -> tuple[int, int]:
+    """Write a table in the format that the file's name shows, and return its shape.
+
+    With `vector`, a Parquet file holds the values as one list column of that name.
+    """
+    folder, path = Path(result), Path(file)
+    if what not in TABLES:
+        raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
+    kind = next((one for one in _FORMATS if path.name.lower().endswith(one)), None)
+    if kind is None:
+        raise JobError(f"{path}: end the name with one of {', '.join(_FORMATS)}.")
+    if vector is not None and kind != ".parquet":
+        raise JobError(f"{path}: only Parquet has list columns. Rename it, or leave out --vector.")
+    entries = read_manifest(folder)["entries"]
+    check_free(path, [folder / entry for entry in entries], overwrite=overwrite)
+    if what == "rows" and DATA not in entries:
+        raise JobError(f"{folder} holds a model and no rows. Choose another --what, or apply it.")
+    table = rows_table(folder / DATA) if what == "rows" else model_table(load(folder), what, step)
+    with appearing(path) as draft:
+        if kind == ".npy":
+            _write_npy(table, draft)
+        else:
+            _write_arrow(_arrow_bands(table, vector, spreadsheet=kind != ".parquet"), draft, kind)
+    return table.length, len(table.names)
+
+
+def _write_npy(table: Table, path: Path) -> None:
+    with path.open("wb") as file:
+        for _, columns in table.bands():
+            values = np.ascontiguousarray(np.asarray(columns).T)
+            if values.dtype.kind not in "biuf":
+                raise JobError(f"{path.name}: this table holds text. Export it as CSV or Parquet.")
+            if not file.tell():
+                header = np.lib.format.header_data_from_array_1_0(values)
+                shape = (table.length, len(table.names))
+                np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
+            file.write(values.data)
+
+
+def _arrow_bands(table: Table, vector: str | None, *, spreadsheet: bool) -> Iterator[Any]:
+    names = unique_names([*table.labels, *(table.names if vector is None else [vector])])
+    if spreadsheet:
+        names = _inert(pa.array(names)).to_pylist()
+    for labels, columns in table.bands():
+        arrays = [_array(values) for values in labels.values()]
+        if vector is None:
+            arrays += map(_array, columns)
+        else:
+            flat = pa.array(np.asarray(columns).T.reshape(-1))
+            arrays.append(pa.FixedSizeListArray.from_arrays(flat, len(table.names)))
+        yield pa.table([_inert(one) for one in arrays] if spreadsheet else arrays, names)
+
+
+def _array(values: Array) -> Any:
+    return pa.array(values, pa.string() if values.dtype.kind == "O" else None, from_pandas=True)
+
+
+def _inert(column: Any) -> Any:
+    """An apostrophe makes a spreadsheet show as text what it would otherwise run as a formula."""
+    if not pa.types.is_string(column.type):
+        return column
+    formulas = pc.and_not(*(pc.match_substring_regex(column, one) for one in (_FORMULA, _NUMBER)))
+    return pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def _write_arrow(bands: Iterator[Any], path: Path, kind: str) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for band in bands:
+            if writer is None and kind == ".parquet":
+                texts = [field.name for field in band.schema if pa.types.is_string(field.type)]
+                options = {"use_dictionary": texts, "write_page_checksum": True}
+                writer = stack.enter_context(pa.parquet.ParquetWriter(path, band.schema, **options))
+            elif writer is None:
+                stream = pa.output_stream(path, compression="gzip" if ".gz" in kind else None)
+                style = pa.csv.WriteOptions(delimiter="\t" if ".tsv" in kind else ",")
+                writer = pa.csv.CSVWriter(
+                    stack.enter_context(stream), band.schema, write_options=style
+                )
+                stack.enter_context(writer)
+            writer.write_table(band)

@@ -1,0 +1,36 @@
+"""Files and stores outside a result folder, which appear only once they are whole."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dimpipe.errors import JobError
+
+
+def check_free(path: Path, inputs: list[Path], *, overwrite: bool, store: bool = False) -> None:
+    """Refuse a path that is part of an input, or that holds something which may not be replaced."""
+    for source in inputs:
+        ours, theirs = path.resolve(), source.resolve()
+        if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
+            raise JobError(f"The output {path} overlaps the input {source}. Choose another.")
+    if path.is_dir() and not (store and (path / "zarr.json").is_file()):
+        raise JobError(f"{path} is a folder that dimpipe will not replace. Choose another name.")
+    if os.path.lexists(path) and not overwrite:
+        raise JobError(f"{path} exists already. Add --overwrite to replace it, or choose another.")
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[Path]:
+    """Where to write what is then moved to `path`. The folder around it serves as scratch."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=".dimpipe-unfinished-", dir=path.parent))
+    try:
+        yield (draft := folder / path.name)
+        if draft.is_dir() and os.path.lexists(path):
+            path.replace(folder / f"{path.name}.replaced")
+        draft.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

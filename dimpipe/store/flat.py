@@ -1,0 +1,116 @@
+"""A stored array as a matrix, and sources that stand on another source."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace
+from dimpipe.store.memory import MemorySource
+from dimpipe.store.source import Source, Tile, check_matrix
+from dimpipe.store.stored import Loaded, Stored
+
+
+def flat_source(values: Stored, name: str) -> Source:
+    """The first axis is the rows; the others flatten into columns."""
+    if isinstance(values, Loaded) and values.values.ndim == 2:
+        return MemorySource(values.values, name, owned=True)
+    return _Flat(values, name)
+
+
+class _Flat(Source):
+    def __init__(self, values: Stored, name: str) -> None:
+        self.values, self.name, self.dtype = values, name, values.dtype
+        shape = values.shape
+        flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
+        self.shape = check_matrix(name, flat, values.dtype)
+        self._slab = math.prod(shape[2:])
+        self.grain = values.chunks[0], values.chunks[1] * self._slab
+        self.read_rate, self.resident_bytes = values.read_rate, values.resident_bytes
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        first, last = tile.columns.start // self._slab, -(-tile.columns.stop // self._slab)
+        rest = (slice(0, size) for size in self.values.shape[2:])
+        values = self.values.read((tile.rows, slice(first, last), *rest), workspace)
+        start = tile.columns.start - first * self._slab
+        return values.reshape(len(values), -1)[:, start : start + tile.shape[1]]
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        copies = 1 if len(self.values.shape) == 2 else 2  # flattening may copy
+        return copies * super().tile_bytes(rows, columns) + self.values.decoding_bytes
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How stored numbers stand for values: `stored * scale + offset`, unless they are a code."""
+
+    missing: tuple[float, ...] = ()
+    """Stored numbers that mean no value."""
+    scale: float = 1.0
+    offset: float = 0.0
+    unsigned: bool = False
+    """Whether signed integers hold the bits of unsigned ones."""
+
+    def dtype(self, stored: DType) -> DType:
+        return stored if stored.kind == "f" else FLOAT64
+
+    def decode(self, stored: Array, out: Array) -> Array:
+        out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
+        with np.errstate(over="ignore"):
+            # In the stored type: 1e20 as a float32 is not 1e20.
+            codes = np.array(self.missing).astype(out.dtype)
+        for code in codes:
+            np.copyto(out, np.nan, where=stored == code)
+        if (self.scale, self.offset) != (1, 0):
+            out *= self.scale
+            out += self.offset
+        return out
+
+
+def decoded(source: Source, coding: Coding) -> Source:
+    return source if coding == Coding() else _Decoded(source, coding)
+
+
+class _Decoded(Source):
+    def __init__(self, inner: Source, coding: Coding) -> None:
+        self.inner, self.coding, self.dtype = inner, coding, coding.dtype(inner.dtype)
+        self.name, self.shape, self.grain = inner.name, inner.shape, inner.grain
+        self.density, self.read_rate = inner.density, inner.read_rate
+        self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        stored = self.inner.read(tile, workspace)
+        if self.density is None:
+            return self.coding.decode(stored, workspace.like("decoded", stored, self.dtype))
+        values = stored.astype(self.dtype)
+        self.coding.decode(stored.data, values.data)
+        return values
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        own = rows * columns * (self.dtype.itemsize + 1 + 4 * bool(self.density))
+        return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        return self.inner.cuts(start, stop, length)
+
+    def describe_row(self, row: int) -> str:
+        return self.inner.describe_row(row)
+
+
+class Transposed(Source):
+    """A dense source whose columns are the samples."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.name, self.dtype = inner, inner.name, inner.dtype
+        self.shape, self.grain = inner.shape[::-1], inner.grain[::-1]
+        self.read_rate, self.resident_bytes = inner.read_rate, inner.resident_bytes
+        self.readable = inner.readable
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        return self.inner.read(Tile(tile.columns, tile.rows), workspace).T
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return self.inner.tile_bytes(columns, rows)
+
+    def describe_row(self, row: int) -> str:
+        return f"sample {row:,}"
