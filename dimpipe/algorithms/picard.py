@@ -11,7 +11,6 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-import scipy.linalg
 
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
@@ -27,7 +26,7 @@ _MEMORY, _LEAST_CURVATURE = 7, 0.01
 _LONGEST_TURN = 1.0
 # Roundings by which a measured loss may rise while the true one falls.
 _ROUNDINGS = 4
-# Besides its memory: rotations, gradients, and the workspace of a matrix exponential.
+# Besides its memory: rotations, gradients, and the workspace of a turn.
 _SQUARES = 2 * _MEMORY + 20
 
 
@@ -88,7 +87,7 @@ def unmix(white: Dataset, contrast: Contrast, tol: float, max_iter: int, seed: i
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     step = _direction(point, memory)
     while point.steepest >= tol and iterations < max_iter:
-        trial = _measure(white, contrast, scipy.linalg.expm(step) @ point.rotation)
+        trial = _measure(white, contrast, _turned(point.rotation, step))
         iterations += 1
         rounding = _ROUNDINGS * roundoff(white.dtype) * np.abs(point.contrasts).sum()
         if point.signs @ (trial.contrasts - point.contrasts) > rounding:
@@ -119,6 +118,11 @@ def _direction(point: _Point, memory: deque[tuple[Array, Array]]) -> Array:
     for (step, change), share in zip(memory, reversed(shares), strict=True):
         direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
     return direction / max(np.linalg.norm(direction, 2) / _LONGEST_TURN, 1)
+
+
+def _turned(rotation: Array, step: Array) -> Array:
+    """By the Cayley transform. SciPy's `expm` would wake a second BLAS, to compete with NumPy's."""
+    return np.linalg.solve(np.eye(len(step)) - step / 2, rotation + step @ rotation / 2)
 
 
 def _measure(white: Dataset, contrast: Contrast, rotation: Array) -> _Point:

@@ -20,7 +20,7 @@ _RIDGE = 1e-13
 _FLAT = 1e-12
 
 
-def nonnegative_solutions(gram: Array, products: Array) -> Array:
+def nonnegative_solutions(gram: Array, products: Array, guess: Array | None = None) -> Array:
     """For each row b of `products`, the x >= 0 that minimises x @ gram @ x / 2 - b @ x.
 
     Sweeps of coordinate descent (HALS) guess which entries are zero, and the active-set method of
@@ -31,23 +31,23 @@ def nonnegative_solutions(gram: Array, products: Array) -> Array:
     unit = gram * scale * scale[:, None]
     np.fill_diagonal(unit, 1 + _RIDGE)
     targets = np.multiply(products, scale, order="C")
-    solutions = np.empty_like(targets)
-    _sweep(unit, targets, solutions, _SWEEPS)
+    solutions = np.zeros_like(targets) if guess is None else np.multiply(guess, lengths, order="C")
+    _sweep(unit, targets if guess is None else targets - solutions @ unit, solutions, _SWEEPS)
     _finish(unit, targets, solutions)
     solutions *= scale
     return solutions
 
 
 @_compiled
-def _sweep(gram: Array, targets: Array, solutions: Array, sweeps: int) -> None:
-    rows, size = targets.shape
+def _sweep(gram: Array, first_slopes: Array, solutions: Array, sweeps: int) -> None:
+    rows, size = solutions.shape
     values, slopes, steps = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty(_LANES)
     for first in range(0, rows, _LANES):
         lanes = min(_LANES, rows - first)
-        values[:] = 0
         for lane in range(lanes):
             for i in range(size):
-                slopes[i, lane] = targets[first + lane, i]
+                values[i, lane] = solutions[first + lane, i]
+                slopes[i, lane] = first_slopes[first + lane, i]
         for _ in range(sweeps):
             for i in range(size):
                 for lane in range(lanes):
@@ -96,7 +96,7 @@ def _solve_free(
 ) -> None:
     """Least squares in the free entries, by L D L.T. The first `known` rows of it still hold.
 
-    `factor` has L.T above its diagonal and 1 / D on it.
+    `factor` has L below its diagonal and 1 / D on it.
     """
     for i in range(known, count):
         for j in range(i + 1):
@@ -104,22 +104,22 @@ def _solve_free(
         for j in range(i):
             total = best[j]
             for m in range(j):
-                total -= best[m] * factor[m, j]
+                total -= best[m] * factor[j, m]
             best[j] = total
-            factor[j, i] = total * factor[j, j]
-            best[i] -= total * factor[j, i]
+            factor[i, j] = total * factor[j, j]
+            best[i] -= total * factor[i, j]
         factor[i, i] = 1 / max(best[i], _RIDGE)
     for i in range(count):
         total = target[free[i]]
         for m in range(i):
-            total -= factor[m, i] * best[m]
-        best[i] = total
-    for i in range(count - 1, -1, -1):
-        total = best[i] * factor[i, i]
-        best[i] = 0
-        for m in range(i + 1, count):
             total -= factor[i, m] * best[m]
         best[i] = total
+    for i in range(count):
+        best[i] *= factor[i, i]
+    for i in range(count - 1, 0, -1):
+        total = best[i]
+        for m in range(i):
+            best[m] -= factor[i, m] * total
 
 
 @njit(inline="always")

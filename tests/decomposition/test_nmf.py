@@ -41,6 +41,7 @@ def worst_match(found, truth):
 def small_samples(monkeypatch):
     monkeypatch.setattr(survey, "_FEWEST_ROWS", 100)
     monkeypatch.setattr(survey, "_ROWS_PER_COMPONENT", 0)
+    monkeypatch.setattr(survey, "_ROWS_PER_COLUMN", 0)
 
 
 @given(st.integers(1, 24), st.integers(1, 30), st.floats(0, 20), st.integers(0, 999))

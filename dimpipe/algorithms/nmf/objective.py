@@ -18,7 +18,7 @@ from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 # A row's products, their scaled copy, its solution, and two in the working precision.
 WEIGHT_COPIES = 5
 # Current, previous, trial and best components; the current products; an update's temporaries.
-_HELD_COPIES, _UPDATE_COPIES = 7, 6
+_HELD_COPIES, _UPDATE_COPIES = 7, 7
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Penalty:
     def of(self, factor: Array) -> float:
         return float(self.l1 * factor.sum() + self.l2 * np.vdot(factor, factor) / 2) if self else 0
 
-    def solve(self, gram: Array, products: Array) -> Array:
+    def solve(self, gram: Array, products: Array, guess: Array | None = None) -> Array:
         """The rows of a penalised factor, from the other's Gram matrix and its products with x."""
         from dimpipe.numerics.nnls import nonnegative_solutions
 
         products = products - np.float64(self.l1) if self.l1 else products
-        return nonnegative_solutions(gram + self.l2 * np.eye(len(gram)), products)
+        return nonnegative_solutions(gram + self.l2 * np.eye(len(gram)), products, guess)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Objective:
 
     def improved(self, fit: Fit) -> Array:
         """The best components for the weights of this fit."""
-        return self.on_components.solve(fit.gram, fit.products).T
+        return self.on_components.solve(fit.gram, fit.products, fit.components.T).T
 
     def worst_residuals(self, components: Array, count: int) -> Array:
         """What the components leave unexplained of the `count` rows that they fit worst."""

@@ -21,15 +21,16 @@ from dimpipe.core.rows import stays_sparse
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 
-# Enough rows to settle which local minimum the components fall into.
-_FEWEST_ROWS, _ROWS_PER_COMPONENT = 4096, 256
+# Enough rows to settle which local minimum the components fall into. With too few for its
+# columns, a sample's components would fit its noise.
+_FEWEST_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_COLUMN = 4096, 256, 5
 # A sample saves little unless the data is this many times larger.
 _WORTHWHILE = 4
 
 
 def sample_size(data: Dataset, components: int) -> int:
     """Zero if the data is too small to need a sample."""
-    size = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * components)
+    size = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_COLUMN * data.shape[1])
     return size if data.shape[0] >= _WORTHWHILE * size else 0
 
 
