@@ -20,6 +20,8 @@ from dimpipe.numerics.arrays import FLOAT64, Array, roundoff
 
 Contrast = Literal["logcosh", "exp", "cube"]
 
+# The mean of each contrast over a standard Gaussian.
+_GAUSSIAN_MEANS = {"logcosh": 0.3745672075, "exp": -(0.5**0.5), "cube": 0.75}
 # Steps that L-BFGS remembers, and the least curvature that it assumes, as in the paper.
 _MEMORY, _LEAST_CURVATURE = 7, 0.01
 # Radians. Turning a pair of sources much further only swaps them.
@@ -37,6 +39,8 @@ class Unmixing:
     iterations: int
     gradient: float
     """The largest slope of the contrast, for a turn of any pair of sources."""
+    distance: float
+    """From Gaussian, summed over the sources. The solver seeks a maximum of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +83,15 @@ def unmixing_footprint(white: Dataset) -> Footprint:
     return Footprint(cell=4 * white.dtype.itemsize, summary=square, held=_SQUARES * square)
 
 
-def unmix(white: Dataset, contrast: Contrast, tol: float, max_iter: int, seed: int) -> Unmixing:
-    """Each iteration is one pass, whether its step is kept or has to be halved."""
-    size = white.shape[1]
-    start = np.linalg.qr(np.random.default_rng(seed).standard_normal((size, size)))[0]
-    point, iterations = _measure(white, contrast, start), 1
+def unmix(
+    white: Dataset, contrast: Contrast, start: Array, tol: float, max_iter: int, label: str
+) -> Unmixing:
+    """A pass for the start, and one for each step, whether it is kept or has to be halved."""
+    point, iterations = _measure(white, contrast, start, label), 0
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     step = _direction(point, memory)
     while point.steepest >= tol and iterations < max_iter:
-        trial = _measure(white, contrast, _turned(point.rotation, step))
+        trial = _measure(white, contrast, _turned(point.rotation, step), label)
         iterations += 1
         rounding = _ROUNDINGS * roundoff(white.dtype) * np.abs(point.contrasts).sum()
         if point.signs @ (trial.contrasts - point.contrasts) > rounding:
@@ -100,11 +104,12 @@ def unmix(white: Dataset, contrast: Contrast, tol: float, max_iter: int, seed: i
             memory.append((step, change))
         point = trial
         step = _direction(point, memory)
-    return Unmixing(point.rotation, iterations, point.steepest)
+    distance = float(np.abs(point.contrasts - _GAUSSIAN_MEANS[contrast]).sum())
+    return Unmixing(point.rotation, iterations, point.steepest, distance)
 
 
 def excess_kurtosis(white: Dataset, rotation: Array) -> Array:
-    point = _measure(white, "cube", rotation)
+    point = _measure(white, "cube", rotation, "kurtosis")
     return 4 * point.contrasts / (point.bends / 3) ** 2 - 3
 
 
@@ -125,9 +130,9 @@ def _turned(rotation: Array, step: Array) -> Array:
     return np.linalg.solve(np.eye(len(step)) - step / 2, rotation + step @ rotation / 2)
 
 
-def _measure(white: Dataset, contrast: Contrast, rotation: Array) -> _Point:
+def _measure(white: Dataset, contrast: Contrast, rotation: Array, label: str) -> _Point:
     summarize = partial(_sums, contrast, rotation.astype(white.dtype))
-    sums = reduce_blocks(white, summarize, unmixing_footprint(white), label="unmixing")
+    sums = reduce_blocks(white, summarize, unmixing_footprint(white), label=label)
     means = sums / white.shape[0]
     return _Point(rotation, means[0], means[2:], means[1])
 

@@ -20,6 +20,13 @@ def draw_rows(rows: int, count: int, seed: int) -> Array:
     return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False, shuffle=False))
 
 
+def rows_at(data: Dataset, positions: Array) -> Dataset:
+    """The rows at these positions, without their labels. Nothing is read."""
+    mask = np.zeros(data.shape[0], bool)
+    mask[positions] = True
+    return replace(data, ids=None, target=None, groups=None).select_rows(mask)
+
+
 def gathering_footprint(data: Dataset, count: int, dtype: DType) -> Footprint:
     filled = 1 if data.density is None or data.view.shift is not None else 2 * data.density
     # The parts, and then the parts beside their stack.

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import numpy as np
 
-from dimpipe.algorithms.picard import Contrast, excess_kurtosis, unmix, unmixing_footprint
+from dimpipe.algorithms.picard import Contrast, excess_kurtosis
+from dimpipe.algorithms.unmixing import best_unmixing, unmixing_peak
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.keeping import plan_materialized
-from dimpipe.core.layout import access
 from dimpipe.core.rows import materialized
 from dimpipe.core.session import reserving
 from dimpipe.core.step import StepPlan
@@ -48,10 +48,11 @@ class ICA(Factorization):
         Count | None, doc("How many sources to find. Empty finds as many as the data's rank.")
     ] = None
     fun: Annotated[Contrast, doc("The measure of how far a source is from Gaussian.")] = "logcosh"
+    n_init: Annotated[Count, doc("Random starts, of which the best is run to the end.")] = 3
     tol: Annotated[
         Fraction, doc("Stop when no turn of two sources changes that measure faster than this.")
     ] = 1e-5
-    max_iter: Annotated[Count, doc("The most passes over the whitened rows.")] = 500
+    max_iter: Annotated[Count, doc("The most iterations from each start.")] = 500
     random_state: Seed = None
 
     def plan(self, data: Dataset) -> StepPlan:
@@ -59,14 +60,14 @@ class ICA(Factorization):
         with reserving(whitening.model_bytes):
             keeping = plan_materialized(whitening.output)
             with reserving(whitening.output.held_bytes):
-                unmixing = access(keeping.rows, unmixing_footprint(keeping.rows))
-        peak = max(whitening.access.peak, keeping.peak, unmixing.peak)
+                unmixing = unmixing_peak(keeping.rows)
+        peak = max(whitening.access.peak, keeping.peak, unmixing)
         return replace(
             whitening,
             method=f"whitening by the {whitening.method}, then Picard-O",
             passes=whitening.passes + 1,
             access=replace(whitening.access, peak=peak),
-            more_passes=f"and typically 10 to 100 over the whitened rows ({keeping.where})",
+            more_passes=f"and typically 20 to 200 over the whitened rows ({keeping.where})",
             model_bytes=3 * whitening.model_bytes,
         )
 
@@ -84,8 +85,14 @@ class ICA(Factorization):
             held = white.held_bytes
             white = materialized(white, label="whitening")
             with reserving(held):
-                seed = parameters.random_state or 0
-                found = unmix(white, parameters.fun, parameters.tol, parameters.max_iter, seed)
+                found = best_unmixing(
+                    white,
+                    parameters.fun,
+                    parameters.n_init,
+                    parameters.tol,
+                    parameters.max_iter,
+                    parameters.random_state or 0,
+                )
                 kurtosis = excess_kurtosis(white, found.rotation)
 
         axes, spread = pca.components_[:count], np.sqrt(pca.explained_variance_[:count, None])

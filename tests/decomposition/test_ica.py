@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import FastICA
 
 import dimpipe
+from dimpipe.algorithms import unmixing
 from dimpipe.core import rows
 
 
@@ -63,6 +64,28 @@ def test_order_and_signs_do_not_depend_on_the_start_or_the_chunks(seed, height, 
         ica = dimpipe.ICA(random_state=seed).fit(da.from_array(x, (height, 8)))
     assert_allclose(ica.mixing_, dimpipe.ICA().fit(x).mixing_, atol=2e-3)
     assert (np.diff(ica.explained_variance_ratio_) < 0).all()
+
+
+def test_more_starts_find_less_gaussian_sources():
+    digits = dimpipe.read("example:digits").to_numpy()
+    gaussian = scipy.stats.norm.expect(lambda y: np.logaddexp(y, -y))
+
+    def distance(starts, seed):
+        sources = dimpipe.ICA(16, n_init=starts, random_state=seed).fit_transform(digits)
+        return np.abs(np.logaddexp(sources, -sources).mean(axis=0) - gaussian).sum()
+
+    gains = [distance(4, seed) - distance(1, seed) for seed in range(4)]
+    assert np.mean(gains) > 0.01
+
+
+def test_starting_on_a_sample_ends_at_the_same_answer_in_fewer_passes(monkeypatch):
+    x = mixed()[0]
+    with dimpipe.settings() as direct:
+        expected = dimpipe.ICA().fit(x).mixing_
+    monkeypatch.setattr(unmixing, "_FEWEST_ROWS", 2000)
+    with dimpipe.settings() as sampled:
+        assert_allclose(dimpipe.ICA().fit(x).mixing_, expected, atol=2e-3)
+    assert sampled.passes.count("unmixing") < direct.passes.count("unmixing") / 3
 
 
 def test_spilled_rows_give_the_same_answer_and_are_removed(monkeypatch, tmp_path):

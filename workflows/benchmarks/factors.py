@@ -68,15 +68,16 @@ def images(folder: Path):
     return np.load(folder / "x.npy").astype(float)
 
 
-def frobenius_error(folder: Path, answer: dict) -> float:
-    """With the best weights for the components, by SciPy."""
+def excess_error(folder: Path, answer: dict) -> float:
+    """The Frobenius error with SciPy's best weights, less that of an SVD of the same rank."""
     import numpy as np
     from scipy.optimize import nnls
 
     x, (basis, triangle) = images(folder), np.linalg.qr(np.transpose(answer["components"]))
     inside = x @ basis
     squares = sum(nnls(triangle, row)[1] ** 2 for row in inside)
-    return np.sqrt(squares + np.vdot(x, x) - np.vdot(inside, inside))
+    least = np.linalg.eigvalsh(x.T @ x)[: -len(triangle)].sum()
+    return np.sqrt(squares + np.vdot(x, x) - np.vdot(inside, inside)) - np.sqrt(least)
 
 
 def discrepancy(folder: Path, answer: dict) -> float:
@@ -136,7 +137,7 @@ def cases(step: str, title: str, judge, measure: str, *tuned: Script) -> list[Ca
 
 
 CASES = [
-    *cases("nmf", "NMF", frobenius_error, "Frobenius error"),
+    *cases("nmf", "NMF", excess_error, "Error above the SVD's"),
     *cases("factor_analysis", "Factor analysis", discrepancy, "Discrepancy"),
     *cases(
         "ica",

@@ -5,13 +5,14 @@ scaled so that the sample's squared error estimates the whole's. A uniform draw 
 large rows that deserve a component of their own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from dimpipe.algorithms.nmf.objective import squared_lengths
+from dimpipe.algorithms.sampling import rows_at
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
@@ -115,9 +116,7 @@ def survey(data: Dataset, size: int, seed: int) -> Survey:
 
 
 def scaled_rows(data: Dataset, positions: Array, scales: Array, dtype: DType) -> Dataset:
-    mask = np.zeros(data.shape[0], bool)
-    mask[positions] = True
-    chosen = replace(data, ids=None, target=None, groups=None).select_rows(mask)
+    chosen = rows_at(data, positions)
     density = data.density if stays_sparse(data) else None
     function = partial(_scaled, scales, dtype)
     return chosen.mapped(RowMap(function, data.shape[1], dtype, density, held_bytes=scales.nbytes))
