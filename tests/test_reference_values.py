@@ -81,3 +81,21 @@ def test_a_gap_costs_a_row_only_in_a_column_that_is_used(reference_data):
     assert dimpipe.read(reference_data / "bfi.csv", columns=ITEMS, **complete).shape == (2436, 25)
     pupils = dimpipe.read(reference_data / "HolzingerSwineford1939.csv", columns="x*", **complete)
     assert pupils.shape == (301, 9) and pupils.ids[:2].tolist() == [1, 2]
+
+
+def test_sea_temperatures_weighted_by_area(fitted):
+    pca = fitted("sst_ndjfm_anom.nc", {}, {"weight": "coslat"}, PCA)
+    assert_allclose(pca.explained_variance_ratio_[0], 0.4898629, atol=6e-8)
+
+
+@pytest.mark.parametrize(
+    ("file", "columns", "factors", "published"),
+    [
+        ("bfi.csv", ITEMS, 5, [0.830, 0.576, 0.466, 0.691, 0.512]),
+        ("HolzingerSwineford1939.csv", "x*", 3, [0.513, 0.749, 0.543, 0.279, 0.243]),
+    ],
+)
+def test_uniquenesses(fitted, file, columns, factors, published):
+    options = {"columns": columns, "drop_incomplete_rows": True}
+    analysis = fitted(file, options, {"factor_analysis": {"n_components": factors}})
+    assert_allclose(analysis.uniquenesses_[:5], published, atol=6e-4)

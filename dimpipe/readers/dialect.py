@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
-from dimpipe.errors import DataError
+from dimpipe.errors import DataError, listing
 from dimpipe.readers.cells import MISSING, NUMBER, column_of, decimal_mark, is_number
 from dimpipe.readers.lines import pieces, wrong_encoding
 from dimpipe.readers.options import Input
@@ -90,6 +90,8 @@ def sniff(path: Path, name: str, options: Input) -> Dialect:
     notices = [f"{name}: {counted(titles, 'line')} above the table skipped."] * bool(titles)
     if header is None and options.header is None:
         notices.append(f"{name}: no header was found, so columns are named 0, 1 and so on.")
+    elif options.header is None and all(map(is_number, names[1:] or names)):
+        notices.append(f'{name}: line {above:,} is taken as the header; "header: false" undoes it.')
     return Dialect(
         separator,
         options.decimal or decimal_mark(name, separator, numbers),
@@ -165,9 +167,10 @@ class _Top:
     missing: tuple[str, ...]
 
     def header_and_start(self, has_header: bool | None) -> tuple[int | None, int]:
-        width = len(self.below)
         if not any(column.kind == "number" for column in self.below):
-            start = min(len(self.rows), 1 if width == 1 else _FEWEST_LINES)
+            first, *later = (cells[-1] for _, cells in self.rows)
+            # Among words alone, a first row is data if its label comes again.
+            start = 0 if first and first in later else min(len(self.rows), _FEWEST_LINES)
         else:
             looks = (at for at, (_, cells) in enumerate(self.rows) if self._is_data(cells))
             start = next(looks, len(self.rows))
@@ -206,15 +209,20 @@ class _Top:
         line, cells = self.rows[at]
         numbers, words = self._over_numbers(cells)
         later = [row for _, row in self.rows[at + 1 : at + 6] if len(row) == len(cells)]
-        if _is_axis(numbers) and not any(_is_axis(self._over_numbers(row)[0]) for row in later):
-            return True
         first = self.below[0]
         if not cells[0] and first.distinct and (first.whole or first.kind == "text"):
             return True
-        if words:
+        axis = later and _is_axis(numbers)
+        axis = axis and not any(_is_axis(self._over_numbers(row)[0]) for row in later)
+        # 0, 1, 2 is a likely row in a narrow table of integers.
+        likely_data = numbers[:1] == ["0"] and len(numbers) < 5 and all(c.whole for c in self.below)
+        if axis and (words or not likely_data):
+            return True
+        if axis or words:
             raise DataError(
-                f'{self.name}, line {line:,}: "{words[0]}" stands among numbers, in what may be a '
-                'header or a row of data. Set "header: true" or "header: false" under "input".'
+                f"{self.name}, line {line:,}: this may be a header or a row of data "
+                f'({listing(words or numbers, 3)}). Set "header: true" or "header: false" under '
+                '"input".'
             )
         return False
 

@@ -23,6 +23,7 @@ class Piece:
     quotes: int
     share: float
     """How much of the file has been read."""
+    last: bool
 
 
 def pieces(
@@ -37,8 +38,8 @@ def pieces(
             while start and (skipped := len(stream.read(min(start, MB)))):
                 start -= skipped
             # No buffer of the full size for a short file, of which there may be thousands.
-            for text, quotes in _cut(path, stream, min(size, 8 * length)):
-                yield Piece(text, quotes, file.tell() / length)
+            for text, quotes, last in _cut(path, stream, min(size, 8 * length)):
+                yield Piece(text, quotes, file.tell() / length, last)
                 while done < _PROGRESS_STEPS * file.tell() // length:
                     done += 1
                     advance()
@@ -53,7 +54,7 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
     )
 
 
-def _cut(path: Path, stream: Any, size: int) -> Iterator[tuple[memoryview, int]]:
+def _cut(path: Path, stream: Any, size: int) -> Iterator[tuple[memoryview, int, bool]]:
     buffer, held = bytearray(size), 0
     while True:
         while held < len(buffer) and (count := stream.readinto(memoryview(buffer)[held:])):
@@ -64,7 +65,7 @@ def _cut(path: Path, stream: Any, size: int) -> Iterator[tuple[memoryview, int]]
         if quotes % 2 and not ended:
             end, quotes = _outside_quotes(buffer, end, quotes)
         if end:
-            yield memoryview(buffer)[:end], quotes
+            yield memoryview(buffer)[:end], quotes, ended
             buffer[: held - end], held = buffer[end:held], held - end
         if ended:
             return

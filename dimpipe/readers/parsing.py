@@ -22,9 +22,12 @@ from dimpipe.readers.lines import Piece, pieces, wrong_encoding
 from dimpipe.readers.options import Input
 from dimpipe.readers.table import Roles
 from dimpipe.store.spool import ScratchFile
-from dimpipe.units import MB
+from dimpipe.units import MB, counted
 
 _FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
+_TOTALS = re.compile(
+    rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
+)
 # Arrow's threads each take a block, which must hold a whole row and should hold many.
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 1 * MB, 2000
 
@@ -77,12 +80,13 @@ class Parser:
         self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
         self.worded: set[int] = set()
         """Columns that began empty and then turned out to hold text."""
+        self.notices: list[str] = []
         separator = re.escape(self.dialect.separator.encode())
         self._blank = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
 
     def parse(self, piece: Piece, number: int) -> tuple[list[Array], dict[str, Any]]:
         """Blocks of features, and a column for each label."""
-        text: Any = piece.text
+        text: Any = self._without_totals(piece.text) if piece.last else piece.text
         if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
             self._check_rows(number, strict=True)
         if self.dialect.separator == " ":
@@ -99,6 +103,17 @@ class Parser:
             blocks = self._blocks(table)
         self.undecided -= {at for at in self.undecided if table[str(at)].null_count < len(table)}
         return blocks, {label: table[str(at)] for label, at in self.roles.labels.items()}
+
+    def _without_totals(self, text: memoryview) -> memoryview:
+        """A spreadsheet's last row may sum up the others, under a word that no other row has."""
+        start = max(len(text) - _BLOCK_BYTES, 0)
+        tail = bytes(text[start:]).rstrip(b"\r\n\t ,;|")
+        line = max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1
+        found = _TOTALS.match(tail, line) if line else None
+        if found is None or found[1] in tail[:line]:
+            return text
+        self.notices.append(f'{self.text.name}: its last row, "{found[1].decode()}", is left out.')
+        return text[: start + line]
 
     def _numeric(self) -> list[int]:
         return [at for at in self.roles.features if at not in self.worded]
@@ -187,7 +202,7 @@ class Parser:
         for line, cells in self.text.rows(number, strict):
             if len(cells) != len(self.columns):
                 raise DataError(
-                    f"{self.text.name}, line {line:,}: the row has {len(cells):,} cells, and the "
+                    f"{self.text.name}, line {line:,}: the row has {counted(len(cells), 'cell')}, and "
                     f"others have {len(self.columns):,}. Complete or remove it; or, if the file "
                     "was cut short, copy it again."
                 )

@@ -125,7 +125,7 @@ def _is_key(column: Column, position: int) -> bool:
     """Row names, or a column named like an id that holds no measurements."""
     if column.kind == "empty":
         return False
-    if _ROW_NAMES.fullmatch(column.name) and (column.name or position == 0):
+    if _ROW_NAMES.fullmatch(column.name) and (column.name or not position or column.kind == "text"):
         return True
     return named_like_an_id(column.name) and (column.whole or column.kind == "text")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dimpipe.core.dataset import Dataset
-from dimpipe.numerics.arrays import FLOAT64, Matrix, Workspace
+from dimpipe.numerics.arrays import FLOAT64
 from dimpipe.readers.arrow_labels import collectors
 from dimpipe.readers.dialect import sniff
 from dimpipe.readers.parsing import Parser, Text
@@ -17,7 +17,7 @@ from dimpipe.readers.request import Request, no_rows, spare_memory
 from dimpipe.readers.selection import stand_in_labels
 from dimpipe.readers.table import left_out, oriented, roles_of
 from dimpipe.store.flat import flat_source
-from dimpipe.store.source import Loader, Source, Tile
+from dimpipe.store.source import Loader, Source, Tile, Wrapped
 from dimpipe.store.spool import ScratchFile, Spool, Unparsed
 from dimpipe.units import MB
 
@@ -61,7 +61,7 @@ def read_table(
     if not spool.length:
         raise no_rows(name)
     found: dict[str, Any] = {label: one.finish() for label, one in labels.items()}
-    notices = [*dialect.notices, *roles.notices]
+    notices = [*dialect.notices, *roles.notices, *parser.notices]
     if share < 1 or not width:
         rows = round(spool.length / share)
         source: Source = Unparsed(name, (rows, max(width, 1)), FLOAT64)
@@ -80,23 +80,15 @@ def read_table(
     return oriented(data, request)
 
 
-class _Parsed(Source):
+class _Parsed(Wrapped):
     """Parsed rows that know their lines."""
 
     def __init__(self, inner: Source, text: Text, starts: list[int]) -> None:
-        self.inner, self.text, self.starts = inner, text, starts
-        self.name, self.shape, self.dtype = inner.name, inner.shape, inner.dtype
-        self.grain, self.read_rate = inner.grain, inner.read_rate
-        self.resident_bytes = inner.resident_bytes
-
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        return self.inner.read(tile, workspace)
+        super().__init__(inner)
+        self.text, self.starts = text, starts
 
     def loader(self, tile: Tile) -> Loader:
         return self.inner.loader(tile)
-
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        return self.inner.tile_bytes(rows, columns)
 
     def describe_row(self, row: int) -> str:
         piece = bisect_right(self.starts, row) - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace
 from dimpipe.store.memory import MemorySource
-from dimpipe.store.source import Source, Tile, check_matrix
+from dimpipe.store.source import Source, Tile, Wrapped, check_matrix
 from dimpipe.store.stored import Loaded, Stored
 
 
@@ -71,12 +71,10 @@ def decoded(source: Source, coding: Coding) -> Source:
     return source if coding == Coding() else _Decoded(source, coding)
 
 
-class _Decoded(Source):
+class _Decoded(Wrapped):
     def __init__(self, inner: Source, coding: Coding) -> None:
-        self.inner, self.coding, self.dtype = inner, coding, coding.dtype(inner.dtype)
-        self.name, self.shape, self.grain = inner.name, inner.shape, inner.grain
-        self.density, self.read_rate = inner.density, inner.read_rate
-        self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
+        super().__init__(inner)
+        self.coding, self.dtype = coding, coding.dtype(inner.dtype)
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         stored = self.inner.read(tile, workspace)
@@ -89,12 +87,6 @@ class _Decoded(Source):
     def tile_bytes(self, rows: int, columns: int) -> int:
         own = rows * columns * (self.dtype.itemsize + 1 + 4 * bool(self.density))
         return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
-
-    def cuts(self, start: int, stop: int, length: int) -> list[int]:
-        return self.inner.cuts(start, stop, length)
-
-    def describe_row(self, row: int) -> str:
-        return self.inner.describe_row(row)
 
 
 class Transposed(Source):

@@ -76,6 +76,27 @@ class Source(ABC):
         return round(cells * self.density * (self.dtype.itemsize + 4))
 
 
+class Wrapped(Source):
+    """Behaves as the source that it stands on, but for what a subclass changes."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape, inner.dtype
+        self.grain, self.density, self.read_rate = inner.grain, inner.density, inner.read_rate
+        self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.inner.read(tile, workspace)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return self.inner.tile_bytes(rows, columns)
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        return self.inner.cuts(start, stop, length)
+
+    def describe_row(self, row: int) -> str:
+        return self.inner.describe_row(row)
+
+
 def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, int]:
     """The shape of a usable matrix: two axes, not empty, real numbers.
 

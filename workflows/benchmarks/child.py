@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workflows.benchmarks.case import Case, Command, Outcome
 
-MODULES = ["pca", "kernel_pca", "factors", "selection"]
+MODULES = ["pca", "kernel_pca", "factors", "selection", "readers"]
 
 
 def all_cases() -> dict[str, Case]:

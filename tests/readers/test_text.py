@@ -1,0 +1,241 @@
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import dimpipe
+from dimpipe import DimpipeError
+from dimpipe.readers import request, text
+
+TABLE = (
+    "sample_id,town,height,income,score\n"
+    "S1,Zürich,1.72,25300.5,-3\n"
+    "S2,Paris,1.65,1200.25,4\n"
+    "S3,Lyon,1.8,980,5\n"
+    "S4,Paris,1.55,43000,-7\n"
+)
+VALUES = np.array([[1.72, 25300.5, -3], [1.65, 1200.25, 4], [1.8, 980, 5], [1.55, 43000, -7]])
+EUROPEAN = TABLE.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return dimpipe.read(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(text, "_SMALLEST_PIECE", 64)
+    monkeypatch.setattr(text, "_LARGEST_PIECE", 2000)
+    monkeypatch.setattr(request, "_MOST_KEPT_BYTES", 100)
+
+
+SAME = {
+    "tabs": TABLE.replace(",", "\t"),
+    "bars": TABLE.replace(",", "|"),
+    "spaces": TABLE.replace(",", "   "),
+    "space after commas": TABLE.replace(",", ", "),
+    "decimal commas": EUROPEAN,
+    "decimal commas and spaces": EUROPEAN.replace(";", " "),
+    "quoted decimal commas": re.sub("([^;\n]+)", r'"\1"', EUROPEAN).replace(";", ","),
+    "byte-order mark": "\ufeff" + TABLE,
+    "crlf": TABLE.replace("\n", "\r\n"),
+    "cr": TABLE.replace("\n", "\r"),
+    "no last newline": TABLE.rstrip(),
+    "blank rows": "\n" + TABLE.replace("S3", "\n  \n,,,,\nS3") + ",,,,\n\n",
+    "title": "Survey, spring 2024\n\n" + TABLE,
+    "padded title": "Survey,,,,\n,,,,\n" + TABLE,
+    "comments": "# made in 2024\n# by hand\n" + TABLE,
+    "trailing separators": TABLE.replace("\n", ",\n"),
+    "newline in a cell": TABLE.replace("Lyon", '"Ly\non, 3"'),
+    "minus signs": TABLE.replace("-", "\N{MINUS SIGN}"),
+    "spaces between thousands": EUROPEAN.replace("25300", "25 300"),
+    "totals": TABLE + "Total,,6.72,70480.75,-1\n",
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_table_saved_another_way_reads_the_same(read, form):
+    data = read(SAME[form])
+    assert_array_equal(data.to_numpy(), VALUES)
+    assert data.columns.tolist() == ["height", "income", "score"]
+    assert data.ids.tolist() == ["S1", "S2", "S3", "S4"]
+    assert any('1 column left out as text or dates: "town"' in one for one in data.notices)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "options"),
+    [
+        (TABLE.encode("cp1252"), 'line 2: .*"encoding"', {"encoding": "cp1252"}),
+        (TABLE.encode("utf-16"), '"encoding"', {"encoding": "utf-16"}),
+        (TABLE.replace("25300", '"25,300').replace(".5,", '.5",'), '"decimal"', {"decimal": "."}),
+        (EUROPEAN.replace("43000", "43.000"), 'line 5, .*"decimal"', {"decimal": ","}),
+        ("a,b,c,d,e\n" + TABLE, 'line 2, column "c": "height" is not', {"skip_rows": 1}),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(read, content, complaint, options):
+    with pytest.raises(DimpipeError, match=complaint):
+        read(content)
+    data = read(content, target="town", **options)
+    assert_array_equal(data.to_numpy(), VALUES)
+    assert data.target[0] == "Zürich"
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("a;b\n1,234;5\n2,345;6\n", 'line 2: "1,234" may have a decimal mark'),
+        ("0,1\n3,3\n1,1\n", '"header: true"'),
+        ("1.5,?,3\n4,5,6\n7,8,9\n", '"header: true"'),
+        (TABLE.replace("1.8,", "tall,"), 'line 4, column "height": "tall" is not a number'),
+        ("a,b\n1,5%\n2,7%\n", 'line 2, column "b": "5%"'),
+        ("a,b\n1,?\n2,?\n3,4\n", 'line 2, column "b": .*"missing_values"'),
+        (TABLE[:-10], "line 5: the row has 3 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "line 3: a quote is not closed"),
+        ("a,b\n", "is empty"),
+        ("a,b\nx,y\n", "no column of numbers"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_its_place(read, content, complaint):
+    with pytest.raises(DimpipeError, match=complaint):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "ids"),
+    [
+        (",a,b\n7,1.5,2\n8,3,4\n", ["a", "b"], [7, 8]),
+        ('"a" "b"\n"New York" 1.5 2\n"Ohio" 3 4\n', ["a", "b"], ["New York", "Ohio"]),
+        ("a,patient_id,b\n1.5,007,2\n3,010,4\n", ["a", "b"], ["007", "010"]),
+        ("a,patient_id,b\n1.5,7,2\n3,7,4\n", ["a", "b"], None),
+        ("acid,lipid\n1.5,2\n3,4\n", ["acid", "lipid"], None),
+        ("country,1990,1991\nChad,1.5,2\nPeru,3,4\n", ["1990", "1991"], ["Chad", "Peru"]),
+        (",0,1\n0,1.5,2\n1,3,4\n", ["0", "1"], [0, 1]),
+        ("# a b\n1.5 2\n3 4\n", ["a", "b"], None),
+        ("1.5,2,x\n3,4,y\n", ["0", "1"], None),
+        ("1,5;2\n3;4\n", ["0", "1"], None),
+    ],
+)
+def test_headers_and_row_names_are_told_from_features(read, content, columns, ids):
+    data = read(content)
+    assert_array_equal(data.to_numpy(), [[1.5, 2], [3, 4]])
+    assert data.columns.tolist() == columns
+    assert (data.ids if ids is None else data.ids.tolist()) == ids
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "NaN", " NA ", "-99", "-99.0", "refused"])
+def test_a_gap_is_named_with_both_remedies_and_either_works(read, gap):
+    content, codes = TABLE.replace("980", gap), {"missing_values": [-99, "refused"]}
+    with pytest.raises(DimpipeError, match=r'line 4, column "income".*impute.*drop_incomplete'):
+        read(content, **codes).to_numpy()
+    complete = read(content, drop_incomplete_rows=True, **codes)
+    assert_array_equal(complete.to_numpy(), VALUES[[0, 1, 3]])
+    assert complete.ids.tolist() == ["S1", "S2", "S4"]
+    assert (
+        dimpipe.Impute("median").fit_transform(read(content, **codes)).to_numpy()[2, 1] == 25300.5
+    )
+    assert read(content, exclude="income", drop_incomplete_rows=True, **codes).shape == (4, 2)
+
+
+def test_a_missing_target_is_not_a_class(read):
+    with pytest.raises(DimpipeError, match='line 4: "target" has no value'):
+        read(TABLE.replace("Lyon", ""), target="town")
+    data = read(TABLE.replace("Lyon", "NA"), target="town", drop_incomplete_rows=True)
+    assert data.target.tolist() == ["Zürich", "Paris", "Paris"]
+
+
+def test_columns_are_chosen_by_name_pattern_range_and_position(read):
+    def chosen(**options):
+        return read(TABLE, **options).columns.tolist()
+
+    assert chosen(columns=["score", "h*"]) == ["score", "height"]
+    assert chosen(columns={"from": "town", "to": "income"}) == ["height", "income"]
+    assert chosen(exclude="*e") == ["height"]
+    assert chosen(target=-1, groups="town") == ["height", "income"]
+    with pytest.raises(DimpipeError, match='Did you mean "height"'):
+        chosen(columns="heigth")
+    with pytest.raises(DimpipeError, match='column "town": "Zürich" is not a number'):
+        chosen(columns=["town", "score"])
+
+
+def test_a_transposed_table_has_its_header_for_ids(read):
+    data = read("gene,s1,s2\ng1,1,2\ng2,3,4\nclass,0,1\n", transpose=True, target="class")
+    assert_array_equal(data.to_numpy(), [[1, 3], [2, 4]])
+    assert (data.ids.tolist(), data.columns.tolist()) == (["s1", "s2"], ["g1", "g2"])
+    assert data.target.tolist() == [0, 1]
+
+
+def test_what_lies_past_the_first_rows_is_not_lost(read, small_pieces):
+    rows = [f"{at}.5,,,,{at % 2 == 0},{at % 3}" for at in range(3000)]
+    rows[2500] = "2500.5,7,a remark,,True,X"
+    content = "a,late,remark,never,flag,label\n" + "\n\n".join(rows)
+    data = read(content, target="label")
+    assert data.columns.tolist() == ["a", "late", "flag"]
+    assert data.allowing_missing().to_numpy()[2500].tolist() == [2500.5, 7, 1]
+    assert set(data.target) == {"0", "1", "2", "X"}
+    assert '"remark"' in data.notices[0] and '"never"' in data.notices[1]
+    with pytest.raises(DimpipeError, match='line 5,002, column "label": "X" is not a number'):
+        read(content)
+
+
+@given(
+    seed=st.integers(0, 99),
+    separator=st.sampled_from(",;\t"),
+    end=st.sampled_from(["\n", "\r\n"]),
+    packed=st.booleans(),
+)
+def test_pieces_do_not_change_what_pandas_wrote(read, small_pieces, seed, separator, end, packed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.standard_normal((300, 3)), columns=["a", "b", "c"])
+    frame["note"] = random.choice(["one\ntwo", 'a "b", c;\td', "é"], 300)
+    decimal = "," if separator == ";" else "."
+    content = frame.to_csv(sep=separator, lineterminator=end, decimal=decimal).encode()
+    arguments = (gzip.compress(content), "t.csv.gz") if packed else (content,)
+    data = read(*arguments, target="note")
+    assert_array_equal(data.to_numpy(), frame[["a", "b", "c"]])
+    assert data.target.tolist() == frame.note.tolist() and data.ids.tolist() == list(range(300))
+
+
+def test_text_is_parsed_once_to_scratch_and_a_plan_parses_only_its_start(
+    tmp_path, small_pieces, monkeypatch
+):
+    x = np.random.default_rng(0).random((2000, 4))
+    np.savetxt(tmp_path / "x.csv", x, delimiter=",")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(request, "QUICK_BYTES", 5000)
+    with dimpipe.settings(scratch=scratch):
+        plan = dimpipe.plan(
+            {"input": tmp_path / "x.csv", "steps": ["pca"], "output": scratch / "o"}
+        )
+        assert plan.data.shape == pytest.approx((2000, 4), rel=0.1) and "estimated" in str(plan)
+        assert not any(scratch.iterdir())
+        data = dimpipe.read(tmp_path / "x.csv")
+    (tmp_path / "x.csv").unlink()
+    assert_array_equal(data.to_numpy(), x)
+    assert any(scratch.iterdir())
+
+
+def test_a_workbook_reads_as_its_table(tmp_path, read):
+    read(TABLE)
+    frame, path = pd.read_csv(tmp_path / "t.csv"), tmp_path / "t.xlsx"
+    frame["day"] = pd.date_range("2024-01-01", periods=4)
+    with pd.ExcelWriter(path) as workbook:
+        frame.to_excel(workbook, sheet_name="clean", index=False, startrow=2, startcol=1)
+        dirty = frame.assign(score=[1, 2, "many", 4])
+        dirty.to_excel(workbook, sheet_name="dirty", index=False, startrow=2)
+    with pytest.raises(DimpipeError, match=r"several sheets: clean \(5, 6\), dirty"):
+        dimpipe.read(path)
+    data = dimpipe.read(path, array="clean")
+    assert_array_equal(data.to_numpy(), VALUES)
+    assert data.ids[0] == "S1" and '"town", "day"' in data.notices[0]
+    with pytest.raises(DimpipeError, match=r't\.xlsx, row 6, column "score": "many"'):
+        dimpipe.read(path, array="dirty")
