@@ -202,9 +202,9 @@ class Parser:
         for line, cells in self.text.rows(number, strict):
             if len(cells) != len(self.columns):
                 raise DataError(
-                    f"{self.text.name}, line {line:,}: the row has {counted(len(cells), 'cell')}, and "
-                    f"others have {len(self.columns):,}. Complete or remove it; or, if the file "
-                    "was cut short, copy it again."
+                    f"{self.text.name}, line {line:,}: the row has {counted(len(cells), 'cell')}, "
+                    f"and others have {len(self.columns):,}. Complete or remove it; or, if the "
+                    "file was cut short, copy it again."
                 )
 
     def _not_a_number(self, number: int, row: int, at: int, cell: str) -> DataError:

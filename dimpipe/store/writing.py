@@ -44,7 +44,9 @@ def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple
     """Store an array a chunk at a time, so that no second copy is made."""
     values: Any = array if isinstance(array, StoredLabels) else np.asarray(array)
     text = _is_text(values.dtype)
-    row_bytes = math.prod(values.shape[1:]) * (_TYPICAL_TEXT_BYTES if text else values.itemsize)
+    row_bytes = math.prod(values.shape[1:]) * (
+        _TYPICAL_TEXT_BYTES if text else values.dtype.itemsize
+    )
     height = max(1, CHUNK_BYTES // max(row_bytes, 1))
     chunks = (min(height, len(values)), *values.shape[1:]) if values.ndim else ()
     compress = values.dtype.kind != "f"

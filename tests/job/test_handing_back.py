@@ -102,6 +102,12 @@ def test_inspect_shows_each_columns_range(command):
     assert "age  -99 to 34, 1 missing" in printed and '"town"' in printed
 
 
+def test_many_numeric_ids_reach_the_result(command):
+    pd.DataFrame({"id": range(70_000), "a": 0.5}).to_parquet("x.parquet")
+    command("convert", "x.parquet", "x.zarr")
+    assert_array_equal(dimpipe.read("x.zarr").ids, range(70_000))
+
+
 @pytest.mark.parametrize("file", ["x.csv", "x.parquet"])
 def test_long_ids_stay_outside_the_budget(file, tmp_path):
     rows, random = 1_000_000, np.random.default_rng(0)
