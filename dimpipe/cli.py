@@ -3,6 +3,7 @@
 import errno
 import gc
 import json
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a value, such as pca.n_components=10."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
+Cluster = Annotated[Path | None, typer.Option(metavar="FILE", help="A site's cluster section.")]
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Peak memory, such as 4GB.")]
 
 
@@ -49,17 +51,19 @@ def _options(
 
 
 @app.command()
-def run(job: JobFile, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
-    """Fit a job, write its result and print a summary."""
+def run(
+    job: JobFile, overrides: Overrides = None, overwrite: Overwrite = False, cluster: Cluster = None
+) -> None:
+    """Fit a job, write its result and print a summary. A run that was cut off carries on."""
     with _whole_process():
-        print(dimpipe.run(job, _parsed(overrides), overwrite=overwrite))
+        print(dimpipe.run(job, _parsed(overrides), overwrite=overwrite, cluster=cluster))
 
 
 @app.command()
-def plan(job: JobFile, overrides: Overrides = None) -> None:
+def plan(job: JobFile, overrides: Overrides = None, cluster: Cluster = None) -> None:
     """Check a job and say what it would do: solver, passes, memory and disk."""
     with _whole_process():
-        print(dimpipe.plan(job, _parsed(overrides)))
+        print(dimpipe.plan(job, _parsed(overrides), cluster=cluster))
 
 
 @app.command()
@@ -68,13 +72,14 @@ def apply(
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
     output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder, or a .parquet file.")],
     memory: Memory = None,
+    cluster: Cluster = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Transform new rows with a fitted result."""
     changes = _parsed(overrides, memory=memory)
     with _whole_process():
-        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite))
+        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite, cluster=cluster))
 
 
 @app.command()
@@ -174,9 +179,23 @@ def _whole_process() -> Iterator[None]:
         yield
 
 
+class _Stopped(BaseException):
+    """Ctrl-C, or a queue's signal that time is up."""
+
+
+def _stop(number: int, frame: object) -> None:
+    # A queue may signal again while we are saving our place and cancelling workers.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise _Stopped
+
+
 def main() -> None:
+    handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         app()
+    except _Stopped:
+        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        sys.exit(1)
     except DimpipeError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
@@ -184,6 +203,9 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         print(f"{place}{error.strerror or error}.", file=sys.stderr)
         sys.exit(2 if error.errno in _FAULTS_OF_A_PATH else 1)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 _FAULTS_OF_A_PATH = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}

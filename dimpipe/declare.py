@@ -5,6 +5,7 @@ the declared type decides what it means.
 """
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -32,6 +33,8 @@ from dimpipe.units import MB, parse_size
 EXAMPLE = "example:"
 ABSOLUTE_PATHS = {"paths": "absolute"}
 """A context for `model_dump` under which paths do not depend on the working directory."""
+
+_SECRET_IN_URL = re.compile(r"://([^/]*:[^@]*@|.*\?.*=)")
 
 Place = tuple[str | int, ...]
 
@@ -89,6 +92,12 @@ def _spell(path: str, info: SerializationInfo) -> str:
 
 def _locate(value: Any) -> Any:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(path, str) and _SECRET_IN_URL.search(path):
+        raise mistake_at(
+            (),
+            "a URL here may not hold a password or a query, since it is recorded in the result. "
+            "Give credentials by the store's environment variables or files.",
+        )
     if not isinstance(path, str) or not _is_local(path):
         return path
     folder, path = getattr(value, "folder", ""), os.path.expanduser(path)

@@ -16,6 +16,10 @@ class DataError(DimpipeError):
     """The input cannot be read, or holds values that a step cannot use."""
 
 
+class ClusterError(JobError):
+    """A cluster cannot be started, reached or used."""
+
+
 class BudgetError(DimpipeError):
     """The work cannot be done inside the memory budget."""
 

@@ -1,13 +1,16 @@
+import logging
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from dimpipe import cli
 from dimpipe.core import budget
+from tests.oracles import store
 
 settings.register_profile(
     "quick",
@@ -43,6 +46,7 @@ def cluster():
     with (
         LocalCluster(
             n_workers=2,
+            silence_logs=logging.ERROR,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
@@ -72,3 +76,14 @@ def command(capsys, monkeypatch, tmp_path):
         return Printed(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def long_job(tmp_path_factory):
+    """A job of many passes that takes a few seconds, lacking only its output."""
+    path = tmp_path_factory.mktemp("long") / "x.zarr"
+    random = np.random.default_rng(0)
+    x = random.standard_normal((30_000, 600)) * np.linspace(1, 2, 600)
+    store(path, x, (500, 600), compressors=None)
+    steps = ["standardize", {"pca": {"n_components": 8, "solver": "randomized"}}]
+    return {"input": str(path), "steps": steps, "memory": "600MB"}

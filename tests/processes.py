@@ -4,6 +4,11 @@ import json
 import re
 import subprocess
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 from dimpipe.units import parse_size
 
@@ -23,3 +28,60 @@ def assert_inside_budget(folder, job):
     manifest = json.loads((folder / "out/run.json").read_text())
     assert manifest["peak_memory"] <= min(projected, parse_size(job["memory"]))
     return manifest
+
+
+class Background:
+    """`dimpipe run` on a job, started and left running."""
+
+    def __init__(self, folder, job, *options, prefix=(), env=None):
+        (folder / "job.yaml").write_text(json.dumps(job))
+        self.log = folder / "run.log"
+        command = [*prefix, sys.executable, "-m", "dimpipe", "run", folder / "job.yaml", *options]
+        with self.log.open("w") as log:
+            self.process = psutil.Popen(command, stdout=log, stderr=log, env=env)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.process.terminate()
+            self.process.wait()
+
+    def wait_until(self, condition, seconds=120):
+        """What `condition` gives once that is something; None if the run ends first."""
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None:
+            if found := condition():
+                return found
+            assert time.monotonic() < deadline, self.log.read_text()
+            time.sleep(0.01)
+        return None
+
+    def wait_for_progress(self):
+        journal = "*/.dimpipe-unfinished/journal/*.zip"
+        assert self.wait_until(lambda: list(self.log.parent.glob(journal))), self.log.read_text()
+
+    def open_files(self):
+        with suppress(psutil.Error):
+            return self.process.open_files()
+        return []
+
+    def kill(self):
+        """Whether it was still running."""
+        with suppress(psutil.NoSuchProcess):
+            self.process.kill()
+        return self.process.wait() != 0
+
+    def finish(self, status=0):
+        assert self.process.wait(timeout=240) == status, self.log.read_text()
+        assert "Traceback" not in self.log.read_text()
+        return self.log.read_text()
+
+
+def stored_arrays(result):
+    """Every array of a result, as bytes, to compare two results exactly."""
+    chunks = (path for path in Path(result).glob("*.zarr/**/*") if path.is_file())
+    return {
+        path.relative_to(result): path.read_bytes() for path in chunks if path.suffix != ".json"
+    }

@@ -24,7 +24,9 @@ _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
 _TASKS_PER_THREAD = 8
 _TASK_BYTES = 1 * GB
-_MOST_TASKS_PER_THREAD = 512
+_MOST_TASKS = 2**16
+# A pass that touches less memory than this is over before a journal could help.
+_BRIEF_BYTES = 250 * MB
 # A thread holds its running total, a block's summary and one temporary.
 _SUMMARIES_PER_THREAD = 3
 # Stacks, BLAS buffers, and memory that the allocator does not hand back.
@@ -62,6 +64,7 @@ class Schedule:
     tasks: int
     peak: int
     """The projected resident size of the process."""
+    brief: bool
 
 
 def schedule(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Schedule:
@@ -107,6 +110,8 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     wanted = max(wanted, footprint.summary, _BLOCK_BYTES)
     ideal = max(1, min(wanted // max(line_bytes, 1), _LONGEST_BLOCK, extent))
     standing = _standing(data)
+    touched = max(source.nbytes, extent * line_bytes)
+    by_size, brief = min(touched // _TASK_BYTES, _MOST_TASKS), touched < _BRIEF_BYTES
 
     for threads in range(available.threads, 0, -1):
         halvings = 4 if threads > 1 else ideal.bit_length()
@@ -117,14 +122,13 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
             working = reading + block * line_bytes + footprint.thread + _THREAD_BYTES
             working += _SUMMARIES_PER_THREAD * footprint.summary
             slots = threads * available.workers
-            by_size = min(source.nbytes // _TASK_BYTES, _MOST_TASKS_PER_THREAD * slots)
-            for tasks in (max(_TASKS_PER_THREAD * slots, by_size), slots):
+            for tasks in (max(_TASKS_PER_THREAD * slots, by_size // slots * slots), slots):
                 tasks = min(tasks, tiles)
                 # Finished summaries wait for their neighbours, one at each level of the tree.
                 waiting = math.ceil(math.log2(tasks)) if tasks > threads else 0
                 during = min(threads, tasks) * working + waiting * footprint.summary
                 used = _ALLOCATOR_SLACK * (footprint.held + max(during, footprint.finish))
-                yield Schedule(axis, tile, block, threads, tasks, standing + int(used))
+                yield Schedule(axis, tile, block, threads, tasks, standing + int(used), brief)
 
 
 def _line_bytes(data: Dataset, footprint: Footprint, axis: Axis) -> int:

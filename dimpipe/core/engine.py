@@ -1,32 +1,33 @@
 """Runs a Dask graph: on the current client if there is one, and otherwise on threads."""
 
 import sys
+import uuid
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from functools import cache
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from dask.local import get_async, get_sync
 from dask.task_spec import Task, TaskRef
+from dask.tokenize import normalize_token
 from threadpoolctl import ThreadpoolController
 
 from dimpipe.core.progress import Advance
 from dimpipe.core.recipe import BadValueError
-from dimpipe.core.session import current
+from dimpipe.core.session import Capacity, current
+from dimpipe.errors import ClusterError
 
 Graph = dict[Any, Any]
 
-
-@dataclass(frozen=True)
-class Capacity:
-    workers: int
-    threads: int
-    """In each worker."""
+_SUPERVISION_SECONDS = 0.5
 
 
 def current_client() -> Any:
+    if (cluster := current().cluster) is not None:
+        return cluster.client()
     if "distributed" not in sys.modules:  # then there can be none, and it is slow to import
         return None
     try:
@@ -36,37 +37,45 @@ def current_client() -> Any:
 
 
 def capacity() -> Capacity:
-    client = current_client()
-    if client is None:
+    """What schedules are made for. A job fixes it, so that its plan holds whoever joins."""
+    if (planned := current().capacity) is not None:
+        return planned
+    if (client := current_client()) is None:
         return Capacity(1, current().threads)
     threads = list(client.nthreads().values())
-    return Capacity(max(len(threads), 1), max(threads, default=1))
+    return Capacity(max(len(threads), 1), max(threads, default=1), cluster=True)
+
+
+def slots(threads: int) -> int:
+    """How many tasks can run at once right now, at most `threads` in each worker."""
+    if (client := current_client()) is None:
+        return threads
+    return sum(min(count, threads) for count in client.nthreads().values()) or threads
 
 
 def execute(
-    graph: Graph, wanted: Sequence[Any], *, milestones: Sequence[Any], label: str, threads: int
+    graph: Graph, wanted: list[Any], leaves: Sequence[Any], threads: int, advance: Advance
 ) -> list[Any]:
-    """The values of the `wanted` keys. Progress advances as each milestone is computed."""
-    with current().progress.track(label, len(milestones)) as advance:
-        if (client := current_client()) is not None:
-            return _on_cluster(client, graph, list(wanted), milestones, advance)
-        places = {key: place for place, key in enumerate(milestones)}
-        return _on_threads(graph, list(wanted), places, advance, threads)
+    """The values of the `wanted` keys. Progress advances as each leaf is computed."""
+    if (client := current_client()) is not None:
+        return _on_cluster(client, graph, wanted, leaves, advance)
+    places = {key: place for place, key in enumerate(leaves)}
+    return _on_threads(graph, wanted, places, advance, threads)
 
 
 def _on_threads(
-    graph: Graph, wanted: list[Any], milestones: dict[Any, int], advance: Advance, threads: int
+    graph: Graph, wanted: list[Any], leaves: dict[Any, int], advance: Advance, threads: int
 ) -> list[Any]:
     def after_task(key: Any, *_: Any) -> None:
-        if key in milestones:
+        if key in leaves:
             advance()
 
     def first_to_last(graph: Graph, state: dict[str, Any]) -> None:
         # Disks read ahead, and of two bad values the earlier is met first. Dask pops from the end.
-        state["ready"].sort(key=lambda key: -milestones.get(key, 0))
+        state["ready"].sort(key=lambda key: -leaves.get(key, 0))
 
     callbacks = [(None, first_to_last, None, after_task, None)]
-    threads = min(threads, len(milestones))
+    threads = min(threads, len(leaves))
     with _blas_threads(max(current().threads // threads, 1)):
         if threads == 1:
             return list(get_sync(graph, wanted, callbacks=callbacks))
@@ -86,23 +95,63 @@ def _on_threads(
             raise min(bad_values, key=lambda bad: (bad.row, bad.column)) from None
 
 
-def _on_cluster(
-    client: Any, graph: Graph, wanted: list[Any], milestones: Sequence[Any], advance: Advance
-) -> list[Any]:
-    from distributed import as_completed
+class _Unique(dict[Any, Any]):
+    """A graph whose keys are new. Dask would otherwise hash every operand in it to name it."""
 
-    # Waiting on the milestones themselves would keep all of their values in memory.
-    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in milestones}
+
+normalize_token.register(_Unique, lambda graph: uuid.uuid4().hex)
+
+
+def _on_cluster(
+    client: Any, graph: Graph, wanted: list[Any], leaves: Sequence[Any], advance: Advance
+) -> list[Any]:
+    from distributed import KilledWorker
+
+    # Waiting on the leaves themselves would keep all of their values in memory.
+    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
-    futures = client.get(graph, [*wanted, *ticks], sync=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # operands must survive a worker
+        futures = client.get(_Unique(graph), [*wanted, *ticks], sync=False)
+    finished: SimpleQueue[Any] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(finished.put)
     try:
-        for tick in as_completed(futures[len(wanted) :]):
-            tick.result()
-            advance()
-        return list(client.gather(futures[: len(wanted)]))
-    except BaseException:
-        client.cancel(futures)
-        raise
+        for _ in futures:
+            future = _next_finished(finished)
+            if future.status != "finished":
+                future.result()
+            if future.key in ticks:
+                advance()
+        return [_fetch(future) for future in futures[: len(wanted)]]
+    except KilledWorker as error:
+        raise ClusterError(
+            f"The same task was running each time a worker died ({error.allowed_failures + 1} "
+            'times). If the queue stopped them, raise "memory" or "walltime", and run again.'
+        ) from None
+    finally:
+        for future in futures:
+            future.release()
+
+
+def _next_finished(finished: "SimpleQueue[Any]") -> Any:
+    while True:
+        _supervise()
+        with suppress(Empty):
+            return finished.get(timeout=_SUPERVISION_SECONDS)
+
+
+def _fetch(future: Any) -> Any:
+    """Its worker may die even now, and then it is computed again."""
+    while True:
+        with suppress(TimeoutError):
+            return future.result(timeout=_SUPERVISION_SECONDS)
+        _supervise()
+
+
+def _supervise() -> None:
+    if (cluster := current().cluster) is not None:
+        cluster.supervise()
 
 
 def _ignore(value: Any) -> None:

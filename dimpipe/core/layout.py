@@ -8,15 +8,16 @@ import zarr
 
 from dimpipe.core.budget import Footprint, fits, over_budget, schedule, spare_bytes
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import capacity, current_client
+from dimpipe.core.engine import capacity
 from dimpipe.core.graph import map_tiles
 from dimpipe.core.session import current
+from dimpipe.core.targets import Layout, scratch_target
+from dimpipe.core.tasks import journal_key
 from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import Matrix, Workspace
 from dimpipe.store.cache import CachingSource
 from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
-from dimpipe.store.scratch import scratch_source
 from dimpipe.store.source import Axis, Source, Tile
 from dimpipe.store.writing import CHUNK_BYTES
 
@@ -72,7 +73,7 @@ def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Datas
 def cache_bytes(data: Dataset, peak: int) -> int:
     """What `cached` adds to a pass with this peak."""
     source = data.source
-    if isinstance(source, MemorySource | DaskSource | CachingSource) or current_client():
+    if isinstance(source, MemorySource | DaskSource | CachingSource) or capacity().cluster:
         return 0
     whole = source.nbytes + 8 * source.shape[0]
     room = min(int(_CACHE_SHARE * (current().memory - peak)), whole)
@@ -124,25 +125,23 @@ class _Copying:
 
     def run(self) -> Source:
         source, (height, width) = self.source, self.tile
-        copy = scratch_source(
-            current().scratch, source.name, source.shape, source.dtype, self.chunks
-        )
+        layout = Layout(source.shape, source.dtype, self.chunks)
+        copy = scratch_target(layout, journal_key(source, self.tile, self.chunks), source.name)
         tiles = [
-            Tile(
-                slice(i, min(i + height, source.shape[0])),
-                slice(j, min(j + width, source.shape[1])),
-            )
-            for i in range(0, source.shape[0], height)
-            for j in range(0, source.shape[1], width)
+            Tile(_span(top, height, source.shape[0]), _span(left, width, source.shape[1]))
+            for top in range(0, source.shape[0], height)
+            for left in range(0, source.shape[1], width)
         ]
+        tiles = [tile for tile in tiles if not copy.holds(tile)]
         map_tiles(
-            source,
-            tiles,
-            partial(_write_tile, copy.chunks.array),
-            self.threads,
-            "copying to scratch",
+            source, tiles, partial(_write_tile, copy.array), self.threads, "copying to scratch"
         )
-        return copy
+        copy.confirm()
+        return copy.source
+
+
+def _span(start: int, length: int, size: int) -> slice:
+    return slice(start, min(start + length, size))
 
 
 def _write_tile(array: zarr.Array[Any], tile: Tile, values: Matrix) -> None:

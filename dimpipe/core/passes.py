@@ -1,18 +1,18 @@
 """The passes of which every method is made. A method gives a function of one block."""
 
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode
 
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint, schedule
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import Graph, capacity, execute
-from dimpipe.core.graph import PassGraph, runs_of_tiles
+from dimpipe.core.engine import capacity
+from dimpipe.core.graph import block_tasks, pass_key, run_pass, runs_of_tiles
 from dimpipe.core.layout import arranged
+from dimpipe.core.tasks import Tasks, journal_key, run_tasks
 from dimpipe.store.source import Axis
 
 
@@ -35,16 +35,19 @@ def reduce_blocks(
     *,
     label: str,
     axis: Axis = Axis.ROWS,
+    pure: bool = True,
 ) -> S:
     """Summarize every block and merge the summaries in order.
 
     `summarize` must return arrays of its own, not views of the block. If the layout does not allow
-    reading along `axis` inside the budget, the data is first copied to scratch.
+    reading along `axis` inside the budget, the data is first copied to scratch. A pass that is not
+    `pure`, since it fills something in, is made again when a run is resumed.
     """
     data = arranged(data, footprint, axis)
     plan = schedule(data, footprint, axis)
-    graph = PassGraph(data, plan, runs_of_tiles(data, plan), partial(_fold, summarize))
-    [summary] = graph.compute([graph.merged()], label)
+    key = pass_key(data, plan, label, summarize if pure else None)
+    tasks = block_tasks(data, plan, runs_of_tiles(data, plan), partial(_fold, summarize))
+    [summary] = run_pass(data, tasks, label, merge=True, key=key if pure else None)
     return summary
 
 
@@ -68,14 +71,8 @@ def map_tasks(
 ) -> list[Outcome]:
     """`function(shared, item)` for each item, in parallel. `shared` reaches each worker once.
 
-    `threads` limits how many run at once in this process, for work that is heavy on memory.
+    `threads` limits how many run at once in a process, for work that is heavy on memory.
     """
-    if not items:
-        return []
-    token = uuid.uuid4().hex
-    operands = f"operands-{token}"
-    graph: Graph = {operands: DataNode(operands, shared)}
-    keys = [(f"task-{token}", number) for number in range(len(items))]
-    for key, item in zip(keys, items, strict=True):
-        graph[key] = Task(key, function, TaskRef(operands), DataNode(None, item))
-    return execute(graph, keys, milestones=keys, label=label, threads=threads or capacity().threads)
+    threads = threads or capacity().threads
+    tasks = Tasks(function, shared, lambda at: [DataNode(None, items[at])], len(items), threads)
+    return run_tasks(tasks, label, key=journal_key(function, shared, items), reads=False)

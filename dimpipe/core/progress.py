@@ -15,19 +15,25 @@ _LONGEST_SILENCE_SECONDS = 60.0
 
 
 class Progress(Protocol):
-    def track(self, label: str, total: int) -> AbstractContextManager[Advance]:
+    def track(self, label: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
         """Follow work of `total` parts; the caller calls what this yields as each one ends."""
+
+    def say(self, text: str) -> None:
+        """Mention an event."""
 
 
 class Silent:
     @contextmanager
-    def track(self, label: str, total: int) -> Iterator[Advance]:
+    def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         yield lambda: None
+
+    def say(self, text: str) -> None:
+        pass
 
 
 class Bar:
     @contextmanager
-    def track(self, label: str, total: int) -> Iterator[Advance]:
+    def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         from rich import progress
         from rich.console import Console
 
@@ -40,33 +46,35 @@ class Bar:
             console=Console(stderr=True),
             transient=True,
         ) as bar:
-            task = bar.add_task(label, total=total)
+            task = bar.add_task(label, total=total, completed=done)
             yield lambda: bar.advance(task)
+
+    def say(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
 
 class Log:
     """Work that ends within a second is not mentioned."""
 
     @contextmanager
-    def track(self, label: str, total: int) -> Iterator[Advance]:
-        started, done, due = time.monotonic(), 0, _FIRST_LINE_SECONDS
+    def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
+        started, before, due = time.monotonic(), done, _FIRST_LINE_SECONDS
 
         def advance() -> None:
             nonlocal done, due
             done += 1
             elapsed = time.monotonic() - started
             if elapsed >= due and done < total:
-                left = timedelta(seconds=round(elapsed * (total - done) / done))
-                _log(f"{label}: {done / total:.0%}, {left} left")
+                left = timedelta(seconds=round(elapsed * (total - done) / (done - before)))
+                self.say(f"{label}: {done / total:.0%}, {left} left")
                 due = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)
 
         yield advance
         if (elapsed := time.monotonic() - started) >= _FIRST_LINE_SECONDS:
-            _log(f"{label}: done in {elapsed:.1f} s")
+            self.say(f"{label}: done in {elapsed:.1f} s")
 
-
-def _log(text: str) -> None:
-    print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=sys.stderr, flush=True)
+    def say(self, text: str) -> None:
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=sys.stderr, flush=True)
 
 
 def progress_for_stderr() -> Progress:

@@ -12,17 +12,17 @@ import zarr
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint, Schedule, schedule, spare_bytes
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import current_client
-from dimpipe.core.graph import PassGraph, row_pieces, task_spans
+from dimpipe.core.engine import capacity, current_client
+from dimpipe.core.graph import Runs, block_tasks, pass_key, row_pieces, run_pass, task_edges
 from dimpipe.core.layout import Access, access, arranged
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.recipe import Piece
-from dimpipe.core.session import current, reserving
+from dimpipe.core.session import reserving
+from dimpipe.core.targets import Layout, Target, open_target, scratch_target
 from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import Array, DType, Matrix
-from dimpipe.store.scratch import scratch_source
 from dimpipe.store.source import Axis
-from dimpipe.store.writing import CHUNK_BYTES, create_array
+from dimpipe.store.writing import CHUNK_BYTES
 
 # Rows are kept in memory only if they leave most of the budget to the passes that follow.
 _KEPT_SHARE = 0.4
@@ -41,14 +41,17 @@ def collect(data: Dataset, *, label: str = "transforming") -> Matrix:
     """All the rows in memory: CSR if they are sparse and unshifted, and otherwise dense."""
     dtype = output_dtype(data)
     if stays_sparse(data):
-        parts = reduce_blocks(data, partial(_sparse_part, dtype), Footprint(), label=label)
+        parts = reduce_blocks(
+            data, partial(_sparse_part, dtype), Footprint(), label=label, pure=False
+        )
         return scipy.sparse.vstack(parts, format="csr")
     footprint = Footprint(cell=dtype.itemsize, densifies=True)
     axis = cheapest_access(data, footprint).axis
     rows = np.empty(data.shape, dtype)
     # Threads fill the array in place; workers have to send their parts.
     summarize = partial(_dense_part, dtype, rows if current_client() is None else None)
-    for at, columns, values in reduce_blocks(data, summarize, footprint, label=label, axis=axis):
+    parts = reduce_blocks(data, summarize, footprint, label=label, axis=axis, pure=False)
+    for at, columns, values in parts:
         rows[at, columns] = values
     return rows
 
@@ -81,12 +84,11 @@ def kept_bytes(data: Dataset) -> int | None:
     size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
     if stays_sparse(data):
         size = round(2 * size * (data.density or 0))
-    return size if size <= _KEPT_SHARE * spare_bytes(data) and current_client() is None else None
+    return size if size <= _KEPT_SHARE * spare_bytes(data) and not capacity().cluster else None
 
 
 def materialized(data: Dataset, *, label: str) -> Dataset:
     """The same rows, computed once for the passes to come: kept if they fit, or else spilled."""
-    dtype = output_dtype(data)
     if (size := kept_bytes(data)) is not None:
         with reserving(size):
             values = collect(data, label=label)
@@ -94,20 +96,17 @@ def materialized(data: Dataset, *, label: str) -> Dataset:
         return data
     else:
         bands = _Bands.of(data)
-        chunks = (bands.length, data.shape[1])
-        values = scratch_source(current().scratch, data.name, data.shape, dtype, chunks)
-        bands.write(values.chunks.array, label)
+        target = scratch_target(bands.layout(), bands.key(), data.name)
+        bands.write(target, label)
+        values = target.source
     return replace(data.with_values(values, data.columns), moments=data.moments)
 
 
 def write_rows(data: Dataset, group: zarr.Group, name: str) -> None:
     """Store the rows as a new array. Each chunk is written whole, by exactly one task."""
     bands = _Bands.of(data)
-    chunks = (bands.length, data.shape[1])
-    array = create_array(
-        group, name, data.shape, output_dtype(data), chunks, ("row", "column"), compress=data.sparse
-    )
-    bands.write(array, "writing rows")
+    target = open_target(group, name, bands.layout(), bands.key(), str(group.store_path / name))
+    bands.write(target, "writing rows")
 
 
 def plan_writing(data: Dataset) -> Access:
@@ -120,12 +119,13 @@ def to_dask(data: Dataset) -> Any:
 
     bands = _Bands.of(data)
     sparse, dtype = stays_sparse(data), output_dtype(data)
-    runs = [bands.pieces(band, band + 1) for band in range(bands.count)]
-    graph = PassGraph(bands.data, bands.plan, runs, partial(_stack, dtype, sparse))
+    runs = Runs(bands.count, lambda band: bands.pieces(band, band + 1))
+    tasks = block_tasks(bands.data, bands.plan, runs, partial(_stack, dtype, sparse))
+    graph, leaves = replace(tasks, threads=bands.count).graph(0, bands.count)
     heights = np.diff([*range(0, data.shape[0], bands.length), data.shape[0]]).tolist()
     meta = (scipy.sparse.csr_array if sparse else np.empty)((0, 0), dtype=dtype)
     chunks = (tuple(heights), (data.shape[1],))
-    return dask.array.Array(graph.graph, graph.leaves[0][0], chunks, meta=meta)
+    return dask.array.Array(graph, leaves[0][0], chunks, meta=meta)
 
 
 def _stack(dtype: DType, sparse: bool, blocks: Iterator[Block]) -> Matrix:
@@ -176,10 +176,27 @@ class _Bands:
         start, stop = int(self.starts[first]), int(self.starts[last])
         return row_pieces(self.data, self.plan, start, stop, first * self.length)
 
-    def write(self, array: zarr.Array[Any], label: str) -> None:
-        runs = [self.pieces(*span) for span in task_spans(self.data, self.plan, self.count)]
-        graph = PassGraph(self.data, self.plan, runs, partial(_write_bands, array))
-        graph.compute(graph.leaves, label)
+    def layout(self) -> Layout:
+        data = self.data
+        return Layout(data.shape, output_dtype(data), (self.length, data.shape[1]), data.sparse)
+
+    def key(self) -> str | None:
+        return pass_key(self.data, self.plan, self.length)
+
+    def write(self, target: Target, label: str) -> None:
+        missing = np.flatnonzero(~target.written[:, 0])
+        edges = task_edges(self.data, self.plan, len(missing))
+
+        def pieces(task: int) -> list[Piece]:
+            bands = missing[edges[task] : edges[task + 1]]
+            stretches = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1)
+            return [
+                piece for run in stretches for piece in self.pieces(int(run[0]), int(run[-1]) + 1)
+            ]
+
+        runs, consume = Runs(len(edges) - 1, pieces), partial(_write_bands, target.array)
+        run_pass(self.data, block_tasks(self.data, self.plan, runs, consume), label)
+        target.confirm()
 
 
 def _write_bands(array: zarr.Array[Any], blocks: Iterator[Block]) -> None:

@@ -7,13 +7,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
 from dask.system import cpu_count
 
+from dimpipe.core.journal import Journal
 from dimpipe.core.progress import Progress, Silent, progress_for_stderr
 from dimpipe.errors import JobError
+from dimpipe.store.places import Place
 from dimpipe.units import MB, parse_size
 
 LIBRARY_BYTES = 256 * MB
@@ -50,6 +52,23 @@ def _cgroup_limits(
 
 
 @dataclass(frozen=True)
+class Capacity:
+    workers: int
+    threads: int
+    """In each worker."""
+    cluster: bool = False
+    """Whether tasks run in other processes."""
+
+
+class Cluster(Protocol):
+    def client(self) -> Any:
+        """Starts the cluster the first time."""
+
+    def supervise(self) -> None:
+        """Called often while tasks run: replaces lost workers, or raises."""
+
+
+@dataclass(frozen=True)
 class Session:
     memory: int = field(default_factory=default_memory)
     threads: int = field(default_factory=cache(cpu_count))
@@ -58,6 +77,13 @@ class Session:
     whole_process: bool = False
     """Whether the budget covers all that the process holds, as on the command line."""
     scratch: Path | None = None
+    remote_scratch: Place | None = None
+    """For scratch arrays, if the result goes to an object store."""
+    capacity: Capacity | None = None
+    cluster: Cluster | None = None
+    journal: Journal | None = None
+    task_rates: dict[str, float] = field(default_factory=dict)
+    """Tasks a second in the last wave, by label."""
     progress: Progress = field(default_factory=Silent)
     passes: list[str] = field(default_factory=list)
     """The label of each pass over data so far."""

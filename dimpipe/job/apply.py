@@ -8,6 +8,8 @@ from typing import Any
 
 from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS, Location, Section, Size
+from dimpipe.job.cluster.config import Cluster
+from dimpipe.job.config import ClusterFile, use_cluster_file
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import override
 from dimpipe.job.record import Recording, Result
@@ -18,6 +20,7 @@ from dimpipe.result.files import check_free
 from dimpipe.result.manifest import find_manifest, read_manifest
 from dimpipe.result.model import load
 from dimpipe.result.rows import DATA, save_rows
+from dimpipe.store.places import place
 
 PathLike = str | os.PathLike[str]
 
@@ -27,6 +30,7 @@ class Application(Section, title="apply"):
     input: Input
     output: Location
     memory: Size | None = None
+    cluster: Cluster = None
 
 
 def apply(
@@ -36,14 +40,16 @@ def apply(
     overrides: Mapping[str, Any] | None = None,
     *,
     overwrite: bool = False,
+    cluster: ClusterFile = None,
 ) -> Result:
     """Write the transformed rows to `output/data.zarr`, or to `output` if it ends in `.parquet`.
 
     `overrides` set `memory` and `input.*`.
     """
     document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
+    use_cluster_file(document, cluster)
     for address, value in (overrides or {}).items():
-        override(document, address, value, ["input", "memory"])
+        override(document, address, value, ["input", "memory", "cluster"])
     task = document.validated(Application)
     if Path(task.output).suffix.lower() == ".parquet":
         return _apply_to_parquet(task, overwrite)
@@ -67,12 +73,14 @@ def _apply_to_parquet(task: Application, overwrite: bool) -> Result:
 
 def _apply(task: Application, overwrite: bool) -> Result:
     pipeline = load(task.model)
-    training = read_manifest(Path(task.model))["job"]["input"]
-    work = task.model_dump(mode="json", exclude={"memory", "output"}, context=ABSOLUTE_PATHS)
-    recording = Recording(Path(task.output), [Path(task.model), *input_paths(task.input)], work)
+    training = read_manifest(place(task.model))["job"]["input"]
+    work = task.model_dump(
+        mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
+    )
+    recording = Recording(task.output, [place(task.model), *input_paths(task.input)], work)
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
-    with recording.writing(task.memory) as draft:
+    with recording.writing(task.memory, task.cluster) as draft:
         new = open_like(task.input, training, pipeline[0].features)
         rows = pipeline.transform(new)
         with reserving(pipeline.model_bytes):

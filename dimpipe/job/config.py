@@ -28,10 +28,12 @@ from dimpipe.declare import (
 )
 from dimpipe.errors import JobError
 from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
+from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.document import Document, read_document
 from dimpipe.job.overrides import override
 from dimpipe.readers.options import Input
 
+ClusterFile = str | os.PathLike[str] | None
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -83,6 +85,7 @@ class Job(Section, title="a job"):
         Size | None, doc("Peak memory of the process. By default, half of what it may use.")
     ] = None
     seed: Annotated[Natural, doc("Seeds every random draw.")] = 0
+    cluster: Annotated[Cluster, doc("Where passes run. By default, on threads here.")] = None
 
     @model_validator(mode="after")
     def _seed_steps(self) -> "Job":
@@ -113,7 +116,9 @@ class Job(Section, title="a job"):
         return self.output.rows and any(step.changes_rows for step in self.steps)
 
 
-def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
+def load_job(
+    source: JobSource, overrides: Mapping[str, Any] | None = None, cluster: ClusterFile = None
+) -> Job:
     """Paths in a file are relative to it; those in a mapping or an override, to the caller."""
     if isinstance(source, Mapping):
         document = Document("job", copy.deepcopy(dict(source)))
@@ -124,6 +129,22 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
             f'{document.name}: a job is a mapping with "input", "steps" and "output". '
             '"dimpipe init" writes one to start from.'
         )
+    use_cluster_file(document, cluster)
     for address, value in (overrides or {}).items():
         override(document, address, value, list(Job.model_fields))
     return document.validated(Job)
+
+
+def use_cluster_file(document: Document, file: ClusterFile) -> None:
+    """A site's file holds a cluster section, with or without the `cluster:` above it."""
+    if file is None:
+        return
+    site = read_document(Path(file))
+    wrapped = isinstance(site.value, dict) and list(site.value) == ["cluster"]
+    if site.value is None:
+        raise JobError(f'{file} is empty. Write a cluster section in it, such as "local: {{}}".')
+    document.value["cluster"] = site.value["cluster"] if wrapped else site.value
+    kept = {at: origin for at, origin in document.origins.items() if at[:1] != ("cluster",)}
+    document.origins = kept | {
+        ("cluster", *at[wrapped:]): origin for at, origin in site.origins.items()
+    }

@@ -16,7 +16,7 @@ from dimpipe.declare import Location, Section, Size
 from dimpipe.errors import JobError
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import override
-from dimpipe.job.record import budgeted
+from dimpipe.job.resources import budgeted
 from dimpipe.readers.dispatch import input_paths, open_input
 from dimpipe.readers.options import Input
 from dimpipe.result.files import appearing, check_free

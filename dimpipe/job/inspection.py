@@ -1,7 +1,6 @@
 """Describes a result, or how some data would be read."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dimpipe.declare import Section
@@ -11,6 +10,7 @@ from dimpipe.job.overrides import override
 from dimpipe.readers.options import Input
 from dimpipe.result.manifest import find_manifest
 from dimpipe.result.summary import labelled_lines, summarize
+from dimpipe.store.places import place
 from dimpipe.units import GB, counted, format_size
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ class _Inspection(Section, title="inspect"):
 
 
 def describe(path: str, overrides: Mapping[str, Any]) -> str:
-    if (manifest := find_manifest(Path(path))) is not None:
+    if (manifest := find_manifest(place(path))) is not None:
         made = f"Made at {manifest['started']} by dimpipe {manifest['versions']['dimpipe']}."
-        return f"{made}\n{summarize(Path(path), manifest)}"
+        return f"{made}\n{summarize(place(path), manifest)}"
     document = Document("inspect", {"input": path})
     for address, value in overrides.items():
         override(document, address, value, ["input"])

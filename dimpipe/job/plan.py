@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from dimpipe.core.budget import over_budget
@@ -15,11 +14,13 @@ from dimpipe.core.step import StepPlan
 from dimpipe.errors import BudgetError
 from dimpipe.evaluation.divisions import Examiner
 from dimpipe.evaluation.evaluate import plan_evaluation
-from dimpipe.job.config import Job, JobSource, load_job
-from dimpipe.job.record import budgeted
+from dimpipe.job.cluster.sizing import batch_script, describe
+from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
+from dimpipe.job.resources import budgeted
 from dimpipe.readers.dispatch import input_paths, open_input
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import labelled_lines
+from dimpipe.store.places import Place, place
 from dimpipe.units import counted, format_size
 
 
@@ -73,18 +74,24 @@ class Plan:
         if self.scratch_bytes:
             why = "the input's chunks cannot be read that way inside the budget"
             rows.append(("", f"and {format_size(self.scratch_bytes)} for a scratch copy: {why}"))
-        return labelled_lines(rows + [("notice", notice) for notice in data.notices])
+        if self.job.cluster is not None:
+            rows.append(("cluster", f"{describe(self.job.cluster)}; the memory is that of each"))
+        text = labelled_lines(rows + [("notice", notice) for notice in data.notices])
+        script = batch_script(self.job.cluster, self.memory)
+        return f"{text}\n\nEach worker is submitted as:\n\n{script}" if script else text
 
 
-def plan(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Plan:
+def plan(
+    job: JobSource, overrides: Mapping[str, Any] | None = None, *, cluster: ClusterFile = None
+) -> Plan:
     """Check a job and say what it would do."""
-    loaded = load_job(job, overrides)
-    ResultFolder(Path(loaded.output.path), job_paths(loaded))
-    with budgeted(loaded.memory):
+    loaded = load_job(job, overrides, cluster)
+    ResultFolder(place(loaded.output.path), job_paths(loaded))
+    with budgeted(loaded.memory, loaded.cluster):
         return plan_job(loaded, open_input(loaded.input, planning=True))
 
 
-def job_paths(job: Job) -> list[Path]:
+def job_paths(job: Job) -> list[Place]:
     return [path for options in job.inputs for path in input_paths(options)]
 
 

@@ -1,40 +1,45 @@
 """Runs a piece of work into a result folder, inside its budget, and records what happened."""
 
+import errno
 import hashlib
 import json
 import math
 import platform
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 import dimpipe
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import capacity, current_client
+from dimpipe.core.journal import Journal
 from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.session import Session, current, using
-from dimpipe.errors import JobError
+from dimpipe.core.session import current, using
+from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.table import Evaluation
+from dimpipe.job.attempt import Attempt, is_other_work
+from dimpipe.job.cluster.checks import Needs
+from dimpipe.job.cluster.config import ClusterSection, Queue, Running
+from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks
 from dimpipe.readers.dispatch import fingerprint
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import summarize
-from dimpipe.units import MB
+from dimpipe.store.places import Place, is_remote, place
 
 _LIBRARIES = ("numpy", "scipy", "dask", "zarr", "sklearn")
-_BASELINE_STEP = 32 * MB
 
 
 @dataclass(frozen=True)
 class Result:
     """A finished result folder. Printing it gives the summary."""
 
-    path: Path
+    path: Place
     manifest: dict[str, Any] = field(repr=False)
     """The contents of `run.json`."""
     reused: bool = False
@@ -53,9 +58,9 @@ class Result:
 class Recording:
     """One attempt at a result, from the checks on its folder to its manifest."""
 
-    def __init__(self, output: Path, inputs: list[Path], work: Any) -> None:
+    def __init__(self, output: str, inputs: list[Place], work: Any) -> None:
         """`work` is whatever, besides the inputs' contents, decides the answer."""
-        self.folder = ResultFolder(output, inputs)
+        self.folder, self.inputs = ResultFolder(place(output), inputs), inputs
         described = json.dumps([work, fingerprint(inputs)], sort_keys=True)
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
@@ -67,6 +72,9 @@ class Recording:
         if manifest is None or overwrite:
             return None
         if self.folder.holds(self.fingerprint):
+            if self.folder.work.exists() and not is_other_work(self.folder, self.fingerprint):
+                with self.folder.writing():  # its run was killed while clearing up
+                    pass
             return Result(self.folder.path, manifest, reused=True)
         same = manifest["fingerprint"] == self.fingerprint
         why = "part of it has been removed" if same else "the job or its input has changed since"
@@ -76,9 +84,62 @@ class Recording:
         )
 
     @contextmanager
-    def writing(self, memory: int | None) -> Iterator[Path]:
-        with self.folder.writing() as draft, budgeted(memory), using(scratch=self.folder.scratch):
-            yield draft
+    def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[Place]:
+        """Holds the folder and sets the budget; yields the folder to fill."""
+        with self.folder.writing(), budgeted(memory, cluster) as session, ExitStack() as stack:
+            self._memory = session.memory
+            self._attempt = Attempt(self.folder, self.fingerprint)
+            self._journal = Journal(self._attempt.journal)
+            try:
+                stack.enter_context(self._scratch(shared=isinstance(cluster, Queue)))
+                offered = Resources(session.memory, session.reserved, capacity())
+                if cluster is not None:
+                    stack.enter_context(self._cluster(cluster))
+                if isinstance(cluster, Running):  # only it can say what it has
+                    offered = offered_by(current_client(), offered, memory)
+                planned = self._attempt.resources(offered)
+                with using(journal=self._journal, **vars(planned)):
+                    yield self.folder.draft
+            except BaseException as error:
+                self._stop(error)
+                raise
+
+    @contextmanager
+    def _cluster(self, section: ClusterSection) -> Iterator[None]:
+        from dimpipe.job.cluster.start import JobCluster
+
+        needs = Needs([source.absolute() for source in self.inputs], self.folder.work)
+        with ExitStack() as stack, using(cluster=JobCluster(section, needs, self._memory, stack)):
+            yield
+
+    @contextmanager
+    def _scratch(self, *, shared: bool) -> Iterator[None]:
+        scratch = self._attempt.scratch
+        if not is_remote(scratch):
+            with using(scratch=scratch):
+                yield
+            return
+        # Keys and parsed text need a disk. A queue's workers share the working directory.
+        parent = Path.cwd() if shared else None
+        with (
+            tempfile.TemporaryDirectory(prefix=".dimpipe-", dir=parent) as local,
+            using(scratch=Path(local), remote_scratch=scratch),
+        ):
+            yield
+
+    def _stop(self, error: BaseException) -> None:
+        """Keep what has been done, unless the data must be mended, which would make it stale."""
+        if isinstance(error, DataError):
+            return
+        with suppress(OSError):
+            self._journal.stopping = True
+            self._journal.flush()
+            if isinstance(error, BudgetError):
+                self._attempt.forget_resources()
+        self.folder.unfinished = self._attempt.has_progress()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = "the disk is full. Free some space and run the same command to carry on"
+            raise OSError(error.errno, advice, str(self.folder.path)) from None
 
     def finish(
         self,
@@ -106,8 +167,9 @@ class Recording:
                 "started": self._started.isoformat(timespec="seconds"),
                 "seconds": round(time.perf_counter() - self._clock, 3),
                 "passes": len(session.passes),
-                "memory": session.memory,
-                "peak_memory": peak_memory(),
+                "resumed_passes": self._journal.reused,
+                "memory": self._memory,
+                "peak_memory": max([peak_memory(), *worker_peaks()]),
                 "versions": {
                     "dimpipe": dimpipe.__version__,
                     "python": platform.python_version(),
@@ -129,29 +191,3 @@ def _steps(pipeline: Pipeline) -> list[dict[str, Any]]:
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
-
-
-@contextmanager
-def budgeted(memory: int | None) -> Iterator[Session]:
-    """A job's budget, with a count of passes of its own."""
-    outer = current()
-    reserved = outer.reserved
-    if outer.whole_process:
-        # In coarse steps, so that the same job gets the same plan each time.
-        steps = math.ceil(psutil.Process().memory_info().rss / _BASELINE_STEP + 0.5)
-        reserved = max(reserved, steps * _BASELINE_STEP)
-    with using(memory=memory or outer.memory, reserved=reserved, passes=[]) as session:
-        yield session
-    outer.passes.extend(session.passes)
-
-
-def peak_memory() -> int:
-    """The most that this process has had resident."""
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    if sys.platform == "linux":  # its rusage carries over the peak of the parent process
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -10,6 +10,7 @@ from typing import Any
 from dimpipe.catalog import STEPS, step_class
 from dimpipe.declare import Section, choice_schema
 from dimpipe.errors import JobError, suggestion
+from dimpipe.job.cluster.config import CLUSTERS
 from dimpipe.job.config import Job
 
 _WIDTH = 100
@@ -21,6 +22,8 @@ def job_schema() -> dict[str, Any]:
     for parameters in steps.values():
         schema["$defs"] |= parameters.pop("$defs", {})
     schema["properties"]["steps"]["items"] = choices = choice_schema(steps)
+    clusters = {kind: section.model_json_schema() for kind, section in CLUSTERS.items()}
+    schema["properties"]["cluster"] |= choice_schema(clusters)
     for name, choice in zip(steps, choices["anyOf"][1:], strict=True):
         choice["properties"][name]["type"] += ["string", "array"] * bool(step_class(name).shorthand)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

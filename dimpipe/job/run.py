@@ -1,7 +1,6 @@
 """Runs a job from its input to its result."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from dimpipe.core.dataset import Dataset
@@ -10,23 +9,31 @@ from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS
 from dimpipe.evaluation.evaluate import evaluate
 from dimpipe.evaluation.table import Evaluation
-from dimpipe.job.config import Job, JobSource, load_job
+from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.plan import examiner_for, job_paths, plan_job
 from dimpipe.job.record import Recording, Result
 from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.rows import DATA, save_rows
+from dimpipe.store.places import Place
 
 
 def run(
-    job: JobSource, overrides: Mapping[str, Any] | None = None, *, overwrite: bool = False
+    job: JobSource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+    cluster: ClusterFile = None,
 ) -> Result:
-    """Run a job, given as a YAML file or a mapping. `overrides` are as for `--set`."""
-    loaded = load_job(job, overrides)
-    recording = Recording(Path(loaded.output.path), job_paths(loaded), _work(loaded))
+    """Run a job, given as a YAML file or a mapping. `overrides` are as for `--set`.
+
+    `cluster` names a file whose cluster section takes the place of the job's.
+    """
+    loaded = load_job(job, overrides, cluster)
+    recording = Recording(loaded.output.path, job_paths(loaded), _work(loaded))
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
-    with recording.writing(loaded.memory) as draft:
+    with recording.writing(loaded.memory, loaded.cluster) as draft:
         data = open_input(loaded.input)
         plan_job(loaded, data)
         evaluation = _evaluated(loaded, data, draft)
@@ -41,7 +48,7 @@ def run(
         return recording.finish(resolved, data, pipeline, written, evaluation)
 
 
-def _evaluated(job: Job, data: Dataset, draft: Path) -> Evaluation | None:
+def _evaluated(job: Job, data: Dataset, draft: Place) -> Evaluation | None:
     if (examiner := examiner_for(job, data)) is None:
         return None
     evaluation = evaluate(examiner, job.steps)
@@ -51,5 +58,5 @@ def _evaluated(job: Job, data: Dataset, draft: Path) -> Evaluation | None:
 
 def _work(job: Job) -> dict[str, Any]:
     """The parts of a job that decide its answer, spelled the same from any working directory."""
-    left_out: Any = {"memory": True, "output": {"path"}}
+    left_out: Any = {"memory": True, "cluster": True, "output": {"path"}}
     return job.model_dump(mode="json", exclude=left_out, context=ABSOLUTE_PATHS)

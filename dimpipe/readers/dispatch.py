@@ -19,13 +19,15 @@ from dimpipe.readers.examples import read_example
 from dimpipe.readers.files import contents, expand, extension
 from dimpipe.readers.files import fingerprint as fingerprint
 from dimpipe.readers.files import input_paths as input_paths
-from dimpipe.readers.formats import IMAGE, TEXT, find_format, format_of, function
+from dimpipe.readers.formats import IMAGE, TEXT, ZARR, find_format, format_of, function
 from dimpipe.readers.gaps import settle_gaps
 from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
+from dimpipe.readers.remote import local_copy
 from dimpipe.readers.request import NoRowsError, Request
 from dimpipe.readers.selection import stand_in_labels
 from dimpipe.readers.stacking import stack
+from dimpipe.store.places import Place, is_remote
 
 PathLike = str | os.PathLike[str]
 
@@ -58,7 +60,7 @@ def _open_files(request: Request) -> Dataset:
     options = request.options
     if options.path.startswith(EXAMPLE):
         return read_example(request)
-    found = [path for pattern in options.paths for path in expand(pattern)]
+    found = [_readable(path) for pattern in options.paths for path in expand(pattern)]
     paths = [file for path in found for file in _files_in(path)]
     formats = [format_of(path) for path in paths]
     library_bytes = max(format.library_bytes for format in formats)
@@ -68,6 +70,10 @@ def _open_files(request: Request) -> Dataset:
         else:
             data = _stacked(paths, replace(request, files=len(paths)))
     return replace(data, reader_bytes=data.reader_bytes + library_bytes)
+
+
+def _readable(path: Place) -> Place:
+    return local_copy(path) if is_remote(path) and find_format(path) != ZARR else path
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -120,7 +126,7 @@ def _read_file(path: Path, request: Request) -> Dataset:
 def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any]:
     """The values in another file, and its ids if it has any."""
     options = Input.model_validate({"path": file.path})
-    path = expand(file.path)[0]
+    path = _readable(expand(file.path)[0])
     if (format := find_format(path)) and format.entries:
         return _vectors(file, label, function(format.entries)(path, Request(options)))
     own = {"id": file.id, "target": file.column, "missing_values": request.options.missing_values}

@@ -16,6 +16,8 @@ from typing import Any
 from dimpipe.declare import EXAMPLE
 from dimpipe.errors import DataError, suggestion
 from dimpipe.readers.options import Input, LabelFile
+from dimpipe.readers.remote import expand_url, versions
+from dimpipe.store.places import Place, is_remote
 
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -68,7 +70,9 @@ def _is_marker(name: str) -> bool:
 _MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
 
 
-def expand(pattern: str) -> list[Path]:
+def expand(pattern: str) -> list[Place]:
+    if "://" in pattern:
+        return natural_order(expand_url(pattern))
     path = Path(pattern)
     if path.exists():
         return [path]
@@ -85,17 +89,21 @@ def expand(pattern: str) -> list[Path]:
     raise DataError(f"{path} does not exist. {hint}")
 
 
-def input_paths(options: Input) -> list[Path]:
+def input_paths(options: Input) -> list[Place]:
     """Every file or folder that an input is read from."""
     others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
     patterns = [one for one in (*options.paths, *others) if not one.startswith(EXAMPLE)]
     return [path for pattern in patterns for path in expand(pattern)]
 
 
-def fingerprint(paths: list[Path]) -> str:
+def fingerprint(paths: list[Place]) -> str:
     """Changes when any file under these paths does, judging by name, size and time."""
     digest = hashlib.sha256()
     for path in paths:
+        if is_remote(path):
+            for line in versions(path):
+                digest.update(os.fsencode(line))
+            continue
         for file in _files(path):
             status = os.stat(file)
             inside = file[len(str(path)) :]

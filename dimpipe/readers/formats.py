@@ -33,7 +33,7 @@ def function(name: str) -> Any:
 TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", "text.read_text", "", _ARROW_BYTES)
 IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", library_bytes=16 * MB)
 _MARKET = Format(".mtx", entries="market.market_entries", library_bytes=64 * MB)
-_ZARR = Format(".zarr", "zarr.read_zarr", "zarr.zarr_entries")
+ZARR = Format(".zarr", "zarr.read_zarr", "zarr.zarr_entries")
 _TEN_X = Format("", "market.read_10x", library_bytes=64 * MB)
 _FILES = [
     TEXT,
@@ -55,16 +55,16 @@ def find_format(path: Path) -> Format | None:
     if not path.is_dir():
         return _BY_EXTENSION.get(extension(path))
     if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
-        return _ZARR
+        return ZARR
     if len(list(path.glob("*matrix.mtx*"))) == 1:
         return _TEN_X
-    return _ZARR if path.suffix.lower() == ".zarr" else None
+    return ZARR if path.suffix.lower() == ".zarr" else None
 
 
 def format_of(path: Path) -> Format:
     format = find_format(path)
     if format is None:
-        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, _ZARR))
+        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, ZARR))
         raise DataError(
             f"{path}: its name does not show a format that dimpipe reads. Save it as, or rename "
             f"it to, one of {usual}."

@@ -15,8 +15,8 @@ from dimpipe.numerics.arrays import Array, Workspace
 from dimpipe.readers.container import Entry, read_container
 from dimpipe.readers.hierarchy import assembled
 from dimpipe.readers.request import Request
-from dimpipe.store.census import COMPLETE, check_chunks
-from dimpipe.store.chunks import Chunks
+from dimpipe.store.census import check_chunks
+from dimpipe.store.chunks import COMPLETE, Chunks
 from dimpipe.store.labels import as_text
 from dimpipe.store.stored import Stored, ZarrArray
 from dimpipe.store.writing import save_array
@@ -38,7 +38,7 @@ def zarr_entries(
     path: Path, request: Request, notices: list[str] | None = None
 ) -> dict[str, Entry]:
     root, name = open_zarr(path), str(path)
-    entry = partial(_entry, request.options.accept_absent_rows, [] if notices is None else notices)
+    entry = partial(_entry, request, [] if notices is None else notices)
     if isinstance(root, zarr.Array):
         return {"": entry(root, name)}
     nodes = {"": root, **dict(root.members(None))}
@@ -51,7 +51,7 @@ def zarr_entries(
     return entries
 
 
-def _entry(accept_absent_rows: bool, notices: list[str], array: Any, name: str) -> Entry:
+def _entry(request: Request, notices: list[str], array: Any, name: str) -> Entry:
     attributes = dict(array.attrs)
     dimensions = getattr(array.metadata, "dimension_names", None)
     if "_ARRAY_DIMENSIONS" in attributes:  # Xarray in version 2, where the fill value means none
@@ -70,7 +70,10 @@ def _entry(accept_absent_rows: bool, notices: list[str], array: Any, name: str) 
         # A run of zeros is usual in a vector, and Zarr does not write it.
         vector = array.ndim == 1 and not name.endswith("/data")
         if array.size and array.ndim:
-            found = check_chunks(values.files, accept_absent_rows=accept_absent_rows or vector)
+            accepted = request.options.accept_absent_rows or vector
+            found = check_chunks(
+                values.files, accept_absent_rows=accepted, planning=request.planning
+            )
             notices.extend([] if vector else found)
         return values
 

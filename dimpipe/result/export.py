@@ -20,6 +20,7 @@ from dimpipe.result.manifest import read_manifest
 from dimpipe.result.model import load
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import Table, model_table, rows_table
+from dimpipe.store.places import place
 
 TABLES = ("rows", "loadings", "variance", "features")
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
@@ -40,7 +41,7 @@ def export(
 
     With `vector`, a Parquet file holds the values as one list column of that name.
     """
-    folder, path = Path(result), Path(file)
+    folder, path = place(os.fspath(result)), Path(file)
     if what not in TABLES:
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
     kind = next((one for one in _FORMATS if path.name.lower().endswith(one)), None)

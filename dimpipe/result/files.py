@@ -1,6 +1,7 @@
 """Files and stores outside a result folder, which appear only once they are whole."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -8,13 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dimpipe.errors import JobError
+from dimpipe.store.places import Place, overlap
 
 
-def check_free(path: Path, inputs: list[Path], *, overwrite: bool, store: bool = False) -> None:
+def check_free(path: Path, inputs: list[Place], *, overwrite: bool, store: bool = False) -> None:
     """Refuse a path that is part of an input, or that holds something which may not be replaced."""
+    if re.match(r"\w\w+:/", path.as_posix()):
+        raise JobError("Only result folders can be written to a URL. Give a local path here.")
     for source in inputs:
-        ours, theirs = path.resolve(), source.resolve()
-        if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
+        if overlap(path, source):
             raise JobError(f"The output {path} overlaps the input {source}. Choose another.")
     if path.is_dir() and not (store and (path / "zarr.json").is_file()):
         raise JobError(f"{path} is a folder that dimpipe will not replace. Choose another name.")

@@ -1,26 +1,25 @@
 """`run.json`: what a result is. It is written last, so its presence means the result is whole."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from dimpipe.errors import JobError
+from dimpipe.store.places import Place, names_in, write_whole
 
 MANIFEST = "run.json"
 FORMAT = "dimpipe-result"
 FORMAT_VERSION = 1
 
 
-def write_manifest(folder: Path, contents: dict[str, Any]) -> None:
+def write_manifest(folder: Place, contents: dict[str, Any]) -> None:
     """List what the folder holds, and appear all at once."""
-    entries = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    entries = sorted(name for name in names_in(folder) if not name.startswith("."))
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "entries": entries, **contents}
-    draft = folder / f".{MANIFEST}"
-    draft.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    draft.replace(folder / MANIFEST)
+    text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
+    write_whole(folder / MANIFEST, lambda file: file.write(text.encode()))
 
 
-def find_manifest(folder: Path) -> dict[str, Any] | None:
+def find_manifest(folder: Place) -> dict[str, Any] | None:
     """None if the folder has no manifest of ours."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -36,7 +35,7 @@ def find_manifest(folder: Path) -> dict[str, Any] | None:
     return manifest
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Place) -> dict[str, Any]:
     manifest = find_manifest(folder)
     if manifest is None:
         problem = (

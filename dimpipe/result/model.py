@@ -3,7 +3,6 @@ learned attribute. Opening one builds only steps from the catalog, and runs noth
 """
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Matrix
 from dimpipe.readers.zarr import load_grid, save_grid
 from dimpipe.result.manifest import read_manifest
+from dimpipe.store.places import Place, place, zarr_store
 from dimpipe.store.writing import consolidate, save_array
 from dimpipe.store.zarr_source import open_zarr, read_whole
 
@@ -25,8 +25,8 @@ MODEL = "model.zarr"
 _CSR_AXES = {"data": "entry", "indices": "entry", "indptr": "row_boundary"}
 
 
-def save_model(pipeline: Pipeline, path: Path) -> None:
-    root = zarr.create_group(path, attributes={"steps": list(pipeline.named_steps)})
+def save_model(pipeline: Pipeline, path: Place) -> None:
+    root = zarr.create_group(zarr_store(path), attributes={"steps": list(pipeline.named_steps)})
     for name, step in pipeline.named_steps.items():
         parameters = step.saved_parameters()
         learned = step.learned()
@@ -49,7 +49,7 @@ def _save_sparse(group: zarr.Group, name: str, rows: Matrix) -> None:
         save_array(parts, part, getattr(rows, part), (axis,))
 
 
-def _load_sparse(parts: Any, path: Path) -> Matrix:
+def _load_sparse(parts: Any, path: Place) -> Matrix:
     arrays = tuple(read_whole(parts[part], str(path / part)) for part in _CSR_AXES)
     try:
         rows = scipy.sparse.csr_array(arrays, shape=tuple(parts.attrs["shape"]))
@@ -61,7 +61,7 @@ def _load_sparse(parts: Any, path: Path) -> Matrix:
 
 def load(result: str | os.PathLike[str]) -> Pipeline:
     """The fitted steps of a finished result."""
-    folder = Path(result)
+    folder = place(os.fspath(result))
     manifest = read_manifest(folder)
     if MODEL not in manifest["entries"]:
         raise JobError(
@@ -71,7 +71,7 @@ def load(result: str | os.PathLike[str]) -> Pipeline:
     return load_model(folder / MODEL)
 
 
-def load_model(path: Path) -> Pipeline:
+def load_model(path: Place) -> Pipeline:
     root: Any = open_zarr(path)
     try:
         return Pipeline([_load_step(root[name], path / name) for name in root.attrs["steps"]])
@@ -79,7 +79,7 @@ def load_model(path: Path) -> Pipeline:
         raise DataError(f"{path} lacks {error}. Restore it or run the job again.") from None
 
 
-def _load_step(group: Any, path: Path) -> Step:
+def _load_step(group: Any, path: Place) -> Step:
     parameters = dict(group.attrs)
     about = parameters.pop("dimpipe")
     if about["step"] not in STEPS:

@@ -1,19 +1,18 @@
 """`data.zarr`: the rows and their labels, laid out for Xarray."""
 
-from pathlib import Path
-
 import zarr
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.rows import write_rows
 from dimpipe.readers.zarr import LABEL_ARRAYS, save_grid
+from dimpipe.store.places import Place, zarr_store
 from dimpipe.store.writing import consolidate, save_array
 
 DATA = "data.zarr"
 
 
-def save_rows(data: Dataset, path: Path) -> None:
-    group = zarr.create_group(path)
+def save_rows(data: Dataset, path: Place) -> None:
+    group = zarr.open_group(zarr_store(path), mode="a", use_consolidated=False)
     write_rows(data, group, "X")
     save_labels(data, group)
 

@@ -16,6 +16,8 @@ def summarize(folder: Path, manifest: dict[str, Any]) -> str:
     rows.append(("output", f"{folder}: {written} ({', '.join(manifest['entries'])})"))
     peak, budget = format_size(manifest["peak_memory"]), format_size(manifest["memory"])
     passes = counted(manifest["passes"], "pass")
+    if manifest["resumed_passes"]:
+        passes += f" (and work saved from {manifest['resumed_passes']:,} of an earlier run)"
     rows.append(("took", f"{manifest['seconds']:.1f} s, {passes}, {peak} of {budget} memory"))
     rows += [("notice", notice) for notice in manifest["notices"]]
     return labelled_lines(rows)

@@ -1,5 +1,6 @@
 """Which chunks of a Zarr array exist, since Zarr reads an absent one as the fill value."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,18 +12,23 @@ from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
 from dimpipe.store.chunks import ABSENT, Chunks, Position
 
-COMPLETE = "dimpipe_every_chunk_written"
-"""The attribute that marks our own arrays, in which no chunk may be absent."""
-
+_MOST_LISTED_IN_A_PLAN = 50_000
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 
 
-def check_chunks(chunks: Chunks, *, accept_absent_rows: bool = False) -> list[str]:
+def check_chunks(
+    chunks: Chunks, *, accept_absent_rows: bool = False, planning: bool = False
+) -> list[str]:
     """Refuse absences that look like damage, and return notices about the others."""
-    present = _present(chunks)
-    if present.all():
+    if planning and math.prod(chunks.grid) > _MOST_LISTED_IN_A_PLAN:
         return []
-    if chunks.array.attrs.get(COMPLETE):
+    present = present_chunks(chunks)
+    if planning and not present.any():
+        return [f"{chunks.name} holds no chunks yet; this plan is from its metadata."]
+    if present.all():
+        chunks.complete = True
+        return []
+    if chunks.complete:
         first = np.unravel_index(np.argmin(present), present.shape)
         raise missing_chunk(chunks, tuple(map(int, first)))
     empty_bands = np.count_nonzero(present.reshape(len(present), -1), axis=1) == 0
@@ -41,12 +47,12 @@ def check_chunks(chunks: Chunks, *, accept_absent_rows: bool = False) -> list[st
 
 def missing_chunk(chunks: Chunks, position: Position) -> DataError:
     return DataError(
-        f"{chunks.name}: chunk {chunks.key(position)} is missing, though dimpipe wrote every "
-        "chunk of this store. Restore it or write the store again."
+        f"{chunks.name}: chunk {chunks.key(position)} is missing, though this store had every "
+        "chunk. Restore it, write the store again, or check that every worker can see it."
     )
 
 
-def _present(chunks: Chunks) -> Array:
+def present_chunks(chunks: Chunks) -> Array:
     present = np.zeros(chunks.grid, bool)
     workspace = Workspace()
     for key in _keys(chunks):

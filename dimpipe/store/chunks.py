@@ -26,6 +26,9 @@ Position = tuple[int, ...]
 ABSENT = 2**64 - 1
 """What a shard's index holds in place of the offset of a chunk that was not written."""
 
+COMPLETE = "dimpipe_every_chunk_written"
+"""The attribute that marks our own arrays, in which no chunk may be absent."""
+
 _COMPRESSORS = {"zstd", "blosc", "lz4", "gzip", "zlib"}
 _CHECKSUM_BYTES = 4
 
@@ -91,6 +94,8 @@ class Chunks:
     def __init__(self, array: zarr.Array[Any], name: str) -> None:
         self.array, self.name = array, name
         self.shape: Position = array.chunks
+        self.complete = bool(array.attrs.get(COMPLETE))
+        """Whether every chunk is known to have been there, so that an absent one is a fault."""
         self.grid = _cover(array.shape, self.shape)
         self.per_file = _cover(array.shards or self.shape, self.shape)
         store = array.store
@@ -178,7 +183,11 @@ class Chunks:
                 buffer = workspace.array("encoded", (1 << size.bit_length(),), np.uint8)[:size]
                 return buffer[: file.readinto(buffer.data)]
         except FileNotFoundError:
-            return None
+            if self.folder.is_dir():
+                return None
+            raise DataError(
+                f"{self.name} has gone, or a worker cannot see it. Restore it."
+            ) from None
 
     def _read_through_zarr(self, key: str, position: Position) -> Array:
         region = tuple(

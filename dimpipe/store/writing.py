@@ -9,7 +9,7 @@ import zarr
 from numpy.typing import ArrayLike, DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dimpipe.store.census import COMPLETE
+from dimpipe.store.chunks import COMPLETE
 from dimpipe.store.labels import StoredLabels
 from dimpipe.units import MB
 
@@ -26,6 +26,7 @@ def create_array(
     dimensions: tuple[str, ...],
     *,
     compress: bool = False,
+    attributes: dict[str, Any] | None = None,
 ) -> zarr.Array[Any]:
     """Computed floats hardly compress, so by default they are stored raw, which is far quicker."""
     return group.create_array(
@@ -35,7 +36,8 @@ def create_array(
         chunks=tuple(max(size, 1) for size in chunks),
         dimension_names=dimensions,
         compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
-        attributes={COMPLETE: True},
+        attributes={COMPLETE: True, **(attributes or {})},
+        overwrite=True,
         config={"write_empty_chunks": True},
     )
 

@@ -1,7 +1,6 @@
 """Checked reads of Zarr arrays: version 2 or 3, sharded or not."""
 
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,15 @@ import zarr
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
-from dimpipe.store.census import COMPLETE, check_chunks, missing_chunk
+from dimpipe.store.census import check_chunks, missing_chunk
 from dimpipe.store.chunks import Chunks
+from dimpipe.store.places import Place, zarr_store
 from dimpipe.store.source import Source, Tile, check_matrix
 
 
-def open_zarr(path: Path) -> zarr.Array[Any] | zarr.Group:
+def open_zarr(path: Place) -> zarr.Array[Any] | zarr.Group:
     try:
-        return zarr.open(path.absolute(), mode="r")
+        return zarr.open(zarr_store(path, read_only=True), mode="r")
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
         raise DataError(
             f"{path}: its Zarr metadata is missing or cannot be read ({error}). Restore it or "
@@ -50,7 +50,7 @@ def read_region(
         target = out[in_region]
         values = chunks.read(position, workspace, target)
         if values is None:
-            if chunks.array.attrs.get(COMPLETE):
+            if chunks.complete:
                 raise missing_chunk(chunks, position)
             target[...] = chunks.array.fill_value or 0
         elif values is not target:
@@ -67,7 +67,7 @@ def read_whole(array: zarr.Array[Any], name: str) -> Array:
         check_chunks(chunks, accept_absent_rows=True)
         read_region(chunks, tuple(slice(0, size) for size in array.shape), values, Workspace())
         return values
-    if array.attrs.get(COMPLETE) and not array.nchunks_initialized:
+    if chunks.complete and not array.nchunks_initialized:
         raise missing_chunk(chunks, ())
     values[...] = chunks.read((), Workspace(), None)
     return values

@@ -107,3 +107,9 @@ def test_inspect_steps_and_schema_describe(command, job):
 def test_help_imports_nothing_heavy():
     code = "import sys, dimpipe.cli; sys.exit(bool({'numpy', 'pydantic'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_plan_for_ten_terabytes_needs_only_metadata(command, job):
+    zarr.create_array("huge.zarr", shape=(5 * 10**9, 512), chunks=(16_384, 512), dtype="f4")
+    printed = command("plan", job, "--set", "input=huge.zarr", "--set", "memory=1GB")
+    assert printed.status == 0 and "10.2 TB" in printed.out and "passes  2" in printed.out

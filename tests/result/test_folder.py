@@ -8,6 +8,7 @@ import pytest
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.result.folder import ResultFolder
+from dimpipe.result.manifest import find_manifest
 from tests.oracles import store, with_spectrum
 
 X = with_spectrum(60, 5)
@@ -60,13 +61,14 @@ def test_a_failed_overwrite_leaves_the_old_result_whole():
     assert contents("out") == before
 
 
-@pytest.mark.parametrize("moves", range(1, 7))
+@pytest.mark.parametrize("moves", range(4))
 def test_a_replacement_that_was_cut_off_is_finished_by_the_next_run(moves, monkeypatch):
     dimpipe.run(JOB)
+    draft = ResultFolder(Path("out"), []).draft
     replace, left = Path.replace, iter(range(moves))
 
     def replace_until_cut_off(path, target):
-        if ".zarr" not in str(path.parent) and next(left, None) is None:
+        if find_manifest(draft) and next(left, None) is None:
             raise KeyboardInterrupt
         return replace(path, target)
 
@@ -103,10 +105,11 @@ def test_apply_does_not_write_over_its_model():
 
 
 def test_a_second_writer_is_refused():
-    with ResultFolder(Path("out"), []).writing() as draft:
+    folder = ResultFolder(Path("out"), [])
+    with folder.writing():
         with pytest.raises(DimpipeError, match="Another run is writing"):
             dimpipe.run(JOB)
-        assert draft.exists()
+        assert folder.work.exists()
 
 
 @pytest.mark.parametrize("chunk", ["components/c/0/0", "n_components/c", "solver/c"])

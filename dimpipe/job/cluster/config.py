@@ -1,0 +1,175 @@
+"""What a `cluster` section may say."""
+
+import re
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+    model_validator,
+)
+
+from dimpipe.declare import (
+    Count,
+    Location,
+    Section,
+    Size,
+    doc,
+    expecting,
+    mistake_at,
+    split_choice,
+    validated_choice,
+)
+from dimpipe.units import GB
+
+_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+def _seconds(value: Any) -> float:
+    text = str(value).strip()
+    if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + int(clock[3])
+    span = re.fullmatch(r"(\d+\.?\d*) *([a-z]*)", text)
+    if span is None or (span[2] or "s") not in _SECONDS_IN:
+        raise ValueError("should be a time such as 90s, 30min, 2h or 12:00:00")
+    return float(span[1]) * _SECONDS_IN[span[2] or "s"]
+
+
+Duration = Annotated[
+    float, BeforeValidator(_seconds), WithJsonSchema({"type": ["string", "number"]})
+]
+# These go into a batch script, so they may hold nothing that a shell or a queue would act on.
+Word = Annotated[
+    str, StringConstraints(pattern=r"^\w[\w.,@:+/-]*$"), expecting("one word, with no spaces")
+]
+Line = Annotated[str, StringConstraints(pattern=r"^[^\r\n]*$"), expecting("one line of text")]
+Walltime = Annotated[
+    str,
+    StringConstraints(pattern=r"^(\d+-)?\d+(:\d\d){0,2}$"),
+    expecting("a time as the queue writes it, such as 12:00:00"),
+    WithJsonSchema({"type": ["string", "integer"]}),
+]
+Wait = Annotated[Duration, doc("How long to go without any worker before giving up.")]
+Dashboard = Annotated[
+    Word | None, doc("Serve Dask's dashboard here, such as 127.0.0.1:8787. It has no password.")
+]
+
+
+class Local(Section, title="local"):
+    """Worker processes on this machine."""
+
+    kind: ClassVar[str] = "local"
+
+    workers: Annotated[Count | None, doc("By default, enough to use every core.")] = None
+    cores: Annotated[Count, doc("Threads in each worker.")] = 1
+    wait: Wait = 120
+    dashboard: Dashboard = None
+
+
+class Running(Section, title="scheduler"):
+    """A Dask cluster that is running already. Give `address` or `file`."""
+
+    kind: ClassVar[str] = "scheduler"
+
+    address: Annotated[Word | None, doc("Such as tls://head-node:8786.")] = None
+    file: Annotated[Location | None, doc("The scheduler file that holds the address.")] = None
+    tls_ca_file: Annotated[Location | None, doc("The certificate authority.")] = None
+    tls_cert: Annotated[Location | None, doc("The client's certificate.")] = None
+    tls_key: Annotated[Location | None, doc("Its private key, if in a file of its own.")] = None
+    workers: Annotated[Count, doc("Start once this many have joined.")] = 1
+    wait: Wait = 600
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_address(cls, value: Any) -> Any:
+        return {"address": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> "Running":
+        if (self.address is None) == (self.file is None):
+            raise mistake_at((), 'scheduler needs either "address" or "file". Give one.')
+        return self
+
+
+class Queue(Section):
+    """What all batch queues share. A worker is one job."""
+
+    kind: ClassVar[str]
+
+    workers: Annotated[Count, doc("Jobs to submit. Work starts when the first runs.")] = 1
+    cores: Annotated[Count, doc("Threads in each worker.")] = 1
+    prologue: Annotated[list[Line], doc("Shell lines to run before a worker starts.")] = []
+    host: Annotated[
+        Word | None, doc("The name by which workers reach this machine; by default its own.")
+    ] = None
+    interface: Annotated[Word | None, doc("The network to use instead, such as ib0.")] = None
+    wait: Wait = 4 * 3600
+    dashboard: Dashboard = None
+
+
+class TimedQueue(Queue):
+    queue: Annotated[Word | None, doc("The queue or partition.")] = None
+    account: Annotated[Word | None, doc("The account or project to charge.")] = None
+    walltime: Annotated[Walltime | None, doc("Of each job. One that ends is replaced.")] = None
+    directives: Annotated[list[Line], doc("More options for the queue, one to a line.")] = []
+
+
+class Slurm(TimedQueue, title="slurm"):
+    """Workers as Slurm jobs."""
+
+    kind = "slurm"
+
+
+class PBS(TimedQueue, title="pbs"):
+    """Workers as PBS jobs."""
+
+    kind = "pbs"
+
+
+class LSF(TimedQueue, title="lsf"):
+    """Workers as LSF jobs."""
+
+    kind = "lsf"
+
+
+class SGE(TimedQueue, title="sge"):
+    """Workers as Grid Engine jobs."""
+
+    kind = "sge"
+
+    parallel_environment: Annotated[Word, doc("The one that gives cores on one node.")] = "smp"
+
+
+class HTCondor(Queue, title="htcondor"):
+    """Workers as HTCondor jobs."""
+
+    kind = "htcondor"
+
+    disk: Annotated[Size, doc("Local disk to ask for.")] = 1 * GB
+    directives: Annotated[dict[Line, Line], doc("More lines for the submit file.")] = {}
+
+
+ClusterSection = Local | Running | Queue
+
+CLUSTERS: dict[str, type[ClusterSection]] = {
+    section.kind: section for section in (Local, Running, Slurm, PBS, LSF, SGE, HTCondor)
+}
+
+
+def _cluster(value: Any) -> ClusterSection | None:
+    if value is None:
+        return None
+    kind, parameters = split_choice(value, list(CLUSTERS), "cluster")
+    return validated_choice(kind, parameters, CLUSTERS[kind].model_validate)
+
+
+def _as_written(section: ClusterSection) -> dict[str, Any]:
+    return {section.kind: section.model_dump(mode="json")}
+
+
+Cluster = Annotated[
+    Any, PlainValidator(_cluster), PlainSerializer(_as_written, when_used="unless-none")
+]

@@ -1,0 +1,147 @@
+"""Starts and stops one worker: a process here, or a job on a queue."""
+
+import math
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+from dimpipe.errors import ClusterError
+from dimpipe.job.cluster import worker
+from dimpipe.job.cluster.config import SGE, HTCondor, Local, Queue, TimedQueue
+
+_JOB_CLASSES = {
+    "slurm": "SLURMJob",
+    "pbs": "PBSJob",
+    "lsf": "LSFJob",
+    "sge": "SGEJob",
+    "htcondor": "HTCondorJob",
+}
+# A worker writes its own log, so that queues leave no files in the working directory.
+_NO_OUTPUT = {
+    "slurm": ["--output=/dev/null"],
+    "pbs": ["-o /dev/null", "-e /dev/null"],
+    "lsf": ["-o /dev/null"],
+    "sge": ["-o /dev/null", "-e /dev/null"],
+}
+
+
+@dataclass(frozen=True)
+class Posting:
+    """What a worker is told."""
+
+    scheduler: str
+    name: str
+    folder: Path
+    """Holds the keys and the logs; only its owner can open it."""
+    memory: int
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"{self.name}.log"
+
+
+class Launched(Protocol):
+    def ended(self) -> bool: ...
+
+    def stop(self) -> None: ...
+
+
+class Process:
+    def __init__(self, section: Local, posting: Posting) -> None:
+        options = ["--name", posting.name, "--nthreads", str(section.cores)]
+        # -P: import the installed dimpipe, not a folder of that name in the working directory.
+        command = [sys.executable, "-P", "-m", worker.__name__, posting.scheduler, *options]
+        with posting.log.open("wb") as log:
+            # In a session of its own, Ctrl-C reaches us and not the worker.
+            self._process = subprocess.Popen(
+                [*command, "--keys", posting.folder],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Submission:
+    def __init__(self, section: Queue, posting: Posting, client: Any) -> None:
+        self._job, self._client, self._posting = queue_job(section, posting), client, posting
+        try:
+            client.sync(self._job.start)
+        except FileNotFoundError:
+            raise ClusterError(
+                f'{section.kind}: there is no command "{self._job.submit_command}" here. Run this '
+                "job on a machine that can submit to the queue."
+            ) from None
+        except (RuntimeError, ValueError) as error:
+            words = " ".join(str(error).rpartition("stdout:")[2].replace("stderr:", "").split())
+            raise ClusterError(
+                f'{section.kind} did not accept the worker job: "{words}". Correct the cluster '
+                'section; "dimpipe plan" shows the script.'
+            ) from None
+
+    def ended(self) -> bool:
+        return self._posting.log.with_suffix(".ended").exists()
+
+    def stop(self) -> None:
+        self._client.sync(self._job.close)
+
+
+def queue_job(section: Queue, posting: Posting) -> Any:
+    """dask-jobqueue's job for a worker, which writes, submits and cancels its script."""
+    try:
+        module = import_module(f"dask_jobqueue.{section.kind}")
+    except ImportError:
+        raise ClusterError(
+            f'{section.kind} needs dask-jobqueue. Install dimpipe with its "queues" extra.'
+        ) from None
+    ended = shlex.join(["touch", str(posting.log.with_suffix(".ended"))])
+    logging = [f"exec >{shlex.quote(str(posting.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
+    return getattr(module, _JOB_CLASSES[section.kind])(
+        posting.scheduler,
+        name=posting.name,
+        job_name="dimpipe-worker",
+        cores=section.cores,
+        processes=1,
+        memory=f"{posting.memory}B",
+        python=f"{shlex.quote(sys.executable)} -P",
+        worker_command=worker.__name__,
+        worker_extra_args=["--keys", shlex.quote(str(posting.folder))],
+        interface=section.interface,
+        job_script_prologue=[*logging, *section.prologue],
+        **_queue_options(section, posting.memory),
+    )
+
+
+def _queue_options(section: Queue, memory: int) -> dict[str, Any]:
+    """Each queue's own way of asking for the same things."""
+    if isinstance(section, HTCondor):
+        return {"disk": f"{section.disk}B", "job_extra_directives": dict(section.directives)}
+    assert isinstance(section, TimedQueue)
+    mebibytes = math.ceil(memory / 2**20)
+    directives = [*_NO_OUTPUT[section.kind], *section.directives]
+    options: dict[str, Any] = {
+        "queue": section.queue,
+        "walltime": section.walltime,
+        "project" if section.kind in ("lsf", "sge") else "account": section.account,
+        "job_extra_directives": directives,
+    }
+    if section.kind == "slurm":
+        options["job_mem"] = f"{mebibytes}M"
+    if section.kind == "lsf" and section.walltime and section.walltime.count(":") == 2:
+        options["walltime"] = section.walltime.rpartition(":")[0]  # LSF has no seconds
+    if isinstance(section, SGE):
+        options["resource_spec"] = f"mem_free={mebibytes}M"
+        if section.cores > 1:
+            directives.append(f"-pe {section.parallel_environment} {section.cores}")
+    return options

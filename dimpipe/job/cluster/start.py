@@ -1,0 +1,150 @@
+"""Brings up the cluster that a section describes, and takes it down whatever happens."""
+
+import json
+import logging
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, Scheduler, Security, SpecCluster
+
+from dimpipe.core.session import current
+from dimpipe.errors import ClusterError
+from dimpipe.job.cluster.checks import Needs
+from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
+from dimpipe.job.cluster.crew import Crew
+from dimpipe.job.cluster.launch import Launched, Posting, Process, Submission
+from dimpipe.job.cluster.sizing import worker_count
+from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE
+
+_CONNECT_SECONDS = 20
+_SETTINGS = {"distributed.admin.tick.limit": "1h", "distributed.worker.profile.enabled": False}
+
+
+class _UnlistedScheduler(Scheduler):
+    """Dask's own serves HTTP even when it has no dashboard."""
+
+    def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+
+class JobCluster:
+    """It starts when it is first needed, so a job that is refused never reaches a queue."""
+
+    def __init__(
+        self, section: ClusterSection, needs: Needs, memory: int, stack: ExitStack
+    ) -> None:
+        """Closing `stack` takes it down."""
+        self.section, self.needs, self.memory, self._stack = section, needs, memory, stack
+        self._crew: Crew | None = None
+
+    def client(self) -> Any:
+        if self._crew is None:
+            section, stack = self.section, self._stack
+            stack.enter_context(dask.config.set(_SETTINGS))
+            stack.enter_context(_quiet())
+            if isinstance(section, Running):
+                client = _connect(section)
+                stack.callback(client.close)
+                self._crew = Crew(client, section.workers, section.wait, self.needs, launch=None)
+            else:
+                self._crew = _start(section, self.needs, self.memory, stack)
+            stack.callback(self._crew.disband)
+            self._crew.assemble(1 if isinstance(section, Queue) else self._crew.size)
+        return self._crew.client
+
+    def supervise(self) -> None:
+        assert self._crew is not None
+        self._crew.supervise()
+
+
+def _start(section: Local | Queue, needs: Needs, memory: int, stack: ExitStack) -> Crew:
+    security = Security.temporary()
+    folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=current().scratch)).absolute()
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
+    (folder / KEY_FILE).touch(mode=0o600)
+    (folder / KEY_FILE).write_text(security.tls_worker_key)
+    (folder / CERTIFICATE_FILE).write_text(security.tls_worker_cert)
+
+    options: dict[str, Any] = {"protocol": "tls://", "port": 0, "security": security}
+    if isinstance(section, Local):
+        options["host"] = "127.0.0.1"
+    elif section.interface:
+        options["interface"] = section.interface
+    else:
+        options["host"] = section.host or socket.gethostname()
+    if section.dashboard:
+        options |= {"dashboard": True, "dashboard_address": section.dashboard}
+    scheduler = {"cls": Scheduler if section.dashboard else _UnlistedScheduler, "options": options}
+    try:
+        cluster = SpecCluster(scheduler=scheduler, security=security, silence_logs=False)
+    except RuntimeError as error:
+        raise ClusterError(
+            f'The scheduler cannot listen on this machine ({error}). Check "host", "interface" '
+            'and "dashboard" in the cluster section.'
+        ) from None
+    stack.enter_context(cluster)
+    client = Client(cluster, security=security, set_as_default=False)
+    stack.callback(client.close)
+
+    def launch(name: str) -> tuple[Launched, Path]:
+        posting = Posting(cluster.scheduler_address, name, folder, memory)
+        if isinstance(section, Local):
+            return Process(section, posting), posting.log
+        return Submission(section, posting, client), posting.log
+
+    return Crew(client, worker_count(section), section.wait, needs, launch)
+
+
+def _connect(section: Running) -> Any:
+    security = None
+    if section.tls_ca_file or section.tls_cert:
+        security = Security(
+            require_encryption=True,
+            tls_ca_file=section.tls_ca_file,
+            tls_client_cert=section.tls_cert,
+            tls_client_key=section.tls_key,
+        )
+    timeout = min(section.wait, _CONNECT_SECONDS)
+    try:
+        address = section.address or _address_in(Path(str(section.file)), section.wait)
+        return Client(address, security=security, timeout=timeout, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ClusterError(
+            f"The scheduler at {section.address or section.file} cannot be reached ({error}). "
+            "Check that it is running, its address, and the TLS files."
+        ) from None
+
+
+def _address_in(file: Path, patience: float) -> str:
+    """A launcher may not have written the file yet."""
+    deadline = time.monotonic() + patience
+    if not file.exists():
+        current().progress.say(f"waiting for the scheduler file {file}")
+    while True:
+        try:
+            return str(json.loads(file.read_bytes())["address"])
+        except (FileNotFoundError, KeyError, ValueError):
+            if time.monotonic() > deadline:
+                raise OSError(f"the file held no address after {patience:g} s") from None
+            time.sleep(0.2)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Dask logs every worker's coming and going; what matters is said in our own words."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

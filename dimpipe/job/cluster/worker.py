@@ -1,0 +1,69 @@
+"""A worker of a cluster that dimpipe starts: encrypted, with one port and no web server.
+
+It has no nanny, since whoever started it replaces it, and it ends when its scheduler does.
+"""
+
+import argparse
+import asyncio
+import os
+from typing import Any
+
+KEY_FILE, CERTIFICATE_FILE = "key.pem", "certificate.pem"
+
+_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.limit": "1h",  # LAPACK can hold the interpreter for a while
+}
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    import dask
+    from distributed import Security, Worker
+    from distributed.comm import get_address_host
+    from distributed.utils import get_ip
+
+    class Unlisted(Worker):
+        def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
+            pass
+
+    certificate = os.path.join(options.keys, CERTIFICATE_FILE)
+    security = Security(
+        require_encryption=True,
+        tls_ca_file=certificate,
+        tls_worker_cert=certificate,
+        tls_worker_key=os.path.join(options.keys, KEY_FILE),
+    )
+    dask.config.set(_SETTINGS)
+    # Left to itself it would listen on every network, not just the one that leads to the scheduler.
+    host = None if options.interface else get_ip(get_address_host(options.scheduler))
+    # The budget is kept by the size of tasks, so Dask's spilling and pausing would only interfere.
+    worker = await Unlisted(
+        options.scheduler,
+        name=options.name,
+        nthreads=options.nthreads,
+        memory_limit=0,
+        host=host,
+        interface=options.interface,
+        security=security,
+        death_timeout=options.death_timeout,
+    )
+    await worker.finished()
+    os._exit(0)  # without waiting for a task that no one wants
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheduler")
+    parser.add_argument("--name", required=True)
+    parser.add_argument("--nthreads", type=int, required=True)
+    parser.add_argument("--keys", required=True)
+    parser.add_argument("--interface")
+    parser.add_argument("--death-timeout", type=float, default=60)
+    parser.add_argument("--memory-limit", help="dask-jobqueue passes this; it is not used")
+    # Each task has a thread; BLAS reads these when it is first imported.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    asyncio.run(_serve(parser.parse_args()))
+
+
+if __name__ == "__main__":
+    main()
