@@ -68,6 +68,7 @@ class Printed:
 def command(capsys, monkeypatch, tmp_path):
     """Runs the command line in this process, in an empty working directory."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dimpipe.job.resources.resident_memory", lambda: 0)  # that is pytest's
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["dimpipe", *map(str, arguments)])

@@ -82,6 +82,7 @@ def _apply(task: Application, overwrite: bool) -> Result:
         return earlier
     with recording.writing(task.memory, task.cluster) as draft:
         new = open_like(task.input, training, pipeline[0].features)
+        recording.start_workers()
         rows = pipeline.transform(new)
         with reserving(pipeline.model_bytes):
             save_rows(rows, draft / DATA)

@@ -64,6 +64,7 @@ class Recording:
         described = json.dumps([work, fingerprint(inputs)], sort_keys=True)
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
+        self._waited = 0.0
 
     def earlier_result(self, *, overwrite: bool) -> Result | None:
         """The same work's result, if it is there. Refuses to go on over any other."""
@@ -103,6 +104,12 @@ class Recording:
             except BaseException as error:
                 self._stop(error)
                 raise
+
+    def start_workers(self) -> None:
+        """Once the job is known to be sound, so that no step's time includes the wait."""
+        started = time.perf_counter()
+        current_client()
+        self._waited = time.perf_counter() - started
 
     @contextmanager
     def _cluster(self, section: ClusterSection) -> Iterator[None]:
@@ -166,6 +173,7 @@ class Recording:
                 ],
                 "started": self._started.isoformat(timespec="seconds"),
                 "seconds": round(time.perf_counter() - self._clock, 3),
+                "startup_seconds": round(self._waited, 3),
                 "passes": len(session.passes),
                 "resumed_passes": self._journal.reused,
                 "memory": self._memory,

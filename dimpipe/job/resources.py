@@ -48,7 +48,7 @@ def budgeted(memory: int | None, cluster: ClusterSection | None = None) -> Itera
     reserved = outer.reserved
     if outer.whole_process:
         # In coarse steps, so that the same job gets the same plan each time.
-        steps = math.ceil(psutil.Process().memory_info().rss / _BASELINE_STEP + 0.5)
+        steps = math.ceil(resident_memory() / _BASELINE_STEP + 0.5)
         reserved = max(reserved, steps * _BASELINE_STEP)
     if cluster is not None:
         reserved += _CLUSTER_BYTES
@@ -56,6 +56,10 @@ def budgeted(memory: int | None, cluster: ClusterSection | None = None) -> Itera
     with using(memory=memory, reserved=reserved, capacity=planned, passes=[]) as session:
         yield session
     outer.passes.extend(session.passes)
+
+
+def resident_memory() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def worker_peaks() -> list[int]:

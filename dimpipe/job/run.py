@@ -36,6 +36,7 @@ def run(
     with recording.writing(loaded.memory, loaded.cluster) as draft:
         data = open_input(loaded.input)
         plan_job(loaded, data)
+        recording.start_workers()
         evaluation = _evaluated(loaded, data, draft)
         pipeline = Pipeline(loaded.steps)
         rows = pipeline.fit_dataset(data, transform=loaded.writes_rows)

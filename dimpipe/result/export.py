@@ -41,7 +41,7 @@ def export(
 
     With `vector`, a Parquet file holds the values as one list column of that name.
     """
-    folder, path = place(os.fspath(result)), Path(file)
+    folder, path = place(result), Path(file)
     if what not in TABLES:
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
     kind = next((one for one in _FORMATS if path.name.lower().endswith(one)), None)

@@ -61,7 +61,7 @@ def _load_sparse(parts: Any, path: Place) -> Matrix:
 
 def load(result: str | os.PathLike[str]) -> Pipeline:
     """The fitted steps of a finished result."""
-    folder = place(os.fspath(result))
+    folder = place(result)
     manifest = read_manifest(folder)
     if MODEL not in manifest["entries"]:
         raise JobError(

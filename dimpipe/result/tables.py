@@ -39,7 +39,7 @@ class Table:
 
 
 def rows_table(path: Path) -> Table:
-    request = Request(Input.model_validate(path))
+    request = Request(Input.model_validate(str(path)))
     data = read_container(str(path), zarr_entries(path, request), request)
     every, workspace = slice(0, data.shape[1]), Workspace()
     labels = {

@@ -1,6 +1,7 @@
 """Local paths and URLs alike. A URL is opened by fsspec, with its usual chain of credentials."""
 
 import asyncio
+import os
 import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,14 +18,15 @@ Place: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
 _PAUSES = (0.2, 1, 5, 15)
 
 
-def place(path: str | Path) -> Place:
-    if "://" not in str(path):
+def place(path: Any) -> Place:
+    path = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
+    if "://" not in path:
         return Path(path)
     try:
         from upath import UPath
 
         # Workers and other runs change the store, so a remembered listing would mislead.
-        remote = UPath(str(path).rstrip("/"), use_listings_cache=False)
+        remote = UPath(path.rstrip("/"), use_listings_cache=False)
         local = remote.fs.protocol in ("file", ("file", "local"))
     except (ImportError, ValueError) as error:
         raise JobError(

@@ -6,6 +6,7 @@ It has no nanny, since whoever started it replaces it, and it ends when its sche
 import argparse
 import asyncio
 import os
+from importlib import import_module
 from typing import Any
 
 KEY_FILE, CERTIFICATE_FILE = "key.pem", "certificate.pem"
@@ -21,6 +22,8 @@ async def _serve(options: argparse.Namespace) -> None:
     from distributed import Security, Worker
     from distributed.comm import get_address_host
     from distributed.utils import get_ip
+
+    import_module("dimpipe.core.pipeline")  # now, while other workers start, and not in a task
 
     class Unlisted(Worker):
         def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
