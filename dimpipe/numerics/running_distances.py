@@ -2,39 +2,45 @@
 
 The distances over the columns that subsets share are found once for each query, and a subset adds
 its own. Rows are dealt into lanes whose minima vectorise; only the best few lanes are searched.
+Indices are unsigned and loops are free of branches wherever that was measured to matter.
 """
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 
 from dimpipe.numerics.arrays import Array
-from dimpipe.numerics.nearest import TIE, admit, keep_smallest
+from dimpipe.numerics.nearest import TIE, admit
 
 _LANES = 64
+# Rows of each lane that are taken between two visits to its minimum.
+_DEPTH = 4
+
+_compiled = njit(nogil=True, cache=True, fastmath={"contract"})
+_inlined = njit(nogil=True, cache=True, fastmath={"contract"}, inline="always")
 
 
-@njit(nogil=True, cache=True)
+@_compiled
 def predict_with_more(
     train: Array, test: Array, y: Array, shared: Array, own: Array, count: int, classes: int
 ) -> Array:
     """Subsets x queries. Each subset is the shared columns and a row of `own`."""
     predicted = np.empty((len(own), test.shape[1]))
-    distances, lanes, bounds, nearest, rows, votes = _buffers(train.shape[1], count, classes)
-    base = np.empty(train.shape[1])
+    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, classes)
+    base, partial = empty.copy(), empty.copy()
     for query in range(test.shape[1]):
-        base[:] = 0.0
-        for column in shared:
-            _add(base, base, train[column], test[column, query])
+        _sum(base, empty, train, test, query, shared)
         for subset in range(len(own)):
-            _add(distances, base, train[own[subset, 0]], test[own[subset, 0], query])
-            for column in own[subset, 1:]:
-                _add(distances, distances, train[column], test[column, query])
-            _find(distances, lanes, bounds, nearest, rows)
+            last = own[subset, -1]
+            if own.shape[1] == 1:
+                _find(base, train, last, test[last, query], lanes, found, nearest, rows)
+            else:
+                _sum(partial, base, train, test, query, own[subset, :-1])
+                _find(partial, train, last, test[last, query], lanes, found, nearest, rows)
             predicted[subset, query] = _vote(y, rows, votes)
     return predicted
 
 
-@njit(nogil=True, cache=True)
+@_compiled
 def predict_with_less(
     train: Array, test: Array, y: Array, shared: Array, dropped: Array, count: int, classes: int
 ) -> Array:
@@ -42,77 +48,115 @@ def predict_with_less(
 
     Sums from the two ends meet around the missing column: subtracting it would cancel digits.
     """
-    height, subsets = train.shape[1], len(dropped)
-    predicted = np.empty((subsets, test.shape[1]))
-    distances, lanes, bounds, nearest, rows, votes = _buffers(height, count, classes)
-    before, after = np.empty(height), np.zeros((subsets, height))
+    subsets, predicted = len(dropped), np.empty((len(dropped), test.shape[1]))
+    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, classes)
+    before, both, after = empty.copy(), empty.copy(), np.zeros((subsets, len(empty)))
+    nothing = np.zeros((1, len(empty)))
     for query in range(test.shape[1]):
-        before[:] = 0.0
-        for column in shared:
-            _add(before, before, train[column], test[column, query])
+        _sum(before, empty, train, test, query, shared)
         for at in range(subsets - 1, 0, -1):
-            _add(after[at - 1], after[at], train[dropped[at]], test[dropped[at], query])
+            _sum(after[at - 1], after[at], train, test, query, dropped[at : at + 1])
         for at in range(subsets):
-            for row in range(height):
-                distances[row] = before[row] + after[at, row]
-            _find(distances, lanes, bounds, nearest, rows)
+            for row in range(len(both)):
+                both[row] = before[row] + after[at, row]
+            _find(both, nothing, 0, 0.0, lanes, found, nearest, rows)
             predicted[at, query] = _vote(y, rows, votes)
-            _add(before, before, train[dropped[at]], test[dropped[at], query])
+            _grow(before, train[dropped[at]], test[dropped[at], query])
     return predicted
 
 
-@njit(nogil=True, cache=True)
-def _buffers(height: int, count: int, classes: int) -> tuple[Array, ...]:
-    width = _LANES * (1 + count // 16)
-    padded = np.full(-(-height // (4 * width)) * 4 * width, np.inf)
-    rows, votes = np.empty(count, np.int64), np.zeros(classes, np.int64)
-    return padded, np.empty(width), np.empty(count), np.empty(count), rows, votes
+@_compiled
+def _buffers(train: Array, count: int, classes: int) -> tuple[Array, ...]:
+    """The columns padded to whole lanes; distances of 0, or infinity for the padding; scratch."""
+    width, height = _LANES * (1 + count // 16), train.shape[1]
+    length = -(-height // (_DEPTH * width)) * _DEPTH * width
+    padded, empty = np.zeros((len(train), length)), np.zeros(length)
+    padded[:, :height], empty[height:] = train, np.inf
+    found, rows = np.empty(length + width + 1, np.uint64), np.empty(count, np.int64)
+    return padded, empty, np.empty(width), found, np.empty(count), rows, np.zeros(classes, np.int64)
 
 
-@njit(nogil=True, cache=True, inline="always", fastmath={"contract"})
-def _add(out: Array, base: Array, column: Array, value: float) -> None:
-    for row in range(len(column)):
-        out[row] = base[row] + (column[row] - value) ** 2
+@_compiled
+def _sum(out: Array, base: Array, train: Array, test: Array, query: int, columns: Array) -> None:
+    for row in range(len(out)):
+        out[row] = base[row]
+    for column in columns:
+        _grow(out, train[column], test[column, query])
 
 
-@njit(nogil=True, cache=True, inline="always")
-def _find(distances: Array, lanes: Array, bounds: Array, nearest: Array, rows: Array) -> None:
-    width = len(lanes)
-    lanes[:] = np.inf
-    for start in range(0, len(distances), 4 * width):
-        first, second = distances[start:], distances[start + width :]
-        third, fourth = distances[start + 2 * width :], distances[start + 3 * width :]
+@_inlined
+def _grow(distances: Array, column: Array, value: float) -> None:
+    for row in range(len(distances)):
+        distances[row] += (column[row] - value) ** 2
+
+
+@_compiled
+def _find(
+    base: Array,
+    train: Array,
+    column: int,
+    value: float,
+    lanes: Array,
+    found: Array,
+    nearest: Array,
+    rows: Array,
+) -> None:
+    """Fill `rows`, in any order, with the nearest by `base` and one more column."""
+    width, length, column = uint64(len(lanes)), uint64(len(base)), uint64(column)
+
+    def distance(row: int) -> float:
+        return base[row] + (train[column, row] - value) ** 2
+
+    for lane in range(width):
+        lanes[lane] = np.inf
+    for start in range(uint64(0), length, uint64(_DEPTH) * width):
         for lane in range(width):
-            least = min(min(first[lane], second[lane]), min(third[lane], fourth[lane]))
-            lanes[lane] = min(lanes[lane], least)
-    bounds[:] = np.inf
+            least = lanes[lane]
+            for depth in range(_DEPTH):
+                least = min(least, distance(uint64(start) + uint64(depth) * width + lane))
+            lanes[lane] = least
+
+    # The smallest few of the lanes' minima bound the neighbours' distances.
+    for place in range(len(nearest)):
+        nearest[place] = np.inf
     for lane in range(width):
-        if lanes[lane] < bounds[-1]:
-            keep_smallest(bounds, lanes[lane])
-    limit = bounds[-1] * (1 + 2 * TIE)
-    nearest[:] = np.inf
-    rows[:] = len(distances)
+        carried = lanes[lane]
+        for place in range(len(nearest)):
+            nearest[place], carried = min(nearest[place], carried), max(nearest[place], carried)
+    limit = nearest[-1] * (1 + 2 * TIE)
+
+    searched = uint64(0)
     for lane in range(width):
-        if lanes[lane] <= limit:
-            for row in range(lane, len(distances), width):
-                if distances[row] <= limit:
-                    admit(nearest, rows, distances[row], row)
+        found[searched] = lane
+        searched += uint64(lanes[lane] <= limit)
+    end = searched
+    for at in range(searched):
+        for row in range(found[at], length, width):
+            found[end] = row
+            end += uint64(distance(uint64(row)) <= limit)
+
+    if end - searched == len(rows):
+        for at in range(uint64(len(rows))):
+            rows[at] = found[searched + at]
+        return
+    for place in range(len(rows)):
+        nearest[place], rows[place] = np.inf, length
+    for at in range(searched, end):
+        admit(nearest, rows, distance(found[at]), np.int64(found[at]))
 
 
-@njit(nogil=True, cache=True, inline="always")
+@_inlined
 def _vote(y: Array, rows: Array, votes: Array) -> float:
     """The neighbours' mean; or, if there are classes to count, the first of the commonest."""
-    if not len(votes):
-        total = 0.0
-        for row in rows:
-            total += y[row]
+    classes, total, best = len(votes), 0.0, 0
+    for place in range(len(rows)):
+        total += y[rows[place]]
+        if classes:
+            label = int(y[rows[place]])
+            votes[label] += 1
+            best = max(best, votes[label] * classes + classes - 1 - label)
+    if not classes:
         return total / len(rows)
-    winner = int(y[rows[0]])
-    for row in rows:
-        label = int(y[row])
-        votes[label] += 1
-        if votes[label] > votes[winner] or (votes[label] == votes[winner] and label < winner):
-            winner = label
-    for row in rows:
-        votes[int(y[row])] = 0
-    return float(winner)
+    for place in range(len(rows)):
+        votes[int(y[rows[place]])] = 0
+    return float(classes - 1 - best % classes)
