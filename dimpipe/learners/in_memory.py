@@ -13,8 +13,6 @@ from dimpipe.core.passes import map_tasks
 from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
 from dimpipe.numerics.arrays import Array
 
-# Enough for threads to finish together, and few enough that each outweighs its scheduling.
-_TASKS_PER_THREAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +33,9 @@ class InMemory:
     more_passes = "more if the columns do not all fit in memory"
     spare_columns: ClassVar[int] = 32
     """How many columns a task may copy besides those of one subset."""
+
+    tasks_per_thread: ClassVar[int] = 8
+    """Enough for threads to finish together, and few enough for a task to share much work."""
 
     def __init__(self, problem: Problem, work: Work) -> None:
         self.problem, self.work = problem, work
@@ -61,7 +62,7 @@ class InMemory:
         scores = Scores.unknown(len(subsets), splits)
         for table, run in self.tables.holding(subsets):
             some = subsets[run.start : run.stop]
-            most = -(-len(some) * splits // (_TASKS_PER_THREAD * slots))
+            most = -(-len(some) * splits // (self.tasks_per_thread * slots))
             items = [
                 (family, split)
                 for family in families(some, most, self.spare_columns)

@@ -12,7 +12,7 @@ from dimpipe.learners.in_memory import InMemory, Split
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array
 
-# A step this short, as a squared count of standard errors, is the last.
+# A fit ends when what is left of the way, as a squared count of standard errors, is this short.
 _CONVERGED = 1e-7
 # While each step shrinks by this much, the curvature need not be measured again.
 _QUICK_DESCENT = 1e-2
@@ -59,16 +59,18 @@ class _Objective:
 
     def gradient(self, weights: Array) -> tuple[Array, Array]:
         chances = probabilities(weights @ self.design)
-        return ((chances - self.truth) @ self.design.T + self.penalty * weights).ravel(), chances
+        # Unlike `@`, `dot` lets other threads run even when its result is small.
+        slopes = np.dot(chances - self.truth, self.design.T)
+        return (slopes + self.penalty * weights).ravel(), chances
 
     def curvature(self, chances: Array) -> Array:
         outputs, width = len(chances), len(self.design)
         if outputs == 1:
             weighted = self.design * np.sqrt(chances * (1 - chances))
-            hessian = weighted @ weighted.T
+            hessian = np.dot(weighted, weighted.T)
         else:
             weighted = (chances[:, None] * self.design).reshape(outputs * width, -1)
-            hessian, own = -(weighted @ weighted.T), weighted @ self.design.T
+            hessian, own = -np.dot(weighted, weighted.T), np.dot(weighted, self.design.T)
             for start in range(0, outputs * width, width):
                 hessian[start : start + width, start : start + width] += own[start : start + width]
         diagonal = np.einsum("ii->i", hessian)
@@ -89,6 +91,8 @@ class _Objective:
                 return trial
             new_gradient, new_chances = self.gradient(trial)
             new_size = new_gradient @ inverse @ new_gradient
+            if length == 1 and new_size < _QUICK_DESCENT * size and new_size**2 < _CONVERGED * size:
+                return trial - (inverse @ new_gradient).reshape(weights.shape)
             if new_size < size:
                 weights, gradient, chances = trial, new_gradient, new_chances
                 length, fresh = 1.0, False
@@ -101,7 +105,8 @@ class _Objective:
 
 def _score_family(strength: float, problem: Problem, split: Split, family: Family) -> Scores:
     assert split.y_train is not None and split.y_test is not None
-    present, codes = np.unique(split.y_train, return_inverse=True)
+    present = np.flatnonzero(np.bincount(split.y_train))
+    codes = np.searchsorted(present, split.y_train)
     if len(present) == 1:
         raise FitError(0, "a fold trains on one class alone. Use fewer folds, or more rows.")
     # Standard columns, with the penalty to match, have the same optimum and a better condition.
@@ -129,7 +134,7 @@ def _score_family(strength: float, problem: Problem, split: Split, family: Famil
         weights = _converged(_Objective(design, truth, penalties).minimum(start, known), member)
         logits = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
         chosen = (logits[0] > 0).astype(np.intp) if len(truth) == 1 else logits.argmax(axis=0)
-        predicted[member] = present[chosen]
+        predicted[member] = present.take(chosen)
     return problem.of_predictions(predicted, split.y_test)
 
 
@@ -139,8 +144,8 @@ class _SharedStart:
     def __init__(self, base: _Objective, weights: Array, columns: Array) -> None:
         self.gradient, chances = base.gradient(weights)
         self.curvature, spread = base.curvature(chances), (chances * (1 - chances))[0]
-        self.slopes = columns @ (chances - base.truth)[0]
-        self.links = columns @ (base.design * spread).T
+        self.slopes = np.dot(columns, (chances - base.truth)[0])
+        self.links = np.dot(columns, (base.design * spread).T)
         self.own = np.einsum("ij,ij,j->i", columns, columns, spread)
 
     def with_column(self, column: int, penalty: float) -> tuple[Array, Array]:

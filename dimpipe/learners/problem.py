@@ -95,13 +95,10 @@ class Problem:
         if not self.n_classes:
             errors = ((predicted - true) ** 2).sum(axis=1)
             return self.of_errors(errors, np.asarray(len(true) * true.var()), np.asarray(len(true)))
-        count = self.n_classes
-        cells = predicted.astype(np.intp) + count * np.arange(len(predicted))[:, None]
-        hits, said = (
-            np.bincount(some, minlength=count * len(cells)).reshape(-1, count)
-            for some in (cells[predicted == true], cells.ravel())
-        )
-        return self.of_classes(hits, said, np.bincount(true, minlength=count))
+        count, codes = self.n_classes, predicted.astype(np.intp, copy=False)
+        counts = [np.bincount(2 * row + (row == true), minlength=2 * count) for row in codes]
+        misses, hits = np.reshape(counts, (-1, count, 2)).transpose(2, 0, 1)
+        return self.of_classes(hits, misses + hits, np.bincount(true, minlength=count))
 
 
 class Scorer(Protocol):

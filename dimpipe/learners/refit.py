@@ -21,6 +21,7 @@ _COPIES = 4
 
 class Refit(InMemory):
     method = "by a fit for each subset and fold"
+    tasks_per_thread = 25
 
     def __init__(self, problem: Problem, estimator: Any) -> None:
         super().__init__(problem, partial(_score_family, estimator))
@@ -35,7 +36,8 @@ def _score_family(estimator: Any, problem: Problem, split: Split, family: Family
     for member, columns in enumerate(family.members):
         train, test = (np.ascontiguousarray(side[columns].T) for side in (split.train, split.test))
         try:
-            with config_context(assume_finite=True):
+            # Values were checked as they were read, and the first fit checks the parameters.
+            with config_context(assume_finite=True, skip_parameter_validation=member > 0):
                 found = _score(clone(estimator), problem, split, train, test)
         except Exception as error:  # whatever another library raises
             reason = " ".join(str(error).split()).rstrip(".")

@@ -195,7 +195,7 @@ CASES = [
     forward_case("knn", 2600, 200, 6),
     forward_case("lda", 100_000, 100, 10),
     forward_case("logistic", 100_000, 100, 10),
-    forward_case("svc", 1500, 20, 3, *on_workers("svc", 3)),
+    forward_case("svc", 2500, 20, 3, *on_workers("svc", 3)),
     forward_case("tree", 2000, 40, 4),
     Case(
         "mutual-information",
