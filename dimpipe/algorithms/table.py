@@ -1,5 +1,6 @@
 """Columns held in memory, for work that needs them whole: all if they fit, or those in use."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +13,7 @@ from dimpipe.core.budget import Footprint, over_budget, spare_bytes
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
-from dimpipe.core.rows import materialized
+from dimpipe.core.rows import kept_bytes, materialized
 from dimpipe.core.session import current, reserving
 from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType
@@ -42,9 +43,10 @@ class Rows:
 
     @property
     def held_bytes(self) -> int:
+        """A source that the parts share, and its reader, count once."""
         sources = {part.source: part.source.resident_bytes for part in self.parts}
-        own = sum(part.held_bytes - part.source.resident_bytes for part in self.parts)
-        return own + sum(sources.values())
+        own = (part.held_bytes - sources[part.source] - part.reader_bytes for part in self.parts)
+        return sum(own) + sum(sources.values()) + max(part.reader_bytes for part in self.parts)
 
     @property
     def spare_bytes(self) -> int:
@@ -56,14 +58,22 @@ class Rows:
 
     def for_many_passes(self) -> Self:
         """The same rows, computed once if they are computed, and kept if they are small."""
-        small = 8 * self.shape[0] * self.shape[1] < _COPY_SHARE * self.spare_bytes
-        parts = [
-            materialized(part, label="keeping rows")
-            if part.stages or (small and not isinstance(part.source, MemorySource))
-            else part
-            for part in self.parts
-        ]
+        parts: list[Dataset] = []
+        for part in self.parts:
+            with reserving(sum(done.source.resident_bytes for done in parts)):
+                parts.append(
+                    materialized(part, label="keeping rows") if self._copies(part) else part
+                )
         return replace(self, parts=tuple(parts))
+
+    @property
+    def kept_bytes(self) -> int:
+        """The most that `for_many_passes` adds."""
+        return sum(kept_bytes(part) or 0 for part in self.parts if self._copies(part))
+
+    def _copies(self, part: Dataset) -> bool:
+        small = 8 * math.prod(self.shape) < _COPY_SHARE * self.spare_bytes
+        return bool(part.stages) or (small and not isinstance(part.source, MemorySource))
 
     def access(self, footprint: Footprint) -> Access:
         ways = []

@@ -108,6 +108,10 @@ class Step(TransformerMixin, BaseEstimator):
         """Edit or map the dataset, whose columns are those of training."""
         raise NotImplementedError
 
+    def settled_for(self, data: Dataset) -> Self:
+        """For fitting on parts of this data: with whatever it infers from the labels fixed."""
+        return self
+
     def usual_evaluation(self) -> dict[str, Any] | None:
         """The `evaluate` section that a job with this step has unless it says otherwise."""
         return None

@@ -11,7 +11,7 @@ from dimpipe.algorithms.table import Rows
 from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
-from dimpipe.errors import DataError
+from dimpipe.errors import DataError, listing
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.problem import Problem
@@ -77,14 +77,10 @@ class Examiner:
     @property
     def held_bytes(self) -> int:
         """What stays in memory beside a division's training rows: labels, a few times over."""
-        labels = self.data.held_bytes - self.data.source.resident_bytes
+        labels = self.data.held_bytes - self.data.source.resident_bytes - self.data.reader_bytes
         targets = 0 if self.target is None else 2 * self.target.values.nbytes
-        return (
-            2 * labels
-            + targets
-            + 3 * self.data.shape[0]
-            + (self.test.held_bytes if self.test else 0)
-        )
+        masks, separate = 3 * self.data.shape[0], self.test.held_bytes if self.test else 0
+        return 2 * labels + targets + masks + separate
 
     def __iter__(self) -> Iterator[Division]:
         if self.folds is None:
@@ -96,6 +92,18 @@ class Examiner:
             if target is not None:
                 target = replace(target, values=np.concatenate([target.values[on] for on in masks]))
             yield Division(self.data.select_rows(masks[0]), self.data.select_rows(masks[1]), target)
+
+    def check_classes(self) -> None:
+        """Refuse a separate test input that names its classes in some other way."""
+        if self.test is None or self.target is None or not self.target.n_classes:
+            return
+        sides = np.split(self.target.labels, self.data.shape[:1])
+        known, found = (np.unique(side) for side in sides)
+        if not np.isin(found, known).any():
+            raise DataError(
+                f"{self.test.name}: its classes, {listing(found)}, are none of those of training, "
+                f'{listing(known)}. Check its "target".'
+            )
 
     def problem(self, division: Division) -> Problem:
         """For scoring any subsets of the division's columns, such as each number of components."""

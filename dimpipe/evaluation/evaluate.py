@@ -41,6 +41,8 @@ def evaluate(examiner: Examiner, steps: Sequence[Step]) -> Evaluation:
     """All features means after the leading steps that only prepare them, such as `standardize`."""
     reduced, whole = Setting({"candidate": STEPS}), Setting({"candidate": ALL_FEATURES})
     notices: list[str] = []
+    examiner.check_classes()
+    steps = [step.settled_for(examiner.data) for step in steps]
     with reserving(examiner.held_bytes):
         for division in examiner:
             with reduced.measuring():
@@ -65,6 +67,7 @@ def evaluate(examiner: Examiner, steps: Sequence[Step]) -> Evaluation:
 def plan_evaluation(examiner: Examiner, steps: Sequence[Step]) -> StepPlan:
     """From the last division, which trains on as many rows as any."""
     [division] = deque(examiner, maxlen=1)
+    steps = [step.settled_for(examiner.data) for step in steps]
     with reserving(examiner.held_bytes):
         with _on_training_rows():
             plans = Pipeline(steps).plan(division.train)

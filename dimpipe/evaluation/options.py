@@ -61,7 +61,7 @@ class Evaluate(Section, title="evaluate"):
         Any,
         PlainValidator(_test),
         PlainSerializer(_test_as_written),
-        WithJsonSchema({"type": ["number", "string", "object", "null"]}),
+        WithJsonSchema({"type": ["number", "string", "array", "object", "null"]}),
         doc("In place of folds: a fraction, {per_class: n}, or another input by any of its keys."),
     ] = None
     max_rows: Annotated[Count | None, doc("The most rows for the learner to train or test on.")] = (
@@ -117,14 +117,14 @@ def with_whole_test_input(job: Any) -> Any:
     if not isinstance(section, dict):
         return job
     test = section.get("test")
-    if not isinstance(test, str | os.PathLike | dict) or _is_number(test):
+    if not isinstance(test, str | os.PathLike | list | dict) or _is_number(test):
         return job
     training, test = (
         one if isinstance(one, dict) else {"path": one} for one in (job.get("input"), test)
     )
     if "per_class" in test:
         return job
-    keys = ["per_class", *Input.model_fields]
+    keys = ["per_class", *(field.alias or name for name, field in Input.model_fields.items())]
     for key in (key for key in test if key not in keys):
         message = f'test has no parameter "{key}". {suggestion(str(key), keys)}'
         raise mistake_at(("evaluate", "test", key), message)

@@ -95,11 +95,13 @@ def job_paths(job: Job) -> list[Place]:
     return [path for options in job.inputs for path in input_paths(options)]
 
 
-def examiner_for(job: Job, data: Dataset) -> Examiner | None:
+def examiner_for(job: Job, data: Dataset, *, planning: bool = False) -> Examiner | None:
     if job.evaluate is None:
         return None
     test = job.evaluate.test_input
-    return Examiner(job.evaluate, data, open_input(test) if test else None, job.seed)
+    return Examiner(
+        job.evaluate, data, open_input(test, planning=planning) if test else None, job.seed
+    )
 
 
 def plan_job(job: Job, data: Dataset) -> Plan:
@@ -115,7 +117,7 @@ def _plan(job: Job, data: Dataset) -> Plan:
     with reserving(sum(step.model_bytes for step in steps)):
         writing = plan_writing(steps[-1].output) if job.writes_rows else None
     named = dict(zip(pipeline.named_steps, steps, strict=True))
-    examiner = examiner_for(job, data)
+    examiner = examiner_for(job, data, planning=True)
     evaluation = plan_evaluation(examiner, job.steps) if examiner else None
     return Plan(job, data, named, writing, current().memory, evaluation)
 

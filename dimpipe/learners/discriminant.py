@@ -60,8 +60,9 @@ class Discriminant:
         with reserving(NUMBA_BYTES):
             grouping = self._grouping(size)
             fitting = grouping.plan()[0]
-            with reserving(grouping.kept_bytes() + grouping.working):
-                testing = self.problem.rows.access(self._footprint())
+            rows, held = self.problem.rows, grouping.kept_bytes() + grouping.working
+            with reserving(held), reserving(rows.kept_bytes):
+                testing = rows.access(self._footprint())
         return max(fitting, testing, key=lambda way: way.peak)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:

@@ -14,7 +14,6 @@ from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
 from dimpipe.numerics.arrays import Array
 
 
-
 @dataclass(frozen=True, eq=False)
 class Split:
     """One split's values of a family's columns, as columns x rows, and its targets."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.declare import doc
-from dimpipe.errors import DataError, listing
+from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array
 
 Task = Literal["auto", "classification", "regression"]
@@ -16,7 +16,7 @@ TaskParameter = Annotated[
     doc("What the target is. auto takes text, and whole numbers that repeat, for classes."),
 ]
 
-# Whole numbers are classes if they take few values, or if nearly every value is repeated.
+# Whole numbers are classes if few values cover many rows, or if nearly every value is repeated.
 _FEW_CLASSES = 20
 _MOST_CLASSES = 1000
 _MOST_LONE_VALUES = 0.05
@@ -49,7 +49,8 @@ class Target:
             return cls(labels.astype(float, copy=False))
         classes, counts = np.unique(labels, return_counts=True)
         repeats = len(classes) <= _MOST_CLASSES and np.mean(counts == 1) <= _MOST_LONE_VALUES
-        if numeric and len(classes) > _FEW_CLASSES and not repeats:
+        few = len(classes) <= min(_FEW_CLASSES, max(len(labels) // 2, 2))
+        if numeric and not few and not repeats:
             if task == "auto":
                 return cls(labels.astype(float, copy=False))
             if not whole:
@@ -65,20 +66,14 @@ class Target:
         """The target of a sample, of the kind that all the rows show it to be."""
         whole = cls.of(data, user, task)
         if sample is not data:
-            whole = cls.of(sample, user, "classification" if whole.n_classes else "regression")
+            whole = cls.of(sample, user, whole.task)
         return whole.varying(sample)
 
     def followed_by(self, data: Dataset, user: str) -> Self:
         """With the target of other rows after it. They may hold classes of their own."""
-        other = self.of(data, user, "classification" if self.n_classes else "regression")
+        other = self.of(data, user, self.task)
         if self.classes is None:
             return type(self)(np.concatenate([self.values, other.values]))
-        assert other.classes is not None
-        if not set(self.classes.tolist()) & set(other.classes.tolist()):
-            raise DataError(
-                f"{data.name}: its classes, {listing(other.classes)}, are none of those of "
-                f'training, {listing(self.classes)}. Check its "target".'
-            )
         classes, codes = np.unique(np.concatenate([self.labels, other.labels]), return_inverse=True)
         return type(self)(codes.astype(np.min_scalar_type(-len(classes))), classes)
 
@@ -95,6 +90,10 @@ class Target:
     def n_classes(self) -> int:
         """0 for numbers."""
         return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.n_classes else "regression"
 
     @property
     def labels(self) -> Array:

@@ -1,6 +1,5 @@
 """The `select_filter` step."""
 
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,14 +13,22 @@ from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.filters.binning import edge_rows
 from dimpipe.selection.filters.choices import FILTERS, AnyFilter
-from dimpipe.selection.filters.criterion import Evidence, Ranking
-from dimpipe.selection.filters.information import Binned
+from dimpipe.selection.filters.criterion import Evidence
 from dimpipe.selection.searches.choices import SEARCHES, AnySearch
 from dimpipe.selection.searches.search import Search
 from dimpipe.selection.searches.systematic import Forward, Rank
-from dimpipe.selection.searching import MaxEvaluations, Patience, SearchingSelector, Tolerance
+from dimpipe.selection.searching import (
+    MaxEvaluations,
+    Outlook,
+    Patience,
+    SearchingSelector,
+    Tolerance,
+)
 from dimpipe.selection.selector import FeatureCount, Include, MaxRows
-from dimpipe.selection.trials import Trials
+from dimpipe.selection.trials import best_first
+
+# For each column: its scores, p-values and places in the order.
+_RANKING_BYTES = 100
 
 
 class FilterSelector(SearchingSelector):
@@ -75,66 +82,73 @@ class FilterSelector(SearchingSelector):
         return parameters
 
     def plan(self, data: Dataset) -> StepPlan:
-        parameters, evidence = self.checked(), self._evidence(data)
-        criterion, ranking = parameters.criterion, isinstance(self._strategy(), Rank)
-        search, size, record = self._outlook(self._trials(data, Ranking(np.zeros(0)).total))
-        with reserving(record):
-            access = criterion.plan(evidence, 1 if ranking else max(size, 2))
+        criterion, evidence = self.checked().criterion, self._evidence(data)
+        outlook = Outlook("ranking", 0, 1, _RANKING_BYTES * data.shape[1])
+        if not self._ranks():
+            outlook = self._outlook(data)
+        with reserving(outlook.record_bytes):
+            access = criterion.plan(evidence, max(outlook.size, 1 if self._ranks() else 2))
         rows = evidence.data.shape[0]
         sampled = f", on a sample of {rows:,} rows" if rows < data.shape[0] else ""
-        counting = isinstance(criterion, Binned) and not ranking
+        counts_again = criterion.bins(evidence) and not self._ranks()
         return StepPlan(
-            f"{'ranking' if ranking else search} by {criterion.name}{sampled}",
+            f"{outlook.words} by {criterion.name}{sampled}",
             criterion.passes,
             access,
             self._outline(data),
-            more_passes="more, over the binned values, as the search needs them" * counting,
-            model_bytes=record // 8,
+            more_passes="and more over the binned values, as the search needs" * counts_again,
+            model_bytes=outlook.record_bytes // 2,
         )
 
     def _fit(self, data: Dataset) -> None:
-        parameters, evidence = self.checked(), self._evidence(data)
-        criterion = parameters.criterion
-        trials = self._trials(data, Ranking(np.zeros(0)).total)
-        _, _, record = self._outlook(trials)
-        if isinstance(criterion, Binned) and (evidence.n_classes or criterion.name != "cfs"):
+        criterion, evidence = self.checked().criterion, self._evidence(data)
+        sizes = self._sizes(data)
+        if evidence.target is not None:
+            self.n_classes_ = evidence.n_classes
+        if criterion.bins(evidence):
             self.n_samples_binned_ = edge_rows(evidence.data)
-        if not isinstance(self._strategy(), Rank):
-            with reserving(record):
-                trials.criterion = criterion.criterion(evidence)
-            self._search(data, evidence.data, trials, criterion.sign)
+        if self._ranks():
+            self._rank(data, evidence, *sizes)
             return
-        with reserving(record):
-            ranking = criterion.ranking(evidence)
-        size = trials.rule.largest
+        with reserving(self._outlook(data).record_bytes):
+            scorer = criterion.criterion(evidence)
+        self._search(data, evidence.data, scorer, criterion.sign)
+
+    def _rank(self, data: Dataset, evidence: Evidence, smallest: int, size: int) -> None:
+        """Columns are scored all at once, so there are no subsets to propose or to remember."""
+        criterion, width = self.checked().criterion, data.shape[1]
+        forced = np.isin(np.arange(width), self._forced(data))
+        ranking = criterion.ranking(evidence)
         if ranking.pvalues is not None and data.groups is None:
             self.pvalues_, self.qvalues_ = ranking.pvalues, _adjusted(ranking.pvalues)
             passed = self.qvalues_ <= criterion.fdr
             self.n_significant_ = int(passed.sum())
-            passed[list(trials.forced)] = True
-            size = int(np.clip(passed.sum(), trials.rule.smallest, size))
-        rule = replace(trials.rule, smallest=size, largest=size, patience=None)
-        trials = Trials(ranking.total, data.shape[1], trials.forced, rule)
-        self._search(data, evidence.data, trials, criterion.sign)
-        self.scores_ = criterion.sign * ranking.scores
+            size = int(np.clip((passed | forced).sum(), smallest, size))
+        self._keep(data, evidence.data, best_first(np.where(forced, np.inf, ranking.scores))[:size])
+        self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
+        self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
+        self.n_evaluations_ = width
 
     def _evidence(self, data: Dataset) -> Evidence:
         parameters = self.checked()
-        criterion = parameters.criterion
-        if (
-            criterion.tests
-            and data.groups is not None
-            and not isinstance(parameters.n_features, int)
-        ):
+        criterion, sized = parameters.criterion, isinstance(parameters.n_features, int)
+        if criterion.tests and data.groups is not None and not sized:
             raise JobError(
                 f"{self.name}: rows of one group are not independent, so {criterion.name} has no "
                 "p-values to choose a size by. Give n_features a number."
             )
-        sample, target = self._sample(data, criterion.usual_rows), None
-        if criterion.supervised:
-            task = parameters.task if criterion.only == "auto" else criterion.only
-            target = Target.of_sample(data, sample, criterion.name, task)
-        return Evidence(sample, target, parameters.random_state or 0)
+        sample = self._sample(data, criterion.usual_rows)
+        return Evidence(sample, self._target(data, sample), parameters.random_state or 0)
+
+    def _target(self, data: Dataset, sample: Dataset) -> Target | None:
+        criterion = self.checked().criterion
+        task = self.checked().task if criterion.only == "auto" else criterion.only
+        return (
+            Target.of_sample(data, sample, criterion.name, task) if criterion.supervised else None
+        )
+
+    def _ranks(self) -> bool:
+        return isinstance(self._strategy(), Rank)
 
     def _strategy(self) -> Search:
         return _search_of(self.checked())
@@ -145,9 +159,9 @@ class FilterSelector(SearchingSelector):
     def findings(self) -> list[str]:
         parameters = self.checked()
         criterion = parameters.criterion
-        how = f"ranked by {criterion.name}"
-        if not isinstance(self._strategy(), Rank):
-            how = f"{self._effort()}; {criterion.name} {self.search_score_:.4g}"
+        how = f"ranked by {criterion.name}{self._for_target()}"
+        if not self._ranks():
+            how = f"{self._effort()}{self._for_target()}; {criterion.name} {self.search_score_:.4g}"
         if hasattr(self, "n_significant_"):
             how += f"; {self.n_significant_:,} pass at a false discovery rate of {criterion.fdr:g}"
         if getattr(self, "n_samples_binned_", np.inf) < self.n_samples_used_:

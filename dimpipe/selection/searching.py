@@ -1,17 +1,22 @@
 """What the steps that search share: the stopping rule, the run, and the record of it."""
 
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.session import reserving
+from dimpipe.core.progress import Advance, Silent
+from dimpipe.core.session import current, reserving, using
 from dimpipe.declare import Count, doc
 from dimpipe.errors import JobError
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.searches.search import Search
+from dimpipe.selection.searches.systematic import BATCH, Rank
 from dimpipe.selection.selector import Selector
 from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials
 from dimpipe.units import counted
@@ -27,9 +32,43 @@ Tolerance = Annotated[float, Field(ge=0), doc("A rise in the score that still co
 
 # Python's share of a remembered subset, and of each column of one that is being scored.
 _TRIAL_BYTES = 200
-_BATCH_COLUMN_BYTES = 24
+_COLUMN_BYTES = 24
 # A search that stops by itself is planned as far as this size.
 _LIKELY_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is known of a search before it starts."""
+
+    words: str
+    count: int
+    size: int
+    """Of its largest subsets."""
+    record_bytes: int
+
+
+@dataclass(eq=False)
+class _Followed:
+    """Shows the first batch's own progress, since it reads the data, and then the search's."""
+
+    criterion: Criterion
+    outlook: Outlook
+    display: ExitStack
+    advance: Advance | None = None
+
+    def __call__(self, subsets: Sequence[Subset]) -> Array:
+        if self.advance is None:
+            scores = self.criterion(subsets)
+            left = max(self.outlook.count - len(subsets), 1)
+            tracking = current().progress.track(self.outlook.words, left)
+            self.advance = self.display.enter_context(tracking)
+            return scores
+        with using(progress=Silent()):
+            scores = self.criterion(subsets)
+        for _ in subsets:
+            self.advance()
+        return scores
 
 
 class SearchingSelector(Selector):
@@ -60,9 +99,8 @@ class SearchingSelector(Selector):
         )
         return Trials(criterion, data.shape[1], self._forced(data), rule)
 
-    def _outlook(self, trials: Trials) -> tuple[str, int, int]:
-        """The search in words, the size of its largest subsets, and the memory for its record."""
-        search = self._strategy()
+    def _outlook(self, data: Dataset) -> Outlook:
+        search, trials = self._strategy(), self._trials(data, _unscored)
         extent = search.extent(trials)
         count = min(extent.subsets, trials.rule.evaluations or extent.subsets)
         size = max(extent.largest + len(trials.forced), 1)
@@ -72,14 +110,16 @@ class SearchingSelector(Selector):
             size = min(size, max(_LIKELY_SIZE, trials.rule.smallest))
             count = min(count, size * trials.width)
             words = f"{search.describe()} search until the score stops rising"
-        typical = 1 if search.name == "rank" else size
+        typical = 1 + len(trials.forced) if isinstance(search, Rank) else size
         record = count * (_TRIAL_BYTES + 3 * typical * np.min_scalar_type(trials.width).itemsize)
-        return words, size, record + trials.width * (_TRIAL_BYTES + _BATCH_COLUMN_BYTES * typical)
+        batch = min(count, max(trials.width, BATCH)) * (_TRIAL_BYTES + _COLUMN_BYTES * typical)
+        return Outlook(words, count, size, record + batch)
 
-    def _search(self, data: Dataset, sample: Dataset, trials: Trials, sign: int = 1) -> None:
+    def _search(self, data: Dataset, sample: Dataset, criterion: Criterion, sign: int = 1) -> None:
         """Run the search and keep its winner. Scores are recorded times `sign`."""
-        parameters = self.checked()
-        with reserving(self._outlook(trials)[2]), suppress(SearchOver):
+        parameters, outlook = self.checked(), self._outlook(data)
+        with reserving(outlook.record_bytes), ExitStack() as display, suppress(SearchOver):
+            trials = self._trials(data, _Followed(criterion, outlook, display))
             if trials.width == 0 or trials.largest == 0:
                 trials.score([()])
             else:
@@ -91,10 +131,10 @@ class SearchingSelector(Selector):
                 "before the search reached n_features. Raise it, or choose another search."
             )
         self._keep(data, sample, winner.subset)
-        self.tried_features_, self.tried_sizes_, scores = trials.record()
-        self.tried_scores_, self.n_evaluations_ = sign * scores, len(trials)
-        self.scores_ = sign * _feature_scores(data.shape[1], *trials.record())
-        self.sizes_ = np.array(sorted(trials.best))
+        columns, sizes, scores = trials.record()
+        self.tried_features_, self.tried_sizes_, self.tried_scores_ = columns, sizes, sign * scores
+        self.scores_ = sign * _feature_scores(data.shape[1], columns, sizes, scores)
+        self.sizes_, self.n_evaluations_ = np.array(sorted(trials.best)), len(trials)
         self.best_scores_ = sign * np.array([trials.best[size].score for size in self.sizes_])
         self.best_errors_ = np.array([trials.best[size].error for size in self.sizes_])
         self.search_score_, self.stopped_by_ = sign * winner.score, trials.ended or "its end"
@@ -102,6 +142,10 @@ class SearchingSelector(Selector):
     def _effort(self) -> str:
         search = self._strategy().describe()
         return f"{search} search of {counted(self.n_evaluations_, 'subset')}"
+
+
+def _unscored(subsets: Sequence[Subset]) -> Array:
+    raise RuntimeError("an outlook is only for planning")
 
 
 def _feature_scores(width: int, columns: Array, sizes: Array, scores: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.algorithms.sampling import draw_rows
@@ -14,6 +15,7 @@ from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.step import Step, require_rows
 from dimpipe.declare import Count, Natural, Range, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
+from dimpipe.learners.target import Target
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
 
@@ -50,6 +52,14 @@ class Selector(Step):
     def get_support(self, indices: bool = False) -> Array:
         check_is_fitted(self)
         return np.flatnonzero(self.support_) if indices else self.support_
+
+    def settled_for(self, data: Dataset) -> Self:
+        target = self._target(data, data)
+        return self if target is None else clone(self).set_params(task=target.task)
+
+    def _target(self, data: Dataset, sample: Dataset) -> Target | None:
+        """The sample's target, if the step uses one."""
+        raise NotImplementedError
 
     def _transform(self, data: Dataset) -> Dataset:
         chosen = data.select_columns(np.flatnonzero(self.support_))
@@ -116,6 +126,12 @@ class Selector(Step):
         self.selected_ = numbered if data.columns is None else data.columns[chosen].astype(object)
         self.n_features_ = len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
+
+    def _for_target(self) -> str:
+        """How the target was read, since whole numbers could have been either."""
+        if not hasattr(self, "n_classes_"):
+            return ""
+        return f" for {self.n_classes_:,} classes" if self.n_classes_ else " for a numeric target"
 
     def findings(self) -> list[str]:
         return [

@@ -72,7 +72,9 @@ class Trials:
         whole = [tuple(sorted([*self.forced, *(self.free[at] for at in one)])) for one in subsets]
         keys = [np.array(subset, self._dtype).tobytes() for subset in whole]
         new = [
-            pair for pair in dict(zip(keys, whole, strict=True)).items() if self._unseen(pair[0])
+            pair
+            for pair in dict(zip(keys, whole, strict=True)).items()
+            if pair[0] not in self._scores
         ]
         allowed = len(new) if self.rule.evaluations is None else self.rule.evaluations - len(self)
         if new[:allowed]:
@@ -103,9 +105,6 @@ class Trials:
         sizes = np.fromiter(map(len, self._scores), np.int64) // self._dtype.itemsize
         columns = np.frombuffer(b"".join(self._scores), self._dtype)
         return columns, sizes, np.fromiter(self._scores.values(), float)
-
-    def _unseen(self, key: bytes) -> bool:
-        return key not in self._scores
 
     def _note(self, new: list[tuple[bytes, Subset]]) -> None:
         by_fold = self.criterion([subset for _, subset in new])

@@ -11,7 +11,7 @@ from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import CrossValidation, Labels
 from dimpipe.learners.metrics import Scoring
 from dimpipe.learners.problem import Problem
-from dimpipe.learners.target import TaskParameter
+from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.selection.searches.choices import AnySearch
 from dimpipe.selection.searching import MaxEvaluations, Patience, SearchingSelector, Tolerance
 from dimpipe.selection.selector import FeatureCount, Include, MaxRows
@@ -48,33 +48,37 @@ class WrapperSelector(SearchingSelector):
     def plan(self, data: Dataset) -> StepPlan:
         parameters, problem = self.checked(), self._problem(data)
         scorer = parameters.learner.scorer(problem)
-        search, size, record = self._outlook(self._trials(data, scorer.score))
-        with reserving(record + problem.nbytes):
-            access = scorer.plan(size)
+        outlook = self._outlook(data)
+        with reserving(outlook.record_bytes + problem.nbytes):
+            access = scorer.plan(outlook.size)
         return StepPlan(
-            f"{search}; {problem.learner} on {parameters.cv.describe()}, {scorer.method}",
+            f"{outlook.words}; {problem.learner} on {parameters.cv.describe()}, {scorer.method}",
             passes=1,
             access=access,
             output=self._outline(data),
             more_passes=scorer.more_passes,
-            model_bytes=record // 8,
+            model_bytes=outlook.record_bytes // 8,
         )
 
     def _fit(self, data: Dataset) -> None:
         problem = self._problem(data)
         scorer = self.checked().learner.scorer(problem)
-        trials = self._trials(data, lambda subsets: scorer.score(subsets).values)
+        scorer.plan(self._outlook(data).size)
         with reserving(problem.nbytes):
-            self._search(data, problem.rows.parts[0], trials)
+            self._search(data, problem.rows.parts[0], lambda some: scorer.score(some).values)
         self.scoring_ = problem.scoring
 
     def _problem(self, data: Dataset) -> Problem:
         parameters = self.checked()
         seed, learner = parameters.random_state or 0, parameters.learner
         sample = self._sample(data)
-        target = learner.target(data, parameters.scoring, parameters.task, sample)
+        target = self._target(data, sample)
         folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
         return learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
+
+    def _target(self, data: Dataset, sample: Dataset) -> Target | None:
+        parameters = self.checked()
+        return parameters.learner.target(data, parameters.scoring, parameters.task, sample)
 
     def usual_evaluation(self) -> dict[str, Any]:
         parameters = self.checked()

@@ -8,12 +8,15 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dimpipe
-from dimpipe.errors import JobError
+from dimpipe import FilterSelector
+from dimpipe.errors import DataError, JobError
 from dimpipe.job.config import load_job
 from dimpipe.job.reference import job_schema
 from dimpipe.learners.folds import Labels, PerClass, Shuffled
@@ -33,9 +36,9 @@ def table(folder, steps, **sections):
     return pd.read_csv(result.path / "evaluation.csv", index_col="candidate")
 
 
-def scores(model, folds):
+def scores(model, folds, x=X):
     masks = [(folds.training(at), folds.testing(at)) for at in range(len(folds))]
-    return np.array([model.fit(X[a], Y[a]).score(X[b], Y[b]) for a, b in masks])
+    return np.array([model.fit(x[a], Y[a]).score(x[b], Y[b]) for a, b in masks])
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -98,3 +101,55 @@ def test_a_faulty_section_is_refused_before_any_pass(tmp_path, section, message)
     with dimpipe.settings() as session, pytest.raises(JobError, match=message):
         dimpipe.run(job(tmp_path, [{"pca": {"n_components": 30}}], evaluate=section))
     assert session.passes == []
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_separate_input_inherits_options_and_is_matched_by_name(tmp_path):
+    frame = pd.DataFrame(X).add_prefix("p").assign(digit=[f"d{label}" for label in Y])
+    frame[:1000].to_csv(tmp_path / "train.csv", index=False)
+    frame[1000:].iloc[:, ::-1].to_csv(tmp_path / "test.csv", index=False)
+    sections = {
+        "input": {"path": str(tmp_path / "train.csv"), "target": "digit"},
+        "evaluate": {"test": str(tmp_path / "test.csv")},
+    }
+    steps = [{"select_filter": {"n_features": 20}}]
+    models = make_pipeline(SelectKBest(k=20), RidgeClassifier()), RidgeClassifier()
+    expected = [model.fit(X[:1000], Y[:1000]).score(X[1000:], Y[1000:]) for model in models]
+    assert_allclose(table(tmp_path, steps, **sections).score, expected)
+
+    frame[1000:].assign(digit=Y[1000:]).to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(JobError, match="its input has changed"):
+        dimpipe.run(job(tmp_path, steps, **sections))
+    with pytest.raises(DataError, match="none of those of training"):
+        table(tmp_path, steps, **sections)
+
+
+def test_test_rows_in_the_same_file_never_take_the_training_labels(tmp_path):
+    np.savez(tmp_path / "all.npz", a=X[:800], ya=Y[:800], b=X[800:1600], yb=Y[800:1600])
+    source = {"path": str(tmp_path / "all.npz"), "array": "a", "target": "ya"}
+    with pytest.raises(JobError, match='need a "target" of their own'):
+        table(tmp_path, ["pca"], input=source, evaluate={"test": {"array": "b"}})
+    found = table(
+        tmp_path, ["pca"], input=source, evaluate={"test": {"array": "b", "target": "yb"}}
+    )
+    expected = RidgeClassifier().fit(X[:800], Y[:800]).score(X[800:1600], Y[800:1600])
+    assert_allclose(found.score, expected)
+
+
+def test_all_features_means_after_the_steps_that_prepare_them(tmp_path):
+    gaps = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    np.savez(tmp_path / "x.npz", x=gaps, y=Y)
+    source = {"path": str(tmp_path / "x.npz"), "array": "x", "target": "y"}
+    steps = ["impute", "standardize", {"pca": {"n_components": 3}}]
+    found = table(tmp_path, steps, input=source, evaluate={"learner": {"knn": {"n_neighbors": 1}}})
+    model = make_pipeline(SimpleImputer(), StandardScaler(), KNeighborsClassifier(1))
+    assert_allclose(
+        found.score["all features"], scores(model, Shuffled().folds(LABELS), gaps).mean()
+    )
+
+
+def test_classes_stay_classes_when_each_trains_on_one_row(tmp_path):
+    y = np.arange(60) % 30
+    np.savez(tmp_path / "x.npz", x=X[:60], y=y)
+    step = FilterSelector(n_features=5).settled_for(dimpipe.read(tmp_path / "x.npz", target="y"))
+    assert step.fit(X[:30], y[:30]).n_classes_ == 30

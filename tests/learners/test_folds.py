@@ -82,6 +82,7 @@ def test_a_split_that_tests_a_training_row_is_refused():
         (np.array(["a", "b"] * 9, object), 2),
         (np.array([1.0, 2.0] * 9), 2),
         (np.arange(400) ** 2 % 1009, 0),
+        (np.arange(15) ** 2, 0),
         (np.array([0.5, 1.5] * 9), 0),
     ],
 )

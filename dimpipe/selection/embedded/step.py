@@ -58,14 +58,19 @@ class EmbeddedSelector(Selector):
         parameters = self.checked()
         learner, seed = parameters.learner, parameters.random_state or 0
         sample = self._sample(data, learner.usual_rows)
-        task = parameters.task if learner.only == "auto" else learner.only
-        target = Target.of_sample(data, sample, learner.name, task)
+        target = self._target(data, sample)
         folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
         return Study(Rows((sample,)), target, folds)
+
+    def _target(self, data: Dataset, sample: Dataset) -> Target:
+        learner = self.checked().learner
+        task = self.checked().task if learner.only == "auto" else learner.only
+        return Target.of_sample(data, sample, learner.name, task)
 
     def _fit(self, data: Dataset) -> None:
         learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
         learner.plan(study)
+        self.n_classes_ = study.target.n_classes
         [path] = map_tasks(_path, (learner, learner.design(study)), [sizes], label=learner.name)
         forced = np.zeros(data.shape[1], bool)
         forced[list(self._forced(data))] = True
@@ -92,7 +97,8 @@ class EmbeddedSelector(Selector):
 
     def findings(self) -> list[str]:
         method = self.checked().learner.method.partition(",")[0]
-        return [*super().findings(), f"by {method}, at a penalty of {self.penalty_:.3g}"]
+        how = f"by {method}{self._for_target()}, at a penalty of {self.penalty_:.3g}"
+        return [*super().findings(), how]
 
     def notices(self) -> list[str]:
         notices, wanted = super().notices(), self.n_features_

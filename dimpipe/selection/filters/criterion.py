@@ -1,12 +1,9 @@
 """What every filter criterion offers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from dimpipe.algorithms.table import Rows, Subset
+from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
 from dimpipe.declare import Choice
@@ -44,10 +41,6 @@ class Ranking:
     scores: Array
     pvalues: Array | None = None
 
-    def total(self, subsets: Sequence[Subset]) -> Array:
-        """As a criterion: a subset is worth the sum of its columns."""
-        return np.array([[self.scores[list(subset)].sum()] for subset in subsets])
-
 
 class Filter(Choice):
     only: ClassVar[Task] = "auto"
@@ -66,6 +59,10 @@ class Filter(Choice):
     usual_rows: ClassVar[int | None] = None
     """The size of its sample, if it has to draw one."""
     passes: ClassVar[int] = 1
+
+    def bins(self, evidence: Evidence) -> bool:
+        """Whether it cuts the columns into bins."""
+        return False
 
     def plan(self, evidence: Evidence, size: int) -> Access:
         """For subsets of this size; 1 for a ranking."""

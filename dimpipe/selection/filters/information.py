@@ -49,6 +49,9 @@ class Binned(Filter):
         Count, Field(ge=2, le=255), doc("Bins for each column, and for a numeric target.")
     ] = 10
 
+    def bins(self, evidence: Evidence) -> bool:
+        return True
+
     def _labels(self, evidence: Evidence) -> tuple[Array, int]:
         if evidence.target is None:
             return np.zeros(evidence.data.shape[0], np.int8), 1

@@ -73,7 +73,7 @@ class _Pairwise(Binned):
     def plan(self, evidence: Evidence, size: int) -> Access:
         width = evidence.data.shape[1]
         tables = max(self._labels(evidence)[1], self.n_bins * anchors_per_pass(width, self.n_bins))
-        with reserving(8 * width * size):
+        with reserving(8 * width * size + Rows((self._outline(evidence),)).kept_bytes):
             return self._plan_counting(evidence, tables)
 
     def criterion(self, evidence: Evidence) -> Criterion:
@@ -112,6 +112,9 @@ class Cfs(_Pairwise, title="cfs"):
 
     def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
         return relevance / np.sqrt(sizes + 2 * overlap)
+
+    def bins(self, evidence: Evidence) -> bool:
+        return evidence.n_classes > 0
 
     def plan(self, evidence: Evidence, size: int) -> Access:
         if evidence.n_classes:

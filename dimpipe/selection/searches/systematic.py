@@ -13,7 +13,7 @@ from dimpipe.selection.trials import Trials, best_first, levelled
 
 # Past this many subsets, even the fastest criterion takes minutes.
 _HOPELESS = 1_000_000
-_BATCH = 8192
+BATCH = 8192
 _PATIENCE = 5
 
 
@@ -37,7 +37,7 @@ class Exhaustive(Search, title="exhaustive"):
     def run(self, trials: Trials, random: np.random.Generator) -> None:
         sizes = range(trials.smallest, trials.largest + 1)
         subsets = chain.from_iterable(combinations(range(trials.width), size) for size in sizes)
-        while batch := list(islice(subsets, _BATCH)):
+        while batch := list(islice(subsets, BATCH)):
             trials.score(batch)
 
     def extent(self, trials: Trials) -> Extent:

@@ -1,0 +1,36 @@
+"""Each way of scoring, through the real command, on data that is larger than its spare memory."""
+
+import numpy as np
+import pytest
+import zarr
+
+from tests.processes import assert_inside_budget
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("budget") / "data.zarr"
+    x, group = random.random((400_000, 100), np.float32), zarr.create_group(path)
+    group.create_array("X", data=x, chunks=(10_000, 100), compressors=None)
+    group.create_array("amount", data=x[:, 7] + x[:, 70] + random.random(len(x)))
+    group.create_array("kind", data=(group["amount"][:] > 1.5).astype(np.int8))
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("target", "step", "parameters", "memory"),
+    [
+        ("amount", "select_wrapper", {"learner": "ridge"}, "450MB"),
+        ("kind", "select_wrapper", {"learner": "lda", "max_rows": 50_000}, "650MB"),
+        ("kind", "select_wrapper", {"learner": "knn", "max_rows": 2000}, "550MB"),
+        ("kind", "select_filter", {"criterion": "mrmr"}, "600MB"),
+        ("kind", "select_filter", {"criterion": "relief"}, "550MB"),
+        ("amount", "select_embedded", {"learner": "lasso"}, "450MB"),
+    ],
+    ids=["ridge", "lda", "knn", "mrmr", "relief", "lasso"],
+)
+def test_selection_stays_inside_its_budget(stored, tmp_path, target, step, parameters, memory):
+    source, steps = {"path": stored, "array": "X", "target": target}, [{step: parameters}]
+    parameters["n_features"] = 2
+    job = {"input": source, "steps": steps, "memory": memory}
+    assert '"x7", "x70"' in assert_inside_budget(tmp_path, job)["steps"][0]["findings"][0]
