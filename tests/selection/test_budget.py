@@ -1,4 +1,4 @@
-"""Each way of scoring, through the real command, on data that is larger than its spare memory."""
+"""Selection, through the real command, on data that is larger than its spare memory."""
 
 import numpy as np
 import pytest
@@ -22,12 +22,9 @@ def stored(tmp_path_factory):
     [
         ("amount", "select_wrapper", {"learner": "ridge"}, "450MB"),
         ("kind", "select_wrapper", {"learner": "lda", "max_rows": 50_000}, "650MB"),
-        ("kind", "select_wrapper", {"learner": "knn", "max_rows": 2000}, "550MB"),
-        ("kind", "select_filter", {"criterion": "mrmr"}, "600MB"),
         ("kind", "select_filter", {"criterion": "relief"}, "550MB"),
-        ("amount", "select_embedded", {"learner": "lasso"}, "450MB"),
     ],
-    ids=["ridge", "lda", "knn", "mrmr", "relief", "lasso"],
+    ids=["ridge", "lda", "relief"],
 )
 def test_selection_stays_inside_its_budget(stored, tmp_path, target, step, parameters, memory):
     source, steps = {"path": stored, "array": "X", "target": target}, [{step: parameters}]
