@@ -79,7 +79,7 @@ class Evaluation:
             error = (
                 "" if row["spread"] is None else f" (standard error {row['standard_error']:.2g})"
             )
-            columns = f"{round(row['n_features'], 1):,g}"
-            what = f"the {columns} that the steps give" if row["candidate"] == STEPS else ""
-            lines.append(f"{row['score']:.4g}{error} with {what or f'all {columns} features'}")
+            columns = f"{round(row['n_features'], 1):,g} column{'s' * (row['n_features'] != 1)}"
+            what = f"{columns} from the steps" if row["candidate"] == STEPS else f"all {columns}"
+            lines.append(f"{row['score']:.4g}{error} with {what}")
         return lines

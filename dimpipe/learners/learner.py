@@ -10,8 +10,9 @@ from dimpipe.algorithms.table import Rows, Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
 from dimpipe.declare import Choice, mistake_at
+from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import SILHOUETTE, is_tallied, task_of
+from dimpipe.learners.metrics import OF_ONE_CLASS, SILHOUETTE, is_tallied, task_of
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.target import Target, Task
@@ -64,6 +65,12 @@ class Learner(Choice):
         return Target.of_sample(data, sample or data, self.label, next(wanted, "auto"))
 
     def scoring_for(self, target: Target | None, scoring: str | None) -> str:
+        classes = [] if target is None or target.classes is None else target.classes.tolist()
+        if scoring in OF_ONE_CLASS and (len(classes) > 2 or 1 not in classes):
+            raise JobError(
+                f'"scoring: {scoring}" is for two classes of which one is 1, but the target has '
+                f'{listing(classes)}. Use "{scoring}_macro", or recode the target.'
+            )
         return scoring or (
             SILHOUETTE if target is None else "accuracy" if target.n_classes else "r2"
         )

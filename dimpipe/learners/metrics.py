@@ -48,6 +48,9 @@ OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
 }
 """From the sum of squared errors, the target's own sum of squares, and the number of rows."""
 
+OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
+"""Those that scikit-learn takes for the class 1, of two."""
+
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 

@@ -170,3 +170,8 @@ def test_set_reaches_into_a_choice(tmp_path):
     overrides = {"select_wrapper.learner.knn.n_neighbors": 9, "select_wrapper.cv.ordered.gap": 2}
     job = load_job(job_with(tmp_path, "select_wrapper: {learner: knn}"), overrides)
     assert job.evaluate.learner.n_neighbors == 9 and job.evaluate.cv.gap == 2
+
+
+def test_a_scoring_of_the_class_one_needs_such_a_class():
+    with pytest.raises(JobError, match='Use "f1_macro"'):
+        WrapperSelector(scoring="f1").fit(X, np.array(["no", "yes"])[Y])
