@@ -5,8 +5,10 @@ its own. Rows are dealt into lanes whose minima vectorise; only the best few lan
 Indices are unsigned and loops are free of branches wherever that was measured to matter.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit, uint64
+from numba import njit
 
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.nearest import TIE, admit
@@ -15,6 +17,7 @@ _LANES = 64
 # Rows of each lane that are taken between two visits to its minimum.
 _DEPTH = 4
 
+uint64: Any = np.uint64
 _compiled = njit(nogil=True, cache=True, fastmath={"contract"})
 _inlined = njit(nogil=True, cache=True, fastmath={"contract"}, inline="always")
 
@@ -142,7 +145,7 @@ def _find(
     for place in range(len(rows)):
         nearest[place], rows[place] = np.inf, length
     for at in range(searched, end):
-        admit(nearest, rows, distance(found[at]), np.int64(found[at]))
+        admit(nearest, rows, distance(found[at]), np.int64(found[at]))  # type: ignore[arg-type]
 
 
 @_inlined
