@@ -24,6 +24,7 @@ def job_schema() -> dict[str, Any]:
     schema["properties"]["steps"]["items"] = choices = choice_schema(steps)
     clusters = {kind: section.model_json_schema() for kind, section in CLUSTERS.items()}
     schema["properties"]["cluster"] |= choice_schema(clusters)
+    schema["properties"]["cluster"]["anyOf"].append({"type": "null"})
     for name, choice in zip(steps, choices["anyOf"][1:], strict=True):
         choice["properties"][name]["type"] += ["string", "array"] * bool(step_class(name).shorthand)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
