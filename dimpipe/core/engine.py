@@ -102,6 +102,12 @@ class _Unique(dict[Any, Any]):
 normalize_token.register(_Unique, lambda graph: uuid.uuid4().hex)
 
 
+def submit(client: Any, graph: Graph, wanted: list[Any]) -> list[Any]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # operands must survive a worker
+        return list(client.get(_Unique(graph), wanted, sync=False))
+
+
 def _on_cluster(
     client: Any, graph: Graph, wanted: list[Any], leaves: Sequence[Any], advance: Advance
 ) -> list[Any]:
@@ -110,9 +116,7 @@ def _on_cluster(
     # Waiting on the leaves themselves would keep all of their values in memory.
     ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # operands must survive a worker
-        futures = client.get(_Unique(graph), [*wanted, *ticks], sync=False)
+    futures = submit(client, graph, [*wanted, *ticks])
     finished: SimpleQueue[Any] = SimpleQueue()
     for future in futures:
         future.add_done_callback(finished.put)

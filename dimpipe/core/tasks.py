@@ -10,35 +10,19 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from threading import Semaphore
 from typing import Any
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dimpipe.core.engine import Graph, execute, slots
+from dimpipe.core.engine import Graph, current_client, execute, slots
 from dimpipe.core.journal import Partway
+from dimpipe.core.operands import Operands, sent_ahead
 from dimpipe.core.session import current
 
 _LARGEST_WAVE = 4096
 # With a journal, a wave aims at a quarter of the run so far, within these seconds.
-_SHORTEST_WAVE, _LONGEST_WAVE = 2.0, 30.0
-
-
-@dataclass(eq=False)
-class _Shared:
-    """One key in the graph, so that each worker gets one copy."""
-
-    operands: Any
-    threads: int
-    turns: Semaphore = field(init=False)
-    """A worker may have more threads than the budget lets work at once."""
-
-    def __post_init__(self) -> None:
-        self.turns = Semaphore(self.threads)
-
-    def __reduce__(self) -> tuple[type, tuple[Any, int]]:
-        return type(self), (self.operands, self.threads)
+_SHORTEST_WAVE, _LONGEST_WAVE = 5.0, 30.0
 
 
 @dataclass(eq=False)
@@ -55,19 +39,24 @@ class Tasks:
     brief: bool = False
     """Known to be too short to be worth cutting into waves."""
 
-    def graph(self, start: int, stop: int) -> tuple[Graph, list[Any]]:
+    def graph(self, start: int, stop: int, client: Any = None) -> tuple[Graph, list[Any]]:
+        operands, large = Operands(self.operands, self.threads), list[Any]()
+        if client is not None:
+            operands, large = sent_ahead(self.operands, self.threads, client)
         token = uuid.uuid4().hex
         shared = f"operands-{token}"
-        graph = self.upstream | {shared: DataNode(shared, _Shared(self.operands, self.threads))}
+        graph = self.upstream | {shared: DataNode(shared, operands)}
         leaves = [(f"task-{token}", number, 0) for number in range(start, stop)]
+        common = self.function, TaskRef(shared), List(*(TaskRef(future.key) for future in large))
         for key in leaves:
-            graph[key] = Task(key, _call, self.function, TaskRef(shared), *self.arguments(key[1]))
+            # As producers of data, they are spread over workers and not drawn to their operands.
+            graph[key] = Task(key, _call, *common, *self.arguments(key[1]), _data_producer=True)
         return graph, leaves
 
 
-def _call(function: Callable[..., Any], shared: _Shared, *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], shared: Operands, large: list[Any], *arguments: Any) -> Any:
     with shared.turns:
-        return function(shared.operands, *arguments)
+        return function(shared.value(large), *arguments)
 
 
 def run_tasks(
@@ -120,7 +109,7 @@ def _run_wave(
     tasks: Tasks, state: Partway, stop: int, merge: bool, advance: Callable[[], None]
 ) -> None:
     start = state.done
-    graph, leaves = tasks.graph(start, stop)
+    graph, leaves = tasks.graph(start, stop, current_client())
     if not merge:
         state.results += execute(graph, leaves, leaves, tasks.threads, advance)
         state.done = stop

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
 from dimpipe import PCA, Covariance, DimpipeError, Pipeline, Standardize
+from dimpipe.core import operands
 from dimpipe.core.budget import Footprint
 from dimpipe.core.inputs import as_dataset
 from dimpipe.core.passes import map_tasks, reduce_blocks
@@ -150,3 +151,17 @@ def test_limits_of_enclosing_control_groups_count(tmp_path):
     (tmp_path / "job/step/memory.max").write_text("max\n")
     (tmp_path / "job/memory.max").write_text("4000000000\n")
     assert list(_cgroup_limits(tmp_path / "membership", tmp_path)) == [4 * 10**9]
+
+
+def test_a_large_operand_is_sent_once_until_it_changes(cluster):
+    table = np.arange(500_000.0)
+
+    def keys_after_a_pass():
+        assert map_tasks(np.take, table, [1, 7], label="looking up") == [table[1], table[7]]
+        return {future.key for future in operands._ON_WORKERS[cluster].values()}
+
+    with cluster.as_current():
+        first = keys_after_a_pass()
+        assert len(first) == 1 and keys_after_a_pass() == first
+        table[7] = -1
+        assert keys_after_a_pass().isdisjoint(first)

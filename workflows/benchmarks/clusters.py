@@ -5,14 +5,19 @@ from pathlib import Path
 
 from workflows.benchmarks.case import Case, Outcome, Script, Stopwatch
 
+TREE = {"estimator": {"class": "sklearn.tree.DecisionTreeClassifier", "params": {"max_depth": 6}}}
 STEPS = {
     "PCA": {"pca": {"n_components": 32}},
     "kernel PCA": {"kernel_pca": {"n_components": 32, "landmarks": "uniform"}},
-    "a wrapper search": {
-        "select_wrapper": {"learner": "lda", "search": "forward", "n_features": 10}
-    },
+    "a tree wrapper": {"select_wrapper": {"learner": TREE, "search": "forward", "n_features": 4}},
+    "an LDA wrapper": {"select_wrapper": {"learner": "lda", "search": "forward", "n_features": 10}},
 }
-SHAPES = {"PCA": (1_000_000, 512), "kernel PCA": (200_000, 64), "a wrapper search": (1_000_000, 64)}
+SHAPES = {
+    "PCA": (1_000_000, 512),
+    "kernel PCA": (600_000, 64),
+    "an LDA wrapper": (1_000_000, 64),
+    "a tree wrapper": (20_000, 32),
+}
 
 
 def prepare(work: str, folder: Path, scale: float):
@@ -23,7 +28,8 @@ def prepare(work: str, folder: Path, scale: float):
 
     rows, columns = SHAPES[work]
     write_dense(folder / "x.zarr", (round(rows * scale), columns), (8192, columns))
-    np.save(folder / "y.npy", zarr.open_array(folder / "x.zarr")[:, :20].sum(axis=1) > 0)
+    signal = zarr.open_array(folder / "x.zarr")[:, :20].sum(axis=1)
+    np.save(folder / "y.npy", signal > np.median(signal))
 
 
 def job(work: str, folder: Path, output: Path, workers: int = 0) -> Outcome:
@@ -107,7 +113,8 @@ def transfers(folder: Path, output: Path) -> Outcome:
 CASES = [
     scaling("workers-pca", "PCA"),
     scaling("workers-kernel", "kernel PCA"),
-    scaling("workers-wrapper", "a wrapper search"),
+    scaling("workers-wrapper", "an LDA wrapper"),
+    scaling("workers-tree", "a tree wrapper"),
     Case(
         "tiny-blocks",
         "One pass over 100,000 tiny blocks, a task for each, on two workers",
