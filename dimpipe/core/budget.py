@@ -23,6 +23,8 @@ _LARGEST_BLOCK_BYTES = 64 * MB
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
 _TASKS_PER_THREAD = 8
+# On a cluster a task costs milliseconds, and its summary has to travel.
+_TASKS_PER_WORKER_THREAD = 2
 _TASK_BYTES = 1 * GB
 _MOST_TASKS = 2**16
 # A pass that touches less memory than this is over before a journal could help.
@@ -110,6 +112,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     wanted = max(wanted, footprint.summary, _BLOCK_BYTES)
     ideal = max(1, min(wanted // max(line_bytes, 1), _LONGEST_BLOCK, extent))
     standing = _standing(data)
+    each = _TASKS_PER_WORKER_THREAD if available.cluster else _TASKS_PER_THREAD
     touched = max(source.nbytes, extent * line_bytes)
     by_size, brief = min(touched // _TASK_BYTES, _MOST_TASKS), touched < _BRIEF_BYTES
 
@@ -122,7 +125,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
             working = reading + block * line_bytes + footprint.thread + _THREAD_BYTES
             working += _SUMMARIES_PER_THREAD * footprint.summary
             slots = threads * available.workers
-            for tasks in (max(_TASKS_PER_THREAD * slots, by_size // slots * slots), slots):
+            for tasks in (max(each * slots, by_size // slots * slots), slots):
                 tasks = min(tasks, tiles)
                 # Finished summaries wait for their neighbours, one at each level of the tree.
                 waiting = math.ceil(math.log2(tasks)) if tasks > threads else 0

@@ -1,10 +1,11 @@
 """Runs a Dask graph: on the current client if there is one, and otherwise on threads."""
 
+import asyncio
 import sys
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cache
 from queue import Empty, SimpleQueue
@@ -113,8 +114,9 @@ def _on_cluster(
 ) -> list[Any]:
     from distributed import KilledWorker
 
-    # Waiting on the leaves themselves would keep all of their values in memory.
-    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves}
+    # Waiting on leaves that are to be merged would keep all of their values in memory.
+    kept = set(wanted).intersection(leaves)
+    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves if key not in kept}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
     futures = submit(client, graph, [*wanted, *ticks])
     finished: SimpleQueue[Any] = SimpleQueue()
@@ -125,9 +127,9 @@ def _on_cluster(
             future = _next_finished(finished)
             if future.status != "finished":
                 future.result()
-            if future.key in ticks:
+            if future.key in ticks or future.key in kept:
                 advance()
-        return [_fetch(future) for future in futures[: len(wanted)]]
+        return _fetch(client, futures[: len(wanted)])
     except KilledWorker as error:
         raise ClusterError(
             f"The same task was running each time a worker died ({error.allowed_failures + 1} "
@@ -145,12 +147,13 @@ def _next_finished(finished: "SimpleQueue[Any]") -> Any:
             return finished.get(timeout=_SUPERVISION_SECONDS)
 
 
-def _fetch(future: Any) -> Any:
-    """Its worker may die even now, and then it is computed again."""
-    while True:
-        with suppress(TimeoutError):
-            return future.result(timeout=_SUPERVISION_SECONDS)
+def _fetch(client: Any, futures: list[Any]) -> list[Any]:
+    """A worker may die even now, and then what it held waits for its replacement."""
+    gathering = client.gather(futures, asynchronous=True)
+    gathered = asyncio.run_coroutine_threadsafe(gathering, client.loop.asyncio_loop)
+    while not wait([gathered], _SUPERVISION_SECONDS).done:
         _supervise()
+    return list(gathered.result())
 
 
 def _supervise() -> None:

@@ -83,7 +83,7 @@ def tiny_blocks(folder: Path, output: Path) -> Outcome:
     import dimpipe
     from dimpipe.core import budget
 
-    budget._BLOCK_BYTES, budget._BLOCK_TO_SUMMARY, budget._TASKS_PER_THREAD = 1, 0, 10**6
+    budget._BLOCK_BYTES, budget._BLOCK_TO_SUMMARY, budget._TASKS_PER_WORKER_THREAD = 1, 0, 10**6
     section = {"input": folder / "x.zarr", "steps": ["covariance"], "output": output / "result"}
     manifest = dimpipe.run(section | {"cluster": {"local": {"workers": 2}}}).manifest
     seconds = manifest["steps"][0]["seconds"]

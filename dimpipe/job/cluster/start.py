@@ -21,10 +21,9 @@ from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
 from dimpipe.job.cluster.crew import Crew
 from dimpipe.job.cluster.launch import Launched, Posting, Process, Submission
 from dimpipe.job.cluster.sizing import worker_count
-from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE
+from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS
 
 _CONNECT_SECONDS = 20
-_SETTINGS = {"distributed.admin.tick.limit": "1h", "distributed.worker.profile.enabled": False}
 
 
 class _UnlistedScheduler(Scheduler):
@@ -47,7 +46,7 @@ class JobCluster:
     def client(self) -> Any:
         if self._crew is None:
             section, stack = self.section, self._stack
-            stack.enter_context(dask.config.set(_SETTINGS))
+            stack.enter_context(dask.config.set(SETTINGS))
             stack.enter_context(_quiet())
             if isinstance(section, Running):
                 client = _connect(section)

@@ -5,14 +5,19 @@ It has no nanny, since whoever started it replaces it, and it ends when its sche
 
 import argparse
 import asyncio
+import gc
 import os
 from importlib import import_module
 from typing import Any
 
 KEY_FILE, CERTIFICATE_FILE = "key.pem", "certificate.pem"
 
-_SETTINGS = {
+# Dask's watching of itself takes processor time from the work, and only a dashboard shows it.
+SETTINGS = {
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.tick.interval": "1s",
     "distributed.admin.tick.limit": "1h",  # LAPACK can hold the interpreter for a while
 }
 
@@ -36,7 +41,7 @@ async def _serve(options: argparse.Namespace) -> None:
         tls_worker_cert=certificate,
         tls_worker_key=os.path.join(options.keys, KEY_FILE),
     )
-    dask.config.set(_SETTINGS)
+    dask.config.set(SETTINGS)
     # Left to itself it would listen on every network, not just the one that leads to the scheduler.
     host = None if options.interface else get_ip(get_address_host(options.scheduler))
     # The budget is kept by the size of tasks, so Dask's spilling and pausing would only interfere.
@@ -50,6 +55,7 @@ async def _serve(options: argparse.Namespace) -> None:
         security=security,
         death_timeout=options.death_timeout,
     )
+    gc.freeze()  # what has been imported need never be scanned again
     await worker.finished()
     os._exit(0)  # without waiting for a task that no one wants
 
