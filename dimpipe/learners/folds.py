@@ -217,11 +217,13 @@ class Given(Splitter, title="given"):
             counts = np.bincount(role, minlength=3)[1:].tolist()
             if 0 in counts or counts != [len(train), len(test)]:
                 raise JobError("cv: each split needs training and test rows, with no row twice.")
-            kinds, part = np.unique(3 * part + role, return_inverse=True)
+            cut = 3 * part + role
+            present = np.bincount(cut) > 0
+            kinds, part = np.flatnonzero(present), (np.cumsum(present) - 1)[cut]
             roles = np.vstack([roles[:, kinds // 3], (kinds % 3).astype(np.int8)])
         if not len(roles):
             raise JobError("cv gave no splits. Pass a splitter or a list, not a spent generator.")
-        return Folds(part, roles == 1, roles == 2)
+        return Folds(part.astype(np.min_scalar_type(-roles.shape[1])), roles == 1, roles == 2)
 
     def describe(self) -> str:
         return "the given splits"
