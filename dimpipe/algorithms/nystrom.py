@@ -17,8 +17,14 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, roundoff
-from dimpipe.numerics.eigen import canonical_signs, leading_eigenpairs
-from dimpipe.numerics.features import FeatureBasis, krylov_eigenpairs
+from dimpipe.numerics.eigen import canonical_signs
+from dimpipe.numerics.features import (
+    NO_VARIANCE,
+    FeatureBasis,
+    centred_eigenpairs,
+    doubly_centred,
+    rounding_floor,
+)
 from dimpipe.numerics.kernels import Kernel, KernelColumns
 from dimpipe.numerics.moments import Moments
 
@@ -29,8 +35,6 @@ TOLERANCES = {FLOAT32: 1e-5, FLOAT64: 1e-9}
 _PREVIEW = 256
 # An entry of a scatter matrix is off by about this many roundings of its columns' spreads.
 _ROUNDINGS = 2
-# An eigenvalue under this share of the largest is only rounding.
-_NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,15 +86,8 @@ def careful(footprint: Footprint, count: int) -> Footprint:
 def exact_components(data: Dataset, kernel: Kernel, rows: Matrix, count: int) -> Components:
     """With every row a landmark, the approximation is the kernel matrix itself."""
     matrix = _finite(data, kernel.against(rows)(rows))
-    means, floor = matrix.mean(axis=0), _rounding_floor(matrix)
-    centred = _doubly_centred(matrix)
-    pairs = None
-    if kernel.definite:
-        pairs = krylov_eigenpairs(centred.__matmul__, len(centred), count, TOLERANCES[FLOAT64])
-    pairs = pairs or leading_eigenpairs(centred, count)
-    real = pairs.values > max(_NEGLIGIBLE * pairs.values[0], floor)
-    values, vectors = pairs.values[real], pairs.vectors[:, real]
-    weights = (vectors - vectors.mean(axis=0)) * canonical_signs(vectors.T) / np.sqrt(values)
+    means = matrix.mean(axis=0)
+    values, weights = centred_eigenpairs(matrix, count)
     return Components(values, weights, means @ weights)
 
 
@@ -112,8 +109,8 @@ def nystrom_components(
         if found.rounding_error <= tolerance:
             break
 
-    floor = _rounding_floor(matrix) * data.shape[0] / len(matrix)
-    real = found.values > max(_NEGLIGIBLE * found.values[0], floor)
+    floor = rounding_floor(matrix) * data.shape[0] / len(matrix)
+    real = found.values > max(NO_VARIANCE * found.values[0], floor)
     axes = found.axes[:, real]
     weights, offsets = np.zeros((len(matrix), axes.shape[1])), found.centre @ axes
     weights[basis.kept] = basis.whitener @ axes
@@ -157,7 +154,7 @@ def _promising_ways(
     stride = max(len(matrix) // max(_PREVIEW, 4 * count), 1)
     preview = matrix[::stride]
     spread = preview.std(axis=0)[basis.kept]
-    values = np.linalg.eigvalsh(_doubly_centred(preview[:, ::stride].copy()))
+    values = np.linalg.eigvalsh(doubly_centred(preview[:, ::stride].copy()))
     variances = values[::-1][:count] / len(preview)
     # A component's weights have a squared length near 1 / (landmarks x its variance).
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -208,21 +205,9 @@ def _approximation_error(
     shares = np.full(exact.shape, (total - 1) / max(len(exact) - 1, 1))
     np.fill_diagonal(shares, 1)
     size = np.sum(shares * centred**2)
-    if size <= _NEGLIGIBLE**2 * np.sum(shares * exact**2):
+    if size <= NO_VARIANCE**2 * np.sum(shares * exact**2):
         return 0.0
     return float(np.sqrt(np.sum(shares * error**2) / size))
-
-
-def _doubly_centred(matrix: Array) -> Array:
-    """In place."""
-    matrix -= matrix.mean(axis=0)
-    matrix -= matrix.mean(axis=1, keepdims=True)
-    return matrix
-
-
-def _rounding_floor(matrix: Array) -> float:
-    """An eigenvalue that the rounding of this kernel matrix's entries could produce alone."""
-    return 8 * roundoff(FLOAT64) * float(np.abs(matrix.diagonal()).sum())
 
 
 def _finite(data: Dataset, values: Array) -> Array:

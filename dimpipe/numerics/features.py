@@ -12,14 +12,18 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dimpipe.numerics.arrays import FLOAT64, Array, roundoff
-from dimpipe.numerics.eigen import Eigenpairs, leading_eigenpairs
+from dimpipe.numerics.eigen import Eigenpairs, canonical_signs, leading_eigenpairs
 from dimpipe.numerics.subspace import Subspace
+
+NO_VARIANCE = 1e-12
+"""An eigenvalue under this share of the largest is only rounding."""
 
 # Vectors beyond those wanted, which hasten Krylov iteration.
 _SPARE = 8
 # Once a Krylov basis is this share of the whole space, a dense solver is quicker.
 _KRYLOV_SHARE = 0.3
 _FEWEST_KRYLOV_BLOCKS = 6
+_EXACT_RESIDUAL = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +93,31 @@ class FeatureBasis:
         return pairs.values, axes / np.sqrt(np.where(pairs.values, pairs.values, 1))
 
 
+def centred_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Classical scaling of a kernel matrix, which is centred in place.
+
+    Gives up to `count` positive eigenvalues, and the weights that turn its rows into scores.
+    """
+    floor, centred = rounding_floor(matrix), doubly_centred(matrix)
+    pairs = krylov_eigenpairs(centred.__matmul__, len(centred), count, _EXACT_RESIDUAL)
+    pairs = pairs or leading_eigenpairs(centred, count)
+    real = pairs.values > max(NO_VARIANCE * pairs.values[0], floor)
+    values, vectors = pairs.values[real], pairs.vectors[:, real]
+    return values, (vectors - vectors.mean(axis=0)) * canonical_signs(vectors.T) / np.sqrt(values)
+
+
+def doubly_centred(matrix: Array) -> Array:
+    """In place."""
+    matrix -= matrix.mean(axis=0)
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    return matrix
+
+
+def rounding_floor(matrix: Array) -> float:
+    """An eigenvalue that the rounding of this kernel matrix's entries could produce alone."""
+    return 8 * roundoff(FLOAT64) * float(np.abs(matrix.diagonal()).sum())
+
+
 def krylov_eigenpairs(
     times: Callable[[Array], Array], size: int, count: int, tolerance: float
 ) -> Eigenpairs | None:
@@ -103,6 +132,6 @@ def krylov_eigenpairs(
         # All of them, by NumPy: SciPy's BLAS would fight NumPy's for the cores at every turn.
         pairs = leading_eigenpairs(space.projected, space.dimension).leading(count)
         residuals = np.linalg.norm(outside @ pairs.vectors[-width:], axis=0)
-        if (residuals <= tolerance * pairs.values + pairs.errors).all():
+        if (residuals <= tolerance * pairs.values + pairs.errors).all() and pairs.values[-1] > 0:
             return Eigenpairs(pairs.values, space.combine(pairs.vectors), residuals)
     return None

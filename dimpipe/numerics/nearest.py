@@ -79,3 +79,33 @@ def refine(
             if not below[at] - 2.0 * product[at] > limit and at != skipped:
                 distance = _squared_distance(queries[query], reference[first + at])
                 admit(distances[query], rows[query], distance, first + at)
+
+
+@_compiled
+def choose_among(
+    candidates: Array, queries: Array, reference: Array, own: Array, distances: Array, rows: Array
+) -> None:
+    """Update each query's nearest rows with its own list of candidates, in which -1 is none."""
+    for query in range(len(queries)):
+        for row in candidates[query]:
+            if row >= 0 and row != own[query]:
+                distance = _squared_distance(queries[query], reference[row])
+                admit(distances[query], rows[query], distance, row)
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def local_grams(queries: Array, reference: Array, rows: Array) -> Array:
+    """For each query, the float64 inner products of the steps from it to its listed rows."""
+    count, width = rows.shape[1], reference.shape[1]
+    grams, steps = np.empty((len(queries), count, count)), np.empty((count, width))
+    for query in range(len(queries)):
+        for i in range(count):
+            point = reference[rows[query, i]]
+            for column in range(width):
+                steps[i, column] = np.float64(point[column]) - np.float64(queries[query, column])
+            for j in range(i + 1):
+                total = 0.0
+                for column in range(width):
+                    total += steps[i, column] * steps[j, column]
+                grams[query, i, j] = grams[query, j, i] = total
+    return grams

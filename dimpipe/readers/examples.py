@@ -50,9 +50,19 @@ def _signals(name: str) -> Dataset:
     return Dataset(MemorySource(readings, name, owned=True), sensors)
 
 
+def _swiss_roll(name: str) -> Dataset:
+    """5,000 points on a rolled-up sheet. The target is the position along the roll."""
+    from sklearn.datasets import make_swiss_roll
+
+    points, position = make_swiss_roll(5000, random_state=0)
+    source = MemorySource(np.ascontiguousarray(points), name, owned=True)
+    return Dataset(source, np.array(["x", "y", "z"], object), target=position)
+
+
 _EXAMPLES = {
     f"{EXAMPLE}digits": _digits,
     f"{EXAMPLE}circles": _circles,
+    f"{EXAMPLE}swiss_roll": _swiss_roll,
     f"{EXAMPLE}wine": _wine,
     f"{EXAMPLE}signals": _signals,
 }

@@ -1,0 +1,96 @@
+"""The graph of distinct rows and their nearest neighbours, joined into one piece."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from dimpipe.algorithms.neighbours import nearest_neighbours
+from dimpipe.numerics.arrays import Array, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Joining:
+    lengths: Matrix
+    """The links that make one piece, as a symmetric matrix."""
+    piece_sizes: Array
+    """Before them, from the largest down."""
+
+    @property
+    def links(self) -> Matrix:
+        return (self.lengths > 0).astype(float)
+
+    @property
+    def springs(self) -> Matrix:
+        """The links' Laplacian."""
+        return diags_array(self.links.sum(axis=1)) - self.links
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """Where each distinct row first stands, and which of those each row is."""
+    numbers: dict[bytes, int] = {}
+    # Adding zero makes -0.0 and 0.0 the same bytes.
+    keys = (blake2b((row + 0).tobytes(), digest_size=16).digest() for row in rows)
+    which = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return np.unique(which, return_index=True)[1], which
+
+
+def edge_matrix(rows: Array, values: Array | float = 1.0) -> Matrix:
+    """A square matrix with a value from each row to each of its listed rows."""
+    height, count = rows.shape
+    data = np.broadcast_to(values, rows.shape).flatten()
+    starts = np.arange(0, rows.size + 1, count)
+    return csr_array((data, rows.flatten(), starts), shape=(height, height))
+
+
+def join_pieces(points: Array, edges: Matrix, links: int) -> Joining:
+    """Borůvka's rule: each piece but the largest takes its shortest links out, until one is left.
+
+    If the edges have directions, a piece is a set of rows that no edge leaves, with the rows that
+    lead to it.
+    """
+    lengths = csr_array(edges.shape)
+    labels, closed = _pieces(edges)
+    sizes = np.sort(np.bincount(labels))[::-1]
+    while labels.any():
+        starts = np.flatnonzero(closed & (labels > 0))
+        ends, distances = _nearest_elsewhere(points, labels, starts)
+        order = np.lexsort((distances, labels[starts]))
+        pieces = labels[starts[order]]
+        chosen = order[np.arange(len(order)) - np.searchsorted(pieces, pieces) < links]
+        # Rows can be distinct and yet so near that their squared distance underflows.
+        positive = np.maximum(distances[chosen], np.finfo(float).tiny)
+        new = csr_array((positive, (starts[chosen], ends[chosen])), shape=edges.shape)
+        lengths = lengths.maximum(new).maximum(new.T)
+        labels, closed = _pieces(edges + lengths)
+    return Joining(lengths, sizes)
+
+
+def _pieces(edges: Matrix) -> tuple[Array, Array]:
+    """Each row's piece, numbered from the largest, and whether it is in that piece's closed set."""
+    _, strong = connected_components(edges, connection="strong")
+    starts, ends = (strong[side] for side in edges.nonzero())
+    closed = ~np.isin(strong, starts[starts != ends])
+    if not closed.all():
+        options = {"unweighted": True, "min_only": True, "return_predecessors": True}
+        strong = strong[dijkstra(edges.T, indices=np.flatnonzero(closed), **options)[2]]
+    by_size = np.argsort(-np.bincount(strong), kind="stable")
+    return np.argsort(by_size)[strong], closed
+
+
+def _nearest_elsewhere(points: Array, labels: Array, starts: Array) -> tuple[Array, Array]:
+    """For each of some rows outside piece 0, the nearest row of another piece."""
+    ends, distances = np.zeros(len(starts), np.intp), np.full(len(starts), np.inf)
+    # Any two pieces differ in some bit of their numbers, so few searches cover all pairs.
+    sides = [labels == 0]
+    for bit in range(int(labels.max() - 1).bit_length()):
+        sides += [(labels > 0) & ((labels - 1) >> bit & 1 == value) for value in (0, 1)]
+    for side in sides:
+        targets, asking = np.flatnonzero(side), np.flatnonzero(~side[starts])
+        found = nearest_neighbours(points[targets], 1, points[starts[asking]], label="joining")
+        nearer = found.distances[:, 0] < distances[asking]
+        ends[asking[nearer]] = targets[found.rows[nearer, 0]]
+        distances[asking[nearer]] = found.distances[nearer, 0]
+    return ends, distances
