@@ -191,8 +191,8 @@ def randomized_peers(default_iterations: int, wide_iterations: int) -> list[Scri
         whole = partial(sklearn_whole, svd_solver="randomized", iterated_power=iterations)
         blockwise = partial(compressed, n_power_iter=iterations, n_oversamples=spare)
         peers += [
-            Script(f"scikit-learn, {setting}", partial(whole, n_oversamples=spare)),
-            Script(f"`svd_compressed`, {setting}", blockwise),
+            Script(f"scikit-learn, {setting}", partial(whole, n_oversamples=spare), slow=True),
+            Script(f"`svd_compressed`, {setting}", blockwise, slow=spare == 10),
         ]
     return peers
 
@@ -207,7 +207,7 @@ CASES = [
             pca_command(),
             Script("scikit-learn, loaded whole", sklearn_whole),
             Script("`dask.array.cov`, then `eigh`", dask_covariance),
-            Script("dask-ml, defaults", dask_ml),
+            Script("dask-ml, defaults", dask_ml, slow=True),
             Script("`IncrementalPCA`", incremental, slow=True),
         ],
     ),
@@ -240,7 +240,7 @@ CASES = [
         worst_error,
         [
             Script("dimpipe", partial(sparse_api, ours=True)),
-            Script("scikit-learn", partial(sparse_api, ours=False)),
+            Script("scikit-learn", partial(sparse_api, ours=False), slow=True),
         ],
     ),
     Case(
