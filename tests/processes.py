@@ -59,7 +59,7 @@ class Background:
         return None
 
     def wait_for_progress(self):
-        journal = "*/.dimpipe-unfinished/journal/*.zip"
+        journal = "*/.dimpipe-unfinished/*/journal/*.zip"
         assert self.wait_until(lambda: list(self.log.parent.glob(journal))), self.log.read_text()
 
     def open_files(self):

@@ -115,9 +115,9 @@ def _graph_of(source: Source) -> Graph:
 def _loader(source: Source, tile: Tile) -> Any:
     if not isinstance(source, DaskSource):
         return DataNode(None, source.loader(tile))
-    keys, inner = source.blocks_under(tile)
+    keys, inner, shape = source.blocks_under(tile)
     blocks = List(*(List(*map(TaskRef, band)) for band in keys))
-    return Task(None, loader_of_blocks, blocks, inner)
+    return Task(None, loader_of_blocks, blocks, inner, shape)
 
 
 def runs_of_tiles(data: Dataset, plan: Schedule) -> Runs:

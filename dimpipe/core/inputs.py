@@ -30,7 +30,7 @@ def as_dataset(x: Any) -> Dataset:
         return _from_frame(x)
     if scipy.sparse.issparse(x):
         check_matrix("X", x.shape, x.dtype)
-        rows = scipy.sparse.csr_array(x)
+        rows = scipy.sparse.csr_array(x, dtype=float if x.dtype.itemsize > 8 else None)
         if not (x if x.format == "csr" else rows).has_canonical_format:
             rows = rows.copy()
             rows.sum_duplicates()

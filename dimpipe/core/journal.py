@@ -38,13 +38,14 @@ class Partway:
 
 
 class Journal:
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: Place, identity: str = "") -> None:
+        """`identity` stands for all that keys do not cover: the stored input, and the code."""
         self.folder = folder
         self.reused = 0
         """Passes that were taken from an earlier run, whole or in part."""
         self.stopping = False
         """Set when the run is cut off, so that its scratch outlives it."""
-        self._key: str | None = ""
+        self._key: str | None = identity
         self._files: dict[str, str] = {}
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0

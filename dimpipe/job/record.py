@@ -4,35 +4,31 @@ import errno
 import hashlib
 import json
 import math
-import platform
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import dimpipe
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.engine import capacity, current_client
-from dimpipe.core.journal import Journal
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.table import Evaluation
-from dimpipe.job.attempt import Attempt, is_other_work
+from dimpipe.job.attempt import Attempt, is_others_work
 from dimpipe.job.cluster.checks import Needs
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
+from dimpipe.job.code import named_modules, source_digest, versions
 from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks
 from dimpipe.readers.dispatch import fingerprint
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import summarize
+from dimpipe.result.wholeness import check_whole
 from dimpipe.store.places import Place, is_remote, place
-
-_LIBRARIES = ("numpy", "scipy", "dask", "zarr", "sklearn")
 
 
 @dataclass(frozen=True)
@@ -61,10 +57,11 @@ class Recording:
     def __init__(self, output: str, inputs: list[Place], work: Any) -> None:
         """`work` is whatever, besides the inputs' contents, decides the answer."""
         self.folder, self.inputs = ResultFolder(place(output), inputs), inputs
-        described = json.dumps([work, fingerprint(inputs)], sort_keys=True)
-        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()
+        self.fingerprint = _hashed(work, fingerprint(inputs))
+        code = source_digest(), versions(), list(named_modules(work))
+        self._identity = _hashed(self.fingerprint, code)[:32]
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
-        self._waited = 0.0
+        self._waited, self._begun = 0.0, False
 
     def earlier_result(self, *, overwrite: bool) -> Result | None:
         """The same work's result, if it is there. Refuses to go on over any other."""
@@ -73,7 +70,11 @@ class Recording:
         if manifest is None or overwrite:
             return None
         if self.folder.holds(self.fingerprint):
-            if self.folder.work.exists() and not is_other_work(self.folder, self.fingerprint):
+            try:
+                check_whole(self.folder.path, manifest)
+            except DataError as damage:
+                raise DataError(f"{damage} Add --overwrite to run the job again.") from None
+            if self.folder.work.exists() and not is_others_work(self.folder, self._identity):
                 with self.folder.writing():  # its run was killed while clearing up
                     pass
             return Result(self.folder.path, manifest, reused=True)
@@ -89,8 +90,8 @@ class Recording:
         """Holds the folder and sets the budget; yields the folder to fill."""
         with self.folder.writing(), budgeted(memory, cluster) as session, ExitStack() as stack:
             self._memory = session.memory
-            self._attempt = Attempt(self.folder, self.fingerprint)
-            self._journal = Journal(self._attempt.journal)
+            self._attempt = Attempt(self.folder, self._identity)
+            self._journal = self._attempt.journal
             try:
                 stack.enter_context(self._scratch(shared=isinstance(cluster, Queue)))
                 offered = Resources(session.memory, session.reserved, capacity())
@@ -98,15 +99,17 @@ class Recording:
                     stack.enter_context(self._cluster(cluster))
                 if isinstance(cluster, Running):  # only it can say what it has
                     offered = offered_by(current_client(), offered, memory)
-                planned = self._attempt.resources(offered)
-                with using(journal=self._journal, **vars(planned)):
+                self._planned = self._attempt.resources(offered)
+                with using(journal=self._journal, **vars(self._planned)):
                     yield self.folder.draft
             except BaseException as error:
                 self._stop(error)
                 raise
 
     def start_workers(self) -> None:
-        """Once the job is known to be sound, so that no step's time includes the wait."""
+        """Call this once the job is known to be sound, and before writing to the folder."""
+        self._attempt.begin(self._planned)
+        self._begun = True
         started = time.perf_counter()
         current_client()
         self._waited = time.perf_counter() - started
@@ -135,15 +138,9 @@ class Recording:
             yield
 
     def _stop(self, error: BaseException) -> None:
-        """Keep what has been done, unless the data must be mended, which would make it stale."""
-        if isinstance(error, DataError):
-            return
-        with suppress(OSError):
-            self._journal.stopping = True
-            self._journal.flush()
-            if isinstance(error, BudgetError):
-                self._attempt.forget_resources()
-        self.folder.unfinished = self._attempt.has_progress()
+        self._attempt.set_aside(bad_data=isinstance(error, DataError))
+        if isinstance(error, BudgetError) and self._begun:  # more memory must give another plan
+            self._attempt.forget_resources()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             advice = "the disk is full. Free some space and run the same command to carry on"
             raise OSError(error.errno, advice, str(self.folder.path)) from None
@@ -157,7 +154,6 @@ class Recording:
         evaluation: Evaluation | None = None,
     ) -> Result:
         session = current()
-        versions = {name: sys.modules[name].__version__ for name in _LIBRARIES}
         self.folder.commit(
             {
                 "job": job,
@@ -178,14 +174,14 @@ class Recording:
                 "resumed_passes": self._journal.reused,
                 "memory": self._memory,
                 "peak_memory": max([peak_memory(), *worker_peaks()]),
-                "versions": {
-                    "dimpipe": dimpipe.__version__,
-                    "python": platform.python_version(),
-                    **versions,
-                },
+                "versions": versions(),
             }
         )
         return Result(self.folder.path, self.folder.manifest() or {})
+
+
+def _hashed(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _steps(pipeline: Pipeline) -> list[dict[str, Any]]:

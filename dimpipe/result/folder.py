@@ -38,6 +38,8 @@ class ResultFolder:
                 raise JobError(f"{above} is a file, so {path} cannot be a folder. Choose another.")
         found = sorted(names_in(path) - _LITTER)
         if found and _WORK not in found and self.manifest() is None:
+            if {MANIFEST, "model.zarr"} <= set(found):
+                raise JobError(f"{path / MANIFEST} is damaged. Restore it, or remove {path}.")
             raise JobError(
                 f"{path} is not a dimpipe result, and holds {listing(found, 3)}. dimpipe "
                 "writes only into its own folders: choose a new or empty one."

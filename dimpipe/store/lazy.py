@@ -40,27 +40,36 @@ class DaskSource(Source):
         [optimized] = dask.optimize(self.array)
         return dict(optimized.__dask_graph__())
 
-    def blocks_under(self, tile: Tile) -> tuple[list[list[Any]], Tile]:
-        """The keys of the blocks that a tile touches, and the tile's place among them."""
-        spans, inner = [], []
+    def blocks_under(self, tile: Tile) -> tuple[list[list[Any]], Tile, tuple[int, ...]]:
+        """The keys of the blocks that a tile touches, its place among them, and their shape."""
+        spans, inner, shape = [], [], []
         for edges, part in zip(self._edges, (tile.rows, tile.columns), strict=True):
             first = bisect_right(edges, part.start) - 1
             spans.append(range(first, bisect_left(edges, part.stop)))
+            shape.append(edges[spans[-1].stop] - edges[first])
             inner.append(slice(part.start - edges[first], part.stop - edges[first]))
-        return [[(self.array.name, i, j) for j in spans[1]] for i in spans[0]], Tile(*inner)
+        keys = [[(self.array.name, i, j) for j in spans[1]] for i in spans[0]]
+        return keys, Tile(*inner), tuple(shape)
 
 
-def loader_of_blocks(blocks: list[list[Matrix]], inner: Tile) -> Loader:
-    return partial(_assemble, blocks, inner)
+def loader_of_blocks(blocks: list[list[Matrix]], inner: Tile, shape: tuple[int, ...]) -> Loader:
+    return partial(_assemble, blocks, inner, shape)
 
 
-def _assemble(blocks: list[list[Matrix]], inner: Tile, workspace: Workspace) -> Matrix:
+def _assemble(
+    blocks: list[list[Matrix]], inner: Tile, shape: tuple[int, ...], workspace: Workspace
+) -> Matrix:
     if scipy.sparse.issparse(blocks[0][0]):
         joined = scipy.sparse.csr_array(scipy.sparse.block_array(blocks, format="csr"))
         joined.sum_duplicates()
     else:
         filled = [[unmasked(block) for block in band] for band in blocks]
         joined = filled[0][0] if len(blocks) == len(blocks[0]) == 1 else np.block(filled)
+    if joined.shape != shape:
+        raise DataError(
+            f"X: this Dask array declares blocks of shape {shape}, but they came out as "
+            f"{joined.shape}. Give map_blocks the right chunks."
+        )
     return joined[inner.rows, inner.columns]
 
 

@@ -35,6 +35,8 @@ def create_array(
         dtype=str if _is_text(dtype) else np.dtype(dtype),
         chunks=tuple(max(size, 1) for size in chunks),
         dimension_names=dimensions,
+        # Other readers then see a lost chunk as a hole, and not as zeros.
+        fill_value=np.nan if np.dtype(dtype).kind == "f" else None,
         compressors=[ZstdCodec(level=1), Crc32cCodec()] if compress else [Crc32cCodec()],
         attributes={COMPLETE: True, **(attributes or {})},
         overwrite=True,

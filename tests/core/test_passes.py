@@ -165,3 +165,14 @@ def test_a_large_operand_is_sent_once_until_it_changes(cluster):
         assert len(first) == 1 and keys_after_a_pass() == first
         table[7] = -1
         assert keys_after_a_pass().isdisjoint(first)
+
+
+def test_dask_blocks_of_another_shape_than_declared_are_refused():
+    doubled = da.from_array(X, (100, 6)).map_blocks(lambda b: np.hstack([b, b]), dtype=float)
+    with pytest.raises(DimpipeError, match="declares blocks of shape"):
+        PCA(2).fit(doubled)
+
+
+def test_sparse_long_doubles_are_taken():
+    fitted = Standardize().fit(scipy.sparse.csr_array(X.astype(np.longdouble)))
+    assert_allclose(fitted.var_, X.var(axis=0, ddof=1))

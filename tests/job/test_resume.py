@@ -13,6 +13,7 @@ import pytest
 
 import dimpipe
 from dimpipe.core import journal, rows
+from dimpipe.job.code import named_modules
 from tests.oracles import store, with_spectrum
 from tests.processes import Background, dimpipe_process, stored_arrays
 
@@ -127,6 +128,32 @@ def test_nothing_stale_is_used(cut_off, change):
     assert dimpipe.run(JOB, overrides).manifest["resumed_passes"] == 0
     dimpipe.run(JOB, overrides | {"output": "fresh"})
     assert stored_arrays("out") == stored_arrays("fresh")
+
+
+@pytest.mark.parametrize(
+    "typo", [{"pca.n_components": 999}, {"input": "example:digitz"}, {"memory": "10MB"}]
+)
+def test_a_refused_command_costs_no_saved_work(cut_off, typo):
+    chunks = draft_chunks()
+    with pytest.raises(dimpipe.DimpipeError):
+        dimpipe.run(JOB, typo)
+    assert draft_chunks() == chunks
+    assert dimpipe.run(JOB).manifest["resumed_passes"] == 2
+
+
+@pytest.mark.parametrize("part", ["source_digest", "versions", "named_modules"])
+def test_work_done_by_other_code_is_not_used(cut_off, part, monkeypatch):
+    monkeypatch.setattr(f"dimpipe.job.record.{part}", lambda *_: {"dimpipe": "later"})
+    assert dimpipe.run(JOB).manifest["resumed_passes"] == 0
+
+
+def test_editing_a_learners_module_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    job = {"steps": [{"select_wrapper": {"learner": {"estimator": {"class": "mine.Model"}}}}]}
+    (tmp_path / "mine.py").write_text("class Model: ...")
+    before = list(named_modules(job))
+    (tmp_path / "mine.py").write_text("class Model: depth = 2")
+    assert list(named_modules(job)) != before
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 import dimpipe
 from dimpipe import DimpipeError
@@ -128,3 +129,18 @@ def test_a_newer_format_asks_for_an_upgrade():
     Path("out/run.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(DimpipeError, match="Upgrade dimpipe"):
         dimpipe.load("out")
+
+
+def test_a_result_that_has_lost_a_chunk_is_not_called_done():
+    dimpipe.run(JOB)
+    Path("out/data.zarr/X/c/0/0").unlink()
+    with pytest.raises(DimpipeError, match=r"X: chunk c/0/0 is missing.*Add --overwrite"):
+        dimpipe.run(JOB)
+    assert np.isnan(zarr.open_array("out/data.zarr/X")[0]).all()
+
+
+def test_a_damaged_manifest_is_called_that():
+    dimpipe.run(JOB)
+    Path("out/run.json").write_text('{"format')
+    with pytest.raises(DimpipeError, match=r"run\.json is damaged"):
+        dimpipe.run(JOB, overwrite=True)

@@ -1,14 +1,12 @@
 """What every worker must show before it is trusted with a job."""
 
-import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from dimpipe.errors import ClusterError
+from dimpipe.job.code import source_digest
 from dimpipe.store.places import Place, remove
 
 
@@ -25,7 +23,7 @@ def check_workers(client: Any, addresses: list[str], needs: Needs) -> None:
     for address, answer in answers.items():
         if isinstance(answer, OSError):  # it has just gone, and will be replaced
             continue
-        if isinstance(answer, BaseException) or answer.code != _code_digest():
+        if isinstance(answer, BaseException) or answer.code != source_digest():
             cause = f" ({answer})" if isinstance(answer, BaseException) else ""
             raise ClusterError(
                 f"The worker at {address} does not have the same dimpipe as this machine{cause}. "
@@ -59,7 +57,9 @@ def _look(needs: Needs, probe: str) -> _Answer:
         (needs.work / name).write_bytes(b"")
     except Exception as error:  # each storage library has errors of its own
         refusal = str(error)
-    return _Answer(_code_digest(), [str(at) for at in needs.inputs if not _seen(at)], name, refusal)
+    return _Answer(
+        source_digest(), [str(at) for at in needs.inputs if not _seen(at)], name, refusal
+    )
 
 
 def _seen(path: Place) -> bool:
@@ -67,12 +67,3 @@ def _seen(path: Place) -> bool:
         return bool(path.exists())
     except Exception:  # each storage library has errors of its own
         return False
-
-
-@cache
-def _code_digest() -> str:
-    """Two checkouts can have one version number and differ."""
-    package, digest = Path(__file__).parents[2], hashlib.sha256()
-    for file in sorted(package.rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()

@@ -103,7 +103,7 @@ def test_a_running_cluster_is_used_from_a_sites_file(running, long_job, assert_r
 
 
 def test_workers_with_another_dimpipe_are_refused(running, command, monkeypatch):
-    monkeypatch.setattr(checks, "_code_digest", lambda: "another")
+    monkeypatch.setattr(checks, "source_digest", lambda: "another")
     with pytest.raises(DimpipeError, match="does not have the same dimpipe"):
         dimpipe.run(DIGITS, cluster=running)
     assert not Path("out").exists()

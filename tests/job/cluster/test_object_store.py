@@ -115,7 +115,7 @@ def test_passing_faults_are_retried(job, monkeypatch):
 def test_a_killed_run_resumes_from_the_store(bucket, long_job, assert_right, tmp_path):
     job = long_job | {"output": "s3://lab/resumed"}
     with Background(tmp_path, job) as run:
-        run.wait_until(lambda: bucket.find("lab/resumed/.dimpipe-unfinished/journal"))
+        run.wait_until(lambda: bucket.glob("lab/resumed/.dimpipe-unfinished/*/journal/*"))
         assert run.kill()
     with Background(tmp_path, job) as run:
         assert "earlier run" in run.finish()
