@@ -184,7 +184,7 @@ def sparse_api(folder: Path, output: Path, ours: bool) -> Outcome:
 
 
 def randomized_peers(default_iterations: int, wide_iterations: int) -> list[Script]:
-    """Each with the fewest iterations that reach 1e-4: at its own oversampling, and at ours."""
+    """Each with about the iterations that 1e-4 takes: at its own oversampling, and at ours."""
     peers = []
     for spare, iterations in ((10, default_iterations), (32, wide_iterations)):
         setting = f"{iterations} iterations, {spare} spare vectors"
