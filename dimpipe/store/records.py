@@ -10,6 +10,7 @@ import cloudpickle
 import google_crc32c
 import numpy as np
 import zarr
+from pydantic import BaseModel
 
 from dimpipe.store.memory import MemorySource
 from dimpipe.store.source import Source
@@ -43,6 +44,8 @@ class _Digester(cloudpickle.Pickler):
         # The job's fingerprint covers stored input, and earlier digests cover scratch.
         if isinstance(value, Source | zarr.Array):
             return tuple, ((value.shape, str(value.dtype)),)
+        if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order
+            return tuple, ((type(value).__name__, vars(value)),)
         if isinstance(value, PurePath):
             return tuple, ()
         return super().reducer_override(value)
