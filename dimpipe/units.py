@@ -6,6 +6,9 @@ import re
 MB = 10**6
 GB = 10**9
 
+FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+"""Matches text that a spreadsheet would run."""
+
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)(e\+?\d{1,2})?\s*(?:([kmgtp])(i?))?b?", re.IGNORECASE)
 _PREFIXES = "kmgtp"
 

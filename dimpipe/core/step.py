@@ -1,5 +1,6 @@
 """The base class of steps: one declaration of parameters, and scikit-learn's contract."""
 
+import copy
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cache
@@ -111,6 +112,27 @@ class Step(TransformerMixin, BaseEstimator):
     def settled_for(self, data: Dataset) -> Self:
         """For fitting on parts of this data: with whatever it infers from the labels fixed."""
         return self
+
+    def nested_parameter(self) -> str | None:
+        """The count, if there is one, whose lower values give some of the columns of this fit."""
+        return None
+
+    def column_order(self) -> Array:
+        """The output's columns, in the order in which a rising `nested_parameter` adds them."""
+        return np.arange(len(self.get_feature_names_out()))
+
+    def leading_columns(self, size: int) -> Array:
+        return np.sort(self.column_order()[:size])
+
+    def truncated(self, size: int) -> Self:
+        """A copy that transforms and inverts as a fit at this lower `nested_parameter` would."""
+        smaller, learned = copy.copy(self), self.learned()
+        for name, axes in self.dimensions.items():
+            if "component" in axes and name in learned:
+                leading = (slice(None),) * axes.index("component") + (slice(size),)
+                vars(smaller)[f"{name}_"] = learned[name][leading]
+        vars(smaller).update(n_components=size, n_components_=size)
+        return smaller
 
     def usual_evaluation(self) -> dict[str, Any] | None:
         """The `evaluate` section that a job with this step has unless it says otherwise."""

@@ -240,6 +240,9 @@ class KernelPCA(Step):
         row = 3 * matrix_bytes(columns.points) // columns.count
         return columns.dtype.itemsize * (copies * columns.count + self.n_components_) + row
 
+    def nested_parameter(self) -> str | None:
+        return "n_components" if isinstance(self.checked().n_components, int) else None
+
     def _names_out(self, names_in: Array) -> Array:
         return self._numbered(self.n_components_)
 

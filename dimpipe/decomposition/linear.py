@@ -163,6 +163,9 @@ class LinearProjection(Step):
         in_range = squares_suit_float32(np.array([size, spread]))
         return FLOAT32 if data.float_dtype == FLOAT32 and exact_enough and in_range else FLOAT64
 
+    def nested_parameter(self) -> str | None:
+        return "n_components" if isinstance(self.checked().n_components, int) else None
+
     def _names_out(self, names_in: Array) -> Array:
         return self._numbered(self.n_components_)
 

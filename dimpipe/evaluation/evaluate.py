@@ -1,105 +1,121 @@
-"""Refits steps on training rows alone, and scores them beside the same learner on all features."""
+"""Scores a job's candidates on every division, and says beforehand what that will take."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import takewhile
+from collections.abc import Sequence
+from dataclasses import replace
 
-from sklearn.base import clone
-
-from dimpipe.catalog import prepares
+from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import capacity
+from dimpipe.core.layout import Access
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import current, reserving
-from dimpipe.core.step import Step, StepPlan
-from dimpipe.errors import BudgetError, DataError, JobError
-from dimpipe.evaluation.divisions import Division, Examiner
-from dimpipe.evaluation.table import ALL_FEATURES, STEPS, Evaluation, Setting
-from dimpipe.learners.problem import LearnerError
+from dimpipe.core.step import StepPlan
+from dimpipe.errors import BudgetError
+from dimpipe.evaluation.candidates import ALL_FEATURES, Branch, Candidate, branches, preparing
+from dimpipe.evaluation.divisions import Division
+from dimpipe.evaluation.examiner import Examiner
+from dimpipe.evaluation.judge import Judge, Outcome
+from dimpipe.evaluation.table import Evaluation, Setting, described
+from dimpipe.evaluation.walk import Walk, on_training_rows
+from dimpipe.units import counted
+
+_SCORING_PASSES = 2
 
 
-@dataclass(frozen=True)
-class Refitted:
-    """Steps fitted on one division's training rows, and the division as they leave it."""
+class Contest:
+    """Without `choosing`, the one candidate is scored beside the same learner on all features."""
 
-    pipeline: Pipeline
-    division: Division
+    def __init__(self, examiner: Examiner, candidates: Sequence[Candidate], choosing: bool) -> None:
+        examiner.check_candidates(candidates)
+        self.examiner, self.candidates, self.choosing = examiner, list(candidates), choosing
+        if not choosing and examiner.judge.learner is not None:
+            leading = preparing(candidates[0].steps)
+            self.candidates.append(Candidate(ALL_FEATURES, leading, optional=True))
+        settled = (
+            replace(one, steps=[step.settled_for(examiner.data) for step in one.steps])
+            for one in self.candidates
+        )
+        self.branches = branches(dict(enumerate(settled)))
+
+    def run(self) -> Evaluation:
+        examiner, judge = self.examiner, self.examiner.judge
+        examiner.check_classes()
+        work = [(split, branch) for split in range(len(examiner)) for branch in self.branches]
+        outcomes: list[list[Outcome]] = [[] for _ in self.candidates]
+        with reserving(examiner.held_bytes):
+            for number, outcome in Walk(judge, self.choosing).over(examiner, work):
+                outcomes[number].append(outcome)
+        settings, notices = [], self._notices()
+        for candidate, found in zip(self.candidates, outcomes, strict=True):
+            if failure := next(filter(None, (outcome.failure for outcome in found)), None):
+                notices.append(f"evaluate: there is no score on all features to compare. {failure}")
+            else:
+                settings.append(Setting(candidate, found, judge.scoring))
+        about = self._learners(), judge.scoring, examiner.method
+        return Evaluation(*about, settings, notices, self.choosing)
+
+    def plan(self) -> StepPlan:
+        """From the last division, which trains on as many rows as any."""
+        examiner = self.examiner
+        division = examiner[len(examiner) - 1]
+        with reserving(examiner.held_bytes) as session:
+            plans = [_plan(examiner.judge, branch, division) for branch in self.branches]
+        most = max((access for access, _ in plans), key=lambda way: way.peak)
+        what = "refitting every step"
+        if self.choosing:
+            what = f"for {counted(len(self.candidates), 'setting')}"
+            standing = session.reserved + division.train.held_bytes
+            side_by_side = standing + capacity().threads * max(most.peak - standing, 0)
+            most = replace(most, peak=side_by_side)
+        return StepPlan(
+            f"{described(examiner.judge.scoring, self._learners(), examiner.method)}, {what}",
+            passes=len(examiner) * sum(passes for _, passes in plans),
+            access=replace(most, peak=min(most.peak, session.memory)),
+            output=division.train,
+            more_passes="or thereabouts, each over part of the rows",
+        )
+
+    def _learners(self) -> str:
+        learners = (one.learner or self.examiner.judge.learner for one in self.candidates)
+        return " or ".join(dict.fromkeys(learner.label for learner in learners if learner))
+
+    def _notices(self) -> list[str]:
+        ways = {tuple(one.fits[: len(preparing(one.steps))]) for one in self.candidates}
+        if self.examiner.judge.learner is not None or len(ways) == 1:
+            return []
+        return [
+            "evaluate: the settings prepare the columns in different ways, and each is judged "
+            "against its own prepared rows. Their scores may not be comparable."
+        ]
 
 
-def refit(steps: Sequence[Step], division: Division) -> Refitted:
-    pipeline = Pipeline([clone(step) for step in steps])
-    with _on_training_rows():
-        train = pipeline.fit_dataset(division.train)
-    computed = 0 if train.source is division.train.source else train.source.resident_bytes
-    with reserving(pipeline.model_bytes + computed):
-        test = _through(pipeline.steps, division.test)
-    return Refitted(pipeline, division.with_rows(train, test))
-
-
-def evaluate(examiner: Examiner, steps: Sequence[Step]) -> Evaluation:
-    """All features means after the leading steps that only prepare them, such as `standardize`."""
-    reduced, whole = Setting({"candidate": STEPS}), Setting({"candidate": ALL_FEATURES})
-    notices: list[str] = []
-    examiner.check_classes()
-    steps = [step.settled_for(examiner.data) for step in steps]
-    with reserving(examiner.held_bytes):
-        for division in examiner:
-            with reduced.measuring():
-                fitted = refit(steps, division)
-                with reserving(fitted.pipeline.model_bytes):
-                    reduced.outcomes.append(examiner.score(fitted.division))
-            leading = _preparing(fitted.pipeline.steps)
-            del fitted
-            if notices:
-                continue
+def _plan(judge: Judge, branch: Branch, division: Division) -> tuple[Access, int]:
+    """The most that a branch needs at once, and its passes."""
+    with on_training_rows(branch.name):
+        plans = Pipeline(branch.steps).plan(division.train)
+    accesses, passes = [plan.access for plan in plans], sum(plan.passes for plan in plans)
+    outputs = [division.train, *(plan.output for plan in plans)]
+    reached = [division.with_rows(train, _same_columns(division.test, train)) for train in outputs]
+    with reserving(sum(plan.model_bytes for plan in plans)):
+        for end in branch.ends:
+            passes += _SCORING_PASSES
             try:
-                with whole.measuring():
-                    sides = (_through(leading, side) for side in (division.train, division.test))
-                    whole.outcomes.append(examiner.score(division.with_rows(*sides)))
-            except (BudgetError, LearnerError) as error:
-                notices.append(f"evaluate: there is no score on all features to compare. {error}")
-    settings = [reduced] if notices else [reduced, whole]
-    learner = examiner.options.learner.label
-    return Evaluation(learner, examiner.scoring, examiner.method, settings, notices)
-
-
-def plan_evaluation(examiner: Examiner, steps: Sequence[Step]) -> StepPlan:
-    """From the last division, which trains on as many rows as any."""
-    [division] = deque(examiner, maxlen=1)
-    steps = [step.settled_for(examiner.data) for step in steps]
-    with reserving(examiner.held_bytes):
-        with _on_training_rows():
-            plans = Pipeline(steps).plan(division.train)
-        accesses = [plan.access for plan in plans]
-        outputs = [division.train, *(plan.output for plan in plans)]
-        with reserving(sum(plan.model_bytes for plan in plans)):
-            for train in (outputs[-1], outputs[len(_preparing(steps))]):
-                test = _same_columns(division.test, train)
-                try:
-                    accesses.append(examiner.plan(division.with_rows(train, test)))
-                except BudgetError:
-                    # All features may be skipped, and a size of auto is not known yet.
-                    if train.shape[1] < division.train.shape[1]:
-                        raise
-                    accesses.append(replace(accesses[0], peak=current().memory))
-    learner = examiner.options.learner.label
-    return StepPlan(
-        f"{examiner.scoring} of {learner} on {examiner.method}, refitting every step",
-        passes=len(examiner) * (sum(plan.passes for plan in plans) + 4),
-        access=max(accesses, key=lambda way: way.peak),
-        output=outputs[-1],
-        more_passes="or thereabouts, each over part of the rows",
-    )
-
-
-@contextmanager
-def _on_training_rows() -> Iterator[None]:
-    """Explains a refusal that the whole input would not have met."""
-    try:
-        yield
-    except (DataError, JobError) as error:
-        raise JobError(f"evaluate, with the steps fitted on training rows alone: {error}") from None
+                own = replace(judge, learner=end.learner or judge.learner)
+                accesses.append(own.plan(reached[end.depth]))
+            except BudgetError:
+                # All features may be skipped, and a size of auto is not known yet.
+                if not end.optional and outputs[end.depth].shape[1] < division.train.shape[1]:
+                    raise
+                accesses.append(replace(accesses[0], peak=current().memory))
+        sides = reached[-1].train, reached[-1].test
+        kept = Rows(sides).kept_bytes if branch.forks else 0
+        for size, forks in branch.forks.items():
+            train, test = (side.select_columns(range(size or side.shape[1])) for side in sides)
+            rows = division.with_rows(train, test)
+            for access, more in (_plan(judge, fork, rows) for fork in forks):
+                accesses.append(replace(access, peak=access.peak + kept))
+                passes += more
+    return max(accesses, key=lambda way: way.peak), passes
 
 
 def _same_columns(rows: Dataset, like: Dataset) -> Dataset:
@@ -107,13 +123,3 @@ def _same_columns(rows: Dataset, like: Dataset) -> Dataset:
     if rows.source is like.source:
         return replace(rows, stages=like.stages, view=like.view)
     return rows.outline(like.shape[1])
-
-
-def _preparing(steps: Sequence[Step]) -> list[Step]:
-    return list(takewhile(lambda step: prepares(step.name), steps))
-
-
-def _through(steps: Sequence[Step], data: Dataset) -> Dataset:
-    for step in steps:
-        data = step.transform_dataset(data)
-    return data

@@ -12,14 +12,18 @@ from pydantic import (
     SerializationInfo,
     WithJsonSchema,
     WrapSerializer,
+    WrapValidator,
     model_validator,
 )
 
+from dimpipe.core.dataset import Dataset
 from dimpipe.core.step import Step
 from dimpipe.declare import Count, Section, doc, mistake_at, validated_choice
 from dimpipe.errors import suggestion
-from dimpipe.learners.choices import AnyLearner
+from dimpipe.evaluation.fidelity import SCORINGS
+from dimpipe.learners.choices import AnyLearner, Ridge
 from dimpipe.learners.folds import CrossValidation, Holdout, PerClass, Shuffled, Splitter
+from dimpipe.learners.learner import Learner
 from dimpipe.learners.metrics import Scoring
 from dimpipe.learners.target import TaskParameter
 from dimpipe.readers.options import Input
@@ -52,8 +56,14 @@ def _test_as_written(test: Any, info: SerializationInfo) -> Any:
 class Evaluate(Section, title="evaluate"):
     """Refits every step on training rows alone, and scores a learner on the rest."""
 
-    learner: Annotated[AnyLearner, doc("By default the wrapper's learner, or ridge.")] = "ridge"
-    scoring: Scoring = None
+    learner: Annotated[
+        AnyLearner | None, doc("By default the wrapper's learner, or ridge; with no target, none.")
+    ] = None
+    scoring: Annotated[
+        Scoring,
+        WrapValidator(lambda name, check: str(name) if name in SCORINGS else check(name)),
+        doc(f"One of scikit-learn's names; or, with no learner, {' or '.join(SCORINGS)}."),
+    ] = None
     cv: Annotated[
         CrossValidation | None, doc("Folds. By default 5, or a holdout above 10,000 rows.")
     ] = None
@@ -73,8 +83,18 @@ class Evaluate(Section, title="evaluate"):
     def _check_rules(self) -> Self:
         if self.cv is not None and self.test is not None:
             raise mistake_at(("test",), 'evaluate takes "cv" or "test", not both. Remove one.')
-        self.learner.check(self.scoring, self.task)
+        if self.scoring not in SCORINGS:
+            (self.learner or Ridge()).check(self.scoring, self.task)
+        elif self.learner is not None:
+            raise mistake_at(("learner",), f'{self.scoring} needs no learner. Remove "learner".')
         return self
+
+    def learner_for(self, data: Dataset) -> Learner | None:
+        """None if the reduced rows are to be judged by themselves."""
+        nothing_to_predict = data.target is None and self.scoring is None and self.task == "auto"
+        if self.learner is None and (nothing_to_predict or self.scoring in SCORINGS):
+            return None
+        return self.learner or Ridge()
 
     @property
     def test_input(self) -> Input | None:
@@ -94,7 +114,7 @@ EvaluateSection = Annotated[
     Evaluate | None,
     BeforeValidator(_switch, json_schema_input_type=Evaluate | bool | None),
     WrapSerializer(lambda value, write: write(value) or False),
-    doc("Score the steps on held-out rows. On by default with a wrapper; false turns it off."),
+    doc("Score the steps on held-out rows. On by default with a wrapper, sweep or compare."),
 ]
 
 
@@ -104,7 +124,7 @@ def settled(written: Evaluate | None, is_set: bool, steps: Sequence[Step]) -> Ev
     if usual is None or (is_set and written is None):
         return written
     given = {key: getattr(written, key) for key in written.model_fields_set} if written else {}
-    if "learner" in given:
+    if "learner" in given or given.get("scoring") in SCORINGS:
         usual = {"cv": usual.get("cv")}
     if given.get("test") is not None:
         usual.pop("cv", None)

@@ -86,4 +86,6 @@ def _apply(task: Application, overwrite: bool) -> Result:
         rows = pipeline.transform(new)
         with reserving(pipeline.model_bytes):
             save_rows(rows, draft / DATA)
-        return recording.finish(task.model_dump(mode="json"), new, pipeline, rows)
+        return recording.finish(
+            recording.describe(task.model_dump(mode="json"), new, pipeline, rows)
+        )

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     model_validator,
 )
 
@@ -27,10 +29,12 @@ from dimpipe.declare import (
     validated_choice,
 )
 from dimpipe.errors import JobError
+from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
 from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.document import Document, read_document
 from dimpipe.job.overrides import override
+from dimpipe.job.sweep import Grid, Sweep
 from dimpipe.readers.options import Input
 
 ClusterFile = str | os.PathLike[str] | None
@@ -78,7 +82,12 @@ class Job(Section, title="a job"):
     """What to read, what to do with it, and where to put the result."""
 
     input: Annotated[Input, doc("The data: a path, or a mapping with a path and options.")]
-    steps: Annotated[Steps, Field(min_length=1), doc("What to do, in order.")]
+    steps: Annotated[Steps | None, doc("What to do, in order.")] = None
+    compare: Annotated[
+        Annotated[dict[str, Steps], Field(min_length=1)] | None,
+        doc("In place of steps: named lists of steps, of which the best is kept."),
+    ] = None
+    sweep: Sweep = None
     output: Annotated[Output, doc("The result folder: a path, or a mapping with a path.")]
     evaluate: EvaluateSection = False  # type: ignore[assignment]
     memory: Annotated[
@@ -87,9 +96,17 @@ class Job(Section, title="a job"):
     seed: Annotated[Natural, doc("Seeds every random draw.")] = 0
     cluster: Annotated[Cluster, doc("Where passes run. By default, on threads here.")] = None
 
+    _candidates: list[Candidate] = PrivateAttr(default_factory=list)
+
     @model_validator(mode="after")
     def _seed_steps(self) -> "Job":
-        for step in self.steps:
+        if self.steps and self.compare:
+            raise mistake_at(
+                ("compare",), 'a job takes "steps" or "compare", not both. Remove one.'
+            )
+        if not self.steps and not self.compare:
+            raise mistake_at((), '"steps" is missing. Add it.')
+        for step in chain(*self.lists_of_steps.values()):
             if getattr(step, "random_state", 0) is None:
                 step.random_state = self.seed
         return self
@@ -102,8 +119,28 @@ class Job(Section, title="a job"):
     @model_validator(mode="after")
     def _settle_evaluation(self) -> "Job":
         is_set = "evaluate" in self.model_fields_set
-        vars(self)["evaluate"] = settled(self.evaluate, is_set, self.steps)
+        every_step = list(chain(*self.lists_of_steps.values()))
+        vars(self)["evaluate"] = settled(self.evaluate, is_set, every_step)
         return self
+
+    @property
+    def lists_of_steps(self) -> dict[str, list[Any]]:
+        return self.compare or {STEPS_ALONE: self.steps or []}
+
+    @property
+    def chooses(self) -> bool:
+        return bool(self.sweep or self.compare)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Each list of steps at each setting of the sweep."""
+        return self._candidates or [Candidate(*named) for named in self.lists_of_steps.items()]
+
+    def with_steps_of(self, chosen: Candidate) -> "Job":
+        """The same job, with the swept parameters of steps at their chosen values."""
+        if self.compare is None:
+            return self.model_copy(update={"steps": chosen.steps})
+        return self.model_copy(update={"compare": self.compare | {chosen.name: chosen.steps}})
 
     @property
     def inputs(self) -> list[Input]:
@@ -111,9 +148,8 @@ class Job(Section, title="a job"):
         test = self.evaluate and self.evaluate.test_input
         return [self.input, test] if test else [self.input]
 
-    @property
-    def writes_rows(self) -> bool:
-        return self.output.rows and any(step.changes_rows for step in self.steps)
+    def writes_rows(self, chosen: Candidate) -> bool:
+        return self.output.rows and any(step.changes_rows for step in chosen.steps)
 
 
 def load_job(
@@ -132,7 +168,25 @@ def load_job(
     use_cluster_file(document, cluster)
     for address, value in (overrides or {}).items():
         override(document, address, value, list(Job.model_fields))
+        if isinstance(swept := document.value.get("sweep"), dict):
+            swept.pop(address, None)  # a parameter that is set is no longer swept
+    if document.value.get("sweep") or document.value.get("compare"):
+        return _choosing_job(document)
     return document.validated(Job)
+
+
+def _choosing_job(document: Document) -> Job:
+    """Its steps have the first of each swept value, and every other setting is checked too."""
+    document.value.setdefault("evaluate", True)
+    grid = Grid(document, list(Job.model_fields))
+    job = document.validated(Job)
+    if job.evaluate is None:
+        problem = "a sweep or a comparison chooses by the scores of evaluate. Leave it on."
+        raise document.error(("evaluate",), problem)
+    candidates = list(grid.candidates(list(job.lists_of_steps), lambda: document.validated(Job)))
+    job = job.model_copy(update={"sweep": grid.written})
+    job._candidates = candidates
+    return job
 
 
 def use_cluster_file(document: Document, file: ClusterFile) -> None:

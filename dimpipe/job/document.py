@@ -39,13 +39,15 @@ class Document:
             return section.model_validate(self.value)
         except ValidationError as error:
             mistake = Mistake.of(error)
-            raise self._error(mistake.place, mistake.message) from None
+            raise self.error(mistake.place, mistake.message) from None
 
-    def _error(self, place: Place, message: str) -> JobError:
-        """An error at the nearest place that was written down."""
+    def error(self, place: Place, message: str) -> JobError:
+        return JobError(f"{self.origin(place)}: {message}")
+
+    def origin(self, place: Place) -> str:
+        """Of the nearest place that was written down."""
         known = (place[:length] for length in range(len(place), -1, -1))
-        origin = next((self.origins[at] for at in known if at in self.origins), self.name)
-        return JobError(f"{origin}: {message}")
+        return next((self.origins[at] for at in known if at in self.origins), self.name)
 
 
 def read_document(path: Path) -> Document:

@@ -1,4 +1,4 @@
-"""Addresses such as `pca.n_components` and `input.path`, as `--set` uses them."""
+"""Addresses such as `pca.n_components` and `input.path`, as `--set` and `sweep` use them."""
 
 from typing import Any
 
@@ -18,31 +18,41 @@ def parse_override(text: str) -> tuple[str, Any]:
     return address.strip(), parse_document(value, f"--set {address}").value
 
 
-def override(document: Document, address: str, value: Any, sections: list[str]) -> Place:
-    """Put a value at an address, which starts with one of the job's sections or steps."""
-    origin, job = f"--set {address}", document.value
+def override(
+    document: Document, address: str, value: Any, sections: list[str], origin: str = ""
+) -> list[Place]:
+    """Put a value at an address, which starts with one of the job's sections or steps.
+
+    Under `compare`, a step's name stands for that step in every list that has it.
+    """
+    origin = origin or f"--set {address}"
     first, *rest = address.split(".")
-    steps = _steps_by_name(job)
+    steps = _steps_by_name(document.value)
     if first == "steps" and rest:
         first, *rest = rest
     elif first in _PATH_SECTIONS and not rest and isinstance(value, str):
         rest = ["path"]
-    if first in steps:
-        place: Place = (*steps[first], *rest)
-    elif first in sections:
-        place = (first, *rest)
-    else:
+    elif first == "sweep" and rest:  # its keys are addresses themselves
+        end = rest[-1:] if rest[-1] in ("from", "to") else []
+        rest = [".".join(rest[: len(rest) - len(end)]), *end]
+    if first not in steps and first not in sections:
         hint = suggestion(first, [*steps, *sections])
         raise JobError(f'{origin}: the job has no step or section "{first}". {hint}')
+    places = [(*start, *rest) for start in steps.get(first, [(first,)])]
+    for place in places:
+        _put(document, place, value, origin)
+    return places
 
-    holder: Any = job
+
+def _put(document: Document, place: Place, value: Any, origin: str) -> None:
+    holder: Any = document.value
     key: Any
     for depth, key in enumerate(place[:-1]):
         inner = holder[key] if isinstance(holder, list) else holder.get(key)
+        if inner is None or (key == "evaluate" and isinstance(inner, str | bool)):
+            inner = {}
         if isinstance(inner, str):  # a shorthand: a bare path, or a choice with no parameters
             inner = {"path": inner} if depth == 0 and key in _PATH_SECTIONS else {inner: {}}
-        if inner is None:
-            inner = {}
         if not isinstance(inner, list if isinstance(place[depth + 1], int) else dict):
             raise JobError(f'{origin}: "{key}" has no parts to set. Set it as a whole.')
         holder[key] = holder = inner
@@ -50,16 +60,18 @@ def override(document: Document, address: str, value: Any, sections: list[str]) 
     for stale in [at for at in document.origins if at[: len(place)] == place]:
         del document.origins[stale]
     document.origins[place] = origin
-    return place
 
 
-def _steps_by_name(job: dict[str, Any]) -> dict[str, Place]:
-    steps = job.get("steps")
-    names = [
-        next(iter(step), "") if isinstance(step, dict) else str(step)
-        for step in (steps if isinstance(steps, list) else [])
-    ]
-    return {
-        unique: ("steps", at, name)
-        for at, (name, unique) in enumerate(zip(names, unique_names(names), strict=True))
-    }
+def _steps_by_name(job: dict[str, Any]) -> dict[str, list[Place]]:
+    lists: dict[Place, Any] = {("steps",): job.get("steps")}
+    if isinstance(compared := job.get("compare"), dict):
+        lists |= {("compare", name): steps for name, steps in compared.items()}
+    places: dict[str, list[Place]] = {}
+    for start, steps in lists.items():
+        names = [
+            next(iter(step), "") if isinstance(step, dict) else str(step)
+            for step in (steps if isinstance(steps, list) else [])
+        ]
+        for at, (name, unique) in enumerate(zip(names, unique_names(names), strict=True)):
+            places.setdefault(unique, []).append((*start, at, name))
+    return places

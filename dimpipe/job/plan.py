@@ -1,7 +1,7 @@
 """What a job would do, worked out without reading its values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dimpipe.core.budget import over_budget
@@ -12,8 +12,9 @@ from dimpipe.core.rows import output_dtype, plan_writing
 from dimpipe.core.session import current, reserving, using
 from dimpipe.core.step import StepPlan
 from dimpipe.errors import BudgetError
-from dimpipe.evaluation.divisions import Examiner
-from dimpipe.evaluation.evaluate import plan_evaluation
+from dimpipe.evaluation.candidates import Candidate, largest_of
+from dimpipe.evaluation.evaluate import Contest
+from dimpipe.evaluation.examiner import Examiner
 from dimpipe.job.cluster.sizing import batch_script, describe
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted
@@ -34,6 +35,8 @@ class Plan:
     writing: Access | None
     memory: int
     evaluation: StepPlan | None = None
+    supposing: str = ""
+    """The setting whose steps are shown, if the job has several."""
 
     @property
     def passes(self) -> int:
@@ -57,6 +60,8 @@ class Plan:
     def __str__(self) -> str:
         data, plans = self.data, list(self.steps.values())
         rows = [("input", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
+        if self.supposing:
+            rows.append(("steps", f"the winner's; here the one that needs most, {self.supposing}"))
         for name, step in self._work().items():
             passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
@@ -88,47 +93,58 @@ def plan(
     loaded = load_job(job, overrides, cluster)
     ResultFolder(place(loaded.output.path), job_paths(loaded))
     with budgeted(loaded.memory, loaded.cluster):
-        return plan_job(loaded, open_input(loaded.input, planning=True))
+        data = open_input(loaded.input, planning=True)
+        return plan_job(loaded, data, contest_for(loaded, data, planning=True))
 
 
 def job_paths(job: Job) -> list[Place]:
     return [path for options in job.inputs for path in input_paths(options)]
 
 
-def examiner_for(job: Job, data: Dataset, *, planning: bool = False) -> Examiner | None:
+def contest_for(job: Job, data: Dataset, *, planning: bool = False) -> Contest | None:
     if job.evaluate is None:
         return None
     test = job.evaluate.test_input
-    return Examiner(
-        job.evaluate, data, open_input(test, planning=planning) if test else None, job.seed
-    )
+    with reserving(data.held_bytes):
+        rows = open_input(test, planning=planning) if test else None
+    return Contest(Examiner(job.evaluate, data, rows, job.seed), job.candidates, job.chooses)
 
 
-def plan_job(job: Job, data: Dataset) -> Plan:
+def plan_job(job: Job, data: Dataset, contest: Contest | None) -> Plan:
     try:
-        return _plan(job, data)
+        return _plan(job, data, contest)
     except BudgetError as refusal:
-        raise _whole_need(job, data, refusal) from None
+        raise _whole_need(job, data, contest, refusal) from None
 
 
-def _plan(job: Job, data: Dataset) -> Plan:
-    pipeline = Pipeline(job.steps)
+def _plan(job: Job, data: Dataset, contest: Contest | None) -> Plan:
+    """Any setting may win, so the last fit is planned for the one that needs most."""
+    if contest is None or not job.chooses:
+        last = _plan_last_fit(job, data, job.candidates[0])
+        return replace(last, evaluation=contest.plan() if contest else None)
+    evaluation = contest.plan()
+    plans = (_plan_last_fit(job, data, one) for one in largest_of(job.candidates))
+    return replace(max(plans, key=lambda plan: plan.peak_memory), evaluation=evaluation)
+
+
+def _plan_last_fit(job: Job, data: Dataset, chosen: Candidate) -> Plan:
+    pipeline = Pipeline(chosen.steps)
     steps = pipeline.plan(data)
     with reserving(sum(step.model_bytes for step in steps)):
-        writing = plan_writing(steps[-1].output) if job.writes_rows else None
+        writing = plan_writing(steps[-1].output) if job.writes_rows(chosen) else None
     named = dict(zip(pipeline.named_steps, steps, strict=True))
-    examiner = examiner_for(job, data, planning=True)
-    evaluation = plan_evaluation(examiner, job.steps) if examiner else None
-    return Plan(job, data, named, writing, current().memory, evaluation)
+    return Plan(job, data, named, writing, current().memory, supposing=chosen.describe())
 
 
-def _whole_need(job: Job, data: Dataset, refusal: BudgetError) -> BudgetError:
+def _whole_need(
+    job: Job, data: Dataset, contest: Contest | None, refusal: BudgetError
+) -> BudgetError:
     """A later step may need more than the first that was refused; name a figure for them all."""
     needed = refusal.needed
     while True:
         try:
             with using(memory=needed):
-                _plan(job, data)
+                _plan(job, data, contest)
         except BudgetError as later:
             if later.needed <= needed:
                 return refusal

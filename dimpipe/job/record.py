@@ -145,39 +145,44 @@ class Recording:
             advice = "the disk is full. Free some space and run the same command to carry on"
             raise OSError(error.errno, advice, str(self.folder.path)) from None
 
-    def finish(
+    def describe(
         self,
         job: dict[str, Any],
         data: Dataset,
         pipeline: Pipeline,
         rows: Dataset | None,
         evaluation: Evaluation | None = None,
-    ) -> Result:
+    ) -> dict[str, Any]:
+        """What the manifest will hold."""
         session = current()
-        self.folder.commit(
-            {
-                "job": job,
-                "fingerprint": self.fingerprint,
-                "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
-                "steps": _steps(pipeline),
-                "output_shape": rows and rows.shape,
-                "evaluation": evaluation and evaluation.record(),
-                "notices": [
-                    *data.notices,
-                    *pipeline.notices(),
-                    *(evaluation.notices if evaluation else ()),
-                ],
-                "started": self._started.isoformat(timespec="seconds"),
-                "seconds": round(time.perf_counter() - self._clock, 3),
-                "startup_seconds": round(self._waited, 3),
-                "passes": len(session.passes),
-                "resumed_passes": self._journal.reused,
-                "memory": self._memory,
-                "peak_memory": max([peak_memory(), *worker_peaks()]),
-                "versions": versions(),
-            }
-        )
+        return {
+            "job": job,
+            "fingerprint": self.fingerprint,
+            "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
+            "steps": _steps(pipeline),
+            "output_shape": rows and rows.shape,
+            "evaluation": evaluation and evaluation.record(),
+            "notices": [
+                *data.notices,
+                *pipeline.notices(),
+                *(evaluation.notices if evaluation else ()),
+            ],
+            "started": self._started.isoformat(timespec="seconds"),
+            "startup_seconds": round(self._waited, 3),
+            "passes": len(session.passes),
+            "resumed_passes": self._journal.reused,
+            "memory": self._memory,
+            **self._spent(),
+            "versions": versions(),
+        }
+
+    def finish(self, record: dict[str, Any]) -> Result:
+        self.folder.commit(record | self._spent())
         return Result(self.folder.path, self.folder.manifest() or {})
+
+    def _spent(self) -> dict[str, Any]:
+        seconds = round(time.perf_counter() - self._clock, 3)
+        return {"seconds": seconds, "peak_memory": max([peak_memory(), *worker_peaks()])}
 
 
 def _hashed(*parts: Any) -> str:

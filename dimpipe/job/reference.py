@@ -22,6 +22,8 @@ def job_schema() -> dict[str, Any]:
     for parameters in steps.values():
         schema["$defs"] |= parameters.pop("$defs", {})
     schema["properties"]["steps"]["items"] = choices = choice_schema(steps)
+    schema["properties"]["compare"]["additionalProperties"] = {"$ref": "#/properties/steps"}
+    schema["anyOf"] = [{"required": ["steps"]}, {"required": ["compare"]}]
     clusters = {kind: section.model_json_schema() for kind, section in CLUSTERS.items()}
     schema["properties"]["cluster"] |= choice_schema(clusters)
     schema["properties"]["cluster"]["anyOf"].append({"type": "null"})

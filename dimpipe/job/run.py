@@ -7,15 +7,14 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS
-from dimpipe.evaluation.evaluate import evaluate
 from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
-from dimpipe.job.plan import examiner_for, job_paths, plan_job
+from dimpipe.job.plan import contest_for, job_paths, plan_job
 from dimpipe.job.record import Recording, Result
 from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
+from dimpipe.result.report.page import write_report
 from dimpipe.result.rows import DATA, save_rows
-from dimpipe.store.places import Place
 
 
 def run(
@@ -35,26 +34,29 @@ def run(
         return earlier
     with recording.writing(loaded.memory, loaded.cluster) as draft:
         data = open_input(loaded.input)
-        plan_job(loaded, data)
-        recording.start_workers()
-        evaluation = _evaluated(loaded, data, draft)
-        pipeline = Pipeline(loaded.steps)
-        rows = pipeline.fit_dataset(data, transform=loaded.writes_rows)
+        evaluation = _planned_and_evaluated(loaded, data, recording)
+        chosen = evaluation.chosen.candidate if evaluation else loaded.candidates[0]
+        pipeline, writes_rows = Pipeline(chosen.steps), loaded.writes_rows(chosen)
+        rows = pipeline.fit_dataset(data, transform=writes_rows)
         save_model(pipeline, draft / MODEL)
-        if loaded.writes_rows:
+        if writes_rows:
             with reserving(pipeline.model_bytes):
                 save_rows(rows, draft / DATA)
-        resolved = loaded.model_dump(mode="json", by_alias=True)
-        written = rows if loaded.writes_rows else None
-        return recording.finish(resolved, data, pipeline, written, evaluation)
+        if evaluation:
+            evaluation.write(draft)
+        resolved = loaded.with_steps_of(chosen).model_dump(mode="json", by_alias=True)
+        written = rows if writes_rows else None
+        record = recording.describe(resolved, data, pipeline, written, evaluation)
+        write_report(draft, record, pipeline, written, evaluation)
+        return recording.finish(record)
 
 
-def _evaluated(job: Job, data: Dataset, draft: Place) -> Evaluation | None:
-    if (examiner := examiner_for(job, data)) is None:
-        return None
-    evaluation = evaluate(examiner, job.steps)
-    evaluation.write(draft)
-    return evaluation
+def _planned_and_evaluated(job: Job, data: Dataset, recording: Recording) -> Evaluation | None:
+    """A separate test input is opened once for both, and let go before the last fit."""
+    contest = contest_for(job, data)
+    plan_job(job, data, contest)
+    recording.start_workers()
+    return contest.run() if contest else None
 
 
 def _work(job: Job) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The learners that a job can name."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,12 +10,15 @@ from dimpipe.declare import Count, OneOf, doc
 from dimpipe.learners.clusters import Clusterer
 from dimpipe.learners.discriminant import Discriminant
 from dimpipe.learners.gaussian import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
+from dimpipe.learners.growing import score_growing
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.least_squares import LeastSquares
 from dimpipe.learners.logistic import LogisticScorer
+from dimpipe.learners.metrics import is_tallied
 from dimpipe.learners.neighbours import NeighbourClassifier, NeighbourRegressor, NeighbourScorer
-from dimpipe.learners.problem import Problem, Scorer
+from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.third_party import Estimator, is_estimator
+from dimpipe.numerics.arrays import Array
 
 # With more weights than this, a Newton step costs more than all of a quasi-Newton fit.
 _MOST_NEWTON_WEIGHTS = 400
@@ -117,6 +121,11 @@ class Knn(Learner, title="knn"):
 
     def fast_scorer(self, problem: Problem) -> Scorer:
         return NeighbourScorer(problem, self.n_neighbors)
+
+    def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
+        grows = is_tallied(problem.scoring)
+        scores = score_growing(problem, order, sizes, self.n_neighbors) if grows else None
+        return scores or super().score_leading(problem, order, sizes)
 
 
 class Logistic(Learner, title="logistic"):

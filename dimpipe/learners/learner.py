@@ -16,6 +16,7 @@ from dimpipe.learners.metrics import OF_ONE_CLASS, SILHOUETTE, is_tallied, task_
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.target import Target, Task
+from dimpipe.numerics.arrays import Array
 
 
 class Learner(Choice):
@@ -80,6 +81,12 @@ class Learner(Choice):
     ) -> Problem:
         names, scoring = rows.parts[0].columns, self.scoring_for(target, scoring)
         return Problem(rows, target, folds, scoring, self.label, names, seed)
+
+    def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
+        """Of the first so many columns of `order`, for each size."""
+        scorer = self.scorer(problem)
+        scorer.plan(max(sizes))
+        return scorer.score([tuple(np.sort(order[:size]).tolist()) for size in sizes])
 
     def scorer(self, problem: Problem) -> Scorer:
         fast = self.fast_scorer(problem) if is_tallied(problem.scoring) else None

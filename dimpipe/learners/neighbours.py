@@ -34,14 +34,19 @@ class NeighbourScorer(InMemory):
         return search_bytes(self.problem.rows.shape[0], size, self.count, 0)
 
 
+def check_searchable(train: Array, test: Array, count: int) -> None:
+    """Both are columns x rows."""
+    if count > train.shape[1]:
+        raise FitError(0, f"a fold has {train.shape[1]} sample(s). Lower n_neighbors.")
+    if max(max(-side.min(), side.max()) for side in (train, test)) > _LARGEST_VALUE:
+        raise FitError(0, "the values are too large to square (over 1e150). Rescale them.")
+
+
 def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
     from dimpipe.numerics.running_distances import predict_with_less, predict_with_more
 
     assert split.y_train is not None and split.y_test is not None
-    if count > len(split.y_train):
-        raise FitError(0, f"a fold has {len(split.y_train)} sample(s). Lower n_neighbors.")
-    if max(max(-side.min(), side.max()) for side in (split.train, split.test)) > _LARGEST_VALUE:
-        raise FitError(0, "the values are too large to square (over 1e150). Rescale them.")
+    check_searchable(split.train, split.test, count)
     members, width = family.members, len(family.columns)
     shared, own = family.shared_and_own()
     if len(members) == 1:

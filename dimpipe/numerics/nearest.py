@@ -4,9 +4,7 @@ import numpy as np
 from numba import njit
 
 from dimpipe.numerics.arrays import Array
-
-TIE = 1e-10
-"""Squared distances this close, relatively, differ only by rounding: the lower row wins."""
+from dimpipe.numerics.points import TIE
 
 _compiled = njit(nogil=True, cache=True)
 

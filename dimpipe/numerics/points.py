@@ -9,6 +9,9 @@ from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 # The median of this many rows is central enough to shift by.
 _CENTRAL_ROWS = 128
 
+TIE = 1e-10
+"""Squared distances this close, relatively, differ only by rounding: the lower row wins."""
+
 
 def as_dense(rows: Matrix) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()

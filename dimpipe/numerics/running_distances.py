@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit
 
 from dimpipe.numerics.arrays import Array
-from dimpipe.numerics.nearest import TIE, admit
+from dimpipe.numerics.nearest import admit
+from dimpipe.numerics.points import TIE
 
 _LANES = 64
 # Rows of each lane that are taken between two visits to its minimum.

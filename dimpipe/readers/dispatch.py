@@ -25,7 +25,7 @@ from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
 from dimpipe.readers.remote import local_copy
 from dimpipe.readers.request import NoRowsError, Request
-from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.selection import stand_in_labels, with_shape
 from dimpipe.readers.stacking import stack
 from dimpipe.store.places import Place, is_remote
 
@@ -45,7 +45,7 @@ def open_input(options: Input, *, planning: bool = False) -> Dataset:
 
 
 def open_request(request: Request) -> Dataset:
-    data = _open_files(request)
+    data = with_shape(_open_files(request), request.options.shape)
     for label, file in request.options.labels.items():
         if isinstance(file, LabelFile):
             if not data.source.readable or request.skips(8 * data.shape[0]):

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from dimpipe.declare import Location, Natural, PathSection, Section, doc
+from dimpipe.declare import Count, Location, Natural, PathSection, Section, doc
 
 
 def _as_text(value: Any) -> Any:
@@ -96,6 +96,10 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     groups: Annotated[Label | None, doc("Rows of one group share a fold. As for target.")] = None
     id: Annotated[Label | None, doc("The rows' names. As for target.")] = None
     transpose: Annotated[bool, doc("Samples are the columns, or the last axis.")] = False
+    shape: Annotated[
+        dict[str, Count] | None,
+        doc("The image that a flat row stands for, slowest axis first: {y: 28, x: 28}."),
+    ] = None
     missing_values: Annotated[Codes, doc("Codes that stand for no value, such as -99.")] = []
     drop_incomplete_rows: Annotated[
         bool, doc("Leave out rows that lack a feature, their target or their group.")

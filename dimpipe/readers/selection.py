@@ -126,6 +126,19 @@ def with_grid(data: Dataset) -> Dataset:
     return replace(data, grid=Grid(("column",), (data.shape[1],)))
 
 
+def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
+    if not shape:
+        return data
+    flat = data.grid or Grid(("column",), (data.shape[1],))
+    grid = Grid(tuple(shape), tuple(shape.values()), cells=flat.cells)
+    if grid.size != flat.size:
+        raise DataError(
+            f"{data.name}: a shape of {grid} has {grid.size:,} cells, but a row has {flat.size:,}. "
+            'Correct "shape".'
+        )
+    return replace(data, grid=grid)
+
+
 def _column(data: Dataset, position: int, request: Request) -> Array:
     if request.skips(data.source.nbytes) or not data.source.readable:
         return stand_in_labels(data.shape[0])

@@ -21,10 +21,10 @@ from dimpipe.result.model import load
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import Table, model_table, rows_table
 from dimpipe.store.places import place
+from dimpipe.units import FORMULA
 
 TABLES = ("rows", "loadings", "variance", "features")
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
 
 
@@ -97,7 +97,7 @@ def _inert(column: Any) -> Any:
     """An apostrophe makes a spreadsheet show as text what it would otherwise run as a formula."""
     if not pa.types.is_string(column.type):
         return column
-    formulas = pc.and_not(*(pc.match_substring_regex(column, one) for one in (_FORMULA, _NUMBER)))
+    formulas = pc.and_not(*(pc.match_substring_regex(column, one) for one in (FORMULA, _NUMBER)))
     return pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
 
 

@@ -124,7 +124,8 @@ class FilterSelector(SearchingSelector):
             passed = self.qvalues_ <= criterion.fdr
             self.n_significant_ = int(passed.sum())
             size = int(np.clip((passed | forced).sum(), smallest, size))
-        self._keep(data, evidence.data, best_first(np.where(forced, np.inf, ranking.scores))[:size])
+        self.order_ = best_first(np.where(forced, np.inf, ranking.scores))[:size]
+        self._keep(data, evidence.data, self.order_)
         self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
         self.n_evaluations_ = width

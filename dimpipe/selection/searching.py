@@ -1,9 +1,10 @@
 """What the steps that search share: the stopping rule, the run, and the record of it."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -73,6 +74,7 @@ class _Followed:
 
 class SearchingSelector(Selector):
     dimensions = Selector.dimensions | {
+        "order": ("selected",),
         "tried_sizes": ("trial",),
         "tried_scores": ("trial",),
         "sizes": ("size",),
@@ -84,6 +86,22 @@ class SearchingSelector(Selector):
     def subsets_(self) -> list[Array]:
         """Every subset that was tried, in the order of `tried_scores_`."""
         return np.split(self.tried_features_, np.cumsum(self.tried_sizes_)[:-1])
+
+    def nested_parameter(self) -> str | None:
+        given = self.checked()
+        counts = isinstance(given.n_features, int) and given.n_features > len(given.include)
+        may_stop = given.max_evaluations or given.patience
+        return "n_features" if counts and self._strategy().nests() and not may_stop else None
+
+    def column_order(self) -> Array:
+        return np.searchsorted(np.flatnonzero(self.support_), self.order_)
+
+    def truncated(self, size: int) -> Self:
+        smaller = copy.copy(self).set_params(n_features=size)
+        smaller.order_, smaller.n_features_ = self.order_[:size], size
+        smaller.support_ = np.isin(np.arange(len(self.support_)), smaller.order_)
+        smaller.selected_ = self.selected_[self.leading_columns(size)]
+        return smaller
 
     def _strategy(self) -> Search:
         return self.checked().search
@@ -131,6 +149,11 @@ class SearchingSelector(Selector):
                 "before the search reached n_features. Raise it, or choose another search."
             )
         self._keep(data, sample, winner.subset)
+        if self._strategy().nests():
+            order = np.array([*trials.forced, *(trials.free[at] for at in trials.entered)])
+            # A search that was cut short may win with a column that it had not yet taken.
+            late = np.setdiff1d(winner.subset, order)
+            self.order_ = np.append(order[np.isin(order, winner.subset)], late).astype(np.intp)
         columns, sizes, scores = trials.record()
         self.tried_features_, self.tried_sizes_, self.tried_scores_ = columns, sizes, sign * scores
         self.scores_ = sign * _feature_scores(data.shape[1], columns, sizes, scores)

@@ -58,6 +58,8 @@ class Trials:
         self.largest = rule.largest - len(forced)
         self.best: dict[int, Trial] = {}
         """For each size, with every column under its own number."""
+        self.entered: list[int] = []
+        """The free columns in the order in which a search that nests took them."""
         self.ended = ""
         """Why the search was stopped, if it was."""
         self._scores: dict[bytes, float] = {}

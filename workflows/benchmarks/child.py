@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workflows.benchmarks.case import Case, Command, Outcome
 
-MODULES = ["pca", "kernel_pca", "manifold", "factors", "selection", "readers", "clusters"]
+MODULES = ["pca", "kernel_pca", "manifold", "factors", "selection", "readers", "clusters", "sweep"]
 
 
 def all_cases() -> dict[str, Case]:

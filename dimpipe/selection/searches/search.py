@@ -31,5 +31,9 @@ class Search(Choice):
     def extent(self, trials: Trials) -> Extent:
         raise NotImplementedError
 
+    def nests(self) -> bool:
+        """Whether its subset of each size is the one before and one more, in `trials.entered`."""
+        return False
+
     def describe(self) -> str:
         return self.name.replace("_", " ")

@@ -24,8 +24,12 @@ class Rank(Search, title="rank"):
 
     def run(self, trials: Trials, random: np.random.Generator) -> None:
         order = best_first(trials.score([column] for column in range(trials.width))).tolist()
+        trials.entered = order
         for size in range(trials.smallest, trials.largest + 1):
             trials.end_round(trials.score([order[:size]])[0])
+
+    def nests(self) -> bool:
+        return True
 
     def extent(self, trials: Trials) -> Extent:
         return Extent(trials.width + trials.largest - trials.smallest + 1, trials.largest)
@@ -74,6 +78,7 @@ class _Sequential(Search):
         while len(chosen) != goal:
             moved, score = _best_move(trials, chosen, adding=self.grows)
             chosen ^= {moved}
+            trials.entered.append(moved)
             first_visit = len(chosen) not in best
             best[len(chosen)] = max(score, best.get(len(chosen), -np.inf))
             while self.floating and abs(len(chosen) - start) > 2:
@@ -86,6 +91,9 @@ class _Sequential(Search):
             # Lack of gain cannot stop a search before it has reached an allowed size.
             if first_visit and trials.smallest <= reached <= trials.largest:
                 trials.end_round(best[reached])
+
+    def nests(self) -> bool:
+        return self.grows and not self.floating
 
     def describe(self) -> str:
         return "floating " * self.floating + self.name

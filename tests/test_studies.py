@@ -1,0 +1,71 @@
+"""The face study has scikit-learn's counts, and the comparison leaves out no method."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.io import loadmat, savemat
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.neighbors import KNeighborsClassifier
+
+from dimpipe.catalog import STEPS, prepares
+from dimpipe.learners.folds import Labels, PerClass
+from dimpipe.learners.target import Target
+from workflows.faces import __main__ as faces
+from workflows.methods import __main__ as methods
+
+
+def recognised(path, folder, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["faces", str(path), "--output", str(folder / "out")])
+    faces.main()
+    report = (folder / "out/report.html").read_text()
+    assert "Rows recognised against pca.n_components" in report and "<img" in report
+    return pd.read_csv(folder / "out/evaluation.csv").correct.tolist()
+
+
+def counts(x, y, tested, most):
+    pca = PCA(most, svd_solver="full").fit(x[~tested])
+    scores = (pca.transform(x)[:, :size] for size in range(1, most + 1))
+    model = KNeighborsClassifier(1)
+    return [
+        np.sum(model.fit(one[~tested], y[~tested]).predict(one[tested]) == y[tested])
+        for one in scores
+    ]
+
+
+def test_each_count_on_the_yale_faces_is_scikit_learns(reference_data, tmp_path, monkeypatch):
+    yale = loadmat(reference_data / "Yale.mat")
+    x, y = yale["X"].astype(float), yale["Y"].ravel()
+    labels = Labels("X", len(y), Target(y - 1, np.unique(y)), None, 0)
+    tested = PerClass(per_class=3).folds(labels).testing(0)
+    assert (tested.sum(), (~tested).sum()) == (45, 120)
+    found = recognised(reference_data / "Yale.mat", tmp_path, monkeypatch)
+    assert found == counts(x, y, tested, 100)
+
+
+def test_the_face_study_reads_a_file_that_holds_its_own_split(tmp_path, monkeypatch):
+    x, y = (part[:90] for part in load_digits(return_X_y=True))
+    tested = np.arange(90) >= 40
+    arrays = {"train_fea": x[:40].T, "test_fea": x[40:].T}
+    savemat(tmp_path / "split.mat", arrays | {"train_label": y[:40], "test_label": y[40:, None]})
+    assert recognised(tmp_path / "split.mat", tmp_path, monkeypatch) == counts(x, y, tested, 40)
+
+
+def test_the_guide_has_a_row_for_every_reduction(tmp_path, monkeypatch, capsys):
+    x, y = (part[:150] for part in load_digits(return_X_y=True))
+    np.savez(tmp_path / "digits.npz", x=x[:, 16:40], y=y)
+    options = ["--output", str(tmp_path / "out"), "--folds", "2"]
+    job = methods.JOB.read_text().replace(
+        "example:digits", "{path: digits.npz, array: x, target: y}"
+    )
+    (tmp_path / "job.yaml").write_text(job)
+    monkeypatch.setattr(methods, "JOB", tmp_path / "job.yaml")
+    monkeypatch.setattr(sys, "argv", ["methods", *options])
+    methods.main()
+    guide = (Path(__file__).parents[1] / "docs/choosing.md").read_text()
+    reductions = {name for name in STEPS if not prepares(name)} - {"covariance"}
+    for table in (capsys.readouterr().out, guide):
+        assert set(re.findall(r"^\| `(\w+)` \| \d", table, re.M)) == reductions
