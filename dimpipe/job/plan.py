@@ -24,6 +24,9 @@ from dimpipe.result.summary import labelled_lines
 from dimpipe.store.places import Place, place
 from dimpipe.units import counted, format_size
 
+# Sparse entries are sorted in runs, which stay until the rows have been merged from them.
+_SORTING_COPIES = 2.5
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,6 +52,13 @@ class Plan:
     @property
     def scratch_bytes(self) -> int:
         return max(access.scratch for access in self._accesses())
+
+    @property
+    def parsed_bytes(self) -> int:
+        """Scratch space for an input that cannot be read where it lies."""
+        source = self.data.source
+        copies = 0 if source.readable else 1 if source.density is None else _SORTING_COPIES
+        return round(copies * source.nbytes)
 
     def _work(self) -> dict[str, StepPlan]:
         return self.steps | ({"evaluate": self.evaluation} if self.evaluation else {})
@@ -76,6 +86,10 @@ class Plan:
             ("memory", f"{format_size(self.peak_memory)} at most, of {format_size(self.memory)}"),
             ("disk", f"about {format_size(disk)}"),
         ]
+        if self.parsed_bytes:
+            rows.append(
+                ("", f"and {format_size(self.parsed_bytes)} of scratch for the parsed input")
+            )
         if self.scratch_bytes:
             why = "the input's chunks cannot be read that way inside the budget"
             rows.append(("", f"and {format_size(self.scratch_bytes)} for a scratch copy: {why}"))

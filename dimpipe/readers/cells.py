@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array
 from dimpipe.readers.table import Column, Kind
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
@@ -16,7 +17,12 @@ _DRESSED_NUMBER = re.compile(
     rf"\(?[-+{MINUS}]?[$€£]?\s?-?([0-9]{{1,3}}([.,{THOUSANDS}][0-9]{{3}})+|[0-9]+)([.,][0-9]+)?"
     r"\s?[%$€£]?\)?-?"
 )
-_WHOLE = re.compile("-?[0-9]+")
+# pandas writes integers with a point once their column has had a gap.
+_WHOLE = re.compile(r"-?[0-9]+(\.0)?")
+_NAMED_LIKE_A_DATE = re.compile("date|day|datum", re.I)
+_COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+# Labels with more numbers than this, and no more words, are measurements.
+_MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
 # 1,234 is a thousand in one country, and little over one in the next.
 _EITHER = re.compile("[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # People write these for no value, but only they can say so.
@@ -29,8 +35,24 @@ def is_number(cell: str) -> bool:
 
 def column_of(name: str, cells: Sequence[str], missing: Collection[str]) -> Column:
     filled = [cell for cell in cells if cell not in missing]
-    whole = all(map(_WHOLE.fullmatch, filled))
-    return Column(name, _kind(filled), whole, len(set(filled)) == len(cells))
+    dates = filled and _NAMED_LIKE_A_DATE.search(name) and all(map(_COMPACT_DATE.fullmatch, filled))
+    kind = "text" if dates else _kind(filled)
+    return Column(name, kind, all_whole(filled), len(set(filled)) == len(cells))
+
+
+def all_whole(cells: Iterable[str]) -> bool:
+    return all(map(_WHOLE.fullmatch, cells))
+
+
+def stray_word(labels: Array) -> int | None:
+    """The first row that is no plain number, among labels that are otherwise measurements."""
+    distinct = set(labels) - {""} if labels.dtype.kind == "O" else set()
+    words = sum(not is_number(cell) for cell in distinct)
+    plain = set(filter(NUMBER.fullmatch, distinct))
+    measured = len(distinct) - words > (_MOST_NUMBERED_CLASSES if all_whole(plain) else 2 * words)
+    if words > _MOST_STRAY_WORDS or not measured:
+        return None
+    return next((row for row, cell in enumerate(labels) if cell and cell not in plain), None)
 
 
 def _kind(filled: Sequence[str]) -> Kind:

@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from dimpipe.errors import DataError, listing
-from dimpipe.readers.cells import MISSING, NUMBER, column_of, decimal_mark, is_number
+from dimpipe.readers.cells import MISSING, NUMBER, all_whole, column_of, decimal_mark, is_number
 from dimpipe.readers.lines import pieces, wrong_encoding
 from dimpipe.readers.options import Input
 from dimpipe.readers.request import no_rows
@@ -218,13 +218,21 @@ class _Top:
         likely_data = numbers[:1] == ["0"] and len(numbers) < 5 and all(c.whole for c in self.below)
         if axis and (words or not likely_data):
             return True
-        if axis or words:
+        if axis or words or _are_codes(numbers, [self._over_numbers(row)[0] for row in later]):
             raise DataError(
                 f"{self.name}, line {line:,}: this may be a header or a row of data "
                 f'({listing(words or numbers, 3)}). Set "header: true" or "header: false" under '
                 '"input".'
             )
         return False
+
+
+def _are_codes(cells: list[str], later: list[list[str]]) -> bool:
+    """Distinct integers, such as hours or samples' numbers, over rows that look otherwise."""
+    if len(set(cells)) < max(len(cells), 3) or not all(map(str.isdigit, cells)) or not later:
+        return False
+    counting = cells == [str(position + 1) for position in range(len(cells))]
+    return (counting and len(cells) > 3) or not any(map(all_whole, later))
 
 
 def _is_axis(cells: list[str]) -> bool:

@@ -25,8 +25,9 @@ from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
 from dimpipe.readers.remote import local_copy
 from dimpipe.readers.request import NoRowsError, Request
-from dimpipe.readers.selection import stand_in_labels, with_shape
+from dimpipe.readers.selection import with_shape
 from dimpipe.readers.stacking import stack
+from dimpipe.readers.stand_ins import benefit_of_doubt, stand_in
 from dimpipe.store.places import Place, is_remote
 
 PathLike = str | os.PathLike[str]
@@ -48,12 +49,19 @@ def open_request(request: Request) -> Dataset:
     data = with_shape(_open_files(request), request.options.shape)
     for label, file in request.options.labels.items():
         if isinstance(file, LabelFile):
-            if not data.source.readable or request.skips(8 * data.shape[0]):
-                data = data.labelled(label, stand_in_labels(data.shape[0]))
-                continue
             with reserving(data.held_bytes):
-                data = join(data, label, file, *_read_labels(file, label, request))
-    return settle_gaps(data, request)
+                data = _with_labels(data, label, file, request)
+    return settle_gaps(benefit_of_doubt(data, request), request)
+
+
+def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -> Dataset:
+    outlined = not data.source.readable or request.skips(8 * data.shape[0])
+    # A plan cannot join by ids that it has not read.
+    outlined = outlined or "ids" in request.guessed
+    values, ids = _read_labels(file, label, replace(request, planning=outlined))
+    if outlined:
+        return data.labelled(label, stand_in(request, label, values, data.shape[0]))
+    return join(data, label, file, values, ids)
 
 
 def _open_files(request: Request) -> Dataset:
@@ -131,7 +139,7 @@ def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, An
         return _vectors(file, label, function(format.entries)(path, Request(options)))
     own = {"id": file.id, "target": file.column, "missing_values": request.options.missing_values}
     options = options.model_copy(update=own | {"encoding": request.options.encoding})
-    table = _open_files(Request(options, labels_only=True))
+    table = _open_files(Request(options, planning=request.planning, labels_only=label))
     return table.target, table.ids
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.session import current
@@ -28,7 +28,8 @@ def read_excel(path: Path, request: Request) -> Dataset:
         with CalamineWorkbook.from_path(path) as workbook:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
             with copy.path.open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file).writerows(map(_text, row) for row in sheet.iter_rows())
+                rows, mark = sheet.iter_rows(preserve_errors=True), request.options.decimal or "."
+                csv.writer(file).writerows([_text(cell, mark) for cell in row] for row in rows)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
             f"{path} is not a whole Excel workbook ({error}). Copy it again, or correct its name."
@@ -42,7 +43,10 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
     names = workbook.sheet_names
     if wanted is not None and wanted not in names:
         raise DataError(f'{path} has no sheet "{wanted}". {suggestion(wanted, names)}')
-    sheets = [workbook.get_sheet_by_name(name) for name in ([wanted] if wanted else names)]
+    sheets = [
+        workbook.get_sheet_by_name(name, load_merged_cells=False)
+        for name in ([wanted] if wanted else names)
+    ]
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
         raise no_rows(str(path))
@@ -53,7 +57,10 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
     return tables[0]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, decimal: str) -> str:
+    """True numbers get the mark that was set for those typed as text, or it would group them."""
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    if isinstance(cell, CellError):
+        return cell.value
     return " ".join(str(cell).splitlines())

@@ -32,6 +32,9 @@ def assembled(name: str, arrays: Mapping[str, Entry], groups: Groups) -> dict[st
     for key in [key for key in entries if "/__categories/" in key]:  # AnnData before 0.8
         if (column := key.replace("/__categories/", "/")) in entries:
             entries[column] = _categorical(entries[column], entries.pop(key))
+    for key in groups:  # Cell Ranger before 3.0
+        if f"{key}/genes" in entries and f"{key}/barcodes" in entries:
+            entries.setdefault(f"{key}/features/id", entries[f"{key}/genes"])
     if "obs" in groups and "var" in groups:
         _label_anndata(entries, groups)
     return entries

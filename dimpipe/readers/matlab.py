@@ -41,7 +41,7 @@ def matlab_entries(path: Path, request: Request) -> dict[str, Entry]:
         elif kind in np.sctypeDict or kind == "logical":
             dtype = np.dtype(bool if kind == "logical" else kind)
             stored = partial(_dense, path, key, math.prod(shape) * dtype.itemsize)
-            entries[key] = Entry(shape, dtype, stored, costly=True)
+            entries[key] = Entry(shape, dtype, stored)
     return entries
 
 

@@ -1,5 +1,6 @@
 """NetCDF. In the classic format SciPy finds each variable, which is then read in place."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,20 @@ from dimpipe.readers.files import open_stream
 from dimpipe.readers.request import Request
 from dimpipe.store.raw import RawArray
 
+# What the library leaves in a float that was never written, or masked, if no code is declared.
+_DEFAULT_FILL = {"_FillValue": 9.969209968386869e36}
+
 
 def netcdf_entries(path: Path, request: Request) -> dict[str, Entry]:
+    return {
+        key: replace(entry, attributes={**_DEFAULT_FILL, **entry.attributes})
+        if entry.dtype.kind == "f"
+        else entry
+        for key, entry in _variables(path, request).items()
+    }
+
+
+def _variables(path: Path, request: Request) -> dict[str, Entry]:
     with open_stream(path) as (_, file):
         magic = file.read(4)
     if magic == b"CDF\x05":

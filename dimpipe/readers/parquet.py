@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,7 +16,7 @@ from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64
 from dimpipe.readers.arrow_labels import collectors
 from dimpipe.readers.request import Request, no_rows
-from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.stand_ins import stand_in
 from dimpipe.readers.table import (
     Column,
     Roles,
@@ -27,7 +27,7 @@ from dimpipe.readers.table import (
     roles_of,
 )
 from dimpipe.store.flat import Coding, decoded
-from dimpipe.store.parquet import Field, ParquetSource, open_parquet, vector_lengths
+from dimpipe.store.parquet import Field, ParquetSource, numbers, open_parquet, vector_lengths
 from dimpipe.store.spool import Unparsed
 
 _SAMPLE_ROWS = 1000
@@ -101,17 +101,20 @@ def _columns(file: Any, name: str) -> list[Column]:
         field.name
         for at, field in enumerate(schema)
         if (at == 0 or named_like_an_id(field.name))
-        and (pa.types.is_integer(field.type) or "string" in str(field.type))
+        and (_is_number(field.type) or "string" in str(field.type))
         and not pa.types.is_nested(field.type)
         and not pa.types.is_dictionary(field.type)
     ]
     sample = next(file.iter_batches(_SAMPLE_ROWS, columns=keys)) if keys else {}
     distinct = {key for key in keys if pc.count_distinct(sample[key]).as_py() == len(sample)}
+    # Databases export their keys as decimals, and a gap turns pandas' into floats.
+    numeric = [key for key in keys if _is_number(schema.field(key).type)]
+    whole = {key for key in numeric if not (np.modf(numbers(sample[key]))[0] ** 2 > 0).any()}
     return [
         Column(
             field.name,
             "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text",
-            pa.types.is_integer(field.type),
+            pa.types.is_integer(field.type) or field.name in whole,
             field.name in distinct,
         )
         for field in schema
@@ -122,11 +125,15 @@ def _with_index(request: Request, schema: Any) -> Request:
     """pandas notes which columns were its index."""
     noted = (schema.pandas_metadata or {}).get("index_columns", [])
     index = [column for column in noted if column in schema.names]
-    named = [column for column in index if not column.startswith("__")]
-    if not named or request.options.id is not None or named[0] in request.own_labels.values():
+    options = request.options
+    used = [*request.own_labels.values(), *(options.columns or ())]
+    if request.wanted is not None and request.wanted.names is not None:
+        used += request.wanted.names.tolist()
+    named = [column for column in index if not column.startswith("__") and column not in used]
+    if not named:
         return request
-    update = {"id": named[0], "exclude": [*request.options.exclude, *named[1:]]}
-    return replace(request, options=request.options.model_copy(update=update))
+    update = {"id": options.id or named[0], "exclude": [*options.exclude, *named]}
+    return replace(request, options=options.model_copy(update=update))
 
 
 def _array(name: str, schema: Any, request: Request) -> str | None:
@@ -155,7 +162,8 @@ def _array(name: str, schema: Any, request: Request) -> str | None:
 
 def _beside_array(name: str, columns: list[Column], array: str, request: Request) -> Roles:
     options = request.options.model_copy(update={"columns": None, "exclude": []})
-    labels = assign_roles(name, columns, replace(request, options=options, labels_only=True)).labels
+    request = replace(request, options=options, labels_only="target")
+    labels = assign_roles(name, columns, request).labels
     others = [one.name for at, one in enumerate(columns) if at not in labels.values()]
     others.remove(array)
     notice = left_out(name, others, f'beside the list column "{array}"')
@@ -173,13 +181,14 @@ def _labels(
     file: Any, wanted: dict[str, str], partitions: dict[str, str], request: Request
 ) -> dict[str, Any]:
     rows, options = file.metadata.num_rows, request.options
-    if request.skips(8 * rows):
-        return {label: stand_in_labels(rows) for label in wanted}
+    skips = request.skips(8 * rows)
     labels = collectors(wanted, request.room, options.missing_values, options.missing_numbers)
     for label, column in wanted.items():
         if column in partitions:
-            labels[label].append(pa.repeat(partitions[column], rows))
+            labels[label].append(pa.repeat(partitions[column], 1 if skips else rows))
             continue
-        for batch in file.iter_batches(columns=[column], use_threads=False):
+        batches = file.iter_batches(columns=[column], use_threads=False)
+        for batch in islice(batches, 1 if skips else None):
             labels[label].append(batch.column(0))
-    return {label: collector.finish() for label, collector in labels.items()}
+    found = {label: collector.finish() for label, collector in labels.items()}
+    return {one: stand_in(request, one, found[one], rows) for one in found} if skips else found

@@ -1,7 +1,7 @@
 """What a reader is asked for, and the memory that it may use."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dimpipe.core.alignment import Features
 from dimpipe.core.budget import over_budget
@@ -27,10 +27,12 @@ class Request:
     """Labels, and "array", if the file need not have them."""
     planning: bool = False
     """Only the shape is needed: a long file may be judged from its start."""
-    labels_only: bool = False
-    """The file is a table of labels: its features are not needed."""
+    labels_only: str = ""
+    """The file is a table of this label, read as its target: its features are not needed."""
     files: int = 1
     """How many share the memory, and a plan's time."""
+    guessed: set[str] = field(default_factory=set)
+    """The labels that a plan has not read in full; shared with requests made from this one."""
 
     @property
     def own_labels(self) -> dict[str, str]:

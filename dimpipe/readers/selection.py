@@ -15,6 +15,9 @@ from dimpipe.errors import DataError, suggestion
 from dimpipe.numerics.arrays import Array
 from dimpipe.readers.options import Span
 from dimpipe.readers.request import Request
+from dimpipe.readers.stand_ins import stand_in
+
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ def select_from_matrix(
         if label in request.optional and not (as_fitted and heading.find(name)):
             continue
         taken.add(position := heading.one(name, option_name(label)))
-        data = data.labelled(label, _column(data, position, request))
+        data = data.labelled(label, _label(data.select_columns([position]), label, request))
     if request.wanted is not None:
         return request.wanted.taken_from(data)
     if not (taken or options.columns or options.exclude):
@@ -139,16 +142,19 @@ def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
     return replace(data, grid=grid)
 
 
-def _column(data: Dataset, position: int, request: Request) -> Array:
-    if request.skips(data.source.nbytes) or not data.source.readable:
-        return stand_in_labels(data.shape[0])
-    column = collect(data.select_columns([position]).allowing_missing(), label="reading labels")
+def _label(column: Dataset, label: str, request: Request) -> Array:
+    rows = column.shape[0]
+    if not column.source.readable:
+        return stand_in(request, label, (), rows)
+    if request.skips(column.source.nbytes):
+        first = column.select_rows(np.arange(rows) < _SAMPLE_ROWS)
+        return stand_in(request, label, _values(first), rows)
+    return _values(column)
+
+
+def _values(data: Dataset) -> Array:
+    column = collect(data.allowing_missing(), label="reading labels")
     return whole_if_possible((column if isinstance(column, np.ndarray) else column.toarray())[:, 0])
-
-
-def stand_in_labels(rows: int) -> Array:
-    """For a plan, in place of labels that would take long to read."""
-    return np.broadcast_to(np.arange(16), (-(-rows // 16), 16)).reshape(-1)[:rows]
 
 
 def whole_if_possible(values: Array) -> Array:

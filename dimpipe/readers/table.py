@@ -18,7 +18,10 @@ from dimpipe.units import counted
 
 Kind = Literal["number", "flag", "empty", "text"]
 
-_ROW_NAMES = re.compile(r"|row[._ ]?names?|Unnamed: 0|\.\.\.1|__index_level_0__", re.IGNORECASE)
+_ROW_NAMES = re.compile(
+    r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
+    re.IGNORECASE,
+)
 _NAMED_LIKE_AN_ID = re.compile(r"(?i:(.*[._ -])?id|id[._ -].*)|.*[a-z]I[Dd]")
 
 
@@ -58,7 +61,8 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
         excluded = set(heading.select(options.exclude, "exclude"))
     asked = set(named) - excluded - set(labels.values())
     free = [at for at in range(len(names)) if at not in asked and at not in labels.values()]
-    keys = [at for at in free if _is_key(columns[at], at)]
+    first_named = next((at for at, one in enumerate(names) if one), 1)
+    keys = [at for at in free if _is_key(columns[at], leading=at < first_named)]
     if "ids" not in labels and (found := _id_column(columns, free, keys)) is not None:
         labels["ids"] = found
     if request.labels_only:
@@ -121,12 +125,14 @@ def _labels(heading: Heading, request: Request) -> dict[str, int]:
     return labels
 
 
-def _is_key(column: Column, position: int) -> bool:
+def _is_key(column: Column, *, leading: bool) -> bool:
     """Row names, or a column named like an id that holds no measurements."""
     if column.kind == "empty":
         return False
-    if _ROW_NAMES.fullmatch(column.name) and (column.name or not position or column.kind == "text"):
+    if _ROW_NAMES.fullmatch(column.name) and (column.name or leading or column.kind == "text"):
         return True
+    if column.name == "index":  # as pandas' reset_index leaves it
+        return column.whole and column.distinct
     return named_like_an_id(column.name) and (column.whole or column.kind == "text")
 
 

@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from dimpipe.core.dataset import Dataset
+from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64
 from dimpipe.readers.arrow_labels import collectors
+from dimpipe.readers.cells import stray_word
 from dimpipe.readers.dialect import sniff
 from dimpipe.readers.parsing import Parser, Text
 from dimpipe.readers.request import Request, no_rows, spare_memory
-from dimpipe.readers.selection import stand_in_labels
+from dimpipe.readers.stand_ins import stand_in
 from dimpipe.readers.table import left_out, oriented, roles_of
 from dimpipe.store.flat import flat_source
 from dimpipe.store.source import Loader, Source, Tile, Wrapped
@@ -61,6 +63,8 @@ def read_table(
     if not spool.length:
         raise no_rows(name)
     found: dict[str, Any] = {label: one.finish() for label, one in labels.items()}
+    if "target" in found.keys() - request.optional and request.labels_only in ("", "target"):
+        _check_target(found["target"], dialect.columns[roles.labels["target"]].name, text, starts)
     notices = [*dialect.notices, *roles.notices, *parser.notices]
     if share < 1 or not width:
         rows = round(spool.length / share)
@@ -68,8 +72,8 @@ def read_table(
     else:
         source = _Parsed(flat_source(spool.finish(), name), text, starts)
     if share < 1:
-        found = {label: stand_in_labels(rows) for label in found}
-        notices.append(f"{name}: rows are estimated from its start. A run parses it to scratch.")
+        found = {label: stand_in(request, label, seen, rows) for label, seen in found.items()}
+        notices.append(f"{name}: rows are estimated from its start.")
     names = np.array([dialect.columns[at].name for at in roles.features], object)
     data = Dataset(source, names if width else None, notices=tuple(notices), **found)
     data = replace(data, reader_bytes=_BYTES_PER_BYTE * longest)
@@ -78,6 +82,20 @@ def read_table(
         notice = left_out(name, names[worded].tolist(), "as text or dates")
         data = replace(data.select_columns(np.flatnonzero(~worded)), notices=(*notices, notice))
     return oriented(data, request)
+
+
+def _check_target(values: Any, column: str, text: Text, starts: list[int]) -> None:
+    """One word among measurements would turn each of them into a class."""
+    if (row := stray_word(values)) is not None:
+        raise DataError(
+            f'{text.name}, {_place(text, starts, row)}, column "{column}": "{values[row][:60]}" is '
+            'not a number, as the other labels are. Correct it, or list it under "missing_values".'
+        )
+
+
+def _place(text: Text, starts: list[int], row: int) -> str:
+    piece = bisect_right(starts, row) - 1
+    return text.place(piece, row - starts[piece])
 
 
 class _Parsed(Wrapped):
@@ -91,5 +109,4 @@ class _Parsed(Wrapped):
         return self.inner.loader(tile)
 
     def describe_row(self, row: int) -> str:
-        piece = bisect_right(self.starts, row) - 1
-        return self.text.place(piece, row - self.starts[piece])
+        return _place(self.text, self.starts, row)

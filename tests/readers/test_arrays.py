@@ -161,3 +161,12 @@ def test_images_are_labelled_by_their_folders_in_natural_order(tmp_path):
     Image.fromarray(pixels[0].T).save(tmp_path / "s10/2.png")
     with pytest.raises(DimpipeError, match=r"s10/2\.png is 5 x 6"):
         dimpipe.read(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_netcdfs_default_fill_is_missing_though_undeclared(tmp_path, dtype):
+    with scipy.io.netcdf_file(tmp_path / "x.nc", "w") as file:
+        file.createDimension("time", 3)
+        file.createDimension("cell", 2)
+        file.createVariable("sst", dtype, ("time", "cell"))[:] = [[1, 9.969209968386869e36]] * 3
+    assert_array_equal(dimpipe.read(tmp_path / "x.nc").to_numpy(), np.ones((3, 1)))

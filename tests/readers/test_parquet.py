@@ -60,3 +60,21 @@ def test_lists_of_unequal_length_are_refused(tmp_path):
     pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]]}), tmp_path / "x.parquet")
     with pytest.raises(DimpipeError, match='row 1, column "v": the list has 1 value'):
         dimpipe.read(tmp_path / "x.parquet").to_numpy()
+
+
+@pytest.mark.parametrize("kind", [pa.float64(), pa.decimal128(38, 0)])
+def test_a_key_of_another_numeric_type_is_the_id(tmp_path, kind):
+    table = pa.table(FRAME).append_column("patient_id", pa.array(range(60)).cast(kind))
+    pq.write_table(table.append_column("lipid_id", pa.array(X[:, 0])), tmp_path / "x.parquet")
+    data = dimpipe.read(tmp_path / "x.parquet")
+    assert data.columns.tolist() == ["a", "b", "c", "lipid_id"]
+    assert data.ids.tolist() == list(range(60))
+
+
+@pytest.mark.parametrize("names", [[None, None], ["__null_dask_index__"], ["site", "visit"]])
+@pytest.mark.parametrize("options", [{}, {"id": "key"}])
+def test_no_level_of_an_index_is_a_feature(tmp_path, names, options):
+    frame = FRAME.assign(key=[f"k{at}" for at in range(60)])
+    frame = frame.set_index([np.arange(60) ** 2 for _ in names]).rename_axis(names)
+    frame.to_parquet(tmp_path / "x.parquet")
+    assert_array_equal(dimpipe.read(tmp_path / "x.parquet", **options).to_numpy(), X)

@@ -135,3 +135,13 @@ def test_a_tile_is_costed_by_the_fullest_rows(rows, tmp_path):
     top = max(500 - rows // 2, 0)
     tile = source.read(Tile(slice(top, top + rows), slice(0, 2000)), Workspace())
     assert source.tile_bytes(rows, 2000) >= tile.data.nbytes + tile.indices.nbytes
+
+
+@pytest.mark.parametrize("genes", ["features/id", "genes"])
+def test_either_version_of_10x_hdf5_names_its_genes(tmp_path, genes):
+    x = scipy.sparse.csr_array(X)
+    parts = {"data": x.data, "indices": x.indices, "indptr": x.indptr, "shape": X.shape[::-1]}
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        for key, values in (parts | {genes: GENES, "barcodes": CELLS}).items():
+            file[f"matrix/{key}"] = values
+    assert dimpipe.read(tmp_path / "x.h5").columns.tolist() == GENES

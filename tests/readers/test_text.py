@@ -2,6 +2,7 @@ import gzip
 import re
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -239,3 +240,73 @@ def test_a_workbook_reads_as_its_table(tmp_path, read):
     assert data.ids[0] == "S1" and '"town", "day"' in data.notices[0]
     with pytest.raises(DimpipeError, match=r't\.xlsx, row 6, column "score": "many"'):
         dimpipe.read(path, array="dirty")
+
+
+def workbook_of(path, rows, formats=()):
+    workbook = openpyxl.Workbook()
+    for row in rows:
+        workbook.active.append(row)
+    for column, style in formats:
+        for cell in workbook.active[column][1:]:
+            cell.number_format = style
+    workbook.save(path)
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "style", ["yyyy-mm-dd", "mm-dd-yy", "d-mmm", "yyyy", "h:mm", "[h]:mm:ss", "[$-409]mmmm d, yyyy"]
+)
+def test_cells_formatted_as_dates_are_no_feature(tmp_path, style):
+    rows = [["a", "when"], [1.5, 45000], [2, 45001.25], [3, 0.5]]
+    data = dimpipe.read(workbook_of(tmp_path / "t.xlsx", rows, [("B", style)]))
+    assert data.columns.tolist() == ["a"] and '"when"' in data.notices[0]
+
+
+def test_a_decimal_comma_does_not_regroup_a_workbooks_true_numbers(tmp_path):
+    path = workbook_of(tmp_path / "t.xlsx", [["a", "b"], [1.234, "2,5"], [5.678, "1.000,5"]])
+    assert_array_equal(dimpipe.read(path, decimal=",").to_numpy(), [[1.234, 2.5], [5.678, 1000.5]])
+
+
+def test_a_failed_formula_is_not_taken_for_a_gap(tmp_path):
+    path = workbook_of(tmp_path / "t.xlsx", [["a", "b"], [1, 2], [3, "#DIV/0!"], [5, "#N/A"]])
+    with pytest.raises(DimpipeError, match='row 3, column "b": "#DIV/0!" is not a number'):
+        dimpipe.read(path)
+    data = dimpipe.read(path, missing_values="#DIV/0!", drop_incomplete_rows=True)
+    assert data.shape == (1, 2)
+
+
+@pytest.mark.parametrize("names", ["0,2,8,24", "1045,1003,1077,1010", "1,2,3,4"])
+def test_a_header_of_codes_is_not_taken_for_data(read, names):
+    content = f"gene,{names}\ng1,1.5,0.2,3.1,1\ng2,2.5,0.1,7.5,2\n"
+    with pytest.raises(DimpipeError, match=r'line 1: .*"header: true"'):
+        read(content)
+    assert read(content, header=True).columns.tolist() == names.split(",")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",,a,b\n0,0,1.5,2\n0,1,3,4\n",
+        "Unnamed: 0.1,Unnamed: 0,a,b\n0,0,1.5,2\n1,1,3,4\n",
+        "index,a,b\n0,1.5,2\n1,3,4\n",
+        "patient_id,a,b\n1001.0,1.5,2\n1002.0,3,4\n",
+        "visit_date,a,b\n20240131,1.5,2\n20240131,3,4\n",
+    ],
+)
+def test_indexes_and_dates_written_as_numbers_are_no_features(read, content):
+    assert read(content).columns.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("cell", ["?", "$4.50"])
+def test_a_word_does_not_turn_a_numeric_target_into_classes(read, tmp_path, cell):
+    content = f"a,y\n1,0.5\n2,1.5\n3,{cell}\n4,2.5\n"
+    complaint = f'line 4, column "y": "{re.escape(cell)}" is not a number'
+    with pytest.raises(DimpipeError, match=complaint):
+        read(content, target="y")
+    labels = {"path": tmp_path / "t.csv", "column": "y", "id": "a"}
+    with pytest.raises(DimpipeError, match=complaint):
+        read("a,b\n1,2\n2,3\n3,4\n4,5\n", "x.csv", target=labels)
+    assert read("a,b\n1,2\n2,3\n3,4\n4,5\n", "x.csv", groups=labels).groups[2] == cell
+    data = read(content, target="y", missing_values=cell, drop_incomplete_rows=True)
+    assert data.target.tolist() == [0.5, 1.5, 2.5]
