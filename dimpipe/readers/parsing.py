@@ -29,7 +29,7 @@ _TOTALS = re.compile(
     rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
 )
 # Arrow's threads each take a block, which must hold a whole row and should hold many.
-_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 1 * MB, 2000
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2 * MB, 2000
 
 
 @dataclass(frozen=True)

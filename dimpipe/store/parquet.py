@@ -21,6 +21,8 @@ from dimpipe.units import MB
 # Decoded at once: enough to spread the cost of a call, and little enough to stay in cache.
 _SLAB_BYTES = 4 * MB
 _DECODING_COPIES = 4
+# Plain columns of a row group are decoded together up to this size; more leave the nearer cache.
+_COLUMNS_BYTES = 1 * MB
 # Arrow's own readers hold a page or two for each open column.
 _PAGE_BYTES = 4 * MB
 
@@ -64,7 +66,7 @@ class ParquetSource(Source):
         with open_parquet(self.path, self.name) as file:
             for group in _under(self._tops, tile.rows):
                 top, bottom = self._tops[group : group + 2]
-                count = 1 if lists else max(_SLAB_BYTES // (8 * max(bottom - top, 1)), 1)
+                count = 1 if lists else max(_COLUMNS_BYTES // (8 * max(bottom - top, 1)), 1)
                 for first in range(0, len(fields), count):
                     self._fill(file, group, fields[first : first + count], tile, values)
         return values
