@@ -105,15 +105,15 @@ class Parser:
         return blocks, {label: table[str(at)] for label, at in self.roles.labels.items()}
 
     def _without_totals(self, text: memoryview) -> memoryview:
-        """A spreadsheet's last row may sum up the others, under a word that no other row has."""
+        """A spreadsheet's last rows may sum up the others, each under a word of its own."""
         start = max(len(text) - _BLOCK_BYTES, 0)
         tail = bytes(text[start:]).rstrip(b"\r\n\t ,;|")
         line = max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1
         found = _TOTALS.match(tail, line) if line else None
         if found is None or found[1] in tail[:line]:
             return text
-        self.notices.append(f'{self.text.name}: its last row, "{found[1].decode()}", is left out.')
-        return text[: start + line]
+        self.notices.append(f'{self.text.name}: the summary "{found[1].decode()}" is left out.')
+        return self._without_totals(text[: start + line])
 
     def _numeric(self) -> list[int]:
         return [at for at in self.roles.features if at not in self.worded]

@@ -61,6 +61,7 @@ SAME = {
     "minus signs": TABLE.replace("-", "\N{MINUS SIGN}"),
     "spaces between thousands": EUROPEAN.replace("25300", "25 300"),
     "totals": TABLE + "Total,,6.72,70480.75,-1\n",
+    "totals and means": TABLE + "Total,,6.72,70480.75,-1\nMean,,1.68,17620.19,-0.25\n",
 }
 
 
