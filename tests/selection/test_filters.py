@@ -221,3 +221,27 @@ def test_a_sample_is_drawn_from_all_the_rows_and_reported():
     x = np.column_stack([np.arange(200) > 150, X[:, 0] / 9])
     with pytest.warns(UserWarning, match="a sample of 40 of the 200 rows"):
         assert FilterSelector("variance", n_features=1, max_rows=40).fit(x).support_[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_common_value_does_not_hide_those_on_either_side(sign):
+    x = np.zeros((400, 2))
+    x[:40, 0] = sign * np.linspace(-1, 1, 40)
+    y = sign * x[:, 0] < 0
+    assert_allclose(alone("mutual_information", x, y).scores_, [mutual_info_score(y, y), 0])
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1, 1.7e9), (1e40, 0)])
+def test_a_trees_importances_do_not_depend_on_units(unit, origin):
+    assert_allclose(alone("tree", X * unit + origin, Y).scores_, alone("tree", X, Y).scores_)
+
+
+@pytest.mark.parametrize(("criterion", "y"), [("mrmr", Y), ("cfs", Y), ("cfs", NUMBERS)])
+def test_a_constant_column_is_not_chosen_for_overlapping_nothing(criterion, y):
+    x = np.column_stack([np.zeros(200), X, np.full(200, 0.1)])
+    assert not FilterSelector(criterion, n_features=6).fit(x, y).support_[[0, -1]].any()
+
+
+def test_chi2_does_not_overflow():
+    expected = 1e200 * alone("chi2", COUNTS, Y).scores_
+    assert_allclose(alone("chi2", 1e200 * COUNTS, Y).scores_, expected)

@@ -38,8 +38,10 @@ def edges_of(sample: Array, n_bins: int) -> Array:
     for column, values in enumerate(ordered):
         distinct = values[np.append(values[1:] != values[:-1], True)]
         if len(distinct) > n_bins:
-            # A value that fills the top bins still needs an edge below it.
-            distinct = np.unique(np.minimum(values[quantiles], distinct[-2]))
+            places = np.searchsorted(distinct, values[quantiles])
+            # A value that fills a bin gets an edge below it too, or it would hide smaller ones.
+            below = places[1:][np.diff(places) == 0] - 1
+            distinct = distinct[np.unique(np.append(places, below).clip(0, len(distinct) - 2))]
         # A last edge at the largest value sets apart any larger one that the sample missed.
         edges[: len(distinct), column] = distinct[: n_bins - 1]
     return edges

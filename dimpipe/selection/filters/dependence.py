@@ -162,7 +162,7 @@ class Chi2(_Test, title="chi2"):
             )
         observed, counts = totals[:-1], np.bincount(evidence.y, minlength=classes)
         expected = np.outer(counts / counts.sum(), observed.sum(axis=0))
-        scores = _ratio((observed - expected) ** 2, expected).sum(axis=0)
+        scores = (_ratio(observed - expected, expected) * (observed - expected)).sum(axis=0)
         return Ranking(scores, chdtrc(classes - 1, scores))
 
 

@@ -1,4 +1,8 @@
-"""Criteria that weigh each column's relevance against its overlap with the others, pair by pair."""
+"""Criteria that weigh each column's relevance against its overlap with the others, pair by pair.
+
+A constant column counts as wholly redundant. By the formulas it overlaps nothing, and would be
+chosen ahead of useful columns.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -66,6 +70,11 @@ class _Pairwise(Binned):
     def measure(self, counts: Array) -> Array:
         raise NotImplementedError
 
+    def _overlap(self, counts: Array) -> Array:
+        most = self.measure(np.eye(self.n_bins)[:, None])
+        filled = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
+        return np.where(filled > 1, self.measure(counts), most)
+
     def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
         """From each subset's sum over its columns, and its sum over pairs of them."""
         raise NotImplementedError
@@ -81,7 +90,7 @@ class _Pairwise(Binned):
         with reserving(NUMBA_BYTES):
             [bins] = Rows((bins,)).for_many_passes().parts
         relevance = self.measure(self._counts(evidence, bins))
-        return partial(self._score, relevance, _Pairs(bins, self.n_bins, self.measure))
+        return partial(self._score, relevance, _Pairs(bins, self.n_bins, self._overlap))
 
     def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
         totals = np.array([relevance[list(subset)].sum() for subset in subsets])
@@ -135,6 +144,8 @@ class Cfs(_Pairwise, title="cfs"):
                 np.abs(unit_diagonal(stack.scatter, stack.varies)[0][0]),
                 family.members,
             )
+            constant = np.flatnonzero(~stack.varies[0, :-1])
+            sizes[constant, :-1] = sizes[:-1, constant] = 1
             np.fill_diagonal(sizes, 0)
             overlap = submatrices(sizes, members).sum(axis=(1, 2)) / 2
             relevance = sizes[-1, members].sum(axis=1)

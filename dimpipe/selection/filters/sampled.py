@@ -12,6 +12,7 @@ from dimpipe.core.layout import Access
 from dimpipe.core.passes import map_tasks
 from dimpipe.declare import Count, doc
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.points import as_dense
 from dimpipe.selection.filters.criterion import Evidence, Filter, Ranking
 
 _QUERIES_PER_TASK = 256
@@ -43,8 +44,7 @@ class Relief(Filter, title="relief"):
 
     def ranking(self, evidence: Evidence) -> Ranking:
         self.plan(evidence, 1)
-        values, y = _all_rows(evidence, FLOAT64), evidence.y
-        values = values if isinstance(values, np.ndarray) else values.toarray()
+        values, y = as_dense(_all_rows(evidence, FLOAT64)), evidence.y
         values -= values.min(axis=0)
         values /= np.where((ranges := values.max(axis=0)) > 0, ranges, 1)
         if evidence.n_classes:
@@ -121,7 +121,8 @@ class Tree(Filter, title="tree"):
     def plan(self, evidence: Evidence, size: int) -> Access:
         rows, width = evidence.data.shape
         tree = rows * (400 + 32 * evidence.n_classes) + 2**25
-        footprint = Footprint(cell=16, held=12 * rows * width, finish=tree, densifies=True)
+        held = (2 * evidence.data.float_dtype.itemsize + 4) * rows * width
+        footprint = Footprint(cell=16, held=held, finish=tree, densifies=True)
         return evidence.rows.room_for(footprint, f"a tree on {rows:,} rows")
 
     def ranking(self, evidence: Evidence) -> Ranking:
@@ -130,10 +131,17 @@ class Tree(Filter, title="tree"):
         self.plan(evidence, 1)
         kind = DecisionTreeClassifier if evidence.n_classes else DecisionTreeRegressor
         tree = kind(**self.model_dump(), random_state=evidence.seed)
-        values = _all_rows(evidence, FLOAT32)
-        values = values if isinstance(values, np.ndarray) else values.toarray()
+        values = _ranks(_all_rows(evidence, evidence.data.float_dtype))
         [scores] = map_tasks(_importances, (values, evidence.y), [tree], label="growing a tree")
         return Ranking(scores)
+
+
+def _ranks(values: Matrix) -> Array:
+    """They allow the same splits. The tree would round values to float32, and merge close ones."""
+    ranks = np.empty(values.shape, FLOAT32, order="F")
+    for out, column in zip(ranks.T, as_dense(values).T, strict=True):
+        out[:] = np.unique(column, return_inverse=True)[1]
+    return ranks
 
 
 def _importances(shared: tuple[Array, Array], tree: Any) -> Array:
