@@ -77,3 +77,20 @@ def test_a_count_takes_the_first_columns_on_the_lassos_path(size):
 def test_forced_columns_count_towards_the_size(learner):
     fitted = EmbeddedSelector(learner, 3, include=[0]).fit(X, NUMBERS)
     assert fitted.get_support(indices=True).tolist() == [0, 3, 8]
+
+
+@pytest.mark.parametrize("learner", ["lasso", "ridge", "kernel_ridge"])
+def test_the_other_columns_are_chosen_to_go_with_a_forced_one(learner):
+    x = X.copy()
+    x[:, 0] = x[:, 3] + 0.3 * x[:, 0]
+    fitted = EmbeddedSelector(learner, 3, include=[0]).fit(x, NUMBERS)
+    assert fitted.get_support(indices=True).tolist() == [0, 8, 15]
+    assert EmbeddedSelector(learner, 1, include=[0]).fit(x, NUMBERS).support_.argmax() == 0
+
+
+def test_the_lasso_puts_no_penalty_on_a_forced_column():
+    # A column in huge units needs next to no weight, and so bears next to no penalty.
+    x = X * np.where(np.arange(20) == 3, 1e7, 1)
+    weights = np.abs(Lasso(0.05, tol=1e-14).fit(x, NUMBERS).coef_)
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, include=[3]).fit(X, NUMBERS)
+    assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)

@@ -40,7 +40,7 @@ class _Gated(EmbeddedLearner):
     def slope(self, design: Design) -> Slope:
         raise NotImplementedError
 
-    def path(self, design: Design, sizes: tuple[int, int]) -> Path:
+    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
         spreads = design.spreads()
         design = replace(design, x=design.x / np.where(spreads > 0, spreads, 1))
         slope, hardened = self.slope(design), self.slope(design)
@@ -48,7 +48,7 @@ class _Gated(EmbeddedLearner):
         steps: list[tuple[Array, Array, float]] = []
         while len(steps) < MOST_STEPS:
             opened = np.flatnonzero(gates)
-            if steps and len(opened) < sizes[0]:
+            if steps and np.count_nonzero((gates > 0) | forced) < sizes[0]:
                 break
             losses, gradient = slope(opened, gates[opened])
             typical = np.abs(gradient).mean() if len(opened) else 0.0
@@ -58,7 +58,9 @@ class _Gated(EmbeddedLearner):
                 unchanged = len(opened) == np.count_nonzero(steps[-1][0])
                 losses = steps[-1][1] if unchanged else hardened(opened, np.ones(len(opened)))[0]
             steps.append((gates.copy(), losses, penalty))
-            gates[opened] -= _STEP * np.clip(gradient / penalty + 1, -2, 2)
+            if forced[opened].all():
+                break
+            gates[opened] -= _STEP * np.clip(gradient / penalty + 1, -2, 2) * ~forced[opened]
             # Rounding keeps what is left of ten steps of a tenth from counting as open.
             gates = np.clip(gates.round(9), 0, 1)
         return Path(*map(np.array, zip(*steps, strict=True)))

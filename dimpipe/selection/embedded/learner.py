@@ -119,6 +119,9 @@ class EmbeddedLearner(Choice):
     def design(self, study: Study) -> Design:
         return study.from_moments()
 
-    def path(self, design: Design, sizes: tuple[int, int]) -> Path:
-        """A path that passes through these sizes, if it can. It runs as one task."""
+    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
+        """A path that passes through these sizes, if it can. It runs as one task.
+
+        The columns in the mask `forced` are never penalized, and count towards the sizes.
+        """
         raise NotImplementedError

@@ -11,6 +11,7 @@ from dimpipe.core.step import StepPlan
 from dimpipe.declare import OneOf, Seed, doc, mistake_at
 from dimpipe.learners.folds import CrossValidation, Labels
 from dimpipe.learners.target import Target, TaskParameter
+from dimpipe.numerics.arrays import Array
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
@@ -71,9 +72,10 @@ class EmbeddedSelector(Selector):
         learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
         learner.plan(study)
         self.n_classes_ = study.target.n_classes
-        [path] = map_tasks(_path, (learner, learner.design(study)), [sizes], label=learner.name)
         forced = np.zeros(data.shape[1], bool)
         forced[list(self._forced(data))] = True
+        shared = learner, learner.design(study), forced
+        [path] = map_tasks(_path, shared, [sizes], label=learner.name)
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
         self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
         step = self._chosen_step(path, *sizes)
@@ -110,7 +112,7 @@ class EmbeddedSelector(Selector):
         return notices
 
 
-def _path(shared: tuple[EmbeddedLearner, Design], sizes: tuple[int, int]) -> Path:
-    learner, design = shared
+def _path(shared: tuple[EmbeddedLearner, Design, Array], sizes: tuple[int, int]) -> Path:
+    learner, design, forced = shared
     with np.errstate(over="ignore"):  # a saturated probability is no fault
-        return learner.path(design, sizes)
+        return learner.path(design, sizes, forced)
