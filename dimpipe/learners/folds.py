@@ -213,7 +213,13 @@ class Given(Splitter, title="given"):
         part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
         for train, test in splits:
             role = np.zeros(labels.rows, np.int8)
-            role[train], role[test] = 1, 2
+            try:
+                role[train], role[test] = 1, 2
+            except IndexError:
+                raise JobError(
+                    f"cv: splits must hold row numbers under {labels.rows:,}. With max_rows or "
+                    "evaluate, pass a splitter and not a list."
+                ) from None
             counts = np.bincount(role, minlength=3)[1:].tolist()
             if 0 in counts or counts != [len(train), len(test)]:
                 raise JobError("cv: each split needs training and test rows, with no row twice.")

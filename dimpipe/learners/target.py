@@ -13,13 +13,17 @@ from dimpipe.numerics.arrays import Array
 Task = Literal["auto", "classification", "regression"]
 TaskParameter = Annotated[
     Task,
-    doc("What the target is. auto takes text, and whole numbers that repeat, for classes."),
+    doc(
+        "What the target is. auto takes text, and whole numbers that look like codes, for classes."
+    ),
 ]
 
-# Whole numbers are classes if few values cover many rows, or if nearly every value is repeated.
+# Whole numbers are classes if few values cover many rows, or if they count up from 0 or 1 and
+# nearly every one is repeated. Ages, years and prices repeat too, but do not count up.
 _FEW_CLASSES = 20
 _MOST_CLASSES = 1000
 _MOST_LONE_VALUES = 0.05
+_MOST_SKIPPED_CODES = 0.1
 _LARGEST_VALUE = np.float64(1e150)
 
 
@@ -50,10 +54,10 @@ class Target:
         classes, counts = np.unique(labels, return_counts=True)
         repeats = len(classes) <= _MOST_CLASSES and np.mean(counts == 1) <= _MOST_LONE_VALUES
         few = len(classes) <= min(_FEW_CLASSES, max(len(labels) // 2, 2))
-        if numeric and not few and not repeats:
-            if task == "auto":
+        if numeric and not few:
+            if task == "auto" and not (repeats and _count_up(classes)):
                 return cls(labels.astype(float, copy=False))
-            if not whole:
+            if not whole and not repeats:
                 raise DataError(
                     f"{data.name}: {user} needs classes, but the target is continuous, with "
                     f"{len(classes):,} values. Choose a learner or criterion for numbers."
@@ -101,6 +105,10 @@ class Target:
 
     def of_rows(self, rows: Any) -> Self:
         return replace(self, values=self.values[rows])
+
+
+def _count_up(values: Array) -> bool:
+    return values[0] in (0, 1) and (1 - _MOST_SKIPPED_CODES) * values[-1] <= len(values)
 
 
 def _all_whole(values: Array) -> bool:

@@ -75,10 +75,18 @@ def test_a_split_that_tests_a_training_row_is_refused():
         Given(splitter=[([0, 1, 2], [2, 3])]).folds(labels(np.arange(4)))
 
 
+def test_a_split_of_rows_that_do_not_exist_is_refused():
+    with pytest.raises(JobError, match="row numbers under 4"):
+        Given(splitter=[([0, 1, 2], [3, 4])]).folds(labels(np.arange(4)))
+
+
 @pytest.mark.parametrize(
     ("y", "classes"),
     [
         (np.arange(400) % 40, 40),
+        (np.delete(np.arange(1, 40), 13).repeat(5), 38),
+        (np.arange(18, 90).repeat(30), 0),
+        (np.arange(0, 500, 5).repeat(30), 0),
         (np.array(["a", "b"] * 9, object), 2),
         (np.array([1.0, 2.0] * 9), 2),
         (np.arange(400) ** 2 % 1009, 0),
@@ -86,7 +94,7 @@ def test_a_split_that_tests_a_training_row_is_refused():
         (np.array([0.5, 1.5] * 9), 0),
     ],
 )
-def test_repeating_whole_numbers_and_text_are_classes(y, classes):
+def test_codes_and_text_are_classes_but_ages_and_prices_are_not(y, classes):
     assert target_of(y).n_classes == classes
 
 
