@@ -5,8 +5,10 @@ import gc
 import json
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -175,8 +177,16 @@ def _whole_process() -> Iterator[None]:
     import_module("dimpipe.job.run")
     gc.freeze()
     gc.enable()
-    with using(progress=progress_for_stderr(), whole_process=True):
+    with using(progress=progress_for_stderr(), whole_process=True), warnings.catch_warnings():
+        warnings.showwarning = partial(_show_once, {})
         yield
+
+
+def _show_once(shown: dict[str, object], message: object, *_: object) -> None:
+    """An estimator that warns does so at each of its many fits, in several threads at once."""
+    first = object()
+    if shown.setdefault(str(message), first) is first:
+        sys.stderr.write(f"warning: {message}\n")
 
 
 class _Stopped(BaseException):

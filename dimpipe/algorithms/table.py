@@ -15,7 +15,7 @@ from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.rows import kept_bytes, materialized
 from dimpipe.core.session import current, reserving
-from dimpipe.errors import BudgetError
+from dimpipe.errors import BudgetError, DataError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType
 from dimpipe.store.memory import MemorySource
 
@@ -25,6 +25,7 @@ Subset = tuple[int, ...]
 FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
 # A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
 _COPY_SHARE = 0.25
+_LARGEST_VALUE = 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +124,11 @@ def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
     while parts:
         span, values = parts.pop()
         table[:, span[0] : span[1]] = values
+    if max(float(table.max(initial=0)), -float(table.min(initial=0))) > _LARGEST_VALUE:
+        raise DataError(
+            f"{rows.name}: some values are too large to square (over 1e150). Rescale them, or "
+            "replace the code that stands for a missing value."
+        )
     return table
 
 

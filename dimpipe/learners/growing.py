@@ -39,7 +39,7 @@ def score_growing(
         return None
     train, test = np.split(gather_columns(rows), [trained], axis=1)
     try:
-        check_searchable(train, test, count)
+        check_searchable(train, count)
     except FitError as error:
         raise problem.failure(np.sort(order[:width]), error.reason) from None
     voting = problem.y[:trained], problem.n_classes

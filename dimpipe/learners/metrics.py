@@ -51,6 +51,9 @@ OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
 OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
 """Those that scikit-learn takes for the class 1, of two."""
 
+NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef")
+"""Those that have no value on rows with one target, where scikit-learn puts a constant."""
+
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 

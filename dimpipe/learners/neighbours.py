@@ -15,8 +15,6 @@ from dimpipe.numerics.arrays import Array
 
 # With more columns of its own than this, a subset is searched more quickly by BLAS.
 _MOST_OWN_COLUMNS = 24
-# Squares of larger values could overflow.
-_LARGEST_VALUE = 1e150
 
 
 class NeighbourScorer(InMemory):
@@ -34,19 +32,17 @@ class NeighbourScorer(InMemory):
         return search_bytes(self.problem.rows.shape[0], size, self.count, 0)
 
 
-def check_searchable(train: Array, test: Array, count: int) -> None:
-    """Both are columns x rows."""
+def check_searchable(train: Array, count: int) -> None:
+    """`train` is columns x rows."""
     if count > train.shape[1]:
         raise FitError(0, f"a fold has {train.shape[1]} sample(s). Lower n_neighbors.")
-    if max(max(-side.min(), side.max()) for side in (train, test)) > _LARGEST_VALUE:
-        raise FitError(0, "the values are too large to square (over 1e150). Rescale them.")
 
 
 def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
     from dimpipe.numerics.running_distances import predict_with_less, predict_with_more
 
     assert split.y_train is not None and split.y_test is not None
-    check_searchable(split.train, split.test, count)
+    check_searchable(split.train, count)
     members, width = family.members, len(family.columns)
     shared, own = family.shared_and_own()
     if len(members) == 1:

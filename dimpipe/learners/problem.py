@@ -10,9 +10,12 @@ from dimpipe.algorithms.table import Rows, Subset
 from dimpipe.core.layout import Access
 from dimpipe.errors import DataError, listing
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import OF_CLASSES, OF_ERRORS
+from dimpipe.learners.metrics import NEED_VARIETY, OF_CLASSES, OF_ERRORS, SILHOUETTE
 from dimpipe.learners.target import Target
 from dimpipe.numerics.arrays import Array
+
+# So many rows nearly always show that a fold can be scored, without a look at the others.
+_GLANCE = 4096
 
 
 class LearnerError(DataError):
@@ -57,6 +60,29 @@ class Problem:
     def without_rows(self) -> Self:
         """What a task needs: the rows themselves reach it as a table."""
         return replace(self, rows=Rows(()))
+
+    def check_folds(self) -> None:
+        """Refuse a fold on which every subset would get the same stand-in for a score."""
+        if self.scoring not in (*NEED_VARIETY, SILHOUETTE):
+            return
+        strides = max(len(self.folds.part) // _GLANCE, 1), 1
+        if all(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
+            return
+        fault, remedy = "tests fewer than 3 rows", ""
+        if self.target is not None:
+            other = "accuracy" if self.n_classes else "neg_mean_squared_error"
+            fault, remedy = "tests rows with one target value", f', or "scoring: {other}"'
+        raise DataError(
+            f"{self.rows.name}: a fold {fault}, where {self.scoring} is undefined. "
+            f"Use fewer folds or more test rows{remedy}."
+        )
+
+    def _scorable(self, parts: Array, stride: int) -> bool:
+        tested = parts[self.folds.part[::stride]]
+        if self.target is None:
+            return bool(tested.sum() >= 3)
+        values = self.y[::stride][tested]
+        return bool((values != values[:1]).any())
 
     def failure(self, subset: Array, reason: str) -> LearnerError:
         columns = listing(subset if self.names is None else self.names[subset])

@@ -19,7 +19,7 @@ from dimpipe.numerics.arrays import Array
 from dimpipe.selection.searches.search import Search
 from dimpipe.selection.searches.systematic import BATCH, Rank
 from dimpipe.selection.selector import Selector
-from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials
+from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials, levelled
 from dimpipe.units import counted
 
 MaxEvaluations = Annotated[
@@ -161,6 +161,21 @@ class SearchingSelector(Selector):
         self.best_scores_ = sign * np.array([trials.best[size].score for size in self.sizes_])
         self.best_errors_ = np.array([trials.best[size].error for size in self.sizes_])
         self.search_score_, self.stopped_by_ = sign * winner.score, trials.ended or "its end"
+
+    def notices(self) -> list[str]:
+        notices = super().notices()
+        spent = getattr(self, "stopped_by_", "") == "max_evaluations"
+        if spent and not self._strategy().usual_evaluations:
+            notices.append(
+                f"max_evaluations cut the {self._effort()} short, so a better subset may not have "
+                "been reached. Raise it, or remove it."
+            )
+        if self.n_evaluations_ > 1 and np.ptp(levelled(self.tried_scores_)) == 0:
+            notices.append(
+                "every subset tried has the same score, so the columns kept are merely the first. "
+                'If all are in small units, put "standardize" before this step.'
+            )
+        return notices
 
     def _effort(self) -> str:
         search = self._strategy().describe()

@@ -80,7 +80,7 @@ class Selector(Step):
         return data.select_rows(mask)
 
     def _forced(self, data: Dataset) -> Subset:
-        names = [] if data.columns is None else data.columns.tolist()
+        names = _names(data).tolist() if self.checked().include else []
         forced = set()
         for column in self.checked().include:
             if column in names:
@@ -88,9 +88,10 @@ class Selector(Step):
             elif str(column).isdecimal() and int(column) < data.shape[1]:
                 forced.add(int(column))
             else:
-                numbers = f"Give a number from 0 to {data.shape[1] - 1}."
-                hint = suggestion(str(column), names) if names else numbers
-                raise DataError(f'{data.name}: there is no column "{column}" to include. {hint}')
+                raise DataError(
+                    f'{data.name}: {self.name} has no column "{column}" to include. '
+                    f"{suggestion(str(column), names)} An earlier selection must include it too."
+                )
         return tuple(sorted(forced))
 
     def _sizes(self, data: Dataset) -> tuple[int, int]:
@@ -116,15 +117,14 @@ class Selector(Step):
         """For plans: the most columns that may come out, the forced ones among them."""
         forced = np.array(self._forced(data), np.intp)
         order = np.concatenate([forced, np.setdiff1d(np.arange(data.shape[1]), forced)])
-        return data.select_columns(np.sort(order[: self._sizes(data)[1]]))
+        chosen = np.sort(order[: self._sizes(data)[1]])
+        return replace(data.select_columns(chosen), columns=_names(data, chosen))
 
     def _keep(self, data: Dataset, sample: Dataset, subset: Subset | Array) -> None:
         self.support_ = np.zeros(data.shape[1], bool)
         self.support_[list(subset)] = True
         chosen = np.flatnonzero(self.support_)
-        numbered = np.array([f"x{column}" for column in chosen], object)
-        self.selected_ = numbered if data.columns is None else data.columns[chosen].astype(object)
-        self.n_features_ = len(chosen)
+        self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
 
     def _for_target(self) -> str:
@@ -157,6 +157,12 @@ class Selector(Step):
 
     def _supervised(self) -> bool:
         return True
+
+
+def _names(data: Dataset, columns: Array | slice = slice(None)) -> Array:
+    if data.columns is None:
+        return np.array([f"x{column}" for column in np.arange(data.shape[1])[columns]], object)
+    return data.columns[columns].astype(object)
 
 
 def _with_groups(x: Any, groups: Any) -> Dataset:

@@ -67,6 +67,8 @@ class WrapperSelector(SearchingSelector):
         with reserving(problem.nbytes):
             self._search(data, problem.rows.parts[0], lambda some: scorer.score(some).values)
         self.scoring_ = problem.scoring
+        if problem.target is not None:
+            self.n_classes_ = problem.n_classes
 
     def _problem(self, data: Dataset) -> Problem:
         parameters = self.checked()
@@ -90,7 +92,7 @@ class WrapperSelector(SearchingSelector):
         return self.checked().learner.supervised
 
     def findings(self) -> list[str]:
-        learner = self.checked().learner.label
+        learner = self.checked().learner.label + self._for_target()
         score = f"{self.scoring_} {self.search_score_:.4g}"
         return [
             *super().findings(),

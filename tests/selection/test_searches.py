@@ -89,6 +89,8 @@ def test_a_budget_and_a_lack_of_gain_each_stop_a_search():
     assert patient.fit(*regression()).sizes_.max() <= 6 and patient.stopped_by_ == "patience"
     with pytest.raises(JobError, match="ran out at 2 columns"):
         WrapperSelector(n_features=5, max_evaluations=20).fit(*regression())
+    with pytest.warns(UserWarning, match="cut the backward search of 20 subsets short"):
+        WrapperSelector(search="backward", max_evaluations=20).fit(*regression())
 
 
 @pytest.mark.parametrize("search", ["forward", "backward", "exhaustive", "genetic"])

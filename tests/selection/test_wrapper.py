@@ -85,6 +85,7 @@ def test_kmeans_needs_no_target():
     assert fitted.get_support(indices=True).tolist() == [1, 4]
 
 
+@pytest.mark.filterwarnings("ignore:every subset tried")
 def test_groups_keep_repeated_rows_from_flattering_the_score():
     random = np.random.default_rng(0)
     groups = np.arange(1000) // 5
@@ -175,3 +176,67 @@ def test_set_reaches_into_a_choice(tmp_path):
 def test_a_scoring_of_the_class_one_needs_such_a_class():
     with pytest.raises(JobError, match='Use "f1_macro"'):
         WrapperSelector(scoring="f1").fit(X, np.array(["no", "yes"])[Y])
+
+
+@pytest.mark.parametrize(
+    ("learner", "scoring", "y"),
+    [
+        ("ridge", None, X[:, 5]),
+        ("ridge", "explained_variance", X[:, 5]),
+        ("lda", "matthews_corrcoef", Y),
+        ("kmeans", None, None),
+    ],
+)
+def test_a_score_that_one_row_cannot_have_is_refused_for_leave_one_out(learner, scoring, y):
+    with pytest.raises(DataError, match="is undefined"):
+        WrapperSelector(learner, n_features=1, cv=len(X), scoring=scoring).fit(X, y)
+
+
+def test_leave_one_out_works_with_the_remedy():
+    selector = WrapperSelector(n_features=1, cv=len(X), scoring="neg_mean_squared_error")
+    assert selector.fit(X, X[:, 6] + Y / 10).get_support(indices=True).tolist() == [6]
+
+
+@pytest.mark.parametrize(("y", "words"), [(Y, "for 2 classes"), (X[:, 0], "for a numeric target")])
+def test_the_summary_says_how_the_target_was_read(y, words):
+    assert words in WrapperSelector(n_features=1).fit(X, y).findings()[-1]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_column_can_be_forced_through_two_selections(named):
+    x = pd.DataFrame(X).add_prefix("x") if named else X
+    last = WrapperSelector(n_features=2, include=["x6"])
+    first = dimpipe.FilterSelector(n_features=3, include=["x6"])
+    assert "x6" in dimpipe.Pipeline([first, last]).fit(x, Y)[-1].selected_
+    with pytest.raises(DataError, match="earlier selection must include it too"):
+        dimpipe.Pipeline([dimpipe.FilterSelector(n_features=3), last]).fit(x, Y)
+
+
+def test_a_search_that_cannot_tell_subsets_apart_says_so():
+    with pytest.warns(UserWarning, match="the same score"):
+        WrapperSelector("ridge", n_features=2).fit(X * 1e-12, Y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "learner"),
+    [
+        (WrapperSelector, "knn"),
+        (WrapperSelector, "logistic"),
+        (dimpipe.EmbeddedSelector, "logistic"),
+        (dimpipe.EmbeddedSelector, "kernel_ridge"),
+    ],
+)
+def test_values_too_large_to_square_are_refused(kind, learner):
+    with pytest.raises(DataError, match="too large to square"):
+        kind(learner, n_features=2).fit(X * 1e200, Y)
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_command_shows_an_estimators_warning_once(command, tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "input: example:wine\noutput: out\nevaluate: false\nsteps:\n- select_wrapper:\n"
+        "    n_features: 1\n"
+        "    learner: {estimator: {class: sklearn.svm.SVC, params: {max_iter: 1}}}"
+    )
+    printed = command("run", "job.yaml")
+    assert printed.status == 0 and printed.err.count("Solver terminated early") == 1
