@@ -84,7 +84,7 @@ def long_job(tmp_path_factory):
     """A job of many passes that takes a few seconds, lacking only its output."""
     path = tmp_path_factory.mktemp("long") / "x.zarr"
     random = np.random.default_rng(0)
-    x = random.standard_normal((30_000, 600)) * np.linspace(1, 2, 600)
+    x = random.standard_normal((50_000, 600)) * np.linspace(1, 2, 600)
     store(path, x, (500, 600), compressors=None)
     steps = ["standardize", {"pca": {"n_components": 8, "solver": "randomized"}}]
     return {"input": str(path), "steps": steps, "memory": "600MB"}

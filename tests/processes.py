@@ -58,9 +58,13 @@ class Background:
             time.sleep(0.01)
         return None
 
+    def has_progress(self):
+        with suppress(FileNotFoundError):  # it is clearing up
+            return any(self.log.parent.glob("*/.dimpipe-unfinished/*/journal/*.zip"))
+        return False
+
     def wait_for_progress(self):
-        journal = "*/.dimpipe-unfinished/*/journal/*.zip"
-        assert self.wait_until(lambda: list(self.log.parent.glob(journal))), self.log.read_text()
+        assert self.wait_until(self.has_progress), self.log.read_text()
 
     def open_files(self):
         with suppress(psutil.Error):

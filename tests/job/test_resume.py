@@ -37,8 +37,9 @@ def test_killed_at_twenty_random_moments(long_job, uninterrupted, tmp_path):
     while True:
         with Background(tmp_path, long_job | {"output": "out"}) as run:
             holding = lambda: any(Path(file.path) == lock for file in run.open_files())  # noqa: E731
-            if kills < 20 and run.wait_until(holding):
-                time.sleep(moments.uniform(0, 0.6 * whole["seconds"]))
+            # Half of the moments count from the start, and half from the first saved work.
+            if kills < 20 and run.wait_until(run.has_progress if kills % 2 else holding):
+                time.sleep(moments.uniform(0, 0.5 * whole["seconds"]))
                 if run.kill():
                     kills += 1
                     continue
