@@ -79,15 +79,15 @@ def prepare_tiny(folder: Path, scale: float):
 
 
 def tiny_blocks(folder: Path, output: Path) -> Outcome:
-    """Left alone, dimpipe would read thousands of these in one task; here each has its own."""
+    """Left alone, dimpipe would join these into a few; here they make as many tasks as 10 TB."""
     import dimpipe
     from dimpipe.core import budget
 
-    budget._BLOCK_BYTES, budget._BLOCK_TO_SUMMARY, budget._TASKS_PER_WORKER_THREAD = 1, 0, 10**6
+    budget._BLOCK_BYTES, budget._BLOCK_TO_SUMMARY, budget._TASKS_PER_WORKER_THREAD = 1, 0, 5000
     section = {"input": folder / "x.zarr", "steps": ["covariance"], "output": output / "result"}
     manifest = dimpipe.run(section | {"cluster": {"local": {"workers": 2}}}).manifest
     seconds = manifest["steps"][0]["seconds"]
-    return Outcome(1000 * seconds / (manifest["input"]["shape"][0] / 8), 1, seconds)
+    return Outcome(1000 * seconds / min(manifest["input"]["shape"][0] / 8, 10_000), 1, seconds)
 
 
 def transfers(folder: Path, output: Path) -> Outcome:
@@ -117,7 +117,7 @@ CASES = [
     scaling("workers-tree", "a tree wrapper"),
     Case(
         "tiny-blocks",
-        "One pass over 100,000 tiny blocks, a task for each, on two workers",
+        "One pass over 100,000 tiny blocks, in 10,000 tasks, on two workers",
         prepare_tiny,
         lambda folder, milliseconds: milliseconds,
         [Script("dimpipe", tiny_blocks, slow=True)],
