@@ -138,7 +138,10 @@ class Logistic(Learner, title="logistic"):
     def estimator(self, problem: Problem) -> Any:
         from sklearn.linear_model import LogisticRegression
 
-        return LogisticRegression(C=self.C, solver="newton-cg", tol=1e-6, max_iter=1000)
+        model = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000)
+        # scikit-learn 1.10 replaces C by its inverse.
+        penalty = {"alpha": 1 / self.C} if hasattr(model, "alpha") else {"C": self.C}
+        return model.set_params(**penalty)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
         return LogisticScorer(problem, self.C)

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dimpipe.errors import JobError
+from dimpipe.result.manifest import find_manifest
+from dimpipe.store.chunks import COMPLETE
 from dimpipe.store.places import Place, overlap
 
 
@@ -19,10 +21,18 @@ def check_free(path: Path, inputs: list[Place], *, overwrite: bool, store: bool 
     for source in inputs:
         if overlap(path, source):
             raise JobError(f"The output {path} overlaps the input {source}. Choose another.")
-    if path.is_dir() and not (store and (path / "zarr.json").is_file()):
+    if path.is_dir() and not (store and _is_our_store(path)):
         raise JobError(f"{path} is a folder that dimpipe will not replace. Choose another name.")
     if os.path.lexists(path) and not overwrite:
         raise JobError(f"{path} exists already. Add --overwrite to replace it, or choose another.")
+
+
+def _is_our_store(path: Path) -> bool:
+    """One that `convert` wrote. Part of a result is not for it to replace."""
+    arrays = (path / "X/zarr.json", path / "X/data/zarr.json")
+    ours = any(COMPLETE.encode() in array.read_bytes() for array in arrays if array.is_file())
+    around = find_manifest(path.absolute().parent)
+    return ours and not (around and path.name in around["entries"])
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xarray
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 
@@ -85,6 +86,15 @@ def test_convert_keeps_names_labels_and_gaps(command):
     assert command("convert", "x.csv", "x.zarr").status == 2
     assert command("convert", "x.csv", "x.zarr", "--overwrite").status == 0
     assert sorted(os.listdir()) == ["x.csv", "x.zarr"]
+
+
+def test_convert_replaces_only_stores_that_it_wrote(command):
+    np.save("x.npy", X)
+    zarr.create_array("theirs.zarr", data=X)
+    dimpipe.run({"input": "x.npy", "steps": ["pca"], "output": "out"})
+    for store in ("theirs.zarr", "out/data.zarr"):
+        printed = command("convert", "x.npy", store, "--overwrite")
+        assert printed.status == 2 and "will not replace" in printed.err
 
 
 def test_convert_keeps_sparse_data_sparse_and_images_in_shape(command):
