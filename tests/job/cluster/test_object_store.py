@@ -66,7 +66,8 @@ def test_two_workers_read_and_write_and_no_secret_shows(bucket, job, tmp_path):
         log = run.finish()
     assert_rows(job["output"])
     written = bucket.cat(bucket.find(job["output"]))
-    assert {name.split("/")[3] for name in written} == {"data.zarr", "model.zarr", "run.json"}
+    entries = {name.split("/")[3] for name in written}
+    assert entries == {"data.zarr", "model.zarr", "report.html", "run.json"}
     for text in (log.encode(), *written.values()):
         assert KEY.encode() not in text and SECRET.encode() not in text
     assert dimpipe.run(job).reused
