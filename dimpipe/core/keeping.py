@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.rows import kept_bytes, output_dtype, plan_writing, stays_sparse
 from dimpipe.core.session import reserving
-from dimpipe.numerics.arrays import Matrix, Workspace
 from dimpipe.store.memory import MemorySource
-from dimpipe.store.source import Source, Tile
+from dimpipe.store.source import StandIn
 from dimpipe.store.writing import CHUNK_BYTES
 from dimpipe.units import format_size
 
@@ -35,10 +34,10 @@ def plan_materialized(data: Dataset) -> Keeping:
     return Keeping(data.with_values(source), peak, f"{format_size(source.nbytes)} {place}")
 
 
-class _Planned(Source):
+class _Planned(StandIn):
     def __init__(self, data: Dataset, kept: int | None) -> None:
-        self.name, self.shape, self.dtype = data.name, data.shape, output_dtype(data)
-        self.density = data.density if stays_sparse(data) else None
+        density = data.density if stays_sparse(data) else None
+        super().__init__(data.name, data.shape, output_dtype(data), density)
         if kept is None:
             height = CHUNK_BYTES // (self.shape[1] * self.dtype.itemsize)
             self.grain = max(height, 1), self.shape[1]
@@ -47,6 +46,3 @@ class _Planned(Source):
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return 0 if self.resident_bytes else _COPIES_IN_A_READ * super().tile_bytes(rows, columns)
-
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        raise NotImplementedError("a stand-in is only for planning")

@@ -14,11 +14,11 @@ from dimpipe.core.session import current
 from dimpipe.core.targets import Layout, scratch_target
 from dimpipe.core.tasks import journal_key
 from dimpipe.errors import BudgetError
-from dimpipe.numerics.arrays import Matrix, Workspace
+from dimpipe.numerics.arrays import Matrix
 from dimpipe.store.cache import CachingSource
 from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
-from dimpipe.store.source import Axis, Source, Tile
+from dimpipe.store.source import Axis, Source, StandIn, Tile
 from dimpipe.store.writing import CHUNK_BYTES
 
 # A cache leaves some of the spare budget for the steps that follow, and must be worth having.
@@ -148,15 +148,12 @@ def _write_tile(array: zarr.Array[Any], tile: Tile, values: Matrix) -> None:
     array[tile.rows, tile.columns] = values
 
 
-class _Outline(Source):
+class _Outline(StandIn):
     """A copy that is planned but not yet made."""
 
     def __init__(self, source: Source, chunks: tuple[int, int]) -> None:
-        self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
+        super().__init__(source.name, source.shape, source.dtype)
         self.grain = chunks
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return super().tile_bytes(rows, columns) + 3 * super().tile_bytes(*self.grain)
-
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        raise NotImplementedError("an outline is only for planning")

@@ -5,16 +5,15 @@ from threading import Lock
 import numpy as np
 
 from dimpipe.numerics.arrays import Matrix, Workspace
-from dimpipe.store.source import Source, Tile
+from dimpipe.store.source import Source, Tile, Wrapped
 
 
-class CachingSource(Source):
+class CachingSource(Wrapped):
     """Keeps the first tiles that fit. Passes go round in order, so evicting would gain nothing."""
 
     def __init__(self, source: Source, capacity: int) -> None:
-        self.source, self.resident_bytes = source, capacity
-        self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
-        self.grain, self.density, self.read_rate = source.grain, source.density, source.read_rate
+        super().__init__(source)
+        self.resident_bytes = capacity
         self._tiles: dict[tuple[int, ...], Matrix] = {}
         self._room, self._lock = capacity, Lock()
 
@@ -22,7 +21,7 @@ class CachingSource(Source):
         key = tile.rows.start, tile.rows.stop, tile.columns.start, tile.columns.stop
         if key in self._tiles:
             return self._tiles[key]
-        values = self.source.read(tile, workspace)
+        values = self.inner.read(tile, workspace)
         dense = isinstance(values, np.ndarray)
         parts = [values] if dense else [values.data, values.indices, values.indptr]
         with self._lock:
@@ -32,12 +31,3 @@ class CachingSource(Source):
             self._room -= size
         self._tiles[key] = values if dense and workspace.give_up(values) else values.copy()
         return values
-
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        return self.source.tile_bytes(rows, columns)
-
-    def cuts(self, start: int, stop: int, length: int) -> list[int]:
-        return self.source.cuts(start, stop, length)
-
-    def describe_row(self, row: int) -> str:
-        return self.source.describe_row(row)

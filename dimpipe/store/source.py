@@ -76,6 +76,18 @@ class Source(ABC):
         return round(cells * self.density * (self.dtype.itemsize + 4))
 
 
+class StandIn(Source):
+    """A source that is planned for but does not exist yet."""
+
+    def __init__(
+        self, name: str, shape: tuple[int, int], dtype: DType, density: float | None = None
+    ) -> None:
+        self.name, self.shape, self.dtype, self.density = name, shape, dtype, density
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        raise NotImplementedError("a stand-in is only for planning")
+
+
 class Wrapped(Source):
     """Behaves as the source that it stands on, but for what a subclass changes."""
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dimpipe.numerics.arrays import Array, DType, Matrix, Workspace
+from dimpipe.numerics.arrays import Array, DType
 from dimpipe.store.raw import RawArray
-from dimpipe.store.source import Source, Tile, check_matrix
+from dimpipe.store.source import StandIn, check_matrix
 from dimpipe.store.stored import Loaded, Stored
 
 
@@ -74,7 +74,7 @@ class _Spilled(RawArray):
         self.file = file
 
 
-class Unparsed(Source):
+class Unparsed(StandIn):
     """What a source would be like once parsed; enough for a plan."""
 
     readable = False
@@ -83,11 +83,7 @@ class Unparsed(Source):
     def __init__(
         self, name: str, shape: tuple[int, int], dtype: DType, density: float | None = None
     ) -> None:
-        self.name, self.dtype, self.density = name, dtype, density
-        self.shape = check_matrix(name, shape, dtype)
-
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        raise NotImplementedError("an unparsed source is only for planning")
+        super().__init__(name, check_matrix(name, shape, dtype), dtype, density)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         share = 1 if self.density is None else 4 * self.density
