@@ -2,25 +2,18 @@
 
 import argparse
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from workflows.benchmarks.case import Case, Command
 from workflows.benchmarks.child import all_cases
+from workflows.benchmarks.process import execute, warm_cache
 
 CHILD = ["-m", "workflows.benchmarks.child"]
-# These pin OpenBLAS to old kernels, which would slow every contestant.
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-}
 
 
 @dataclass
@@ -88,28 +81,6 @@ def contest(case: Case, folder: Path, options: argparse.Namespace) -> dict[str, 
                 record.quality, record.passes = map(json.loads, verdict.split())
     shutil.rmtree(output, ignore_errors=True)
     return records
-
-
-def warm_cache(folder: Path) -> None:
-    buffer = bytearray(2**22)
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
-
-
-def execute(command: list) -> tuple[float, int]:
-    """Wall time and peak resident bytes of a process."""
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), env=ENVIRONMENT, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - started, usage.ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
 
 
 def table(case: Case, records: dict[str, Record]) -> str:

@@ -1,0 +1,142 @@
+"""Preprocessing, covariance, PCA and SVD."""
+
+from functools import partial
+from types import SimpleNamespace
+
+from workflows.survey.inputs import decaying, generated, word_counts
+from workflows.survey.trial import Fitted, Input, Measure, Peer, Trial
+
+
+def _dense(name: str, rows: int, columns: int, dtype: str, chunks=None, note: str = "") -> Input:
+    title = f"{rows:,} x {columns:,} {dtype}" + (f", {note}" if note else "")
+    return generated(name, title, rows, partial(decaying, columns=columns, dtype=dtype), chunks)
+
+
+def _with_gaps(rows: int):
+    import numpy as np
+
+    x = decaying(rows, 60)
+    x[np.random.default_rng(1).random(x.shape) < 0.05] = np.nan
+    return x
+
+
+SMALL = _dense("small", 700, 45, "float64")
+DOUBLES = _dense("doubles", 300_000, 230, "float64")
+BYTES = _dense("bytes", 200_000, 900, "uint8")
+NARROW = _dense("narrow", 6_000_000, 12, "float32")
+SQUARE = _dense("square", 7_000, 6_000, "float64")
+WIDE = _dense("wide", 600, 120_000, "float32", (50, 120_000))
+TINY_CHUNKS = _dense("tiny-chunks", 300_000, 80, "float32", (40, 80), "chunks of 40 rows")
+ONE_CHUNK = _dense("one-chunk", 500_000, 200, "int16", (500_000, 200), "one chunk")
+BY_COLUMN = _dense("by-column", 400_000, 250, "float32", (400_000, 1), "a chunk a column")
+GAPS = generated("gaps", "500,000 x 60 float64, 5% missing", 500_000, _with_gaps)
+WORDS = generated(
+    "words", "200,000 x 60,000 CSR counts", 200_000, lambda rows: word_counts(rows, 60_000)[0]
+)
+FEW_WORDS = generated(
+    "few-words", "400,000 x 1,500 CSR counts", 400_000, lambda rows: word_counts(rows, 1_500)[0]
+)
+
+
+def _variance_kept(fitted: Fitted) -> float:
+    """By the rows, recomputed in float64: more is better, and the optimum is the same for all."""
+    return fitted.rows.var(axis=0, dtype=float).sum()
+
+
+def _root_mean_square(fitted: Fitted) -> float:
+    import numpy as np
+
+    values = fitted.rows.data if hasattr(fitted.rows, "indptr") else fitted.rows
+    return np.sqrt(np.square(values, dtype=float).mean())
+
+
+VARIANCE = Measure("Variance", _variance_kept)
+SPREAD = Measure("RMS", _root_mean_square)
+TRACE = Measure("Trace", lambda fitted: fitted.model.covariance_.trace())
+
+
+def _sklearn(path: str, rows_from_fit: bool = False, **parameters) -> Peer:
+    module, name = path.split(".")
+
+    def build():
+        from importlib import import_module
+
+        return getattr(import_module(f"sklearn.{module}"), name)(**parameters)
+
+    return Peer(f"`{name}`", build, rows_from_fit)
+
+
+def _function(name: str, function) -> Peer:
+    return Peer(name, partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
+
+
+def _log1p(x):
+    import numpy as np
+
+    return np.log1p(x)
+
+
+def _scaled_pca():
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    return make_pipeline(StandardScaler(), PCA(0.9, svd_solver="covariance_eigh", copy=False))
+
+
+def _pca(data: Input, size: int, solver: str = "auto", theirs: str = "auto", **options) -> Trial:
+    peer = _sklearn("decomposition.PCA", n_components=size, svd_solver=theirs, random_state=0)
+    chosen = "" if solver == "auto" else f", {solver}"
+    steps = [{"pca": {"n_components": size, "solver": solver}}]
+    name = f"pca-{data.name}" + chosen.replace(", ", "-")
+    return Trial(name, f"`pca` {size}{chosen}", data, steps, peer, VARIANCE, **options)
+
+
+def _step(name: str, data: Input, peer: Peer, measure: Measure = SPREAD, **parameters) -> Trial:
+    words = [name, *map(str, list(parameters.values())[:1] * (name != "weight"))]
+    title = " ".join([f"`{name}`", *words[1:]])
+    return Trial("-".join([*words, data.name]), title, data, [{name: parameters}], peer, measure)
+
+
+WEIGHTS = [1 + column % 7 for column in range(230)]
+TRUNCATED = _sklearn("decomposition.TruncatedSVD", True, n_components=40, random_state=0)
+
+TRIALS = [
+    _step("standardize", DOUBLES, _sklearn("preprocessing.StandardScaler")),
+    _step("impute", GAPS, _sklearn("impute.SimpleImputer"), strategy="mean"),
+    _step("impute", GAPS, _sklearn("impute.SimpleImputer", strategy="median"), strategy="median"),
+    _step("normalize", DOUBLES, _sklearn("preprocessing.Normalizer"), norm="l2"),
+    _step("log1p", WORDS, _function("NumPy", _log1p)),
+    _step("weight", DOUBLES, _function("NumPy", lambda x: x * WEIGHTS), weights=WEIGHTS),
+    Trial(
+        "covariance",
+        "`covariance`",
+        BYTES,
+        ["covariance"],
+        _sklearn("covariance.EmpiricalCovariance", store_precision=False),
+        TRACE,
+        settings={"output": {"rows": False}},
+    ),
+    _pca(SMALL, 5),
+    _pca(DOUBLES, 20),
+    _pca(BYTES, 50),
+    _pca(NARROW, 3),
+    _pca(SQUARE, 25),
+    _pca(WIDE, 10),
+    _pca(TINY_CHUNKS, 10, from_file=True),
+    _pca(ONE_CHUNK, 10, from_file=True),
+    _pca(BY_COLUMN, 10, from_file=True),
+    _pca(WORDS, 40),
+    _pca(FEW_WORDS, 20, theirs="covariance_eigh"),
+    _pca(DOUBLES, 20, "tsqr", "full", commands=False),
+    Trial(
+        "pca-standardized",
+        "`standardize`, `pca` 0.9",
+        DOUBLES,
+        ["standardize", {"pca": {"n_components": 0.9}}],
+        Peer("`StandardScaler`, `PCA`", _scaled_pca),
+        VARIANCE,
+    ),
+    _step("svd", WORDS, TRUNCATED, n_components=40),
+    _step("svd", BYTES, TRUNCATED, n_components=40),
+]
