@@ -1,0 +1,112 @@
+"""Stores small results of every step, and what this dimpipe reads from them, in one archive.
+
+Run `python -m tests.result.stored.make` for each release that changes what is stored.
+"""
+
+import contextlib
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray
+
+import dimpipe
+from dimpipe.errors import JobError
+from dimpipe.job.inspection import describe
+from dimpipe.result.manifest import FORMAT_VERSION
+
+TABLE = {"path": "table.csv", "id": "name", "target": "kind", "groups": "batch"}
+GAPS = TABLE | {"path": "gaps.csv", "missing_values": [-99]}
+TWO, THREE = {"n_components": 2}, {"n_features": 3}
+
+JOBS = {
+    "prepared": {
+        "input": GAPS,
+        "steps": [
+            {"impute": {"strategy": "median"}},
+            "log1p",
+            "normalize",
+            "standardize",
+            {"weight": {"weights": {"a": 2, "d": 0.5}}},
+            "covariance",
+            {"pca": {"n_components": 3, "whiten": True}},
+        ],
+        "evaluate": {"learner": "lda", "cv": 3},
+    },
+    "sweep": {"steps": ["standardize", "pca"], "sweep": {"pca.n_components": {"from": 1, "to": 4}}},
+    "compare": {
+        "compare": {"axes": [{"svd": TWO}], "columns": [{"select_filter": THREE}]},
+        "evaluate": {"learner": "knn", "test": 0.25},
+    },
+    "maps": {"input": "maps.zarr", "steps": [{"weight": "coslat"}, {"pca": TWO}]},
+    "sparse_svd": {"input": "counts.npz", "steps": [{"svd": TWO}], "output": {"rows": False}},
+    "sparse_kernel": {"input": "counts.npz", "steps": [{"kernel_pca": TWO | {"kernel": "cosine"}}]},
+    "kernel": {"steps": [{"kernel_pca": TWO | {"n_landmarks": 30}}]},
+    "indefinite_kernel": {"steps": ["standardize", {"kernel_pca": TWO | {"kernel": "sigmoid"}}]},
+    "isomap": {"steps": [{"isomap": {"n_landmarks": 30}}]},
+    "lle": {"steps": ["lle"]},
+    "ltsa": {"steps": [{"lle": {"method": "ltsa"}}]},
+    "laplacian": {"steps": [{"laplacian_eigenmaps": {"weights": "heat", "max_rows": 60}}]},
+    "nmf": {"steps": [{"nmf": TWO | {"alpha_W": 0.01, "l1_ratio": 0.5}}]},
+    "factors": {"steps": [{"factor_analysis": TWO | {"rotation": "promax"}}]},
+    "ica": {"steps": [{"ica": TWO}]},
+    "filter": {"steps": [{"select_filter": THREE | {"criterion": "mrmr"}}]},
+    "wrapper": {"steps": [{"select_wrapper": THREE | {"learner": {"knn": {"n_neighbors": 3}}}}]},
+    "embedded": {"steps": [{"select_embedded": THREE}]},
+}
+
+
+def write_inputs(folder: Path, rows: int, seed: int) -> None:
+    """Two hidden causes and some noise, as a table, a table with gaps, maps and sparse counts."""
+    folder.mkdir(exist_ok=True)
+    random = np.random.default_rng(seed)
+    causes = random.random((rows, 2))
+    mixing = np.array([[3, 2, 2, 0, 0, 1], [0, 1, 0, 3, 2, 2]])
+    x = np.round(causes @ mixing + random.random((rows, 6)), 3)
+    table = pd.DataFrame(x, columns=list("abcdef")).assign(
+        name=[f"r{row}" for row in range(rows)],
+        kind=np.where(causes[:, 0] > 0.5, "high", "low"),
+        batch=np.arange(rows) // 4,
+    )
+    table.to_csv(folder / "table.csv", index=False)
+    table.assign(b=table.b.mask(table.index % 7 == 0, -99)).to_csv(folder / "gaps.csv", index=False)
+    scipy.sparse.save_npz(folder / "counts.npz", scipy.sparse.csr_array(np.floor(x / 1.5)))
+    places = {"lat": [0.0, 60.0], "lon": [10.0, 20.0, 30.0]}
+    maps = {"heat": (("time", "lat", "lon"), x.reshape(rows, 2, 3).astype("float32"))}
+    xarray.Dataset(maps, places).to_zarr(folder / "maps.zarr", consolidated=False)
+
+
+def store(name: str, job: dict) -> None:
+    """The result, and under `expected/` whatever the commands make of it."""
+    result, expected = f"results/{name}", Path("expected", name)
+    job = {"input": TABLE} | job | {"output": job.get("output", {}) | {"path": result}}
+    source = dimpipe.run(job).manifest["job"]["input"]["path"]
+    applied = dimpipe.apply(result, f"new/{source}", f"applied/{name}")
+    dimpipe.export(applied, expected / "applied.csv")
+    for what in ("rows", "loadings", "variance", "features"):
+        with contextlib.suppress(JobError):  # it has no such table
+            dimpipe.export(result, expected / f"{what}.csv", what)
+    (expected / "inspect.txt").write_text(describe(result, {}))
+
+
+def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main() -> None:
+    path = Path(__file__).with_name(f"format-{FORMAT_VERSION}-dimpipe-{dimpipe.__version__}.tar.xz")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs(Path(), rows=80, seed=0)
+        write_inputs(Path("new"), rows=12, seed=1)
+        for name, job in JOBS.items():
+            store(name, job)
+        with tarfile.open(path, "x:xz") as archive:
+            for part in ("new", "results", "applied/prepared", "expected"):
+                archive.add(part, filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()
