@@ -157,6 +157,6 @@ def _tally_block(
         for family, models in fitted:
             own = counts[split, first : first + len(family.places)]
             model = family.columns, family.members, *models.of_split(split)
-            tally(values, rows, true, *model, own)  # type: ignore[call-arg]
+            tally(values, rows, true, *model, own)
             first += len(family.places)
     return counts

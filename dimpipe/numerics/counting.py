@@ -1,11 +1,11 @@
 """Compiled loops over binned values. Importing this module loads Numba."""
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
-_compiled = njit(nogil=True, cache=True)
+_compiled = compiled()
 
 
 @_compiled

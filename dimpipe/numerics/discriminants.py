@@ -1,15 +1,15 @@
 """A compiled loop that classifies rows by many small models. Importing this module loads Numba."""
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
 # Rows are taken a tile at a time, turned so that each column is a vector in the nearest cache.
 _TILE = 256
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def tally(
     values: Array,
     rows: Array,
@@ -67,7 +67,7 @@ def tally(
                 counts[model, 1, label] += predictions
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"}, inline="always")
+@compiled(fastmath={"contract"}, inline="always")
 def _add(total: Array, column: Array, centre: float, weight: float) -> None:
     for at in range(len(total)):
         total[at] += weight * (column[at] - centre)

@@ -1,12 +1,12 @@
 """How large a sparse factorization will be. Importing this module loads Numba."""
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def factor_entries(indptr: Array, indices: Array) -> int:
     """The entries of L and U for a symmetric CSR pattern, by walking its elimination tree."""
     size = len(indptr) - 1

@@ -8,16 +8,17 @@ together takes a few columns.
 from typing import Any
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 from dimpipe.numerics.nearest import admit
 from dimpipe.numerics.points import TIE
 
 _SLACK = 1 + 2 * TIE
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def nearest_by_size(
     blocks: Array, numbers: Array, visits: Array, queries: Array, sizes: Array, count: int
 ) -> Array:
@@ -55,7 +56,7 @@ def nearest_by_size(
     return rows
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _admit_all(
     distances: Array, numbers: Array, bound: float, nearest: Array, rows: Array
 ) -> float:

@@ -1,14 +1,13 @@
 """Manhattan distances, which no matrix product gives. Importing this module loads Numba."""
 
-from numba import njit
-
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
 # This many points stay in the cache while every row goes by.
 _TILE = 64
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def manhattan_distances(rows: Array, points: Array, out: Array) -> None:
     zero = out.dtype.type(0)
     for first in range(0, len(points), _TILE):

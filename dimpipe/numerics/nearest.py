@@ -1,15 +1,15 @@
 """Compiled loops that pick nearest rows. Importing this module loads Numba."""
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 from dimpipe.numerics.points import TIE
 
-_compiled = njit(nogil=True, cache=True)
+_compiled = compiled()
 
 
-@njit(nogil=True, cache=True, inline="always")
+@compiled(inline="always")
 def admit(distances: Array, rows: Array, distance: float, row: int) -> None:
     """Put a row among the nearest so far, which are in order, if it belongs there."""
     low, high = distance * (1 - TIE), distance * (1 + TIE)
@@ -24,7 +24,7 @@ def admit(distances: Array, rows: Array, distance: float, row: int) -> None:
         distances[place], rows[place] = distance, row
 
 
-@njit(nogil=True, cache=True, inline="always")
+@compiled(inline="always")
 def keep_smallest(smallest: Array, value: float) -> None:
     """Put a value in an increasing array, in place of its last."""
     place = len(smallest) - 1
@@ -34,7 +34,7 @@ def keep_smallest(smallest: Array, value: float) -> None:
     smallest[place] = value
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _squared_distance(left: Array, right: Array) -> float:
     total = 0.0
     for column in range(len(left)):
@@ -91,7 +91,7 @@ def choose_among(
                 admit(distances[query], rows[query], distance, row)
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def local_grams(queries: Array, reference: Array, rows: Array) -> Array:
     """For each query, the float64 inner products of the steps from it to its listed rows."""
     count, width = rows.shape[1], reference.shape[1]

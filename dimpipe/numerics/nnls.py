@@ -4,11 +4,11 @@ Importing this module loads Numba, so callers wait until needed.
 """
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
-_compiled = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 
 # Enough sweeps to find most rows' zeros. Each costs about a twentieth of an exact solve.
 _SWEEPS = 10
@@ -90,7 +90,7 @@ def _finish(gram: Array, targets: Array, solutions: Array) -> None:
             count, known = count + 1, count
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _solve_free(
     gram: Array, target: Array, free: Array, count: int, known: int, factor: Array, best: Array
 ) -> None:
@@ -122,7 +122,7 @@ def _solve_free(
             best[m] -= factor[i, m] * total
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _advance(x: Array, free: Array, count: int, best: Array) -> int:
     """Move towards `best` until an entry reaches zero. Returns its place, or `count`."""
     share, blocked = 1.0, count
@@ -137,7 +137,7 @@ def _advance(x: Array, free: Array, count: int, best: Array) -> int:
     return blocked
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _steepest(gram: Array, target: Array, x: Array, free: Array, count: int, slopes: Array) -> int:
     """The entry held at zero whose rise would lower the error fastest."""
     for i in range(len(x)):

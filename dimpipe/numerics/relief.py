@@ -1,11 +1,10 @@
 """A compiled loop over rows and their neighbours. Importing this module loads Numba."""
 
-from numba import njit
-
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def add_differences(
     queries: Array, reference: Array, near: Array, weights: Array, total: Array
 ) -> None:

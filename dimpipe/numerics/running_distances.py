@@ -8,9 +8,9 @@ Indices are unsigned and loops are free of branches wherever that was measured t
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.compiling import compiled
 from dimpipe.numerics.nearest import admit
 from dimpipe.numerics.points import TIE
 
@@ -19,8 +19,8 @@ _LANES = 64
 _DEPTH = 4
 
 uint64: Any = np.uint64
-_compiled = njit(nogil=True, cache=True, fastmath={"contract"})
-_inlined = njit(nogil=True, cache=True, fastmath={"contract"}, inline="always")
+_compiled = compiled(fastmath={"contract"})
+_inlined = compiled(fastmath={"contract"}, inline="always")
 
 
 @_compiled
@@ -146,7 +146,7 @@ def _find(
     for place in range(len(rows)):
         nearest[place], rows[place] = np.inf, length
     for at in range(searched, end):
-        admit(nearest, rows, distance(found[at]), np.int64(found[at]))  # type: ignore[arg-type]
+        admit(nearest, rows, distance(found[at]), np.int64(found[at]))
 
 
 @_inlined

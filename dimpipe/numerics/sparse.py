@@ -4,12 +4,12 @@ SciPy has the two products too, but built without wide vector instructions.
 """
 
 import numpy as np
-from numba import njit
 
 from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.numerics.compiling import compiled
 
 # Reordering sums lets the loops vectorise; NaN and infinity keep their meaning.
-_compiled = njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+_compiled = compiled(fastmath={"reassoc", "contract"})
 
 
 def times(matrix: Matrix, factor: Array) -> Array:
