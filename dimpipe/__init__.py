@@ -35,14 +35,17 @@ _PATHS = [
     "readers.dispatch.read",
     "result.export.export",
     "result.model.load",
-    *_STEPS.values(),
 ]
 _MODULES = {name: module for module, _, name in (path.rpartition(".") for path in _PATHS)}
 
-__all__ = sorted(_MODULES)
+_ESTIMATORS = {path.rpartition(".")[2]: name for name, path in _STEPS.items()}
+
+__all__ = sorted(_MODULES | _ESTIMATORS)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _ESTIMATORS:
+        return import_module("dimpipe.core.estimators").estimator_class(_ESTIMATORS[name])
     if name not in _MODULES:
         raise AttributeError(f"module 'dimpipe' has no attribute {name!r}")
     return getattr(import_module(f"dimpipe.{_MODULES[name]}"), name)

@@ -10,7 +10,8 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 import dimpipe
-from dimpipe.catalog import STEPS, step_class
+from dimpipe.catalog import STEPS
+from dimpipe.core.estimators import estimator_class
 from dimpipe.core.inputs import as_dataset
 from dimpipe.core.step import with_target
 from dimpipe.result.model import load_model, save_model
@@ -90,7 +91,7 @@ NEW, _ = rows_and_classes(2)
 
 
 def make(name):
-    return step_class(name)(**EXAMPLES[name])
+    return estimator_class(name)(**EXAMPLES[name])
 
 
 def dense(rows):
@@ -106,7 +107,7 @@ def assert_same(name, found, expected):
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_checks(name, monkeypatch):
     monkeypatch.undo()
-    step = step_class(name)(**FOR_TINY_DATA.get(name, {}))
+    step = estimator_class(name)(**FOR_TINY_DATA.get(name, {}))
     check_estimator(step, expected_failed_checks=EXPECTED_FAILURES.get(name))
 
 
@@ -118,7 +119,7 @@ def test_saved_and_loaded_agrees_with_fitted(name, tmp_path):
     frame = pd.DataFrame(X, columns=list("abcdefgh"))
     fitted = make(name).fit(frame, Y)
     save_model(dimpipe.Pipeline([fitted]), tmp_path / "model.zarr")
-    [loaded] = load_model(tmp_path / "model.zarr")
+    [loaded] = load_model(tmp_path / "model.zarr", estimator_class)
     assert loaded.checked() == fitted.checked()
     assert loaded.learned().keys() == fitted.learned().keys()
     for attribute, value in fitted.learned().items():

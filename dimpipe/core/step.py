@@ -1,4 +1,4 @@
-"""The base class of steps: one declaration of parameters, and scikit-learn's contract."""
+"""The base class of steps: one declaration of parameters, and fitting any kind of input."""
 
 import copy
 import warnings
@@ -8,15 +8,13 @@ from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
 
 import numpy as np
 from pydantic import ValidationError, create_model, model_validator
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import Access
-from dimpipe.declare import Choice, Mistake, Section, with_parameter
+from dimpipe.declare import Mistake, Section
 from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Array, DType
 
@@ -38,7 +36,7 @@ class StepPlan:
 
 
 @dataclass_transform(eq_default=False)
-class Step(TransformerMixin, BaseEstimator):
+class Step:
     """A subclass declares its parameters as annotated fields, and fits and transforms Datasets.
 
     Learned attributes end in an underscore and are arrays, numbers or text. They are all that is
@@ -54,6 +52,8 @@ class Step(TransformerMixin, BaseEstimator):
     shares_moments: ClassVar[bool] = False
     """Whether its one pass finds moments that hold for its output too."""
     changes_rows: ClassVar[bool] = True
+    takes_missing: ClassVar[bool] = False
+    takes_negative: ClassVar[bool] = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -78,7 +78,7 @@ class Step(TransformerMixin, BaseEstimator):
     def checked(self) -> Any:
         """The parameters, validated and in their declared types."""
         try:
-            return self.parameters().model_validate(self.get_params(deep=False))
+            return self.parameters().model_validate(self._given())
         except ValidationError as error:
             raise JobError(Mistake.of(error, self.name).message) from None
 
@@ -86,16 +86,15 @@ class Step(TransformerMixin, BaseEstimator):
         """The parameters as JSON. A step refuses here those that only Python can express."""
         return self.checked().model_dump(mode="json", by_alias=True)
 
-    def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn; `learner__n_neighbors` also reaches into a choice."""
-        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
-        for key, value in params.items():
-            name, *path = key.split("__")
-            if path and isinstance(choice := getattr(self, name, None), str | dict | Choice):
-                setattr(self, name, with_parameter(choice, path, value))
-            elif path:
-                super().set_params(**{key: value})
-        return self
+    def unfitted(self, **changes: Any) -> Self:
+        """A new step with the same parameters, but for these."""
+        return type(self)(**self._given() | changes)
+
+    def _given(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    def needs_target(self) -> bool:
+        return False
 
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
@@ -150,7 +149,7 @@ class Step(TransformerMixin, BaseEstimator):
         self._fit_input(X, y)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
         data, rows = self._fit_input(X, y)
         return like(X, rows or self._transform(data))
 
@@ -158,7 +157,7 @@ class Step(TransformerMixin, BaseEstimator):
         return like(X, self.transform_dataset(as_dataset(X)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        check_is_fitted(self)
+        self.require_fitted()
         known = getattr(self, "feature_names_in_", None)
         names = known if input_features is None else np.asarray(input_features, object)
         if names is None:
@@ -210,7 +209,7 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _fit_input(self, x: Any, y: Any) -> tuple[Dataset, Dataset | None]:
         data = as_dataset(x)
-        if y is not None and self.__sklearn_tags__().target_tags.required:
+        if y is not None and self.needs_target():
             data = with_target(data, y)
         rows = self.fit_dataset(data)
         warn(self.notices() if data is x else [*data.notices, *self.notices()])
@@ -218,7 +217,7 @@ class Step(TransformerMixin, BaseEstimator):
 
     def _aligned(self, data: Dataset) -> Dataset:
         """The columns of training: by name or coordinate where there are any, else by position."""
-        check_is_fitted(self)
+        self.require_fitted()
         data = self.features.taken_from(data)
         if data.shape[1] != self.n_features_in_:
             raise DataError(
@@ -227,14 +226,15 @@ class Step(TransformerMixin, BaseEstimator):
             )
         return data
 
-    def __sklearn_is_fitted__(self) -> bool:
+    @property
+    def fitted(self) -> bool:
         return hasattr(self, "n_features_in_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+    def require_fitted(self) -> None:
+        if not self.fitted:
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
 
 def warn(notices: list[str]) -> None:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.algorithms.projection import project
 from dimpipe.core.dataset import Dataset
@@ -24,7 +23,7 @@ class Factorization(Step):
 
     def inverse_transform(self, X: Any) -> Any:
         """The points in the original columns that these scores stand for."""
-        check_is_fitted(self)
+        self.require_fitted()
         scores, patterns = as_dataset(X), self._patterns()
         if scores.shape[1] != len(patterns):
             raise DataError(

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.algorithms.projection import project
 from dimpipe.algorithms.spectrum.choice import KRYLOV_PASSES, Solver, attempts, expected_components
@@ -120,7 +119,7 @@ class LinearProjection(Step):
 
     def inverse_transform(self, X: Any) -> Any:
         """The points in the original columns that these scores stand for."""
-        check_is_fitted(self)
+        self.require_fitted()
         scores = as_dataset(X)
         if scores.shape[1] != self.n_components_:
             raise DataError(

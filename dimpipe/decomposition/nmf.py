@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -36,6 +36,7 @@ class NMF(Factorization):
     """
 
     name = "nmf"
+    takes_negative = False
     dimensions = {"components": ("component", "feature"), "objective_curve": ("iteration",)}
 
     n_components: Annotated[Count, doc("How many parts to find.")] = 2
@@ -131,11 +132,6 @@ class NMF(Factorization):
                 "components are zero or repeat others. Lower n_components or any penalty."
             )
         return notices
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
-        return tags
 
 
 def _canonical(fit: Fit, *, rescale: bool) -> Array:

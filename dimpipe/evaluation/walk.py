@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from sklearn.base import clone
-
 from dimpipe.algorithms.table import Rows
 from dimpipe.core.engine import capacity
 from dimpipe.core.passes import map_tasks
@@ -58,7 +56,7 @@ class Walk:
         return [pair for split, branch in work for pair in self.along(branch, divisions[split])]
 
     def along(self, branch: Branch, division: Division) -> Scored:
-        pipeline, scored = Pipeline([clone(step) for step in branch.steps]), []
+        pipeline, scored = Pipeline([step.unfitted() for step in branch.steps]), []
         with _Meter() as fitting, on_training_rows(branch.name):
             reached = _fitted(pipeline, division)
             if _readers(branch) > 1:

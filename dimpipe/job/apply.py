@@ -18,7 +18,7 @@ from dimpipe.readers.dispatch import input_paths
 from dimpipe.readers.options import Input
 from dimpipe.result.files import check_free
 from dimpipe.result.manifest import find_manifest, read_manifest
-from dimpipe.result.model import load
+from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.store.places import place
 
@@ -72,7 +72,7 @@ def _apply_to_parquet(task: Application, overwrite: bool) -> Result:
 
 
 def _apply(task: Application, overwrite: bool) -> Result:
-    pipeline = load(task.model)
+    pipeline = load_steps(task.model)
     training = read_manifest(place(task.model))["job"]["input"]
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS

@@ -6,18 +6,21 @@ import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import dimpipe
 
-_LIBRARIES = ("numpy", "scipy", "dask", "zarr", "sklearn")
+_LIBRARIES = {name: name for name in ("numpy", "scipy", "dask", "zarr")} | {
+    "sklearn": "scikit-learn"
+}
 
 
+@cache
 def versions() -> dict[str, str]:
-    libraries = {name: import_module(name).__version__ for name in _LIBRARIES}
+    libraries = {name: version(package) for name, package in _LIBRARIES.items()}
     return {"dimpipe": dimpipe.__version__, "python": platform.python_version(), **libraries}
 
 

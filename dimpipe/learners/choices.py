@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from dimpipe.declare import Count, OneOf, doc
-from dimpipe.learners.clusters import Clusterer
 from dimpipe.learners.discriminant import Discriminant
 from dimpipe.learners.gaussian import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
 from dimpipe.learners.growing import score_growing
@@ -15,7 +14,7 @@ from dimpipe.learners.learner import Learner
 from dimpipe.learners.least_squares import LeastSquares
 from dimpipe.learners.logistic import LogisticScorer
 from dimpipe.learners.metrics import is_tallied
-from dimpipe.learners.neighbours import NeighbourClassifier, NeighbourRegressor, NeighbourScorer
+from dimpipe.learners.neighbours import NeighbourScorer
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.third_party import Estimator, is_estimator
 from dimpipe.numerics.arrays import Array
@@ -117,6 +116,8 @@ class Knn(Learner, title="knn"):
     n_neighbors: Annotated[Count, doc("How many neighbours.")] = 5
 
     def estimator(self, problem: Problem) -> Any:
+        from dimpipe.learners.neighbour_estimators import NeighbourClassifier, NeighbourRegressor
+
         return (NeighbourClassifier if problem.n_classes else NeighbourRegressor)(self.n_neighbors)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
@@ -160,6 +161,8 @@ class KMeans(Learner, title="kmeans"):
         return False
 
     def estimator(self, problem: Problem) -> Any:
+        from dimpipe.learners.clusters import Clusterer
+
         return Clusterer(self.n_clusters, problem.seed)
 
 

@@ -4,8 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
-from sklearn.base import clone
 
 from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.learners.in_memory import InMemory, Split
@@ -32,6 +30,8 @@ class Refit(InMemory):
 
 
 def _score_family(estimator: Any, problem: Problem, split: Split, family: Family) -> Scores:
+    from sklearn import clone, config_context
+
     scores = Scores.unknown(len(family.members), 1)
     for member, columns in enumerate(family.members):
         train, test = (np.ascontiguousarray(side[columns].T) for side in (split.train, split.test))

@@ -9,7 +9,6 @@ from importlib import import_module
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr
-from sklearn.base import clone
 
 from dimpipe.declare import Scalar, doc, expecting
 from dimpipe.errors import JobError
@@ -71,6 +70,8 @@ class Estimator(Learner, title="estimator"):
 
     def built(self) -> Any:
         if self._given is not None:
+            from sklearn import clone
+
             return clone(self._given)
         module, _, name = self.path.rpartition(".")
         try:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils.extmath import safe_sparse_dot
 
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 
@@ -62,5 +61,7 @@ def products(rows: Matrix, columns: Matrix, out: Array) -> Array:
     """`rows @ columns`, dense, in `out`."""
     if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):
         return np.matmul(rows, columns, out=out)
+    from sklearn.utils.extmath import safe_sparse_dot
+
     out[...] = safe_sparse_dot(rows, columns, dense_output=True)
     return out

@@ -1,7 +1,7 @@
 """The `impute` step."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Impute(Step):
     """
 
     name = "impute"
+    takes_missing = True
     dimensions = {"statistics": ("feature",), "n_missing": ("feature",)}
 
     strategy: Annotated[Literal["mean", "median", "constant"], doc("What fills a gap.")] = "mean"
@@ -65,11 +66,6 @@ class Impute(Step):
         if empty := int(np.count_nonzero(self.n_missing_ == self.n_samples_seen_)):
             return [f"{counted(empty, 'column')} had no values, and became constant."]
         return []
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
 
 def _filled(data: Dataset, statistics: Array) -> Dataset:

@@ -20,6 +20,7 @@ class Log1p(Step):
     """
 
     name = "log1p"
+    takes_negative = False
 
     def plan(self, data: Dataset) -> StepPlan:
         return plan_without_pass(self.findings()[0], self._transform(data))
@@ -35,11 +36,6 @@ class Log1p(Step):
 
     def findings(self) -> list[str]:
         return ["each value x replaced with log(1 + x)"]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
-        return tags
 
 
 def _each_value(function: Callable[..., Any], values: Matrix) -> None:

@@ -17,7 +17,7 @@ from dimpipe.errors import JobError, suggestion
 from dimpipe.numerics.arrays import Array
 from dimpipe.result.files import appearing, check_free
 from dimpipe.result.manifest import read_manifest
-from dimpipe.result.model import load
+from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import Table, model_table, rows_table
 from dimpipe.store.places import place
@@ -53,7 +53,9 @@ def export(
     check_free(path, [folder / entry for entry in entries], overwrite=overwrite)
     if what == "rows" and DATA not in entries:
         raise JobError(f"{folder} holds a model and no rows. Choose another --what, or apply it.")
-    table = rows_table(folder / DATA) if what == "rows" else model_table(load(folder), what, step)
+    table = (
+        rows_table(folder / DATA) if what == "rows" else model_table(load_steps(folder), what, step)
+    )
     with appearing(path) as draft:
         if kind == ".npy":
             _write_npy(table, draft)

@@ -3,6 +3,7 @@ learned attribute. Opening one builds only steps from the catalog, and runs noth
 """
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from dimpipe.store.writing import consolidate, save_array
 from dimpipe.store.zarr_source import open_zarr, read_whole
 
 MODEL = "model.zarr"
+
+ClassOf = Callable[[str], Any]
 
 _CSR_AXES = {"data": "entry", "indices": "entry", "indptr": "row_boundary"}
 
@@ -60,7 +63,13 @@ def _load_sparse(parts: Any, path: Place) -> Matrix:
 
 
 def load(result: str | os.PathLike[str]) -> Pipeline:
-    """The fitted steps of a finished result."""
+    """The fitted steps of a finished result, as scikit-learn estimators."""
+    from dimpipe.core.estimators import estimator_class
+
+    return load_steps(result, estimator_class)
+
+
+def load_steps(result: str | os.PathLike[str], class_of: ClassOf = step_class) -> Pipeline:
     folder = place(result)
     manifest = read_manifest(folder)
     if MODEL not in manifest["entries"]:
@@ -68,23 +77,24 @@ def load(result: str | os.PathLike[str]) -> Pipeline:
             f"{folder} holds transformed rows but no model. Give the result that it was made "
             f"from: {manifest['job']['model']}."
         )
-    return load_model(folder / MODEL)
+    return load_model(folder / MODEL, class_of)
 
 
-def load_model(path: Place) -> Pipeline:
+def load_model(path: Place, class_of: ClassOf = step_class) -> Pipeline:
     root: Any = open_zarr(path)
     try:
-        return Pipeline([_load_step(root[name], path / name) for name in root.attrs["steps"]])
+        names = root.attrs["steps"]
+        return Pipeline([_load_step(root[name], path / name, class_of) for name in names])
     except KeyError as error:
         raise DataError(f"{path} lacks {error}. Restore it or run the job again.") from None
 
 
-def _load_step(group: Any, path: Place) -> Step:
+def _load_step(group: Any, path: Place, class_of: ClassOf) -> Step:
     parameters = dict(group.attrs)
     about = parameters.pop("dimpipe")
     if about["step"] not in STEPS:
         raise JobError(f'{path}: this dimpipe has no step "{about["step"]}". Upgrade dimpipe.')
-    step = step_class(about["step"])(**parameters)
+    step = class_of(about["step"])(**parameters)
     for attribute in about["learned"]:
         if isinstance(group[attribute], zarr.Group):
             vars(step)[f"{attribute}_"] = _load_sparse(group[attribute], path / attribute)

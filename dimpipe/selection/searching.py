@@ -97,7 +97,8 @@ class SearchingSelector(Selector):
         return np.searchsorted(np.flatnonzero(self.support_), self.order_)
 
     def truncated(self, size: int) -> Self:
-        smaller = copy.copy(self).set_params(n_features=size)
+        smaller = copy.copy(self)
+        vars(smaller).update(n_features=size)
         smaller.order_, smaller.n_features_ = self.order_[:size], size
         smaller.support_ = np.isin(np.arange(len(self.support_)), smaller.order_)
         smaller.selected_ = self.selected_[self.leading_columns(size)]

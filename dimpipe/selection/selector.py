@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
-from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.algorithms.table import Subset
@@ -45,17 +43,17 @@ class Selector(Step):
         self._fit_input(X if groups is None else _with_groups(X, groups), y)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:  # type: ignore[override]
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
         data, _ = self._fit_input(X if groups is None else _with_groups(X, groups), y)
         return like(X, self._transform(data))
 
     def get_support(self, indices: bool = False) -> Array:
-        check_is_fitted(self)
+        self.require_fitted()
         return np.flatnonzero(self.support_) if indices else self.support_
 
     def settled_for(self, data: Dataset) -> Self:
         target = self._target(data, data)
-        return self if target is None else clone(self).set_params(task=target.task)
+        return self if target is None else self.unfitted(task=target.task)
 
     def _target(self, data: Dataset, sample: Dataset) -> Target | None:
         """The sample's target, if the step uses one."""
@@ -147,13 +145,11 @@ class Selector(Step):
             f'{self.n_samples_:,} rows. "max_rows" sets its size.'
         ]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+    def needs_target(self) -> bool:
         try:
-            tags.target_tags.required = self._supervised()
+            return self._supervised()
         except JobError:  # `fit` reports it
-            tags.target_tags.required = True
-        return tags
+            return True
 
     def _supervised(self) -> bool:
         return True

@@ -18,7 +18,7 @@ from dimpipe.core.inputs import as_dataset
 from dimpipe.core.step import with_target
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import Labels, Ordered, Shuffled
-from dimpipe.learners.neighbours import NeighbourClassifier
+from dimpipe.learners.neighbour_estimators import NeighbourClassifier
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

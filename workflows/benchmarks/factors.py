@@ -43,9 +43,9 @@ def ours(step: str, folder: Path, output: Path) -> Outcome:
     import numpy as np
 
     import dimpipe
-    from dimpipe.catalog import step_class
+    from dimpipe.core.estimators import estimator_class
 
-    x, model = np.load(folder / "x.npy"), step_class(step)(COMPONENTS[step])
+    x, model = np.load(folder / "x.npy"), estimator_class(step)(COMPONENTS[step])
     with Stopwatch() as watch, dimpipe.settings() as session:
         model.fit(x)
     return Outcome(answer_of(model), len(session.passes), watch.seconds)

@@ -18,7 +18,7 @@ from workflows.survey.trial import Fitted, Trial
 def time_dimpipe(trial: Trial, folder: Path, output: Path) -> tuple[dict[str, float], Any, Any]:
     """The times through the Python API, the rows and the model."""
     import dimpipe
-    from dimpipe.catalog import step_class
+    from dimpipe.core.estimators import estimator_class
 
     if trial.sections:
         run = dimpipe.run
@@ -27,7 +27,7 @@ def time_dimpipe(trial: Trial, folder: Path, output: Path) -> tuple[dict[str, fl
         return {"fit": fit.seconds}, None, output / "python"
 
     named = [(one, {}) if isinstance(one, str) else next(iter(one.items())) for one in trial.steps]
-    steps = [step_class(name)(**parameters) for name, parameters in named]
+    steps = [estimator_class(name)(**parameters) for name, parameters in named]
     model = steps[0] if len(steps) == 1 else dimpipe.Pipeline(steps)
     read = dimpipe.read
     x, y = (None, None) if trial.from_file else trial.input.load(folder)
