@@ -53,8 +53,20 @@ Walltime = Annotated[
     WithJsonSchema({"type": ["string", "integer"]}),
 ]
 Wait = Annotated[Duration, doc("How long to go without any worker before giving up.")]
+
+
+def _on_loopback(address: Any) -> Any:
+    """Dask would serve a bare port to every network."""
+    return f"127.0.0.1:{address}" if str(address).isdecimal() else address
+
+
 Dashboard = Annotated[
-    Word | None, doc("Serve Dask's dashboard here, such as 127.0.0.1:8787. It has no password.")
+    Annotated[
+        str, StringConstraints(pattern=r"^\w[\w.-]*:\d{1,5}$"), expecting("a port, or host:port")
+    ]
+    | None,
+    BeforeValidator(_on_loopback, json_schema_input_type=str | int | None),
+    doc("A port on loopback, or host:port, for Dask's dashboard. It has no password."),
 ]
 
 
@@ -167,7 +179,8 @@ def _cluster(value: Any) -> ClusterSection | None:
 
 
 def _as_written(section: ClusterSection) -> dict[str, Any]:
-    return {section.kind: section.model_dump(mode="json")}
+    """For `run.json` and the report, which get shared. Lines for a shell may set credentials."""
+    return {section.kind: section.model_dump(mode="json", exclude={"prologue", "directives"})}
 
 
 Cluster = Annotated[

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,8 @@ def _start(section: Local | Queue, needs: Needs, memory: int, stack: ExitStack) 
     else:
         options["host"] = section.host or socket.gethostname()
     if section.dashboard:
+        if find_spec("bokeh") is None:
+            raise ClusterError('dashboard needs Bokeh. Install dimpipe with its "dashboard" extra.')
         options |= {"dashboard": True, "dashboard_address": section.dashboard}
     scheduler = {"cls": Scheduler if section.dashboard else _UnlistedScheduler, "options": options}
     try:
@@ -89,6 +92,9 @@ def _start(section: Local | Queue, needs: Needs, memory: int, stack: ExitStack) 
             'and "dashboard" in the cluster section.'
         ) from None
     stack.enter_context(cluster)
+    if section.dashboard:
+        server = cluster.scheduler.http_server
+        current().progress.say(f"the dashboard is at http://{server.address}:{server.port}/status")
     client = Client(cluster, security=security, set_as_default=False)
     stack.callback(client.close)
 
