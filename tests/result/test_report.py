@@ -16,6 +16,7 @@ from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset
 from dimpipe.result.report import sample
 from dimpipe.result.report.axes import Axis
+from dimpipe.result.report.learned import step_figures
 from dimpipe.result.report.pictures import gallery
 from dimpipe.result.rows import save_rows
 
@@ -125,6 +126,23 @@ def test_the_report_leads_with_the_answer_and_costs_no_pass(tmp_path):
     [answer] = re.findall("<h1>(.*)</h1>", (result.path / "report.html").read_text())
     assert answer == "pca turned 64 columns into 10 components, with 73.8% of the variance."
     assert result.manifest["passes"] == 2
+
+
+def test_components_that_are_selected_are_not_called_columns(tmp_path):
+    steps = ["pca", {"select_filter": {"n_features": 3}}]
+    result = dimpipe.run({"input": "example:wine", "steps": steps, "output": str(tmp_path / "out")})
+    assert "turned 13 columns into 3 components." in (result.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("search", ["forward", "backward"])
+@pytest.mark.parametrize(("criterion", "sign"), [("mahalanobis", 1), ("conditional_entropy", -1)])
+def test_the_best_score_so_far_only_improves(search, criterion, sign):
+    selector = dimpipe.FilterSelector(criterion, search, n_features=3)
+    figures = step_figures(selector.fit(dimpipe.read("example:wine")))
+    [plot] = [figure for figure in figures if figure.title == "The search"]
+    [line] = [mark.path for mark in plot.marks if mark.kind == "line"]
+    last = float(line.split()[-1])
+    assert last == plot.up(sign * np.max(sign * selector.tried_scores_))
 
 
 @pytest.mark.parametrize("values", [np.zeros((4, 2)), np.eye(3) * 1e-200, np.eye(2) * 1e140])

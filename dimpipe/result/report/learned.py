@@ -58,11 +58,17 @@ def _progress(step: Step, learned: Learned) -> Iterator[Figure]:
         yield plot
     if len(sizes) > 2 or ("order" not in learned and len(learned.get("tried_scores", ())) > 1):
         tried = learned["tried_scores"]
-        # Some criteria are better when lower, and then the winner's score is below the usual.
-        better = np.minimum if learned["search_score"] < np.median(tried) else np.maximum
+        better = np.minimum if _lower_is_better(learned) else np.maximum
         names = ("Subsets tried", "Best score so far")
         steps = np.arange(1, len(tried) + 1)
         yield curve("The search", names, steps, better.accumulate(tried), wide=len(sizes) <= 2)
+
+
+def _lower_is_better(learned: Learned) -> bool:
+    """It is for some criteria, and then subsets score above the best of their size."""
+    sizes, tried = learned["tried_sizes"], learned["tried_scores"]
+    bests = zip(learned["sizes"], learned["best_scores"], strict=True)
+    return sum(np.nansum(np.sign(tried[sizes == size] - best)) for size, best in bests) > 0
 
 
 def _components(step: Step, learned: Learned) -> Iterator[Figure]:

@@ -93,7 +93,7 @@ def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
         return f"{last.name} on {counted(rows, 'row')}: {last.findings()[0]}."
     names, last = " then ".join(step.name for step in reducing), reducing[-1]
     learned, kept = last.learned(), len(last.get_feature_names_out())
-    if "support" in learned:
+    if all("support" in step.learned() for step in reducing):
         return f"{names} kept {kept:,} of {counted(width, 'column')}."
     answer = f"{names} turned {counted(width, 'column')} into {counted(kept, 'component')}"
     if "explained_variance_ratio" in learned and len(reducing) == 1:
