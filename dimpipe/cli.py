@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import json
 import signal
 import sys
@@ -25,6 +26,7 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job.")]
@@ -54,25 +56,35 @@ def _options(
 
 @app.command()
 def run(
-    job: JobFile, overrides: Overrides = None, overwrite: Overwrite = False, cluster: Cluster = None
+    job: JobFile,
+    memory: Memory = None,
+    cluster: Cluster = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fit a job, write its result and print a summary. A run that was cut off carries on."""
+    changes = _parsed(overrides, memory=memory)
     with _whole_process():
-        print(dimpipe.run(job, _parsed(overrides), overwrite=overwrite, cluster=cluster))
+        print(dimpipe.run(job, changes, overwrite=overwrite, cluster=cluster))
 
 
 @app.command()
-def plan(job: JobFile, overrides: Overrides = None, cluster: Cluster = None) -> None:
-    """Check a job and say what it would do: solver, passes, memory and disk."""
+def plan(
+    job: JobFile, memory: Memory = None, cluster: Cluster = None, overrides: Overrides = None
+) -> None:
+    """Check a job and say what it would do. It prints the solver, passes, memory and disk."""
+    changes = _parsed(overrides, memory=memory)
     with _whole_process():
-        print(dimpipe.plan(job, _parsed(overrides), cluster=cluster))
+        print(dimpipe.plan(job, changes, cluster=cluster))
 
 
 @app.command()
 def apply(
     result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder, or a .parquet file.")],
+    output: Annotated[
+        str, typer.Argument(metavar="OUTPUT", help="A folder, or a .csv, .tsv, .parquet or .npy.")
+    ],
     memory: Memory = None,
     cluster: Cluster = None,
     overrides: Overrides = None,
@@ -89,7 +101,10 @@ def export(
     result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
     file: Annotated[str, typer.Argument(metavar="FILE", help="A .csv, .tsv, .parquet or .npy.")],
     what: Annotated[
-        str, typer.Option(metavar="TABLE", help="rows, loadings, variance or features.")
+        str,
+        typer.Option(
+            metavar="TABLE", help="rows, loadings, variance, features, covariance or correlation."
+        ),
     ] = "rows",
     step: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose table; by default the last step's.")
@@ -100,7 +115,7 @@ def export(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the reduced rows, with their ids and target, or a table of the model."""
+    """Write the reduced rows, or a table of the model. Rows come with their ids and target."""
     rows, columns = dimpipe.export(
         result, file, what, step=step, vector=vector, overwrite=overwrite
     )
@@ -200,6 +215,8 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     handlers = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         app()

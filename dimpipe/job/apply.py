@@ -1,6 +1,5 @@
 """Transforms new rows with a fitted result."""
 
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,18 +10,17 @@ from dimpipe.declare import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config import ClusterFile, use_cluster_file
 from dimpipe.job.document import Document
-from dimpipe.job.overrides import override
-from dimpipe.job.record import Recording, Result
+from dimpipe.job.overrides import overridden
+from dimpipe.job.record import Recording
 from dimpipe.job.reuse import open_like
-from dimpipe.readers.dispatch import input_paths
+from dimpipe.readers.dispatch import PathLike, input_paths
 from dimpipe.readers.options import Input
-from dimpipe.result.files import check_free
-from dimpipe.result.manifest import find_manifest, read_manifest
-from dimpipe.result.model import load_steps
+from dimpipe.result.files import check_free, table_format
+from dimpipe.result.manifest import MANIFEST, find_manifest, read_manifest
+from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, save_rows
-from dimpipe.store.places import place
-
-PathLike = str | os.PathLike[str]
+from dimpipe.result.summary import Result
+from dimpipe.store.places import Place, place
 
 
 class Application(Section, title="apply"):
@@ -31,6 +29,12 @@ class Application(Section, title="apply"):
     output: Location
     memory: Size | None = None
     cluster: Cluster = None
+
+    @property
+    def sources(self) -> list[Place]:
+        """Not the model's whole folder, in which users keep files of their own."""
+        folder = place(self.model)
+        return [folder / MODEL, folder / MANIFEST, *input_paths(self.input)]
 
 
 def apply(
@@ -42,33 +46,30 @@ def apply(
     overwrite: bool = False,
     cluster: ClusterFile = None,
 ) -> Result:
-    """Write the transformed rows to `output/data.zarr`, or to `output` if it ends in `.parquet`.
+    """Write the transformed rows to `output/data.zarr`, or to a file that `export` can write.
 
     `overrides` set `memory` and `input.*`.
     """
     document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
     use_cluster_file(document, cluster)
-    for address, value in (overrides or {}).items():
-        override(document, address, value, ["input", "memory", "cluster"])
-    task = document.validated(Application)
-    if Path(task.output).suffix.lower() == ".parquet":
-        return _apply_to_parquet(task, overwrite)
-    return _apply(task, overwrite)
+    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(Application)
+    return (_apply_to_file if table_format(task.output) else _apply)(task, overwrite)
 
 
-def _apply_to_parquet(task: Application, overwrite: bool) -> Result:
+def _apply_to_file(task: Application, overwrite: bool) -> Result:
     """By way of a hidden result, so that the work is spread and resumed as for any other."""
     from dimpipe.result.export import export
 
     path = Path(task.output)
-    check_free(path, [Path(task.model), *input_paths(task.input)], overwrite=overwrite)
+    entries = [place(task.model) / one for one in read_manifest(place(task.model))["entries"]]
+    check_free(path, entries + task.sources, overwrite=overwrite)
     folder = path.with_name(f".{path.name}.dimpipe-unfinished")
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
     result = _apply(task.model_copy(update={"output": str(folder)}), finished)
     export(folder, path, overwrite=overwrite)
     shutil.rmtree(folder)
-    return Result(path, result.manifest | {"entries": ["Parquet"]})
+    return Result(path, result.manifest | {"entries": []})
 
 
 def _apply(task: Application, overwrite: bool) -> Result:
@@ -77,7 +78,7 @@ def _apply(task: Application, overwrite: bool) -> Result:
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
     )
-    recording = Recording(task.output, [place(task.model), *input_paths(task.input)], work)
+    recording = Recording(task.output, task.sources, work)
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(task.memory, task.cluster) as draft:

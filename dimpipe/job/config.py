@@ -33,9 +33,10 @@ from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
 from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.document import Document, read_document
-from dimpipe.job.overrides import override
+from dimpipe.job.overrides import overridden, owner_of
 from dimpipe.job.sweep import Grid, Sweep
 from dimpipe.readers.options import Input
+from dimpipe.result.files import table_format
 
 ClusterFile = str | os.PathLike[str] | None
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -47,12 +48,26 @@ class Output(PathSection, title="output"):
     path: Annotated[Location, doc("A new or empty folder, or an earlier result.")]
     rows: Annotated[bool, doc("Write the reduced rows; false keeps the model alone.")] = True
 
+    @model_validator(mode="after")
+    def _is_a_folder(self) -> "Output":
+        if table_format(self.path):
+            raise mistake_at(
+                ("path",),
+                f"output is a folder, not a file such as {Path(self.path).name}. Name a folder; "
+                '"dimpipe export" then writes its rows to a file.',
+            )
+        return self
+
 
 def _step(value: Any) -> Any:
     name, parameters = split_choice(value, list(STEPS), "step")
     kind = step_class(name)
     if kind.shorthand and not isinstance(parameters, dict):
         parameters = {kind.shorthand: parameters}
+    counts = {"n_components", "n_features"} & set(kind.parameters().model_fields)
+    if counts and isinstance(parameters, str | int | float):
+        example = f"{name}: {{{counts.pop()}: {parameters}}}"
+        raise mistake_at((name,), f'{name} takes its parameters by name, as in "{example}".')
     checked = validated_choice(name, parameters, kind.parameters().model_validate)
     step = kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
     try:
@@ -166,13 +181,19 @@ def load_job(
             '"dimpipe init" writes one to start from.'
         )
     use_cluster_file(document, cluster)
-    for address, value in (overrides or {}).items():
-        override(document, address, value, list(Job.model_fields))
-        if isinstance(swept := document.value.get("sweep"), dict):
-            swept.pop(address, None)  # a parameter that is set is no longer swept
+    _refuse_misplaced_parameters(document)
+    overridden(document, overrides, list(Job.model_fields))
     if document.value.get("sweep") or document.value.get("compare"):
         return _choosing_job(document)
     return document.validated(Job)
+
+
+def _refuse_misplaced_parameters(document: Document) -> None:
+    for key in document.value:
+        if key not in Job.model_fields and (owner := owner_of(key, document.value)):
+            path = "path: ..., " * (owner == "input" and key != "path")
+            example = f"{owner}: {{{path}{key}: ...}}"
+            raise document.error((key,), f'"{key}" belongs under {owner}. Write "{example}".')
 
 
 def _choosing_job(document: Document) -> Job:

@@ -1,6 +1,5 @@
 """Parses an input once into a Zarr store that later jobs read quickly."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,15 @@ from dimpipe.core.session import using
 from dimpipe.declare import Location, Section, Size
 from dimpipe.errors import JobError
 from dimpipe.job.document import Document
-from dimpipe.job.overrides import override
+from dimpipe.job.overrides import overridden
 from dimpipe.job.resources import budgeted
-from dimpipe.readers.dispatch import input_paths, open_input
+from dimpipe.readers.dispatch import PathLike, input_paths, open_input
 from dimpipe.readers.options import Input
 from dimpipe.result.files import appearing, check_free
 from dimpipe.result.rows import save_labels, save_rows
 from dimpipe.result.summary import labelled_lines
 from dimpipe.store.csr import ENTRIES_AT_ONCE
 from dimpipe.store.writing import create_array, save_array
-
-PathLike = str | os.PathLike[str]
 
 
 class _Conversion(Section, title="convert"):
@@ -43,9 +40,7 @@ def convert(
 ) -> str:
     """Write a store laid out as `data.zarr` is, and say what it holds. Gaps stay gaps."""
     document = Document("convert", {"input": {"path": data}, "output": output})
-    for address, value in (overrides or {}).items():
-        override(document, address, value, ["input", "memory"])
-    task = document.validated(_Conversion)
+    task = overridden(document, overrides, ["input", "memory"]).validated(_Conversion)
     path = Path(task.output)
     if path.suffix.lower() != ".zarr":
         raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from dimpipe.declare import Section
 from dimpipe.errors import DataError, listing
 from dimpipe.job.document import Document
-from dimpipe.job.overrides import override
+from dimpipe.job.overrides import overridden
 from dimpipe.readers.options import Input
-from dimpipe.result.manifest import find_manifest
+from dimpipe.result.manifest import is_result, read_manifest
 from dimpipe.result.summary import labelled_lines, summarize
 from dimpipe.store.places import place
 from dimpipe.units import GB, counted, format_size
@@ -25,12 +25,11 @@ class _Inspection(Section, title="inspect"):
 
 
 def describe(path: str, overrides: Mapping[str, Any]) -> str:
-    if (manifest := find_manifest(place(path))) is not None:
+    if is_result(folder := place(path)):
+        manifest = read_manifest(folder)
         made = f"Made at {manifest['started']} by dimpipe {manifest['versions']['dimpipe']}."
-        return f"{made}\n{summarize(place(path), manifest)}"
-    document = Document("inspect", {"input": path})
-    for address, value in overrides.items():
-        override(document, address, value, ["input"])
+        return f"{made}\n{summarize(folder, manifest)}"
+    document = overridden(Document("inspect", {"input": path}), overrides, ["input"])
     return _describe_data(document.validated(_Inspection).input)
 
 

@@ -1,11 +1,13 @@
 """Addresses such as `pca.n_components` and `input.path`, as `--set` and `sweep` use them."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from dimpipe.catalog import unique_names
+from dimpipe.catalog import STEPS, step_class, unique_names
 from dimpipe.declare import Place
 from dimpipe.errors import JobError, suggestion
 from dimpipe.job.document import Document, parse_document
+from dimpipe.readers.options import Input
 
 # Sections that may be written as their path alone.
 _PATH_SECTIONS = ("input", "output")
@@ -16,6 +18,16 @@ def parse_override(text: str) -> tuple[str, Any]:
     if not equals or not address.strip():
         raise JobError(f"--set {text}: write it as key.path=value, such as pca.n_components=10.")
     return address.strip(), parse_document(value, f"--set {address}").value
+
+
+def overridden(
+    document: Document, overrides: Mapping[str, Any] | None, sections: list[str]
+) -> Document:
+    for address, value in (overrides or {}).items():
+        override(document, address, value, sections)
+        if isinstance(swept := document.value.get("sweep"), dict):
+            swept.pop(address, None)  # a parameter that is set is no longer swept
+    return document
 
 
 def override(
@@ -36,12 +48,29 @@ def override(
         end = rest[-1:] if rest[-1] in ("from", "to") else []
         rest = [".".join(rest[: len(rest) - len(end)]), *end]
     if first not in steps and first not in sections:
-        hint = suggestion(first, [*steps, *sections])
+        owner = owner_of(first, document.value)
+        hint = (
+            f'Did you mean "{owner}.{address}"?'
+            if owner
+            else suggestion(first, [*steps, *sections])
+        )
         raise JobError(f'{origin}: the job has no step or section "{first}". {hint}')
     places = [(*start, *rest) for start in steps.get(first, [(first,)])]
     for place in places:
         _put(document, place, value, origin)
     return places
+
+
+def owner_of(parameter: str, job: dict[str, Any]) -> str | None:
+    """The input, or the job's first step, that takes a parameter of this name."""
+    kinds = {name: places[0][-1] for name, places in _steps_by_name(job).items()}
+    owners = {"input": Input} | {
+        name: step_class(kind).parameters() for name, kind in kinds.items() if kind in STEPS
+    }
+    for name, section in owners.items():
+        if parameter in (field.alias or key for key, field in section.model_fields.items()):
+            return name
+    return None
 
 
 def _put(document: Document, place: Place, value: Any, origin: str) -> None:

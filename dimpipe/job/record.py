@@ -3,12 +3,10 @@
 import errno
 import hashlib
 import json
-import math
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -26,29 +24,9 @@ from dimpipe.job.code import named_modules, source_digest, versions
 from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks
 from dimpipe.readers.dispatch import fingerprint
 from dimpipe.result.folder import ResultFolder
-from dimpipe.result.summary import summarize
+from dimpipe.result.summary import Result, step_records
 from dimpipe.result.wholeness import check_whole
 from dimpipe.store.places import Place, is_remote, place
-
-
-@dataclass(frozen=True)
-class Result:
-    """A finished result folder. Printing it gives the summary."""
-
-    path: Place
-    manifest: dict[str, Any] = field(repr=False)
-    """The contents of `run.json`."""
-    reused: bool = False
-    """Whether the same work on the same input had been done already."""
-
-    def __str__(self) -> str:
-        summary = summarize(self.path, self.manifest)
-        if not self.reused:
-            return summary
-        return f"Already done, and the input is unchanged. --overwrite runs it again.\n{summary}"
-
-    def __fspath__(self) -> str:
-        return str(self.path)
 
 
 class Recording:
@@ -159,7 +137,7 @@ class Recording:
             "job": job,
             "fingerprint": self.fingerprint,
             "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
-            "steps": _steps(pipeline),
+            "steps": step_records(pipeline),
             "output_shape": rows and rows.shape,
             "evaluation": evaluation and evaluation.record(),
             "notices": [
@@ -187,16 +165,3 @@ class Recording:
 
 def _hashed(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def _steps(pipeline: Pipeline) -> list[dict[str, Any]]:
-    records = []
-    for position, (name, step) in enumerate(pipeline.named_steps.items()):
-        scalars = {key: value for key, value in step.learned().items() if _is_scalar(value)}
-        effort = asdict(pipeline.efforts[position]) if pipeline.efforts else {}
-        records.append({"name": name, **effort, "findings": step.findings(), **scalars})
-    return records
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))

@@ -10,11 +10,12 @@ from dimpipe.declare import ABSOLUTE_PATHS
 from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.plan import contest_for, job_paths, plan_job
-from dimpipe.job.record import Recording, Result
+from dimpipe.job.record import Recording
 from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.report.page import write_report
 from dimpipe.result.rows import DATA, save_rows
+from dimpipe.result.summary import Result
 
 
 def run(

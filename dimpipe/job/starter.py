@@ -9,14 +9,16 @@ _STARTER = """\
 # Paths are relative to this file.
 
 input: example:digits   # put the path of your data here: rows are samples, columns are features
+# input: {path: survey.csv, target: diagnosis, exclude: [visit_number]}   # or a path with options
 
 steps:                  # "dimpipe steps" lists every step and parameter
   - standardize         # remove this if all columns share one unit
   - pca:
       n_components: 0.95   # a count, or the fraction of the variance to keep
 
-output: results/digits
+output: results/digits  # a folder; "dimpipe export" writes its rows as CSV or Parquet
 
+# evaluate: true        # score the steps on held-out rows
 # memory: 4GB           # peak for the whole process; by default, half of what it may use
 # seed: 0
 """

@@ -88,6 +88,8 @@ def _files_in(path: Path) -> list[Path]:
     """A plain folder stands for its files, which must be of one kind but for notes beside them."""
     if not path.is_dir() or find_format(path):
         return [path]
+    if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
+        return expand(str(path / "data.zarr"))
     files = [file for file in contents(path) if find_format(file) and not _is_note(file)]
     kinds = Counter(map(format_of, files))
     if kinds[IMAGE] > len(files) / 2:

@@ -15,16 +15,15 @@ import pyarrow.parquet
 from dimpipe.catalog import unique_names
 from dimpipe.errors import JobError, suggestion
 from dimpipe.numerics.arrays import Array
-from dimpipe.result.files import appearing, check_free
-from dimpipe.result.manifest import read_manifest
+from dimpipe.result.files import TABLE_FORMATS, appearing, check_free, table_format
+from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
-from dimpipe.result.tables import Table, model_table, rows_table
+from dimpipe.result.tables import MODEL_TABLES, Table, model_table, rows_table
 from dimpipe.store.places import place
 from dimpipe.units import FORMULA
 
-TABLES = ("rows", "loadings", "variance", "features")
-_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
+TABLES = ("rows", *MODEL_TABLES)
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
 
 
@@ -44,13 +43,14 @@ def export(
     folder, path = place(result), Path(file)
     if what not in TABLES:
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
-    kind = next((one for one in _FORMATS if path.name.lower().endswith(one)), None)
-    if kind is None:
-        raise JobError(f"{path}: end the name with one of {', '.join(_FORMATS)}.")
+    if what == "rows" and step is not None:
+        raise JobError("Only the last step's rows are kept. Leave out --step, or add --what.")
+    if (kind := table_format(path.name)) is None:
+        raise JobError(f"{path}: end the name with one of {', '.join(TABLE_FORMATS)}.")
     if vector is not None and kind != ".parquet":
         raise JobError(f"{path}: only Parquet has list columns. Rename it, or leave out --vector.")
     entries = read_manifest(folder)["entries"]
-    check_free(path, [folder / entry for entry in entries], overwrite=overwrite)
+    check_free(path, [folder / entry for entry in (*entries, MANIFEST)], overwrite=overwrite)
     if what == "rows" and DATA not in entries:
         raise JobError(f"{folder} holds a model and no rows. Choose another --what, or apply it.")
     table = (

@@ -13,6 +13,13 @@ from dimpipe.result.manifest import find_manifest
 from dimpipe.store.chunks import COMPLETE
 from dimpipe.store.places import Place, overlap
 
+TABLE_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
+
+
+def table_format(name: str) -> str | None:
+    """The ending of a file's name, if `export` writes such files."""
+    return next((ending for ending in TABLE_FORMATS if name.lower().endswith(ending)), None)
+
 
 def check_free(path: Path, inputs: list[Place], *, overwrite: bool, store: bool = False) -> None:
     """Refuse a path that is part of an input, or that holds something which may not be replaced."""

@@ -11,19 +11,18 @@ from typing import Any
 
 from dimpipe.errors import JobError, listing
 from dimpipe.result.lock import LOCK, locked
-from dimpipe.result.manifest import MANIFEST, find_manifest, write_manifest
+from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifest
 from dimpipe.store.places import Place, is_remote, make_folder, names_in, overlap, remove
 
-_WORK = ".dimpipe-unfinished"
-# What file managers leave in a folder that was only looked at.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+# What file managers and version control leave in a folder that is otherwise empty.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
 
 
 class ResultFolder:
     def __init__(self, path: Place, inputs: Sequence[Place]) -> None:
         """Refuses a path that belongs to an input or to someone else. Writes nothing."""
         self.path = path
-        self.work = path.absolute() / _WORK
+        self.work = path.absolute() / WORK
         self.draft = self.work / "result"
         self.unfinished = False
         """Set to keep the work for a later run to carry on."""
@@ -37,7 +36,7 @@ class ResultFolder:
             if above.is_file():
                 raise JobError(f"{above} is a file, so {path} cannot be a folder. Choose another.")
         found = sorted(names_in(path) - _LITTER)
-        if found and _WORK not in found and self.manifest() is None:
+        if found and WORK not in found and self.manifest() is None:
             if {MANIFEST, "model.zarr"} <= set(found):
                 raise JobError(f"{path / MANIFEST} is damaged. Restore it, or remove {path}.")
             raise JobError(
@@ -72,7 +71,7 @@ class ResultFolder:
                 finally:
                     # A draft with a manifest may be the only whole result.
                     if not self.unfinished and find_manifest(self.draft) is None:
-                        self.clear_work()
+                        self._clear_work()
                         with suppress(OSError):
                             remove(self.work)
         finally:
@@ -80,7 +79,7 @@ class ResultFolder:
                 with suppress(OSError):  # not empty: the result is in it
                     folder.rmdir()
 
-    def clear_work(self) -> None:
+    def _clear_work(self) -> None:
         for name in names_in(self.work) - {LOCK}:
             with suppress(OSError):
                 remove(self.work / name)

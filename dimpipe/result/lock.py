@@ -1,5 +1,6 @@
 """Lets one run at a time write to a result folder."""
 
+import errno
 import json
 import os
 import socket
@@ -7,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -27,26 +28,28 @@ _SETTLING_SECONDS = 0.3
 def locked(folder: Place, output: Place) -> Iterator[None]:
     make_folder(folder)
     busy = JobError(f"Another run is writing to {output}. Wait for it, or choose another output.")
-    with (_leased if is_remote(folder) else _file_locked)(folder / LOCK, busy):
+    with ExitStack() as stack:
+        if is_remote(folder) or not _lock_file(folder / LOCK, busy, stack):
+            stack.enter_context(_leased(folder / LOCK, busy))
         yield
 
 
-@contextmanager
-def _file_locked(path: Place, busy: JobError) -> Iterator[None]:
-    lock = FileLock(path)
+def _lock_file(path: Place, busy: JobError, stack: ExitStack) -> bool:
+    """False where the file system has no locks, as on some clusters; nor has an object store."""
     try:
-        lock.acquire(blocking=False)
+        stack.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
     except Timeout:
         raise busy from None
-    try:
-        yield
-    finally:
-        lock.release()
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+            return False
+        raise
+    return True
 
 
 @contextmanager
 def _leased(path: Place, busy: JobError) -> Iterator[None]:
-    """An object store has no locks. The holder of this one keeps saying that it is alive."""
+    """In place of a lock. Its holder keeps saying that it is alive, so a dead one frees it."""
     ours = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
     released = threading.Event()
 

@@ -7,6 +7,7 @@ from dimpipe.errors import JobError
 from dimpipe.store.places import Place, names_in, write_whole
 
 MANIFEST = "run.json"
+WORK = ".dimpipe-unfinished"
 FORMAT = "dimpipe-result"
 FORMAT_VERSION = 1
 
@@ -16,7 +17,8 @@ def write_manifest(folder: Place, contents: dict[str, Any]) -> None:
     entries = sorted(name for name in names_in(folder) if not name.startswith("."))
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "entries": entries, **contents}
     text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
-    write_whole(folder / MANIFEST, lambda file: file.write(text.encode()))
+    # A file's name need not be valid text, and JSON has the same escapes as Python for that.
+    write_whole(folder / MANIFEST, lambda file: file.write(text.encode(errors="backslashreplace")))
 
 
 def find_manifest(folder: Place) -> dict[str, Any] | None:
@@ -35,14 +37,24 @@ def find_manifest(folder: Place) -> dict[str, Any] | None:
     return manifest
 
 
+def is_result(folder: Place) -> bool:
+    """Finished or not."""
+    return find_manifest(folder) is not None or (folder / WORK).exists()
+
+
 def read_manifest(folder: Place) -> dict[str, Any]:
     manifest = find_manifest(folder)
-    if manifest is None:
-        problem = (
-            f"its {MANIFEST} is missing or damaged" if folder.exists() else "it does not exist"
-        )
-        raise JobError(
-            f"{folder} is not a finished result: {problem}. Give the output folder of a job that "
-            "has run to its end."
-        )
-    return manifest
+    if manifest is not None:
+        return manifest
+    remedy = "Give the output folder of a job that has run to its end."
+    if (folder / WORK).exists():
+        problem, remedy = "its run was cut off, or goes on", "Run its job again, or wait for it."
+    elif not folder.exists():
+        problem = "it does not exist"
+    elif not folder.is_dir():
+        problem = "it is a file"
+    elif find_manifest(folder.parent) is not None:
+        problem, remedy = "it is only a part of one", f"Give {folder.parent}."
+    else:
+        problem = f"its {MANIFEST} is missing or damaged"
+    raise JobError(f"{folder} is not a finished result: {problem}. {remedy}")

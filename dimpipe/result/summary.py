@@ -1,19 +1,59 @@
 """A finished result in a few lines."""
 
-from pathlib import Path
-from typing import Any
+import math
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from dimpipe.store.places import Place
 from dimpipe.units import counted, format_size
 
+if TYPE_CHECKING:
+    from dimpipe.core.pipeline import Pipeline
 
-def summarize(folder: Path, manifest: dict[str, Any]) -> str:
+
+@dataclass(frozen=True)
+class Result:
+    """A finished result folder. Printing it gives the summary."""
+
+    path: Place
+    manifest: dict[str, Any] = field(repr=False)
+    """The contents of `run.json`."""
+    reused: bool = False
+    """Whether the same work on the same input had been done already."""
+
+    def __str__(self) -> str:
+        summary = summarize(self.path, self.manifest)
+        if not self.reused:
+            return summary
+        return f"Already done, and the input is unchanged. --overwrite runs it again.\n{summary}"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def step_records(pipeline: "Pipeline") -> list[dict[str, Any]]:
+    """What `run.json` keeps of each step, so that a summary needs no model."""
+    records = []
+    for position, (name, step) in enumerate(pipeline.named_steps.items()):
+        scalars = {key: value for key, value in step.learned().items() if _is_scalar(value)}
+        effort = asdict(pipeline.efforts[position]) if pipeline.efforts else {}
+        records.append({"name": name, **effort, "findings": step.findings(), **scalars})
+    return records
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+
+
+def summarize(folder: Place, manifest: dict[str, Any]) -> str:
     source, shape = manifest["input"], manifest["output_shape"]
     rows = [("input", f"{source['name']}: {source['description']}")]
     evaluation = manifest.get("evaluation")
     for step in manifest["steps"] + ([evaluation | {"name": "evaluate"}] if evaluation else []):
         rows += [(step["name"] * (at == 0), line) for at, line in enumerate(step["findings"])]
     written = f"{counted(shape[0], 'row')} x {counted(shape[1], 'column')}" if shape else "no rows"
-    rows.append(("output", f"{folder}: {written} ({', '.join(manifest['entries'])})"))
+    entries = f" ({', '.join(manifest['entries'])})" if manifest["entries"] else ""
+    rows.append(("output", f"{folder}: {written}{entries}"))
     peak, budget = format_size(manifest["peak_memory"]), format_size(manifest["memory"])
     passes = counted(manifest["passes"], "pass")
     if manifest["resumed_passes"]:

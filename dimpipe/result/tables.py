@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dimpipe.catalog import unique_names
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.step import Step
 from dimpipe.errors import JobError, suggestion
@@ -62,9 +64,8 @@ def model_table(pipeline: Pipeline, what: str, step: str | None) -> Table:
     steps = pipeline.named_steps
     if step is not None and step not in steps:
         raise JobError(f'The result has no step "{step}". {suggestion(step, steps)}')
-    build = {"loadings": _loadings, "variance": _variance, "features": _features}[what]
     for candidate in [steps[step]] if step else reversed(pipeline.steps):
-        labels, columns = build(candidate)
+        labels, columns = MODEL_TABLES[what](candidate)
         if columns:
             return _table(labels, columns)
     owner = f'The step "{step}" has no' if step else "No step of this result has"
@@ -98,6 +99,22 @@ def _variance(step: Step) -> tuple[Columns, Columns]:
 
 def _features(step: Step) -> tuple[Columns, Columns]:
     return _feature_labels(step), _along(step, "feature")
+
+
+def _square(name: str, step: Step) -> tuple[Columns, Columns]:
+    if (matrix := step.learned().get(name)) is None:
+        return {}, {}
+    labels = _feature_labels(step)
+    return labels, dict(zip(unique_names(list(map(str, labels["feature"]))), matrix, strict=True))
+
+
+MODEL_TABLES: dict[str, Callable[[Step], tuple[Columns, Columns]]] = {
+    "loadings": _loadings,
+    "variance": _variance,
+    "features": _features,
+    "covariance": partial(_square, "covariance"),
+    "correlation": partial(_square, "correlation"),
+}
 
 
 def _along(step: Step, dimension: str) -> Columns:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import warnings
@@ -9,7 +10,7 @@ import pytest
 import xarray
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 
 import dimpipe
@@ -74,10 +75,25 @@ def test_a_model_alone_takes_one_pass_and_writes_no_rows(command, job, change):
     assert not Path("out/data.zarr").exists()
 
 
-def test_one_result_is_the_input_of_another(command):
-    dimpipe.run({"input": "example:digits", "steps": ["pca"], "output": "first"})
-    second = dimpipe.run({"input": "first/data.zarr", "steps": ["svd"], "output": "second"})
-    assert_array_equal(dimpipe.read(second.path / "data.zarr").target, load_digits().target)
+@pytest.mark.parametrize("source", ["first", "first/data.zarr"])
+def test_one_result_is_the_input_of_another(command, source):
+    dimpipe.run({"input": "example:wine", "steps": ["pca"], "evaluate": True, "output": "first"})
+    second = dimpipe.run({"input": source, "steps": ["svd"], "output": "second"})
+    assert_array_equal(dimpipe.read(second.path).target, load_wine().target)
+
+
+def test_a_file_whose_name_is_not_valid_text_gives_a_result(command, job):
+    np.save(name := os.fsdecode(b"caf\xe9.npy"), X)
+    printed = command("run", job, "--set", "input=caf*.npy")
+    assert printed.status == 0 and "caf" in printed.out
+    assert json.loads(Path("out/run.json").read_text())["input"]["name"] == name
+
+
+def test_what_is_not_a_whole_result_is_told_apart(command, job):
+    command("run", job)
+    assert "a part of one. Give out." in command("export", "out/data.zarr", "rows.csv").err
+    Path("cut/.dimpipe-unfinished").mkdir(parents=True)
+    assert "its run was cut off" in command("inspect", "cut").err
 
 
 @pytest.mark.parametrize(
@@ -89,6 +105,12 @@ def test_one_result_is_the_input_of_another(command):
         (["plan", "job.yaml", "--set", "pca.n_components=11"], "at most 10"),
         (["plan", "job.yaml", "--set", "memory=50MB"], 'Set "memory: '),
         (["apply", "x.zarr", "x.zarr", "new"], "x.zarr is not a finished result"),
+        (["apply", "job.yaml", "x.zarr", "new"], "job.yaml is not a finished result: it is a file"),
+        (["plan", "job.yaml", "--memory", "50MB"], 'Set "memory: '),
+        (["run", "job.yaml", "--set", "whiten=true"], 'Did you mean "pca.whiten"?'),
+        (["inspect", "x.zarr", "--set", "target=y"], 'Did you mean "input.target"?'),
+        (["run", "job.yaml", "--set", "output=rows.csv"], "output is a folder, not a file"),
+        (["export", "out", "rows.csv", "--step", "pca"], "Only the last step's rows"),
         (["steps", "pcb"], 'Did you mean "pca"?'),
     ],
 )

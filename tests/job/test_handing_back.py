@@ -48,6 +48,25 @@ def test_apply_keeps_the_codes_of_training_and_imputes_a_column_that_is_all_gaps
     assert "--overwrite" in command("apply", result, "new.parquet", "rows.parquet").err
 
 
+def test_apply_writes_a_table_beside_its_model_but_never_over_it(command, result):
+    command("apply", result, "x.csv", "new")
+    assert command("apply", result, "x.csv", "out/rows.csv").status == 0
+    assert_allclose(pd.read_csv("out/rows.csv")[["pca0", "pca1"]], SCORES)
+    assert "Already done" in command("apply", result, "x.csv", "new").out
+    inside = command("apply", result, "x.csv", "out/data.zarr/rows.csv", "--overwrite")
+    assert "overlaps" in inside.err
+
+
+def test_the_covariance_and_correlation_matrices_are_exported(command):
+    FRAME.to_csv("x.csv", index=False)
+    dimpipe.run({"input": "x.csv", "steps": ["covariance"], "output": "out"})
+    numbers = FRAME.drop(columns="name")
+    for what, expected in {"covariance": numbers.cov(), "correlation": numbers.corr()}.items():
+        command("export", "out", f"{what}.parquet", "--what", what)
+        found = pd.read_parquet(f"{what}.parquet").set_index("feature")
+        assert_allclose(found.loc[expected.index, expected.columns], expected)
+
+
 @pytest.mark.parametrize("file", ["rows.csv", "rows.tsv.gz", "rows.parquet", "rows.npy"])
 def test_exported_rows_read_back(command, result, file):
     assert command("export", result, file).status == 0

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -105,12 +106,19 @@ def test_apply_does_not_write_over_its_model():
         dimpipe.apply("out", "data/x.zarr", "out", overwrite=True)
 
 
-def test_a_second_writer_is_refused():
+@pytest.mark.parametrize("fault", [None, errno.ENOSYS, errno.ENOLCK])
+def test_a_second_writer_is_refused_even_on_a_disk_without_locks(fault, monkeypatch):
+    def unsupported(*_):
+        raise OSError(fault, "no locks")
+
+    if fault:
+        monkeypatch.setattr("fcntl.flock", unsupported)
     folder = ResultFolder(Path("out"), [])
     with folder.writing():
         with pytest.raises(DimpipeError, match="Another run is writing"):
             dimpipe.run(JOB)
         assert folder.work.exists()
+    assert not dimpipe.run(JOB).reused
 
 
 @pytest.mark.parametrize("chunk", ["components/c/0/0", "n_components/c", "solver/c"])
