@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test test-versions lint docs benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/dimpipe run configs/digits.yaml
 
 test: $(VENV)/installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# The oldest declared dependencies on Python 3.11, and the newest on 3.13, each installed afresh.
+test-versions:
+	.ci/installed oldest -n 2 --dist loadfile
+	.ci/installed newest -n 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
