@@ -1,6 +1,7 @@
-"""Every example in the docs, every config and every study runs."""
+"""Every example in the docs, and every config, runs."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,19 +16,32 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def numbers(text):
+    return set(re.findall(r"\d[\d.,]*\d|\d", text))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):
-    """Python blocks share their variables. A YAML block with `input` and `steps` is a whole job."""
-    monkeypatch.chdir(tmp_path)
-    variables = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+def test_the_examples_on_a_page_run_in_order(page, command):
+    """Python blocks share their variables. A whole job is saved under the name in its first line,
+    or else run. Text that follows commands is their output, and must have the true figures.
+    """
+    variables, printed = {}, None
+    for language, code in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "text" and printed:
+            assert numbers(code) <= numbers(printed), printed
+        printed = ""
         if language == "python":
             exec(code, variables)
-        elif language == "yaml" and all(
-            re.search(f"^{key}:", code, re.M) for key in ("input", "steps")
-        ):
+        elif language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", code)):
+            Path(named[1]).write_text(code)
+        elif language == "yaml" and re.search("^input:.*^(steps|compare):", code, re.M | re.S):
             Path("job.yaml").write_text(code)
             dimpipe.run("job.yaml", overwrite=True)
+        elif language == "sh":
+            for line in re.findall("^dimpipe (.*)", code, re.M):
+                outcome = command(*shlex.split(line, comments=True))
+                assert outcome.status == 0, outcome.err
+                printed += outcome.out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -36,11 +50,15 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
 def test_the_step_reference_is_current():
     assert (ROOT / "docs/steps.md").read_text() == steps_as_markdown() + "\n", "run: make docs"
 
 
-@pytest.mark.parametrize("job", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda job: job.name)
+@pytest.mark.parametrize("job", sorted((ROOT / "configs").iterdir()), ids=lambda job: job.name)
 def test_a_config_runs(job, tmp_path):
     copy = shutil.copytree(ROOT / "configs", tmp_path / "configs") / job.name
     assert dimpipe.load(dimpipe.run(copy))[-1].findings()
@@ -49,11 +67,6 @@ def test_a_config_runs(job, tmp_path):
 def python(*arguments):
     command = [sys.executable, "-m", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def test_the_out_of_core_study_runs(tmp_path):
-    printed = python("workflows.out_of_core", "--rows", 20_000, "--folder", tmp_path)
-    assert "20,000 rows x 32 columns" in printed
 
 
 def test_the_benchmarks_run(tmp_path):

@@ -1,11 +1,14 @@
-"""The face study has scikit-learn's counts, and the comparison leaves out no method."""
+"""Every study in `workflows/` runs at a small size."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+from PIL import Image
 from scipy.io import loadmat, savemat
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
@@ -16,6 +19,24 @@ from dimpipe.learners.folds import Labels, PerClass
 from dimpipe.learners.target import Target
 from workflows.faces import __main__ as faces
 from workflows.methods import __main__ as methods
+
+ROOT = Path(__file__).parents[1]
+# These two measure, and have tests of their own.
+STUDIES = {file.parent.name for file in ROOT.glob("workflows/[a-z]*/*.*")} - {
+    "benchmarks",
+    "survey",
+}
+
+
+@pytest.mark.parametrize("study", sorted(STUDIES))
+def test_a_study_has_a_test_that_runs_it(study):
+    tests = (file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
+    assert any(f"def test_the_{study}_study_runs" in text for text in tests)
+
+
+def test_the_out_of_core_study_runs(tmp_path):
+    study = [sys.executable, "-m", "workflows.out_of_core", "--rows", "20000", "--folder", tmp_path]
+    assert "20,000 rows x 32 columns" in subprocess.check_output(study, cwd=ROOT, text=True)
 
 
 def recognised(path, folder, monkeypatch):
@@ -46,7 +67,19 @@ def test_each_count_on_the_yale_faces_is_scikit_learns(reference_data, tmp_path,
     assert found == counts(x, y, tested, 100)
 
 
-def test_the_face_study_reads_a_file_that_holds_its_own_split(tmp_path, monkeypatch):
+def test_the_faces_study_runs_on_folders_of_images(tmp_path, monkeypatch):
+    x, y = (part[:60] for part in load_digits(return_X_y=True))
+    for at, (row, person) in enumerate(zip(x, y, strict=True)):
+        (folder := tmp_path / f"people/p{person}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(row.reshape(8, 8).astype(np.uint8)).save(folder / f"{at}.png")
+    x, y = x[np.argsort(y, kind="stable")], np.sort(y)
+    tested = (
+        PerClass(per_class=3).folds(Labels("X", 60, Target(y, np.unique(y)), None, 0)).testing(0)
+    )
+    assert recognised(tmp_path / "people", tmp_path, monkeypatch)[:25] == counts(x, y, tested, 25)
+
+
+def test_the_faces_study_runs_on_a_file_that_holds_its_own_split(tmp_path, monkeypatch):
     x, y = (part[:90] for part in load_digits(return_X_y=True))
     tested = np.arange(90) >= 40
     arrays = {"train_fea": x[:40].T, "test_fea": x[40:].T}
@@ -54,7 +87,7 @@ def test_the_face_study_reads_a_file_that_holds_its_own_split(tmp_path, monkeypa
     assert recognised(tmp_path / "split.mat", tmp_path, monkeypatch) == counts(x, y, tested, 40)
 
 
-def test_the_guide_has_a_row_for_every_reduction(tmp_path, monkeypatch, capsys):
+def test_the_methods_study_runs_every_reduction_of_the_guide(tmp_path, monkeypatch, capsys):
     x, y = (part[:150] for part in load_digits(return_X_y=True))
     np.savez(tmp_path / "digits.npz", x=x[:, 16:40], y=y)
     options = ["--output", str(tmp_path / "out"), "--folds", "2"]
@@ -65,7 +98,7 @@ def test_the_guide_has_a_row_for_every_reduction(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(methods, "JOB", tmp_path / "job.yaml")
     monkeypatch.setattr(sys, "argv", ["methods", *options])
     methods.main()
-    guide = (Path(__file__).parents[1] / "docs/choosing.md").read_text()
+    guide = (ROOT / "docs/choosing.md").read_text()
     reductions = {name for name in STEPS if not prepares(name)} - {"covariance"}
     for table in (capsys.readouterr().out, guide):
         assert set(re.findall(r"^\| `(\w+)` \| \d", table, re.M)) == reductions
