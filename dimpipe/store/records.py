@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import pickle
 from pathlib import PurePath
+from types import MethodType
 from typing import IO, Any
 
 import cloudpickle
@@ -46,6 +47,9 @@ class _Digester(cloudpickle.Pickler):
             return tuple, ((value.shape, str(value.dtype)),)
         if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order
             return tuple, ((type(value).__name__, vars(value)),)
+        # Cloudpickle would copy a class method's code, and never end if that names its class.
+        if isinstance(value, MethodType):
+            return tuple, ((value.__self__, value.__name__),)
         if isinstance(value, PurePath):
             return tuple, ()
         return super().reducer_override(value)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dimpipe
 from dimpipe.core import journal, tasks
 from dimpipe.core.budget import Footprint
 from dimpipe.core.inputs import as_dataset
@@ -119,3 +120,10 @@ def test_the_journal_stays_inside_its_bound(tmp_path, monkeypatch):
 def test_reading_a_journal_runs_no_code(code):
     with pytest.raises(pickle.UnpicklingError, match="is not data"):
         records.load(io.BytesIO(pickle.dumps(code)))
+
+
+@pytest.mark.parametrize("shape", [(200, 8), (8, 200)])
+def test_every_pass_of_a_fit_has_a_key(tmp_path, shape):
+    with using(journal=Journal(tmp_path)) as session:
+        dimpipe.PCA(2).fit(np.random.default_rng(0).random(shape))
+    assert session.journal.next_key("the next") is not None
