@@ -16,6 +16,7 @@ from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset
 from dimpipe.result.report import sample
 from dimpipe.result.report.axes import Axis
+from dimpipe.result.report.embedding import embedding
 from dimpipe.result.report.learned import step_figures
 from dimpipe.result.report.pictures import gallery
 from dimpipe.result.rows import save_rows
@@ -169,6 +170,13 @@ def test_points_are_written_rows_from_end_to_end_with_rare_classes(tmp_path, mon
     assert np.mean(drawn.labels == "last") == pytest.approx(0.5, abs=0.04)
 
 
+def test_each_shade_of_a_numeric_target_is_in_the_legend():
+    rows = np.arange(70)
+    drawn = sample.Sample(np.ones((70, 2)), rows, 2020 + rows / 100, "")
+    plot = embedding(drawn, ["a", "b"])
+    assert set(plot.legend.values()) == {mark.colour for mark in plot.marks}
+
+
 def picture(grid, row):
     [url] = gallery("", grid, {"": np.array(row, float)}).pictures.values()
     return np.array(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGBA"))
@@ -195,6 +203,11 @@ def test_shape_makes_pictures_of_flat_rows(tmp_path):
     [
         ([0, 0.83], "percent", ["0%", "20%", "40%", "60%", "80%"]),
         ([1, 3], "whole", ["1", "2", "3"]),
+        (
+            [1e6, 1e6 + 0.25],
+            "plain",
+            [f"1,000,000{end}" for end in ("", ".05", ".1", ".15", ".2", ".25")],
+        ),
         ([0.001, 1], "log", ["0.001", "0.01", "0.1", "1"]),
     ],
 )

@@ -1,6 +1,7 @@
 """Round ticks, and where values fall along an axis."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -47,9 +48,16 @@ class Axis:
         step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= least)
         counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         values = [10 ** (at * step) if self.style == "log" else at * step for at in counts]
-        return [(value, self._label(value)) for value in values]
-
-    def _label(self, value: float) -> str:
         if self.style == "percent":
-            return f"{100 * value:.6g}%"
-        return f"{value:,.0f}" if self.style == "whole" else f"{value:,.6g}"
+            labels = [f"{label}%" for label in told_apart([100 * value for value in values], 6)]
+        elif self.style == "whole":
+            labels = [f"{value:,.0f}" for value in values]
+        else:
+            labels = told_apart(values, 6)
+        return list(zip(values, labels, strict=True))
+
+
+def told_apart(values: Sequence[float], digits: int) -> list[str]:
+    """With this many digits, or with more if two of them would look the same."""
+    labels = [f"{value:,.{digits}g}" for value in values]
+    return labels if len(set(labels)) == len(set(values)) else told_apart(values, digits + 1)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from dimpipe.numerics.arrays import Array
-from dimpipe.result.report.axes import Axis
+from dimpipe.result.report.axes import Axis, told_apart
 from dimpipe.result.report.figures import Plot, colour
 from dimpipe.result.report.sample import Sample
 from dimpipe.store.labels import as_text
@@ -54,5 +54,5 @@ def _ramp(values: Array) -> tuple[Array, dict[str, str]]:
     known = np.isfinite(values)
     edges = np.unique(np.quantile(values[known], np.linspace(0, 1, len(_RAMP) + 1)))
     shades = np.array(_RAMP, object)[np.searchsorted(edges[1:-1], values, "right")]
-    spans = (f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges))
+    spans = (f"{low} to {high}" for low, high in pairwise(told_apart(edges.tolist(), 4)))
     return np.where(known, shades, _GREY), dict(zip(spans, _RAMP, strict=False))

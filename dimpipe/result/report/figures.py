@@ -1,13 +1,12 @@
 """The kinds of figure that the template can draw, with their geometry worked out."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dimpipe.numerics.arrays import Array
-from dimpipe.result.report.axes import Axis
+from dimpipe.result.report.axes import Axis, Style
 
 PALETTE = (
     *("#2563c9", "#e8710a", "#1a9667", "#d1344b", "#8657c7"),
@@ -67,13 +66,13 @@ class Plot:
         return np.round(self.bottom - (self.bottom - self.top) * self.y.shares(values), 1)
 
     def line(self, x: ArrayLike, y: ArrayLike, colour: str = PALETTE[0]) -> None:
-        points = _thinned(self._points(x, y))
+        points = self._points(x, y, _MOST_CORNERS)
         self._add("line", "M" + "L".join(points) if points else "", colour)
         if len(points) <= _MOST_DOTS:
             self.dots(x, y, colour, "corners")
 
     def band(self, x: ArrayLike, y: Array, error: Array, colour: str = PALETTE[0]) -> None:
-        upper, lower = (_thinned(self._points(x, y + sign * error)) for sign in (1, -1))
+        upper, lower = (self._points(x, y + sign * error, _MOST_CORNERS) for sign in (1, -1))
         if upper and error.any():
             self._add("band", "M" + "L".join(upper + lower[::-1]) + "Z", colour)
 
@@ -85,30 +84,39 @@ class Plot:
         self._add("guide", f"M{self.across(x)} {self.bottom}V{self.up(y)}", PALETTE[3])
         self.dots([x], [y], PALETTE[3], "chosen")
 
-    def _points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
+    def _points(self, x: ArrayLike, y: ArrayLike, most: int | None = None) -> list[str]:
         places = np.column_stack([self.across(x), self.up(y)])
-        return [f"{a:g} {b:g}" for a, b in places[np.isfinite(places).all(axis=1)].tolist()]
+        places = places[np.isfinite(places).all(axis=1)]
+        if most and len(places) > most:
+            places = places[np.linspace(0, len(places) - 1, most).round().astype(int)]
+        return [f"{a:g} {b:g}" for a, b in places.tolist()]
 
     def _add(self, kind: str, path: str, colour: str) -> None:
         if path:
             self.marks.append(Mark(kind, path, colour))
 
 
-def curve(title: str, names: tuple[str, str], x: Any, y: Any, **options: Any) -> Plot:
+def curve(
+    title: str,
+    names: tuple[str, str],
+    x: Array,
+    y: Array,
+    *,
+    style: Style = "plain",
+    error: Array | None = None,
+    from_zero: bool = False,
+    caption: str = "",
+    wide: bool = False,
+) -> Plot:
     """One line over whole numbers. `style` is that of the upright axis; `error` adds a band."""
-    style, error = options.pop("style", "plain"), options.pop("error", np.zeros(len(y)))
-    reach = [*(y - error), *(y + error), *[0] * options.pop("from_zero", False)]
+    ends = [y] if error is None else [y - error, y + error]
+    reach = np.concatenate([*ends, [0] * from_zero])
     across, up = Axis.around(names[0], x, "whole"), Axis.around(names[1], reach, style)
-    plot = Plot(title, across, up, **options)
-    plot.band(x, y, error)
+    plot = Plot(title, across, up, caption, wide)
+    if error is not None:
+        plot.band(x, y, error)
     plot.line(x, y)
     return plot
-
-
-def _thinned(points: list[str]) -> list[str]:
-    if len(points) <= _MOST_CORNERS:
-        return points
-    return [points[round(at)] for at in np.linspace(0, len(points) - 1, _MOST_CORNERS)]
 
 
 @dataclass(frozen=True)

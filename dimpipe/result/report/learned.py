@@ -107,7 +107,9 @@ def _loadings(step: Step, leading: Array, names: Array) -> Table:
         + [Cell(f"{value:z{spelling}}", shade=value / largest) for value in leading[:, at]]
         for at in rows
     ]
-    caption = f"The {len(rows)} strongest of {width:,} columns. " * (len(rows) < width)
+    caption = f"Each component's strongest columns: {len(rows)} of {width:,}. " * (
+        len(rows) < width
+    )
     caption += _first(len(leading), len(names), "components")
     return Table("Loadings", ["Column", *names[: len(leading)]], cells, caption)
 
