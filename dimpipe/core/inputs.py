@@ -1,5 +1,6 @@
 """Turns whatever a Python caller has into a Dataset, and a Dataset back into the same kind."""
 
+import os
 import sys
 from typing import Any
 
@@ -18,16 +19,20 @@ from dimpipe.store.source import check_matrix
 from dimpipe.store.zarr_source import ZarrSource
 
 
-def as_dataset(x: Any) -> Dataset:
+def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
+    """A frame that has the `wanted` columns may hold anything in its others."""
     if isinstance(x, Dataset):
         return x
+    if isinstance(x, str | os.PathLike):
+        raise DataError(f'X: expected rows, found a path. Open it with dimpipe.read("{x}").')
     if isinstance(x, zarr.Array):
         source = ZarrSource(x, str(x.store_path).removeprefix("file://"))
         return Dataset(source, notices=tuple(check_chunks(source.chunks)))
     if _is(x, "dask.array", "Array"):
         return Dataset(DaskSource(x))
     if _is(x, "pandas", "DataFrame"):
-        return _from_frame(x)
+        spare = wanted is not None and set(wanted) < set(x.columns)
+        return _from_frame(x.loc[:, x.columns.isin(wanted)] if spare else x)
     if scipy.sparse.issparse(x):
         check_matrix("X", x.shape, x.dtype)
         rows = scipy.sparse.csr_array(x, dtype=float if x.dtype.itemsize > 8 else None)

@@ -31,6 +31,11 @@ class Pipeline:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = list(steps)
+        if not all(isinstance(step, Step) for step in self.steps):
+            raise JobError(
+                "dimpipe.Pipeline takes a list of dimpipe's steps, with no names, such as "
+                "[Standardize(), PCA(2)]. To mix in other estimators, use scikit-learn's Pipeline."
+            )
         self.efforts: list[Effort] = []
 
     def __repr__(self) -> str:
@@ -77,7 +82,7 @@ class Pipeline:
         return like(X, self._fit_input(X, y, transform=True))
 
     def transform(self, X: Any) -> Any:
-        data = as_dataset(X)
+        data = as_dataset(X, self.steps[0].features.names if self.steps else None)
         with reserving(self.model_bytes):
             for step in self.steps:
                 data = step.transform_dataset(data)

@@ -154,7 +154,7 @@ class Step:
         return like(X, rows or self._transform(data))
 
     def transform(self, X: Any) -> Any:
-        return like(X, self.transform_dataset(as_dataset(X)))
+        return like(X, self.transform_dataset(as_dataset(X, self.features.names)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         self.require_fitted()
