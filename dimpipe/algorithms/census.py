@@ -9,6 +9,7 @@ from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
+from dimpipe.core.rows import stays_sparse
 from dimpipe.numerics.arrays import FLOAT64, Array
 
 
@@ -19,6 +20,8 @@ class Census:
     """NaN for a column with no values."""
     highest: Array
     total: Array
+    unstored: Array
+    """The zeros that sparse blocks leave out."""
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -26,25 +29,29 @@ class Census:
         if isinstance(values, np.ndarray):
             gaps = np.isnan(values)
             lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-            return cls(gaps.sum(axis=0), lowest, highest, np.where(gaps, 0, values).sum(axis=0))
+            total = np.where(gaps, 0, values).sum(axis=0)
+            return cls(gaps.sum(axis=0), lowest, highest, total, np.zeros(len(total), np.intp))
         (rows, width), gaps = values.shape, np.isnan(values.data)
-        lowest = np.where(np.bincount(values.indices, minlength=width) < rows, 0, np.nan)
+        unstored = rows - np.bincount(values.indices, minlength=width)
+        lowest = np.where(unstored > 0, 0, np.nan)
         highest = lowest.copy()
         np.fmin.at(lowest, values.indices, values.data)
         np.fmax.at(highest, values.indices, values.data)
         total = np.bincount(values.indices, np.where(gaps, 0, values.data), width).astype(float)
-        return cls(np.bincount(values.indices[gaps], minlength=width), lowest, highest, total)
+        missing = np.bincount(values.indices[gaps], minlength=width)
+        return cls(missing, lowest, highest, total, unstored)
 
     def __iadd__(self, other: Self) -> Self:
         self.missing += other.missing
         self.total += other.total
+        self.unstored += other.unstored
         np.fmin(self.lowest, other.lowest, out=self.lowest)
         np.fmax(self.highest, other.highest, out=self.highest)
         return self
 
 
 def census_footprint(data: Dataset) -> Footprint:
-    return Footprint(cell=18, summary=32 * data.shape[1], densifies=data.view.shift is not None)
+    return Footprint(cell=18, summary=40 * data.shape[1], densifies=not stays_sparse(data))
 
 
 def census(data: Dataset) -> Census:

@@ -10,11 +10,13 @@ from typing import Self
 
 import numpy as np
 
+from dimpipe.algorithms.census import Census
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
-from dimpipe.numerics.arrays import Array
+from dimpipe.core.rows import stays_sparse
+from dimpipe.numerics.arrays import FLOAT64, Array
 
 TYPICAL_PASSES = 3
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
@@ -36,20 +38,24 @@ class _Histogram:
         return self
 
 
-def median_footprint(width: int) -> Footprint:
-    return Footprint(cell=64, summary=24 * width * _bins(width), densifies=True)
+def median_footprint(data: Dataset) -> Footprint:
+    width = data.shape[1]
+    cells = max(width * _bins(width), min(width * _MOST_BINS, _BINS_IN_ALL))
+    return Footprint(cell=64, summary=24 * cells, densifies=not stays_sparse(data))
 
 
-def medians(data: Dataset, counts: Array, least: Array, greatest: Array) -> Array:
-    """Given each column's count of values and its range. NaN for a column with none."""
-    low, high = least.copy(), greatest.copy()
+def medians(data: Dataset, census: Census) -> Array:
+    """NaN for a column with no values."""
+    counts = data.shape[0] - census.missing
+    mostly_zero = 2 * census.unstored > counts
+    low, high = (np.where(mostly_zero, 0, end) for end in (census.lowest, census.highest))
     # Of the two middle values, among those in the interval. With an odd count they are one.
     ranks = np.stack([(counts - 1) // 2, counts // 2])
     found = np.where(counts > 0, low, np.nan)
-    bins, footprint = _bins(data.shape[1]), median_footprint(data.shape[1])
+    footprint = median_footprint(data)
     open_ = np.flatnonzero(low < high)
     while len(open_):
-        summarize = partial(_histogram, low[open_], high[open_], bins)
+        summarize = partial(_histogram, low[open_], high[open_], _bins(len(open_)))
         tally = reduce_blocks(data.select_columns(open_), summarize, footprint, label="medians")
         totals, each = np.cumsum(tally.counts, axis=1), np.arange(len(open_))
         lower, upper = ((totals <= rank[:, None]).sum(axis=1) for rank in ranks[:, open_])
@@ -65,14 +71,29 @@ def _bins(width: int) -> int:
     return min(max(_BINS_IN_ALL // width, _FEWEST_BINS), _MOST_BINS)
 
 
+def _entries(block: Block) -> tuple[Array, Array, Array]:
+    """Columns, values and how often each occurs: a sparse column's zeros are one entry."""
+    values, (rows, width) = block.values(FLOAT64), block.shape
+    if isinstance(values, np.ndarray):
+        return np.arange(width), values, np.ones(())
+    zeros = rows - np.bincount(values.indices, minlength=width)
+    return (
+        np.concatenate([values.indices, np.arange(width)]),
+        np.concatenate([values.data, np.zeros(width)]),
+        np.concatenate([np.ones(values.nnz), zeros]),
+    )
+
+
 def _histogram(low: Array, high: Array, bins: int, block: Block) -> _Histogram:
-    values = block.dense()
-    inside = (values >= low) & (values <= high)
-    columns, values = np.nonzero(inside)[1], values[inside]
+    columns, values, copies = _entries(block)
+    inside = (values >= low[columns]) & (values <= high[columns]) & (copies > 0)
+    columns, values, copies = (
+        np.broadcast_to(part, inside.shape)[inside] for part in (columns, values, copies)
+    )
     share = (values - low[columns]) / np.minimum(high - low, _LARGEST)[columns]
     cells = columns * bins + np.minimum(share * bins, bins - 1).astype(np.intp)
     least, greatest = np.full(len(low) * bins, np.inf), np.full(len(low) * bins, -np.inf)
     np.minimum.at(least, cells, values)
     np.maximum.at(greatest, cells, values)
-    counts = np.bincount(cells, minlength=len(least))
+    counts = np.bincount(cells, copies, len(least)).astype(np.int64)
     return _Histogram(*(part.reshape(-1, bins) for part in (counts, least, greatest)))

@@ -18,9 +18,19 @@ from dimpipe.store.source import Axis
 
 ColumnPieces = list[tuple[Array | slice, Moments]]
 
+# Under this, multiplying pairs of stored entries is quicker than BLAS on all cells.
+_SPARSE_SCATTER_DENSITY = 0.06
 
-def scatter_footprint(width: int, precision: DType) -> Footprint:
-    return Footprint(cell=precision.itemsize, summary=8 * width**2, densifies=True)
+
+def scatters_sparsely(data: Dataset) -> bool:
+    return data.density is not None and data.density < _SPARSE_SCATTER_DENSITY
+
+
+def scatter_footprint(data: Dataset, precision: DType) -> Footprint:
+    summary = 8 * data.shape[1] ** 2
+    if scatters_sparsely(data):
+        return Footprint(cell=24, summary=summary, sums_in_float32=False)
+    return Footprint(cell=precision.itemsize, summary=summary, densifies=True)
 
 
 def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
@@ -30,15 +40,16 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
         return known
     # Moments take a shift and scale as a whole more cheaply than blocks do one by one.
     stored = replace(data, view=replace(data.view, shift=None, scale=None))
-    summarize = partial(Block.moments, precision=precision)
-    footprint = scatter_footprint(data.shape[1], precision)
+    densely = partial(Block.moments, precision=precision)
+    summarize = Block.sparse_moments if scatters_sparsely(data) else densely
+    footprint = scatter_footprint(data, precision)
     moments = reduce_blocks(stored, summarize, footprint, label="covariance")
     return finite(data, moments).rescaled(data.view.shift, data.view.scale)
 
 
 def plan_column_moments(data: Dataset) -> Access:
     if data.scatter_wanted is not None:
-        return access(data, scatter_footprint(data.shape[1], data.scatter_wanted))
+        return access(data, scatter_footprint(data, data.scatter_wanted))
     return cheapest_access(data, _column_footprint(data))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace
-from dimpipe.numerics.moments import Moments
+from dimpipe.numerics.moments import Moments, add_outer
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Block:
         return not isinstance(self.raw, np.ndarray)
 
     def dense(self, dtype: DType = FLOAT64) -> Array:
-        values, remainder = self._shifted(self._filled(), dtype)
+        values, remainder = self._shifted(self.filled().raw, dtype)
         if remainder is None and self.scale is None:
             return values
         out = self.workspace.like("shifted", values, dtype)
@@ -67,21 +67,32 @@ class Block:
         shifted = self._shifted(self.raw, factor.dtype)
         return self._transposed_times(*shifted, self._times(*shifted, factor))
 
+    def gram_times(self, factor: Array) -> tuple[Array, Array]:
+        """`block.T @ factor`, and `block` times that."""
+        shifted = self._shifted(self.raw, factor.dtype)
+        image = self._transposed_times(*shifted, factor)
+        return image, self._times(*shifted, image)
+
     def column_moments(self) -> Moments:
         return Moments.of_columns(self.raw, self.workspace).rescaled(self.shift, self.scale)
 
     def moments(self, precision: DType = FLOAT64) -> Moments:
         return Moments.of(self.raw, precision, self.workspace).rescaled(self.shift, self.scale)
 
+    def sparse_moments(self) -> Moments:
+        return Moments.of_sparse(self.raw, self.workspace).rescaled(self.shift, self.scale)
+
     def shifted(self, by: Array) -> "Block":
         """This block less a row."""
         by = by if self.scale is None else by * self.scale
         return replace(self, shift=by if self.shift is None else self.shift + by)
 
-    def _filled(self) -> Array:
+    def filled(self) -> "Block":
+        """This block with its zeros written out, so that it is shifted before it is multiplied."""
         if not self.sparse:
-            return self.raw
-        return self.raw.toarray(out=self.workspace.array("filled", self.shape, self.raw.dtype))
+            return self
+        cells = self.workspace.array("filled", self.shape, self.raw.dtype)
+        return replace(self, raw=self.raw.toarray(out=cells))
 
     def _shifted(self, raw: Matrix, dtype: DType) -> tuple[Matrix, Array | None]:
         """The values less as much of the shift as they can take, and the rest of the shift.
@@ -94,7 +105,7 @@ class Block:
         if self.shift is None:
             out[...] = raw
             return out, None
-        leading = self.shift.astype(dtype)
+        leading = self.shift.astype(np.result_type(raw.dtype, dtype))
         np.subtract(raw, leading, out=out)
         remainder = self.shift - leading
         return out, remainder if remainder.any() else None
@@ -120,8 +131,7 @@ class Block:
         else:
             product = values.T @ factor
         if remainder is not None:
-            total = factor.sum(axis=0, dtype=FLOAT64).astype(factor.dtype)
-            product -= np.outer(remainder.astype(factor.dtype), total)
+            add_outer(product, -remainder, factor.sum(axis=0, dtype=FLOAT64))
         if self.scale is not None:
             product /= self.scale.astype(factor.dtype)[:, None]
         return product

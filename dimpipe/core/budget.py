@@ -23,8 +23,8 @@ _LARGEST_BLOCK_BYTES = 64 * MB
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
 _TASKS_PER_THREAD = 8
-# On a cluster a task costs milliseconds, and its summary has to travel.
-_TASKS_PER_WORKER_THREAD = 2
+# A task costs milliseconds on a cluster, or when its summary is large.
+_COSTLY_TASKS_PER_THREAD = 2
 _TASK_BYTES = 1 * GB
 _MOST_TASKS = 2**16
 # A pass that touches less memory than this is over before a journal could help.
@@ -53,6 +53,8 @@ class Footprint:
     """For the algebra after the pass, in place of blocks and summaries."""
     densifies: bool = False
     """Whether it asks sparse blocks for their dense values."""
+    sums_in_float32: bool = True
+    """Whether it may, which limits the length of a block."""
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,11 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     line_bytes = _line_bytes(data, footprint, axis)
     wanted = min(_BLOCK_TO_SUMMARY * footprint.summary, _LARGEST_BLOCK_BYTES)
     wanted = max(wanted, footprint.summary, _BLOCK_BYTES)
-    ideal = max(1, min(wanted // max(line_bytes, 1), _LONGEST_BLOCK, extent))
+    longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
+    ideal = max(1, min(wanted // max(line_bytes, 1), longest))
     standing = _standing(data)
-    each = _TASKS_PER_WORKER_THREAD if available.cluster else _TASKS_PER_THREAD
+    costly = available.cluster or footprint.summary > _BLOCK_BYTES
+    each = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
     touched = max(source.nbytes, extent * line_bytes)
     by_size, brief = min(touched // _TASK_BYTES, _MOST_TASKS), touched < _BRIEF_BYTES
 

@@ -109,13 +109,16 @@ def _run_wave(
     tasks: Tasks, state: Partway, stop: int, merge: bool, advance: Callable[[], None]
 ) -> None:
     start = state.done
-    graph, leaves = tasks.graph(start, stop, current_client())
+    client = current_client()
+    graph, leaves = tasks.graph(start, stop, client)
     if not merge:
         state.results += execute(graph, leaves, leaves, tasks.threads, advance)
         state.done = stop
         return
     spans = _subtrees(start, stop)
-    roots = [_add_tree(graph, leaves[low - start : high - start]) for low, high in spans]
+    # A cluster may run a task twice, so there its inputs must stay as they are.
+    add = _merged if client is None else _merged_copy
+    roots = [_add_tree(graph, leaves[low - start : high - start], add) for low, high in spans]
     summaries = execute(graph, roots, leaves, tasks.threads, advance)
     for _, high in spans:
         state.results.append(summaries.pop(0))
@@ -136,18 +139,17 @@ def _subtrees(start: int, stop: int) -> list[tuple[int, int]]:
     return spans
 
 
-def _add_tree(graph: Graph, leaves: list[Any]) -> Any:
+def _add_tree(graph: Graph, leaves: list[Any], add: Callable[[Any, Any], Any]) -> Any:
     if len(leaves) == 1:
         return leaves[0]
     half = len(leaves) // 2
-    left, right = _add_tree(graph, leaves[:half]), _add_tree(graph, leaves[half:])
+    left, right = _add_tree(graph, leaves[:half], add), _add_tree(graph, leaves[half:], add)
     key = (leaves[0][0].replace("task", "merge"), leaves[0][1], len(leaves))
-    graph[key] = Task(key, _merged_copy, TaskRef(left), TaskRef(right))
+    graph[key] = Task(key, add, TaskRef(left), TaskRef(right))
     return key
 
 
 def _merged_copy(left: Any, right: Any) -> Any:
-    # Dask may run a task twice, so its inputs must stay as they are.
     return _merged(copy.copy(left) if isinstance(left, list) else copy.deepcopy(left), right)
 
 

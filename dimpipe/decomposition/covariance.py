@@ -31,7 +31,7 @@ class Covariance(Step):
 
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
-        footprint = scatter_footprint(data.shape[1], FLOAT64)
+        footprint = scatter_footprint(data, FLOAT64)
         return StepPlan(
             "the scatter matrix of each block, merged in float64",
             passes=1,

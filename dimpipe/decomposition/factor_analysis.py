@@ -67,7 +67,7 @@ class FactorAnalysis(Factorization):
         require_rows(data, self.name)
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
-        footprint = scatter_footprint(width, FLOAT64)
+        footprint = scatter_footprint(data, FLOAT64)
         return StepPlan(
             "the covariance matrix in float64, then maximum likelihood",
             passes=1,

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import dger, sger
 
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace
+from dimpipe.numerics.points import about
 
 # The mean of every sixteenth row is near enough to the true one to shift a block by.
 _ORIGIN_STRIDE = 16
@@ -69,6 +70,19 @@ class Moments:
         add_outer(scatter, -len(values) * offset, offset)
         squares = scatter.diagonal().copy()
         return cls(len(values), origin.astype(FLOAT64), offset, squares, scatter, None, precision)
+
+    @classmethod
+    def of_sparse(cls, values: Matrix, workspace: Workspace) -> Self:
+        """As `of` in float64, from the stored entries of CSR rows alone."""
+        from dimpipe.numerics.sparse import inner_products
+
+        columns = cls.of_columns(values, workspace)
+        # Only a mean above the spread cancels digits, and such a column is mostly filled anyway.
+        origin = np.where(columns.count * columns.mean**2 > columns.squares, columns.origin, 0)
+        offset = (columns.origin - origin) + columns.offset
+        scatter = inner_products(about(values, origin) if origin.any() else values)
+        add_outer(scatter, -columns.count * offset, offset)
+        return replace(columns, scatter=scatter)
 
     @classmethod
     def consuming(cls, values: Array) -> Self:
@@ -136,9 +150,9 @@ class Moments:
 
 
 def add_outer(matrix: Array, left: Array, right: Array) -> None:
-    """`matrix += outer(left, right)` for a C-ordered float64 matrix, with no temporary."""
-    assert matrix.flags.c_contiguous and matrix.dtype == FLOAT64
-    dger(1.0, right, left, a=matrix.T, overwrite_a=True)
+    """`matrix += outer(left, right)` for a C-ordered matrix, with no temporary."""
+    assert matrix.flags.c_contiguous and matrix.dtype in (FLOAT32, FLOAT64)
+    (dger if matrix.dtype == FLOAT64 else sger)(1.0, right, left, a=matrix.T, overwrite_a=True)
 
 
 def _origin(values: Array) -> Array:

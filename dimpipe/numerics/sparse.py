@@ -10,6 +10,8 @@ from dimpipe.numerics.compiling import compiled
 
 # Reordering sums lets the loops vectorise; NaN and infinity keep their meaning.
 _compiled = compiled(fastmath={"reassoc", "contract"})
+# Columns that are mirrored together, so that the rows they become stay in the cache.
+_STRIP = 16
 
 
 def times(matrix: Matrix, factor: Array) -> Array:
@@ -23,6 +25,13 @@ def transposed_times(matrix: Matrix, factor: Array) -> Array:
     """`matrix.T @ factor`, in the precision of `factor`."""
     product = np.zeros((matrix.shape[1], factor.shape[1]), factor.dtype)
     _scatter(*_parts(matrix, factor), np.ascontiguousarray(factor), product)
+    return product
+
+
+def inner_products(matrix: Matrix) -> Array:
+    """`matrix.T @ matrix`, dense, in float64."""
+    product = np.zeros((matrix.shape[1],) * 2)
+    _inner_products(*_parts(matrix, product), product)
     return product
 
 
@@ -73,6 +82,20 @@ def _scatter(data: Array, indices: Array, indptr: Array, factor: Array, product:
             value, target = data[at], indices[at]
             for column in range(width):
                 product[target, column] += value * factor[row, column]
+
+
+@_compiled
+def _inner_products(data: Array, indices: Array, indptr: Array, product: Array) -> None:
+    # Each pair is added on one side of the diagonal, and the sides are summed afterwards.
+    for row in range(len(indptr) - 1):
+        for first in range(indptr[row], indptr[row + 1]):
+            value, line = data[first], product[indices[first]]
+            for second in range(first, indptr[row + 1]):
+                line[indices[second]] += value * data[second]
+    for left in range(0, len(product), _STRIP):
+        for i in range(left, len(product)):
+            for j in range(left, min(left + _STRIP, i)):
+                product[i, j] = product[j, i] = product[i, j] + product[j, i]
 
 
 @_compiled

@@ -38,7 +38,7 @@ class Impute(Step):
         return StepPlan(
             f"gaps filled with the {strategy}",
             passes=1 + median * TYPICAL_PASSES,
-            access=access(data, median_footprint(width) if median else census_footprint(data)),
+            access=access(data, median_footprint(data) if median else census_footprint(data)),
             output=_filled(data, np.zeros(width)),
             more_passes="typically" * median,
             model_bytes=16 * width,
@@ -48,7 +48,7 @@ class Impute(Step):
         parameters, found = self.checked(), census(data)
         counts = data.shape[0] - found.missing
         if parameters.strategy == "median":
-            middles = medians(data.allowing_missing(), counts, found.lowest, found.highest)
+            middles = medians(data.allowing_missing(), found)
         else:  # clipping keeps a constant column constant, whatever the rounding of its sum
             middles = np.clip(found.total / np.maximum(counts, 1), found.lowest, found.highest)
         constant = (counts == 0) | (parameters.strategy == "constant")

@@ -11,6 +11,7 @@ import dimpipe
 from dimpipe import PCA, SVD, Pipeline, Standardize
 from dimpipe.algorithms.spectrum import choice, krylov
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.inputs import as_dataset
 from dimpipe.store.chunks import Chunks
 from dimpipe.store.source import Source
 from tests.oracles import assert_spectrum, centred, squared_singular_values, store, with_spectrum
@@ -66,12 +67,34 @@ def test_auto_meets_the_tolerance(case, shape, dtype, tolerance, float32_first):
 @every_hard_case
 @every_shape
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
-def test_krylov_meets_the_tolerance(case, shape, form, float32_first):
-    x = hard_matrices(shape)[case].astype(np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_krylov_meets_the_tolerance(case, shape, form, dtype, float32_first):
+    x = hard_matrices(shape)[case].astype(dtype)
     for kind in (PCA, SVD):
         fitted = kind(16, solver="randomized").fit(form(x))
         assert_spectrum(fitted.singular_values_**2, exact(kind, x), 1e-4)
         assert fitted.error_estimate_ <= 1e-4
+
+
+@every_shape
+@pytest.mark.parametrize(("scale", "shift"), [(1e-60, 0), (1e60, 0), (1, 1e12)])
+def test_krylov_takes_values_that_float32_cannot_hold(shape, scale, shift, float32_first):
+    x = hard_matrices(shape)["slow decay"] * scale + shift
+    pca = PCA(8, solver="randomized")
+    assert_spectrum(pca.fit(x).singular_values_ ** 2, exact(PCA, x), 1e-4)
+    Pipeline([Standardize(), pca]).fit(x)
+    standardized = centred(x) / centred(x).std(axis=0, ddof=1)
+    assert_spectrum(pca.singular_values_**2, exact(PCA, standardized), 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gram", "randomized"])
+def test_wide_sparse_rows_are_solved_on_their_short_side(solver):
+    x = scipy.sparse.random_array((60, 40_000), density=0.01, rng=0, format="csr")
+    pca = PCA(5, solver=solver)
+    assert "by columns" in pca.plan(as_dataset(x)).method
+    scores = pca.fit_transform(x)
+    assert_spectrum(pca.singular_values_**2, exact(PCA, x.toarray()), 1e-4)
+    np.testing.assert_allclose(scores, centred(x.toarray()) @ pca.components_.T, atol=1e-4)
 
 
 @every_shape

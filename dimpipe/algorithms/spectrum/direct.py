@@ -28,8 +28,10 @@ _SQUARES_TO_FINISH = 9
 _BIASED_ROUNDINGS = 64
 
 
-def squared_footprint(size: int, precision: DType) -> Footprint:
-    squared = scatter_footprint(size, precision)
+def squared_footprint(problem: Problem, precision: DType) -> Footprint:
+    squared = scatter_footprint(problem.data, precision)
+    if problem.axis is Axis.COLUMNS:
+        squared = Footprint(cell=precision.itemsize, summary=8 * problem.size**2, densifies=True)
     return replace(squared, finish=_SQUARES_TO_FINISH * squared.summary)
 
 
@@ -46,7 +48,7 @@ def solve_squared(problem: Problem, precision: DType) -> Solution | None:
         if not problem.centre:
             mean_row = np.sqrt(moments.count) * moments.mean
     else:
-        footprint = squared_footprint(problem.size, precision)
+        footprint = squared_footprint(problem, precision)
         matrix, moments = multiply(problem, None, precision, footprint, "Gram matrix")
         if out_of_range(problem, moments, precision):
             return None
@@ -55,7 +57,7 @@ def solve_squared(problem: Problem, precision: DType) -> Solution | None:
     whole = matrix if mean_row is None else matrix + np.outer(mean_row, mean_row)
     pairs = _answer(problem, leading_eigenpairs(whole, problem.most), moments)
     del whole
-    if problem.worst_error(pairs) > problem.direct_tolerance / 10:
+    if problem.worst_error(pairs) > problem.direct_tolerance / 2:
         pairs = _answer(problem, graded_eigenpairs(matrix, mean_row), moments)
     return Solution(pairs.with_errors(_rounding(matrix, pairs, precision)), moments, precision)
 

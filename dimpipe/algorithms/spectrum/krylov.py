@@ -13,7 +13,6 @@ from dimpipe.core.budget import Footprint, fits, spare_bytes
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, roundoff
 from dimpipe.numerics.eigen import Eigenpairs
 from dimpipe.numerics.subspace import Subspace
-from dimpipe.store.source import Axis
 
 # Far more than the flattest spectrum needs; a fit that reaches it reports the error reached.
 _MOST_PASSES = 200
@@ -49,7 +48,6 @@ def krylov_footprint(problem: Problem, width: int) -> Footprint:
             summary=block,
             held=(blocks + 2) * block + projected,
             finish=_BLOCKS_BETWEEN_PASSES * block + 8 * projected,
-            densifies=problem.axis is Axis.COLUMNS,
         )
         if fits(problem.data, footprint, problem.axis):
             break
@@ -122,7 +120,7 @@ def _truncation(ritz: Eigenpairs, residual: Array) -> Array:
 def _rounding(problem: Problem, space: Subspace, ritz: Eigenpairs, precision: DType) -> Array:
     """How far rounding in the products can move each Ritz value."""
     largest, view = ritz.values[0], problem.operand().view
-    if problem.data.sparse and problem.axis is Axis.ROWS and view.shift is not None:
+    if problem.data.sparse and view.shift is not None:
         # Sparse blocks are shifted after they are multiplied, so the shift's size counts too.
         shift = view.shift if view.scale is None else view.shift / view.scale
         largest += problem.data.shape[0] * (shift @ shift)

@@ -42,10 +42,10 @@ def multiply(
 
 
 def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Total:
-    if factor is not None and axis is Axis.ROWS:
-        return Total(block.scatter_times(factor))
-    values = block.dense(precision)
-    return Total(values @ values.T if factor is None else values @ (values.T @ factor))
+    if factor is None:
+        values = block.dense(precision)
+        return Total(values @ values.T)
+    return Total(block.scatter_times(factor) if axis is Axis.ROWS else block.gram_times(factor)[1])
 
 
 def _probed_moments(factor: Array, probe: Array, block: Block) -> Moments:

@@ -18,7 +18,7 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import cached
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.session import reserving
-from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.arrays import FLOAT64, Array
 from dimpipe.numerics.eigen import Eigenpairs, canonical_signs, thin_svd
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
@@ -51,7 +51,7 @@ def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
     if problem.axis is Axis.ROWS:
         singular, axes, scores = np.sqrt(pairs.values), pairs.vectors, None
     else:
-        singular, axes, scores = _from_row_space(problem, pairs.vectors, solution.precision)
+        singular, axes, scores = _from_row_space(problem, solution, attempt.solver)
     if problem.centre:
         variances = singular**2 / (moments.count - 1)
     elif _cancelled(problem, pairs, variances * (moments.count - 1), _tolerance(problem, attempt)):
@@ -111,18 +111,20 @@ def _solve(problem: Problem, attempt: Attempt) -> Solution | None:
 
 
 def _from_row_space(
-    problem: Problem, left: Array, precision: DType
+    problem: Problem, solution: Solution, solver: Solver
 ) -> tuple[Array, Array, Array | None]:
     """Singular values, axes and scores from the left singular vectors U, in one pass.
 
     The SVD of x.T @ U gives the first two; x @ x.T @ U, from the same read, gives the third.
     """
+    # The error estimates of the direct solvers hold only if blocks are shifted first.
+    left, fills = solution.pairs.vectors, solver != "randomized"
     (rows, width), count = problem.data.shape, left.shape[1]
     images = 8 * width * count
     footprint = Footprint(
-        line=8 * count, summary=8 * rows * count, held=images, finish=3 * images, densifies=True
+        line=8 * count, summary=8 * rows * count, held=images, finish=3 * images, densifies=fills
     )
-    summarize = partial(_Images.of, left.astype(precision))
+    summarize = partial(_Images.of, left.astype(solution.precision), fills)
     with reserving(left.nbytes):
         found = reduce_blocks(
             problem.operand(), summarize, footprint, label="components", axis=Axis.COLUMNS
@@ -143,10 +145,9 @@ class _Images:
     product: Array
 
     @classmethod
-    def of(cls, left: Array, block: Block) -> Self:
-        values = block.dense(left.dtype)
-        image = values.T @ left
-        return cls([(block.columns, image)], (values @ image).astype(FLOAT64))
+    def of(cls, left: Array, fills: bool, block: Block) -> Self:
+        image, product = (block.filled() if fills else block).gram_times(left)
+        return cls([(block.columns, image)], product.astype(FLOAT64))
 
     def __iadd__(self, other: Self) -> Self:
         self.pieces += other.pieces
