@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dimpipe.core.grid import Grid
-from dimpipe.core.recipe import BadValueError, RowMap, Stage, View
-from dimpipe.errors import DataError
+from dimpipe.core.recipe import RowMap, Stage, View
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.memory import MemorySource
@@ -16,7 +15,6 @@ from dimpipe.store.source import Axis, Source
 from dimpipe.units import counted
 
 ROW_LABELS = ("ids", "target", "groups")
-_MISSING_REMEDY = 'Start with an "impute" step, or set "drop_incomplete_rows: true" under "input".'
 # A short Python string.
 _NAME_BYTES = 72
 
@@ -152,7 +150,7 @@ class Dataset:
             ),
             columns=_pick(self.columns, chosen),
             grid=self.grid and self.grid.select(chosen),
-            source_columns=self._source_columns(),
+            source_columns=self.stored_names(),
             moments=self.moments and self.moments.select(chosen),
         )
 
@@ -180,7 +178,7 @@ class Dataset:
             view=View(),
             columns=columns,
             grid=self._grid_of(columns, row_map.width),
-            source_columns=self._source_columns(),
+            source_columns=self.stored_names(),
             moments=None,
             scatter_wanted=None,
         )
@@ -204,42 +202,8 @@ class Dataset:
         """New values lie on the same grid if they keep these very columns."""
         return self.grid if columns is self.columns and width == self.shape[1] else None
 
-    def explain(self, bad: BadValueError) -> DataError:
-        """Put a bad value in the user's terms."""
-        if np.isfinite(bad.value):
-            return self._explain_negative(bad)
-        found = "NaN" if np.isnan(bad.value) else "infinity"
-        row = self.source.describe_row(bad.row)
-        if bad.depth:
-            return DataError(
-                f"{self.name}, {row}: an earlier step turned this row into {found}, since its "
-                "values are out of that step's range. Rescale or correct them."
-            )
-        remedy = "Replace it with a finite number, or leave out its row or column."
-        if found == "NaN":
-            found, remedy = "NaN or missing", _MISSING_REMEDY
-        column = self._describe_column(bad.column)
-        return DataError(f"{self.name}, {row}, {column}: the value is {found}. {remedy}")
-
-    def _explain_negative(self, bad: BadValueError) -> DataError:
-        # The middle sentence starts as scikit-learn's does, which its checks look for.
-        place = f"{self.name}, {self.source.describe_row(bad.row)}"
-        rule = "Negative values in data cannot be split into non-negative factors."
-        if bad.depth:
-            return DataError(
-                f"{place}: earlier steps leave {bad.value:g} in column {bad.column:,}. {rule} "
-                'Remove any step that centres the data, or give it "with_mean: false".'
-            )
-        return DataError(
-            f"{place}, {self._describe_column(bad.column)}: the value is {bad.value:g}. {rule} "
-            "Correct it, or leave out its row or column."
-        )
-
-    def _describe_column(self, column: int) -> str:
-        names = self._source_columns()
-        return f"column {column:,}" if names is None else f'column "{names[column]}"'
-
-    def _source_columns(self) -> Array | None:
+    def stored_names(self) -> Array | None:
+        """The source's own column names."""
         untouched = not self.stages and self.view.columns is None and self.source_columns is None
         return self.columns if untouched else self.source_columns
 

@@ -16,8 +16,8 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import normalize_token
 from threadpoolctl import ThreadpoolController
 
+from dimpipe.core.bad_values import BadValueError
 from dimpipe.core.progress import Advance
-from dimpipe.core.recipe import BadValueError
 from dimpipe.core.session import Capacity, current
 from dimpipe.errors import ClusterError
 

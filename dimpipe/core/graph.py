@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from dimpipe.core.bad_values import BadValueError
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Schedule
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.engine import Graph
-from dimpipe.core.recipe import BadValueError, Piece, Recipe
+from dimpipe.core.recipe import Piece, Recipe
 from dimpipe.core.tasks import Tasks, journal_key, run_tasks
 from dimpipe.numerics.arrays import Matrix, Workspace
 from dimpipe.store.lazy import DaskSource, loader_of_blocks
@@ -62,7 +63,7 @@ def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[An
     try:
         results = run_tasks(tasks, label, **options)
     except BadValueError as bad:
-        raise data.explain(bad) from None
+        raise bad.explained(data.source, data.stored_names()) from None
     view = data.stages[0].view if data.stages else data.view
     whole = data.keep is None and view.columns is None and options.get("merge")
     if whole and not view.allow_missing:

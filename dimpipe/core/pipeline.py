@@ -133,7 +133,7 @@ class Pipeline:
         data = as_dataset(x) if y is None else with_target(as_dataset(x), y)
         self.plan(data)
         rows = self.fit_dataset(data, transform=transform)
-        warn(self.notices())
+        warn(x, data, self.notices())
         return rows
 
     def _scatter_wanted(self, position: int, data: Dataset) -> DType | None:

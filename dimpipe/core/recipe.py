@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from dimpipe.core.bad_values import check_finite
 from dimpipe.core.block import Block
-from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, DType, Matrix, Workspace, row_range
 from dimpipe.store.source import Axis, Loader, Tile
 
@@ -57,21 +57,6 @@ class Piece:
     """Which of its rows a filter keeps."""
 
 
-class BadValueError(DataError):
-    """A NaN or infinity, by source row and input column, before a dataset has put it in words.
-
-    A finite value is a negative one, met by a step that can take none.
-    """
-
-    def __init__(self, row: int, column: int, value: float, depth: int) -> None:
-        fault = "which is negative" if np.isfinite(value) else "not finite"
-        super().__init__(f"row {row:,}, column {column:,}: the value is {value}, {fault}.")
-        self.row, self.column, self.value, self.depth = row, column, value, depth
-
-    def __reduce__(self) -> tuple[type, tuple[int, int, float, int]]:
-        return type(self), (self.row, self.column, self.value, self.depth)
-
-
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """Everything between a source's tile and a method's block; one shared key in a graph."""
@@ -110,7 +95,7 @@ class Recipe:
             if view.columns is not None:
                 values = _take_columns(values, view.columns)
             if depth or not self.checked:
-                _check(values, source_rows, view.columns, view.allow_missing, depth)
+                check_finite(values, source_rows, view.columns, view.allow_missing, depth)
             # Each depth has buffers of its own: a stage may return one as the next one's input.
             space = workspace.inner(depth)
             block = Block(values, rows, slice(None), source_rows, space, view.shift, view.scale)
@@ -138,7 +123,7 @@ class Recipe:
             if piece.keep is not None:
                 part = part[source_rows]
             if not self.checked:
-                _check(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
+                check_finite(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
             shift, scale = (None if edit is None else edit[at] for edit in (view.shift, view.scale))
             yield Block(part, slice(0, len(source_rows)), at, source_rows, workspace, shift, scale)
 
@@ -152,32 +137,3 @@ def _take_columns(values: Matrix, columns: Array) -> Matrix:
     if isinstance(values, np.ndarray) and values.flags.c_contiguous:
         return values.take(columns, axis=1)
     return values[:, columns]
-
-
-def _check(
-    values: Matrix, rows: Array | range, columns: Array | None, allow_missing: bool, depth: int
-) -> None:
-    """Raise at the first value that is not finite."""
-    if values.dtype.kind != "f":
-        return
-    dense = isinstance(values, np.ndarray)
-    stored = values if dense else values.data
-    # A sum by BLAS is the quickest way to see that all is well.
-    if dense and values.itemsize in (4, 8):
-        sums = np.ones(len(values), values.dtype) @ values
-        if np.isfinite(sums).all():
-            return
-    elif np.isfinite(stored).all():
-        return
-    bad = np.isinf(stored) if allow_missing else ~np.isfinite(stored)
-    if not bad.any():
-        return
-    first = int(np.argmax(bad))
-    if dense:
-        row, column = divmod(first, values.shape[1])
-    else:
-        row, column = int(np.searchsorted(values.indptr, first, "right")) - 1, values.indices[first]
-    value = float(values[row, column])
-    raise BadValueError(
-        int(rows[row]), int(column if columns is None else columns[column]), value, depth
-    )

@@ -212,7 +212,7 @@ class Step:
         if y is not None and self.needs_target():
             data = with_target(data, y)
         rows = self.fit_dataset(data)
-        warn(self.notices() if data is x else [*data.notices, *self.notices()])
+        warn(x, data, self.notices())
         return data, rows
 
     def _aligned(self, data: Dataset) -> Dataset:
@@ -237,8 +237,9 @@ class Step:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
 
-def warn(notices: list[str]) -> None:
-    for notice in notices:
+def warn(x: Any, data: Dataset, notices: list[str]) -> None:
+    """Give a fit's notices, and those of opening `x`, unless the caller did that."""
+    for notice in notices if isinstance(x, Dataset) else [*data.notices, *notices]:
         warnings.warn(notice, stacklevel=4)
 
 

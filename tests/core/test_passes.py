@@ -176,3 +176,11 @@ def test_dask_blocks_of_another_shape_than_declared_are_refused():
 def test_sparse_long_doubles_are_taken():
     fitted = Standardize().fit(scipy.sparse.csr_array(X.astype(np.longdouble)))
     assert_allclose(fitted.var_, X.var(axis=0, ddof=1))
+
+
+@pytest.mark.parametrize("model", [PCA(2), Pipeline([PCA(2)])], ids=["step", "pipeline"])
+def test_a_fit_passes_on_what_opening_a_store_found(model):
+    x = np.random.default_rng(0).random((40, 6))
+    x[:10, :3] = 0  # Zarr writes no chunk for these
+    with pytest.warns(UserWarning, match="chunk"):
+        model.fit(zarr.create_array({}, data=x, chunks=(10, 3)))

@@ -5,7 +5,7 @@ from pathlib import Path
 from workflows.survey.inputs import load_stored, stored_section
 from workflows.survey.trial import Input, Measure, Trial
 
-MEMORY = "600MB"
+MEMORY = "800MB"
 COLUMNS = 120
 CHUNK_ROWS = 25_000
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from dimpipe.algorithms.nmf.objective import squared_lengths
 from dimpipe.algorithms.sampling import rows_at
+from dimpipe.core.bad_values import BadValueError
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
-from dimpipe.core.recipe import BadValueError, RowMap
+from dimpipe.core.recipe import RowMap
 from dimpipe.core.rows import stays_sparse
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
