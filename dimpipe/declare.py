@@ -34,7 +34,11 @@ EXAMPLE = "example:"
 ABSOLUTE_PATHS = {"paths": "absolute"}
 """A context for `model_dump` under which paths do not depend on the working directory."""
 
-_SECRET_IN_URL = re.compile(r"://([^/]*:[^@]*@|.*\?.*=)")
+SECRET_IN_URL = re.compile(r"://([^/]*:[^@]*@|.*\?.*=)|https?://[^/]*@")
+NO_SECRETS = (
+    "a URL here may not hold a password or a query, since it is shown and recorded. Give "
+    "credentials by the store's environment variables or files."
+)
 
 Place = tuple[str | int, ...]
 
@@ -92,12 +96,8 @@ def _spell(path: str, info: SerializationInfo) -> str:
 
 def _locate(value: Any) -> Any:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if isinstance(path, str) and _SECRET_IN_URL.search(path):
-        raise mistake_at(
-            (),
-            "a URL here may not hold a password or a query, since it is recorded in the result. "
-            "Give credentials by the store's environment variables or files.",
-        )
+    if isinstance(path, str) and SECRET_IN_URL.search(path):
+        raise mistake_at((), NO_SECRETS)
     if not isinstance(path, str) or not _is_local(path):
         return path
     folder, path = getattr(value, "folder", ""), os.path.expanduser(path)

@@ -15,6 +15,7 @@ from dimpipe.numerics.arrays import Array
 from dimpipe.store.census import check_chunks
 from dimpipe.store.lazy import DaskSource, unmasked
 from dimpipe.store.memory import MemorySource
+from dimpipe.store.places import without_secrets
 from dimpipe.store.source import check_matrix
 from dimpipe.store.zarr_source import ZarrSource
 
@@ -26,7 +27,7 @@ def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
     if isinstance(x, str | os.PathLike):
         raise DataError(f'X: expected rows, found a path. Open it with dimpipe.read("{x}").')
     if isinstance(x, zarr.Array):
-        source = ZarrSource(x, str(x.store_path).removeprefix("file://"))
+        source = ZarrSource(x, without_secrets(x.store_path).removeprefix("file://"))
         return Dataset(source, notices=tuple(check_chunks(source.chunks)))
     if _is(x, "dask.array", "Array"):
         return Dataset(DaskSource(x))

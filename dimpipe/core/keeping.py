@@ -10,9 +10,6 @@ from dimpipe.store.source import StandIn
 from dimpipe.store.writing import CHUNK_BYTES
 from dimpipe.units import format_size
 
-# A stored chunk, its checked copy, and the tile that is cut from them.
-_COPIES_IN_A_READ = 3
-
 
 @dataclass(frozen=True)
 class Keeping:
@@ -29,20 +26,16 @@ def plan_materialized(data: Dataset) -> Keeping:
         peak = plan_writing(data).peak
     if kept is None and stays_sparse(data):
         return Keeping(data, peak, "read from the input")
-    source = _Planned(data, kept)
+    source = _planned(data, kept)
     place = "on scratch disk" if kept is None else "in memory"
     return Keeping(data.with_values(source), peak, f"{format_size(source.nbytes)} {place}")
 
 
-class _Planned(StandIn):
-    def __init__(self, data: Dataset, kept: int | None) -> None:
-        density = data.density if stays_sparse(data) else None
-        super().__init__(data.name, data.shape, output_dtype(data), density)
-        if kept is None:
-            height = CHUNK_BYTES // (self.shape[1] * self.dtype.itemsize)
-            self.grain = max(height, 1), self.shape[1]
-        else:
-            self.resident_bytes, self.read_rate = kept, MemorySource.read_rate
-
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        return 0 if self.resident_bytes else _COPIES_IN_A_READ * super().tile_bytes(rows, columns)
+def _planned(data: Dataset, kept: int | None) -> StandIn:
+    dtype, width = output_dtype(data), data.shape[1]
+    if kept is None:
+        chunks = max(CHUNK_BYTES // (width * dtype.itemsize), 1), width
+        return StandIn(data.name, data.shape, dtype, chunks=chunks)
+    source = StandIn(data.name, data.shape, dtype, data.density if stays_sparse(data) else None)
+    source.resident_bytes, source.read_rate = kept, MemorySource.read_rate
+    return source

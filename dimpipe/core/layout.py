@@ -19,7 +19,7 @@ from dimpipe.store.cache import CachingSource
 from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
 from dimpipe.store.source import Axis, Source, StandIn, Tile
-from dimpipe.store.writing import CHUNK_BYTES
+from dimpipe.store.writing import CHUNK_BYTES, write_region
 
 # A cache leaves some of the spare budget for the steps that follow, and must be worth having.
 _CACHE_SHARE, _LEAST_CACHED = 0.6, 0.5
@@ -121,7 +121,8 @@ class _Copying:
         return cls(source, (tile[0], tile[1]), (chunks[0], chunks[1]), threads, peak)
 
     def outline(self) -> Source:
-        return _Outline(self.source, self.chunks)
+        source = self.source
+        return StandIn(source.name, source.shape, source.dtype, chunks=self.chunks)
 
     def run(self) -> Source:
         source, (height, width) = self.source, self.tile
@@ -145,15 +146,4 @@ def _span(start: int, length: int, size: int) -> slice:
 
 
 def _write_tile(array: zarr.Array[Any], tile: Tile, values: Matrix) -> None:
-    array[tile.rows, tile.columns] = values
-
-
-class _Outline(StandIn):
-    """A copy that is planned but not yet made."""
-
-    def __init__(self, source: Source, chunks: tuple[int, int]) -> None:
-        super().__init__(source.name, source.shape, source.dtype)
-        self.grain = chunks
-
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        return super().tile_bytes(rows, columns) + 3 * super().tile_bytes(*self.grain)
+    write_region(array, (tile.rows, tile.columns), values)

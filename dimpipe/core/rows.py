@@ -22,7 +22,7 @@ from dimpipe.core.targets import Layout, Target, open_target, scratch_target
 from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import Array, DType, Matrix
 from dimpipe.store.source import Axis
-from dimpipe.store.writing import CHUNK_BYTES
+from dimpipe.store.writing import CHUNK_BYTES, write_region
 
 # Rows are kept in memory only if they leave most of the budget to the passes that follow.
 _KEPT_SHARE = 0.4
@@ -209,4 +209,5 @@ def _write_bands(array: zarr.Array[Any], blocks: Iterator[Block]) -> None:
             band[filled : filled + count] = values[:count]
             values, row = values[count:], row + count
             if row % len(band) == 0 or row == array.shape[0]:
-                array[row - filled - count : row] = band[: filled + count]
+                region = slice(row - filled - count, row), slice(0, array.shape[1])
+                write_region(array, region, band[: filled + count])

@@ -16,12 +16,13 @@ from dimpipe.errors import JobError
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import overridden
 from dimpipe.job.resources import budgeted
-from dimpipe.readers.dispatch import PathLike, input_paths, open_input
+from dimpipe.readers.dispatch import PathLike, input_paths, open_request
 from dimpipe.readers.options import Input
+from dimpipe.readers.request import Request
+from dimpipe.readers.sorting import ENTRIES_AT_ONCE
 from dimpipe.result.files import appearing, check_free
 from dimpipe.result.rows import save_labels, save_rows
 from dimpipe.result.summary import labelled_lines
-from dimpipe.store.csr import ENTRIES_AT_ONCE
 from dimpipe.store.writing import create_array, save_array
 
 
@@ -46,7 +47,7 @@ def convert(
         raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")
     check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
     with appearing(path) as draft, budgeted(task.memory), using(scratch=draft.parent):
-        rows = open_input(task.input).allowing_missing()
+        rows = open_request(Request(task.input, once=True)).allowing_missing()
         (_save_sparse if rows.sparse else save_rows)(rows, draft)
     lines = [("output", f"{path}: {rows.describe()}")]
     return labelled_lines(lines + [("notice", notice) for notice in rows.notices])

@@ -40,7 +40,9 @@ def open_like(options: Input, training: Mapping[str, Any], features: Features) -
     def opened(more: dict[str, Any]) -> Dataset:
         chosen = {"columns", "exclude"} & options.model_fields_set
         merged = options.model_copy(update=reused | more)
-        return open_request(Request(merged, None if chosen else features, frozenset(optional)))
+        return open_request(
+            Request(merged, None if chosen else features, frozenset(optional), once=True)
+        )
 
     try:
         return opened({})

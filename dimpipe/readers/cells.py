@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array
+from dimpipe.readers.integers import long_extent
 from dimpipe.readers.table import Column, Kind
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
@@ -21,6 +22,16 @@ _DRESSED_NUMBER = re.compile(
 _WHOLE = re.compile(r"-?[0-9]+(\.0)?")
 _NAMED_LIKE_A_DATE = re.compile("date|day|datum", re.I)
 _COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+# Spreadsheets' days from 1910 to 2099 lie here. Measurements do too, so the name must be plain.
+_SERIAL_DATES = range(3654, 73051)
+_NAMED_A_DATE = re.compile(
+    r"(?i:(?<![a-z])(?<!to.)(birth|start|end)?(date|datum|datetime|timestamp|dob)(?![a-z]))"
+    r"|(?<=[a-z])(?<!To)Date(?![a-z])"
+)
+_PLAIN_LETTERS = re.compile("[-+.0-9eE]*")
+# Fewer digits always fit a float64.
+_LONG_DIGITS = 16
+_CONVINCING_CELLS = 1000
 # Labels with more numbers than this, and no more words, are measurements.
 _MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
 # 1,234 is a thousand in one country, and little over one in the next.
@@ -33,11 +44,41 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell) or _DRESSED_NUMBER.fullmatch(cell))
 
 
-def column_of(name: str, cells: Sequence[str], missing: Collection[str]) -> Column:
+def all_plain(cells: Sequence[str]) -> bool:
+    """Whether all are numbers as programs write them; far quicker than `is_number` of each."""
+    try:
+        sum(map(float, cells))
+    except ValueError:
+        return False
+    return bool(_PLAIN_LETTERS.fullmatch("".join(cells)))
+
+
+def column_of(cells: Sequence[str], missing: Collection[str]) -> Column:
+    """What a column's cells show, before it has a name."""
     filled = [cell for cell in cells if cell not in missing]
-    dates = filled and _NAMED_LIKE_A_DATE.search(name) and all(map(_COMPACT_DATE.fullmatch, filled))
-    kind = "text" if dates else _kind(filled)
-    return Column(name, kind, all_whole(filled), len(set(filled)) == len(cells))
+    whole, extent = all_whole(filled), None
+    if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
+        extent = long_extent(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
+    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), extent)
+
+
+def named(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
+    """Only its name can show that a column of numbers holds dates."""
+    kind = column.kind
+    if kind == "number" and may_be_dates(name):
+        filled = [cell for cell in cells if cell not in missing]
+        compact = bool(filled) and all(map(_COMPACT_DATE.fullmatch, filled))
+        days = (re.split("[.,]", cell)[0] for cell in filled)
+        serial = bool(filled) and all(
+            day.isdecimal() and int(day[:9]) in _SERIAL_DATES for day in days
+        )
+        if (compact and _NAMED_LIKE_A_DATE.search(name)) or (serial and _NAMED_A_DATE.search(name)):
+            kind = "text"
+    return Column(name, kind, column.whole, column.distinct, column.extent)
+
+
+def may_be_dates(name: str) -> bool:
+    return bool(_NAMED_LIKE_A_DATE.search(name) or _NAMED_A_DATE.search(name))
 
 
 def all_whole(cells: Iterable[str]) -> bool:
@@ -56,7 +97,7 @@ def stray_word(labels: Array) -> int | None:
 
 
 def _kind(filled: Sequence[str]) -> Kind:
-    numbers = sum(map(is_number, filled))
+    numbers = len(filled) if all_plain(filled) else sum(map(is_number, filled))
     if numbers < len(filled):
         filled = [cell for cell in filled if not _PLACEHOLDER.fullmatch(cell)]
     if not filled:
@@ -78,6 +119,8 @@ def decimal_mark(name: str, separator: str, cells: Iterable[tuple[int, str]]) ->
             doubtful.setdefault(mark, (line, cell))
         elif NUMBER.fullmatch(cell) or ("." in cell and "," in cell):
             sure[mark] += 1
+            if sure[mark] == _CONVINCING_CELLS:
+                break
     if any(sure.values()):
         return max(sure, key=sure.__getitem__)
     doubt = doubtful.get(",") or (doubtful.get(".") if separator == ";" and whole else None)

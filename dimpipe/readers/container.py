@@ -13,7 +13,14 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.grid import Grid
 from dimpipe.errors import DataError, suggestion
 from dimpipe.numerics.arrays import Array, DType
-from dimpipe.readers.conventions import coding_of, is_time, readable_values, referenced
+from dimpipe.readers.conventions import (
+    coding_of,
+    has_stale_range,
+    is_time,
+    readable_values,
+    referenced,
+)
+from dimpipe.readers.integers import check_stored_integers
 from dimpipe.readers.request import Request
 from dimpipe.readers.selection import heading_of, option_name, select_from_matrix, whole_if_possible
 from dimpipe.store.flat import Coding, decoded, flat_source
@@ -55,11 +62,11 @@ class Entry:
     def readable(self) -> bool:
         return self.stored is not None or self.items is not None
 
-    def values(self) -> Any:
+    def values(self, files: int = 1) -> Any:
         """A vector's values, which stay on disk if they are many."""
         assert self.length is not None
         if self.items is not None:
-            return labels_from(self.items, self.length)
+            return labels_from(self.items, self.length, files)
         assert self.stored is not None
         return readable_values(self.stored().whole().reshape(-1), self.attributes)
 
@@ -72,19 +79,21 @@ def read_container(name: str, entries: Entries, request: Request) -> Dataset:
     key = _choose(name, entries, request)
     entry, place = entries[key], f"{name}/{key}" if key else name
     axes = _axes(entry, options.transpose)
-    data = Dataset(_source(entry, axes, place, request))
-    data = replace(data, **_own_labels(entries, key, axes, data.shape, options.transpose))
+    stored = _source(entry, axes, place, request)
+    data = _decoded(stored, entry, request)
+    data = replace(data, **_own_labels(entries, key, axes, data.shape, request))
     in_matrix = {}
     for label, wanted in request.own_labels.items():
         if (found := _vector(entries, wanted, data.shape[0])) is not None:
-            values = found.values()
+            values = found.values(request.files)
             data = data.labelled(label, values if label == "ids" else in_memory(values))
         elif heading_of(data).find(wanted) or len(entries) == 1:
             in_matrix[label] = wanted
         elif label not in request.optional:
             raise _no_vector(name, entries, wanted, option_name(label), data.shape[0])
     heading = replace(heading_of(data), mask=partial(_mask, name, entries, data.shape[1]))
-    return select_from_matrix(data, request, in_matrix, heading)
+    data = select_from_matrix(data, request, in_matrix, heading)
+    return replace(data, notices=(*data.notices, *check_stored_integers(data, stored)))
 
 
 def _choose(name: str, entries: Entries, request: Request) -> str:
@@ -128,7 +137,6 @@ def _axes(entry: Entry, transpose: bool) -> tuple[int, ...]:
 
 
 def _source(entry: Entry, axes: tuple[int, ...], name: str, request: Request) -> Source:
-    coding = coding_of(entry.attributes, entry.dtype)
     if entry.sparse is not None:
         source = entry.sparse(request)
     elif entry.stored is None:
@@ -137,13 +145,22 @@ def _source(entry: Entry, axes: tuple[int, ...], name: str, request: Request) ->
         rows = entry.shape[axes[0]]
         source = Unparsed(name, (rows, size // rows), entry.dtype)
     else:
-        values = entry.stored()
+        values = request.for_many_passes(entry.stored())
         source = flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
-    return decoded(decoded(source, coding), Coding(request.options.missing_numbers))
+    return source
+
+
+def _decoded(source: Source, entry: Entry, request: Request) -> Dataset:
+    coding, notices = coding_of(entry.attributes, entry.dtype), []
+    if has_stale_range(coding, source):
+        coding = replace(coding, valid=Coding().valid)
+        notices.append(f"{source.name}: its valid range is ignored, as most values lie outside it.")
+    source = decoded(decoded(source, coding), Coding(request.options.missing_numbers))
+    return Dataset(source, notices=tuple(notices))
 
 
 def _own_labels(
-    entries: Entries, key: str, axes: tuple[int, ...], shape: tuple[int, int], transpose: bool
+    entries: Entries, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
 ) -> dict[str, Any]:
     """What the format says of the rows and columns: companions, coordinates and a grid."""
     entry = entries[key]
@@ -163,9 +180,9 @@ def _own_labels(
         labels["grid"] = Grid(tuple(names[1:]), tuple(sizes[1:]), coordinates)
     swap = {"ids": "columns", "columns": "ids"}
     for label, other in entry.companions.items():
-        role = swap.get(label) if transpose else label
+        role = swap.get(label) if request.options.transpose else label
         if role and other in entries and entries[other].length == shape[role == "columns"]:
-            labels[role] = entries[other].values()
+            labels[role] = entries[other].values(request.files)
     if labels.get("columns") is not None:
         labels["columns"] = as_text(np.asarray(labels["columns"]))
     for label in {"target", "groups"} & set(labels):

@@ -19,7 +19,16 @@ from dimpipe.readers.examples import read_example
 from dimpipe.readers.files import contents, expand, extension
 from dimpipe.readers.files import fingerprint as fingerprint
 from dimpipe.readers.files import input_paths as input_paths
-from dimpipe.readers.formats import IMAGE, TEXT, ZARR, find_format, format_of, function
+from dimpipe.readers.formats import (
+    IMAGE,
+    TEXT,
+    ZARR,
+    Format,
+    find_format,
+    format_of,
+    format_of_file,
+    function,
+)
 from dimpipe.readers.gaps import settle_gaps
 from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
@@ -69,11 +78,11 @@ def _open_files(request: Request) -> Dataset:
     if options.path.startswith(EXAMPLE):
         return read_example(request)
     found = [_readable(path) for pattern in options.paths for path in expand(pattern)]
-    paths = [file for path in found for file in _files_in(path)]
-    formats = [format_of(path) for path in paths]
+    files = [file for path in found for file in _files_in(path)]
+    paths, formats = [path for path, _ in files], {format for _, format in files}
     library_bytes = max(format.library_bytes for format in formats)
     with reserving(library_bytes):
-        if set(formats) == {IMAGE}:
+        if formats == {IMAGE}:
             data = function("images.read_images")(options.path, paths, request)
         else:
             data = _stacked(paths, replace(request, files=len(paths)))
@@ -84,16 +93,17 @@ def _readable(path: Place) -> Place:
     return local_copy(path) if is_remote(path) and find_format(path) != ZARR else path
 
 
-def _files_in(path: Path) -> list[Path]:
+def _files_in(path: Path) -> list[tuple[Path, Format]]:
     """A plain folder stands for its files, which must be of one kind but for notes beside them."""
     if not path.is_dir() or find_format(path):
-        return [path]
+        return [(path, format_of(path))]
     if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
-        return expand(str(path / "data.zarr"))
-    files = [file for file in contents(path) if find_format(file) and not _is_note(file)]
-    kinds = Counter(map(format_of, files))
+        return [(rows, ZARR) for rows in expand(str(path / "data.zarr"))]
+    known = (file for file in contents(path) if not _is_note(file))
+    files = [(file, format) for file in known if (format := format_of_file(file))]
+    kinds = Counter(format for _, format in files)
     if kinds[IMAGE] > len(files) / 2:
-        return [file for file in files if find_format(file) == IMAGE]
+        return [(file, format) for file, format in files if format == IMAGE]
     if len(kinds) != 1:
         held = listing(sorted({extension(file) or file.name for file in contents(path)}))
         raise DataError(
@@ -104,7 +114,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _is_note(file: Path) -> bool:
-    return find_format(file) == TEXT and file.stem.lower() in ("readme", "license", "licence")
+    return file.stem.lower() in ("readme", "license", "licence") and find_format(file) == TEXT
 
 
 def _stacked(paths: list[Path], request: Request) -> Dataset:

@@ -29,7 +29,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
             with copy.path.open("w", encoding="utf-8", newline="") as file:
                 rows, mark = sheet.iter_rows(preserve_errors=True), request.options.decimal or "."
-                csv.writer(file).writerows([_text(cell, mark) for cell in row] for row in rows)
+                csv.writer(file).writerows(_cells(row, mark) for row in rows)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
             f"{path} is not a whole Excel workbook ({error}). Copy it again, or correct its name."
@@ -55,6 +55,12 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
         shapes = ", ".join(f"{one.name} ({one.height}, {one.width})" for one in tables)
         raise DataError(f'{path} has several sheets: {shapes}. Name one as "array" under "input".')
     return tables[0]
+
+
+def _cells(row: list[Any], decimal: str) -> list[Any]:
+    """The writer spells fractions itself, far more quickly."""
+    plain = float if decimal == "." else None
+    return [cell if type(cell) is plain and cell % 1 else _text(cell, decimal) for cell in row]
 
 
 def _text(cell: Any, decimal: str) -> str:

@@ -12,7 +12,7 @@ from dimpipe.units import MB
 _ARROW_BYTES, _HDF5_BYTES = 64 * MB, 24 * MB
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Format:
     """Its functions are named as `module.function`, and imported when a file needs them."""
 
@@ -50,10 +50,17 @@ _FILES = [
 _BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
 
 
+def format_of_file(file: Path) -> Format | None:
+    format = _BY_EXTENSION.get(suffix := extension(file))
+    if format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower():
+        raise DataError(f"{file} cannot be read while it is compressed. Unpack it first.")
+    return format
+
+
 def find_format(path: Path) -> Format | None:
     """None for an unknown file, and for a folder that only holds other files."""
     if not path.is_dir():
-        return _BY_EXTENSION.get(extension(path))
+        return format_of_file(path)
     if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
         return ZARR
     if len(list(path.glob("*matrix.mtx*"))) == 1:
@@ -69,6 +76,4 @@ def format_of(path: Path) -> Format:
             f"{path}: its name does not show a format that dimpipe reads. Save it as, or rename "
             f"it to, one of {usual}."
         )
-    if extension(path) != path.suffix.lower() and format not in (TEXT, _MARKET) and path.is_file():
-        raise DataError(f"{path} cannot be read while it is compressed. Unpack it first.")
     return format

@@ -10,14 +10,13 @@ from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array, Workspace
+from dimpipe.numerics.arrays import Array
 from dimpipe.readers.request import Request, spare_memory
 from dimpipe.readers.selection import with_grid
 from dimpipe.readers.table import left_out
-from dimpipe.store.source import Tile
+from dimpipe.store.source import first_rows, glance_height
 from dimpipe.units import MB, counted
 
-_GLANCE_BYTES, _GLANCE_ROWS = 2 * MB, 1000
 # A bare matrix stored in long columns would have to be decoded whole for its first rows.
 _DEAREST_GLANCE = 64 * MB
 
@@ -63,12 +62,12 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
 def _begins_empty(data: Dataset) -> Array:
     source = data.source
     height, width = source.shape
-    rows = max(min(_GLANCE_BYTES // (8 * width), _GLANCE_ROWS, height), 1)
+    rows = glance_height(source)
     bare = data.columns is None and data.grid is None
     decoded = min(source.grain[0], height) * width * source.dtype.itemsize
     if (bare and decoded > _DEAREST_GLANCE) or source.tile_bytes(rows, width) > spare_memory():
         return np.zeros(data.shape[1], bool)
-    empty = np.isnan(source.read(Tile(slice(0, rows), slice(0, width)), Workspace())).all(axis=0)
+    empty = np.isnan(first_rows(source)).all(axis=0)
     return empty if data.view.columns is None else empty[data.view.columns]
 
 

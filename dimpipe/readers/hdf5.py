@@ -18,10 +18,13 @@ from dimpipe.readers.hierarchy import assembled
 from dimpipe.readers.request import Request
 from dimpipe.readers.sparse import compressed_entry
 from dimpipe.store.hdf5 import open_dataset
-from dimpipe.store.stored import Stored, reversed_axes
+from dimpipe.store.labels import as_text
+from dimpipe.store.stored import Loaded, Stored, reversed_axes
 
 # NetCDF-4 stores a dimension that has no coordinates as an empty dataset of this description.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# Before version 0.7, AnnData kept each of these as one array of records.
+_OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
 
 
 def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
@@ -33,6 +36,9 @@ def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
         bare = text_of(attributes.get("NAME", "")).startswith(_BARE_DIMENSION)
         if isinstance(node, h5py.Group):
             groups[key] = attributes
+        elif key in _OLD_FRAMES and isinstance(node, h5py.Dataset) and node.dtype.names:
+            groups[key] = {"_index": node.dtype.names[0]}
+            arrays.update({f"{key}/{one}": _field(node, path, one) for one in node.dtype.names})
         elif isinstance(node, h5py.Dataset) and node.shape and not bare and key[0] != "#":
             entry = _entry(node, path, key, attributes)
             arrays[key] = _from_matlab(entry, path, key) if "MATLAB_class" in attributes else entry
@@ -74,6 +80,19 @@ def _entry(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Entry
     if h5py.check_string_dtype(node.dtype):
         return replace(entry, items=partial(_texts, path.absolute(), key))
     return entry
+
+
+def _field(node: Any, path: Path, field: str) -> Entry:
+    kind, load = node.dtype[field], partial(_field_values, path.absolute(), node.name, field)
+    if kind.base.kind in "biuf":
+        return Entry(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
+    return Entry(node.shape, np.dtype(object), items=load)
+
+
+def _field_values(path: Path, key: str, field: str, start: int, stop: int | None) -> Array:
+    with h5py.File(path, "r", locking=False) as file:
+        values = file[key].fields(field)[start:stop]
+    return values if values.dtype.kind in "biuf" else as_text(values.astype(bytes))
 
 
 def _stored(path: Path, key: str) -> Stored:

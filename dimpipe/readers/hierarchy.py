@@ -14,7 +14,7 @@ from dimpipe.numerics.arrays import Array
 from dimpipe.readers.container import Entry
 from dimpipe.readers.conventions import text_of
 from dimpipe.readers.sparse import compressed_entry
-from dimpipe.store.labels import as_text
+from dimpipe.store.labels import as_text, with_gaps
 
 Groups = Mapping[str, Mapping[str, Any]]
 """The attributes of each group, the root being ""."""
@@ -32,6 +32,11 @@ def assembled(name: str, arrays: Mapping[str, Entry], groups: Groups) -> dict[st
     for key in [key for key in entries if "/__categories/" in key]:  # AnnData before 0.8
         if (column := key.replace("/__categories/", "/")) in entries:
             entries[column] = _categorical(entries[column], entries.pop(key))
+    for key in [key for key in entries if key.endswith("_categories")]:  # and before 0.7
+        for frame in ("obs", "var") if key.startswith("uns/") else ():
+            column = f"{frame}/{key.removeprefix('uns/').removesuffix('_categories')}"
+            if column in entries and entries[column].dtype.kind == "i":
+                entries[column] = _categorical(entries[column], entries[key])
     for key in groups:  # Cell Ranger before 3.0
         if f"{key}/genes" in entries and f"{key}/barcodes" in entries:
             entries.setdefault(f"{key}/features/id", entries[f"{key}/genes"])
@@ -88,8 +93,17 @@ def _categories(codes: Entry, categories: Entry) -> Array:
 
 
 def _masked(values: Entry, mask: Entry) -> Array:
-    absent = mask.values().astype(bool)
-    return np.where(absent, np.nan, values.values()) if absent.any() else values.values()
+    return with_gaps(values.values(), mask.values().astype(bool))
+
+
+_NAMES_OF_COLUMNS = {
+    "X": "var",
+    "layers": "var",
+    "raw": "raw/var",
+    "raw.X": "raw.var",
+    "obsm": None,
+    "obsp": None,
+}
 
 
 def _label_anndata(entries: dict[str, Entry], groups: Groups) -> None:
@@ -97,9 +111,8 @@ def _label_anndata(entries: dict[str, Entry], groups: Groups) -> None:
         return f"{frame}/{text_of(groups.get(frame, {}).get('_index', '_index'))}"
 
     for key, entry in entries.items():
-        frames = {"X": "var", "layers": "var", "raw": "raw/var", "obsm": None, "obsp": None}
-        if (top := key.partition("/")[0]) in frames and len(entry.shape) == 2:
+        if (top := key.partition("/")[0]) in _NAMES_OF_COLUMNS and len(entry.shape) == 2:
             names = {"ids": index("obs")}
-            if frame := frames[top]:
+            if frame := _NAMES_OF_COLUMNS[top]:
                 names["columns"] = index(frame)
             entries[key] = replace(entry, companions=names, principal=key == "X")

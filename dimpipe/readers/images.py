@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,30 +13,33 @@ from dimpipe.core.grid import Grid
 from dimpipe.core.session import current
 from dimpipe.errors import DataError, DimpipeError
 from dimpipe.numerics.arrays import Array
+from dimpipe.readers.ahead import mapped_ahead, threads_for
 from dimpipe.readers.request import Request, admit
 from dimpipe.readers.selection import select_from_matrix
 from dimpipe.store.flat import Coding, decoded, flat_source
 from dimpipe.store.source import Source
 from dimpipe.store.spool import Spool, Unparsed
+from dimpipe.store.stored import Stored
+from dimpipe.units import MB
 
 _FORMATS = ["PNG", "JPEG", "PPM", "BMP", "TIFF", "GIF", "WEBP"]
 # Decoded pixels, their conversion and their array.
 _BYTES_PER_PIXEL = 16
+_BATCH_BYTES, _LONGEST_BATCH = 1 * MB, 100
 
 
 def read_images(name: str, paths: list[Path], request: Request) -> Dataset:
-    first = _pixels(paths[0])
-    if request.skips(first.nbytes * len(paths)):
-        source: Source = Unparsed(name, (len(paths), first.size), first.dtype)
-    else:
-        spool = Spool(request.room, first.dtype, (first.size,))
-        with current().progress.track("decoding images", len(paths)) as advance:
-            for path in paths:
-                spool.append(_like(first, paths[0], path).reshape(1, -1))
-                advance()
-        source = flat_source(spool.finish(), name)
+    # Pillow warns of odd metadata, and of large images, which the budget already rules on.
+    with warnings.catch_warnings(action="ignore"):
+        first = _pixels(paths[0])
+        if request.skips(first.nbytes * len(paths)):
+            source: Source = Unparsed(name, (len(paths), first.size), first.dtype)
+        else:
+            source = flat_source(_decode_all(paths, first, request), name)
     root = name if os.path.isdir(name) else os.path.commonpath([p.parent.absolute() for p in paths])
-    ids = np.array([Path(os.path.relpath(path, root)).as_posix() for path in paths], object)
+    inside = cache(lambda folder: Path(os.path.relpath(folder or ".", root)).as_posix())
+    places = (f"{inside(folder)}/{file}" for folder, file in map(os.path.split, paths))
+    ids = np.array([place.removeprefix("./") for place in places], object)
     folders = np.array([one.rpartition("/")[0] for one in ids], object)
     data = Dataset(
         decoded(source, Coding(request.options.missing_numbers)),
@@ -44,6 +48,21 @@ def read_images(name: str, paths: list[Path], request: Request) -> Dataset:
         grid=Grid(("y", "x", "channel")[: first.ndim], first.shape),
     )
     return select_from_matrix(data, request, request.own_labels)
+
+
+def _decode_all(paths: list[Path], first: Array, request: Request) -> Stored:
+    def decode(batch: list[Path]) -> Array:
+        return np.stack([_like(first, paths[0], path) for path in batch])
+
+    count = max(min(_BATCH_BYTES // first.nbytes, _LONGEST_BATCH), 1)
+    batches = [paths[start : start + count] for start in range(0, len(paths), count)]
+    threads = threads_for(_BYTES_PER_PIXEL * first.size * count)
+    spool = Spool(request.room, first.dtype, (first.size,))
+    with current().progress.track("decoding images", len(batches)) as advance:
+        for images in mapped_ahead(decode, batches, threads):
+            spool.append(images)
+            advance()
+    return spool.finish()
 
 
 def _like(first: Array, first_path: Path, path: Path) -> Array:
@@ -65,11 +84,11 @@ def _describe(pixels: Array) -> str:
 
 def _pixels(path: Path) -> Array:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-            admit(f"{path}: decoding it", _BYTES_PER_PIXEL * file.width * file.height)
-            if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":
+        with Image.open(path, formats=_FORMATS) as image:
+            admit(f"{path}: decoding it", _BYTES_PER_PIXEL * image.width * image.height)
+            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise DataError(f"{path} holds several frames. Save each as an image of its own.")
-            image = ImageOps.exif_transpose(file)
+            ImageOps.exif_transpose(image, in_place=True)
             if image.mode in ("L", "I", "F") or image.mode.startswith("I;"):
                 return np.asarray(image)
             palette = np.reshape(image.getpalette() or [], (-1, 3))

@@ -1,11 +1,11 @@
 """Text of any length, as UTF-8 in pieces that end where a row does."""
 
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dimpipe.core.session import current
 from dimpipe.errors import DataError
@@ -14,32 +14,34 @@ from dimpipe.units import MB, format_size
 
 LONGEST_LINE = 32 * MB
 _PROGRESS_STEPS = 100
+_BLANK_ROWS = re.compile(rb"[\r\n\t ,;|]*+")
 
 
 @dataclass(frozen=True)
 class Piece:
-    text: memoryview
-    """Valid until the next piece."""
+    number: int
+    text: bytes
     quotes: int
     share: float
-    """How much of the file has been read."""
+    """About how much of the file ends with it."""
     last: bool
+    """The last piece is a long one, so that the rows which end a table are seen among others."""
 
 
 def pieces(
     path: Path, size: int, encoding: str = "utf-8", *, start: int = 0, label: str = ""
-) -> Iterator[Piece]:
+) -> Generator[Piece, None, None]:
     """From `start` bytes into the UTF-8. With a `label`, a long file shows its progress."""
     length, done = max(path.stat().st_size, 1), 0
     track = current().progress.track(label, _PROGRESS_STEPS) if label and length > size else None
     with open_stream(path) as (stream, file), track or nullcontext(lambda: None) as advance:
+        decoded = io.TextIOWrapper(stream, encoding, newline="")
+        # Arrow checks UTF-8 itself, in the cells that it keeps as text.
+        read = stream.read if encoding == "utf-8" else lambda size: decoded.read(size).encode()
         try:
-            stream = stream if encoding == "utf-8" else _Recoded(stream, encoding)
-            while start and (skipped := len(stream.read(min(start, MB)))):
-                start -= skipped
-            # No buffer of the full size for a short file, of which there may be thousands.
-            for text, quotes, last in _cut(path, stream, min(size, 8 * length)):
-                yield Piece(text, quotes, file.tell() / length, last)
+            cuts = _cut(path, read, size, start)
+            for number, (text, quotes, share) in enumerate(cuts):
+                yield Piece(number, text, quotes, share * file.tell() / length, share == 1)
                 while done < _PROGRESS_STEPS * file.tell() // length:
                     done += 1
                     advance()
@@ -54,51 +56,42 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
     )
 
 
-def _cut(path: Path, stream: Any, size: int) -> Iterator[tuple[memoryview, int, bool]]:
-    buffer, held = bytearray(size), 0
-    while True:
-        while held < len(buffer) and (count := stream.readinto(memoryview(buffer)[held:])):
-            held += count
-        ended = held < len(buffer)
-        end = held if ended else _line_end(buffer, held - 1)
-        quotes = buffer.count(b'"', 0, end) if buffer.find(b'"', 0, end) >= 0 else 0
-        if quotes % 2 and not ended:
-            end, quotes = _outside_quotes(buffer, end, quotes)
-        if end:
-            yield memoryview(buffer)[:end], quotes, ended
-            buffer[: held - end], held = buffer[end:held], held - end
-        if ended:
-            return
-        if not end:
-            if held >= LONGEST_LINE:
-                raise DataError(
-                    f"{path} has a line of over {format_size(LONGEST_LINE)}. If it is no text "
-                    "table, correct its name; otherwise save it as Parquet or NPY."
-                )
-            buffer = buffer + bytes(len(buffer))
+def _cut(
+    path: Path, read: Callable[[int], bytes], size: int, start: int
+) -> Iterator[tuple[bytes, int, float]]:
+    """Each piece, its count of quotes, and the share of what has been read that ends with it."""
+    held = b""
+    while start > 0 and (held := read(size)):
+        held, start = held[start:], start - len(held)
+    given = 0
+    while len(more := read(size)) >= size:
+        end = _line_end(held, len(held) - 1)
+        if not end and len(held) >= LONGEST_LINE:
+            raise DataError(
+                f"{path} has a line of over {format_size(LONGEST_LINE)}. If it is no text "
+                "table, correct its name; otherwise save it as Parquet or NPY."
+            )
+        if end and not (len(held) < LONGEST_LINE and _BLANK_ROWS.fullmatch(more, size // 2)):
+            end, quotes = _outside_quotes(held, end)
+            given += end
+            yield held[:end], quotes, given / (given + len(held) - end + len(more))
+            held = held[end:]
+        held += more
+    if held := held + more:
+        yield held, held.count(b'"'), 1
 
 
-def _line_end(buffer: bytearray, before: int) -> int:
+def _line_end(text: bytes, before: int) -> int:
     """Just after the last line that ends before a place, never between a CR and its LF."""
-    end = buffer.rfind(b"\n", 0, before) + 1 or buffer.rfind(b"\r", 0, before) + 1
-    return 0 if end and buffer[end - 1 : end + 1] == b"\r\n" else end
+    end = text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
+    return 0 if end and text[end - 1 : end + 1] == b"\r\n" else end
 
 
-def _outside_quotes(buffer: bytearray, end: int, quotes: int) -> tuple[int, int]:
-    """The last line end with no quote open; or this one, if a stray quote leaves none."""
+def _outside_quotes(text: bytes, end: int) -> tuple[int, int]:
+    """The last line end with no quote open, or `end` if there is none; and the quotes before."""
+    quotes = text.count(b'"', 0, end) if b'"' in text else 0
     place, before = end, quotes
     while place and before % 2:
-        earlier = _line_end(buffer, buffer.rfind(b'"', 0, place))
-        place, before = earlier, before - buffer.count(b'"', earlier, place)
+        earlier = _line_end(text, text.rfind(b'"', 0, place))
+        place, before = earlier, before - text.count(b'"', earlier, place)
     return (place, before) if place else (end, quotes)
-
-
-class _Recoded(io.RawIOBase):
-    def __init__(self, stream: Any, encoding: str) -> None:
-        self.text, self.ready = io.TextIOWrapper(stream, encoding, newline=""), b""
-
-    def readinto(self, buffer: Any) -> int:
-        self.ready = self.ready or self.text.read(MB // 4).encode()
-        count = min(len(buffer), len(self.ready))
-        buffer[:count], self.ready = self.ready[:count], self.ready[count:]
-        return count

@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,15 @@ from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64, Array
 from dimpipe.readers.container import Entry, read_container
 from dimpipe.readers.files import open_stream
-from dimpipe.readers.lines import pieces
+from dimpipe.readers.lines import Piece, pieces
 from dimpipe.readers.request import Request, admit
-from dimpipe.readers.sparse import admit_sorting
-from dimpipe.store.csr import Triplets, from_triplets
+from dimpipe.readers.sorting import Triplets, admit_sorting, from_triplets
 from dimpipe.store.source import Source
 from dimpipe.store.spool import Unparsed
 from dimpipe.store.stored import Loaded
 from dimpipe.units import MB
 
-_PIECE_BYTES = 6 * MB
+_PIECE_BYTES = 4 * MB
 _HEAD = re.compile(rb"(%%MatrixMarket[^\n]*\n)(?:\s*%[^\n]*\n)*\s*([0-9][^\n]*)\n?", re.IGNORECASE)
 _BLANK_LINES = re.compile(rb"\n\s*\n")
 
@@ -65,13 +64,13 @@ def _first_column(path: Path, count: int) -> Array:
 
 def _entry(path: Path, *, flipped: bool) -> Entry:
     first = next(pieces(path, MB), None)
-    head = first and _HEAD.match(bytes(first.text))
+    head = first and _HEAD.match(first.text)
     if not head:
         raise _invalid(path, "it has no header")
     rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
     if layout == "array":
         admit(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
-        whole = b"".join(bytes(piece.text) for piece in pieces(path, _PIECE_BYTES))
+        whole = b"".join(piece.text for piece in pieces(path, _PIECE_BYTES))
         values = _parsed(path, scipy.io.mmread, whole)
         return Entry(values.shape, values.dtype, lambda: Loaded(values))
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
@@ -82,26 +81,31 @@ def _entry(path: Path, *, flipped: bool) -> Entry:
         admit_sorting(str(path), shape, count)
         if request.skips(12 * count):
             return Unparsed(str(path), shape, dtype, count / (rows * columns))
-        triplets = _triplets(path, head, (rows, columns), count, swap)
-        return from_triplets(str(path), shape, dtype, triplets, request.room)
+        counts: list[int] = []
+        read = partial(_triplets, path, head[1], (rows, columns), swap, counts)
+        body = pieces(path, _PIECE_BYTES, start=head.end(), label=f"parsing {path.name}")
+        sorted_rows = from_triplets(str(path), shape, dtype, read, body, request.room)
+        if sum(counts) != count:
+            raise _invalid(path, f"it has {sum(counts):,} entries, and its header says {count:,}")
+        return sorted_rows
 
     return Entry((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
 
 
 def _triplets(
-    path: Path, head: re.Match[bytes], shape: tuple[int, int], promised: int, swap: bool
-) -> Iterator[Triplets]:
+    path: Path, banner: bytes, shape: tuple[int, int], swap: bool, counts: list[int], piece: Piece
+) -> Triplets:
     """SciPy reads only whole files, so each piece is given a header of its own."""
-    total = 0
-    for piece in pieces(path, _PIECE_BYTES, start=head.end(), label="parsing"):
-        if text := _BLANK_LINES.sub(b"\n", piece.text).strip():
-            count = text.count(b"\n") + 1
-            total += count
-            header = head[1] + b"%d %d %d\n" % (*shape, count)
-            part = _parsed(path, scipy.io.mmread, header + text + b"\n", spmatrix=False)
-            yield (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
-    if total != promised:
-        raise _invalid(path, f"it has {total:,} entries, and its header says {promised:,}")
+    text = piece.text.strip()
+    letters = np.frombuffer(text, np.uint8)
+    breaks = letters[:-1] == ord("\n")
+    if (breaks & (letters[1:] <= ord(" "))).any():
+        text = _BLANK_LINES.sub(b"\n", text)
+        breaks = np.frombuffer(text, np.uint8) == ord("\n")
+    counts.append(count := int(np.count_nonzero(breaks)) + bool(text))
+    whole = b"%s%d %d %d\n%s\n" % (banner, *shape, count, text)
+    part = _parsed(path, scipy.io.mmread, whole, spmatrix=False)
+    return (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
 
 
 def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:

@@ -12,13 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import capacity
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64
 from dimpipe.readers.arrow_labels import collectors
+from dimpipe.readers.cells import MISSING, may_be_dates, named
+from dimpipe.readers.integers import long_extent
 from dimpipe.readers.request import Request, no_rows
 from dimpipe.readers.stand_ins import stand_in
 from dimpipe.readers.table import (
     Column,
+    Kind,
     Roles,
     assign_roles,
     left_out,
@@ -26,8 +30,10 @@ from dimpipe.readers.table import (
     oriented,
     roles_of,
 )
+from dimpipe.store.arrow import from_texts, numbers
 from dimpipe.store.flat import Coding, decoded
-from dimpipe.store.parquet import Field, ParquetSource, numbers, open_parquet, vector_lengths
+from dimpipe.store.labels import LONGEST_EXACT
+from dimpipe.store.parquet import Field, ParquetSource, open_parquet, vector_lengths
 from dimpipe.store.spool import Unparsed
 
 _SAMPLE_ROWS = 1000
@@ -54,9 +60,15 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         labels = _labels(file, wanted, partitions, request)
     if not fields:
         return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
-    types = {_element(schema, field.name, name) for field in fields}
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    types = {_element(kinds.get(field.name, pa.string()), field.name, name) for field in fields}
     single = types <= {pa.float32(), pa.float16()}
-    source = ParquetSource(path, name, fields, FLOAT32 if single else FLOAT64, heights)
+    # A pass gives each row group to one thread, which leaves the others idle if there are few.
+    available = capacity()
+    threads = (
+        1 if available.cluster else max(available.threads // (len(heights) * request.files), 1)
+    )
+    source = ParquetSource(path, name, fields, FLOAT32 if single else FLOAT64, heights, threads)
     names = None if array else np.array([field.name for field in fields], object)
     coded = decoded(source, Coding(options.missing_numbers))
     return oriented(Dataset(coded, names, notices=roles.notices, **labels), request)
@@ -85,8 +97,7 @@ def _inner(kind: Any) -> Any:
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
-def _element(schema: Any, column: str, name: str) -> Any:
-    kind = schema.field(column).type if column in schema.names else pa.string()
+def _element(kind: Any, column: str, name: str) -> Any:
     element = _inner(kind) or kind
     if not (_is_number(element) or pa.types.is_null(element)):
         raise DataError(f'{name}, column "{column}": expected numbers, found {kind}. Convert it.')
@@ -97,28 +108,44 @@ def _columns(file: Any, name: str) -> list[Column]:
     schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
         raise DataError(f"{name}: several columns have one name. Give each its own.")
-    keys = [
+    long = _perhaps_long(file)
+    sampled = [
         field.name
         for at, field in enumerate(schema)
-        if (at == 0 or named_like_an_id(field.name))
-        and (_is_number(field.type) or "string" in str(field.type))
-        and not pa.types.is_nested(field.type)
-        and not pa.types.is_dictionary(field.type)
+        if at == 0 or field.name in long or named_like_an_id(field.name) or may_be_dates(field.name)
+        if _is_number(field.type) or str(field.type) in ("string", "large_string", "string_view")
     ]
-    sample = next(file.iter_batches(_SAMPLE_ROWS, columns=keys)) if keys else {}
-    distinct = {key for key in keys if pc.count_distinct(sample[key]).as_py() == len(sample)}
-    # Databases export their keys as decimals, and a gap turns pandas' into floats.
-    numeric = [key for key in keys if _is_number(schema.field(key).type)]
-    whole = {key for key in numeric if not (np.modf(numbers(sample[key]))[0] ** 2 > 0).any()}
+    sample = next(file.iter_batches(_SAMPLE_ROWS, columns=sampled)) if sampled else None
     return [
-        Column(
-            field.name,
-            "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text",
-            pa.types.is_integer(field.type) or field.name in whole,
-            field.name in distinct,
-        )
+        _column(field, sample[field.name] if sample and field.name in sampled else None)
         for field in schema
     ]
+
+
+def _perhaps_long(file: Any) -> set[str]:
+    """The columns of 64-bit integers, less those whose statistics show them to be short."""
+    wide = {one.name for one in file.schema_arrow if one.type in (pa.int64(), pa.uint64())}
+    group = file.metadata.row_group(0)
+    for chunk in map(group.column, range(group.num_columns if wide else 0)):
+        known = chunk.path_in_schema in wide and chunk.is_stats_set and chunk.statistics.has_min_max
+        if known and max(-chunk.statistics.min, chunk.statistics.max) <= LONGEST_EXACT:
+            wide.remove(chunk.path_in_schema)
+    return wide
+
+
+def _column(field: Any, sample: Any) -> Column:
+    kind: Kind = (
+        "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text"
+    )
+    integers = pa.types.is_integer(field.type)
+    if sample is None:
+        return Column(field.name, kind, integers)
+    # Databases export their keys as decimals, and a gap turns pandas' into floats.
+    whole = kind == "number" and not (np.modf(numbers(sample))[0] ** 2 > 0).any()
+    distinct = pc.count_distinct(sample).as_py() == len(sample)
+    present = sample.drop_null().to_pylist()
+    column = Column("", kind, whole, distinct, long_extent(present) if integers else None)
+    return named(column, field.name, (str(one).removesuffix(".0") for one in present), MISSING)
 
 
 def _with_index(request: Request, schema: Any) -> Request:
@@ -129,10 +156,10 @@ def _with_index(request: Request, schema: Any) -> Request:
     used = [*request.own_labels.values(), *(options.columns or ())]
     if request.wanted is not None and request.wanted.names is not None:
         used += request.wanted.names.tolist()
-    named = [column for column in index if not column.startswith("__") and column not in used]
-    if not named:
+    keys = [column for column in index if not column.startswith("__") and column not in used]
+    if not keys:
         return request
-    update = {"id": options.id or named[0], "exclude": [*options.exclude, *named]}
+    update = {"id": options.id or keys[0], "exclude": [*options.exclude, *keys]}
     return replace(request, options=options.model_copy(update=update))
 
 
@@ -148,10 +175,10 @@ def _array(name: str, schema: Any, request: Request) -> str | None:
             raise DataError(f'{name} has no list column "{options.array}". {hint}')
         return options.array
     if options.columns:
-        named = [one for one in lists if one in options.columns]
-        if named and len(options.columns) > 1:
-            raise DataError(f'{name}: "{named[0]}" is a list. Name it alone, as "array".')
-        return next(iter(named), None)
+        chosen = [one for one in lists if one in options.columns]
+        if chosen and len(options.columns) > 1:
+            raise DataError(f'{name}: "{chosen[0]}" is a list. Name it alone, as "array".')
+        return next(iter(chosen), None)
     lists = [one for one in lists if one not in options.exclude]
     if len(lists) > 1:
         raise DataError(
@@ -182,10 +209,12 @@ def _labels(
 ) -> dict[str, Any]:
     rows, options = file.metadata.num_rows, request.options
     skips = request.skips(8 * rows)
-    labels = collectors(wanted, request.room, options.missing_values, options.missing_numbers)
+    labels = collectors(wanted, request, options.missing_values)
     for label, column in wanted.items():
         if column in partitions:
-            labels[label].append(pa.repeat(partitions[column], 1 if skips else rows))
+            labels[label].append(
+                pa.repeat(from_texts([partitions[column]])[0], 1 if skips else rows)
+            )
             continue
         batches = file.iter_batches(columns=[column], use_threads=False)
         for batch in islice(batches, 1 if skips else None):

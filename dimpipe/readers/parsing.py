@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dimpipe.core.session import current
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array
 from dimpipe.readers.cells import FALSE, MINUS, THOUSANDS, TRUE, column_of
-from dimpipe.readers.dialect import Dialect, Row, rows_of, single_spaced
+from dimpipe.readers.dialect import Dialect
 from dimpipe.readers.lines import Piece, pieces, wrong_encoding
 from dimpipe.readers.options import Input
+from dimpipe.readers.separators import Row, rows_of, single_spaced
 from dimpipe.readers.table import Roles
+from dimpipe.store.arrow import from_texts, numbers
 from dimpipe.store.spool import ScratchFile
 from dimpipe.units import MB, counted
 
@@ -28,8 +29,10 @@ _FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan
 _TOTALS = re.compile(
     rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
 )
-# Arrow's threads each take a block, which must hold a whole row and should hold many.
-_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2 * MB, 2000
+# How far above a row of totals its word is looked for, in case it is only a label.
+_TAIL_BYTES = 2 * MB
+# Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
+_WIDE = 500
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Text:
     sheet: ScratchFile | None = None
     """Keeps the file, if it is a copy of a workbook's sheet, whose lines are called rows."""
 
-    def pieces(self, label: str = "") -> Iterator[Piece]:
+    def pieces(self, label: str = "") -> Generator[Piece, None, None]:
         start = self.dialect.bytes_above
         return pieces(self.path, self.piece_bytes, self.encoding, start=start, label=label)
 
@@ -52,8 +55,8 @@ class Text:
         """Those of one piece, slowly, with their lines. Only faults need them."""
         line, found = self.dialect.lines_above, self.pieces()
         for earlier in islice(found, piece):
-            line += len(bytes(earlier.text).splitlines())
-        lines = bytes(next(found).text).splitlines(keepends=True)
+            line += len(earlier.text.splitlines())
+        lines = map(bytes.decode, next(found).text.splitlines(keepends=True))
         try:
             for row in rows_of(lines, self.dialect.separator, line, strict):
                 line = row[0]
@@ -71,97 +74,147 @@ class Text:
         return f"{'row' if self.sheet else 'line'} {line:,}"
 
 
+@dataclass(frozen=True)
+class Parsed:
+    features: Array
+    labels: dict[str, Any]
+    """An Arrow column for each."""
+
+
 class Parser:
     """Arrow converts cells as it parses. A piece that it refuses is tidied and converted here."""
 
     def __init__(self, text: Text, roles: Roles, options: Input) -> None:
         self.text, self.roles, self.options, self.dialect = text, roles, options, text.dialect
-        self.columns = self.dialect.columns
+        self.columns, self.features = self.dialect.columns, np.array(roles.features, np.intp)
         self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
-        self.worded: set[int] = set()
+        self.worded: frozenset[int] = frozenset()
         """Columns that began empty and then turned out to hold text."""
         self.notices: list[str] = []
         separator = re.escape(self.dialect.separator.encode())
         self._blank = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
+        self._span = range(min(roles.features, default=0), max(roles.features, default=0) + 1)
+        self._wide = len(self._span) >= _WIDE and 4 * len(self.features) > len(self._span)
+        self._wide &= not any(at in self._span for at in roles.labels.values())
 
-    def parse(self, piece: Piece, number: int) -> tuple[list[Array], dict[str, Any]]:
-        """Blocks of features, and a column for each label."""
-        text: Any = self._without_totals(piece.text) if piece.last else piece.text
-        if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
-            self._check_rows(number, strict=True)
-        if self.dialect.separator == " ":
-            text = b"\n".join(map(single_spaced, bytes(text).splitlines()))
+    def attempt(self, piece: Piece) -> tuple[Piece, bytes, Parsed | None]:
+        """A piece's rows, and their values if they need no tidying. Any thread may do this."""
+        text = self._without_totals(piece.text) if piece.last else piece.text
+        text = single_spaced(text) if self.dialect.separator == " " else text
         try:
-            table = self._table(text, piece, typed=True)
-            blocks = self._blocks(table)
-            gaps = all(table[str(at)].null_count for at in self._numeric())
-            blank = gaps and any(np.isnan(block).all(axis=1).any() for block in blocks)
+            parsed = self._in_one_column(text) if self._wide else None
+            parsed = parsed or self._parsed(self._table(text, typed=True))
         except pa.ArrowInvalid:
-            blank = True
-        if blank:
-            table = self._tidied(self._blank.sub(b"", text), piece, number)
-            blocks = self._blocks(table)
-        self.undecided -= {at for at in self.undecided if table[str(at)].null_count < len(table)}
-        return blocks, {label: table[str(at)] for label, at in self.roles.labels.items()}
+            return piece, text, None
+        values = parsed.features
+        blank = np.isnan(values[np.isnan(values[:, :1]).all(axis=1)]).all(axis=1).any()
+        return piece, text, None if blank and self._blank.search(text) else parsed
 
-    def _without_totals(self, text: memoryview) -> memoryview:
+    def settle(self, piece: Piece, text: bytes, parsed: Parsed | None) -> Parsed:
+        """Takes each attempt, in order."""
+        if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
+            self._check_rows(piece.number, strict=True)
+        if parsed is None:
+            parsed = self._parsed(self._tidied(self._blank.sub(b"", text), piece.number))
+        if self.undecided:
+            filled = ~np.isnan(parsed.features).all(axis=0)
+            self.undecided -= set(self.features[filled].tolist())
+        return parsed
+
+    def _without_totals(self, text: bytes) -> bytes:
         """A spreadsheet's last rows may sum up the others, each under a word of its own."""
-        start = max(len(text) - _BLOCK_BYTES, 0)
-        tail = bytes(text[start:]).rstrip(b"\r\n\t ,;|")
-        line = max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1
-        found = _TOTALS.match(tail, line) if line else None
-        if found is None or found[1] in tail[:line]:
+        rows = text.rstrip(b"\r\n\t ,;|")
+        line = max(rows.rfind(b"\n"), rows.rfind(b"\r")) + 1
+        found = _TOTALS.match(rows, line) if line else None
+        if found is None or found[1] in rows[max(line - _TAIL_BYTES, 0) : line]:
             return text
         self.notices.append(f'{self.text.name}: the summary "{found[1].decode()}" is left out.')
-        return self._without_totals(text[: start + line])
+        return self._without_totals(text[:line])
 
     def _numeric(self) -> list[int]:
         return [at for at in self.roles.features if at not in self.worded]
 
-    def _table(self, text: Any, piece: Piece, *, typed: bool) -> Any:
-        types = {str(at): pa.string() for at in (*self._numeric(), *self.roles.labels.values())}
-        for at in self._numeric() if typed else ():
-            types[str(at)] = pa.bool_() if self.columns[at].kind == "flag" else pa.float64()
-        if not len(text):
-            return pa.schema(types).empty_table()
-        block = max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.columns))
+    def _table(self, text: bytes, *, typed: bool) -> Any:
+        types = dict.fromkeys(self.roles.labels.values(), pa.string())
+        number, flag = (pa.float64(), pa.bool_()) if typed else (pa.string(), pa.string())
+        for at in self._numeric():
+            types[at] = flag if self.columns[at].kind == "flag" else number
+        return self._read(text, len(self.columns), types)
+
+    def _read(self, text: bytes, width: int, types: Mapping[int, Any], **parsing: Any) -> Any:
+        named = {str(at): kind for at, kind in types.items()}
+        if not text:
+            return pa.schema(named).empty_table()
+        names = list(map(str, range(width)))
         return pyarrow.csv.read_csv(
             pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(len(self.columns))],
-                block_size=min(block, len(text) + 1) if typed else len(text) + 1,
-                use_threads=current().threads > 1,
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(text), use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter=self.dialect.separator, newlines_in_values=piece.quotes > 0
+                delimiter=self.dialect.separator, newlines_in_values=b'"' in text, **parsing
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
+                column_types=named,
+                include_columns=list(named),
                 null_values=self.dialect.missing,
                 decimal_point=self.dialect.decimal,
             ),
         )
 
-    def _blocks(self, table: Any) -> list[Array]:
-        if not self.roles.features:
-            return [np.empty((len(table), 0))]
-        if self.worded or pa.bool_() in table.schema.types:
+    def _parsed(self, table: Any) -> Parsed:
+        labels = {label: table[str(at)] for label, at in self.roles.labels.items()}
+        if not (len(table) and self.roles.features):
+            return Parsed(np.empty((len(table), len(self.features))), labels)
+        names = list(map(str, self.roles.features))
+        present = set(table.column_names)
+        if not present.issuperset(names) or not {pa.float64()}.issuperset(
+            table.select(names).schema.types
+        ):
             nothing = pa.nulls(len(table), pa.float64())
             columns = [
-                nothing if at in self.worded else table[str(at)].cast(pa.float64())
-                for at in self.roles.features
+                table[one].cast(pa.float64()) if one in present else nothing for one in names
             ]
-            table = pa.table(columns, [str(at) for at in self.roles.features])
-        batches = table.select(range(len(self.roles.features))).to_batches()
-        blocks = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches if len(batch)]
-        if codes := self.options.missing_numbers:
-            return [np.where(np.isin(block, codes), np.nan, block) for block in blocks]
-        return blocks
+            table = pa.table(columns, names)
+        [batch] = table.select(names).combine_chunks().to_batches()
+        return Parsed(self._decoded(batch.to_tensor(null_to_nan=True).to_numpy()), labels)
 
-    def _tidied(self, text: bytes, piece: Piece, number: int) -> Any:
+    def _decoded(self, values: Array) -> Array:
+        codes = self.options.missing_numbers
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def _in_one_column(self, text: bytes) -> Parsed | None:
+        """Parses a long run of features as one column, and the cells around it as a table."""
+        mark, span = self.dialect.separator.encode(), self._span
+        runs, around = [], []
+        for line in filter(None, text.splitlines()):
+            *before, rest = line.split(mark, span.start)
+            run, *after = rest.rsplit(mark, len(self.columns) - span.stop)
+            runs.append(run)
+            around.append(mark.join([*before, b"0", *after]))
+        letters = np.frombuffer(mark.join([*runs, b""]), np.uint8)
+        ends, edges = letters == ord(mark), accumulate((len(run) + 1 for run in runs), initial=0)
+        if any(np.count_nonzero(ends[start:stop]) != len(span) for start, stop in pairwise(edges)):
+            return None
+        lines = (letters ^ ends.view(np.uint8) * (ord(mark) ^ ord("\n"))).tobytes()
+        places = {
+            label: at if at < span.start else at - len(span) + 1
+            for label, at in self.roles.labels.items()
+        }
         try:
-            table = self._table(text, piece, typed=False)
+            cells = self._read(lines, 1, {0: pa.float64()}, ignore_empty_lines=False)
+            types = dict.fromkeys([span.start, *places.values()], pa.string())
+            table = self._read(b"\n".join(around), len(self.columns) - len(span) + 1, types)
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(runs) or len(cells) != len(runs) * len(span):
+            return None
+        values = numbers(cells[0]).reshape(-1, len(span))
+        if not np.array_equal(self.features, span):
+            values = values.take(self.features - span.start, axis=1)
+        return Parsed(self._decoded(values), {one: table[str(at)] for one, at in places.items()})
+
+    def _tidied(self, text: bytes, number: int) -> Any:
+        try:
+            table = self._table(text, typed=False)
         except pa.ArrowInvalid as error:
             self._check_rows(number)
             raise DataError(f"{self.text.name} is not a table ({error}). Check it.") from None
@@ -172,20 +225,21 @@ class Parser:
             if bad < 0:
                 columns[str(at)] = cells.cast(pa.float64())
             elif at in self.undecided and self._is_text(cells):
-                self.worded.add(at)
+                self.worded |= {at}
+                del columns[str(at)]
                 self.undecided.remove(at)
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
         if faults:
             raise self._not_a_number(number, *min(faults))
-        return pa.table(columns)
+        return pa.table(columns) if columns else pa.table({"": pa.nulls(len(table))})
 
     def _plain(self, cells: Any, flags: bool) -> Any:
         """Numbers as Arrow reads them, null for gaps, and anything else left unreadable."""
         cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, pa.array(self.dialect.missing)), None, cells)
+        cells = pc.if_else(pc.is_in(cells, from_texts(self.dialect.missing)), None, cells)
         for words, digit in ((TRUE, "1"), (FALSE, "0")) if flags else ():
-            cells = pc.if_else(pc.is_in(cells, pa.array(words)), digit, cells)
+            cells = pc.if_else(pc.is_in(cells, from_texts(words)), digit, cells)
         cells = pc.replace_substring(cells, MINUS, "-")
         mark = self.dialect.decimal
         other = ".,".replace(mark, "")
@@ -196,7 +250,7 @@ class Parser:
         return pc.replace_substring(pc.replace_substring(cells, other, "?"), mark, ".")
 
     def _is_text(self, cells: Any) -> bool:
-        return column_of("", cells.drop_null()[:1000].to_pylist(), ()).kind in ("text", "flag")
+        return column_of(cells.drop_null()[:1000].to_pylist(), ()).kind in ("text", "flag")
 
     def _check_rows(self, number: int, strict: bool = False) -> None:
         for line, cells in self.text.rows(number, strict):

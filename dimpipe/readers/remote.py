@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dimpipe.core.session import current
 from dimpipe.errors import DataError
-from dimpipe.store.places import Place, place, remove
+from dimpipe.store.places import Place, place, reaching, remove
 from dimpipe.store.scratch import scratch_folder
 
 # Whichever of these a store gives changes when an object does.
@@ -16,10 +16,11 @@ _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_m
 
 def expand_url(pattern: str) -> list[Place]:
     url = place(pattern)
-    if not glob.has_magic(pattern):
-        found = [url] if url.exists() else []
-    else:
-        found = [place(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
+    with reaching(pattern):
+        if not glob.has_magic(pattern):
+            found = [url] if url.exists() else []
+        else:
+            found = [place(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
     if not found:
         raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
     return found
@@ -27,7 +28,9 @@ def expand_url(pattern: str) -> list[Place]:
 
 def versions(url: Place) -> Iterator[str]:
     """A line for each object under a URL."""
-    for name, details in sorted(url.fs.find(url.path, detail=True).items()):
+    with reaching(url):
+        objects = url.fs.find(url.path, detail=True)
+    for name, details in sorted(objects.items()):
         yield "\0".join([name, *(str(details.get(field)) for field in _VERSION_FIELDS)])
 
 
@@ -35,5 +38,6 @@ def local_copy(url: Place) -> Path:
     folder = scratch_folder(current().scratch)
     atexit.register(remove, folder)
     current().progress.say(f"copying {url} to scratch")
-    url.fs.get(url.path, str(folder / url.name), recursive=url.is_dir())
+    with reaching(url):
+        url.fs.get(url.path, str(folder / url.name), recursive=url.is_dir())
     return Path(folder / url.name)

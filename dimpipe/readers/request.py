@@ -1,6 +1,7 @@
 """What a reader is asked for, and the memory that it may use."""
 
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dimpipe.core.alignment import Features
@@ -8,7 +9,9 @@ from dimpipe.core.budget import over_budget
 from dimpipe.core.session import current
 from dimpipe.errors import DataError
 from dimpipe.readers.options import Input
+from dimpipe.store.remembered import Remembered
 from dimpipe.store.spool import Room
+from dimpipe.store.stored import INFLATING_RATE, Stored
 from dimpipe.units import MB
 
 QUICK_BYTES = 32 * MB
@@ -16,6 +19,7 @@ QUICK_BYTES = 32 * MB
 
 _MOST_KEPT_BYTES = 32 * MB
 _KEPT_SHARE = 0.05
+_FEWEST_REMEMBERED_BYTES = 8 * MB
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Request:
     """Labels, and "array", if the file need not have them."""
     planning: bool = False
     """Only the shape is needed: a long file may be judged from its start."""
+    once: bool = False
+    """One pass will be made, so nothing is worth keeping for another."""
     labels_only: str = ""
     """The file is a table of this label, read as its target: its features are not needed."""
     files: int = 1
@@ -43,6 +49,14 @@ class Request:
     def room(self) -> Room:
         kept = min(_MOST_KEPT_BYTES, int(_KEPT_SHARE * spare_memory()))
         return Room(current().scratch, kept // self.files)
+
+    def for_many_passes(self, values: Stored) -> Stored:
+        """What is slow to decompress goes to scratch as it is read, if a file cache can hold it."""
+        slow = values.read_rate <= INFLATING_RATE and not (self.planning or self.once)
+        if slow and _FEWEST_REMEMBERED_BYTES <= values.nbytes * self.files <= current().memory:
+            with suppress(OSError):  # there is no scratch space
+                return Remembered(values, current().scratch)
+        return values
 
     def array(self, present: Container[str]) -> str | None:
         """The array that was asked for, unless it is optional and absent."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.errors import DataError, listing
+from dimpipe.readers.integers import Extent, check_rounding
 from dimpipe.readers.options import LabelFile
 from dimpipe.readers.request import Request
 from dimpipe.readers.selection import Heading, option_name, select_from_matrix
@@ -35,6 +36,8 @@ class Column:
     """Whether it holds only integers."""
     distinct: bool = False
     """Whether every row has a value of its own."""
+    extent: Extent | None = None
+    """Of integers that are too long for float64."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
         named = [at for one in selectors if isinstance(one, str) for at in heading.find(one)]
         excluded = set(heading.select(options.exclude, "exclude"))
     asked = set(named) - excluded - set(labels.values())
-    free = [at for at in range(len(names)) if at not in asked and at not in labels.values()]
+    free = sorted(set(range(len(names))) - asked - set(labels.values()))
     first_named = next((at for at, one in enumerate(names) if one), 1)
     keys = [at for at in free if _is_key(columns[at], leading=at < first_named)]
     if "ids" not in labels and (found := _id_column(columns, free, keys)) is not None:
@@ -82,6 +85,7 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     notices = [
         left_out(name, [names[at] for at in text], "as text or dates"),
         left_out(name, [names[at] for at in sorted(keys)], 'as ids ("columns" can name them)'),
+        *check_rounding(name, ((names[at], columns[at].extent) for at in features)),
     ]
     return Roles(features, labels, tuple(filter(None, notices)))
 

@@ -1,7 +1,9 @@
 """CSV and other text tables: parsed once, into memory if small and otherwise to scratch."""
 
 from bisect import bisect_right
+from contextlib import closing
 from dataclasses import replace
+from heapq import nlargest
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import pyarrow as pa
 from dimpipe.core.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64
+from dimpipe.readers.ahead import DECODING_SHARE, mapped_ahead, parts_in_hand, threads_for
 from dimpipe.readers.arrow_labels import collectors
 from dimpipe.readers.cells import stray_word
 from dimpipe.readers.dialect import sniff
@@ -24,9 +27,10 @@ from dimpipe.store.spool import ScratchFile, Spool, Unparsed
 from dimpipe.units import MB
 
 _SMALLEST_PIECE, _LARGEST_PIECE = 1 * MB, 16 * MB
+# A piece should stay in the processor's cache, but hold many rows.
+_USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 200
 # A cell of one digit takes two bytes as text, and eight as a number, in Arrow and again in a block.
 _BYTES_PER_BYTE = 12
-_PARSING_SHARE = 0.3
 
 
 def read_text(path: Path, request: Request) -> Dataset:
@@ -39,26 +43,27 @@ def read_table(
     options = request.options
     dialect = sniff(path, name, options)
     roles = roles_of(name, dialect.columns, request)
-    size = int(_PARSING_SHARE * spare_memory() / _BYTES_PER_BYTE)
-    size = min(max(size, _SMALLEST_PIECE), _LARGEST_PIECE)
+    size = max(_USUAL_PIECE, _PIECE_PER_COLUMN * len(dialect.columns))
+    affordable = int(DECODING_SHARE * spare_memory() / (2 * _BYTES_PER_BYTE))
+    size = min(size, max(affordable, _SMALLEST_PIECE), _LARGEST_PIECE)
+    alone = request.planning or path.stat().st_size < size / 2
+    threads = 1 if alone else threads_for(_BYTES_PER_BYTE * size)
     text = Text(path, name, dialect, options.encoding, size, sheet)
     parser, width = Parser(text, roles, options), len(roles.features)
     spool, starts, share = Spool(request.room, FLOAT64, (width,)), [], 1.0
-    labels = collectors(
-        roles.labels, request.room, dialect.missing, options.missing_numbers, dialect.decimal
-    )
-    longest = 0
-    for number, piece in enumerate(text.pieces("" if request.planning else f"parsing {path.name}")):
-        starts.append(spool.length)
-        longest = max(longest, len(piece.text))
-        blocks, columns = parser.parse(piece, number)
-        for block in blocks:
-            spool.append(block)
-        for label, column in columns.items():
-            labels[label].append(column)
-        if piece.share < 1 and request.skips(round((number + 1) * size / piece.share)):
-            share = piece.share
-            break
+    labels = collectors(roles.labels, request, dialect.missing, dialect.decimal)
+    lengths, pieces = [], text.pieces("" if request.planning else f"parsing {path.name}")
+    with closing(pieces), closing(mapped_ahead(parser.attempt, pieces, threads)) as attempts:
+        for piece, rows_text, attempt in attempts:
+            starts.append(spool.length)
+            lengths.append(len(piece.text))
+            parsed = parser.settle(piece, rows_text, attempt)
+            spool.append(parsed.features)
+            for label, column in parsed.labels.items():
+                labels[label].append(column)
+            if not piece.last and request.skips(round(sum(lengths) / piece.share)):
+                share = piece.share
+                break
     pa.default_memory_pool().release_unused()
     if not spool.length:
         raise no_rows(name)
@@ -76,7 +81,9 @@ def read_table(
         notices.append(f"{name}: rows are estimated from its start.")
     names = np.array([dialect.columns[at].name for at in roles.features], object)
     data = Dataset(source, names if width else None, notices=tuple(notices), **found)
-    data = replace(data, reader_bytes=_BYTES_PER_BYTE * longest)
+    data = replace(
+        data, reader_bytes=_BYTES_PER_BYTE * sum(nlargest(parts_in_hand(threads), lengths))
+    )
     if parser.worded:
         worded = np.isin(roles.features, list(parser.worded))
         notice = left_out(name, names[worded].tolist(), "as text or dates")

@@ -18,9 +18,9 @@ from dimpipe.readers.request import Request
 from dimpipe.store.census import check_chunks
 from dimpipe.store.chunks import COMPLETE, Chunks
 from dimpipe.store.labels import as_text
-from dimpipe.store.stored import Stored, ZarrArray
+from dimpipe.store.stored import Stored
 from dimpipe.store.writing import save_array
-from dimpipe.store.zarr_source import open_zarr, read_region, read_whole
+from dimpipe.store.zarr_source import ZarrArray, open_zarr, read_region, read_whole
 
 LABEL_ARRAYS = {"columns": "column", "ids": "id", "target": "target", "groups": "groups"}
 """Where `data.zarr` keeps each of a Dataset's labels."""

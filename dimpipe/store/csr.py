@@ -1,23 +1,14 @@
 """Sparse matrices in files. Compiled loops trust indices, so each read checks them."""
 
-from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
-import scipy.sparse
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, DType, Matrix, Workspace, csr_view
 from dimpipe.store.source import Loader, Source, Tile, check_matrix
-from dimpipe.store.spool import Room, Spool
 from dimpipe.store.stored import Stored
 
-Triplets = tuple[Array, Array, Array]
-"""The rows, columns and values of some entries."""
-
-ENTRIES_AT_ONCE = 2**20
-SORTING_BYTES = 64 * ENTRIES_AT_ONCE
 # A schedule allows for blocks of average fullness; each entry beyond that costs about this much.
 _WORK_PER_ENTRY = 24
 
@@ -59,19 +50,6 @@ class CsrSource(Source):
         decoding = self.data.decoding_bytes + self.indices.decoding_bytes
         return fullest * entry + beyond * _WORK_PER_ENTRY + decoding + 8 * self.shape[1]
 
-    def bands(self) -> Iterator[tuple[int, Matrix]]:
-        """Each run of rows with its first row's number, a bounded count of entries at a time."""
-        workspace, columns = Workspace(), slice(0, self.shape[1])
-        for start, stop in _even_bands(self.indptr):
-            yield start, self.read(Tile(slice(start, stop), columns), workspace)
-
-    def transposed(self, room: Room) -> "CsrSource":
-        triplets = (
-            (band.indices, start + band.tocoo().row.astype(np.int64), band.data)
-            for start, band in self.bands()
-        )
-        return from_triplets(self.name, self.shape[::-1], self.dtype, triplets, room)
-
 
 def _read_rows(
     name: str,
@@ -103,43 +81,3 @@ def _read_rows(
 
 def damaged(name: str, cause: str) -> DataError:
     return DataError(f"{name} is not a valid sparse matrix: {cause}. Write the file again.")
-
-
-def _even_bands(indptr: Array) -> Iterator[tuple[int, int]]:
-    cuts = np.searchsorted(indptr, np.arange(ENTRIES_AT_ONCE, indptr[-1], ENTRIES_AT_ONCE))
-    return pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist())
-
-
-def from_triplets(
-    name: str, shape: tuple[int, int], dtype: DType, triplets: Iterable[Triplets], room: Room
-) -> CsrSource:
-    """Sort entries by row, out of core: sorted runs first, and then each band of all the runs."""
-    check_matrix(name, shape, dtype)
-    index = np.int32 if max(shape) < 2**31 else np.int64
-    spools = [Spool(room, index), Spool(room, index), Spool(room, dtype)]
-    counts, edges = np.zeros(shape[0] + 1, np.int64), [0]
-    for rows, columns, values in triplets:
-        for places, size in zip((rows, columns), shape, strict=True):
-            if len(places) and not 0 <= places.min() <= places.max() < size:
-                raise damaged(name, f"an index lies outside 0 to {size - 1:,}")
-        run = scipy.sparse.coo_array((values, (rows, columns)), shape).tocsr()
-        counts += run.indptr
-        for spool, part in zip(spools, (run.tocoo().row, run.indices, run.data), strict=True):
-            spool.append(part)
-        edges.append(spools[0].length)
-    runs, bands = [spool.finish() for spool in spools], list(_even_bands(counts))
-    tops = [0, *(stop for _, stop in bands)]
-    cuts = [
-        start + np.searchsorted(runs[0].span(start, stop), tops) for start, stop in pairwise(edges)
-    ]
-    data, indices, indptr = Spool(room, dtype), Spool(room, index), np.zeros_like(counts)
-    for number, (top, bottom) in enumerate(bands if cuts else []):
-        rows, columns, values = (
-            np.concatenate([part.span(cut[number], cut[number + 1]) for cut in cuts])
-            for part in runs
-        )
-        band = scipy.sparse.csr_array((values, (rows - top, columns)), (bottom - top, shape[1]))
-        indptr[top : bottom + 1] = data.length + band.indptr.astype(np.int64)
-        data.append(band.data)
-        indices.append(band.indices)
-    return CsrSource(name, shape, data.finish(), indices.finish(), indptr)

@@ -15,10 +15,10 @@ def flat_source(values: Stored, name: str) -> Source:
     """The first axis is the rows; the others flatten into columns."""
     if isinstance(values, Loaded) and values.values.ndim == 2:
         return MemorySource(values.values, name, owned=True)
-    return _Flat(values, name)
+    return Flat(values, name)
 
 
-class _Flat(Source):
+class Flat(Source):
     def __init__(self, values: Stored, name: str) -> None:
         self.values, self.name, self.dtype = values, name, values.dtype
         shape = values.shape
@@ -29,6 +29,8 @@ class _Flat(Source):
         self.read_rate, self.resident_bytes = values.read_rate, values.resident_bytes
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
+        if len(self.values.shape) == 2:
+            return self.values.read((tile.rows, tile.columns), workspace)
         first, last = tile.columns.start // self._slab, -(-tile.columns.stop // self._slab)
         rest = (slice(0, size) for size in self.values.shape[2:])
         values = self.values.read((tile.rows, slice(first, last), *rest), workspace)
@@ -50,6 +52,8 @@ class Coding:
     offset: float = 0.0
     unsigned: bool = False
     """Whether signed integers hold the bits of unsigned ones."""
+    valid: tuple[float, float] = (-math.inf, math.inf)
+    """Stored numbers outside this range mean no value."""
 
     def dtype(self, stored: DType) -> DType:
         return stored if stored.kind == "f" else FLOAT64
@@ -58,11 +62,15 @@ class Coding:
         out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
         with np.errstate(over="ignore"):
             # In the stored type: 1e20 as a float32 is not 1e20.
-            codes = np.array(self.missing).astype(out.dtype)
+            low, high, *codes = np.array([*self.valid, *self.missing]).astype(out.dtype)
+        for beyond, limit in ((np.less, low), (np.greater, high)):
+            if np.isfinite(limit):
+                np.copyto(out, np.nan, where=beyond(out, limit))
         for code in codes:
             np.copyto(out, np.nan, where=stored == code)
-        if (self.scale, self.offset) != (1, 0):
+        if self.scale != 1:
             out *= self.scale
+        if self.offset:
             out += self.offset
         return out
 

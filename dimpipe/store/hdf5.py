@@ -2,7 +2,6 @@
 
 import math
 import zlib
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ import numpy as np
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
 from dimpipe.store.raw import RawArray
-from dimpipe.store.stored import Region, Stored, extent
-from dimpipe.store.zarr_source import overlaps
+from dimpipe.store.regions import Region, buffer_for, chunks_under, extent
+from dimpipe.store.stored import INFLATING_RATE, Stored
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 # For smaller chunks, Python's work on each would outweigh what threads gain.
@@ -40,10 +39,13 @@ class _Dataset(Stored):
         known = self._filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
         self._own = plain and known and dataset.dtype.isnative and size >= _SMALLEST_OWN_CHUNK
         self.decoding_bytes = 3 * size
-        self.read_rate = 3e8 if self._filters else 3e9
+        self.read_rate = INFLATING_RATE if self._filters else 3e9
 
     def read(self, region: Region, workspace: Workspace) -> Array:
-        values = workspace.array("tile", extent(region), self.dtype)
+        if self._own:
+            values = buffer_for(region, self.chunks, self.dtype, workspace)
+        else:
+            values = workspace.array("tile", extent(region), self.dtype)
         try:
             with h5py.File(self.path, "r", locking=False, rdcc_nbytes=0) as file:
                 if values.size and self._own:
@@ -58,9 +60,7 @@ class _Dataset(Stored):
         return values
 
     def _inflate(self, dataset: Any, region: Region, out: Array) -> None:
-        spans = [overlaps(part, size) for part, size in zip(region, self.chunks, strict=True)]
-        for overlap in product(*spans):
-            position, in_chunk, in_region = zip(*overlap, strict=True)
+        for position, in_chunk, in_region in chunks_under(region, self.chunks):
             corner = tuple(at * size for at, size in zip(position, self.chunks, strict=True))
             try:
                 skipped, encoded = dataset.id.read_direct_chunk(corner)
@@ -77,5 +77,17 @@ class _Dataset(Stored):
             size = math.prod(self.chunks) * self.dtype.itemsize
             raw = np.frombuffer(zlib.decompress(encoded, bufsize=size), np.uint8)
             if _SHUFFLE in self._filters:
-                raw = np.stack(list(raw.reshape(self.dtype.itemsize, -1)), axis=1)
+                raw = _unshuffled(raw.reshape(self.dtype.itemsize, -1))
             out[in_region] = raw.view(self.dtype).reshape(self.chunks)[in_chunk]
+
+
+def _unshuffled(planes: Array) -> Array:
+    """Interleaves the values' first bytes, their second and so on; shifts beat strided copies."""
+    if len(planes) not in (2, 4, 8):
+        return np.ascontiguousarray(planes.T)
+    while len(planes) > 1:
+        wider = planes[1::2].astype(f"<u{2 * planes.itemsize}")
+        wider <<= 8 * planes.itemsize
+        wider |= planes[::2]
+        planes = wider
+    return planes

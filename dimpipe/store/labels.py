@@ -12,6 +12,8 @@ from dimpipe.numerics.arrays import Array, DType
 
 BAND = 2**16
 """How many labels are handled at once. No more than this are simply kept as an array."""
+LONGEST_EXACT = 2**53
+"""Float64 holds every integer up to this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,10 @@ class StoredLabels:
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            index = np.arange(*index.indices(len(self)))
+            span = range(len(self))[index]
+            if self.keep is None and span.step == 1 and span:
+                return self.read(span.start, span.stop)
+            index = np.arange(span.start, span.stop, span.step)
         index = np.asarray(index)
         if index.dtype == bool:
             keep = np.ones(self.stored, bool) if self.keep is None else self.keep.copy()
@@ -62,8 +67,9 @@ class StoredLabels:
         return values if index.ndim else values[0]
 
 
-def labels_from(read: Callable[[int, int], Array], count: int) -> Any:
-    return read(0, count) if count <= BAND else StoredLabels(read, count)
+def labels_from(read: Callable[[int, int], Array], count: int, files: int = 1) -> Any:
+    """`files` is how many such lists will be stacked."""
+    return read(0, count) if count * files <= BAND else StoredLabels(read, count)
 
 
 def in_bands(labels: Any) -> Iterator[Array]:
@@ -73,11 +79,35 @@ def in_bands(labels: Any) -> Iterator[Array]:
 def end_to_end(parts: Sequence[Any]) -> Any:
     """The labels of several files as one. If any are text, all become text."""
     edges = list(accumulate(map(len, parts), initial=0))
-    numbers = all(part.dtype.kind in "biuf" for part in parts)
-    dtype = np.result_type(*(part.dtype for part in parts)) if numbers else np.dtype(object)
-    read = partial(_across, parts, edges, dtype)
+    read = partial(_across, parts, edges, common_type(parts))
     lazy = any(isinstance(part, StoredLabels) for part in parts)
     return StoredLabels(read, edges[-1]) if lazy else read(0, edges[-1])
+
+
+def common_type(parts: Sequence[Any]) -> DType:
+    """One that keeps every label distinct: text, if no type of number does."""
+    types = {part.dtype for part in parts}
+    if any(one.kind not in "biuf" for one in types):
+        return np.dtype(object)
+    dtype = np.result_type(*types)
+    rounds = dtype.kind == "f" and any(too_long(band) for one in parts for band in in_bands(one))
+    return np.dtype(object) if rounds else dtype
+
+
+def too_long(values: Array) -> bool:
+    """Whether they are integers that float64 would round."""
+    if values.dtype.kind not in "iu" or not values.size:
+        return False
+    return max(-int(values.min()), int(values.max())) > LONGEST_EXACT
+
+
+def with_gaps(values: Array, absent: Array) -> Array:
+    """Numbers with NaN where they are absent; or text with "", if floats would round them."""
+    if not absent.any():
+        return values
+    if too_long(values[~absent]):
+        return np.where(absent, "", as_text(values))
+    return np.where(absent, np.nan, values)
 
 
 def _across(parts: Sequence[Any], edges: list[int], dtype: DType, start: int, stop: int) -> Array:

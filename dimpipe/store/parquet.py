@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, DType, Workspace
+from dimpipe.store.arrow import from_numbers, numbers
 from dimpipe.store.source import Source, Tile, check_matrix
 from dimpipe.units import MB
 
@@ -25,6 +26,7 @@ _DECODING_COPIES = 4
 _COLUMNS_BYTES = 1 * MB
 # Arrow's own readers hold a page or two for each open column.
 _PAGE_BYTES = 4 * MB
+_MOST_THREADS = 4
 
 
 @contextmanager
@@ -49,13 +51,21 @@ class ParquetSource(Source):
     read_rate = 1e9
 
     def __init__(
-        self, path: Path, name: str, fields: list[Field], dtype: DType, heights: list[int]
+        self,
+        path: Path,
+        name: str,
+        fields: list[Field],
+        dtype: DType,
+        heights: list[int],
+        threads: int,
     ) -> None:
+        """`threads` is how many columns Arrow may decode at once in one read."""
         self.path, self.name, self.fields, self.dtype = path.absolute(), name, fields, dtype
         self._tops = list(accumulate(heights, initial=0))
         self._lefts = list(accumulate((field.width or 1 for field in fields), initial=0))
         self.shape = check_matrix(name, (self._tops[-1], self._lefts[-1]), dtype)
         self._widest = max(field.width or 1 for field in fields)
+        self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
         self.grain = max(heights), self._widest
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
@@ -67,6 +77,7 @@ class ParquetSource(Source):
             for group in _under(self._tops, tile.rows):
                 top, bottom = self._tops[group : group + 2]
                 count = 1 if lists else max(_COLUMNS_BYTES // (8 * max(bottom - top, 1)), 1)
+                count = max(count, self._threads)
                 for first in range(0, len(fields), count):
                     self._fill(file, group, fields[first : first + count], tile, values)
         return values
@@ -74,7 +85,7 @@ class ParquetSource(Source):
     def _fill(self, file: Any, group: int, fields: range, tile: Tile, out: Array) -> None:
         names, top = [self.fields[at].name for at in fields], self._tops[group]
         height = max(_SLAB_BYTES // (8 * self._widest), 1)
-        for batch in file.iter_batches(height, [group], names, use_threads=False):
+        for batch in file.iter_batches(height, [group], names, use_threads=self._threads > 1):
             start, stop = max(top, tile.rows.start), min(top + len(batch), tile.rows.stop)
             rows = slice(start - tile.rows.start, stop - tile.rows.start)
             for at in fields if start < stop else ():
@@ -105,7 +116,7 @@ class ParquetSource(Source):
         dense = lengths >= 0
         if pa.types.is_struct(column.type):
             sparse = dense & (numbers(pc.struct_field(column, "type")) == 0)
-            entries, dense = column.filter(sparse), dense & ~sparse
+            entries, dense = column.filter(from_numbers(sparse)), dense & ~sparse
             lists = entries.field("indices")
             rows = np.repeat(np.flatnonzero(sparse), numbers(pc.list_value_length(lists)))
             places = numbers(lists.flatten())
@@ -115,11 +126,12 @@ class ParquetSource(Source):
                 )
             cells[rows, places] = numbers(entries.field("values").flatten())
             column = column.field("values")
-        cells[dense] = numbers(column.filter(dense).flatten()).reshape(-1, shape[1])
+        cells[dense] = numbers(column.filter(from_numbers(dense)).flatten()).reshape(-1, shape[1])
         return cells
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        return super().tile_bytes(rows, columns) + _DECODING_COPIES * _SLAB_BYTES + _PAGE_BYTES
+        decoding = _DECODING_COPIES * _SLAB_BYTES + _PAGE_BYTES
+        return super().tile_bytes(rows, columns) + self._threads * decoding
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         """At the ends of row groups, which need not be equal."""
@@ -136,12 +148,6 @@ def _under(edges: list[int], span: slice) -> range:
     return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
 
 
-def numbers(column: Any) -> Array:
-    """With NaN for nulls."""
-    plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    return (column if plain else column.cast(pa.float64())).to_numpy(zero_copy_only=False)
-
-
 def vector_lengths(column: Any) -> Array:
     """The length of each list or Spark vector, or -1 for a null."""
     if pa.types.is_struct(column.type):
@@ -149,4 +155,4 @@ def vector_lengths(column: Any) -> Array:
         lengths = pc.coalesce(pc.struct_field(column, "size"), listed)
     else:
         lengths = pc.list_value_length(column)
-    return lengths.fill_null(-1).to_numpy(zero_copy_only=False)
+    return np.nan_to_num(numbers(lengths), nan=-1).astype(np.int64)

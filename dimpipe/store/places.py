@@ -2,26 +2,31 @@
 
 import asyncio
 import os
+import re
 import shutil
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
+from dimpipe.declare import NO_SECRETS, SECRET_IN_URL
 from dimpipe.errors import JobError
 
 Place: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
 
 # Seconds to wait before each new try. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
+_LOGIN, _QUERY = re.compile(r"(?<=://)[^\s/]*@"), re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
 
 def place(path: Any) -> Place:
     path = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
     if "://" not in path:
         return Path(path)
+    if SECRET_IN_URL.search(path):
+        raise JobError(f"{path.partition('://')[0]}://...: {NO_SECRETS}")
     try:
         from upath import UPath
 
@@ -30,20 +35,30 @@ def place(path: Any) -> Place:
         local = remote.fs.protocol in ("file", ("file", "local"))
     except (ImportError, ValueError) as error:
         raise JobError(
-            f'{path} cannot be opened ({error}). For S3, install dimpipe with its "s3" extra; for '
-            "another store, install its fsspec package."
+            f"{path} cannot be opened ({without_secrets(error)}). For S3, install dimpipe with its "
+            '"s3" extra; for another store, install its fsspec package.'
         ) from None
     if local:
         return Path(remote.path)
-    try:
+    with reaching(path), suppress(FileNotFoundError):
         remote.fs.info(remote.path)
-    except FileNotFoundError:
-        pass
+    return remote
+
+
+@contextmanager
+def reaching(url: Place) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # each storage library has errors of its own
         raise JobError(
-            f"{path} cannot be reached ({error}). Check the URL, the endpoint and the credentials."
+            f"{url} cannot be reached ({without_secrets(error)}). Check the URL, the endpoint and "
+            "the credentials."
         ) from None
-    return remote
+
+
+def without_secrets(message: object) -> str:
+    """A storage library may quote an endpoint with its password, or a signed URL."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", str(message)))
 
 
 def is_remote(path: Place) -> bool:
@@ -104,11 +119,15 @@ class _Retrying(WrapperStore[Any]):
 
 
 async def _patiently(request: Callable[[], Awaitable[Any]]) -> Any:
-    for pause in _PAUSES:
+    pauses = iter(_PAUSES)
+    while True:
         try:
             return await request()
-        except (PermissionError, FileNotFoundError):
+        except FileNotFoundError:
             raise
-        except Exception:  # each storage library has errors of its own
-            await asyncio.sleep(pause)
-    return await request()
+        except Exception as error:  # each storage library has errors of its own
+            refused = isinstance(error, PermissionError)
+            if refused or (pause := next(pauses, None)) is None:
+                kind = PermissionError if refused else ConnectionError
+                raise kind(without_secrets(f"{type(error).__name__}: {error}")) from None
+        await asyncio.sleep(pause)

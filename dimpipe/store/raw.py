@@ -8,7 +8,8 @@ import numpy as np
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, DType, Workspace
-from dimpipe.store.stored import Region, Stored, extent, native
+from dimpipe.store.regions import Region, extent
+from dimpipe.store.stored import Stored, native
 
 # Shorter reads than this cost more in calls than in bytes.
 _SHORTEST_READ = 4096

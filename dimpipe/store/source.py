@@ -8,8 +8,16 @@ from functools import partial
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import DType, Matrix, Workspace
+from dimpipe.units import MB
 
 Loader = Callable[[Workspace], Matrix]
+
+DECODING_COPIES = 2
+"""Of a chunk, while it is read: its stored bytes and its values."""
+SPARSE_COPIES = 4
+"""What a stored entry takes in a read, in values: with its index, and for rows above the mean."""
+
+_GLANCE_BYTES, _GLANCE_ROWS = 2 * MB, 1000
 
 
 class Axis(IntEnum):
@@ -77,15 +85,29 @@ class Source(ABC):
 
 
 class StandIn(Source):
-    """A source that is planned for but does not exist yet."""
+    """A source that is planned for but does not exist yet: in raw scratch, or in these `chunks`."""
 
     def __init__(
-        self, name: str, shape: tuple[int, int], dtype: DType, density: float | None = None
+        self,
+        name: str,
+        shape: tuple[int, int],
+        dtype: DType,
+        density: float | None = None,
+        *,
+        chunks: tuple[int, int] | None = None,
     ) -> None:
         self.name, self.shape, self.dtype, self.density = name, shape, dtype, density
+        self.grain = chunks or self.grain
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         raise NotImplementedError("a stand-in is only for planning")
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        if self.resident_bytes:
+            return 0
+        share = 1 if self.density is None else SPARSE_COPIES * self.density
+        decoding = DECODING_COPIES * super().tile_bytes(*self.grain)
+        return round(share * super().tile_bytes(rows, columns)) + decoding
 
 
 class Wrapped(Source):
@@ -107,6 +129,16 @@ class Wrapped(Source):
 
     def describe_row(self, row: int) -> str:
         return self.inner.describe_row(row)
+
+
+def glance_height(source: Source) -> int:
+    return max(min(_GLANCE_BYTES // (8 * source.shape[1]), _GLANCE_ROWS, source.shape[0]), 1)
+
+
+def first_rows(source: Source) -> Matrix:
+    """A few, to judge the others by."""
+    tile = Tile(slice(0, glance_height(source)), slice(0, source.shape[1]))
+    return source.read(tile, Workspace())
 
 
 def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, int]:

@@ -84,7 +84,3 @@ class Unparsed(StandIn):
         self, name: str, shape: tuple[int, int], dtype: DType, density: float | None = None
     ) -> None:
         super().__init__(name, check_matrix(name, shape, dtype), dtype, density)
-
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        share = 1 if self.density is None else 4 * self.density
-        return round(share * super().tile_bytes(rows, columns))

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.numerics.arrays import Array, DType, Matrix, Workspace
-from dimpipe.store.source import Loader, Source, Tile
+from dimpipe.store.source import SPARSE_COPIES, Loader, Source, Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class StackedSource(Source):
             and all(p.source.dtype == self.dtype for p in self.parts)
         ):
             return reading
-        share = 1 if self.density is None else 4 * self.density
+        share = 1 if self.density is None else SPARSE_COPIES * self.density
         return reading + round((1 + self._picked) * share * super().tile_bytes(rows, columns))
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:

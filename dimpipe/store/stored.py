@@ -2,16 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
-import zarr
 
 from dimpipe.numerics.arrays import Array, DType, Workspace
-from dimpipe.store.chunks import Chunks
-from dimpipe.store.zarr_source import read_region
+from dimpipe.store.regions import Region
 
-Region = tuple[slice, ...]
+INFLATING_RATE = 3e8
+"""Bytes a second from gzip and its kin, which is slow enough to be worth doing only once."""
 
 
 class Stored(ABC):
@@ -39,10 +37,6 @@ class Stored(ABC):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
-
-
-def extent(region: Region) -> tuple[int, ...]:
-    return tuple(part.stop - part.start for part in region)
 
 
 class Loaded(Stored):
@@ -74,20 +68,6 @@ class Permuted(Stored):
 
 def reversed_axes(inner: Stored) -> Stored:
     return Permuted(inner, tuple(reversed(range(len(inner.shape)))))
-
-
-class ZarrArray(Stored):
-    def __init__(self, array: zarr.Array[Any], name: str) -> None:
-        self.files = Chunks(array, name)
-        self.shape, self.chunks = array.shape, self.files.shape
-        self.dtype = array.dtype.newbyteorder("=")
-        self.decoding_bytes = self.files.decoding_bytes
-
-    def read(self, region: Region, workspace: Workspace) -> Array:
-        values = workspace.array("tile", extent(region), self.dtype)
-        if values.size:
-            read_region(self.files, region, values, workspace)
-        return values
 
 
 def native(values: Array) -> Array:

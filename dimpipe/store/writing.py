@@ -1,6 +1,7 @@
 """Our own Zarr arrays: version 3, every chunk written, each with a checksum."""
 
 import math
+import uuid
 import warnings
 from typing import Any
 
@@ -9,8 +10,11 @@ import zarr
 from numpy.typing import ArrayLike, DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dimpipe.store.chunks import COMPLETE
+from dimpipe.numerics.arrays import Array
+from dimpipe.store.chunks import COMPLETE, Chunks
+from dimpipe.store.encoding import bytes_of, checksum_of
 from dimpipe.store.labels import StoredLabels
+from dimpipe.store.regions import Region, chunks_under
 from dimpipe.units import MB
 
 CHUNK_BYTES = 8 * MB
@@ -42,6 +46,31 @@ def create_array(
         overwrite=True,
         config={"write_empty_chunks": True},
     )
+
+
+def write_region(array: zarr.Array[Any], region: Region, values: Array) -> None:
+    """Store whole chunks of one of our arrays. Raw ones go to disk without Zarr's three copies."""
+    chunks = Chunks(array, "")
+    if chunks.folder is None or chunks.encoding is None or chunks.encoding.compressor:
+        array[region] = values
+        return
+    for position, in_chunk, in_region in chunks_under(region, chunks.shape):
+        chunk = values[in_region]
+        if chunk.shape != chunks.shape:
+            chunk = np.full(chunks.shape, array.fill_value, array.dtype)
+            chunk[in_chunk] = values[in_region]
+        raw = bytes_of(np.ascontiguousarray(chunk, chunks.encoding.dtype))
+        path = chunks.folder / chunks.key(position)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # As Zarr names it. Two workers may be writing this chunk, if one was given up for lost.
+        draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with draft.open("wb") as file:
+                file.write(raw.data)
+                file.write(checksum_of(raw))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple[str, ...]) -> None:

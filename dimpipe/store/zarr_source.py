@@ -1,6 +1,5 @@
 """Checked reads of Zarr arrays: version 2 or 3, sharded or not."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,12 @@ import zarr
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
 from dimpipe.store.census import check_chunks, missing_chunk
-from dimpipe.store.chunks import Chunks
-from dimpipe.store.places import Place, zarr_store
-from dimpipe.store.source import Source, Tile, check_matrix
+from dimpipe.store.chunks import Chunks, Indexes
+from dimpipe.store.flat import Flat
+from dimpipe.store.places import Place, without_secrets, zarr_store
+from dimpipe.store.regions import Region, buffer_for, chunks_under
+from dimpipe.store.source import check_matrix
+from dimpipe.store.stored import INFLATING_RATE, Stored
 
 
 def open_zarr(path: Place) -> zarr.Array[Any] | zarr.Group:
@@ -19,36 +21,42 @@ def open_zarr(path: Place) -> zarr.Array[Any] | zarr.Group:
         return zarr.open(zarr_store(path, read_only=True), mode="r")
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
         raise DataError(
-            f"{path}: its Zarr metadata is missing or cannot be read ({error}). Restore it or "
-            "write the store again."
+            f"{path}: its Zarr metadata is missing or cannot be read ({without_secrets(error)}). "
+            "Restore it or write the store again."
         ) from None
 
 
-class ZarrSource(Source):
+class ZarrArray(Stored):
     def __init__(self, array: zarr.Array[Any], name: str) -> None:
-        self.name, self.dtype = name, array.dtype.newbyteorder("=")
-        self.shape = check_matrix(name, array.shape, array.dtype)
-        self.chunks = Chunks(array, name)
-        self.grain = self.chunks.shape[0], self.chunks.shape[1]
+        self.files = Chunks(array, name)
+        self.shape, self.chunks = array.shape, self.files.shape
+        self.dtype = array.dtype.newbyteorder("=")
+        self.decoding_bytes = self.files.decoding_bytes
+        if self.files.encoding and self.files.encoding.slow:
+            self.read_rate = INFLATING_RATE
 
-    def read(self, tile: Tile, workspace: Workspace) -> Array:
-        values = workspace.array("tile", tile.shape, self.dtype)
-        read_region(self.chunks, (tile.rows, tile.columns), values, workspace)
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        turned = bool(self.files.encoding and self.files.encoding.column_major)
+        values = buffer_for(region, self.chunks, self.dtype, workspace, turned)
+        if values.size:
+            read_region(self.files, region, values, workspace)
         return values
 
-    def tile_bytes(self, rows: int, columns: int) -> int:
-        return super().tile_bytes(rows, columns) + self.chunks.decoding_bytes
+
+class ZarrSource(Flat):
+    def __init__(self, array: zarr.Array[Any], name: str) -> None:
+        check_matrix(name, array.shape, array.dtype)
+        values = ZarrArray(array, name)
+        super().__init__(values, name)
+        self.chunks = values.files
 
 
-def read_region(
-    chunks: Chunks, region: tuple[slice, ...], out: Array, workspace: Workspace
-) -> None:
+def read_region(chunks: Chunks, region: Region, out: Array, workspace: Workspace) -> None:
     """Fill `out` with a region of the array, decoding each chunk under it once."""
-    spans = [overlaps(part, size) for part, size in zip(region, chunks.shape, strict=True)]
-    for overlap in product(*spans):
-        position, in_chunk, in_region = zip(*overlap, strict=True)
+    indexes: Indexes = {}
+    for position, in_chunk, in_region in chunks_under(region, chunks.shape):
         target = out[in_region]
-        values = chunks.read(position, workspace, target)
+        values = chunks.read(position, workspace, target, indexes)
         if values is None:
             if chunks.complete:
                 raise missing_chunk(chunks, position)
@@ -71,14 +79,3 @@ def read_whole(array: zarr.Array[Any], name: str) -> Array:
         raise missing_chunk(chunks, ())
     values[...] = chunks.read((), Workspace(), None)
     return values
-
-
-def overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
-    """For each chunk along one axis: its number, and the overlap's place in it and in `part`."""
-    found = []
-    for number in range(part.start // size, -(-part.stop // size)):
-        edge = number * size
-        start, stop = max(part.start, edge), min(part.stop, edge + size)
-        in_part = slice(start - part.start, stop - part.start)
-        found.append((number, slice(start - edge, stop - edge), in_part))
-    return found

@@ -1,3 +1,5 @@
+import pickle
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -8,11 +10,12 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import ExifTags, Image
 
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.numerics.arrays import Workspace
+from dimpipe.readers import request
 from dimpipe.store import hdf5
 from dimpipe.store.source import Tile
 
@@ -170,3 +173,69 @@ def test_netcdfs_default_fill_is_missing_though_undeclared(tmp_path, dtype):
         file.createDimension("cell", 2)
         file.createVariable("sst", dtype, ("time", "cell"))[:] = [[1, 9.969209968386869e36]] * 3
     assert_array_equal(dimpipe.read(tmp_path / "x.nc").to_numpy(), np.ones((3, 1)))
+
+
+def netcdf_of(path, values, **attributes):
+    with scipy.io.netcdf_file(path, "w") as file:
+        file.createDimension("time", len(values))
+        file.createDimension("cell", values.shape[1])
+        variable = file.createVariable("t", values.dtype, ("time", "cell"))
+        variable[:] = values
+        for name, value in attributes.items():
+            setattr(variable, name, value)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ({"valid_range": np.int16([0, 20])}, [np.nan, 0, 20, np.nan]),
+        ({"valid_min": np.int16(0)}, [np.nan, 0, 20, 21]),
+        ({"valid_max": np.int16(20), "scale_factor": 0.5}, [-0.5, 0, 10, np.nan]),
+        (
+            {"valid_range": np.float32([100, 110]), "scale_factor": 0.5, "add_offset": 100.0},
+            [np.nan, 100, 110, np.nan],
+        ),
+        ({"valid_min": np.float32(-10), "scale_factor": -0.5}, [0.5, 0, -10, np.nan]),
+        ({"valid_range": np.int16([0, -6]), "_Unsigned": "true"}, [np.nan, 0, 20, 21]),
+        ({"valid_range": "0 to 20"}, [-1, 0, 20, 21]),
+    ],
+)
+def test_values_outside_the_valid_range_are_missing(tmp_path, attributes, expected):
+    values = np.int16([[-1, 0, 20, 21], [5, 5, 5, 5]])
+    data = dimpipe.read(netcdf_of(tmp_path / "x.nc", values, **attributes))
+    assert_array_equal(data.allowing_missing().to_numpy()[0], expected)
+
+
+def test_a_valid_range_in_other_units_is_ignored_but_a_large_mask_is_not(tmp_path):
+    kelvin, celsius = np.array([185.0, 331.0]), 30 * CUBE.reshape(14, 30)
+    data = dimpipe.read(netcdf_of(tmp_path / "x.nc", celsius, valid_range=kelvin))
+    assert_array_equal(data.to_numpy(), celsius)
+    assert "valid range is ignored" in data.notices[0]
+    masked = np.where(np.arange(30) < 3, celsius + 273, -1)
+    data = dimpipe.read(netcdf_of(tmp_path / "y.nc", masked, valid_range=kelvin))
+    assert_array_equal(data.to_numpy(), masked[:, :3])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_gzip_is_inflated_once_for_several_passes(tmp_path, monkeypatch, small_blocks, dtype):
+    monkeypatch.setattr(hdf5, "_SMALLEST_OWN_CHUNK", 0)
+    monkeypatch.setattr(request, "_FEWEST_REMEMBERED_BYTES", 0)
+    x = (200 * np.random.default_rng(0).random((300, 7))).astype(dtype)
+    save_hdf5(tmp_path / "x.h5", x, chunks=(40, 2), compression=1, shuffle=True)
+    data = dimpipe.read(tmp_path / "x.h5")
+    on_a_worker = pickle.loads(pickle.dumps(data))
+    assert_array_equal(data.to_numpy(), x)
+    assert_array_equal(on_a_worker.to_numpy(), x)
+    (tmp_path / "x.h5").unlink()
+    assert_array_equal(data.to_numpy(), x)
+
+
+def test_images_are_turned_as_their_metadata_says(tmp_path):
+    pixels, exif = (255 * CUBE[0]).astype(np.uint8), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    for name in ("1.png", "2.tif"):
+        Image.fromarray(pixels[::-1, ::-1]).save(tmp_path / name, exif=exif)
+    data = dimpipe.read(tmp_path)
+    assert_array_equal(data.to_numpy(), [pixels.ravel()] * 2)
+    assert data.ids.tolist() == ["1.png", "2.tif"] and data.target is None

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
 from dimpipe import DimpipeError
-from dimpipe.store import parquet
+from dimpipe.store import labels, parquet
 
 X = np.random.default_rng(0).random((60, 3))
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -78,3 +78,12 @@ def test_no_level_of_an_index_is_a_feature(tmp_path, names, options):
     frame = frame.set_index([np.arange(60) ** 2 for _ in names]).rename_axis(names)
     frame.to_parquet(tmp_path / "x.parquet")
     assert_array_equal(dimpipe.read(tmp_path / "x.parquet", **options).to_numpy(), X)
+
+
+def test_the_ids_of_many_small_files_stay_out_of_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(labels, "BAND", 25)
+    frame = FRAME.assign(id=[f"é{at}" for at in range(60)])
+    for part in range(3):
+        frame[20 * part : 20 * part + 20].to_parquet(tmp_path / f"{part}.parquet")
+    ids = dimpipe.read(tmp_path).ids
+    assert isinstance(ids, labels.StoredLabels) and np.asarray(ids).tolist() == frame.id.tolist()

@@ -12,8 +12,7 @@ from numpy.testing import assert_array_equal
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.numerics.arrays import Workspace
-from dimpipe.readers import market, request
-from dimpipe.store import csr
+from dimpipe.readers import market, request, sorting
 from dimpipe.store.source import Tile
 
 _random = np.random.default_rng(0)
@@ -24,7 +23,7 @@ GENES, CELLS = [f"g{at}" for at in range(12)], [f"c{at}" for at in range(40)]
 
 @pytest.fixture(autouse=True)
 def many_runs_on_disk(monkeypatch):
-    monkeypatch.setattr(csr, "ENTRIES_AT_ONCE", 16)
+    monkeypatch.setattr(sorting, "ENTRIES_AT_ONCE", 16)
     monkeypatch.setattr(market, "_PIECE_BYTES", 100)
     monkeypatch.setattr(request, "_MOST_KEPT_BYTES", 64)
 
@@ -86,6 +85,19 @@ def test_a_sparse_file_reads_either_way_round(name, tmp_path):
     assert_array_equal(dimpipe.read(tmp_path / name, transpose=True).to_numpy(), X.T)
 
 
+@pytest.mark.parametrize("order", ["ascending", "descending in a row", "repeated"])
+def test_entries_that_come_by_rows_need_not_be_sorted_or_tidy(tmp_path, order):
+    rows, columns = np.nonzero(X[:, ::-1] if "descending" in order else X)
+    columns = 11 - columns if "descending" in order else columns
+    copies = 1 + (order == "repeated")
+    lines = [
+        f"{r + 1} {c + 1} {X[r, c] / copies}\n" * copies for r, c in zip(rows, columns, strict=True)
+    ]
+    head = f"%%MatrixMarket matrix coordinate real general\n40 12 {copies * len(lines)}\n"
+    (tmp_path / "x.mtx").write_text(head + "".join(lines[:50]) + " \n" * 150 + "".join(lines[50:]))
+    assert_array_equal(dimpipe.read(tmp_path / "x.mtx").to_numpy(), X)
+
+
 def test_a_symmetric_matrix_gets_its_other_half(tmp_path):
     scipy.io.mmwrite(tmp_path / "x.mtx", scipy.sparse.coo_array(X.T @ X), symmetry="symmetric")
     assert_array_equal(dimpipe.read(tmp_path / "x.mtx").to_numpy(), X.T @ X)
@@ -145,3 +157,23 @@ def test_either_version_of_10x_hdf5_names_its_genes(tmp_path, genes):
         for key, values in (parts | {genes: GENES, "barcodes": CELLS}).items():
             file[f"matrix/{key}"] = values
     assert dimpipe.read(tmp_path / "x.h5").columns.tolist() == GENES
+
+
+def test_anndata_before_version_0_7_keeps_its_names(tmp_path):
+    x, text = scipy.sparse.csr_array(X), h5py.string_dtype()
+    genes = np.rec.fromarrays([np.array(GENES, "S"), np.arange(12) < 3], names="index,chosen")
+    cells = [(cell, at % 2) for at, cell in enumerate(CELLS)]
+    with h5py.File(path := tmp_path / "x.h5ad", "w") as file:
+        for part in ("data", "indices", "indptr"):
+            file[f"X/{part}"] = getattr(x, part)
+        file["X"].attrs.update(h5sparse_format="csr", h5sparse_shape=X.shape)
+        file["obs"] = np.array(cells, [("index", text), ("kind", "i1")])
+        file["var"], file["raw.var"], file["raw.X"] = genes, genes[::-1], X[:, ::-1]
+        file["obsm"] = np.array([(row,) for row in X[:, :2]], [("X_pca", "f8", 2)])
+        file["uns/kind_categories"] = np.array([b"B", b"T"])
+    data = dimpipe.read(path, target="kind", columns="var/chosen")
+    assert_array_equal(data.to_numpy(), X[:, :3])
+    assert (data.ids.tolist(), data.columns.tolist()) == (CELLS, GENES[:3])
+    assert data.target.tolist() == ["B", "T"] * 20
+    assert dimpipe.read(path, array="raw.X").columns.tolist() == GENES[::-1]
+    assert_array_equal(dimpipe.read(path, array="obsm/X_pca").to_numpy(), X[:, :2])

@@ -1,5 +1,7 @@
 import gzip
 import re
+import subprocess
+import sys
 
 import numpy as np
 import openpyxl
@@ -60,6 +62,11 @@ SAME = {
     "newline in a cell": TABLE.replace("Lyon", '"Ly\non, 3"'),
     "minus signs": TABLE.replace("-", "\N{MINUS SIGN}"),
     "spaces between thousands": EUROPEAN.replace("25300", "25 300"),
+    "tabs, a title and spaces": "Survey of spring, made 2024\n"
+    + TABLE.replace(",", "\t").replace("Paris", "Le Mans").replace("Lyon", "La Baule"),
+    "tabs and numbered names": re.sub("(ich|Paris|Lyon)", r"\1 1", TABLE.replace(",", "\t")),
+    "aligned, with a byte-order mark": "\ufeff"
+    + TABLE.replace(",", " \t ").replace("\n", " \r\n  "),
     "totals": TABLE + "Total,,6.72,70480.75,-1\n",
     "totals and means": TABLE + "Total,,6.72,70480.75,-1\nMean,,1.68,17620.19,-0.25\n",
 }
@@ -311,3 +318,73 @@ def test_a_word_does_not_turn_a_numeric_target_into_classes(read, tmp_path, cell
     assert read("a,b\n1,2\n2,3\n3,4\n4,5\n", "x.csv", groups=labels).groups[2] == cell
     data = read(content, target="y", missing_values=cell, drop_incomplete_rows=True)
     assert data.target.tolist() == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize("content", ["Lee, Ann;1,5\nWu, Li;2,5\n", "Lee, Ann\t1,5\nWu, Li\t2,5\n"])
+def test_commas_in_names_and_numbers_are_no_separators(read, content):
+    assert read(content).to_numpy().tolist() == [[1.5], [2.5]]
+
+
+@pytest.mark.parametrize("blank_rows", [0, 300])
+def test_totals_are_left_out_wherever_the_pieces_end(read, monkeypatch, blank_rows):
+    rows = "".join(f"s{at:02},{at:02}.5\n" for at in range(40))
+    content = f"name,a\n{rows}Total,800.0\nMean,20.0\n" + ",\n" * blank_rows
+    for size in range(100, 140):
+        monkeypatch.setattr(text, "_LARGEST_PIECE", size)
+        assert read(content).to_numpy().ravel().tolist() == [at + 0.5 for at in range(40)]
+
+
+@pytest.mark.parametrize("note", ["plain", "a, b", "one\ntwo"])
+@pytest.mark.parametrize("chosen", [slice(None), slice(None, None, -2)])
+def test_a_wide_table_reads_as_pandas_wrote_it(read, monkeypatch, note, chosen):
+    monkeypatch.setattr(text, "_LARGEST_PIECE", 30_000)
+    x = np.random.default_rng(0).random((12, 600))
+    x[3, 0] = x[4, -1] = x[5, 77] = np.nan
+    frame = pd.DataFrame(x, [f"r{at}" for at in range(12)]).add_prefix("g")
+    names = frame.columns[chosen].tolist()
+    frame.insert(0, "note", ["plain"] * 11 + [note])
+    content = frame.assign(y=np.arange(12) % 3).to_csv()
+    data = read(content, columns=names, target="y", groups="note")
+    assert_array_equal(data.allowing_missing().to_numpy(), x[:, chosen])
+    assert data.ids.tolist() == frame.index.tolist() and data.groups[-1] == note
+    assert data.target.tolist() == [0, 1, 2] * 4
+    with pytest.raises(DimpipeError, match='line 11, column "g301": "x" is not a number'):
+        read(content.replace(repr(float(x[9, 301])), "x"), columns=names)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_date"),
+    [
+        ("date", True),
+        ("visitDate", True),
+        ("DOB", True),
+        ("updates", False),
+        ("sales_to_date", False),
+    ],
+)
+def test_a_spreadsheets_day_numbers_are_dates_under_a_dates_name(read, tmp_path, name, is_date):
+    rows = [["a", name], [1.5, 45000], [2, 45001.25], [3, 20040]]
+    frame = pd.DataFrame(rows[1:], columns=rows[0])
+    frame.to_parquet(tmp_path / "t.parquet")
+    for path in (workbook_of(tmp_path / "t.xlsx", rows), tmp_path / "t.parquet"):
+        assert dimpipe.read(path).columns.tolist() == ["a", name][: 2 - is_date]
+        assert dimpipe.read(path, columns=["a", name]).shape == (3, 2)
+
+
+def test_ids_turn_to_text_when_a_late_one_is_no_integer(read, small_pieces):
+    ids = [*map(str, range(1500)), "007"]
+    data = read("id,a\n" + "".join(f"{one},1.5\n" for one in ids))
+    assert data.ids.tolist() == ids
+
+
+def test_tables_are_read_without_importing_pandas(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    frame = pd.read_csv(tmp_path / "t.csv")
+    frame.to_parquet(tmp_path / "t.parquet", partition_cols=["score"])
+    frame.assign(v=list(VALUES)).to_parquet(tmp_path / "v.parquet")
+    script = (
+        "import sys, dimpipe\n"
+        "for name in sys.argv[1:]: dimpipe.read(name, target='town', groups='score').to_numpy()\n"
+        "sys.exit('pandas' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()], check=True)

@@ -14,7 +14,7 @@ from dimpipe import DimpipeError
 from dimpipe.core.inputs import as_dataset
 from dimpipe.numerics.arrays import Workspace
 from dimpipe.store.source import Tile
-from dimpipe.store.writing import save_array
+from dimpipe.store.writing import create_array, save_array, write_region
 from dimpipe.store.zarr_source import ZarrSource
 from tests.oracles import store
 
@@ -121,3 +121,27 @@ def test_our_own_stores_hold_even_empty_chunks_and_miss_none(tmp_path):
     for attempt in (opened.to_numpy, lambda: dimpipe.read(tmp_path, accept_absent_rows=True)):
         with pytest.raises(DimpipeError, match="chunk c/0/0 is missing"):
             attempt()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2", "?"])
+def test_chunks_that_we_write_are_those_that_zarr_would(tmp_path, dtype):
+    group, x = zarr.create_group(tmp_path), (X > 0 if dtype == "?" else 9 * X).astype(dtype)
+    ours, theirs = (create_array(group, name, x.shape, dtype, (8, 5), ("r", "c")) for name in "ab")
+    theirs[:] = x
+    for rows in (slice(0, 16), slice(16, 50)):
+        write_region(ours, (rows, slice(0, 14)), np.asfortranarray(x[rows]))
+    files = [
+        {file.relative_to(folder): file.read_bytes() for file in folder.glob("*/*")}
+        for folder in (tmp_path / "a/c", tmp_path / "b/c")
+    ]
+    assert len(files[0]) == 21 and files[0] == files[1]
+
+
+def test_a_shards_index_is_read_once_for_a_tile(tmp_path, monkeypatch):
+    source, keys = ZarrSource(store(tmp_path, X, (2, 7), shards=(50, 7)), "x"), []
+    index = source.chunks.shard_index
+    monkeypatch.setattr(
+        source.chunks, "shard_index", lambda *call: keys.append(call[0]) or index(*call)
+    )
+    assert_array_equal(source.read(Tile(slice(0, 50), slice(0, 14)), Workspace()), X)
+    assert keys == ["c/0/0", "c/0/1"]
