@@ -13,6 +13,7 @@ from workflows.survey.trial import Trial
 
 MODULES = [
     "linear",
+    "readers",
 ]
 
 
