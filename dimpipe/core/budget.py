@@ -19,8 +19,6 @@ _BLOCK_BYTES = 8 * MB
 # Each block costs a merge, so it should outweigh the summary; past the cap that gains little.
 _BLOCK_TO_SUMMARY = 4
 _LARGEST_BLOCK_BYTES = 64 * MB
-# Each block also reads the arrays that a row map holds; this many rows make up for that.
-_LINES_FOR_OPERANDS = 64
 # Longer float32 sums would gather more rounding than the error estimates allow for.
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
@@ -113,9 +111,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     grain = min(source.grain[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
     wanted = min(_BLOCK_TO_SUMMARY * footprint.summary, _LARGEST_BLOCK_BYTES)
-    operands = sum(stage.row_map.held_bytes for stage in data.stages)
-    for_operands = min(4 * operands, _LINES_FOR_OPERANDS * line_bytes, _LARGEST_BLOCK_BYTES)
-    wanted = max(wanted, footprint.summary, for_operands, _BLOCK_BYTES)
+    wanted = max(wanted, footprint.summary, _BLOCK_BYTES)
     longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
     ideal = max(1, min(wanted // max(line_bytes, 1), longest))
     standing = _standing(data)
@@ -155,6 +151,9 @@ def _line_bytes(data: Dataset, footprint: Footprint, axis: Axis) -> int:
         total += step.row_bytes + width * dtype.itemsize * (2 * density if density else 1)
     copied = copied or data.view.columns is not None
     if density is not None and footprint.densifies:
+        if data.view.columns is not None:  # only the chosen columns are filled in
+            total += 2 * density * width * dtype.itemsize * (1 + (data.keep is not None))
+            width = len(data.view.columns) if axis is Axis.ROWS else width
         density, copied = None, True
     cells = width * (1 if density is None else 2 * density)
     return int(total + cells * (footprint.cell + dtype.itemsize * copied)) + footprint.line

@@ -17,6 +17,7 @@ from dimpipe.core.recipe import Piece, Recipe
 from dimpipe.core.tasks import Tasks, journal_key, run_tasks
 from dimpipe.numerics.arrays import Matrix, Workspace
 from dimpipe.store.lazy import DaskSource, loader_of_blocks
+from dimpipe.store.narrowed import narrowed
 from dimpipe.store.source import Axis, Loader, Source, Tile
 
 Consumer = Callable[[Iterator[Block]], Any]
@@ -45,8 +46,9 @@ class _Work:
 def block_tasks(data: Dataset, plan: Schedule, runs: Runs, consume: Consumer) -> Tasks:
     def arguments(number: int) -> tuple[Any, Any]:
         run = runs.pieces(number)
-        return DataNode(None, run), List(*(_loader(data.source, piece.tile) for piece in run))
+        return DataNode(None, run), List(*(_loader(source, piece.tile) for piece in run))
 
+    source = narrowed(data.source, (data.stages[0] if data.stages else data).view.columns)
     checked = data.source in data.finite
     recipe = Recipe(data.stages, data.view, plan.axis, plan.block_length, checked)
     work, upstream = _Work(recipe, consume), _graph_of(data.source)

@@ -2,8 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 import zarr
+from numpy.testing import assert_array_equal
 
+import dimpipe
+from dimpipe.core.budget import Footprint, schedule
+from dimpipe.core.inputs import as_dataset
+from tests.oracles import store
 from tests.processes import assert_inside_budget
 
 
@@ -31,3 +37,18 @@ def test_selection_stays_inside_its_budget(stored, tmp_path, target, step, param
     parameters["n_features"] = 2
     job = {"input": source, "steps": steps, "memory": memory}
     assert '"x7", "x70"' in assert_inside_budget(tmp_path, job)["steps"][0]["findings"][0]
+
+
+def test_only_the_chunks_of_the_chosen_columns_are_read(tmp_path):
+    x = np.random.default_rng(0).random((90, 41))
+    x[:, [4, 40]] *= 9
+    fitted = dimpipe.FilterSelector("variance", n_features=2).fit(x)
+    store(tmp_path / "x.zarr", x, (50, 3))
+    data = dimpipe.read(tmp_path / "x.zarr")
+    (tmp_path / "x.zarr/c/1/5").write_bytes(b"not a chunk")
+    assert_array_equal(fitted.transform(data).to_numpy(), x[:, [4, 40]])
+
+
+def test_blocks_of_a_few_sparse_columns_are_not_sized_for_all():
+    data = as_dataset(scipy.sparse.eye_array(50_000, format="csr")).select_columns([3, 7])
+    assert schedule(data, Footprint(densifies=True)).block_length > 10_000
