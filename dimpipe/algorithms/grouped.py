@@ -1,86 +1,62 @@
 """Moments of each group of rows, such as a class in a fold, from one pass."""
 
-import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
+import scipy.sparse
 
 from dimpipe.algorithms.moments import finite
-from dimpipe.algorithms.table import Rows, gather_columns, table_footprint
+from dimpipe.algorithms.table import Rows, gather_columns, gather_sparse, holding_footprint
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.layout import Access
 from dimpipe.errors import BudgetError
-from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.arrays import FLOAT64, Array, Matrix, Workspace, row_range
 from dimpipe.numerics.moments import Moments
-
-# A spread below this share of the mean is the mean's own rounding.
-_ROUNDING = 64 * np.finfo(float).eps
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """Moments of the same columns in several sets of rows, along the first axis."""
-
-    counts: Array
-    means: Array
-    scatter: Array
-    """Centred: a matrix for each set, or only its diagonal."""
-
-    @property
-    def squares(self) -> Array:
-        whole = self.scatter.ndim > self.means.ndim
-        return np.einsum("...ii->...i", self.scatter) if whole else self.scatter
-
-    @property
-    def varies(self) -> Array:
-        return self.squares > self.counts[..., None] * (_ROUNDING * self.means) ** 2
-
-    def pooled(self, members: Array) -> "Stack":
-        """The moments of unions of the sets. `members` is a mask of unions x sets."""
-        weights = members * self.counts
-        counts = weights.sum(axis=1)
-        # Measuring from one of the means keeps a constant column exactly constant.
-        origins = self.means[weights.argmax(axis=1)]
-        gaps = self.means - origins[:, None]
-        offsets = np.einsum("us,usc->uc", weights / np.maximum(counts, 1)[:, None], gaps)
-        gaps = (gaps - offsets[:, None]) * np.sqrt(weights)[..., None]
-        scatter = np.tensordot(members.astype(float), self.scatter, 1)
-        scatter += gaps.mT @ gaps if self.scatter.ndim == 3 else (gaps**2).sum(axis=1)
-        return Stack(counts, origins + offsets, scatter)
+from dimpipe.numerics.points import about, as_dense
+from dimpipe.numerics.stack import Stack, add_scatter
 
 
 @dataclass(frozen=True, eq=False)
-class GroupMoments:
-    """Each group's scatter is kept as a matrix, as its diagonal, or as the centred rows."""
+class Scatters:
+    """The moments themselves."""
 
-    counts: Array
-    means: Array
-    kept: list[Array]
-    as_rows: bool = False
+    stack: Stack
 
     @property
-    def nbytes(self) -> int:
-        return self.means.nbytes + sum(part.nbytes for part in self.kept)
+    def counts(self) -> Array:
+        return self.stack.counts
 
     def of_columns(self, columns: Array) -> Stack:
-        if self.as_rows:
-            scatter = [(chosen := rows[columns]) @ chosen.T for rows in self.kept]
-        else:
-            scatter = [part[np.ix_(*[columns] * part.ndim)] for part in self.kept]
-        return Stack(self.counts, self.means[:, columns], np.array(scatter))
+        scatter = self.stack.scatter
+        chosen = scatter[:, columns[:, None], columns] if scatter.ndim == 3 else scatter[:, columns]
+        return Stack(self.counts, self.stack.means[:, columns], chosen)
 
-    def root(self, group: int) -> Array:
-        """Rows, real or not, whose products are this group's scatter."""
-        if self.as_rows:
-            return self.kept[group].T
-        size = np.sqrt(np.maximum(self.kept[group].diagonal(), 0))
-        size[size == 0] = 1
-        values, vectors = np.linalg.eigh(self.kept[group] / size / size[:, None])
-        root = (vectors * np.sqrt(np.maximum(values, 0))).T * size
-        return root * (self.kept[group].diagonal() > 0)
+
+@dataclass(frozen=True, eq=False)
+class HeldRows:
+    """Rows that are smaller than their moments, which are found as they are asked for."""
+
+    counts: Array
+    means: Array
+    pools: list[Matrix]
+    """Columns x rows, dense or CSR, with all or part of each group's mean taken out."""
+    left: Array | None = None
+    """The part that CSR still holds, times the root of the group's count."""
+
+    def of_columns(self, columns: Array) -> Stack:
+        scatter = np.array([as_dense((own := rows[columns]) @ own.T) for rows in self.pools])
+        if self.left is not None:
+            left = self.left[:, columns].reshape(len(scatter), -1, len(columns))
+            scatter -= left.mT @ left
+        return Stack(self.counts, self.means[:, columns], scatter)
+
+
+GroupMoments = Scatters | HeldRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,108 +72,199 @@ class Grouping:
     """Rows x more columns, which go after the others."""
     working: int = 0
     """Memory for what is done with the moments."""
+    pool: int = 1
+    """For each run of this many groups, only the sum of their scatter matrices is wanted."""
 
     @property
     def width(self) -> int:
         return self.rows.shape[1] + (0 if self.response is None else self.response.shape[1])
 
-    def plan(self) -> tuple[Access, bool]:
-        """How to read, and whether to keep the rows: they may be smaller than their moments."""
-        height, work = self.rows.shape[0], f"the moments of {self.width:,} columns"
-        as_rows = table_footprint(height, self.width, FLOAT64, self.working)
-        if self.diagonal:
-            return self.rows.access(self._footprint()), False
-        if height > self.groups * self.width:
-            try:
-                return self.rows.access(self._footprint()), False
-            except BudgetError as refusal:
-                try:
-                    return self.rows.room_for(as_rows, work), True
-                except BudgetError as other:
-                    raise min(refusal, other, key=lambda error: error.needed) from None
-        return self.rows.room_for(as_rows, work), True
+    @property
+    def outweighs_rows(self) -> bool:
+        """Whether the moments are larger than the rows."""
+        return not self.diagonal and self._summing.summary > self._holding.held // 2
 
+    @property
     def kept_bytes(self) -> int:
-        as_rows = self.plan()[1]
-        return 8 * self.rows.shape[0] * self.width if as_rows else self._footprint().summary
+        return self._holding.held // 2 if self._way[1] else self._summing.summary
+
+    def plan_stack(self) -> Access:
+        return self.rows.access(self._summing)
+
+    def plan(self) -> Access:
+        return self._way[0]
 
     def moments(self) -> GroupMoments:
-        if self.plan()[1]:
-            return self._centred_rows()
+        return self._held_rows() if self._way[1] else Scatters(self.stack())
+
+    def stack(self) -> Stack:
+        """Of every column, whether or not the rows would be smaller."""
         # Moments take a shift and scale as a whole more cheaply than blocks do one by one.
-        view = self.rows.parts[0].view
         alike = len(self.rows.parts) == 1 and self.response is None
-        rows = self.rows
-        if alike:
-            rows = Rows((replace(rows.parts[0], view=replace(view, shift=None, scale=None)),))
-        summarize = partial(_summarize, self.group, self.response, self.diagonal, alike)
-        found = rows.reduce(summarize, self._footprint(), "moments by group").by_group
-        counts, means = np.zeros(self.groups), np.zeros((self.groups, self.width))
-        kept = [np.broadcast_to(0.0, (self.width,) * (2 - self.diagonal))] * self.groups
-        while found:
-            group, moments = found.popitem()
-            finite(self.rows.parts[0], moments)
-            moments = moments.rescaled(view.shift, view.scale) if alike else moments
-            counts[group], means[group] = moments.count, moments.mean
-            kept[group] = moments.squares if self.diagonal else moments.scatter
-        return GroupMoments(counts, means, kept)
+        rows, view = self.rows.unscaled() if alike else self.rows, self.rows.parts[0].view
+        summarize = partial(_diagonals, self.group, self.groups)
+        if not self.diagonal:
+            summarize = partial(_scatters, self.group, self.groups, self.pool, self.response)
+        found = rows.reduce(summarize, self._summing, "moments by group")
+        if alike and view.shift is not None:
+            found.origins -= view.shift
+        stack = Stack(found.counts, found.origins + found.offsets, found.scatter)
+        self._check(stack.means, stack.squares)
+        if alike and view.scale is not None:
+            found.scatter /= view.scale
+            if not self.diagonal:
+                found.scatter /= view.scale[:, None]
+            return replace(stack, means=stack.means / view.scale)
+        return stack
 
-    def _footprint(self) -> Footprint:
-        summary = 8 * self.groups * self.width * (3 if self.diagonal else self.width + 3)
-        dense = not (self.diagonal and self.response is None and len(self.rows.parts) == 1)
-        finish = summary + self.working
-        return Footprint(24, 24, summary, self.group.nbytes, finish=finish, densifies=dense)
+    @cached_property
+    def _way(self) -> tuple[Access, bool]:
+        """How to read, and whether to hold the rows."""
+        if self.diagonal:
+            return self.plan_stack(), False
+        refusals = []
+        if not self.outweighs_rows:
+            try:
+                return self.plan_stack(), False
+            except BudgetError as refusal:
+                refusals.append(refusal)
+        try:
+            return self.rows.room_for(self._holding, f"the moments of {self.width:,} columns"), True
+        except BudgetError as other:
+            raise min([*refusals, other], key=lambda error: error.needed) from None
 
-    def _centred_rows(self) -> GroupMoments:
-        table = gather_columns(self.rows)
-        counts = np.bincount(self.group, minlength=self.groups)
-        means, kept = np.zeros((self.groups, self.width)), []
-        for group, count in enumerate(counts):
-            members = self.group == group
-            rows = table.compress(members, axis=1)
-            if self.response is not None:
-                rows = np.vstack([rows, self.response[members].T])
-            if count:
-                origin = rows[:, 0].copy()
-                rows -= origin[:, None]
-                offset = rows.mean(axis=1)
-                rows -= offset[:, None]
-                means[group] = origin + offset
-                squares = np.einsum("ij,ij->i", rows, rows)
-                finite(self.rows.parts[0], Moments(count, origin, offset, squares))
-            kept.append(rows)
-        return GroupMoments(counts.astype(float), means, kept, as_rows=True)
+    @property
+    def _summing(self) -> Footprint:
+        scatters = self.groups if self.diagonal else self.groups // self.pool * self.width
+        summary = 8 * self.width * (scatters + 3 * self.groups)
+        dense = not (self.diagonal and len(self.rows.parts) == 1)
+        line, finish = 24 + 16 * (self.width - self.rows.shape[1]), summary + self.working
+        return Footprint(24, line, summary, self.group.nbytes, finish=finish, densifies=dense)
+
+    @property
+    def _holding(self) -> Footprint:
+        height, width = self.rows.shape
+        footprint = holding_footprint(self.rows, self.working)
+        more = 24 * height * (self.width - width + 1) + 32 * self.groups * self.width
+        return replace(footprint, held=footprint.held + more)
+
+    def _held_rows(self) -> HeldRows:
+        order = np.argsort(self.group, kind="stable")
+        counts, width = np.bincount(self.group, minlength=self.groups), self.rows.shape[1]
+        response = np.empty((len(order), 0)) if self.response is None else self.response[order]
+        means, left = np.zeros((self.groups, self.width)), None
+        if self.rows.sparse:
+            rows, shift = gather_sparse(self.rows)
+            rows = [rows[order], scipy.sparse.csr_array(response, dtype=float)]
+            values, left = _partly_centred(scipy.sparse.hstack(rows, "csr"), counts, means)
+            means[:, :width] -= shift
+        else:
+            values = np.empty((self.width, len(order)))
+            gather_columns(self.rows).take(order, axis=1, out=values[:width], mode="clip")
+            values[width:] = response.T
+            for group, span in _runs(counts):
+                means[group] = np.add(*_centre(values[:, span].T))
+        ends = np.cumsum([0, *counts])[:: self.pool]
+        pools = [values[:, start:stop] for start, stop in pairwise(ends)]
+        return HeldRows(counts.astype(float), means, pools, left)
+
+    def _check(self, means: Array, squares: Array) -> None:
+        largest = np.abs(means).max(axis=0)
+        finite(self.rows.parts[0], Moments(1, largest, largest * 0, squares.max(axis=0)))
 
 
 @dataclass(eq=False)
 class _Summary:
-    by_group: dict[int, Moments]
+    """Merges as `Moments` do, for all the groups at once."""
+
+    counts: Array
+    origins: Array
+    offsets: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, labels: Array, groups: int, scatter: tuple[int, ...]) -> Self:
+        counts = np.bincount(labels, minlength=groups).astype(float)
+        means = (groups, scatter[-1])
+        return cls(counts, np.zeros(means), np.zeros(means), np.zeros(scatter))
 
     def __iadd__(self, other: Self) -> Self:
-        for group, moments in other.by_group.items():
-            if group in self.by_group:
-                self.by_group[group] += moments
-            else:
-                self.by_group[group] = copy.deepcopy(moments)
+        new = self.counts == 0
+        self.origins[new] = other.origins[new]
+        gaps = other.origins - self.origins
+        gaps += other.offsets - self.offsets
+        shares = other.counts / np.maximum(self.counts + other.counts, 1)
+        self.offsets += gaps * shares[:, None]
+        gaps *= np.sqrt(self.counts * shares)[:, None]
+        self.scatter += other.scatter
+        add_scatter(self.scatter, gaps.reshape(len(self.scatter), -1, gaps.shape[1]))
+        self.counts += other.counts
         return self
 
 
-def _summarize(
-    group: Array, response: Array | None, diagonal: bool, stored: bool, block: Block
+def _runs(counts: Array) -> Iterator[tuple[int, slice]]:
+    """Each group that has rows, and where they are once all are in the order of their groups."""
+    ends = [0, *np.cumsum(counts).astype(int).tolist()]
+    return ((at, slice(ends[at], ends[at + 1])) for at in np.flatnonzero(counts).tolist())
+
+
+def _centre(rows: Array) -> tuple[Array, Array]:
+    """In place. The mean is returned in two terms, so that a constant column's is exact."""
+    origin = rows[0].copy()
+    rows -= origin
+    offset = np.dot(np.ones(len(rows)), rows) / len(rows)
+    rows -= offset
+    return origin, offset
+
+
+def _partly_centred(rows: Matrix, counts: Array, means: Array) -> tuple[Matrix, Array]:
+    """Fills in the means, and gives columns x rows and `HeldRows.left`.
+
+    A column that is mostly zero in a group stays so: its mean is too small to cost any digits.
+    """
+    parts, left = [], np.zeros(means.shape)
+    for group, span in _runs(counts):
+        own = row_range(rows, span.start, span.stop)
+        means[group] = mean = Moments.of_columns(own, Workspace()).mean
+        full = 2 * np.bincount(own.indices, minlength=len(mean)) > counts[group]
+        parts.append(about(own, mean * full))
+        left[group] = np.sqrt(counts[group]) * mean * ~full
+    return scipy.sparse.vstack(parts, "csr").T.tocsr(), left
+
+
+def _values(block: Block) -> Matrix:
+    return block.raw if block.shift is block.scale is None else block.dense()
+
+
+def _diagonals(group: Array, groups: int, block: Block) -> _Summary:
+    labels, values = group[block.rows], _values(block)
+    summary, order = (
+        _Summary.of(labels, groups, (groups, block.shape[1])),
+        labels.argsort(stable=True),
+    )
+    for at, span in _runs(summary.counts):
+        found = Moments.of_columns(values[order[span]], block.workspace)
+        summary.origins[at], summary.offsets[at] = found.origin, found.offset
+        summary.scatter[at] = found.squares
+    return summary
+
+
+def _scatters(
+    group: Array, groups: int, pool: int, response: Array | None, block: Block
 ) -> _Summary:
-    values = block.raw if stored or block.shift is block.scale is None else block.dense()
-    labels, found = group[block.rows], {}
-    for label in np.unique(labels).tolist():
-        members = np.flatnonzero(labels == label)
-        rows = values if len(members) == len(labels) else values[members]
+    labels, values = group[block.rows], block.dense() if block.sparse else _values(block)
+    order, own = labels.argsort(stable=True), block.shape[1]
+    width = own + (0 if response is None else response.shape[1])
+    summary = _Summary.of(labels, groups, (groups // pool, width, width))
+    counts = summary.counts.reshape(-1, pool)
+    for at, span in _runs(counts.sum(axis=1)):
+        members = order[span]
+        rows = block.workspace.array("grouped", (len(members), width), FLOAT64)
+        rows[:, :own] = values[members]
         if response is not None:
-            shape = len(members), block.shape[1] + response.shape[1]
-            joined = block.workspace.array("joined", shape, FLOAT64)
-            joined[:, : block.shape[1]] = rows if isinstance(rows, np.ndarray) else rows.toarray()
-            joined[:, block.shape[1] :] = response[block.rows][members]
-            rows = joined
-        if diagonal:
-            found[label] = Moments.of_columns(rows, block.workspace)
-        else:
-            found[label] = Moments.of(rows, FLOAT64, block.workspace)
-    return _Summary(found)
+            rows[:, own:] = response[block.rows][members]
+        for place, inner in _runs(counts[at]):
+            one = at * pool + place
+            summary.origins[one], summary.offsets[one] = _centre(rows[inner])
+        np.matmul(rows.T, rows, out=summary.scatter[at])
+    return summary

@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint, over_budget, spare_bytes
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
+from dimpipe.core.recipe import View
 from dimpipe.core.rows import kept_bytes, materialized
 from dimpipe.core.session import current, reserving
 from dimpipe.errors import BudgetError, DataError
-from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 from dimpipe.store.memory import MemorySource
 
 Subset = tuple[int, ...]
@@ -26,6 +28,7 @@ FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
 # A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
 _COPY_SHARE = 0.25
 _LARGEST_VALUE = 1e150
+_ENTRY_BYTES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,13 @@ class Rows:
         return sum(part.shape[0] for part in self.parts), self.parts[0].shape[1]
 
     @property
+    def sparse(self) -> bool:
+        """Whether every part is, and under the same shift."""
+        shift: Any = self.parts[0].view.shift
+        alike = (np.array_equal(part.view.shift, shift) for part in self.parts)  # type: ignore[arg-type]
+        return all(part.sparse for part in self.parts) and all(alike)
+
+    @property
     def held_bytes(self) -> int:
         """A source that the parts share, and its reader, count once."""
         sources = {part.source: part.source.resident_bytes for part in self.parts}
@@ -56,6 +66,9 @@ class Rows:
 
     def select_columns(self, columns: Array) -> Self:
         return replace(self, parts=tuple(part.select_columns(columns) for part in self.parts))
+
+    def unscaled(self) -> Self:
+        return replace(self, parts=tuple(map(unscaled, self.parts)))
 
     def for_many_passes(self) -> Self:
         """The same rows, computed once if they are computed, and kept if they are small."""
@@ -105,6 +118,11 @@ class Rows:
             raise over_budget(f"{self.name}: {work}", refusal.needed, FEWER_ROWS) from None
 
 
+def unscaled(data: Dataset) -> Dataset:
+    """Without its pending shift and scale."""
+    return replace(data, view=replace(data.view, shift=None, scale=None), moments=None)
+
+
 def _moved(summarize: Callable[[Block], Any], by: int, block: Block) -> Any:
     return summarize(replace(block, rows=slice(block.rows.start + by, block.rows.stop + by)))
 
@@ -113,6 +131,17 @@ def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> 
     # The blocks' parts stand beside the whole until it is put together.
     held = 2 * rows * columns * dtype.itemsize
     return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
+
+
+def holding_footprint(rows: Rows, working: int = 0) -> Footprint:
+    """For all the values, by `gather_sparse` if the rows are sparse."""
+    if not rows.sparse:
+        return table_footprint(*rows.shape, FLOAT64, working)
+    # A choice of columns may hold nearly all of the entries.
+    whole = (replace(part, view=View()) for part in rows.parts)
+    cells = sum(math.prod(part.shape) * (part.density or 0) for part in whole)
+    cells = min(cells, math.prod(rows.shape))
+    return Footprint(held=3 * round(_ENTRY_BYTES * cells), finish=working)
 
 
 def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
@@ -124,12 +153,29 @@ def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
     while parts:
         span, values = parts.pop()
         table[:, span[0] : span[1]] = values
-    if max(float(table.max(initial=0)), -float(table.min(initial=0))) > _LARGEST_VALUE:
+    _check_range(rows, table)
+    return table
+
+
+def gather_sparse(rows: Rows) -> tuple[Matrix, Array]:
+    """Every row as CSR, and the row that is still to be taken from each."""
+    parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
+    values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
+    _check_range(rows, values.data)
+    shift = np.zeros(rows.shape[1]) if view.shift is None else view.shift
+    return values, shift if view.scale is None else shift / view.scale
+
+
+def _check_range(rows: Rows, values: Array) -> None:
+    if max(float(values.max(initial=0)), -float(values.min(initial=0))) > _LARGEST_VALUE:
         raise DataError(
             f"{rows.name}: some values are too large to square (over 1e150). Rescale them, or "
             "replace the code that stands for a missing value."
         )
-    return table
+
+
+def _unshifted(block: Block) -> list[Matrix]:
+    return [replace(block, shift=None).values(FLOAT64)]
 
 
 def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array]]:
@@ -140,7 +186,7 @@ def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array
 class Table:
     columns: Array
     """Their increasing numbers."""
-    values: Array
+    values: Matrix
     """Columns x rows."""
 
     def places(self, columns: Sequence[int] | Array) -> Array:
@@ -198,3 +244,18 @@ class Tables:
             values = gather_columns(self.rows.select_columns(columns), self.dtype)
             self.loaded = Table(columns, values)
         return self.loaded
+
+
+class SparseTables(Tables):
+    """The same for sparse rows with no shift, which are loaded whole and stay CSR."""
+
+    def plan(self, size: int) -> Access:
+        footprint = holding_footprint(self.rows, self.working(size))
+        return self.rows.room_for(footprint, f"working on {self.rows.shape[0]:,} rows in memory")
+
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+        self.plan(max(map(len, subsets)))
+        if self.loaded is None:
+            values, _ = gather_sparse(self.rows)
+            self.loaded = Table(np.arange(values.shape[1]), values.T.tocsr())
+        yield self.loaded, range(len(subsets))

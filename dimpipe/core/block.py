@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace
 from dimpipe.numerics.moments import Moments, add_outer
 
 
@@ -25,7 +25,6 @@ class Block:
     workspace: Workspace
     shift: Array | None = None
     scale: Array | None = None
-    shifts_products: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,7 +40,7 @@ class Block:
             return values
         out = self.workspace.like("shifted", values, dtype)
         if remainder is not None:
-            values = subtract_row(values, remainder.astype(dtype), out)
+            values = np.subtract(values, remainder.astype(dtype), out=out)
         if self.scale is not None:
             values = np.divide(values, self.scale.astype(dtype), out=out)
         return values
@@ -86,9 +85,7 @@ class Block:
     def shifted(self, by: Array) -> "Block":
         """This block less a row."""
         by = by if self.scale is None else by * self.scale
-        return replace(
-            self, shift=by if self.shift is None else self.shift + by, shifts_products=False
-        )
+        return replace(self, shift=by if self.shift is None else self.shift + by)
 
     def filled(self) -> "Block":
         """This block with its zeros written out, so that it is shifted before it is multiplied."""
@@ -102,15 +99,14 @@ class Block:
 
         Sparse values can take none of it, and float32 only its leading digits.
         """
-        untouched = self.shift is None or self.shifts_products
-        if not isinstance(raw, np.ndarray) or (untouched and raw.dtype == dtype):
+        if not isinstance(raw, np.ndarray) or (self.shift is None and raw.dtype == dtype):
             return raw, self.shift
         out = self.workspace.like("shifted", raw, dtype)
         if self.shift is None:
             out[...] = raw
             return out, None
         leading = self.shift.astype(np.result_type(raw.dtype, dtype))
-        subtract_row(raw, leading, out)
+        np.subtract(raw, leading, out=out)
         remainder = self.shift - leading
         return out, remainder if remainder.any() else None
 
@@ -124,7 +120,7 @@ class Block:
         else:
             product = values @ factor
         if remainder is not None:
-            subtract_row(product, remainder.astype(factor.dtype) @ factor, product)
+            product -= remainder.astype(factor.dtype) @ factor
         return product
 
     def _transposed_times(self, values: Matrix, remainder: Array | None, factor: Array) -> Array:

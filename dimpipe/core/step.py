@@ -64,7 +64,8 @@ class Step:
     def parameters(cls) -> type[Section]:
         """The declared parameters as a Pydantic model."""
         hints = get_type_hints(cls, include_extras=True)
-        declared: Any = {field.name: (hints[field.name], field.default) for field in fields(cls)}  # type: ignore[arg-type]
+        own_first = sorted(fields(cls), key=lambda field: field.kw_only is True)  # type: ignore[arg-type]
+        declared: Any = {field.name: (hints[field.name], field.default) for field in own_first}
         rules: Any = {"rules": model_validator(mode="after")(lambda one: cls.check_rules(one))}
         return create_model(
             cls.name, __base__=Section, __doc__=cls.__doc__, __validators__=rules, **declared
@@ -133,9 +134,9 @@ class Step:
         vars(smaller).update(n_components=size, n_components_=size)
         return smaller
 
-    def usual_evaluation(self) -> dict[str, Any] | None:
-        """The `evaluate` section that a job with this step has unless it says otherwise."""
-        return None
+    def usual_evaluation(self) -> dict[str, Any]:
+        """Defaults for the `evaluate` of a job with this step. A learner also turns it on."""
+        return {}
 
     def findings(self) -> list[str]:
         """What the fit found, as lines for a summary."""

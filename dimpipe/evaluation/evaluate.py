@@ -36,6 +36,9 @@ class Contest:
             for one in self.candidates
         )
         self.branches = branches(dict(enumerate(settled)))
+        # A wrapper spreads its own work, and is resumed subset by subset.
+        steps = (step for step in candidates[0].steps if "learner" in step.usual_evaluation())
+        self.side_by_side = choosing or not any(steps)
 
     def run(self) -> Evaluation:
         examiner, judge = self.examiner, self.examiner.judge
@@ -43,7 +46,7 @@ class Contest:
         work = [(split, branch) for split in range(len(examiner)) for branch in self.branches]
         outcomes: list[list[Outcome]] = [[] for _ in self.candidates]
         with reserving(examiner.held_bytes):
-            for number, outcome in Walk(judge, self.choosing).over(examiner, work):
+            for number, outcome in Walk(judge, self.side_by_side).over(examiner, work):
                 outcomes[number].append(outcome)
         settings, notices = [], self._notices()
         for candidate, found in zip(self.candidates, outcomes, strict=True):
@@ -64,6 +67,7 @@ class Contest:
         what = "refitting every step"
         if self.choosing:
             what = f"for {counted(len(self.candidates), 'setting')}"
+        if self.side_by_side and len(examiner) * len(self.candidates) > 1:
             standing = session.reserved + division.train.held_bytes
             side_by_side = standing + capacity().threads * max(most.peak - standing, 0)
             most = replace(most, peak=side_by_side)

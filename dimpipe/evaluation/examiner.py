@@ -28,9 +28,7 @@ class Examiner:
         self.folds: Folds | None = None
         if self.test is None:
             splitter = options.splitter(data.shape[0])
-            self.folds = splitter.folds(
-                Labels(data.name, data.shape[0], self.target, data.groups, seed)
-            )
+            self.folds = splitter.folds(Labels.of(data, self.target, seed))
             self.method = splitter.describe()
         else:
             if learner and self.target:

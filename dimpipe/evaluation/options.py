@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     SerializationInfo,
     WithJsonSchema,
     WrapSerializer,
@@ -18,14 +20,24 @@ from pydantic import (
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.step import Step
-from dimpipe.declare import Count, Section, doc, mistake_at, validated_choice
-from dimpipe.errors import suggestion
+from dimpipe.declare import EXAMPLE, Count, Section, doc, mistake_at, validated_choice
+from dimpipe.errors import JobError, suggestion
 from dimpipe.evaluation.fidelity import SCORINGS
 from dimpipe.learners.choices import AnyLearner, Ridge
-from dimpipe.learners.folds import CrossValidation, Holdout, PerClass, Shuffled, Splitter
+from dimpipe.learners.folds import (
+    CrossValidation,
+    Holdout,
+    Latest,
+    Ordered,
+    PerClass,
+    Shuffled,
+    Splitter,
+)
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.metrics import Scoring
-from dimpipe.learners.target import TaskParameter
+from dimpipe.learners.metrics import Scoring, task_of
+from dimpipe.learners.target import Task, TaskParameter
+from dimpipe.learners.third_party import Estimator
+from dimpipe.readers.files import expand
 from dimpipe.readers.options import Input
 
 # With more rows than this, a holdout is precise enough, at a fifth of the cost of folds.
@@ -78,6 +90,8 @@ class Evaluate(Section, title="evaluate"):
         None
     )
     task: TaskParameter = "auto"
+    _ordered: Ordered | None = PrivateAttr(None)
+    """The folds of a step that takes the rows for a time series."""
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
@@ -96,11 +110,19 @@ class Evaluate(Section, title="evaluate"):
             return None
         return self.learner or Ridge()
 
+    def takes(self, task: Task) -> bool:
+        """Whether the learner and the scoring leave the kind of target open, or want this one."""
+        if self.scoring in SCORINGS or isinstance(self.learner, Estimator):
+            return False
+        return {(self.learner or Ridge()).only, task_of(self.scoring)} <= {"auto", task}
+
     @property
     def test_input(self) -> Input | None:
         return self.test if isinstance(self.test, Input) else None
 
     def splitter(self, rows: int) -> Splitter:
+        if self._ordered and isinstance(self.test, Holdout):
+            return Latest(test_size=self.test.test_size, gap=self._ordered.gap)
         return self.test or self.cv or (Shuffled() if rows <= _MOST_ROWS_FOR_FOLDS else Holdout())
 
 
@@ -119,16 +141,44 @@ EvaluateSection = Annotated[
 
 
 def settled(written: Evaluate | None, is_set: bool, steps: Sequence[Step]) -> Evaluate | None:
-    """A job's evaluation, with whatever it leaves unsaid taken from its last wrapper."""
-    usual = next(filter(None, (step.usual_evaluation() for step in reversed(steps))), None)
-    if usual is None or (is_set and written is None):
+    """A job's evaluation, with whatever it leaves unsaid taken from its selections."""
+    usual = {key: value for step in steps for key, value in step.usual_evaluation().items()}
+    if not usual or (written is None and (is_set or "learner" not in usual)):
         return written
     given = {key: getattr(written, key) for key in written.model_fields_set} if written else {}
+    # A recorded job spells out every default.
+    given = {key: value for key, value in given.items() if value is not None or key != "cv"}
+    task, ordered = usual.pop("task", "auto"), usual.pop("cv", None)
     if "learner" in given or given.get("scoring") in SCORINGS:
-        usual = {"cv": usual.get("cv")}
-    if given.get("test") is not None:
-        usual.pop("cv", None)
-    return Evaluate.model_validate(usual | given)
+        usual = {}
+    if given.get("test") is None:
+        usual["cv"] = ordered
+    section = Evaluate.model_validate(usual | given)
+    if "task" not in given and section.takes(task):
+        section = section.model_copy(update={"task": task})
+    section._ordered = ordered
+    return section
+
+
+def check_apart(training: Input, test: Input) -> None:
+    """Refuse test rows that are among the training rows, as under a glob or a folder."""
+    if test.array != training.array:
+        return
+    known = _places(training)
+    folders = {place for place in known if not place.endswith(".zarr")}
+    for place in _places(test):
+        if place in known or not folders.isdisjoint(map(str, PurePath(place).parents)):
+            raise JobError(
+                f"evaluate: the test input {test.path} is also read as part of the input "
+                f"{training.path}, so its rows would not be held out. Leave it out of the input, "
+                'or hold out a share, as in "test: 0.2".'
+            )
+
+
+def _places(options: Input) -> set[str]:
+    found = ([path] if path.startswith(EXAMPLE) else expand(path) for path in options.paths)
+    places = (str(place) for some in found for place in some)
+    return {place if "://" in place else os.path.realpath(place) for place in places}
 
 
 def with_whole_test_input(job: Any) -> Any:

@@ -17,6 +17,7 @@ from dimpipe.evaluation.divisions import Division, through
 from dimpipe.evaluation.judge import Judge, Outcome
 from dimpipe.evaluation.local import in_this_thread
 from dimpipe.learners.problem import LearnerError
+from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
 from dimpipe.units import MB
 
@@ -25,6 +26,8 @@ Scored = list[tuple[int, Outcome]]
 
 # A pass over less than this is too few tasks to keep even a small cluster busy.
 _SMALL_BYTES = 64 * MB
+# With more stored rows, passes outweigh all else and spread well, and must be resumed one by one.
+_STORED_BYTES = 256 * MB
 
 
 class Divisions(Protocol):
@@ -44,16 +47,25 @@ class Walk:
     judge: Judge
     parallel: bool
     """Whether whole branches may run side by side, each in a share of the memory."""
+    in_a_share: bool = False
 
     def over(self, divisions: Divisions, work: Sequence[tuple[int, Branch]]) -> Scored:
         """Each branch on the division of that number. Large rows spread each pass instead."""
+        scored: Scored = []
         if self.parallel and len(work) > 1 and (limits := _limits(divisions[0], len(work))):
-            with suppress(BudgetError):  # then they take turns, with all of the memory
-                label = f"scoring {len(work):,} settings and folds"
-                parts = map_tasks(_task, (self, divisions, limits), work, label=label)
-                current().passes.extend(label for _, labels in parts for label in labels)
-                return [pair for scored, _ in parts for pair in scored]
-        return [pair for split, branch in work for pair in self.along(branch, divisions[split])]
+            # A last round would leave most threads idle, so those few take turns.
+            slots = capacity().workers * capacity().threads
+            left = len(work) % slots * (len(work) > slots >= 2 * (len(work) % slots))
+            shared, together = (replace(self, in_a_share=True), divisions, limits), len(work) - left
+            with suppress(BudgetError):  # then all take turns, with all of the memory
+                label = f"scoring {together:,} settings and folds"
+                for found, labels in map_tasks(_task, shared, work[:together], label=label):
+                    scored += found
+                    current().passes.extend(labels)
+                work = work[together:]
+        for split, branch in work:
+            scored += self.along(branch, divisions[split])
+        return scored
 
     def along(self, branch: Branch, division: Division) -> Scored:
         pipeline, scored = Pipeline([step.unfitted() for step in branch.steps]), []
@@ -81,7 +93,7 @@ class Walk:
             with _Meter() as scoring:
                 outcomes = judge.score(division, list(end.sizes.values()))
         except (BudgetError, LearnerError) as error:
-            if end.optional:
+            if end.optional and not (self.in_a_share and isinstance(error, BudgetError)):
                 return [(number, Outcome(failure=str(error))) for number in end.sizes]
             if isinstance(error, BudgetError) or not name:
                 raise
@@ -131,11 +143,12 @@ def _left_behind(before: Division, after: Division) -> int:
 
 
 def _limits(division: Division, units: int) -> dict[str, Any] | None:
-    """The session of each task, if the rows are in memory and there is work for every thread."""
+    """Each task's session, if the rows are in memory or few, and every thread has work."""
     sides = (division.train, division.test, division.held_out or division.test)
     sources, offered, session = {side.source for side in sides}, capacity(), current()
     size, slots = sum(source.nbytes for source in sources), offered.workers * offered.threads
-    if not all(isinstance(source, MemorySource) for source in sources):
+    stored = [source for source in sources if not isinstance(source, MemorySource)]
+    if stored and (size > _STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
         return None
     if slots == 1 or units < offered.threads or (2 * units < slots and size > _SMALL_BYTES):
         return None

@@ -204,6 +204,7 @@ def _choosing_job(document: Document) -> Job:
     if job.evaluate is None:
         problem = "a sweep or a comparison chooses by the scores of evaluate. Leave it on."
         raise document.error(("evaluate",), problem)
+    grid.keep_checked(job)
     candidates = list(grid.candidates(list(job.lists_of_steps), lambda: document.validated(Job)))
     job = job.model_copy(update={"sweep": grid.written})
     job._candidates = candidates

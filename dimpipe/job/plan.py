@@ -15,6 +15,7 @@ from dimpipe.errors import BudgetError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.evaluate import Contest
 from dimpipe.evaluation.examiner import Examiner
+from dimpipe.evaluation.options import check_apart
 from dimpipe.job.cluster.sizing import batch_script, describe
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted
@@ -119,6 +120,8 @@ def contest_for(job: Job, data: Dataset, *, planning: bool = False) -> Contest |
     if job.evaluate is None:
         return None
     test = job.evaluate.test_input
+    if test:
+        check_apart(job.input, test)
     with reserving(data.held_bytes):
         rows = open_input(test, planning=planning) if test else None
     return Contest(Examiner(job.evaluate, data, rows, job.seed), job.candidates, job.chooses)

@@ -101,6 +101,12 @@ class Grid:
             if self.written and not isinstance(self.written[address], Range):
                 self.written[address] = list(values.values())
 
+    def keep_checked(self, job: Any) -> None:
+        """No setting changes the paths, so they need not be looked up again for each."""
+        self.document.value |= {"input": job.input, "output": job.output}
+        if test := job.evaluate.test_input:
+            self.document.value["evaluate"]["test"] = test
+
     def _addresses(self, name: str) -> list[str]:
         return [address for address in self.values if self._place(name, address)]
 

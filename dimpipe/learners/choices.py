@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from dimpipe.declare import Count, OneOf, doc
+from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.discriminant import Discriminant
 from dimpipe.learners.gaussian import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
 from dimpipe.learners.growing import score_growing
@@ -16,11 +17,14 @@ from dimpipe.learners.logistic import LogisticScorer
 from dimpipe.learners.metrics import is_tallied
 from dimpipe.learners.neighbours import NeighbourScorer
 from dimpipe.learners.problem import Problem, Scorer, Scores
+from dimpipe.learners.sparse_ridge import SparseRidge
 from dimpipe.learners.third_party import Estimator, is_estimator
 from dimpipe.numerics.arrays import Array
 
-# With more weights than this, a Newton step costs more than all of a quasi-Newton fit.
-_MOST_NEWTON_WEIGHTS = 400
+# With more columns than this, a matrix of their products costs more than it saves.
+_MOST_LOGISTIC_COLUMNS = 2000
+# scikit-learn fits ridge regression to sparse rows by iteration.
+_SPARSE_TOLERANCE = 1e-8
 
 
 class Linear(Learner, title="linear"):
@@ -35,8 +39,16 @@ class Linear(Learner, title="linear"):
 
         if problem.n_classes:
             solver = "auto" if self.penalty else "svd"
-            return linear_model.RidgeClassifier(self.penalty, solver=solver)
-        return linear_model.Ridge(self.penalty) if self.penalty else linear_model.LinearRegression()
+            return linear_model.RidgeClassifier(self.penalty, solver=solver, tol=_SPARSE_TOLERANCE)
+        if not self.penalty:
+            return linear_model.LinearRegression()
+        return linear_model.Ridge(self.penalty, tol=_SPARSE_TOLERANCE)
+
+    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+        if not self.penalty:  # iteration would not find the shortest solution to any precision
+            return None
+        tallied = is_tallied(problem.scoring)
+        return SparseRidge(problem, self.penalty) if tallied else super().sparse_scorer(problem)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
         if problem.n_classes:
@@ -89,7 +101,7 @@ class Qda(Learner, title="qda"):
         return QuadraticDiscriminantAnalysis(reg_param=self.reg_param)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, partial(fit_qda, self.reg_param), quadratic=True)
+        return Discriminant(problem, partial(fit_qda, self.reg_param), "own")
 
 
 class GaussianNb(Learner, title="gaussian_nb"):
@@ -107,7 +119,7 @@ class GaussianNb(Learner, title="gaussian_nb"):
         return GaussianNB(var_smoothing=self.var_smoothing)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, partial(fit_naive_bayes, self.var_smoothing), diagonal=True)
+        return Discriminant(problem, partial(fit_naive_bayes, self.var_smoothing), "diagonal")
 
 
 class Knn(Learner, title="knn"):
@@ -148,22 +160,18 @@ class Logistic(Learner, title="logistic"):
         return LogisticScorer(problem, self.C)
 
     def fast_up_to(self, problem: Problem) -> int:
-        return _MOST_NEWTON_WEIGHTS // (problem.n_classes if problem.n_classes > 2 else 1)
+        return _MOST_LOGISTIC_COLUMNS
 
 
 class KMeans(Learner, title="kmeans"):
     """For data with no target: clusters, scored by the silhouette of held-out rows."""
 
+    supervised = False
+
     n_clusters: Annotated[Count, Field(ge=2), doc("How many clusters.")] = 8
 
-    @property
-    def supervised(self) -> bool:
-        return False
-
-    def estimator(self, problem: Problem) -> Any:
-        from dimpipe.learners.clusters import Clusterer
-
-        return Clusterer(self.n_clusters, problem.seed)
+    def scorer(self, problem: Problem) -> Scorer:
+        return ClusterScorer(problem, self.n_clusters)
 
 
 def _from_object(value: Any) -> Any:

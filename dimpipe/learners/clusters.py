@@ -1,26 +1,79 @@
 """k-means as a learner, for data with no target."""
 
-from typing import Self
+from functools import partial
 
-from sklearn.base import BaseEstimator
+import numpy as np
 
-from dimpipe.algorithms.kmeans import kmeans, nearest_centres
+from dimpipe.algorithms.sampling import draw_rows
+from dimpipe.core.budget import NUMBA_BYTES
+from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.points import squared_lengths
+
+# A silhouette takes every pair of rows, so it is measured on at most this many.
+_SILHOUETTE_ROWS = 2000
+_BAND = 64
 
 
-class Clusterer(BaseEstimator):
-    def __init__(self, n_clusters: int, seed: int) -> None:
-        self.n_clusters, self.seed = n_clusters, seed
+class ClusterScorer(InMemory):
+    method = "by a fit for each subset and fold"
+    tasks_per_thread = 25
 
-    def fit(self, X: Array) -> Self:
-        from sklearn.cluster import kmeans_plusplus
+    def __init__(self, problem: Problem, count: int) -> None:
+        super().__init__(problem, partial(_score_family, count))
+        self.count = count
 
-        # Centres that start far apart make a subset's score depend far less on the draw.
-        self.origin_ = X.mean(axis=0)
-        rows = X - self.origin_
-        _, start = kmeans_plusplus(rows, self.n_clusters, random_state=self.seed)
-        self.centres_ = kmeans(rows, self.n_clusters, self.seed, start=start).centres
-        return self
+    def task_bytes(self, size: int) -> int:
+        return 8 * self.problem.rows.shape[0] * (2 * size + 8 * self.count.bit_length() + 16)
 
-    def predict(self, X: Array) -> Array:
-        return nearest_centres(X - self.origin_, self.centres_)
+    def shared_bytes(self, size: int) -> int:
+        return NUMBA_BYTES
+
+
+def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
+    from dimpipe.numerics.lloyd import nearest_centres, settled_centres
+
+    if count > split.train.shape[1]:
+        raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")
+    values, origin = [], split.train.mean(axis=1, keepdims=True)
+    judged = split.test[:, draw_rows(split.test.shape[1], _SILHOUETTE_ROWS, problem.seed)]
+    for columns in family.members:
+        train, test = (side[columns] - origin[columns] for side in (split.train, judged))
+        start = _far_apart(train.T, count, np.random.default_rng(problem.seed))
+        centres = settled_centres(train, train.T[start].copy())
+        values.append(silhouette(test.T, nearest_centres(np.ascontiguousarray(test), centres)))
+    return Scores(np.array(values), np.full(len(values), np.nan))
+
+
+def _far_apart(rows: Array, count: int, random: np.random.Generator) -> Array:
+    """Greedy k-means++ (Arthur and Vassilvitskii), so that a score depends less on the draw."""
+    lengths, nearest, chosen = squared_lengths(rows), np.full(len(rows), np.inf), []
+    tried = random.integers(len(rows), size=1)
+    for _ in range(count):
+        distances = np.clip(lengths[tried, None] - 2 * rows[tried] @ rows.T + lengths, 0, nearest)
+        best = distances.sum(axis=1).argmin()
+        chosen.append(tried[best])
+        totals = np.cumsum(nearest := distances[best])
+        tried = np.searchsorted(totals, random.random(2 + int(np.log(count))) * totals[-1])
+    return np.array(chosen)
+
+
+def silhouette(rows: Array, labels: Array) -> float:
+    """By Rousseeuw's convention a row with no other cluster, or alone in its own, counts as 0."""
+    members = labels[:, None] == np.unique(labels)
+    if members.shape[1] == 1:
+        return 0.0
+    lengths, sums, weights = squared_lengths(rows), np.empty(members.shape), members.astype(float)
+    left = np.column_stack([-2 * rows, lengths, np.ones(len(rows))])
+    right = np.vstack([rows.T, np.ones(len(rows)), lengths])
+    for top in range(0, len(rows), _BAND):
+        squares = left[top : top + _BAND] @ right
+        np.fill_diagonal(squares[:, top:], 0)
+        sums[top : top + _BAND] = np.sqrt(np.abs(squares, out=squares), out=squares) @ weights
+    sizes = weights.sum(axis=0)
+    mates = weights @ sizes - 1
+    within = sums[members] / np.maximum(mates, 1)
+    between = np.where(members, np.inf, sums / sizes).min(axis=1)
+    widths = (between - within) / np.maximum(np.maximum(between, within), 1e-300)
+    return float((widths * (mates > 0)).mean())

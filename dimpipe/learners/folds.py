@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from dimpipe.core.dataset import Dataset
 from dimpipe.declare import Choice, Count, Fraction, Natural, OneOf, doc
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.target import Target
@@ -54,6 +55,10 @@ class Labels:
     target: Target | None
     groups: Array | None
     seed: int
+
+    @classmethod
+    def of(cls, data: Dataset, target: Target | None, seed: int) -> Self:
+        return cls(data.name, data.shape[0], target, data.groups, seed)
 
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
         """Each row's group, if rows have groups; and each unit's size and commonest class."""
@@ -178,8 +183,9 @@ class Ordered(Splitter, title="ordered"):
 
     def folds(self, labels: Labels) -> Folds:
         group, sizes, _ = labels.units((self.n_splits + 1) * (self.gap + 1))
-        units, size = len(sizes), len(sizes) // (self.n_splits + 1)
-        starts = units - size * np.arange(self.n_splits, 0, -1)
+        units = len(sizes)
+        size, count = self._tests(units)
+        starts = units - size * np.arange(count, 0, -1)
         cuts = np.unique([0, *starts, *(starts - self.gap)])
         part = np.repeat(np.arange(len(cuts), dtype=np.int16), np.diff([*cuts, units]))
         if group is not None:
@@ -195,6 +201,23 @@ class Ordered(Splitter, title="ordered"):
 
     def describe(self) -> str:
         return f"{self.n_splits} ordered folds"
+
+    def _tests(self, units: int) -> tuple[int, int]:
+        """The length of each, and their number."""
+        return units // (self.n_splits + 1), self.n_splits
+
+
+class Latest(Ordered, title="latest"):
+    """A holdout of ordered rows: the last of them."""
+
+    n_splits: Count = 1
+    test_size: Fraction
+
+    def describe(self) -> str:
+        return f"the last {100 * self.test_size:g}% of the rows"
+
+    def _tests(self, units: int) -> tuple[int, int]:
+        return min(max(round(self.test_size * units), 1), units - self.gap - 1), 1
 
 
 class Given(Splitter, title="given"):

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from dimpipe.algorithms.grouped import Stack
 from dimpipe.learners.discriminant import Models
 from dimpipe.learners.problem import Family, FitError
 from dimpipe.learners.solving import JITTER, solve_family, submatrices, unit_diagonal
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.stack import Stack
 
 
 def fit_lda(by_class: Stack, together: Stack, family: Family) -> Models:
     """Gaussian classes with one covariance: w = cov^-1 (class mean - mean)."""
-    covariance = by_class.scatter.sum(axis=1) / together.counts[:, None, None]
+    covariance = by_class.scatter[:, 0] / together.counts[:, None, None]
     centres = _centres(by_class, together).mT
-    weights = solve_family(covariance, centres, by_class.varies.max(axis=1), family)
+    weights = solve_family(covariance, centres, by_class.varies.min(axis=1), family)
     constant = _log_priors(by_class) - (weights * centres[:, family.members]).sum(axis=2) / 2
     return Models(together.means, constant, linear=weights.mT)
 

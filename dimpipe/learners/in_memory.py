@@ -6,20 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.table import Subset, Table, Tables
+from dimpipe.algorithms.table import SparseTables, Subset, Table, Tables, holding_footprint
 from dimpipe.core.engine import capacity
 from dimpipe.core.layout import Access
 from dimpipe.core.passes import map_tasks
 from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
-from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.arrays import Array, Matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     """One split's values of a family's columns, as columns x rows, and its targets."""
 
-    train: Array
-    test: Array
+    train: Matrix
+    test: Matrix
     y_train: Array | None
     y_test: Array | None
 
@@ -30,15 +30,16 @@ Work = Callable[[Problem, Split, Family], Scores]
 class InMemory:
     method: str
     more_passes = "more if the columns do not all fit in memory"
-    spare_columns: ClassVar[int] = 32
+    spare_columns = 32
     """How many columns a task may copy besides those of one subset."""
 
     tasks_per_thread: ClassVar[int] = 8
     """Enough for threads to finish together, and few enough for a task to share much work."""
 
-    def __init__(self, problem: Problem, work: Work) -> None:
-        self.problem, self.work = problem, work
-        self.tables = Tables(problem.rows, self._working_bytes)
+    def __init__(self, problem: Problem, work: Work, *, sparse: bool = False) -> None:
+        """With `sparse`, a split's values are CSR."""
+        self.problem, self.work, self.sparse = problem, work, sparse
+        self.tables = (SparseTables if sparse else Tables)(problem.rows, self._working_bytes)
 
     def task_bytes(self, size: int) -> int:
         """What a task needs besides its split."""
@@ -51,6 +52,8 @@ class InMemory:
     def _working_bytes(self, size: int) -> int:
         height, width = self.problem.rows.shape
         split = 8 * height * (min(size + self.spare_columns, width) + 4)
+        if self.sparse:
+            split = holding_footprint(self.problem.rows).held
         return capacity().threads * (split + self.task_bytes(size)) + self.shared_bytes(size)
 
     def plan(self, size: int) -> Access:
@@ -80,9 +83,7 @@ def _task(shared: tuple[Work, Problem, Table], item: tuple[Family, int]) -> Scor
     sides: list[Any] = []
     for mask in (problem.folds.training(split), problem.folds.testing(split)):
         rows = np.flatnonzero(mask)
-        values = np.empty((len(family.columns), len(rows)))
-        for out, place in zip(values, table.places(family.columns), strict=True):
-            table.values[place].take(rows, out=out, mode="clip")
+        values = _values(table.values, table.places(family.columns), rows)
         sides.append((values, None if problem.target is None else problem.y[rows]))
     (train, y_train), (test, y_test) = sides
     try:
@@ -90,3 +91,12 @@ def _task(shared: tuple[Work, Problem, Table], item: tuple[Family, int]) -> Scor
             return work(problem, Split(train, test, y_train, y_test), family)
     except FitError as error:
         raise problem.failure(family.subset(error.member), error.reason) from None
+
+
+def _values(table: Matrix, places: Array, rows: Array) -> Matrix:
+    if not isinstance(table, np.ndarray):
+        return table[places][:, rows]
+    values = np.empty((len(places), len(rows)))
+    for out, place in zip(values, places, strict=True):
+        table[place].take(rows, out=out, mode="clip")
+    return values

@@ -2,38 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dimpipe.algorithms.table import Rows, Subset
-from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
-from dimpipe.declare import Choice, mistake_at
+from dimpipe.declare import mistake_at
 from dimpipe.errors import JobError, listing
+from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import OF_ONE_CLASS, SILHOUETTE, is_tallied, task_of
+from dimpipe.learners.metrics import OF_ONE_CLASS, SILHOUETTE, is_tallied
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.target import Target, Task
 from dimpipe.numerics.arrays import Array
 
+# Sparse subsets of more columns than this are not filled in, if the learner can take them so.
+_MOST_FILLED_COLUMNS = 500
 
-class Learner(Choice):
-    only: ClassVar[Task] = "auto"
-    """The one kind of target that it takes, if there is only one."""
 
-    @property
-    def supervised(self) -> bool:
-        return True
-
-    @property
-    def label(self) -> str:
-        return self.name
-
-    def task(self) -> Task:
-        return self.only
-
+class Learner(Assessor):
     def estimator(self, problem: Problem) -> Any:
         """The same model as a scikit-learn estimator."""
         raise NotImplementedError
@@ -47,23 +37,10 @@ class Learner(Choice):
         return problem.rows.shape[1]
 
     def check(self, scoring: str | None, task: Task) -> None:
-        """Refuse in the config what cannot go together."""
         if scoring is not None and (scoring == SILHOUETTE) == self.supervised:
             remedy = "Use it with kmeans." if self.supervised else 'Remove "scoring".'
             raise mistake_at(("scoring",), f"{self.label} cannot be scored by {scoring}. {remedy}")
-        wants = {self.label: self.only, f"scoring: {scoring}": task_of(scoring), "task": task}
-        wants = {who: wanted for who, wanted in wants.items() if wanted != "auto"}
-        if len(set(wants.values())) > 1:
-            clash = ", but ".join(f'"{who}" is for {wanted}' for who, wanted in wants.items())
-            raise mistake_at(("scoring" if scoring else "task",), f"{clash}. Change one of them.")
-
-    def target(
-        self, data: Dataset, scoring: str | None, task: Task, sample: Dataset | None = None
-    ) -> Target | None:
-        if not self.supervised:
-            return None
-        wanted = (one for one in (task, task_of(scoring), self.task()) if one != "auto")
-        return Target.of_sample(data, sample or data, self.label, next(wanted, "auto"))
+        super().check(scoring, task)
 
     def scoring_for(self, target: Target | None, scoring: str | None) -> str:
         classes = [] if target is None or target.classes is None else target.classes.tolist()
@@ -90,12 +67,14 @@ class Learner(Choice):
         scorer.plan(max(sizes))
         return scorer.score([tuple(np.sort(order[:size]).tolist()) for size in sizes])
 
+    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+        """For many sparse columns, if it can do without filling them in."""
+        estimator = self.estimator(problem)
+        tags = estimator.__sklearn_tags__() if hasattr(estimator, "__sklearn_tags__") else None
+        return Refit(problem, estimator, sparse=True) if tags and tags.input_tags.sparse else None
+
     def scorer(self, problem: Problem) -> Scorer:
-        fast = self.fast_scorer(problem) if is_tallied(problem.scoring) else None
-        if fast is None:
-            return Refit(problem, self.estimator(problem))
-        limit = self.fast_up_to(problem)
-        return fast if limit >= problem.rows.shape[1] else _BySize(self, problem, fast, limit)
+        return _BySize(self, problem)
 
 
 @dataclass(eq=False)
@@ -104,26 +83,40 @@ class _BySize:
 
     learner: Learner
     problem: Problem
-    fast: Scorer
-    limit: int
-    refit: Refit | None = None
 
     def __post_init__(self) -> None:
-        self.method, self.more_passes = self.fast.method, self.fast.more_passes
+        problem = self.problem
+        self._fast = self.learner.fast_scorer(problem) if is_tallied(problem.scoring) else None
+        self._limit = self.learner.fast_up_to(problem) if self._fast else 0
+        self._stays_sparse = problem.rows.sparse and problem.rows.parts[0].view.shift is None
+        first = self._scorer(1)
+        self.method, self.more_passes = first.method, first.more_passes
+
+    @cached_property
+    def _refit(self) -> Scorer:
+        return Refit(self.problem, self.learner.estimator(self.problem))
+
+    @cached_property
+    def _sparse(self) -> Scorer | None:
+        return self.learner.sparse_scorer(self.problem)
 
     def _scorer(self, size: int) -> Scorer:
-        if size <= self.limit:
-            return self.fast
-        self.refit = self.refit or Refit(self.problem, self.learner.estimator(self.problem))
-        return self.refit
+        if self._stays_sparse and size > _MOST_FILLED_COLUMNS and self._sparse:
+            return self._sparse
+        return self._fast if self._fast and size <= self._limit else self._refit
 
     def plan(self, size: int) -> Access:
         return self._scorer(size).plan(size)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
-        scores = Scores.unknown(len(subsets), len(self.problem.folds))
-        large = np.array([len(subset) > self.limit for subset in subsets])
-        for places in (np.flatnonzero(~large), np.flatnonzero(large)):
-            if some := [subsets[place] for place in places.tolist()]:
-                scores.put(places, self._scorer(len(some[0])).score(some))
+        scores, sizes = (
+            Scores.unknown(len(subsets), len(self.problem.folds)),
+            list(map(len, subsets)),
+        )
+        shares: dict[Scorer, list[int]] = {}
+        for size in sorted(set(sizes)):
+            shares.setdefault(self._scorer(size), []).append(size)
+        for scorer, served in shares.items():
+            places = np.flatnonzero(np.isin(sizes, served))
+            scores.put(places, scorer.score([subsets[place] for place in places.tolist()]))
         return scores

@@ -31,7 +31,7 @@ class LeastSquares:
         self.problem, self.alpha = problem, alpha
 
     def plan(self, size: int) -> Access:
-        return self._grouping(size).plan()[0]
+        return self._grouping(size).plan()
 
     def _grouping(self, size: int) -> Grouping:
         rows, folds = self.problem.rows, self.problem.folds

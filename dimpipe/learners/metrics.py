@@ -14,7 +14,7 @@ from dimpipe.numerics.arrays import Array
 SILHOUETTE = "silhouette"
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
@@ -25,23 +25,21 @@ def _mean_where(values: Array, counted: Array) -> Array:
 def _matthews(hits: Array, said: Array, true: Array) -> Array:
     rows = true.sum(-1)
     spreads = (rows**2 - (said**2).sum(-1)) * (rows**2 - (true**2).sum(-1))
-    return _ratio(hits.sum(-1) * rows - (said * true).sum(-1), np.sqrt(spreads))
+    return ratio(hits.sum(-1) * rows - (said * true).sum(-1), np.sqrt(spreads))
 
 
 OF_CLASSES: dict[str, Callable[[Array, Array, Array], Array]] = {
     "accuracy": lambda hits, said, true: hits.sum(-1) / true.sum(-1),
-    "balanced_accuracy": lambda hits, said, true: _mean_where(_ratio(hits, true), true > 0),
-    "f1_macro": lambda hits, said, true: _mean_where(
-        _ratio(2 * hits, said + true), said + true > 0
-    ),
-    "f1_weighted": lambda hits, said, true: _mean_where(_ratio(2 * hits, said + true), true),
+    "balanced_accuracy": lambda hits, said, true: _mean_where(ratio(hits, true), true > 0),
+    "f1_macro": lambda hits, said, true: _mean_where(ratio(2 * hits, said + true), said + true > 0),
+    "f1_weighted": lambda hits, said, true: _mean_where(ratio(2 * hits, said + true), true),
     "matthews_corrcoef": _matthews,
 }
 """From each class's counts, on the last axis, of right answers, of predictions and of rows."""
 
 OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "r2": lambda errors, squares, rows: np.where(
-        squares > 0, 1 - _ratio(errors, squares), errors == 0
+        squares > 0, 1 - ratio(errors, squares), errors == 0
     ),
     "neg_mean_squared_error": lambda errors, squares, rows: -errors / rows,
     "neg_root_mean_squared_error": lambda errors, squares, rows: -np.sqrt(errors / rows),

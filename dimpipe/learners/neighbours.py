@@ -6,25 +6,33 @@ from functools import partial
 
 import numpy as np
 
-from dimpipe.algorithms.neighbours import search_bytes
+from dimpipe.algorithms.neighbours import ExactIndex, search_bytes
 from dimpipe.learners.in_memory import InMemory, Split
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array
 
 # With more columns of its own than this, a subset is searched more quickly by BLAS.
 _MOST_OWN_COLUMNS = 24
+# From this many rows, times the root of 2 for each column, a tree is quicker than every distance.
+_ROWS_FOR_A_TREE = 8000
+# Shortlists pay when this many subsets share them, and the neighbours are few.
+_FEWEST_SHARING, _MOST_LISTED_NEIGHBOURS = 8, 32
+# A task's added columns should stay in the processor's cache.
+_SPARE_CELLS = 2**18
 
 
 class NeighbourScorer(InMemory):
     method = "by distances that grow a column at a time"
+    tasks_per_thread = 4
 
     def __init__(self, problem: Problem, count: int) -> None:
         super().__init__(problem, partial(_score_family, count))
         self.count = count
+        self.spare_columns = int(np.clip(_SPARE_CELLS // problem.rows.shape[0], 32, 128))
 
     def task_bytes(self, size: int) -> int:
-        height = self.problem.rows.shape[0]
-        return 8 * height * (size + 4 * self.spare_columns) + 16 * height * self.count
+        height, width = self.problem.rows.shape
+        return 8 * height * (size + 4 * min(self.spare_columns, width) + 2 * self.count)
 
     def shared_bytes(self, size: int) -> int:
         return search_bytes(self.problem.rows.shape[0], size, self.count, 0)
@@ -36,29 +44,62 @@ def check_searchable(train: Array, count: int) -> None:
         raise FitError(0, f"a fold has {train.shape[1]} sample(s). Lower n_neighbors.")
 
 
-def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
-    from dimpipe.numerics.running_distances import predict_with_less, predict_with_more
+def votes(neighbours: Array, y: Array, classes: int) -> Array:
+    """Over the last axis: the mean, or the first of the commonest classes."""
+    if not classes:
+        return y[neighbours].mean(axis=-1)
+    labels = np.sort(y[neighbours], axis=-1)
+    places = np.arange(labels.shape[-1])
+    starts = np.where(labels != np.roll(labels, 1, axis=-1), places, 0)
+    longest = (places - np.maximum.accumulate(starts, axis=-1)).argmax(axis=-1)
+    return np.take_along_axis(labels, longest[..., None], axis=-1)[..., 0]
 
+
+def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     check_searchable(split.train, count)
-    members, width = family.members, len(family.columns)
-    shared, own = family.shared_and_own()
-    if len(members) == 1:
-        shared, own = shared[:0], members
-    common, voting = (split.train, split.test, split.y_train.astype(float)), problem.n_classes
-    if members.shape[1] == width - 1 and own.shape[1] > 1:
-        dropped = width * (width - 1) // 2 - members.sum(axis=1)
-        predicted = predict_with_less(*common, shared, dropped, count, voting)
-    elif own.shape[1] <= _MOST_OWN_COLUMNS:
-        predicted = predict_with_more(*common, shared, own, count, voting)
-    else:
-        from dimpipe.learners.neighbour_estimators import NeighbourClassifier, NeighbourRegressor
-
-        model = (NeighbourClassifier if voting else NeighbourRegressor)(count)
-        predicted = np.array(
-            [
-                model.fit(split.train.T[:, one], split.y_train).predict(split.test.T[:, one])
-                for one in members
-            ]
-        )
+    predicted = _predicted(split.train, split.test, split.y_train, family, count, problem.n_classes)
     return problem.of_predictions(predicted, split.y_test)
+
+
+def _predicted(
+    train: Array, test: Array, y: Array, family: Family, count: int, classes: int
+) -> Array:
+    """Subsets x queries, by the quickest search for subsets that overlap as these do."""
+    from dimpipe.numerics import running_distances, shortlists
+
+    (subsets, size), (width, height), numbers = family.members.shape, train.shape, y.astype(float)
+    if size == 1:
+        return shortlists.predict_by_each(train, test, numbers, count, classes)[
+            family.members[:, 0]
+        ]
+    shared, own = family.shared_and_own()
+    if subsets == 1:
+        shared, own = shared[:0], family.members
+    predicted = np.full((subsets, test.shape[1]), np.nan)
+    if own.shape[1] == 1 and subsets >= _FEWEST_SHARING and count <= _MOST_LISTED_NEIGHBOURS:
+        sides = [(side[shared], side[own[:, 0]].T.copy()) for side in (train, test)]
+        length = shortlists.shortlist_length(height, len(shared), count)
+        predicted = shortlists.predict_from_shortlists(
+            *sides[0], *sides[1], numbers, count, classes, length
+        )
+    elif size <= 2 * np.log2(height / _ROWS_FOR_A_TREE):
+        return _searched(train, test, y, family, count, classes)
+    elif size == width - 1 and own.shape[1] > 1:
+        dropped = width * (width - 1) // 2 - family.members.sum(axis=1)
+        return running_distances.predict_with_less(
+            train, test, numbers, shared, dropped, count, classes
+        )
+    elif own.shape[1] > _MOST_OWN_COLUMNS:
+        return _searched(train, test, y, family, count, classes)
+    running_distances.predict_with_more(
+        train, test, numbers, shared, own, count, classes, predicted
+    )
+    return predicted
+
+
+def _searched(
+    train: Array, test: Array, y: Array, family: Family, count: int, classes: int
+) -> Array:
+    found = (ExactIndex.of(train[one].T).search(test[one].T, count) for one in family.members)
+    return np.array([votes(neighbours.rows, y, classes) for neighbours in found])

@@ -9,9 +9,9 @@ import numpy as np
 from dimpipe.algorithms.table import Rows, Subset
 from dimpipe.core.layout import Access
 from dimpipe.errors import DataError, listing
+from dimpipe.learners.assessor import Labelled
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.metrics import NEED_VARIETY, OF_CLASSES, OF_ERRORS, SILHOUETTE
-from dimpipe.learners.target import Target
 from dimpipe.numerics.arrays import Array
 
 # So many rows nearly always show that a fold can be scored, without a look at the others.
@@ -46,9 +46,7 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    rows: Rows
-    target: Target | None
+class Problem(Labelled):
     folds: Folds
     scoring: str
     learner: str
@@ -87,15 +85,6 @@ class Problem:
     def failure(self, subset: Array, reason: str) -> LearnerError:
         columns = listing(subset if self.names is None else self.names[subset])
         return LearnerError(f"{self.learner} failed on the columns {columns}: {reason}")
-
-    @property
-    def y(self) -> Array:
-        assert self.target is not None
-        return self.target.values
-
-    @property
-    def n_classes(self) -> int:
-        return 0 if self.target is None else self.target.n_classes
 
     @property
     def nbytes(self) -> int:
@@ -155,6 +144,10 @@ class Family:
         chosen = np.array([subsets[place] for place in places], np.intp)
         columns, members = np.unique(chosen, return_inverse=True)
         return cls(places, columns, members.reshape(chosen.shape))
+
+    @property
+    def size(self) -> int:
+        return self.members.shape[1]
 
     def subset(self, member: int) -> Array:
         return self.columns[self.members[member]]

@@ -18,12 +18,14 @@ TaskParameter = Annotated[
     ),
 ]
 
-# Whole numbers are classes if few values cover many rows, or if they count up from 0 or 1 and
-# nearly every one is repeated. Ages, years and prices repeat too, but do not count up.
+# Whole numbers may be codes if few values cover many rows, or if they count up from 0 or 1 and
+# nearly every one is repeated. Years and prices repeat too, but do not count up.
 _FEW_CLASSES = 20
 _MOST_CLASSES = 1000
 _MOST_LONE_VALUES = 0.05
 _MOST_SKIPPED_CODES = 0.1
+# Frequencies tell a quantity from codes only if they differ by this factor.
+_UNEVEN = 4
 _LARGEST_VALUE = np.float64(1e150)
 
 
@@ -54,14 +56,14 @@ class Target:
         classes, counts = np.unique(labels, return_counts=True)
         repeats = len(classes) <= _MOST_CLASSES and np.mean(counts == 1) <= _MOST_LONE_VALUES
         few = len(classes) <= min(_FEW_CLASSES, max(len(labels) // 2, 2))
-        if numeric and not few:
-            if task == "auto" and not (repeats and _count_up(classes)):
+        if numeric and task == "auto":
+            if not (few or (repeats and _count_up(classes))) or _follow_a_curve(counts):
                 return cls(labels.astype(float, copy=False))
-            if not whole and not repeats:
-                raise DataError(
-                    f"{data.name}: {user} needs classes, but the target is continuous, with "
-                    f"{len(classes):,} values. Choose a learner or criterion for numbers."
-                )
+        elif not (whole or few or repeats):
+            raise DataError(
+                f"{data.name}: {user} needs classes, but the target is continuous, with "
+                f"{len(classes):,} values. Choose a learner or criterion for numbers."
+            )
         codes = np.searchsorted(classes, labels)
         return cls(codes.astype(np.min_scalar_type(-len(classes))), classes)
 
@@ -109,6 +111,21 @@ class Target:
 
 def _count_up(values: Array) -> bool:
     return values[0] in (0, 1) and (1 - _MOST_SKIPPED_CODES) * values[-1] <= len(values)
+
+
+def _follow_a_curve(counts: Array) -> bool:
+    """Whether neighbouring values are about as common as each other, as ages and counts are.
+
+    The order of codes says nothing of their frequencies, unless they were numbered by size. Von
+    Neumann's ratio is then near 1, and below this limit about once in a thousand orders.
+    """
+    roots = np.sqrt(counts)
+    steps = np.diff(roots)
+    if counts.max() < _UNEVEN * counts.min() or (steps <= 0).all() or (steps >= 0).all():
+        return False
+    return bool(
+        steps @ steps / (2 * len(roots) * roots.var()) < min(1 - 2.5 / len(roots) ** 0.5, 0.4)
+    )
 
 
 def _all_whole(values: Array) -> bool:

@@ -7,6 +7,8 @@ from dimpipe.numerics.compiling import compiled
 
 # Rows are taken a tile at a time, turned so that each column is a vector in the nearest cache.
 _TILE = 256
+# Up to this many, counting each class with vector instructions beats counting row by row.
+_FEW_CLASSES = 8
 
 
 @compiled(fastmath={"contract"})
@@ -44,9 +46,21 @@ def tally(
             best[:] = -np.inf
             said[:] = 0
             for label in range(classes):
-                score[:] = constant[model, label]
-                for place in range(linear.shape[2]):
-                    _add(score, tile[own[place]], 0.0, linear[model, label, place])
+                start_score = constant[model, label]
+                for at in range(count):
+                    score[at] = start_score
+                # Four columns at a time, so that the scores are loaded and stored less often.
+                for place in range(0, linear.shape[2] - 3, 4):
+                    a, b, c, d = own[place], own[place + 1], own[place + 2], own[place + 3]
+                    p, q = linear[model, label, place], linear[model, label, place + 1]
+                    r, s = linear[model, label, place + 2], linear[model, label, place + 3]
+                    for at in range(count):
+                        first = score[at] + p * tile[a, at] + q * tile[b, at]
+                        score[at] = first + r * tile[c, at] + s * tile[d, at]
+                for place in range(linear.shape[2] // 4 * 4, linear.shape[2]):
+                    a, p = own[place], linear[model, label, place]
+                    for at in range(count):
+                        score[at] += p * tile[a, at]
                 for axis in range(whitening.shape[2]):
                     term[:] = 0.0
                     # Lower triangular, or a single column that stands for the diagonal.
@@ -58,6 +72,11 @@ def tally(
                 for at in range(count):
                     said[at] = label if score[at] > best[at] else said[at]
                     best[at] = max(best[at], score[at])
+            if classes > _FEW_CLASSES:
+                for at in range(count):
+                    counts[model, 0, said[at]] += said[at] == true[at]
+                    counts[model, 1, said[at]] += 1
+                continue
             for label in range(classes):
                 hits = predictions = 0
                 for at in range(count):

@@ -25,30 +25,40 @@ _inlined = compiled(fastmath={"contract"}, inline="always")
 
 @_compiled
 def predict_with_more(
-    train: Array, test: Array, y: Array, shared: Array, own: Array, count: int, classes: int
-) -> Array:
-    """Subsets x queries. Each subset is the shared columns and a row of `own`."""
-    predicted = np.empty((len(own), test.shape[1]))
+    train: Array,
+    test: Array,
+    y: Array,
+    shared: Array,
+    own: Array,
+    count: int,
+    classes: int,
+    predicted: Array,
+) -> None:
+    """Fill in each NaN of subsets x queries. A subset is the shared columns and a row of `own`."""
     train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, classes)
     base, partial = empty.copy(), empty.copy()
     for query in range(test.shape[1]):
-        _sum(base, empty, train, test, query, shared)
+        summed = False
         for subset in range(len(own)):
+            if not np.isnan(predicted[subset, query]):
+                continue
+            if not summed:
+                _sum(base, empty, train, test, query, shared)
+                summed = True
             last = own[subset, -1]
             if own.shape[1] == 1:
                 _find(base, train, last, test[last, query], lanes, found, nearest, rows)
             else:
                 _sum(partial, base, train, test, query, own[subset, :-1])
                 _find(partial, train, last, test[last, query], lanes, found, nearest, rows)
-            predicted[subset, query] = _vote(y, rows, votes)
-    return predicted
+            predicted[subset, query] = vote(y, rows, votes)
 
 
 @_compiled
 def predict_with_less(
     train: Array, test: Array, y: Array, shared: Array, dropped: Array, count: int, classes: int
 ) -> Array:
-    """As above, for the shared columns with all but one of `dropped`, each in turn.
+    """Subsets x queries, for the shared columns with all but one of `dropped`, each in turn.
 
     Sums from the two ends meet around the missing column: subtracting it would cancel digits.
     """
@@ -64,7 +74,7 @@ def predict_with_less(
             for row in range(len(both)):
                 both[row] = before[row] + after[at, row]
             _find(both, nothing, 0, 0.0, lanes, found, nearest, rows)
-            predicted[at, query] = _vote(y, rows, votes)
+            predicted[at, query] = vote(y, rows, votes)
             _grow(before, train[dropped[at]], test[dropped[at], query])
     return predicted
 
@@ -150,7 +160,7 @@ def _find(
 
 
 @_inlined
-def _vote(y: Array, rows: Array, votes: Array) -> float:
+def vote(y: Array, rows: Array, votes: Array) -> float:
     """The neighbours' mean; or, if there are classes to count, the first of the commonest."""
     classes, total, best = len(votes), 0.0, 0
     for place in range(len(rows)):

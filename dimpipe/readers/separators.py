@@ -87,9 +87,7 @@ def find_separator(lines: Sequence[str]) -> str:
     ranks = {key: (one.even, one.numbers, one.rows, -one.words) for key, one in splits.items()}
     best = max(ranks, key=ranks.__getitem__)
     plain = splits[best]
-    # Only the header tells "Lyon 1,5" from "Sample 1,5".
-    headed = best == "," and spaced.words == plain.words and spaced.rows > plain.rows
-    tidier = spaced.words < plain.words or headed
+    tidier = (spaced.words, -spaced.rows) < (plain.words, -plain.rows)
     # One more number alone shows no more than a name such as "Sample 1".
     if spaced.even and (not plain.even or spaced.numbers - plain.numbers >= (0 if tidier else 2)):
         return " "

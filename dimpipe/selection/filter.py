@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.session import reserving
 from dimpipe.core.step import StepPlan
-from dimpipe.declare import Seed, doc, mistake_at
+from dimpipe.declare import doc, mistake_at
 from dimpipe.errors import JobError, listing
-from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.filters.binning import edge_rows
 from dimpipe.selection.filters.choices import FILTERS, AnyFilter
@@ -17,14 +17,8 @@ from dimpipe.selection.filters.criterion import Evidence
 from dimpipe.selection.searches.choices import SEARCHES, AnySearch
 from dimpipe.selection.searches.search import Search
 from dimpipe.selection.searches.systematic import Forward, Rank
-from dimpipe.selection.searching import (
-    MaxEvaluations,
-    Outlook,
-    Patience,
-    SearchingSelector,
-    Tolerance,
-)
-from dimpipe.selection.selector import FeatureCount, Include, MaxRows
+from dimpipe.selection.searching import Outlook, SearchingSelector
+from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.trials import best_first
 
 # For each column: its scores, p-values and places in the order.
@@ -40,6 +34,7 @@ class FilterSelector(SearchingSelector):
     """
 
     name = "select_filter"
+    scored_by = "criterion"
     dimensions = SearchingSelector.dimensions | {"pvalues": ("feature",), "qvalues": ("feature",)}
 
     criterion: Annotated[AnyFilter, doc("What scores a column or a subset.")] = "f_test"
@@ -47,13 +42,6 @@ class FilterSelector(SearchingSelector):
         AnySearch | None, doc("What proposes subsets. By default rank; for mrmr and cfs, forward.")
     ] = None
     n_features: FeatureCount = "auto"
-    include: Include = ()  # type: ignore[assignment]
-    max_evaluations: MaxEvaluations = None
-    patience: Patience = None
-    tol: Tolerance = 0.0
-    max_rows: MaxRows = None
-    task: TaskParameter = "auto"
-    random_state: Seed = None
 
     @classmethod
     def check_rules(cls, parameters: Any) -> Any:
@@ -77,9 +65,7 @@ class FilterSelector(SearchingSelector):
                 f"{name} with {search.name} has no best size. Give n_features a number, or use "
                 f"{tests} with rank, or {peaking} with another search.",
             )
-        if parameters.task != "auto" and criterion.only not in ("auto", parameters.task):
-            raise mistake_at(("task",), f'{name} is for {criterion.only}. Remove "task".')
-        return parameters
+        return super().check_rules(parameters)
 
     def plan(self, data: Dataset) -> StepPlan:
         criterion, evidence = self.checked().criterion, self._evidence(data)
@@ -88,11 +74,9 @@ class FilterSelector(SearchingSelector):
             outlook = self._outlook(data)
         with reserving(outlook.record_bytes):
             access = criterion.plan(evidence, max(outlook.size, 1 if self._ranks() else 2))
-        rows = evidence.data.shape[0]
-        sampled = f", on a sample of {rows:,} rows" if rows < data.shape[0] else ""
         counts_again = criterion.bins(evidence) and not self._ranks()
         return StepPlan(
-            f"{outlook.words} by {criterion.name}{sampled}",
+            f"{outlook.words} by {criterion.name}{self._sampled(data, evidence.data)}",
             criterion.passes,
             access,
             self._outline(data),
@@ -138,24 +122,14 @@ class FilterSelector(SearchingSelector):
                 f"{self.name}: rows of one group are not independent, so {criterion.name} has no "
                 "p-values to choose a size by. Give n_features a number."
             )
-        sample = self._sample(data, criterion.usual_rows)
-        return Evidence(sample, self._target(data, sample), parameters.random_state or 0)
-
-    def _target(self, data: Dataset, sample: Dataset) -> Target | None:
-        criterion = self.checked().criterion
-        task = self.checked().task if criterion.only == "auto" else criterion.only
-        return (
-            Target.of_sample(data, sample, criterion.name, task) if criterion.supervised else None
-        )
+        sample = self._sample(data)
+        return Evidence(Rows((sample,)), self._target(data, sample), parameters.random_state or 0)
 
     def _ranks(self) -> bool:
         return isinstance(self._strategy(), Rank)
 
     def _strategy(self) -> Search:
         return _search_of(self.checked())
-
-    def _supervised(self) -> bool:
-        return self.checked().criterion.supervised
 
     def findings(self) -> list[str]:
         parameters = self.checked()

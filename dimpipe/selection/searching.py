@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Self
 
 import numpy as np
@@ -22,20 +22,12 @@ from dimpipe.selection.selector import Selector
 from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials, levelled
 from dimpipe.units import counted
 
-MaxEvaluations = Annotated[
-    Count | None, doc("Stop after this many subsets. Searches that draw at random stop at 2,000.")
-]
-Patience = Annotated[
-    Count | None,
-    doc("Stop after this many rounds with no gain. Under auto, rank and forward stop after 5."),
-]
-Tolerance = Annotated[float, Field(ge=0), doc("A rise in the score that still counts as no gain.")]
-
 # Python's share of a remembered subset, and of each column of one that is being scored.
 _TRIAL_BYTES = 200
 _COLUMN_BYTES = 24
 # A search that stops by itself is planned as far as this size.
 _LIKELY_SIZE = 32
+_BAND_CELLS = 2**18
 
 
 @dataclass(frozen=True)
@@ -81,6 +73,19 @@ class SearchingSelector(Selector):
         "best_scores": ("size",),
         "best_errors": ("size",),
     }
+
+    _: KW_ONLY
+    max_evaluations: Annotated[
+        Count | None,
+        doc("Stop after this many subsets. Searches that draw at random stop at 2,000."),
+    ] = None
+    patience: Annotated[
+        Count | None,
+        doc("Stop after this many rounds with no gain. Under auto, rank and forward stop after 5."),
+    ] = None
+    tol: Annotated[float, Field(ge=0), doc("A rise in the score that still counts as no gain.")] = (
+        0.0
+    )
 
     @property
     def subsets_(self) -> list[Array]:
@@ -171,7 +176,8 @@ class SearchingSelector(Selector):
                 f"max_evaluations cut the {self._effort()} short, so a better subset may not have "
                 "been reached. Raise it, or remove it."
             )
-        if self.n_evaluations_ > 1 and np.ptp(levelled(self.tried_scores_)) == 0:
+        chose = self.n_evaluations_ > 1 and not self.support_.all()
+        if chose and np.ptp(levelled(self.tried_scores_)) == 0:
             notices.append(
                 "every subset tried has the same score, so the columns kept are merely the first. "
                 'If all are in small units, put "standardize" before this step.'
@@ -189,7 +195,12 @@ def _unscored(subsets: Sequence[Subset]) -> Array:
 
 def _feature_scores(width: int, columns: Array, sizes: Array, scores: Array) -> Array:
     """For each column, the best score among the smallest subsets that held it; NaN if none did."""
-    found, ends = np.full(width, np.nan), np.cumsum(sizes)
-    for trial in np.lexsort((scores, -sizes)):
-        found[columns[ends[trial] - sizes[trial] : ends[trial]]] = scores[trial]
+    found, least = np.full(width, np.nan), np.full(width, width + 1)
+    ends, step = np.append(0, np.cumsum(sizes)), max(_BAND_CELLS // sizes.max(), 1)
+    for band in (slice(start, start + step) for start in range(0, len(sizes), step)):
+        own, each = columns[ends[band.start] : ends[1:][band][-1]], sizes[band].repeat(sizes[band])
+        before = least.copy()
+        np.minimum.at(least, own, each)
+        found[least < before], smallest = np.nan, each == least[own]
+        np.fmax.at(found, own[smallest], scores[band].repeat(sizes[band])[smallest])
     return found

@@ -1,7 +1,7 @@
 """What the three selection steps share: their sizes, forced columns, sample and result."""
 
-from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from dataclasses import KW_ONLY, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -11,9 +11,11 @@ from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.step import Step, require_rows
-from dimpipe.declare import Count, Natural, Range, doc, expecting
+from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
-from dimpipe.learners.target import Target
+from dimpipe.learners.assessor import Assessor
+from dimpipe.learners.folds import Ordered
+from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
 
@@ -25,18 +27,33 @@ FeatureCount = Annotated[
         "for the smallest subset within one standard error of the best."
     ),
 ]
-Include = Annotated[
+_Columns = Annotated[
     list[str | Natural],
     BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value),
-    doc("Columns that are always kept, by name, or by number from 0."),
 ]
-MaxRows = Annotated[Count | None, doc("Choose on a sample of this many rows, drawn from them all.")]
 
 
 class Selector(Step):
     """The chosen columns come out as they went in, in their own order."""
 
+    scored_by: ClassVar[str] = "learner"
+    """The parameter that holds its `Assessor`."""
     dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
+
+    _: KW_ONLY
+    include: Annotated[
+        _Columns, doc("Columns that are always kept, by name, or by number from 0.")
+    ] = ()  # type: ignore[assignment]
+    max_rows: Annotated[
+        Count | None, doc("Choose on a sample of this many rows, drawn from them all.")
+    ] = None
+    task: TaskParameter = "auto"
+    random_state: Seed = None
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        getattr(parameters, cls.scored_by).check(_scoring(parameters), parameters.task)
+        return parameters
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Rows of one of the `groups` share a fold."""
@@ -57,7 +74,19 @@ class Selector(Step):
 
     def _target(self, data: Dataset, sample: Dataset) -> Target | None:
         """The sample's target, if the step uses one."""
-        raise NotImplementedError
+        parameters = self.checked()
+        return self._assessor().target(data, _scoring(parameters), parameters.task, sample)
+
+    def _assessor(self) -> Assessor:
+        return getattr(self.checked(), self.scored_by)
+
+    def usual_evaluation(self) -> dict[str, Any]:
+        parameters, usual = self.checked(), {}
+        if parameters.task != "auto" and self._assessor().supervised:
+            usual["task"] = parameters.task
+        if isinstance(getattr(parameters, "cv", None), Ordered):
+            usual["cv"] = parameters.cv
+        return usual
 
     def _transform(self, data: Dataset) -> Dataset:
         chosen = data.select_columns(np.flatnonzero(self.support_))
@@ -66,11 +95,11 @@ class Selector(Step):
     def _names_out(self, names_in: Array) -> Array:
         return names_in[self.support_]
 
-    def _sample(self, data: Dataset, usual: int | None = None) -> Dataset:
-        """The rows to choose on. `usual` is the limit of a method that has to have one."""
+    def _sample(self, data: Dataset) -> Dataset:
+        """The rows to choose on."""
         require_rows(data, self.name)
         parameters = self.checked()
-        most = parameters.max_rows or usual or data.shape[0]
+        most = parameters.max_rows or self._assessor().usual_rows or data.shape[0]
         if most >= data.shape[0]:
             return data
         mask = np.zeros(data.shape[0], bool)
@@ -125,6 +154,10 @@ class Selector(Step):
         self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
 
+    def _sampled(self, data: Dataset, sample: Dataset) -> str:
+        """For plans."""
+        return f", on a sample of {sample.shape[0]:,} rows" * (sample is not data)
+
     def _for_target(self) -> str:
         """How the target was read, since whole numbers could have been either."""
         if not hasattr(self, "n_classes_"):
@@ -147,12 +180,13 @@ class Selector(Step):
 
     def needs_target(self) -> bool:
         try:
-            return self._supervised()
+            return self._assessor().supervised
         except JobError:  # `fit` reports it
             return True
 
-    def _supervised(self) -> bool:
-        return True
+
+def _scoring(parameters: Any) -> str | None:
+    return getattr(parameters, "scoring", None)
 
 
 def _names(data: Dataset, columns: Array | slice = slice(None)) -> Array:

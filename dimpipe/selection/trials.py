@@ -1,5 +1,6 @@
 """Stands between a search and a criterion: remembers scores, forces columns in, and stops."""
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -71,13 +72,12 @@ class Trials:
 
     def score(self, subsets: Iterable[Iterable[int]]) -> Array:
         """The mean score of each. Only those never seen before reach the criterion."""
-        whole = [tuple(sorted([*self.forced, *(self.free[at] for at in one)])) for one in subsets]
-        keys = [np.array(subset, self._dtype).tobytes() for subset in whole]
-        new = [
-            pair
-            for pair in dict(zip(keys, whole, strict=True)).items()
-            if pair[0] not in self._scores
-        ]
+        if self.forced:
+            subsets = ([*self.forced, *map(self.free.__getitem__, one)] for one in subsets)
+        whole = [tuple(sorted(one)) for one in subsets]
+        keys = [array(self._dtype.char, subset).tobytes() for subset in whole]
+        distinct = dict(zip(keys, whole, strict=True))
+        new = [pair for pair in distinct.items() if pair[0] not in self._scores]
         allowed = len(new) if self.rule.evaluations is None else self.rule.evaluations - len(self)
         if new[:allowed]:
             self._note(new[:allowed])
@@ -112,7 +112,7 @@ class Trials:
         by_fold = self.criterion([subset for _, subset in new])
         means, folds = by_fold.mean(axis=1), by_fold.shape[1]
         self._scores.update(zip((key for key, _ in new), means.tolist(), strict=True))
-        leaders = {len(new[place][1]): place for place in best_first(means)[::-1]}
+        leaders = {len(new[place][1]): place for place in best_first(means)[::-1].tolist()}
         for size, place in leaders.items():
             if size not in self.best or levelled(means[place]) > levelled(self.best[size].score):
                 error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0

@@ -6,15 +6,14 @@ from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.session import reserving
 from dimpipe.core.step import StepPlan
-from dimpipe.declare import Seed, doc
+from dimpipe.declare import doc
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import CrossValidation, Labels
 from dimpipe.learners.metrics import Scoring
 from dimpipe.learners.problem import Problem
-from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.selection.searches.choices import AnySearch
-from dimpipe.selection.searching import MaxEvaluations, Patience, SearchingSelector, Tolerance
-from dimpipe.selection.selector import FeatureCount, Include, MaxRows
+from dimpipe.selection.searching import SearchingSelector
+from dimpipe.selection.selector import FeatureCount
 
 
 class WrapperSelector(SearchingSelector):
@@ -32,18 +31,6 @@ class WrapperSelector(SearchingSelector):
     n_features: FeatureCount = "auto"
     cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 5
     scoring: Scoring = None
-    include: Include = ()  # type: ignore[assignment]
-    max_evaluations: MaxEvaluations = None
-    patience: Patience = None
-    tol: Tolerance = 0.0
-    max_rows: MaxRows = None
-    task: TaskParameter = "auto"
-    random_state: Seed = None
-
-    @classmethod
-    def check_rules(cls, parameters: Any) -> Any:
-        parameters.learner.check(parameters.scoring, parameters.task)
-        return parameters
 
     def plan(self, data: Dataset) -> StepPlan:
         parameters, problem = self.checked(), self._problem(data)
@@ -75,21 +62,12 @@ class WrapperSelector(SearchingSelector):
         seed, learner = parameters.random_state or 0, parameters.learner
         sample = self._sample(data)
         target = self._target(data, sample)
-        folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
+        folds = parameters.cv.folds(Labels.of(sample, target, seed))
         return learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
 
-    def _target(self, data: Dataset, sample: Dataset) -> Target | None:
-        parameters = self.checked()
-        return parameters.learner.target(data, parameters.scoring, parameters.task, sample)
-
     def usual_evaluation(self) -> dict[str, Any]:
-        parameters = self.checked()
-        wanted = {key: getattr(parameters, key) for key in ("learner", "scoring", "task")}
-        wanted["max_rows"] = parameters.max_rows
-        return wanted | ({"cv": parameters.cv} if parameters.cv.name == "ordered" else {})
-
-    def _supervised(self) -> bool:
-        return self.checked().learner.supervised
+        own = {key: getattr(self.checked(), key) for key in ("learner", "scoring", "max_rows")}
+        return super().usual_evaluation() | own
 
     def findings(self) -> list[str]:
         learner = self.checked().learner.label + self._for_target()

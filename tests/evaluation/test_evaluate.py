@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import jsonschema
 import numpy as np
@@ -16,7 +17,9 @@ from sklearn.preprocessing import StandardScaler
 
 import dimpipe
 from dimpipe import FilterSelector
-from dimpipe.errors import DataError, JobError
+from dimpipe.core.session import current
+from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.evaluation.judge import Judge
 from dimpipe.job.config import load_job
 from dimpipe.job.reference import job_schema
 from dimpipe.learners.folds import Labels, PerClass, Shuffled
@@ -153,3 +156,54 @@ def test_classes_stay_classes_when_each_trains_on_one_row(tmp_path):
     np.savez(tmp_path / "x.npz", x=X[:60], y=y)
     step = FilterSelector(n_features=5).settled_for(dimpipe.read(tmp_path / "x.npz", target="y"))
     assert step.fit(X[:30], y[:30]).n_classes_ == 30
+
+
+@pytest.mark.parametrize("step", ["select_wrapper", "select_embedded"])
+@pytest.mark.parametrize(("section", "start"), [({}, 1797 - 2 * 599), ({"test": 0.25}, 1348)])
+def test_rows_that_a_step_takes_in_order_are_never_shuffled(tmp_path, step, section, start):
+    steps = [{step: {"n_features": 2, "cv": {"ordered": {"n_splits": 2}}}}]
+    result = dimpipe.run(job(tmp_path, steps, evaluate=section | {"learner": "ridge"}))
+    whole = result.manifest["evaluation"]["rows"][1]
+    cuts = [start, 1797] if section else [start, start + 599, 1797]
+    right = (
+        RidgeClassifier().fit(X[:a], Y[:a]).predict(X[a:b]) == Y[a:b] for a, b in pairwise(cuts)
+    )
+    assert whole["correct"] == sum(map(np.sum, right))
+    assert dimpipe.run(result.manifest["job"]).reused
+
+
+@pytest.mark.parametrize(
+    ("section", "task"),
+    [(True, "regression"), ({"learner": "knn"}, "regression"), ({"learner": "lda"}, "auto")],
+)
+def test_the_target_is_read_as_a_selection_was_told_to(tmp_path, section, task):
+    steps = [{"select_filter": {"task": "regression"}}]
+    assert load_job(job(tmp_path, steps, evaluate=section)).evaluate.task == task
+    assert load_job(job(tmp_path, steps)).evaluate is None
+
+
+@pytest.mark.parametrize("source", ["rows/*.csv", "rows", "rows/test.csv"])
+def test_test_rows_that_the_input_also_reads_are_refused(tmp_path, source):
+    (tmp_path / "rows").mkdir()
+    for name in ("train", "test"):
+        pd.DataFrame(X[:50]).add_prefix("p").assign(y=Y[:50]).to_csv(
+            tmp_path / f"rows/{name}.csv", index=False
+        )
+    sections = {"input": {"path": str(tmp_path / source), "target": "y"}}
+    test = {"path": str(tmp_path / "rows/test.csv"), "target": "y"}
+    with pytest.raises(JobError, match="would not be held out"):
+        table(tmp_path, ["pca"], **sections, evaluate={"test": test})
+
+
+def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, monkeypatch):
+    steps, score = [{"pca": {"n_components": 5}}], Judge.score
+    expected = table(tmp_path, steps, evaluate=True).score
+
+    def cramped(judge, division, sizes):
+        if current().threads == 1 and division.train.shape[1] == 64:
+            raise BudgetError("too large", 0)
+        return score(judge, division, sizes)
+
+    monkeypatch.setattr(Judge, "score", cramped)
+    with dimpipe.settings(threads=2):
+        assert_allclose(table(tmp_path, steps, evaluate=True).score, expected)

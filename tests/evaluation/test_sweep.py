@@ -152,6 +152,7 @@ def test_threads_workers_and_stored_rows_give_the_same_scores(tmp_path, cluster,
         assert_allclose(table(tmp_path, **sections, input=stored).score, expected)
     with cluster.as_current():
         assert_allclose(table(tmp_path, **sections).score, expected)
+        assert_allclose(table(tmp_path, **sections, input=stored).score, expected)
 
 
 def test_with_no_target_held_out_rows_are_rebuilt_and_their_neighbours_compared(tmp_path):
@@ -179,13 +180,15 @@ def test_a_step_with_no_inverse_has_only_its_trustworthiness(tmp_path):
 
 
 def test_a_test_input_is_opened_once(tmp_path, monkeypatch):
-    pd.DataFrame(X).assign(y=Y).add_prefix("c").to_csv(tmp_path / "rows.csv", index=False)
+    for name in ("rows.csv", "test.csv"):
+        pd.DataFrame(X).assign(y=Y).add_prefix("c").to_csv(tmp_path / name, index=False)
     opened, open_input = [], planning.open_input
     monkeypatch.setattr(
         planning, "open_input", lambda *a, **more: opened.append(a) or open_input(*a, **more)
     )
     source = {"path": str(tmp_path / "rows.csv"), "target": "cy"}
-    found = table(tmp_path, input=source, steps=["pca"], sweep=SIZES, evaluate={"test": source})
+    section = {"test": str(tmp_path / "test.csv")}
+    found = table(tmp_path, input=source, steps=["pca"], sweep=SIZES, evaluate=section)
     assert len(opened) == 1 and (found.total == len(Y)).all()
 
 
@@ -257,7 +260,7 @@ def test_a_sweep_and_its_report_stay_inside_the_budget(tmp_path, section):
 
 def test_a_sweep_that_was_cut_off_takes_its_scores_from_the_journal(tmp_path, monkeypatch, fits):
     monkeypatch.setattr(journal, "_WORTHWHILE_RATE", np.inf)
-    written = job(tmp_path, steps=["pca"], sweep=SIZES, evaluate={"learner": "lda"})
+    written = job(tmp_path, steps=["pca"], sweep=SIZES, evaluate={"learner": "lda", "cv": 4})
 
     def interrupt(*arguments):
         raise KeyboardInterrupt

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +10,10 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from dimpipe.core.inputs import as_dataset
 from dimpipe.core.step import with_target
 from dimpipe.errors import DataError, JobError
-from dimpipe.learners.folds import Given, Holdout, Labels, Ordered, PerClass, Shuffled
+from dimpipe.learners.folds import Given, Holdout, Labels, Latest, Ordered, PerClass, Shuffled
 from dimpipe.learners.target import Target
+
+RANDOM = np.random.default_rng(0)
 
 
 def target_of(y):
@@ -61,6 +65,10 @@ def test_a_group_is_never_on_both_sides(splitter):
     [
         (Ordered(n_splits=4), TimeSeriesSplit(4)),
         (Ordered(n_splits=3, gap=5), TimeSeriesSplit(3, gap=5)),
+        (
+            Latest(test_size=0.2, gap=2),
+            SimpleNamespace(split=lambda y: [(range(80), range(82, 103))]),
+        ),
         (Given(splitter=ShuffleSplit(4, train_size=0.5, random_state=0)), None),
     ],
 )
@@ -86,6 +94,12 @@ def test_a_split_of_rows_that_do_not_exist_is_refused():
         (np.arange(400) % 40, 40),
         (np.delete(np.arange(1, 40), 13).repeat(5), 38),
         (np.arange(18, 90).repeat(30), 0),
+        (RANDOM.normal(40, 20, 5000).clip(0, 90).astype(int), 0),
+        (RANDOM.poisson(4, 3000), 0),
+        (RANDOM.negative_binomial(2, 0.2, 50_000).clip(0, 40), 0),
+        (np.repeat(np.arange(30), RANDOM.integers(5, 400, 30)), 30),
+        (np.repeat(np.arange(30), np.arange(300, 0, -10)), 30),
+        (np.repeat(np.arange(1, 6), [10, 20, 80, 200, 120]), 5),
         (np.arange(0, 500, 5).repeat(30), 0),
         (np.array(["a", "b"] * 9, object), 2),
         (np.array([1.0, 2.0] * 9), 2),
@@ -94,7 +108,7 @@ def test_a_split_of_rows_that_do_not_exist_is_refused():
         (np.array([0.5, 1.5] * 9), 0),
     ],
 )
-def test_codes_and_text_are_classes_but_ages_and_prices_are_not(y, classes):
+def test_codes_and_text_are_classes_but_ages_counts_and_prices_are_not(y, classes):
     assert target_of(y).n_classes == classes
 
 

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso, MultiTaskLasso, lars_path
+from sklearn.model_selection import KFold, cross_val_score
 
 import dimpipe
 from dimpipe import EmbeddedSelector
@@ -94,3 +96,23 @@ def test_the_lasso_puts_no_penalty_on_a_forced_column():
     weights = np.abs(Lasso(0.05, tol=1e-14).fit(x, NUMBERS).coef_)
     fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, include=[3]).fit(X, NUMBERS)
     assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("learner", "y"), [("lasso", NUMBERS), ("lasso", CLASSES), ("ridge", NUMBERS)]
+)
+def test_wide_sparse_rows_give_the_path_of_dense_ones(learner, y):
+    noise = scipy.sparse.random_array((400, 200), density=0.02, rng=0).toarray()
+    x = np.hstack([np.where(np.abs(X) > 0.8, X, 0) + 1e6 * (np.arange(20) == 3), noise])
+    dense, sparse = (
+        EmbeddedSelector(learner, 3).fit(one, y) for one in (x, scipy.sparse.csr_array(x))
+    )
+    assert sparse.get_support(indices=True).tolist() == [3, 8, 15]
+    assert_allclose(sparse.path_losses_, dense.path_losses_, rtol=1e-3)
+
+
+def test_the_lassos_held_out_loss_is_that_of_refitting():
+    folds = KFold(3)
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, cv=folds).fit(X + 3, NUMBERS)
+    errors = cross_val_score(Lasso(0.05), X, NUMBERS, cv=folds, scoring="neg_mean_squared_error")
+    assert_allclose(fitted.path_losses_, [-errors.mean() / 2], rtol=1e-4)

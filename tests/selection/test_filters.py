@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import combinations
 
 import dask.array as da
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, mahalanobis
 from sklearn import feature_selection
 from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.errors import DataError, JobError
+from dimpipe.selection.filters import binning
 from dimpipe.selection.filters.choices import FILTERS
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -72,8 +74,25 @@ def test_dependence():
     )
     to_classes = abs(1 - cdist(X.T, np.eye(3)[Y].T, "cosine"))
     assert_allclose(alone("cosine", X, Y).scores_, to_classes.max(axis=1))
-    tree = DecisionTreeClassifier(random_state=0).fit(X, Y)
-    assert_allclose(alone("tree", X, Y).scores_, tree.feature_importances_)
+
+
+@pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize("limits", [{"max_depth": 3}, {"min_samples_leaf": 60}])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_a_tree_that_meets_no_ties_is_scikit_learns(kind, limits, layout):
+    random = np.random.default_rng(1)
+    x = random.standard_normal((1500, 6)).round(2) * (random.random((1500, 6)) < 0.6)
+    y = x @ [1, -1, 0.5, 0.5, 0.3, 0] + random.standard_normal(1500)
+    y = np.digitize(y, [-1, 0, 1]) if kind is DecisionTreeClassifier else y + 1e3
+    expected = kind(**limits).fit(x, y).feature_importances_
+    assert_allclose(alone({"tree": limits}, layout(x), y).scores_, expected, rtol=1e-6)
+
+
+def test_a_tree_grows_until_its_leaves_are_pure_and_favours_no_copy_of_a_column():
+    # Gini's index falls from a half to a quarter at the first cut, and to nothing at the second.
+    x = np.array([[0, 0], [0, 0], [0, 0], [1, 0], [1, 1], [0, 1]])
+    assert_allclose(sorted(alone("tree", x, np.array([0, 0, 0, 1, 1, 1])).scores_), [0.5, 0.5])
+    assert alone("tree", np.tile(X[:, [0]], 3), Y).scores_.min() > 0.15
 
 
 def test_distances_between_classes():
@@ -240,6 +259,33 @@ def test_a_trees_importances_do_not_depend_on_units(unit, origin):
 def test_a_constant_column_is_not_chosen_for_overlapping_nothing(criterion, y):
     x = np.column_stack([np.zeros(200), X, np.full(200, 0.1)])
     assert not FilterSelector(criterion, n_features=6).fit(x, y).support_[[0, -1]].any()
+
+
+@pytest.mark.parametrize("criterion", ["mutual_information", "mrmr", "entropy"])
+def test_sparse_values_of_either_sign_are_binned_as_dense_ones_are(criterion):
+    x = np.where(np.abs(X) > 1, X, 0)
+    dense, sparse = (
+        FilterSelector(criterion, "genetic", 3, max_evaluations=15).fit(one, Y)
+        for one in (x, scipy.sparse.csr_array(x))
+    )
+    assert_allclose(sparse.tried_scores_, dense.tried_scores_)
+
+
+@pytest.mark.parametrize("value", [-1, 1])
+def test_a_rare_value_that_the_edges_missed_is_still_set_apart(value, monkeypatch):
+    monkeypatch.setattr(binning, "_EDGE_ROWS", (5, 5))
+    x, y = np.zeros((200, 2)), np.arange(200) == 77
+    x[y, 1] = value
+    assert_allclose(alone("mutual_information", x, y).scores_, [0, mutual_info_score(y, y)])
+
+
+def test_mrmr_of_any_subset_is_its_relevance_less_its_mean_overlap():
+    def merit(x):
+        overlap = sum(mutual_info_score(*pair) for pair in combinations(x.T, 2))
+        return sum(mutual_info_score(column, Y) for column in x.T) - overlap / 2
+
+    fitted = FilterSelector("mrmr", "exhaustive", 3).fit(COUNTS, Y)
+    assert_allclose(fitted.tried_scores_, [merit(COUNTS[:, one]) for one in fitted.subsets_])
 
 
 def test_chi2_does_not_overflow():

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
+import scipy.sparse
 from pydantic import Field
-from scipy.sparse.linalg import LinearOperator, cg
 
 from dimpipe.core.layout import Access
 from dimpipe.declare import doc
-from dimpipe.learners.logistic import probabilities
-from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.arrays import Array, Matrix
 from dimpipe.numerics.kernels import Kernel
+from dimpipe.numerics.logistic import log_losses, probabilities
 from dimpipe.selection.embedded.learner import MOST_STEPS, Design, EmbeddedLearner, Path, Study
 
 Slope = Callable[[Array, Array], tuple[Array, Array]]
@@ -42,7 +42,7 @@ class _Gated(EmbeddedLearner):
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
         spreads = design.spreads()
-        design = replace(design, x=design.x / np.where(spreads > 0, spreads, 1))
+        design = replace(design, x=_scaled(design.x, 1 / np.where(spreads > 0, spreads, 1)))
         slope, hardened = self.slope(design), self.slope(design)
         gates, penalty = (spreads > 0).astype(float), 0.0
         steps: list[tuple[Array, Array, float]] = []
@@ -77,12 +77,11 @@ class _LinearSlope:
     def __post_init__(self) -> None:
         design = self.design
         self.weights = np.zeros((design.y.shape[1], len(design.train), 1 + design.x.shape[1]))
-        self.truth = design.y.T[:, None]
+        self.adjoint, self.truth = self.weights.copy(), design.y.T[:, None]
 
     def __call__(self, opened: Array, gates: Array) -> tuple[Array, Array]:
         design, used = self.design, np.append(0, 1 + opened)
-        x = np.column_stack([design.ones, design.x[:, opened]])
-        x[:, 1:] *= gates
+        x = _with_intercept(design, opened, gates)
         shrinkage = self.shrinkage * np.append(_INTERCEPT_SHRINKAGE, np.ones(len(opened)))
         weights, first = self.weights[..., used], None
         for _ in range(_MOST_NEWTON_STEPS):
@@ -99,11 +98,12 @@ class _LinearSlope:
 
         fitted, held = self._fitted(x, weights), design.test @ design.ones**2
         residual = (fitted - self.truth) * design.test
-        adjoint = self._solve(x, fitted, shrinkage, _product(residual / held[:, None], x))
+        side, start = _product(residual / held[:, None], x), self.adjoint[..., used]
+        self.adjoint[..., used] = adjoint = self._solve(x, fitted, shrinkage, side, start)
         gradient = 2 * self.shrinkage * (weights * adjoint).sum(axis=0).mean(axis=0)[1:] / gates
         return (self._losses(fitted) * design.test).sum(axis=1) / held, gradient
 
-    def _fitted(self, x: Array, weights: Array) -> Array:
+    def _fitted(self, x: Matrix, weights: Array) -> Array:
         """Outputs x folds x rows."""
         linear = _product(weights, x.T)
         return probabilities(linear) if self.logistic else linear
@@ -111,13 +111,13 @@ class _LinearSlope:
     def _losses(self, fitted: Array) -> Array:
         if not self.logistic:
             return ((fitted - self.truth) ** 2).sum(axis=0) / 2
-        right = (fitted * self.truth).sum(axis=0)
-        if len(fitted) == 1:
-            right += (1 - fitted[0]) * (1 - self.truth[0])
-        return -np.log(np.maximum(right, 1e-300))
+        return log_losses(fitted, self.truth)
 
-    def _solve(self, x: Array, fitted: Array, shrinkage: Array, side: Array) -> Array:
+    def _solve(
+        self, x: Matrix, fitted: Array, shrinkage: Array, side: Array, start: Array | None = None
+    ) -> Array:
         """The inverse of the training objective's curvature, times `side`."""
+        from scipy.sparse.linalg import LinearOperator, cg
 
         def curvature_times(flat: Array) -> Array:
             direction = flat.reshape(side.shape)
@@ -127,19 +127,38 @@ class _LinearSlope:
             return (_product(change * self.design.train, x) + shrinkage * direction).ravel()
 
         operator = LinearOperator((side.size,) * 2, curvature_times, dtype=float)
-        return cg(operator, side.ravel(), rtol=_SOLVED)[0].reshape(side.shape)
+        return cg(operator, side.ravel(), None if start is None else start.ravel(), rtol=_SOLVED)[
+            0
+        ].reshape(side.shape)
 
 
-def _product(stack: Array, matrix: Array) -> Array:
+def _scaled(x: Matrix, scales: Array) -> Matrix:
+    return (
+        x * scales if isinstance(x, np.ndarray) else (x @ scipy.sparse.diags_array(scales)).tocsc()
+    )
+
+
+def _with_intercept(design: Design, opened: Array, gates: Array) -> Matrix:
+    if not isinstance(design.x, np.ndarray):
+        ones = scipy.sparse.csc_array(design.ones[:, None])
+        return scipy.sparse.hstack([ones, _scaled(design.x[:, opened], gates)], "csc")
+    columns = np.empty((1 + len(opened), len(design.ones)))
+    columns[0] = design.ones
+    design.x.T.take(opened, axis=0, out=columns[1:], mode="clip")
+    columns[1:] *= gates[:, None]
+    return columns.T
+
+
+def _product(stack: Array, matrix: Matrix) -> Array:
     """`stack @ matrix` as one product, which reads the matrix once."""
     flat = stack.reshape(-1, stack.shape[-1]) @ matrix
     return flat.reshape(*stack.shape[:-1], -1)
 
 
 class GatedRidge(_Gated, title="ridge"):
-    """Gates on least squares, from the moments of each fold."""
+    """Gates on least squares."""
 
-    method = "gates on ridge regression, from the moments of each fold"
+    method = "gates on ridge regression"
 
     alpha: Annotated[
         Strength, doc("The penalty on squared weights. By default a tenth of the rows.")
@@ -186,10 +205,10 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
     ] = 1.0
 
     def plan(self, study: Study) -> Access:
-        return study.plan_rows(working=4 * 8 * study.rows.shape[0] ** 2)
+        return study.plan_rows(working=4 * 8 * study.rows.shape[0] ** 2, dense=True)
 
     def design(self, study: Study) -> Design:
-        return study.from_rows()
+        return study.from_rows(dense=True)
 
     def slope(self, design: Design) -> Slope:
         return lambda opened, gates: self._slope(design, opened, gates)

@@ -1,10 +1,11 @@
-"""The lasso's path, from the moments of each fold."""
+"""The lasso's path, by coordinate descent (Friedman, Hastie and Tibshirani, 2010)."""
 
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from dimpipe.core.budget import NUMBA_BYTES
 from dimpipe.declare import doc
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path
@@ -14,50 +15,92 @@ _GRID = np.geomspace(1, 1e-4, 101)[1:]
 _BISECTIONS = 30
 # The path ends once the held-out loss has not improved for this many steps.
 _PATIENCE = 15
-# Rows that stand for moments hold half the digits, so a smaller singular value is rounding.
-_DEPENDENT = 1e-6
+# A fit ends when no weight moves it by this share of the target. A fold's gives only a loss.
+_SOLVED, _FOLD_SOLVED = 1e-9, 1e-5
+_MOST_SWEEPS = 100_000
+# After this many sweeps the weights leap to where they are heading (Bertrand and Massias, 2021).
+_LEAP_SWEEPS = 10
+# A longer one would lose too many of the residuals' digits.
+_LONGEST_LEAP = 1e4
 
 
 class _Fit:
     """The lasso on some of the rows, each solution starting from the last."""
 
-    def __init__(self, design: Design, rows: Array, forced: Array) -> None:
-        ones = design.ones[rows]
-        self.count = ones @ ones
-        self.x_mean, self.y_mean = (ones @ side[rows] / self.count for side in (design.x, design.y))
-        self.x = np.asfortranarray(design.x[rows] - np.outer(ones, self.x_mean))
-        self.y = design.y[rows] - np.outer(ones, self.y_mean)
-        # Forced columns bear no penalty, so the lasso is fitted to what they leave unexplained.
-        self.forced, given = forced, self.x[:, forced]
-        lengths = np.linalg.norm(given, axis=0)
-        lengths[lengths == 0] = 1
-        inverse = np.linalg.pinv(given / lengths, rtol=_DEPENDENT) / lengths[:, None]
-        self.x_on_forced, self.y_on_forced = inverse @ self.x, inverse @ self.y
-        self.x -= given @ self.x_on_forced
-        self.y -= given @ self.y_on_forced
-        self.x[:, forced] = 0
-        self.weights = np.zeros((design.y.shape[1], design.x.shape[1]))
+    def __init__(self, design: Design, rows: Array, forced: Array, tolerance: float) -> None:
+        self.design, self.forced, self.used = design, forced, rows.astype(float)
+        self.ones, x = design.ones * rows, design.x
+        self.count = self.ones @ self.ones
+        self.means, self.squares = design.moments(rows)
+        self.weights, self.slopes = np.zeros((x.shape[1], design.y.shape[1])), np.zeros(x.shape[1])
+        self.residuals = design.y.T.copy()
+        self.sums = self.residuals @ self.ones
+        self.tolerance = tolerance * np.linalg.norm(self._centred(self.residuals) * rows)
+        if isinstance(x, np.ndarray):
+            starts = np.arange(x.shape[1] + 1, dtype=np.uint64) * len(x)
+            self.columns = x.T.ravel(), np.empty(0, np.uint32), starts
+        else:
+            self.columns = x.data, x.indices.astype(np.uint32), x.indptr.astype(np.uint64)
+        self.alpha = np.inf
+        self.at(np.inf)
+        self.alpha = self.slopes[~forced].max(initial=0) / self.count
 
     def at(self, alpha: float) -> Array:
-        """Outputs x columns."""
-        from sklearn.linear_model import lasso_path
+        """Columns x outputs. Those likely to have weight are worked on, and the rest checked."""
+        penalties = np.where(self.forced, 0, alpha * self.count)
+        # The strong rule of Tibshirani et al. (2012).
+        least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
+        worked = self.forced | self.weights.any(axis=1) | (self.slopes >= least * self.count)
+        while True:
+            self._descend(np.flatnonzero(worked), penalties)
+            errors = self._centred(self.residuals) * self.used
+            self.slopes = np.linalg.norm(errors @ self.design.x, axis=0) * (self.squares > 0)
+            if not (missed := (self.slopes > penalties) & ~worked).any():
+                break
+            worked |= missed
+        self.alpha = alpha
+        return self.weights
 
-        single = self.y.shape[1] == 1
-        y, start = (self.y[:, 0], self.weights[0]) if single else (self.y, self.weights)
-        # scikit-learn takes the mean over the rows that it is given, which stand for `count`.
-        alphas = [alpha * self.count / len(y)]
-        options = {"coef_init": start.copy(), "precompute": False, "tol": 1e-8, "max_iter": 100_000}
-        found = lasso_path(self.x, y, alphas=alphas, copy_X=False, **options)[1]
-        self.weights = found.reshape(self.weights.shape)
-        weights = self.weights.copy()
-        weights[:, self.forced] = (self.y_on_forced - self.x_on_forced @ self.weights.T).T
-        return weights
+    def loss(self, alpha: float, rows: Array) -> float:
+        self.at(alpha)
+        errors = self._centred(self.residuals)[:, rows]
+        return float(np.vdot(errors, errors) / 2 / (self.design.ones[rows] ** 2).sum())
 
-    def loss(self, alpha: float, design: Design, rows: Array) -> float:
-        weights = self.at(alpha).T
-        residual = design.x @ weights - design.y
-        residual += np.outer(design.ones, self.y_mean - self.x_mean @ weights)
-        return float((residual[rows] ** 2).sum() / 2 / (design.ones[rows] ** 2).sum())
+    def _centred(self, residuals: Array) -> Array:
+        return residuals - np.outer(residuals @ self.ones / self.count, self.design.ones)
+
+    def _sweep(self, columns: Array, penalties: Array) -> float:
+        from dimpipe.numerics.lasso import sweep
+
+        moments = self.means, self.squares, self.count
+        state = self.weights, self.residuals, self.sums
+        return sweep(self.columns, columns, self.used, moments, penalties, state)
+
+    def _descend(self, columns: Array, penalties: Array) -> None:
+        for _ in range(_MOST_SWEEPS // _LEAP_SWEEPS):
+            if self._sweep(columns, penalties) <= self.tolerance:
+                return
+            active = columns[self.weights[columns].any(axis=1)]
+            trail = [(self.weights[active], self.residuals.copy())]
+            for _ in range(_LEAP_SWEEPS):
+                self._sweep(active, penalties)
+                trail.append((self.weights[active], self.residuals.copy()))
+            self._leap(active, penalties[active], *map(np.array, zip(*trail, strict=True)))
+
+    def _leap(self, active: Array, penalties: Array, weights: Array, residuals: Array) -> None:
+        """To the mixture of the last few weights whose step would be shortest, if it is better."""
+
+        def cost(weights: Array, residuals: Array) -> float:
+            errors = self._centred(residuals) * self.used
+            return np.vdot(errors, errors) / 2 + penalties @ np.linalg.norm(weights, axis=1)
+
+        steps = np.diff(weights, axis=0).reshape(_LEAP_SWEEPS, -1)
+        shares = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1])[0]
+        shares = np.concatenate([[0], shares, [1 - shares.sum()]])
+        leap = [np.einsum("i,i...->...", shares, trail) for trail in (weights, residuals)]
+        if np.abs(shares).max() < _LONGEST_LEAP and cost(*leap) < cost(weights[-1], residuals[-1]):
+            self.weights[active], self.residuals = leap
+            self.sums = self.residuals @ self.ones
 
 
 class Lasso(EmbeddedLearner, title="lasso"):
@@ -65,7 +108,8 @@ class Lasso(EmbeddedLearner, title="lasso"):
     an indicator of each. The penalty depends on the columns' units: standardize them first.
     """
 
-    method = "the lasso, from the moments of each fold"
+    method = "the lasso"
+    library_bytes = NUMBA_BYTES
 
     alpha: Annotated[
         Annotated[float, Field(gt=0)] | None,
@@ -73,16 +117,19 @@ class Lasso(EmbeddedLearner, title="lasso"):
     ] = None
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
-        whole, spreads = _Fit(design, np.ones(len(design.x), bool), forced), design.spreads()
-        folds = [_Fit(design, train, forced) for train in design.train]
+        whole, spreads = (
+            _Fit(design, np.ones(len(design.y), bool), forced, _SOLVED),
+            design.spreads(),
+        )
+        folds = [_Fit(design, train, forced, _FOLD_SOLVED) for train in design.train]
 
         def weights_at(alpha: float) -> Array:
-            return np.linalg.norm(whole.at(alpha), axis=0) * spreads
+            return np.linalg.norm(whole.at(alpha), axis=1) * spreads
 
         def size_of(weights: Array) -> int:
             return int(np.count_nonzero((weights > 0) | forced))
 
-        largest = np.linalg.norm(whole.x.T @ whole.y, axis=1).max() / whole.count or 1.0
+        largest = whole.alpha or 1.0
         steps, above = [], largest
         for alpha in [self.alpha] if self.alpha else largest * _GRID:
             weights = weights_at(alpha)
@@ -96,7 +143,7 @@ class Lasso(EmbeddedLearner, title="lasso"):
                 else:
                     above = middle
             tests = zip(folds, design.test, strict=True)
-            steps.append((weights, [fit.loss(alpha, design, test) for fit, test in tests], alpha))
+            steps.append((weights, [fit.loss(alpha, test) for fit, test in tests], alpha))
             above, size = alpha, size_of(weights)
             stale = len(steps) - 1 - np.argmin([np.mean(losses) for _, losses, _ in steps])
             if size >= sizes[1] or (size >= sizes[0] and stale >= _PATIENCE):

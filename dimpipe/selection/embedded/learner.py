@@ -6,15 +6,24 @@ from typing import ClassVar
 import numpy as np
 
 from dimpipe.algorithms.grouped import Grouping
-from dimpipe.algorithms.table import Rows, gather_columns, table_footprint
+from dimpipe.algorithms.table import (
+    gather_columns,
+    gather_sparse,
+    holding_footprint,
+    table_footprint,
+)
 from dimpipe.core.layout import Access
-from dimpipe.declare import Choice
+from dimpipe.core.session import reserving
+from dimpipe.learners.assessor import Assessor, Labelled
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.logistic import indicators
-from dimpipe.learners.target import Target, Task
-from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
+from dimpipe.numerics.logistic import indicators
+from dimpipe.numerics.points import about, central_point
+from dimpipe.numerics.stack import square_root_rows
 
 MOST_STEPS = 150
+# A column's squares about its mean, as a share of those about zero, that are only rounding.
+_CONSTANT = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +39,12 @@ class Path:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Centred rows for a model with an intercept: the rows themselves, or a few that stand for
-    them in least squares. Sums over either are the same.
+    """Nearly centred rows for a model with an intercept: the rows themselves, or a few that stand
+    for them in least squares. Sums over either are the same.
     """
 
-    x: Array
+    x: Matrix
+    """Stored column by column, dense or sparse."""
     ones: Array
     """The intercept's column."""
     y: Array
@@ -47,77 +57,95 @@ class Design:
     def count(self) -> float:
         return float(self.ones @ self.ones)
 
+    def moments(self, rows: Array) -> tuple[Array, Array]:
+        """On the rows in a mask: the columns' means, and their sums of squares about those."""
+        ones, x = self.ones * rows, self.x
+        dense, means = isinstance(x, np.ndarray), ones @ x / (ones @ ones)
+        whole = np.einsum("ij,ij,i->j", x, x, rows * 1.0) if dense else (rows * 1.0) @ x.power(2)
+        squares = whole - (ones @ ones) * means**2
+        return means, squares * (squares > _CONSTANT * whole)
+
     def spreads(self) -> Array:
-        return np.sqrt(np.einsum("ij,ij->j", self.x, self.x) / self.count)
+        return np.sqrt(self.moments(np.ones(len(self.y), bool))[1] / self.count)
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Study(Labelled):
     """What an embedded learner is given."""
 
-    rows: Rows
-    target: Target
     folds: Folds
 
     def _outputs(self) -> Array:
-        target = self.target
-        if not target.n_classes:
-            return target.values[:, None]
-        return indicators(target.values, target.n_classes, np.int8).T
+        if not self.n_classes:
+            return self.y[:, None]
+        return indicators(self.y, self.n_classes, np.int8).T
 
-    def _working(self, height: int) -> int:
-        """For a design of this height: a copy of its open columns, the path and the solvers."""
-        width, outputs = self.rows.shape[1], max(self.target.n_classes, 1) * len(self.folds)
-        return 8 * (2 * height * width + 2 * MOST_STEPS * width + 8 * outputs * (height + width))
+    def _working(self, height: int, sparse: bool = False) -> int:
+        """For a design of this height: copies of its columns, the path and the solvers."""
+        width, outputs = self.rows.shape[1], max(self.n_classes, 1) * (len(self.folds) + 1)
+        copies = holding_footprint(self.rows).held if sparse else 16 * height * width
+        return copies + 8 * (3 * MOST_STEPS * width + 8 * outputs * (height + width))
 
     def _grouping(self) -> Grouping:
         (height, width), folds = self.rows.shape, self.folds
         outputs = self._outputs()
-        stand_ins = min(height, folds.parts * (width + outputs.shape[1])) + folds.parts
+        stand_ins = min(height, folds.parts * (width + outputs.shape[1] + 1))
         working = 2 * self._working(stand_ins)
         return Grouping(self.rows, folds.part, folds.parts, response=outputs, working=working)
 
-    def plan_moments(self) -> Access:
-        return self._grouping().plan()[0]
+    def _moments_suit(self) -> bool:
+        return not self._grouping().outweighs_rows
 
-    def from_moments(self) -> Design:
+    def plan_least_squares(self) -> Access:
+        return self._grouping().plan_stack() if self._moments_suit() else self.plan_rows()
+
+    def for_least_squares(self) -> Design:
         """One pass, however many rows there are."""
-        moments, width = self._grouping().moments(), self.rows.shape[1]
-        overall = moments.means[moments.counts.argmax()]
-        overall = overall + moments.counts @ (moments.means - overall) / moments.counts.sum()
-        roots = [moments.root(part) for part in range(self.folds.parts)]
+        if not self._moments_suit():
+            return self.from_rows()
+        parts, width = self._grouping().stack(), self.rows.shape[1]
+        overall = parts.means[parts.counts.argmax()]
+        overall = overall + parts.counts @ (parts.means - overall) / parts.counts.sum()
+        roots = [square_root_rows(scatter) for scatter in parts.scatter]
         part = np.repeat(np.arange(len(roots)), [len(root) for root in roots])
-        sizes = np.sqrt(moments.counts)
-        rows = np.vstack([*roots, sizes[:, None] * (moments.means - overall)])
-        ones, part = np.append(np.zeros(len(part)), sizes), np.append(part, np.arange(len(roots)))
+        sizes = np.sqrt(parts.counts)
+        roots.append(sizes[:, None] * (parts.means - overall))
+        ones, part = np.append(np.zeros(len(part)), sizes), np.append(part, np.arange(len(sizes)))
+        rows = np.concatenate(roots, out=np.empty((len(ones), len(overall)), order="F"))
         masks = self.folds.train[:, part], self.folds.test[:, part]
-        return Design(rows[:, :width], ones, rows[:, width:], *masks)
+        return Design(rows[:, :width], ones, rows[:, width:].copy(), *masks)
 
-    def plan_rows(self, working: int = 0) -> Access:
-        height, width = self.rows.shape
-        footprint = table_footprint(height, width, FLOAT64, working + self._working(height))
+    def plan_rows(self, working: int = 0, *, dense: bool = False) -> Access:
+        height, sparse = self.rows.shape[0], self.rows.sparse and not dense
+        working += self._working(height, sparse)
+        footprint = table_footprint(*self.rows.shape, FLOAT64, working)
+        if sparse:
+            footprint = holding_footprint(self.rows, working)
         return self.rows.room_for(footprint, f"holding {height:,} rows in memory")
 
-    def from_rows(self) -> Design:
-        x, part = gather_columns(self.rows).T, self.folds.part
-        x -= x[0].copy()
-        x -= x.mean(axis=0)
-        masks = self.folds.train[:, part], self.folds.test[:, part]
-        return Design(x, np.ones(len(x)), self._outputs().astype(float), *masks)
+    def from_rows(self, *, dense: bool = False) -> Design:
+        if self.rows.sparse and not dense:
+            x, _ = gather_sparse(self.rows)
+            x = about(x, central_point(x)).tocsc()
+        else:
+            x = gather_columns(self.rows).T
+            x -= x[0].copy()
+            x -= x.mean(axis=0)
+        y, part = self._outputs().astype(float), self.folds.part
+        y = y if self.n_classes else y - y.mean()
+        return Design(x, np.ones(len(y)), y, self.folds.train[:, part], self.folds.test[:, part])
 
 
-class EmbeddedLearner(Choice):
-    only: ClassVar[Task] = "auto"
-    """The one kind of target that it takes, if there is only one."""
-    usual_rows: ClassVar[int | None] = None
-    """The size of its sample, if it has to draw one."""
+class EmbeddedLearner(Assessor):
     method: ClassVar[str]
+    library_bytes: ClassVar[int] = 0
 
     def plan(self, study: Study) -> Access:
-        return study.plan_moments()
+        with reserving(self.library_bytes):
+            return study.plan_least_squares()
 
     def design(self, study: Study) -> Design:
-        return study.from_moments()
+        return study.for_least_squares()
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
         """A path that passes through these sizes, if it can. It runs as one task.

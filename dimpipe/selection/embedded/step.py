@@ -8,14 +8,13 @@ from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import map_tasks
 from dimpipe.core.step import StepPlan
-from dimpipe.declare import OneOf, Seed, doc, mistake_at
+from dimpipe.declare import OneOf, doc
 from dimpipe.learners.folds import CrossValidation, Labels
-from dimpipe.learners.target import Target, TaskParameter
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
-from dimpipe.selection.selector import FeatureCount, Include, MaxRows, Selector
+from dimpipe.selection.selector import FeatureCount, Selector
 from dimpipe.selection.trials import levelled
 
 _Learner = OneOf("embedded learner", GatedRidge, GatedLogistic, GatedKernelRidge, Lasso)
@@ -36,42 +35,24 @@ class EmbeddedSelector(Selector):
     learner: Annotated[Any, _Learner, doc("The model that weighs the columns.")] = "ridge"
     n_features: FeatureCount = "auto"
     cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 3
-    include: Include = ()  # type: ignore[assignment]
-    max_rows: MaxRows = None
-    task: TaskParameter = "auto"
-    random_state: Seed = None
-
-    @classmethod
-    def check_rules(cls, parameters: Any) -> Any:
-        learner = parameters.learner
-        if parameters.task != "auto" and learner.only not in ("auto", parameters.task):
-            raise mistake_at(("task",), f'{learner.name} is for {learner.only}. Remove "task".')
-        return parameters
 
     def plan(self, data: Dataset) -> StepPlan:
         learner, study = self.checked().learner, self._study(data)
-        rows = study.rows.shape[0]
-        sampled = f", on a sample of {rows:,} rows" if rows < data.shape[0] else ""
+        method = learner.method + self._sampled(data, study.rows.parts[0])
         output, model_bytes = self._outline(data), 9 * data.shape[1]
-        return StepPlan(learner.method + sampled, 1, learner.plan(study), output, "", model_bytes)
+        return StepPlan(method, 1, learner.plan(study), output, "", model_bytes)
 
     def _study(self, data: Dataset) -> Study:
         parameters = self.checked()
-        learner, seed = parameters.learner, parameters.random_state or 0
-        sample = self._sample(data, learner.usual_rows)
+        sample, seed = self._sample(data), parameters.random_state or 0
         target = self._target(data, sample)
-        folds = parameters.cv.folds(Labels(data.name, sample.shape[0], target, sample.groups, seed))
+        folds = parameters.cv.folds(Labels.of(sample, target, seed))
         return Study(Rows((sample,)), target, folds)
-
-    def _target(self, data: Dataset, sample: Dataset) -> Target:
-        learner = self.checked().learner
-        task = self.checked().task if learner.only == "auto" else learner.only
-        return Target.of_sample(data, sample, learner.name, task)
 
     def _fit(self, data: Dataset) -> None:
         learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
         learner.plan(study)
-        self.n_classes_ = study.target.n_classes
+        self.n_classes_ = study.n_classes
         forced = np.zeros(data.shape[1], bool)
         forced[list(self._forced(data))] = True
         shared = learner, learner.design(study), forced
@@ -98,7 +79,7 @@ class EmbeddedSelector(Selector):
         return int(good[sizes[good].argmin()])
 
     def findings(self) -> list[str]:
-        method = self.checked().learner.method.partition(",")[0]
+        method = self.checked().learner.method
         how = f"by {method}{self._for_target()}, at a penalty of {self.penalty_:.3g}"
         return [*super().findings(), how]
 

@@ -7,15 +7,18 @@ from functools import partial
 import numpy as np
 
 from dimpipe.algorithms.sampling import draw_rows, gather_rows, gathering_footprint
+from dimpipe.algorithms.table import unscaled
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.recipe import RowMap
-from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.arrays import Array, Matrix, csr_view
+from dimpipe.numerics.points import as_dense
 
 BINS = np.dtype(np.uint8)
+_SPARSE_BINS = np.dtype(np.int32)
 # The edges come from a sample: 5,000 rows place a decile to within half a percent of the rows.
 # Very wide data gets by with fewer.
 _EDGE_ROWS = (500, 5000)
@@ -32,18 +35,12 @@ def edges_of(sample: Array, n_bins: int) -> Array:
 
     A column with no more values than bins keeps each of them apart.
     """
-    ordered = np.sort(sample.T, axis=1)
-    edges = np.full((n_bins - 1, len(ordered)), np.inf)
-    quantiles = np.arange(1, n_bins) * len(sample) // n_bins - 1
-    for column, values in enumerate(ordered):
-        distinct = values[np.append(values[1:] != values[:-1], True)]
-        if len(distinct) > n_bins:
-            places = np.searchsorted(distinct, values[quantiles])
-            # A value that fills a bin gets an edge below it too, or it would hide smaller ones.
-            below = places[1:][np.diff(places) == 0] - 1
-            distinct = distinct[np.unique(np.append(places, below).clip(0, len(distinct) - 2))]
-        # A last edge at the largest value sets apart any larger one that the sample missed.
-        edges[: len(distinct), column] = distinct[: n_bins - 1]
+    from dimpipe.numerics.counting import equal_count_edges
+
+    ordered = np.array(sample.T, order="C")
+    ordered.sort()
+    edges = np.full((n_bins - 1, len(ordered)), np.inf, ordered.dtype)
+    equal_count_edges(ordered, edges)
     return edges
 
 
@@ -53,42 +50,45 @@ def even_edges(sample: Array, n_bins: int) -> Array:
 
 
 def binned_values(values: Array, n_bins: int) -> Array:
-    return np.searchsorted(edges_of(values[:, None], n_bins)[:, 0], values)
-
-
-def _stored(data: Dataset) -> Dataset:
-    """A pending shift and scale keep the order of values, so the bins can do without them."""
-    return replace(data, view=replace(data.view, shift=None, scale=None), moments=None)
+    return np.searchsorted(np.sort(edges_of(values[:, None], n_bins)[:, 0]), values)
 
 
 def plan_edges(data: Dataset) -> Access:
     return access(
-        _stored(data), gathering_footprint(_stored(data), edge_rows(data), data.float_dtype)
+        unscaled(data), gathering_footprint(unscaled(data), edge_rows(data), data.float_dtype)
     )
 
 
 def binned(
     data: Dataset, n_bins: int, seed: int, cut: Callable[[Array, int], Array] = edges_of
 ) -> Dataset:
-    """The bin of every value, found as rows are read. One pass draws the edges."""
+    """The bin of every value, found as rows are read. One pass draws the edges.
+
+    A pending shift and scale keep the order of values, so the bins can do without them.
+    """
     positions = draw_rows(data.shape[0], edge_rows(data), seed)
-    sample = gather_rows(_stored(data), positions, data.float_dtype, label="bin edges")
+    sample = gather_rows(unscaled(data), positions, data.float_dtype, label="bin edges")
     step = max(_SORTED_CELLS // len(positions), 1)
     sample = sample if isinstance(sample, np.ndarray) else sample.tocsc()
     bands = (sample[:, start : start + step] for start in range(0, data.shape[1], step))
-    dense = (band if isinstance(band, np.ndarray) else band.toarray() for band in bands)
-    return with_edges(data, np.hstack([cut(band, n_bins) for band in dense]))
+    return with_edges(data, np.hstack([cut(as_dense(band), n_bins) for band in bands]))
 
 
 def with_edges(data: Dataset, edges: Array) -> Dataset:
     width, edges = data.shape[1], edges.astype(data.float_dtype)
     row_map = RowMap(partial(_bin_block, edges), width, BINS, None, 16 * width, edges.nbytes)
-    return _stored(data).mapped(row_map, data.columns)
+    if data.sparse:
+        row_map = replace(row_map, dtype=_SPARSE_BINS, density=data.density, row_bytes=0)
+    return unscaled(data).mapped(row_map, data.columns)
 
 
-def _bin_block(edges: Array, block: Block) -> Array:
-    from dimpipe.numerics.counting import bin_numbers
+def _bin_block(edges: Array, block: Block) -> Matrix:
+    from dimpipe.numerics.counting import bin_numbers, sparse_bin_numbers
 
+    if block.sparse:
+        raw = block.raw
+        bins = sparse_bin_numbers(raw.data.astype(edges.dtype, copy=False), raw.indices, edges)
+        return csr_view(bins, raw.indices, raw.indptr, block.shape[1])
     return bin_numbers(np.ascontiguousarray(block.dense(edges.dtype)), edges)
 
 
@@ -116,12 +116,16 @@ def _count_labels(labels: Array, span: int, n_bins: int, block: Block) -> Array:
 
 
 def _count_pairs(anchors: list[int], n_bins: int, block: Block) -> Array:
-    return np.array([_counted(block.raw, block.raw[:, one], n_bins, n_bins) for one in anchors])
+    columns = as_dense(block.raw[:, anchors]).T
+    return np.array([_counted(block.raw, labels, n_bins, n_bins) for labels in columns])
 
 
-def _counted(bins: Array, labels: Array, span: int, n_bins: int) -> Array:
-    from dimpipe.numerics.counting import count_bins
+def _counted(bins: Matrix, labels: Array, span: int, n_bins: int) -> Array:
+    from dimpipe.numerics.counting import count_bins, count_sparse_bins
 
     counts = np.zeros((span, bins.shape[1], n_bins), np.int64)
-    count_bins(np.ascontiguousarray(bins), labels.astype(np.intp), counts)
+    if isinstance(bins, np.ndarray):
+        count_bins(np.ascontiguousarray(bins), labels.astype(np.intp), counts)
+    else:
+        count_sparse_bins(bins.data, bins.indices, bins.indptr, labels.astype(np.intp), counts)
     return counts

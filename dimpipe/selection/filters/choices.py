@@ -12,7 +12,8 @@ from dimpipe.selection.filters.information import (
     MutualInformation,
 )
 from dimpipe.selection.filters.redundancy import Cfs, Mrmr
-from dimpipe.selection.filters.sampled import Relief, Tree
+from dimpipe.selection.filters.relief import Relief
+from dimpipe.selection.filters.tree import Tree
 
 FILTERS = (
     *(Euclidean, Mahalanobis, Bhattacharyya, Chernoff),

@@ -3,35 +3,22 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
-from dimpipe.declare import Choice
-from dimpipe.learners.target import Target, Task
+from dimpipe.learners.assessor import Assessor, Labelled
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.trials import Criterion
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Evidence(Labelled):
     """What a filter is measured on."""
 
-    data: Dataset
-    target: Target | None
     seed: int
 
     @property
-    def rows(self) -> Rows:
-        return Rows((self.data,))
-
-    @property
-    def y(self) -> Array:
-        assert self.target is not None
-        return self.target.values
-
-    @property
-    def n_classes(self) -> int:
-        return 0 if self.target is None else self.target.n_classes
+    def data(self) -> Dataset:
+        return self.rows.parts[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +29,7 @@ class Ranking:
     pvalues: Array | None = None
 
 
-class Filter(Choice):
-    only: ClassVar[Task] = "auto"
-    """The one kind of target that it takes, if there is only one."""
-    supervised: ClassVar[bool] = True
+class Filter(Assessor):
     ranks: ClassVar[bool] = True
     """Whether a column's score alone means something."""
     joint: ClassVar[bool] = False
@@ -56,8 +40,6 @@ class Filter(Choice):
     """Whether it gives p-values."""
     sign: ClassVar[int] = 1
     """-1 if a lower value is better. `ranking` and `criterion` give the value times this."""
-    usual_rows: ClassVar[int | None] = None
-    """The size of its sample, if it has to draw one."""
     passes: ClassVar[int] = 1
 
     def bins(self, evidence: Evidence) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from dimpipe.algorithms.grouped import Grouping, Stack
+from dimpipe.algorithms.grouped import Grouping
 from dimpipe.algorithms.moments import column_moments, finite, plan_column_moments
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
@@ -14,27 +14,24 @@ from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.declare import Fraction, doc
 from dimpipe.errors import DataError
+from dimpipe.learners.metrics import ratio
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.moments import Moments
+from dimpipe.numerics.stack import Stack
 from dimpipe.selection.filters.criterion import Evidence, Filter, Ranking
 
 # Keeps the F of a column that predicts the target perfectly finite.
 _LEAST_UNEXPLAINED = 1e-15
 
 
-def by_class(evidence: Evidence, *, diagonal: bool, working: int = 0) -> Grouping:
-    return Grouping(evidence.rows, evidence.y, evidence.n_classes, diagonal, working=working)
+def by_class(evidence: Evidence) -> Grouping:
+    return Grouping(evidence.rows, evidence.y, evidence.n_classes, diagonal=True)
 
 
 def class_moments(evidence: Evidence) -> tuple[Stack, Stack]:
     """Of each column: in each class, and over all the rows."""
-    everything = np.arange(evidence.data.shape[1])
-    classes = by_class(evidence, diagonal=True).moments().of_columns(everything)
+    classes = by_class(evidence).stack()
     return classes, classes.pooled(np.ones((1, evidence.n_classes), bool))
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    return top / np.where(bottom > 0, bottom, np.inf)
 
 
 @dataclass(eq=False)
@@ -68,16 +65,16 @@ def explained_shares(evidence: Evidence) -> Array:
     if evidence.n_classes:
         classes, overall = class_moments(evidence)
         between = classes.counts @ (classes.means - overall.means) ** 2
-        return np.minimum(_ratio(between, (overall.squares * overall.varies)[0]), 1)
+        return np.minimum(ratio(between, (overall.squares * overall.varies)[0]), 1)
     centred = evidence.y - evidence.y.mean()
     moments, products = _with_response(evidence, centred / np.linalg.norm(centred))
-    return np.minimum(_ratio(products**2, moments.variance * (moments.count - 1)), 1)
+    return np.minimum(ratio(products**2, moments.variance * (moments.count - 1)), 1)
 
 
 class _OnePass(Filter):
     def plan(self, evidence: Evidence, size: int) -> Access:
         if evidence.n_classes:
-            return by_class(evidence, diagonal=True).plan()[0]
+            return by_class(evidence).plan()
         return access(evidence.data, _footprint(evidence))
 
 
@@ -111,7 +108,7 @@ class Cosine(_OnePass, title="cosine"):
         else:
             moments, products = _with_response(evidence, evidence.y / np.linalg.norm(evidence.y))
             squares = moments.squares + moments.count * moments.mean**2
-        return Ranking(_ratio(np.abs(products), np.sqrt(squares)))
+        return Ranking(ratio(np.abs(products), np.sqrt(squares)))
 
 
 class _Test(_OnePass):
@@ -162,7 +159,7 @@ class Chi2(_Test, title="chi2"):
             )
         observed, counts = totals[:-1], np.bincount(evidence.y, minlength=classes)
         expected = np.outer(counts / counts.sum(), observed.sum(axis=0))
-        scores = (_ratio(observed - expected, expected) * (observed - expected)).sum(axis=0)
+        scores = (ratio(observed - expected, expected) * (observed - expected)).sum(axis=0)
         return Ranking(scores, chdtrc(classes - 1, scores))
 
 

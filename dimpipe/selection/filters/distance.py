@@ -1,13 +1,13 @@
 """Distances between classes, from their moments: the mean over pairs, weighted by their sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import combinations
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.grouped import Grouping, GroupMoments, Stack
+from dimpipe.algorithms.grouped import Grouping, GroupMoments
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.layout import Access
 from dimpipe.declare import Fraction, doc
@@ -15,6 +15,7 @@ from dimpipe.learners.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_b
 from dimpipe.learners.problem import families
 from dimpipe.learners.solving import submatrices
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.stack import Stack
 from dimpipe.selection.filters.criterion import Evidence, Filter, Ranking
 from dimpipe.selection.filters.dependence import by_class, class_moments
 from dimpipe.selection.trials import Criterion
@@ -28,17 +29,21 @@ _BATCH_CELLS = 2**19
 class _Distance(Filter):
     only = "classification"
     joint = True
+    own_covariances: ClassVar[bool] = False
 
-    def between(self, gaps: Array, first: Array, second: Array, pooled: Array) -> Array:
-        """For each subset, from the gap between two classes' means and their covariances."""
+    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+        """From each class to the later ones, for each subset. `floor` adds to a covariance."""
         raise NotImplementedError
 
     def _grouping(self, evidence: Evidence, size: int) -> Grouping:
-        working = algebra_bytes(evidence.n_classes, size, evidence.data.shape[1])
-        return by_class(evidence, diagonal=size == 1, working=working)
+        pool, width = 1 if self.own_covariances else evidence.n_classes, evidence.data.shape[1]
+        if size == 1:
+            return replace(by_class(evidence), working=64 * evidence.n_classes * width)
+        working = algebra_bytes(evidence.n_classes // pool, size, width) + 64 * _BATCH_CELLS
+        return replace(by_class(evidence), diagonal=False, working=working, pool=pool)
 
     def plan(self, evidence: Evidence, size: int) -> Access:
-        return self._grouping(evidence, size).plan()[0]
+        return self._grouping(evidence, size).plan()
 
     def ranking(self, evidence: Evidence) -> Ranking:
         classes, overall = class_moments(evidence)
@@ -66,13 +71,9 @@ class _Distance(Filter):
 
     def _mean_over_pairs(self, classes: Stack, floor: Array) -> Array:
         counts = classes.counts
-        covariances = classes.scatter / np.maximum(counts - 1, 1)[:, None, None, None] + floor
-        pooled = classes.scatter.sum(axis=0) / max(counts.sum() - len(counts), 1) + floor
-        total = np.zeros(len(pooled))
-        for one, other in combinations(range(len(counts)), 2):
-            gaps = classes.means[one] - classes.means[other]
-            distances = self.between(gaps, covariances[one], covariances[other], pooled)
-            total += counts[one] * counts[other] * distances
+        total = np.zeros(len(floor))
+        for one, distances in enumerate(self.pairs(classes, floor)):
+            total += counts[one] * counts[one + 1 :] @ distances
         return total / ((counts.sum() ** 2 - counts @ counts) / 2)
 
 
@@ -80,42 +81,63 @@ def _floors(overall: Stack) -> Array:
     return np.where(overall.varies, _FLOOR * overall.squares / overall.counts, 1)[0]
 
 
-def _quadratic(gaps: Array, covariances: Array) -> Array:
-    return (gaps * np.linalg.solve(covariances, gaps[..., None])[..., 0]).sum(axis=1)
+def _whitened(covariances: Array, vectors: Array) -> tuple[Array, Array]:
+    """The vectors in units of the covariances, and the covariances' log determinants."""
+    roots = np.sqrt(covariances) if vectors.shape[-1] == 1 else np.linalg.cholesky(covariances)
+    pivots, whitened = np.einsum("...ii->...i", roots), vectors.copy()
+    # NumPy has no triangular solve for a stack of matrices.
+    for at in range(vectors.shape[-1]):
+        whitened[..., at] -= np.vecdot(roots[..., at, :at], whitened[..., :at])
+        whitened[..., at] /= pivots[..., at]
+    return whitened, 2 * np.log(pivots).sum(axis=-1)
 
 
-def _chernoff(weight: float, gaps: Array, first: Array, second: Array) -> Array:
-    mixed = (1 - weight) * first + weight * second
-    logs = [np.linalg.slogdet(matrices)[1] for matrices in (mixed, first, second)]
-    spread = logs[0] - (1 - weight) * logs[1] - weight * logs[2]
-    return (weight * (1 - weight) * _quadratic(gaps, mixed) + spread) / 2
+def _lengths(means: Array) -> Iterator[Array]:
+    return (np.linalg.norm(means[one + 1 :] - mean, axis=2) for one, mean in enumerate(means))
+
+
+def _chernoff(weight: float, classes: Stack, floor: Array) -> Iterator[Array]:
+    means, freedom = classes.means, np.maximum(classes.counts - 1, 1)
+    covariances = classes.scatter / freedom[:, None, None, None] + floor
+    _, logs = _whitened(covariances, means)
+    for one in range(len(means) - 1):
+        mixed = (1 - weight) * covariances[one] + weight * covariances[one + 1 :]
+        gaps, spread = _whitened(mixed, means[one + 1 :] - means[one])
+        spread -= (1 - weight) * logs[one] + weight * logs[one + 1 :]
+        yield (weight * (1 - weight) * (gaps**2).sum(axis=2) + spread) / 2
 
 
 class Euclidean(_Distance, title="euclidean"):
     """The distance between class means."""
 
-    def between(self, gaps: Array, first: Array, second: Array, pooled: Array) -> Array:
-        return np.linalg.norm(gaps, axis=1)
+    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+        return _lengths(classes.means)
 
 
 class Mahalanobis(_Distance, title="mahalanobis"):
     """The distance between class means, in units of the covariance within classes."""
 
-    def between(self, gaps: Array, first: Array, second: Array, pooled: Array) -> Array:
-        return np.sqrt(np.maximum(_quadratic(gaps, pooled), 0))
+    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+        freedom = max(classes.counts.sum() - len(classes.counts), 1)
+        pooled = classes.scatter.sum(axis=0) / freedom + floor
+        return _lengths(_whitened(pooled, classes.means - classes.means[0])[0])
 
 
 class Bhattacharyya(_Distance, title="bhattacharyya"):
     """The distance between Gaussian classes, which counts differences of covariance too."""
 
-    def between(self, gaps: Array, first: Array, second: Array, pooled: Array) -> Array:
-        return _chernoff(0.5, gaps, first, second)
+    own_covariances = True
+
+    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+        return _chernoff(0.5, classes, floor)
 
 
 class Chernoff(_Distance, title="chernoff"):
     """Minus the log of the integral of p^s q^(1-s), for Gaussian classes p and q, in order."""
 
+    own_covariances = True
+
     s: Annotated[Fraction, doc("The exponent. A half gives the Bhattacharyya distance.")] = 0.5
 
-    def between(self, gaps: Array, first: Array, second: Array, pooled: Array) -> Array:
-        return _chernoff(self.s, gaps, first, second)
+    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+        return _chernoff(self.s, classes, floor)

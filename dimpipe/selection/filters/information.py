@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
-from scipy.special import xlogy
 
 from dimpipe.algorithms.table import Rows, Subset, Table, Tables
 from dimpipe.core.budget import NUMBA_BYTES
@@ -29,9 +28,13 @@ from dimpipe.selection.trials import Criterion
 _FAMILY_SIZE = 64
 
 
+def _times_log(counts: Array) -> Array:
+    return counts * np.log(np.maximum(counts, 1))
+
+
 def entropy(counts: Array, axis: Any) -> Array:
     total = counts.sum(axis=axis)
-    return (xlogy(total, total) - xlogy(counts, counts).sum(axis=axis)) / total
+    return (_times_log(total) - _times_log(counts).sum(axis=axis)) / total
 
 
 def mutual_information(counts: Array) -> Array:
@@ -69,7 +72,7 @@ class Binned(Filter):
         bins = self._outline(evidence)
         with reserving(NUMBA_BYTES):
             counting = access(bins, binning.counting_footprint(bins, self.n_bins, tables))
-        return max(binning.plan_edges(evidence.data), counting, key=lambda way: way.peak)
+            return max(binning.plan_edges(evidence.data), counting, key=lambda way: way.peak)
 
     def _counts(self, evidence: Evidence, bins: Dataset) -> Array:
         with reserving(NUMBA_BYTES):
@@ -159,7 +162,7 @@ class ConditionalEntropy(_OfCounts, title="conditional_entropy"):
 
     def of_counts(self, counts: Array) -> Array:
         cells = counts.sum(axis=0)
-        return xlogy(counts, counts / np.maximum(cells, 1)).sum(axis=(0, 2)) / cells.sum(axis=1)
+        return (_times_log(counts).sum(axis=0) - _times_log(cells)).sum(axis=1) / cells.sum(axis=1)
 
 
 class MutualInformation(_OfCounts, title="mutual_information"):

@@ -17,7 +17,8 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access
 from dimpipe.core.session import reserving
 from dimpipe.learners.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
-from dimpipe.learners.problem import families
+from dimpipe.learners.metrics import ratio
+from dimpipe.learners.problem import Family, families
 from dimpipe.learners.solving import submatrices, unit_diagonal
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.filters import binning
@@ -27,6 +28,7 @@ from dimpipe.selection.trials import Criterion
 
 # The counts that one pass gathers.
 _COUNT_BYTES = 2**23
+_SPARE_COLUMNS = 1024
 
 
 @dataclass(eq=False)
@@ -38,16 +40,22 @@ class _Pairs:
     measure: Callable[[Array], Array]
     known: dict[int, Array] = field(default_factory=dict)
 
-    def sums(self, subsets: Sequence[Subset]) -> Array:
+    def sums(self, family: Family) -> Array:
         """Over the pairs in each subset."""
-        common = set.intersection(*map(set, subsets))
+        shared, own = (family.columns[places] for places in family.shared_and_own())
+        if not own.size:
+            shared = np.array(sorted(shared.tolist(), key=lambda one: one not in self.known))
+            shared, own = shared[:-1], shared[None, -1:]
         # All but one column of a subset are enough for its pairs.
-        anchors = [sorted(subset, key=lambda one: one not in common) for subset in subsets]
-        self._count(sorted({one for some in anchors for one in some[:-1]} - set(self.known)))
-        totals = np.zeros(len(subsets))
-        for place, columns in enumerate(map(np.array, anchors)):
-            for at, column in enumerate(columns[:-1].tolist(), 1):
-                totals[place] += self.known[column][columns[at:]].sum()
+        anchors, places = np.unique(own[:, :-1], return_inverse=True)
+        self._count(sorted({*shared.tolist(), *anchors.tolist()} - set(self.known)))
+        totals = np.zeros(len(own))
+        for at, column in enumerate(shared.tolist(), 1):
+            totals += self.known[column][shared[at:]].sum() + self.known[column][own].sum(axis=1)
+        inner = np.searchsorted(family.columns, own)
+        table = np.array([self.known[column][family.columns] for column in anchors.tolist()])
+        for at, rows in enumerate(places.reshape(len(own), -1).T, 1):
+            totals += table[rows[:, None], inner[:, at:]].sum(axis=1)
         return totals
 
     def _count(self, anchors: list[int]) -> None:
@@ -75,7 +83,7 @@ class _Pairwise(Binned):
         filled = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
         return np.where(filled > 1, self.measure(counts), most)
 
-    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
+    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
         """From each subset's sum over its columns, and its sum over pairs of them."""
         raise NotImplementedError
 
@@ -93,8 +101,11 @@ class _Pairwise(Binned):
         return partial(self._score, relevance, _Pairs(bins, self.n_bins, self._overlap))
 
     def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
-        totals = np.array([relevance[list(subset)].sum() for subset in subsets])
-        return self.merit(totals, pairs.sums(subsets), np.array(list(map(len, subsets))))[:, None]
+        scores = np.empty((len(subsets), 1))
+        for family in families(subsets, len(subsets), _SPARE_COLUMNS):
+            totals, size = relevance[family.columns][family.members].sum(axis=1), family.size
+            scores[family.places, 0] = self.merit(totals, pairs.sums(family), size)
+        return scores
 
 
 class Mrmr(_Pairwise, title="mrmr"):
@@ -107,9 +118,9 @@ class Mrmr(_Pairwise, title="mrmr"):
     def measure(self, counts: Array) -> Array:
         return mutual_information(counts)
 
-    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
+    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
         # Scaled so that a forward search adds the columns that the published greedy rule does.
-        return relevance - overlap / np.maximum(sizes - 1, 1)
+        return relevance - overlap / max(size - 1, 1)
 
 
 class Cfs(_Pairwise, title="cfs"):
@@ -117,10 +128,10 @@ class Cfs(_Pairwise, title="cfs"):
 
     def measure(self, counts: Array) -> Array:
         apart = entropy(counts.sum(axis=0), 1) + entropy(counts.sum(axis=2), 0)
-        return 2 * mutual_information(counts) / np.where(apart > 0, apart, np.inf)
+        return ratio(2 * mutual_information(counts), apart)
 
-    def merit(self, relevance: Array, overlap: Array, sizes: Array) -> Array:
-        return relevance / np.sqrt(sizes + 2 * overlap)
+    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
+        return relevance / np.sqrt(size + 2 * overlap)
 
     def bins(self, evidence: Evidence) -> bool:
         return evidence.n_classes > 0
@@ -128,7 +139,7 @@ class Cfs(_Pairwise, title="cfs"):
     def plan(self, evidence: Evidence, size: int) -> Access:
         if evidence.n_classes:
             return super().plan(evidence, size)
-        return _with_target(evidence, size).plan()[0]
+        return _with_target(evidence, size).plan()
 
     def criterion(self, evidence: Evidence) -> Criterion:
         if evidence.n_classes:
@@ -149,7 +160,7 @@ class Cfs(_Pairwise, title="cfs"):
             np.fill_diagonal(sizes, 0)
             overlap = submatrices(sizes, members).sum(axis=(1, 2)) / 2
             relevance = sizes[-1, members].sum(axis=1)
-            scores[family.places, 0] = self.merit(relevance, overlap, np.array(members.shape[1]))
+            scores[family.places, 0] = self.merit(relevance, overlap, family.size)
         return scores
 
 

@@ -1,4 +1,4 @@
-"""Criteria that need the rows themselves, and so work on a sample of large data."""
+"""Relief. It needs the rows themselves, and so samples large data."""
 
 from typing import Annotated, Any
 
@@ -11,16 +11,11 @@ from dimpipe.core.engine import capacity
 from dimpipe.core.layout import Access
 from dimpipe.core.passes import map_tasks
 from dimpipe.declare import Count, doc
-from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.arrays import FLOAT64, Array
 from dimpipe.numerics.points import as_dense
 from dimpipe.selection.filters.criterion import Evidence, Filter, Ranking
 
 _QUERIES_PER_TASK = 256
-
-
-def _all_rows(evidence: Evidence, dtype: DType) -> Matrix:
-    positions = np.arange(evidence.data.shape[0])
-    return gather_rows(evidence.data, positions, dtype, label="loading rows")
 
 
 class Relief(Filter, title="relief"):
@@ -44,7 +39,10 @@ class Relief(Filter, title="relief"):
 
     def ranking(self, evidence: Evidence) -> Ranking:
         self.plan(evidence, 1)
-        values, y = as_dense(_all_rows(evidence, FLOAT64)), evidence.y
+        y = evidence.y
+        values = as_dense(
+            gather_rows(evidence.data, np.arange(len(y)), FLOAT64, label="loading rows")
+        )
         values -= values.min(axis=0)
         values /= np.where((ranges := values.max(axis=0)) > 0, ranges, 1)
         if evidence.n_classes:
@@ -105,46 +103,3 @@ def _rrelieff(shared: tuple[Array, Array, list[Any], int], start: int) -> Array:
     add_differences(queries, values, near, np.full(near.shape, 1 / count), sums[1])
     sums[2] = unlike.sum()
     return sums
-
-
-class Tree(Filter, title="tree"):
-    """Each column's share of the impurity that a decision tree removes.
-
-    It samples 50,000 rows unless `max_rows` is set.
-    """
-
-    usual_rows = 50_000
-
-    max_depth: Annotated[Count | None, doc("By default, until the leaves are pure.")] = None
-    min_samples_leaf: Annotated[Count, doc("The fewest rows in a leaf.")] = 1
-
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        rows, width = evidence.data.shape
-        tree = rows * (400 + 32 * evidence.n_classes) + 2**25
-        held = (2 * evidence.data.float_dtype.itemsize + 4) * rows * width
-        footprint = Footprint(cell=16, held=held, finish=tree, densifies=True)
-        return evidence.rows.room_for(footprint, f"a tree on {rows:,} rows")
-
-    def ranking(self, evidence: Evidence) -> Ranking:
-        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-        self.plan(evidence, 1)
-        kind = DecisionTreeClassifier if evidence.n_classes else DecisionTreeRegressor
-        tree = kind(**self.model_dump(), random_state=evidence.seed)
-        values = _ranks(_all_rows(evidence, evidence.data.float_dtype))
-        [scores] = map_tasks(_importances, (values, evidence.y), [tree], label="growing a tree")
-        return Ranking(scores)
-
-
-def _ranks(values: Matrix) -> Array:
-    """They allow the same splits. The tree would round values to float32, and merge close ones."""
-    ranks = np.empty(values.shape, FLOAT32, order="F")
-    for out, column in zip(ranks.T, as_dense(values).T, strict=True):
-        out[:] = np.unique(column, return_inverse=True)[1]
-    return ranks
-
-
-def _importances(shared: tuple[Array, Array], tree: Any) -> Array:
-    from sklearn.base import clone
-
-    return clone(tree).fit(*shared).feature_importances_
