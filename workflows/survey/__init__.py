@@ -14,6 +14,8 @@ from workflows.survey.trial import Trial
 MODULES = [
     "linear",
     "readers",
+    "selection",
+    "evaluation",
 ]
 
 
