@@ -52,7 +52,9 @@ def test_the_row_solver_is_as_good_as_scipys_even_for_dependent_parts(count, wid
     parts[-1] = parts[0]
     rows = random.random((70, width)) + offset
     weights = nonnegative_solutions(parts @ parts.T, rows @ parts.T)
-    best = np.array([scipy.optimize.nnls(parts.T, row)[1] for row in rows])
+    # SciPy 1.15 can report a smaller residual than its solution has.
+    theirs = np.array([scipy.optimize.nnls(parts.T, row)[0] for row in rows])
+    best = np.linalg.norm(rows - theirs @ parts, axis=1)
     assert weights.min() >= 0
     found = np.sum((rows - weights @ parts) ** 2, axis=1)
     assert (found <= best**2 + 1e-11 * np.sum(rows**2, axis=1)).all()
