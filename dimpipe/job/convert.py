@@ -65,12 +65,14 @@ def _save_sparse(data: Dataset, path: Path) -> None:
             ("indices", np.min_scalar_type(-max(width, 2**30))),
         )
     )
-    indptr, positions = np.zeros(rows + 1, np.int64), np.arange(rows)
+    indptr = np.zeros(rows + 1, np.int64)
     stored_per_row = data.source.shape[1] * (data.density or 0)
     height = max(round(2 * ENTRIES_AT_ONCE / (stored_per_row + 1)), 1)
     for top in range(0, rows, height):
+        inside = np.zeros(rows, bool)
+        inside[top : top + height] = True
         with using(progress=Silent()):
-            band = collect(data.select_rows((positions >= top) & (positions < top + height)))
+            band = collect(data.select_rows(inside))
         indptr[top : top + height + 1] = indptr[top] + band.indptr
         values.append(band.data)
         indices.append(band.indices)
