@@ -1,4 +1,4 @@
-"""Copies a source to scratch when its chunks do not allow a pass inside the budget."""
+"""Suits a source to a pass: copied to scratch if its chunks are in the way, or kept decoded."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,11 +18,15 @@ from dimpipe.numerics.arrays import Matrix
 from dimpipe.store.cache import CachingSource
 from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
+from dimpipe.store.pooled import PooledSource
 from dimpipe.store.source import Axis, Source, StandIn, Tile
 from dimpipe.store.writing import CHUNK_BYTES, write_region
+from dimpipe.units import MB
 
 # A cache leaves some of the spare budget for the steps that follow, and must be worth having.
 _CACHE_SHARE, _LEAST_CACHED = 0.6, 0.5
+_POOLED_SHARE, _LEAST_POOLED = 0.4, 16 * MB
+_UNSTORED = MemorySource, DaskSource, CachingSource, PooledSource
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,23 @@ def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Acces
 def arranged(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
     """The same dataset, on a source that a pass along `axis` can read inside the budget."""
     if fits(data, footprint, axis):
-        return data
+        shared = pooled(data, axis)
+        return shared if shared is data or fits(shared, footprint, axis) else data
     if access(data, footprint, axis).scratch:
         data.copies[data.source, axis] = _Copying.of(data, axis).run()
     return _with_copy(data, axis)
+
+
+def pooled(data: Dataset, axis: Axis) -> Dataset:
+    """If one task would have to read the whole source, all threads share it instead."""
+    source, available = data.source, capacity()
+    spanning = [source.grain[side] >= source.shape[side] for side in (axis, 1 - axis)]
+    stored = source.density is None and not isinstance(source, _UNSTORED)
+    if spanning != [True, False] or not stored or available.cluster or available.threads == 1:
+        return data
+    if not _LEAST_POOLED <= source.nbytes <= _POOLED_SHARE * spare_bytes(data):
+        return data
+    return replace(data, source=PooledSource(source, axis))
 
 
 def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Dataset:
@@ -73,7 +90,7 @@ def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Datas
 def cache_bytes(data: Dataset, peak: int) -> int:
     """What `cached` adds to a pass with this peak."""
     source = data.source
-    if isinstance(source, MemorySource | DaskSource | CachingSource) or capacity().cluster:
+    if isinstance(source, _UNSTORED) or capacity().cluster:
         return 0
     whole = source.nbytes + 8 * source.shape[0]
     room = min(int(_CACHE_SHARE * (current().memory - peak)), whole)

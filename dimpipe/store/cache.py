@@ -17,6 +17,10 @@ class CachingSource(Wrapped):
         self._tiles: dict[tuple[int, ...], Matrix] = {}
         self._room, self._lock = capacity, Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[Source, int]]:
+        """A lazy result may be computed on a cluster later; its workers keep nothing."""
+        return type(self), (self.inner, 0)
+
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         key = tile.rows.start, tile.rows.stop, tile.columns.start, tile.columns.stop
         if key in self._tiles:

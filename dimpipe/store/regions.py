@@ -16,15 +16,17 @@ def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 
 
+def few_long_columns(shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType) -> bool:
+    return chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
+
+
 def buffer_for(
     region: Region, chunk: tuple[int, ...], dtype: DType, workspace: Workspace, turned: bool = False
 ) -> Array:
     """Column-major for a matrix whose chunks are `turned` so, or are a few long columns."""
     shape = extent(region)
-    if len(shape) == 2:
-        narrow = chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
-        if turned or narrow:
-            return workspace.array("tile", shape[::-1], dtype).T
+    if len(shape) == 2 and (turned or few_long_columns(shape, chunk, dtype)):
+        return workspace.array("tile", shape[::-1], dtype).T
     return workspace.array("tile", shape, dtype)
 
 

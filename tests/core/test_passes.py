@@ -1,4 +1,5 @@
 import gc
+import pickle
 
 import dask.array as da
 import numpy as np
@@ -18,6 +19,7 @@ from dimpipe.core.inputs import as_dataset
 from dimpipe.core.passes import map_tasks, reduce_blocks
 from dimpipe.core.rows import materialized, write_rows
 from dimpipe.core.session import LIBRARY_BYTES, _cgroup_limits
+from dimpipe.store.chunks import Chunks
 from dimpipe.store.source import Axis
 from tests.oracles import centred, matrices, store, with_spectrum
 
@@ -184,3 +186,29 @@ def test_a_fit_passes_on_what_opening_a_store_found(model):
     x[:10, :3] = 0  # Zarr writes no chunk for these
     with pytest.warns(UserWarning, match="chunk"):
         model.fit(zarr.create_array({}, data=x, chunks=(10, 3)))
+
+
+@pytest.mark.parametrize(("shape", "chunks"), [((400, 30), (400, 2)), ((40, 300), (7, 300))])
+def test_threads_share_one_decoding_of_chunks_that_span_the_source(
+    shape, chunks, small_blocks, monkeypatch
+):
+    monkeypatch.setattr("dimpipe.core.layout._LEAST_POOLED", 0)
+    monkeypatch.setattr("dimpipe.store.pooled._BAND_BYTES", 1)
+    x, decoded, read = np.random.default_rng(0).random(shape), [], Chunks.read
+    stored = zarr.create_array({}, data=x, chunks=chunks)
+    monkeypatch.setattr(Chunks, "read", lambda *call: decoded.append(call[1]) or read(*call))
+    pca = PCA(3, solver="covariance" if shape[0] > shape[1] else "gram")
+    with dimpipe.settings(threads=3):
+        scores = pca.fit_transform(as_dataset(stored)).to_numpy()
+    assert len(decoded) == len(set(decoded))
+    expected = np.linalg.svd(x - x.mean(axis=0), compute_uv=False)[:3]
+    np.testing.assert_allclose(np.linalg.norm(scores, axis=0), expected)
+
+
+@pytest.mark.parametrize("chunks", [(400, 2), (50, 30)], ids=["pooled", "cached"])
+def test_lazy_rows_can_travel_though_their_source_was_kept_decoded(chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr("dimpipe.core.layout._LEAST_POOLED", 0)
+    stored = zarr.create_array(tmp_path, data=with_spectrum(400, 30), chunks=chunks)
+    with dimpipe.settings(threads=2):
+        scores = PCA(3, solver="randomized").fit_transform(stored)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(scores)).compute(), scores.compute())

@@ -15,7 +15,7 @@ from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem, Solution
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.layout import cached
+from dimpipe.core.layout import cached, pooled
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.session import reserving
 from dimpipe.numerics.arrays import FLOAT64, Array
@@ -78,6 +78,8 @@ def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, 
     tried = []
     for attempt in attempts(problem, solver):
         problem = replace(problem, axis=attempt.access.axis)
+        if not attempt.access.scratch:  # kept for the passes that follow, too
+            problem = replace(problem, data=pooled(problem.data, problem.axis))
         if attempt.solver == "randomized" and isinstance(problem.n_components, int):
             footprint = krylov_footprint(problem, first_width(problem))
             problem = replace(problem, data=cached(problem.data, footprint, problem.axis))
