@@ -93,6 +93,11 @@ class Dataset:
         return self.density is not None
 
     @property
+    def first_view(self) -> View:
+        """The one through which the source is seen."""
+        return self.stages[0].view if self.stages else self.view
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
         """The directions in which a pass can advance. A row map needs whole rows."""
         return (Axis.ROWS,) if self.stages else (Axis.ROWS, Axis.COLUMNS)

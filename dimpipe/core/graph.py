@@ -48,7 +48,7 @@ def block_tasks(data: Dataset, plan: Schedule, runs: Runs, consume: Consumer) ->
         run = runs.pieces(number)
         return DataNode(None, run), List(*(_loader(source, piece.tile) for piece in run))
 
-    source = narrowed(data.source, (data.stages[0] if data.stages else data).view.columns)
+    source = narrowed(data.source, data.first_view.columns)
     checked = data.source in data.finite
     recipe = Recipe(data.stages, data.view, plan.axis, plan.block_length, checked)
     work, upstream = _Work(recipe, consume), _graph_of(data.source)
@@ -66,7 +66,7 @@ def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[An
         results = run_tasks(tasks, label, **options)
     except BadValueError as bad:
         raise bad.explained(data.source, data.stored_names()) from None
-    view = data.stages[0].view if data.stages else data.view
+    view = data.first_view
     whole = data.keep is None and view.columns is None and options.get("merge")
     if whole and not view.allow_missing:
         data.finite.add(data.source)

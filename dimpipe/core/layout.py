@@ -18,6 +18,7 @@ from dimpipe.numerics.arrays import Matrix
 from dimpipe.store.cache import CachingSource
 from dimpipe.store.lazy import DaskSource
 from dimpipe.store.memory import MemorySource
+from dimpipe.store.narrowed import narrowed
 from dimpipe.store.pooled import PooledSource
 from dimpipe.store.source import Axis, Source, StandIn, Tile
 from dimpipe.store.writing import CHUNK_BYTES, write_region
@@ -72,7 +73,8 @@ def pooled(data: Dataset, axis: Axis) -> Dataset:
     stored = source.density is None and not isinstance(source, _UNSTORED)
     if spanning != [True, False] or not stored or available.cluster or available.threads == 1:
         return data
-    if not _LEAST_POOLED <= source.nbytes <= _POOLED_SHARE * spare_bytes(data):
+    suitable = _LEAST_POOLED <= source.nbytes <= _POOLED_SHARE * spare_bytes(data)
+    if not suitable or narrowed(source, data.first_view.columns) is not source:
         return data
     return replace(data, source=PooledSource(source, axis))
 
