@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
 from dimpipe.numerics.moments import Moments, add_outer
 
 
@@ -25,6 +25,7 @@ class Block:
     workspace: Workspace
     shift: Array | None = None
     scale: Array | None = None
+    shifts_products: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,7 +41,7 @@ class Block:
             return values
         out = self.workspace.like("shifted", values, dtype)
         if remainder is not None:
-            values = np.subtract(values, remainder.astype(dtype), out=out)
+            values = subtract_row(values, remainder.astype(dtype), out)
         if self.scale is not None:
             values = np.divide(values, self.scale.astype(dtype), out=out)
         return values
@@ -85,7 +86,9 @@ class Block:
     def shifted(self, by: Array) -> "Block":
         """This block less a row."""
         by = by if self.scale is None else by * self.scale
-        return replace(self, shift=by if self.shift is None else self.shift + by)
+        return replace(
+            self, shift=by if self.shift is None else self.shift + by, shifts_products=False
+        )
 
     def filled(self) -> "Block":
         """This block with its zeros written out, so that it is shifted before it is multiplied."""
@@ -99,14 +102,15 @@ class Block:
 
         Sparse values can take none of it, and float32 only its leading digits.
         """
-        if not isinstance(raw, np.ndarray) or (self.shift is None and raw.dtype == dtype):
+        untouched = self.shift is None or self.shifts_products
+        if not isinstance(raw, np.ndarray) or (untouched and raw.dtype == dtype):
             return raw, self.shift
         out = self.workspace.like("shifted", raw, dtype)
         if self.shift is None:
             out[...] = raw
             return out, None
         leading = self.shift.astype(np.result_type(raw.dtype, dtype))
-        np.subtract(raw, leading, out=out)
+        subtract_row(raw, leading, out)
         remainder = self.shift - leading
         return out, remainder if remainder.any() else None
 
@@ -120,7 +124,7 @@ class Block:
         else:
             product = values @ factor
         if remainder is not None:
-            product -= remainder.astype(factor.dtype) @ factor
+            subtract_row(product, remainder.astype(factor.dtype) @ factor, product)
         return product
 
     def _transposed_times(self, values: Matrix, remainder: Array | None, factor: Array) -> Array:

@@ -19,6 +19,8 @@ _BLOCK_BYTES = 8 * MB
 # Each block costs a merge, so it should outweigh the summary; past the cap that gains little.
 _BLOCK_TO_SUMMARY = 4
 _LARGEST_BLOCK_BYTES = 64 * MB
+# Each block also reads the arrays that a row map holds; this many rows make up for that.
+_LINES_FOR_OPERANDS = 64
 # Longer float32 sums would gather more rounding than the error estimates allow for.
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
@@ -111,7 +113,9 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     grain = min(source.grain[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
     wanted = min(_BLOCK_TO_SUMMARY * footprint.summary, _LARGEST_BLOCK_BYTES)
-    wanted = max(wanted, footprint.summary, _BLOCK_BYTES)
+    operands = sum(stage.row_map.held_bytes for stage in data.stages)
+    for_operands = min(4 * operands, _LINES_FOR_OPERANDS * line_bytes, _LARGEST_BLOCK_BYTES)
+    wanted = max(wanted, footprint.summary, for_operands, _BLOCK_BYTES)
     longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
     ideal = max(1, min(wanted // max(line_bytes, 1), longest))
     standing = _standing(data)

@@ -138,7 +138,7 @@ class Dataset:
             new_scale = scale if old.scale is None else old.scale * scale
         return replace(
             self,
-            view=replace(old, shift=new_shift, scale=new_scale),
+            view=replace(old, shift=new_shift, scale=new_scale, shifts_products=False),
             moments=self.moments and self.moments.rescaled(shift, scale),
         )
 
@@ -174,6 +174,17 @@ class Dataset:
     def allowing_missing(self) -> Self:
         """The same values, with NaN handed to the method instead of refused."""
         return replace(self, view=replace(self.view, allow_missing=True))
+
+    def shifting_products(self) -> Self:
+        """The same values, multiplied before they are shifted, as sparse ones always are."""
+        return replace(self, view=replace(self.view, shifts_products=True))
+
+    def squared_shift(self) -> float:
+        """Rounding in products grows with this, if the shift is taken from them afterwards."""
+        shift, scale = self.view.shift, self.view.scale
+        return (
+            0.0 if shift is None else float(np.sum((shift / (1 if scale is None else scale)) ** 2))
+        )
 
     def mapped(self, row_map: RowMap, columns: Array | None = None) -> Self:
         """New rows, computed from these each time they are read."""

@@ -21,6 +21,20 @@ class View:
     scale: Array | None = None
     allow_missing: bool = False
     """Let NaN through to the method. Infinity is never allowed."""
+    shifts_products: bool = False
+    """Whether a method has found the shift small enough to take from products, which is quicker."""
+
+    def block(
+        self,
+        values: Matrix,
+        rows: slice,
+        at: Array | slice,
+        source_rows: Array | range,
+        workspace: Workspace,
+    ) -> Block:
+        """Values of the columns `at`, under this shift and scale."""
+        shift, scale = (None if edit is None else edit[at] for edit in (self.shift, self.scale))
+        return Block(values, rows, at, source_rows, workspace, shift, scale, self.shifts_products)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +112,7 @@ class Recipe:
                 check_finite(values, source_rows, view.columns, view.allow_missing, depth)
             # Each depth has buffers of its own: a stage may return one as the next one's input.
             space = workspace.inner(depth)
-            block = Block(values, rows, slice(None), source_rows, space, view.shift, view.scale)
+            block = view.block(values, rows, slice(None), source_rows, space)
             if depth < len(self.stages):
                 values = self.stages[depth].row_map.function(block)
         return block
@@ -124,8 +138,7 @@ class Recipe:
                 part = part[source_rows]
             if not self.checked:
                 check_finite(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
-            shift, scale = (None if edit is None else edit[at] for edit in (view.shift, view.scale))
-            yield Block(part, slice(0, len(source_rows)), at, source_rows, workspace, shift, scale)
+            yield view.block(part, slice(0, len(source_rows)), at, source_rows, workspace)
 
 
 def _even_spans(length: int, longest: int) -> Iterator[tuple[int, int]]:

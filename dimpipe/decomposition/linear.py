@@ -18,11 +18,14 @@ from dimpipe.core.recipe import RowMap
 from dimpipe.core.step import Step, StepPlan, require_rows
 from dimpipe.declare import Count, Fraction, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError
-from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, roundoff
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, roundoff
 from dimpipe.numerics.eigen import NEGLIGIBLE
 from dimpipe.numerics.moments import squares_suit_float32
 from dimpipe.store.source import Axis
 from dimpipe.units import counted
+
+# A squared shift of up to this many total variances costs products one digit.
+_SMALL_SHIFT = 100
 
 Components = Annotated[
     Count | Fraction | None,
@@ -113,8 +116,15 @@ class LinearProjection(Step):
 
     def _transform(self, data: Dataset) -> Dataset:
         data = self._centred(data)
-        factor = np.multiply(self.components_.T, self._output_scale(), order="C")
-        factor = factor.astype(self._precision(data), copy=False)
+        size = self.total_variance_ + (0 if self.centres else self.mean_ @ self.mean_)
+        unshifted = size + data.squared_shift()
+        fits_float32 = self._suits_float32(unshifted if data.sparse else size)
+        precision = FLOAT32 if data.float_dtype == FLOAT32 and fits_float32 else FLOAT64
+        harmless = precision == FLOAT64 or self._suits_float32(unshifted)
+        if harmless and unshifted <= _SMALL_SHIFT * size:
+            data = data.shifting_products()
+        factor = np.empty(self.components_.T.shape, precision)
+        np.multiply(self.components_.T, self._output_scale(), out=factor)
         return project(data, factor, self._numbered(self.n_components_))
 
     def inverse_transform(self, X: Any) -> Any:
@@ -150,17 +160,11 @@ class LinearProjection(Step):
         real = variance > NEGLIGIBLE * variance.max()
         return real / np.sqrt(np.where(real, variance, 1))
 
-    def _precision(self, data: Dataset) -> DType:
-        """float32 where its rounding is far below the spread of even the last component."""
-        size = self.total_variance_ + (0 if self.centres else self.mean_ @ self.mean_)
-        if data.sparse and data.view.shift is not None:
-            size += np.sum(
-                (data.view.shift / (1 if data.view.scale is None else data.view.scale)) ** 2
-            )
+    def _suits_float32(self, size: float) -> bool:
+        """Whether rounding rows of this squared length is far below the last component's spread."""
         spread = self.explained_variance_.min()
         exact_enough = size * roundoff(FLOAT32) ** 2 < spread * (TOLERANCE / 10) ** 2
-        in_range = squares_suit_float32(np.array([size, spread]))
-        return FLOAT32 if data.float_dtype == FLOAT32 and exact_enough and in_range else FLOAT64
+        return exact_enough and squares_suit_float32(np.array([size, spread]))
 
     def nested_parameter(self) -> str | None:
         return "n_components" if isinstance(self.checked().n_components, int) else None

@@ -15,6 +15,8 @@ DType: TypeAlias = np.dtype[Any]
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
+_SHORTEST_LOOP = 512
+
 
 def roundoff(dtype: DType) -> float:
     """The largest relative error of one rounding."""
@@ -35,6 +37,18 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     indptr = matrix.indptr[start : stop + 1]
     span = slice(indptr[0], indptr[-1])
     return csr_view(matrix.data[span], matrix.indices[span], indptr - indptr[0], matrix.shape[1])
+
+
+def subtract_row(values: Array, row: Array, out: Array) -> Array:
+    """`values - row`, in `out`. NumPy's loop is slow along short rows, so those are joined."""
+    together = _SHORTEST_LOOP // len(row)
+    if together < 4 or len(values) < together or not values.flags.c_contiguous:
+        return np.subtract(values, row, out=out)
+    rest, joined = len(values) % together, (-1, together * len(row))
+    np.subtract(values[:rest], row, out=out[:rest])
+    long_out = out[rest:].reshape(joined, copy=False)
+    np.subtract(values[rest:].reshape(joined), np.tile(row, together), out=long_out)
+    return out
 
 
 @dataclass(eq=False)

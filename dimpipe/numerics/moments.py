@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg.blas import dger, sger
 
-from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace, subtract_row
 from dimpipe.numerics.points import about
 
 # The mean of every sixteenth row is near enough to the true one to shift a block by.
@@ -50,7 +50,7 @@ class Moments:
             part = values[top : top + height]
             slab = workspace.like("slab", part, FLOAT64)
             slab[...] = part
-            slab -= origin
+            subtract_row(slab, origin, slab)
             sums += np.ones(len(slab)) @ slab
             squares += np.einsum("ij,ij->j", slab, slab)
         return cls(count, origin, sums / count, squares - sums**2 / count)
@@ -61,7 +61,7 @@ class Moments:
         if not isinstance(values, np.ndarray):
             values = values.toarray(out=workspace.array("filled", values.shape, values.dtype))
         origin = _origin(values).astype(precision)
-        shifted = np.subtract(values, origin, out=workspace.like("shifted", values, precision))
+        shifted = subtract_row(values, origin, workspace.like("shifted", values, precision))
         offset = (np.ones(len(values), precision) @ shifted).astype(FLOAT64) / len(values)
         product = shifted.T @ shifted
         if precision == FLOAT32 and not _in_float32_range(shifted, product.diagonal()):

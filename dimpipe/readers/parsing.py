@@ -1,11 +1,9 @@
-"""Parses pieces of a text table with Arrow, and finds the line behind any fault."""
+"""Parses pieces of a text table with Arrow."""
 
-import csv
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
-from pathlib import Path
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,14 +14,13 @@ import pyarrow.csv
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array
 from dimpipe.readers.cells import FALSE, MINUS, THOUSANDS, TRUE, column_of
-from dimpipe.readers.dialect import Dialect
-from dimpipe.readers.lines import Piece, pieces, wrong_encoding
+from dimpipe.readers.lines import Piece
 from dimpipe.readers.options import Input
-from dimpipe.readers.separators import Row, rows_of, single_spaced
+from dimpipe.readers.separators import single_spaced
 from dimpipe.readers.table import Roles
+from dimpipe.readers.text_file import Text
 from dimpipe.store.arrow import from_texts, numbers
-from dimpipe.store.spool import ScratchFile
-from dimpipe.units import MB, counted
+from dimpipe.units import MB
 
 _FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
 _TOTALS = re.compile(
@@ -33,45 +30,6 @@ _TOTALS = re.compile(
 _TAIL_BYTES = 2 * MB
 # Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
 _WIDE = 500
-
-
-@dataclass(frozen=True)
-class Text:
-    """A table's file, and how to go through its rows."""
-
-    path: Path
-    name: str
-    dialect: Dialect
-    encoding: str
-    piece_bytes: int
-    sheet: ScratchFile | None = None
-    """Keeps the file, if it is a copy of a workbook's sheet, whose lines are called rows."""
-
-    def pieces(self, label: str = "") -> Generator[Piece, None, None]:
-        start = self.dialect.bytes_above
-        return pieces(self.path, self.piece_bytes, self.encoding, start=start, label=label)
-
-    def rows(self, piece: int, strict: bool = False) -> Iterator[Row]:
-        """Those of one piece, slowly, with their lines. Only faults need them."""
-        line, found = self.dialect.lines_above, self.pieces()
-        for earlier in islice(found, piece):
-            line += len(earlier.text.splitlines())
-        lines = map(bytes.decode, next(found).text.splitlines(keepends=True))
-        try:
-            for row in rows_of(lines, self.dialect.separator, line, strict):
-                line = row[0]
-                yield row
-        except UnicodeError:
-            raise wrong_encoding(f"{self.name}, after line {line:,}", self.encoding) from None
-        except csv.Error as error:
-            raise DataError(
-                f"{self.name}, line {line + 1:,}: a quote is not closed ({error}). Close it; or, "
-                "if the file was cut short, copy it again."
-            ) from None
-
-    def place(self, piece: int, row: int) -> str:
-        line, _ = next(islice(self.rows(piece), row, None))
-        return f"{'row' if self.sheet else 'line'} {line:,}"
 
 
 @dataclass(frozen=True)
@@ -113,7 +71,7 @@ class Parser:
     def settle(self, piece: Piece, text: bytes, parsed: Parsed | None) -> Parsed:
         """Takes each attempt, in order."""
         if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
-            self._check_rows(piece.number, strict=True)
+            self.text.check_rows(piece.number, strict=True)
         if parsed is None:
             parsed = self._parsed(self._tidied(self._blank.sub(b"", text), piece.number))
         if self.undecided:
@@ -165,13 +123,11 @@ class Parser:
         if not (len(table) and self.roles.features):
             return Parsed(np.empty((len(table), len(self.features))), labels)
         names = list(map(str, self.roles.features))
-        present = set(table.column_names)
-        if not present.issuperset(names) or not {pa.float64()}.issuperset(
-            table.select(names).schema.types
-        ):
+        if self.worded or pa.bool_() in table.schema.types:
             nothing = pa.nulls(len(table), pa.float64())
             columns = [
-                table[one].cast(pa.float64()) if one in present else nothing for one in names
+                nothing if at in self.worded else table[str(at)].cast(pa.float64())
+                for at in self.roles.features
             ]
             table = pa.table(columns, names)
         [batch] = table.select(names).combine_chunks().to_batches()
@@ -216,7 +172,7 @@ class Parser:
         try:
             table = self._table(text, typed=False)
         except pa.ArrowInvalid as error:
-            self._check_rows(number)
+            self.text.check_rows(number)
             raise DataError(f"{self.text.name} is not a table ({error}). Check it.") from None
         columns, faults = dict(zip(table.column_names, table.columns, strict=True)), []
         for at in self._numeric():
@@ -226,13 +182,12 @@ class Parser:
                 columns[str(at)] = cells.cast(pa.float64())
             elif at in self.undecided and self._is_text(cells):
                 self.worded |= {at}
-                del columns[str(at)]
                 self.undecided.remove(at)
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
         if faults:
-            raise self._not_a_number(number, *min(faults))
-        return pa.table(columns) if columns else pa.table({"": pa.nulls(len(table))})
+            raise self.text.not_a_number(number, *min(faults))
+        return pa.table(columns)
 
     def _plain(self, cells: Any, flags: bool) -> Any:
         """Numbers as Arrow reads them, null for gaps, and anything else left unreadable."""
@@ -251,24 +206,3 @@ class Parser:
 
     def _is_text(self, cells: Any) -> bool:
         return column_of(cells.drop_null()[:1000].to_pylist(), ()).kind in ("text", "flag")
-
-    def _check_rows(self, number: int, strict: bool = False) -> None:
-        for line, cells in self.text.rows(number, strict):
-            if len(cells) != len(self.columns):
-                raise DataError(
-                    f"{self.text.name}, line {line:,}: the row has {counted(len(cells), 'cell')}, "
-                    f"and others have {len(self.columns):,}. Complete or remove it; or, if the "
-                    "file was cut short, copy it again."
-                )
-
-    def _not_a_number(self, number: int, row: int, at: int, cell: str) -> DataError:
-        remedy = 'Correct it, list it under "missing_values", or "exclude" the column.'
-        if re.fullmatch(f"[-+0-9.,{THOUSANDS}]*[.,][0-9]+", cell.strip()):
-            remedy = (
-                f'The decimal mark is taken to be "{self.dialect.decimal}". Set "decimal" under '
-                '"input", which also allows the other mark between thousands, or correct the cell.'
-            )
-        return DataError(
-            f'{self.text.name}, {self.text.place(number, row)}, column "{self.columns[at].name}": '
-            f'"{" ".join(cell.split())[:60]}" is not a number. {remedy}'
-        )

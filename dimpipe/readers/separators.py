@@ -87,7 +87,9 @@ def find_separator(lines: Sequence[str]) -> str:
     ranks = {key: (one.even, one.numbers, one.rows, -one.words) for key, one in splits.items()}
     best = max(ranks, key=ranks.__getitem__)
     plain = splits[best]
-    tidier = (spaced.words, -spaced.rows) < (plain.words, -plain.rows)
+    # Only the header tells "Lyon 1,5" from "Sample 1,5".
+    headed = best == "," and spaced.words == plain.words and spaced.rows > plain.rows
+    tidier = spaced.words < plain.words or headed
     # One more number alone shows no more than a name such as "Sample 1".
     if spaced.even and (not plain.even or spaced.numbers - plain.numbers >= (0 if tidier else 2)):
         return " "

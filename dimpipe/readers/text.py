@@ -17,10 +17,11 @@ from dimpipe.readers.ahead import DECODING_SHARE, mapped_ahead, parts_in_hand, t
 from dimpipe.readers.arrow_labels import collectors
 from dimpipe.readers.cells import stray_word
 from dimpipe.readers.dialect import sniff
-from dimpipe.readers.parsing import Parser, Text
+from dimpipe.readers.parsing import Parser
 from dimpipe.readers.request import Request, no_rows, spare_memory
 from dimpipe.readers.stand_ins import stand_in
 from dimpipe.readers.table import left_out, oriented, roles_of
+from dimpipe.readers.text_file import Text
 from dimpipe.store.flat import flat_source
 from dimpipe.store.source import Loader, Source, Tile, Wrapped
 from dimpipe.store.spool import ScratchFile, Spool, Unparsed

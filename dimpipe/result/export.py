@@ -1,8 +1,9 @@
 """Writes a result's rows, or a table of its model, as CSV, Parquet or NPY."""
 
+import gzip
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,19 @@ import pyarrow.parquet
 from dimpipe.catalog import unique_names
 from dimpipe.errors import JobError, suggestion
 from dimpipe.numerics.arrays import Array
+from dimpipe.readers.ahead import mapped_ahead, threads_for
 from dimpipe.result.files import TABLE_FORMATS, appearing, check_free, table_format
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import MODEL_TABLES, Table, model_table, rows_table
 from dimpipe.store.places import place
-from dimpipe.units import FORMULA
+from dimpipe.units import FORMULA, MB
 
 TABLES = ("rows", *MODEL_TABLES)
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
+# A band of numbers, and its text in a buffer that doubles as it grows.
+_SPELLING_BYTES = 120 * MB
 
 
 def export(
@@ -59,8 +63,10 @@ def export(
     with appearing(path) as draft:
         if kind == ".npy":
             _write_npy(table, draft)
+        elif kind == ".parquet":
+            _write_parquet(_arrow_bands(table, vector, spreadsheet=False), draft)
         else:
-            _write_arrow(_arrow_bands(table, vector, spreadsheet=kind != ".parquet"), draft, kind)
+            _write_text(_arrow_bands(table, vector, spreadsheet=True), draft, kind)
     return table.length, len(table.names)
 
 
@@ -103,19 +109,23 @@ def _inert(column: Any) -> Any:
     return pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
 
 
-def _write_arrow(bands: Iterator[Any], path: Path, kind: str) -> None:
-    with ExitStack() as stack:
-        writer = None
-        for band in bands:
-            if writer is None and kind == ".parquet":
-                texts = [field.name for field in band.schema if pa.types.is_string(field.type)]
-                options = {"use_dictionary": texts, "write_page_checksum": True}
-                writer = stack.enter_context(pa.parquet.ParquetWriter(path, band.schema, **options))
-            elif writer is None:
-                stream = pa.output_stream(path, compression="gzip" if ".gz" in kind else None)
-                style = pa.csv.WriteOptions(delimiter="\t" if ".tsv" in kind else ",")
-                writer = pa.csv.CSVWriter(
-                    stack.enter_context(stream), band.schema, write_options=style
-                )
-                stack.enter_context(writer)
+def _write_parquet(bands: Iterator[Any], path: Path) -> None:
+    first = next(bands)
+    texts = [field.name for field in first.schema if pa.types.is_string(field.type)]
+    options = {"use_dictionary": texts, "write_page_checksum": True}
+    with pa.parquet.ParquetWriter(path, first.schema, **options) as writer:
+        for band in chain([first], bands):
             writer.write_table(band)
+
+
+def _write_text(bands: Iterator[Any], path: Path, kind: str) -> None:
+    def spelled(numbered: tuple[int, Any]) -> Any:
+        number, band = numbered
+        separator = "\t" if ".tsv" in kind else ","
+        style = pa.csv.WriteOptions(include_header=not number, delimiter=separator)
+        pa.csv.write_csv(band, text := pa.BufferOutputStream(), style)
+        # A gzip file may be several, end to end. Digits gain little from a slower level.
+        return gzip.compress(text.getvalue(), 1, mtime=0) if ".gz" in kind else text.getvalue()
+
+    with path.open("wb") as file:
+        file.writelines(mapped_ahead(spelled, enumerate(bands), threads_for(_SPELLING_BYTES)))

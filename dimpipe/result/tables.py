@@ -43,7 +43,7 @@ class Table:
 def rows_table(path: Path) -> Table:
     request = Request(Input.model_validate(str(path)))
     data = read_container(str(path), zarr_entries(path, request), request)
-    every, workspace = slice(0, data.shape[1]), Workspace()
+    every = slice(0, data.shape[1])
     labels = {
         LABEL_ARRAYS[label]: values
         for label in ("ids", "target", "groups")
@@ -54,7 +54,7 @@ def rows_table(path: Path) -> Table:
     )
 
     def columns(start: int, stop: int) -> Array:
-        return data.source.read(Tile(slice(start, stop), every), workspace).T
+        return data.source.read(Tile(slice(start, stop), every), Workspace()).T
 
     return Table(labels, names, data.shape[0], columns)
 

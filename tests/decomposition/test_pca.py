@@ -125,3 +125,12 @@ def test_an_unsuitable_solver_that_was_asked_for_says_so():
 def test_values_too_large_to_square_are_named():
     with pytest.raises(DimpipeError, match="column 2: the values are too large"):
         PCA(2).fit(X * np.where(np.arange(30) == 2, 1e200, 1))
+
+
+@pytest.mark.parametrize("mean", [0, 5, 100, 1e5])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-12)])
+def test_scores_keep_their_digits_whatever_the_mean(mean, dtype, tolerance):
+    x = (np.random.default_rng(0).normal(size=(700, 9)) + mean).astype(dtype)
+    pca = PCA(4).fit(x)
+    expected = (x.astype(float) - pca.mean_) @ pca.components_.T
+    assert np.abs(pca.transform(x) - expected).max() < tolerance

@@ -1,5 +1,6 @@
 """Preprocessing, covariance, PCA and SVD."""
 
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -10,6 +11,23 @@ from workflows.survey.trial import Fitted, Input, Measure, Peer, Trial
 def _dense(name: str, rows: int, columns: int, dtype: str, chunks=None, note: str = "") -> Input:
     title = f"{rows:,} x {columns:,} {dtype}" + (f", {note}" if note else "")
     return generated(name, title, rows, partial(decaying, columns=columns, dtype=dtype), chunks)
+
+
+def _counts(name: str, rows: int, columns: int, words: int) -> Input:
+    title = f"{rows:,} x {columns:,} CSR counts"
+    return generated(name, title, rows, lambda rows: word_counts(rows, columns, words)[0])
+
+
+def _noise(rows: int):
+    import numpy as np
+
+    return np.random.default_rng(0).standard_normal((rows, 5_000), np.float32)
+
+
+def _sparse_gaps(rows: int):
+    x = word_counts(rows, 30_000)[0]
+    x.data[::50] = float("nan")
+    return x
 
 
 def _with_gaps(rows: int):
@@ -30,12 +48,12 @@ TINY_CHUNKS = _dense("tiny-chunks", 300_000, 80, "float32", (40, 80), "chunks of
 ONE_CHUNK = _dense("one-chunk", 500_000, 200, "int16", (500_000, 200), "one chunk")
 BY_COLUMN = _dense("by-column", 400_000, 250, "float32", (400_000, 1), "a chunk a column")
 GAPS = generated("gaps", "500,000 x 60 float64, 5% missing", 500_000, _with_gaps)
-WORDS = generated(
-    "words", "200,000 x 60,000 CSR counts", 200_000, lambda rows: word_counts(rows, 60_000)[0]
-)
-FEW_WORDS = generated(
-    "few-words", "400,000 x 1,500 CSR counts", 400_000, lambda rows: word_counts(rows, 1_500)[0]
-)
+SPARSE_GAPS = generated("sparse-gaps", "150,000 x 30,000 CSR, 2% missing", 150_000, _sparse_gaps)
+NOISE = generated("noise", "8,000 x 5,000 float32 noise", 8_000, _noise)
+WORDS = _counts("words", 200_000, 60_000, 80)
+SOME_WORDS = _counts("some-words", 30_000, 60_000, 80)
+FEW_WORDS = _counts("few-words", 400_000, 1_500, 80)
+BOOKS = _counts("books", 3_000, 400_000, 1_500)
 
 
 def _variance_kept(fitted: Fitted) -> float:
@@ -99,14 +117,16 @@ def _step(name: str, data: Input, peer: Peer, measure: Measure = SPREAD, **param
 
 
 WEIGHTS = [1 + column % 7 for column in range(230)]
+MEDIAN = _sklearn("impute.SimpleImputer", strategy="median")
 TRUNCATED = _sklearn("decomposition.TruncatedSVD", True, n_components=40, random_state=0)
 
 TRIALS = [
     _step("standardize", DOUBLES, _sklearn("preprocessing.StandardScaler")),
     _step("impute", GAPS, _sklearn("impute.SimpleImputer"), strategy="mean"),
-    _step("impute", GAPS, _sklearn("impute.SimpleImputer", strategy="median"), strategy="median"),
+    _step("impute", GAPS, MEDIAN, strategy="median"),
+    replace(_step("impute", SPARSE_GAPS, MEDIAN, strategy="median"), commands=False),
     _step("normalize", DOUBLES, _sklearn("preprocessing.Normalizer"), norm="l2"),
-    _step("log1p", WORDS, _function("NumPy", _log1p)),
+    _step("log1p", SOME_WORDS, _function("NumPy", _log1p)),
     _step("weight", DOUBLES, _function("NumPy", lambda x: x * WEIGHTS), weights=WEIGHTS),
     Trial(
         "covariance",
@@ -128,6 +148,8 @@ TRIALS = [
     _pca(BY_COLUMN, 10, from_file=True),
     _pca(WORDS, 40),
     _pca(FEW_WORDS, 20, theirs="covariance_eigh"),
+    _pca(BOOKS, 20, commands=False),
+    _pca(NOISE, 10, theirs="arpack", commands=False),
     _pca(DOUBLES, 20, "tsqr", "full", commands=False),
     Trial(
         "pca-standardized",

@@ -4,6 +4,8 @@ Each pass multiplies a block of vectors by x.T @ x, both products in one read. T
 inside the span of all blocks so far are the answer, and their residuals say how good it is.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from dimpipe.algorithms.spectrum.direct import out_of_range
@@ -91,10 +93,16 @@ def solve_krylov(problem: Problem, precision: DType) -> Solution:
             space.restart()
             block, width = pairs.vectors, len(pairs.values)
             precision, just_restarted = FLOAT64, True
+            problem = replace(problem, shifts_products=False)
             continue
         just_restarted = False
         if complete:
             break
+        if not (problem.shifts_products or problem.data.sparse):
+            quicker = replace(problem, shifts_products=True)
+            rounded = replace(ritz, errors=_rounding(quicker, space, ritz, precision))
+            if problem.worst_error(rounded.leading(count)) < TOLERANCE / 4:
+                problem = quicker
         wanted = _block_width(count, problem.size)
         if wanted > 1.25 * width and len(space.blocks) > 1:
             width = min(wanted, 2 * width)
@@ -119,11 +127,9 @@ def _truncation(ritz: Eigenpairs, residual: Array) -> Array:
 
 def _rounding(problem: Problem, space: Subspace, ritz: Eigenpairs, precision: DType) -> Array:
     """How far rounding in the products can move each Ritz value."""
-    largest, view = ritz.values[0], problem.operand().view
-    if problem.data.sparse and view.shift is not None:
-        # Sparse blocks are shifted after they are multiplied, so the shift's size counts too.
-        shift = view.shift if view.scale is None else view.shift / view.scale
-        largest += problem.data.shape[0] * (shift @ shift)
+    largest = ritz.values[0]
+    if problem.data.sparse or problem.shifts_products:
+        largest += problem.data.shape[0] * problem.operand().squared_shift()
     unit = _ROUNDINGS * roundoff(precision)
     mixed_in = space.projected.diagonal() @ ritz.vectors**2
     return unit * (mixed_in + np.sqrt(ritz.values) * np.sqrt(largest) + unit * largest)

@@ -29,6 +29,7 @@ class Problem:
     """A count, or a fraction of the variance."""
     seed: int
     axis: Axis = Axis.ROWS
+    shifts_products: bool = False
 
     @property
     def size(self) -> int:
@@ -49,10 +50,11 @@ class Problem:
 
     def operand(self) -> Dataset:
         """The data less its mean, which must be known, if the problem is centred."""
-        if not self.centre:
-            return self.data
-        assert self.data.moments is not None
-        return self.data.rescaled(self.data.moments.mean)
+        data = self.data
+        if self.centre:
+            assert data.moments is not None
+            data = data.rescaled(data.moments.mean)
+        return data.shifting_products() if self.shifts_products else data
 
     def variances(self, pairs: Eigenpairs, moments: Moments) -> Array:
         """The variance of the rows along each eigenvector."""
