@@ -122,7 +122,11 @@ def _direction(point: _Point, memory: deque[tuple[Array, Array]]) -> Array:
     direction /= point.curvature
     for (step, change), share in zip(memory, reversed(shares), strict=True):
         direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
-    return direction / max(np.linalg.norm(direction, 2) / _LONGEST_TURN, 1)
+    # No angle exceeds the Frobenius norm, which is far quicker to find.
+    if np.linalg.norm(direction) <= _LONGEST_TURN:
+        return direction
+    angle = np.sqrt(np.linalg.eigvalsh(direction.T @ direction)[-1])
+    return direction / max(angle / _LONGEST_TURN, 1)
 
 
 def _turned(rotation: Array, step: Array) -> Array:
@@ -131,10 +135,11 @@ def _turned(rotation: Array, step: Array) -> Array:
 
 
 def _measure(white: Dataset, contrast: Contrast, rotation: Array, label: str) -> _Point:
-    summarize = partial(_sums, contrast, rotation.astype(white.dtype))
+    rounded = rotation.astype(white.dtype)
+    summarize = partial(_sums, contrast, rounded)
     sums = reduce_blocks(white, summarize, unmixing_footprint(white), label=label)
     means = sums / white.shape[0]
-    return _Point(rotation, means[0], means[2:], means[1])
+    return _Point(rotation, means[0], means[2:] @ rounded.T, means[1])
 
 
 def _sums(contrast: Contrast, rotation: Array, block: Block) -> Array:
@@ -142,9 +147,10 @@ def _sums(contrast: Contrast, rotation: Array, block: Block) -> Array:
     sources, values, slopes = block.workspace.array(
         "sources", (3, *block.shape[::-1]), rotation.dtype
     )
-    np.matmul(rotation, block.dense(rotation.dtype).T, out=sources)
+    white = block.dense(rotation.dtype)
+    np.matmul(rotation, white.T, out=sources)
     contrasts, bends = _CONTRASTS[contrast](sources, values, slopes)
-    return np.vstack([contrasts, bends, slopes @ sources.T], dtype=FLOAT64)
+    return np.vstack([contrasts, bends, slopes @ white], dtype=FLOAT64)
 
 
 # Each of these leaves G'(y) in `slopes`, and returns each source's sums of G(y) and of G''(y).

@@ -1,23 +1,34 @@
 """Chooses among random starts for ICA, on a sample if the rows are many, and finishes the best."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dimpipe.algorithms.picard import Contrast, Unmixing, unmix, unmixing_footprint
 from dimpipe.algorithms.sampling import draw_rows, rows_at
+from dimpipe.core.block import Block
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.keeping import plan_materialized
 from dimpipe.core.layout import access
+from dimpipe.core.recipe import RowMap
 from dimpipe.core.rows import materialized
 from dimpipe.core.session import reserving
+from dimpipe.numerics.arrays import FLOAT32
 
 # By this gradient a start has all but settled which optimum it will reach.
 _SETTLED = 1e-3
-# Enough rows to tell one optimum from another.
-_FEWEST_ROWS, _ROWS_PER_ENTRY = 2**16, 16
+# Starts are tried on this share of the rows, but on no fewer rows than tell one optimum from
+# another, and no more than tell it well. Both are a count, or so many for each rotation entry.
+_SHARE = 1 / 8
+_FEWEST_ROWS, _FEWEST_PER_ENTRY = 2**13, 4
+_MOST_ROWS, _MOST_PER_ENTRY = 2**16, 16
 # A sample saves little unless the data is this many times larger.
-_WORTHWHILE = 4
+_WORTHWHILE = 2
+# From this many values, starts are tried in float32, which is ample for `_SETTLED`.
+_FLOAT32_VALUES = 2**19
+# Two starts have reached one optimum if each source has a twin with this correlation.
+_SAME_SOURCE = 0.99
 
 
 def best_unmixing(
@@ -46,12 +57,27 @@ def _best_start(
         rows, label = materialized(drawn, label="drawing a sample"), "unmixing a sample"
     random = np.random.default_rng(seed)
     rotations = (np.linalg.qr(random.standard_normal((size, size)))[0] for _ in range(starts))
+    outcomes: list[Unmixing] = []
     with reserving(white.held_bytes if drawn else 0):
-        outcomes = (unmix(rows, contrast, start, tol, max_iter, label) for start in rotations)
-        return max(outcomes, key=lambda outcome: outcome.distance)
+        for start in rotations:
+            outcomes.append(unmix(rows, contrast, start, tol, max_iter, label))
+            best = max(outcomes, key=lambda outcome: outcome.distance)
+            if 2 * sum(_agree(best, outcome) for outcome in outcomes) > starts:
+                break
+    return best
+
+
+def _agree(one: Unmixing, other: Unmixing) -> bool:
+    return bool((np.abs(one.rotation @ other.rotation.T).max(axis=1) > _SAME_SOURCE).all())
 
 
 def _sample(white: Dataset, seed: int) -> Dataset | None:
-    rows, size = white.shape
-    count = max(_FEWEST_ROWS, _ROWS_PER_ENTRY * size**2)
-    return rows_at(white, draw_rows(rows, count, seed)) if rows >= _WORTHWHILE * count else None
+    """The rows on which to try starts, unless they are `white` itself."""
+    (rows, size), drawn = white.shape, None
+    fewest = max(_FEWEST_ROWS, _FEWEST_PER_ENTRY * size**2)
+    count = min(max(int(_SHARE * rows), fewest), max(_MOST_ROWS, _MOST_PER_ENTRY * size**2))
+    if rows >= _WORTHWHILE * count:
+        drawn = rows_at(white, draw_rows(rows, count, seed))
+    if white.dtype != FLOAT32 and (drawn or white).shape[0] * size >= _FLOAT32_VALUES:
+        drawn = (drawn or white).mapped(RowMap(partial(Block.dense, dtype=FLOAT32), size, FLOAT32))
+    return drawn

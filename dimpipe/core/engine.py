@@ -77,7 +77,7 @@ def _on_threads(
 
     callbacks = [(None, first_to_last, None, after_task, None)]
     threads = min(threads, len(leaves))
-    with _blas_threads(max(current().threads // threads, 1)):
+    with blas_threads(max(current().threads // threads, 1)):
         if threads == 1:
             return list(get_sync(graph, wanted, callbacks=callbacks))
         bad_values: list[BadValueError] = []
@@ -171,7 +171,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def _blas_threads(count: int) -> Iterator[None]:
+def blas_threads(count: int) -> Iterator[None]:
     """Never more than the process has been allowed already."""
     allowed = max((pool.num_threads for pool in _thread_pools().lib_controllers), default=1)
     with _thread_pools().limit(limits=min(count, allowed)):

@@ -26,6 +26,7 @@ from dimpipe.store.writing import CHUNK_BYTES, write_region
 
 # Rows are kept in memory only if they leave most of the budget to the passes that follow.
 _KEPT_SHARE = 0.4
+_SENT_SHARE = 0.5
 
 
 def output_dtype(data: Dataset) -> DType:
@@ -84,7 +85,11 @@ def kept_bytes(data: Dataset) -> int | None:
     size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
     if stays_sparse(data):
         size = round(2 * size * (data.density or 0))
-    return size if size <= _KEPT_SHARE * spare_bytes(data) and not capacity().cluster else None
+    # Workers read scratch sooner than they are sent rows. But sparse rows are never spilled, and
+    # sending a few of them is better than reading the whole source for them again.
+    few_sparse = stays_sparse(data) and size <= _SENT_SHARE * data.source.nbytes
+    allowed = few_sparse or not capacity().cluster
+    return size if allowed and size <= _KEPT_SHARE * spare_bytes(data) else None
 
 
 def materialized(data: Dataset, *, label: str) -> Dataset:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import scipy.special
 
-from dimpipe.algorithms.moments import scatter_footprint, scatter_moments
+from dimpipe.algorithms.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.algorithms.sampling import gather_rows, gathering_footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import access
 from dimpipe.core.step import StepPlan, require_rows
@@ -15,19 +15,26 @@ from dimpipe.declare import Count, Fraction, doc
 from dimpipe.decomposition.factorization import Factorization
 from dimpipe.decomposition.loadings_table import loadings_table
 from dimpipe.errors import DataError, listing
-from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.arrays import FLOAT64, Array, Workspace
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.factor_model import (
     FactorModel,
     degrees_of_freedom,
+    eigenvalues_over_one,
     fit_factors,
     most_factors,
 )
+from dimpipe.numerics.moments import Moments
+from dimpipe.numerics.points import as_dense
 from dimpipe.numerics.rotation import Rotation, rotation_matrix
 from dimpipe.units import counted
 
 # The scatter and correlation matrices, a scaled copy, and LAPACK's copies and workspace.
 _SQUARES_TO_FINISH = 8
+# With this many columns to a row, the rows themselves are the smaller form of their correlations.
+_WIDE = 2
+# Such rows, a copy of their varying columns, a scaled one, and the algebra of their Gram matrix.
+_COPIES_OF_ROWS = 5
 
 
 class FactorAnalysis(Factorization):
@@ -35,7 +42,8 @@ class FactorAnalysis(Factorization):
 
     The correlations are modelled as loadings @ factor_correlation @ loadings.T plus a diagonal of
     uniquenesses, and rows become regression scores. One pass, shared with a `standardize` before
-    it; iterations never touch the data. Memory grows as the square of the columns.
+    it; iterations never touch the data. Memory grows as columns x the lesser of columns and
+    rows.
     """
 
     name = "factor_analysis"
@@ -67,14 +75,19 @@ class FactorAnalysis(Factorization):
         require_rows(data, self.name)
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
-        footprint = scatter_footprint(data, FLOAT64)
+        if wide := _is_wide(data):
+            footprint = gathering_footprint(data, data.shape[0], FLOAT64)
+            finish = _COPIES_OF_ROWS * 8 * data.shape[0] * width
+        else:
+            footprint = scatter_footprint(data, FLOAT64)
+            finish = _SQUARES_TO_FINISH * footprint.summary
         return StepPlan(
-            "the covariance matrix in float64, then maximum likelihood",
+            f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
             passes=1,
-            access=access(data, replace(footprint, finish=_SQUARES_TO_FINISH * footprint.summary)),
+            access=access(data, replace(footprint, finish=finish)),
             output=data.outline(count),
             model_bytes=3 * 8 * count * width,
-            scatter=FLOAT64,
+            scatter=None if wide else FLOAT64,
         )
 
     def _most_factors(self, data: Dataset, width: int, noun: str) -> int:
@@ -92,13 +105,11 @@ class FactorAnalysis(Factorization):
 
     def _fit(self, data: Dataset) -> None:
         self.plan(replace(data, moments=None))
-        parameters, moments = self.checked(), scatter_moments(data)
-        varying = np.flatnonzero(moments.variance)
+        parameters, (moments, correlation) = self.checked(), _correlations(data)
+        varying, spread = np.flatnonzero(moments.variance), np.sqrt(moments.variance)
         count = self._most_factors(data, len(varying), "columns that vary")
-        spread = np.sqrt(moments.variance)
-        correlation = moments.select(varying).rescaled(None, spread[varying]).covariance()
         if parameters.n_components is None:
-            count = int(np.clip(np.count_nonzero(np.linalg.eigvalsh(correlation) > 1), 1, count))
+            count = min(max(eigenvalues_over_one(correlation), 1), count)
         model = fit_factors(
             correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
         )
@@ -132,13 +143,15 @@ class FactorAnalysis(Factorization):
 
     def _test_fit(self, model: FactorModel, spread: Array) -> None:
         """The likelihood-ratio test against any covariance, with Bartlett's correction."""
+        from scipy.special import chdtrc
+
         rows, (width, count) = self.n_samples_, model.loadings.shape
         corrected = rows - 1 - (2 * width + 5) / 6 - 2 * count / 3
         self.degrees_of_freedom_ = degrees_of_freedom(width, count)
         self.chi_square_ = self.p_value_ = math.nan
         if self.degrees_of_freedom_ and corrected > 0:
             self.chi_square_ = corrected * model.discrepancy
-            self.p_value_ = float(scipy.special.chdtrc(self.degrees_of_freedom_, self.chi_square_))
+            self.p_value_ = float(chdtrc(self.degrees_of_freedom_, self.chi_square_))
         # At the maximum of the likelihood, whose variances divide by n.
         log_variances = np.log(2 * np.pi * spread**2 * (rows - 1) / rows)
         self.log_likelihood_ = float(-rows / 2 * (model.misfit + log_variances.sum()))
@@ -185,3 +198,26 @@ class FactorAnalysis(Factorization):
         if len(constant := names[self.noise_variance_ == 0]):
             notices.append(f"constant columns take no part in the model: {listing(constant)}.")
         return notices
+
+
+def _is_wide(data: Dataset) -> bool:
+    return data.shape[1] >= _WIDE * data.shape[0]
+
+
+def _correlations(data: Dataset) -> tuple[Moments, Array]:
+    """The columns' moments, and the varying ones' correlations as `fit_factors` takes them."""
+    if not _is_wide(data):
+        moments = scatter_moments(data)
+        varying = np.flatnonzero(moments.variance)
+        lengths = np.sqrt(moments.squares[varying])
+        assert moments.scatter is not None
+        return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
+    rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = finite(data, Moments.of_columns(rows, Workspace()))
+    varying = np.flatnonzero(moments.variance)
+    rows -= moments.origin
+    rows -= moments.offset
+    root = rows.take(varying, axis=1)
+    root /= np.sqrt(moments.squares[varying])
+    return moments, root if len(root) < len(varying) else root.T @ root

@@ -48,7 +48,9 @@ class ICA(Factorization):
         Count | None, doc("How many sources to find. Empty finds as many as the data's rank.")
     ] = None
     fun: Annotated[Contrast, doc("The measure of how far a source is from Gaussian.")] = "logcosh"
-    n_init: Annotated[Count, doc("Random starts, of which the best is run to the end.")] = 3
+    n_init: Annotated[
+        Count, doc("Random starts; fewer once most agree. The best is run to the end.")
+    ] = 3
     tol: Annotated[
         Fraction, doc("Stop when no turn of two sources changes that measure faster than this.")
     ] = 1e-5

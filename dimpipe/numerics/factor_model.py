@@ -2,6 +2,8 @@
 
 The model is R = L @ L.T + diag(u). For given uniquenesses u, the best loadings L come from the
 leading eigenpairs of R / sqrt(outer(u, u)), so only log u is searched, by L-BFGS-B.
+
+Where rows are fewer than columns, `correlation` may be a wide Z with R = Z.T @ Z in place of R.
 """
 
 import math
@@ -9,8 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
-import scipy.sparse.linalg
+from scipy.linalg.blas import dgemv, dsymv
 
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.eigen import leading_eigenpairs
@@ -43,11 +44,19 @@ def most_factors(columns: int) -> int:
     return math.floor((2 * columns + 1 - math.sqrt(8 * columns + 1)) / 2)
 
 
+def eigenvalues_over_one(correlation: Array) -> int:
+    """Kaiser's rule for the number of factors."""
+    square = correlation @ correlation.T if _is_root(correlation) else correlation
+    return int(np.count_nonzero(np.linalg.eigvalsh(square) > 1))
+
+
 def fit_factors(
     correlation: Array, count: int, least: float, tol: float, max_iter: int
 ) -> FactorModel:
     """No uniqueness goes under `least`."""
-    size, lowest = len(correlation), np.log(least)
+    import scipy.optimize
+
+    size, lowest = correlation.shape[1], np.log(least)
     log_determinant, unexplained = _regressions(correlation)
     start = np.log(np.clip((1 - count / size / 2) * unexplained, least, 1))
 
@@ -75,10 +84,13 @@ def fit_factors(
 
 def _regressions(correlation: Array) -> tuple[float, Array]:
     """log det R, and the share of each column that the others leave: a bound on its uniqueness."""
+    singular = math.nan, np.full(correlation.shape[1], 0.5)
+    if _is_root(correlation):
+        return singular
     factor, failed = scipy.linalg.lapack.dpotrf(correlation)
     pivots = factor.diagonal() ** 2
     if failed or pivots.min() < _DEPENDENT:
-        return math.nan, np.full(len(correlation), 0.5)
+        return singular
     inverse, _ = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)
     return float(np.log(pivots).sum()), 1 / np.einsum("ij,ij->i", inverse, inverse)
 
@@ -95,15 +107,32 @@ def _profile(correlation: Array, count: int, logs: Array) -> tuple[float, Array,
 
 
 def _scaled_eigenpairs(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:
-    size = len(matrix)
-    if size < _LANCZOS_SIZE or count > _LANCZOS_SHARE * size:
-        pairs = leading_eigenpairs(matrix * scale * scale[:, None], count)
+    if len(matrix) >= _LANCZOS_SIZE and count <= _LANCZOS_SHARE * len(matrix):
+        return _by_lanczos(matrix, scale, count)
+    scaled = matrix * scale
+    if not _is_root(matrix):
+        pairs = leading_eigenpairs(scaled * scale[:, None], count)
         return pairs.values, pairs.vectors
+    # All of them, by NumPy: SciPy's BLAS would fight NumPy's for the cores at every turn.
+    pairs = leading_eigenpairs(scaled @ scaled.T, len(scaled)).leading(count)
+    # A factor whose value is under 1 gets no loadings, whatever its vector.
+    return pairs.values, scaled.T @ (pairs.vectors / np.sqrt(np.maximum(pairs.values, 1)))
+
+
+def _by_lanczos(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:
+    from scipy.sparse.linalg import LinearOperator, eigsh
 
     def times(vector: Array) -> Array:
-        return scale * scipy.linalg.blas.dsymv(1.0, matrix.T, scale * vector.ravel())
+        scaled = scale * vector.ravel()
+        if _is_root(matrix):
+            return scale * dgemv(1.0, matrix.T, dgemv(1.0, matrix.T, scaled, trans=True))
+        return scale * dsymv(1.0, matrix.T, scaled)
 
-    operator = scipy.sparse.linalg.LinearOperator(matrix.shape, times, dtype=float)
-    start = np.random.default_rng(0).standard_normal(size)
-    values, vectors = scipy.sparse.linalg.eigsh(operator, count, which="LA", v0=start, tol=1e-11)
+    operator = LinearOperator((len(scale), len(scale)), times, dtype=float)
+    start = np.random.default_rng(0).standard_normal(len(scale))
+    values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-11)
     return values[::-1], vectors[:, ::-1]
+
+
+def _is_root(correlation: Array) -> bool:
+    return correlation.shape[0] < correlation.shape[1]

@@ -163,13 +163,13 @@ class KernelColumns:
 
     def _manhattan(self, rows: Matrix, out: Array) -> Array:
         if self.sparse:
-            from sklearn.metrics.pairwise import manhattan_distances as sparse_distances
+            from dimpipe.numerics.sparse_pairs import sparse_manhattan
 
-            left, right = (_with_short_indices(side) for side in (rows, self.points))
-            return np.negative(sparse_distances(left, right), out=out)
-        from dimpipe.numerics.manhattan import manhattan_distances
+            sparse_manhattan(rows, self.columns, out)
+        else:
+            from dimpipe.numerics.manhattan import manhattan_distances
 
-        manhattan_distances(rows, self.points, out)
+            manhattan_distances(rows, self.points, out)
         return np.negative(out, out=out)
 
     def _of_products(self, rows: Matrix, out: Array) -> Array:
@@ -216,13 +216,6 @@ def _raise(values: Array, degree: int) -> Array:
             if bit == "1":
                 part *= base
     return values
-
-
-def _with_short_indices(rows: Matrix) -> Matrix:
-    """A copy that scikit-learn's compiled loop accepts, and may sort."""
-    rows = rows.copy()
-    rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-    return rows
 
 
 def _called(function: Callable[..., Any], rows: Array, points: Array) -> Array:

@@ -11,7 +11,11 @@ from dimpipe.numerics.compiling import compiled
 _compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 
 # Enough sweeps to find most rows' zeros. Each costs about a twentieth of an exact solve.
-_SWEEPS = 10
+_SWEEPS, _DUAL_SWEEPS = 6, 3
+# Up to this condition number, a solution by way of the inverse keeps ten digits.
+_WELL_CONDITIONED = 1e5
+# The dual is the smaller problem while unbounded solutions have less than this share negative.
+_FEW_ZEROS = 0.3
 # Rows swept side by side, in vector registers.
 _LANES = 64
 # Keeps the Cholesky factor real when components depend on each other.
@@ -24,18 +28,52 @@ def nonnegative_solutions(gram: Array, products: Array, guess: Array | None = No
     """For each row b of `products`, the x >= 0 that minimises x @ gram @ x / 2 - b @ x.
 
     Sweeps of coordinate descent (HALS) guess which entries are zero, and the active-set method of
-    Lawson and Hanson goes on from there to the exact answer. No row's answer depends on another.
+    Lawson and Hanson goes on from there to the exact answer. That costs the cube of the entries
+    that are not zero; if those are most, it is applied to the dual problem, where they are few.
     """
+    unit, scale = _with_unit_diagonal(gram)
+    targets = np.multiply(products, scale, order="C")
+    start = None if guess is None else guess * np.sqrt(gram.diagonal())
+    if (inverse := _sound_inverse(unit)) is not None:
+        unbounded = targets @ inverse
+        if np.count_nonzero(unbounded < 0) < _FEW_ZEROS * unbounded.size:
+            return _by_multipliers(inverse, unbounded) * scale
+        start = unbounded if start is None else start
+    solutions = _solutions(unit, targets, start, _SWEEPS)
+    solutions *= scale
+    return solutions
+
+
+def _with_unit_diagonal(gram: Array) -> tuple[Array, Array]:
     lengths = np.sqrt(gram.diagonal())
     scale = np.divide(1, lengths, out=np.zeros(len(gram)), where=lengths > 0)
     unit = gram * scale * scale[:, None]
     np.fill_diagonal(unit, 1 + _RIDGE)
-    targets = np.multiply(products, scale, order="C")
-    solutions = np.zeros_like(targets) if guess is None else np.multiply(guess, lengths, order="C")
-    _sweep(unit, targets if guess is None else targets - solutions @ unit, solutions, _SWEEPS)
+    return unit, scale
+
+
+def _sound_inverse(unit: Array) -> Array | None:
+    try:
+        inverse = np.linalg.inv(unit)
+    except np.linalg.LinAlgError:
+        return None
+    condition = np.linalg.norm(unit, 1) * np.linalg.norm(inverse, 1)
+    return (inverse + inverse.T) / 2 if condition < _WELL_CONDITIONED else None
+
+
+def _solutions(unit: Array, targets: Array, start: Array | None, sweeps: int) -> Array:
+    solutions = np.zeros_like(targets) if start is None else np.maximum(start, 0, order="C")
+    _sweep(unit, targets if start is None else targets - solutions @ unit, solutions, sweeps)
     _finish(unit, targets, solutions)
-    solutions *= scale
     return solutions
+
+
+def _by_multipliers(inverse: Array, unbounded: Array) -> Array:
+    """The Lagrange multipliers of the bounds solve the same kind of problem, in the inverse."""
+    unit, scale = _with_unit_diagonal(inverse)
+    multipliers = _solutions(unit, unbounded * -scale, None, _DUAL_SWEEPS)
+    unbounded += multipliers @ (scale[:, None] * inverse)
+    return np.where((multipliers == 0) & (unbounded > 0), unbounded, 0.0)
 
 
 @_compiled

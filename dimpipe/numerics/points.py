@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix, csr_view
 
 # The median of this many rows is central enough to shift by.
 _CENTRAL_ROWS = 128
@@ -22,10 +22,12 @@ def matrix_bytes(rows: Matrix) -> int:
     return rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes
 
 
-def squared_lengths(rows: Matrix) -> Array:
+def squared_lengths(rows: Matrix, dtype: DType | None = None) -> Array:
+    """In `dtype`, by default that of the rows."""
     if isinstance(rows, np.ndarray):
-        return np.einsum("ij,ij->i", rows, rows)
-    return rows.multiply(rows).sum(axis=1)
+        return np.einsum("ij,ij->i", rows, rows, dtype=dtype)
+    squares = np.square(rows.data, dtype=dtype)
+    return csr_view(squares, rows.indices, rows.indptr, rows.shape[1]).sum(axis=1)
 
 
 def unit_rows(rows: Matrix) -> Matrix:
@@ -58,10 +60,10 @@ def transposed(rows: Matrix) -> Matrix:
 
 
 def products(rows: Matrix, columns: Matrix, out: Array) -> Array:
-    """`rows @ columns`, dense, in `out`."""
-    if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):
+    """`rows @ columns`, dense, in `out`. Both are dense, or both are CSR."""
+    if isinstance(rows, np.ndarray):
         return np.matmul(rows, columns, out=out)
-    from sklearn.utils.extmath import safe_sparse_dot
+    from dimpipe.numerics.sparse_pairs import sparse_products
 
-    out[...] = safe_sparse_dot(rows, columns, dense_output=True)
+    sparse_products(rows, columns, out)
     return out

@@ -4,17 +4,17 @@ Each gives a matrix M: the rotated loadings are `loadings @ M`, and the correlat
 factors are `inv(M.T @ M)`.
 """
 
-from itertools import combinations
 from typing import Literal
 
 import numpy as np
-import scipy.optimize
 
 from dimpipe.numerics.arrays import Array
 
 Rotation = Literal["none", "varimax", "promax", "oblimin"]
 
 _SMALLEST_TURN, _MOST_SWEEPS = 1e-9, 1000
+# After this many sweeps each angle is overshot by this factor, which hastens a slow convergence.
+_PLAIN_SWEEPS, _OVERSHOOT = 10, 1.6
 _PROMAX_POWER = 4
 
 
@@ -38,19 +38,27 @@ def _varimax(loadings: Array) -> Array:
     count, size = rows.shape
     # Each factor's loadings, and after them its column of the answer, which turns with them.
     factors = np.hstack([rows.T, np.eye(size)])
-    for _ in range(_MOST_SWEEPS):
-        largest = 0.0
-        for first, second in combinations(range(size), 2):
+    rounds = _disjoint_pairs(size)
+    for sweep in range(_MOST_SWEEPS):
+        largest, share = 0.0, 1 if sweep < _PLAIN_SWEEPS else _OVERSHOOT
+        for first, second in rounds:
             points = factors[first] + 1j * factors[second]
-            squares = points[:count] ** 2
-            spread = squares @ squares - squares.sum() ** 2 / count
-            angle = np.angle(spread) / 4 if abs(spread) > _SMALLEST_TURN else 0.0
-            points *= np.exp(-1j * angle)
+            squares = np.square(points[:, :count])
+            spreads = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / count
+            angles = np.where(np.abs(spreads) > _SMALLEST_TURN, np.angle(spreads) / 4, 0)
+            points *= np.exp(-1j * share * angles)[:, None]
             factors[first], factors[second] = points.real, points.imag
-            largest = max(largest, abs(angle))
+            largest = max(largest, np.abs(angles).max())
         if largest < _SMALLEST_TURN:
             break
     return factors[:, count:].T
+
+
+def _disjoint_pairs(size: int) -> list[tuple[Array, Array]]:
+    """Every pair of factors once, in rounds within which no factor is in two pairs."""
+    first, second = np.triu_indices(size, 1)
+    turn = (first + second) % size
+    return [(first[turn == number], second[turn == number]) for number in np.unique(turn)]
 
 
 def _promax(loadings: Array) -> Array:
@@ -63,6 +71,8 @@ def _promax(loadings: Array) -> Array:
 
 def _quartimin(loadings: Array) -> Array:
     """Direct oblimin with gamma = 0 (Jennrich and Sampson, 1966), on the loadings as they are."""
+    import scipy.optimize
+
     size = loadings.shape[1]
 
     def criterion(flat: Array) -> tuple[float, Array]:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dimpipe
+from dimpipe.decomposition import factor_analysis
 from dimpipe.numerics import factor_model
 from dimpipe.numerics.rotation import rotation_matrix
 
@@ -171,3 +172,28 @@ def test_reaching_the_limit_is_reported_with_the_gradient():
 def test_a_large_model_prints_a_short_table():
     lines = dimpipe.FactorAnalysis(12, rotation="varimax").fit(sampled(500, 90, 12)).findings()
     assert len(lines) < 50 and "of 90 columns and 10 of 12 factors" in lines[-1]
+
+
+@pytest.mark.filterwarnings("ignore:a Heywood case", "ignore:constant columns")
+@pytest.mark.parametrize(("count", "lanczos_size"), [(None, 999), (3, 999), (3, 10)])
+def test_wide_rows_give_the_model_that_their_covariance_does(count, lanczos_size, monkeypatch):
+    monkeypatch.setattr(factor_model, "_LANCZOS_SIZE", lanczos_size)
+    random = np.random.default_rng(0)
+    x = random.normal(size=(40, 3)) @ random.normal(size=(3, 100))
+    x += random.normal(1e6, 0.5, x.shape)
+    x[:, 7] = 0.1
+    wide = dimpipe.FactorAnalysis(count).fit(x)
+    monkeypatch.setattr(factor_analysis, "_WIDE", 999)
+    square = dimpipe.FactorAnalysis(count).fit(x)
+    assert_allclose(wide.loadings_, square.loadings_, atol=1e-4)
+    assert_allclose(wide.transform(x), square.transform(x), atol=1e-4)
+    assert wide.log_likelihood_ == pytest.approx(square.log_likelihood_)
+
+
+def test_varimax_of_many_factors_ends_where_no_turn_gains():
+    loadings = np.random.default_rng(0).standard_normal((90, 15))
+    matrix = rotation_matrix(loadings, "varimax")
+    rows = (loadings / np.linalg.norm(loadings, axis=1, keepdims=True)) @ matrix
+    slopes = rows.T @ (rows**3 - rows * np.mean(rows**2, axis=0))
+    assert_allclose(matrix.T @ matrix, np.eye(15), atol=1e-10)
+    assert_allclose(slopes, slopes.T, atol=1e-7)

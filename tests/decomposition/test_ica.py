@@ -88,6 +88,22 @@ def test_starting_on_a_sample_ends_at_the_same_answer_in_fewer_passes(monkeypatc
     assert sampled.passes.count("unmixing") < direct.passes.count("unmixing") / 3
 
 
+def test_starts_tried_in_float32_end_at_the_float64_answer(monkeypatch):
+    x = mixed()[0]
+    expected = dimpipe.ICA(tol=1e-10).fit(x).mixing_
+    monkeypatch.setattr(unmixing, "_FLOAT32_VALUES", 0)
+    assert_allclose(dimpipe.ICA(tol=1e-10).fit(x).mixing_, expected, atol=1e-7)
+
+
+def test_starts_stop_once_most_agree():
+    passes = []
+    for starts in (2, 3, 4):
+        with dimpipe.settings() as session:
+            dimpipe.ICA(n_init=starts).fit(mixed()[0])
+        passes.append(len(session.passes))
+    assert passes[0] == passes[1] < passes[2]
+
+
 def test_spilled_rows_give_the_same_answer_and_are_removed(monkeypatch, tmp_path):
     x = mixed(2000)[0]
     kept = dimpipe.ICA().fit(x)

@@ -60,6 +60,17 @@ def test_the_row_solver_is_as_good_as_scipys_even_for_dependent_parts(count, wid
     assert (found <= best**2 + 1e-11 * np.sum(rows**2, axis=1)).all()
 
 
+@pytest.mark.parametrize("noise", [0.3, 30], ids=["few zeros", "many zeros"])
+def test_the_row_solver_gives_scipys_weights_and_zeros(noise):
+    random = np.random.default_rng(0)
+    parts = random.random((30, 200)) * random.lognormal(0, 0.3, (30, 1))
+    rows = random.exponential(size=(200, 30)) @ parts + random.normal(0, noise, (200, 200))
+    expected = np.array([scipy.optimize.nnls(parts.T, row)[0] for row in rows])
+    weights = nonnegative_solutions(parts @ parts.T, rows @ parts.T)
+    assert_allclose(weights, expected, atol=1e-8)
+    assert np.array_equal(weights == 0, expected == 0) and (expected == 0).any()
+
+
 @pytest.mark.parametrize(("rows", "noise"), [(1000, 0), (1000, 0.05), (20_000, 0.05)])
 def test_planted_factors_are_recovered_and_the_error_never_rises(rows, noise):
     x, weights, parts = planted(rows, 100, 8, noise)
@@ -195,6 +206,15 @@ def test_a_cluster_draws_the_same_sample(cluster, small_samples, tmp_path):
     with cluster.as_current():
         found = dimpipe.NMF(3, tol=1e-2).fit(store(tmp_path / "x.zarr", x, (130, 20)))
     assert_allclose(found.components_, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:stopped after")
+def test_a_cluster_does_not_read_sparse_input_again_for_the_sample(cluster, small_samples):
+    x = scipy.sparse.csr_array(planted(500, 20, 3, noise=0)[0])
+    with cluster.as_current(), dimpipe.settings() as session:
+        found = dimpipe.NMF(3, tol=1e-2, max_iter=8).fit(x).components_
+    assert session.passes.count("drawing a sample") == 1
+    assert_allclose(found, dimpipe.NMF(3, tol=1e-2, max_iter=8).fit(x).components_, atol=1e-6)
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("u1", 1), ("f4", 1e-25), ("f4", 1e25), ("f8", 1e99)])

@@ -13,7 +13,8 @@ from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.arrays import FLOAT64, Array, DType
+from dimpipe.numerics.points import squared_lengths
 
 # A row's products, their scaled copy, its solution, and two in the working precision.
 WEIGHT_COPIES = 5
@@ -129,12 +130,6 @@ def footprint(data: Dataset, count: int, precision: DType = FLOAT64) -> Footprin
     )
 
 
-def squared_lengths(values: Matrix) -> Array:
-    if isinstance(values, np.ndarray):
-        return np.einsum("ij,ij->i", values, values, dtype=FLOAT64)
-    return values.power(2).sum(axis=1, dtype=FLOAT64)
-
-
 @dataclass(eq=False)
 class _Sums:
     gram: Array
@@ -176,7 +171,7 @@ class _Worst:
         rows, products = weights.solve(block)
         values = block.values(weights.factor.dtype)
         explained = np.einsum("ij,ij->i", rows, 2 * products - rows @ weights.gram)
-        errors = squared_lengths(values) - explained
+        errors = squared_lengths(values, FLOAT64) - explained
         worst = np.argsort(-errors, kind="stable")[:count]
         residuals = np.asarray(values[worst] - rows[worst] @ weights.factor.T)
         return cls(count, errors[worst], np.maximum(residuals, 0))

@@ -14,6 +14,7 @@ from dimpipe.algorithms.spectrum.problem import Problem
 from dimpipe.algorithms.spectrum.solve import leading_spectrum
 from dimpipe.core.budget import NUMBA_BYTES
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import blas_threads
 from dimpipe.core.keeping import plan_materialized
 from dimpipe.core.layout import Access, access, cache_bytes, cached
 from dimpipe.core.rows import materialized
@@ -96,6 +97,8 @@ class Factorizing:
             label="factorizing a sample",
         )
 
+    # Woken for the small algebra between passes, BLAS's threads would spin through the next pass.
+    @blas_threads(1)
     def _descend(self, whole: Objective, sample: Objective | None, start: Array) -> Descent:
         if sample:
             with reserving(whole.data.held_bytes):

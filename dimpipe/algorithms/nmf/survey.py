@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.algorithms.nmf.objective import squared_lengths
 from dimpipe.algorithms.sampling import rows_at
 from dimpipe.core.bad_values import BadValueError
 from dimpipe.core.block import Block
@@ -22,6 +21,7 @@ from dimpipe.core.recipe import RowMap
 from dimpipe.core.rows import stays_sparse
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.points import squared_lengths
 
 # Enough rows to settle which local minimum the components fall into. With too few for its
 # columns, a sample's components would fit its noise.
