@@ -23,7 +23,7 @@ _ROWS_PER_CENTRE = 5
 _ITERATIONS = 2
 # Above this share of stored cells, dense products are quicker than sparse ones.
 _SPARSE_DENSITY = 0.05
-_LARGEST_VALUE = 1e150
+_SMALLEST_VALUE, _LARGEST_VALUE = 1e-140, 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +85,17 @@ def point_dtype(data: Dataset) -> DType:
 def sample_rows(data: Dataset, positions: Array, sparse: bool, label: str) -> Matrix:
     """The rows at these positions, to serve as points."""
     rows = gather_rows(data, positions, point_dtype(data), label=label)
-    if max(float(rows.max()), -float(rows.min())) > _LARGEST_VALUE:
+    largest = max(float(rows.max()), -float(rows.min()))
+    if 0 < largest < _SMALLEST_VALUE:
+        raise DataError(
+            f"{data.name}: the values are too small to square (all under 1e-140). Rescale them."
+        )
+    if largest > _LARGEST_VALUE:
         raise DataError(
             f"{data.name}: some values are too large to square (over 1e150). Rescale them, or "
             "replace the code that stands for a missing value."
         )
-    return rows if sparse else as_dense(rows)
+    return rows if sparse else np.ascontiguousarray(as_dense(rows))
 
 
 def rows_like_points(block: Block, sparse: bool, dtype: DType) -> Matrix:

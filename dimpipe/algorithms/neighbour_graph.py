@@ -1,14 +1,24 @@
 """The graph of distinct rows and their nearest neighbours, joined into one piece."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
+from hashlib import sha256
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from dimpipe.algorithms.neighbours import nearest_neighbours
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.algorithms.neighbour_search import exact_index, nearest_neighbours
+from dimpipe.algorithms.neighbours import Neighbours
+from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
+from dimpipe.numerics.points import squared_lengths
+
+COINCIDENT = 1e-4
+"""A row this much nearer to a point than a last neighbour is may be taken for that point."""
+
+# What float32 arithmetic in an earlier step may do to a row, as a share of its length.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +38,31 @@ class Joining:
         return diags_array(self.links.sum(axis=1)) - self.links
 
 
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """Where each distinct row first stands, and which of those each row is."""
-    numbers: dict[bytes, int] = {}
-    # Adding zero makes -0.0 and 0.0 the same bytes.
-    keys = (blake2b((row + 0).tobytes(), digest_size=16).digest() for row in rows)
-    which = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    return np.unique(which, return_index=True)[1], which
+def repeats(rows: Matrix) -> Array:
+    """For each row, the position of the first that equals it."""
+    first: dict[bytes, int] = {}
+    digests = (sha256(row).digest() for row in _row_bytes(rows))
+    return np.array([first.setdefault(digest, at) for at, digest in enumerate(digests)])
+
+
+def _row_bytes(rows: Matrix) -> Iterator[bytes]:
+    if isinstance(rows, np.ndarray):
+        # Adding zero makes -0.0 and 0.0 the same bytes.
+        return ((row + 0).tobytes() for row in rows)
+    rows = rows.sorted_indices()
+    rows.eliminate_zeros()
+    spans = starmap(slice, pairwise(rows.indptr))
+    return (rows.indices[span].tobytes() + rows.data[span].tobytes() for span in spans)
+
+
+def near_repeats(points: Matrix, neighbours: Neighbours) -> Array:
+    """As `repeats`, for rows that differ only by rounding, and by nothing beside a typical edge."""
+    lengths = np.sqrt(squared_lengths(points, FLOAT64))[:, None]
+    limits = np.minimum(_ROUNDING * lengths, COINCIDENT * np.median(neighbours.distances[:, -1]))
+    edges = edge_matrix(neighbours.rows, neighbours.distances <= limits)
+    edges.eliminate_zeros()
+    groups = connected_components(edges, directed=False)[1]
+    return np.unique(groups, return_index=True)[1][groups]
 
 
 def edge_matrix(rows: Array, values: Array | float = 1.0) -> Matrix:
@@ -45,7 +73,7 @@ def edge_matrix(rows: Array, values: Array | float = 1.0) -> Matrix:
     return csr_array((data, rows.flatten(), starts), shape=(height, height))
 
 
-def join_pieces(points: Array, edges: Matrix, links: int) -> Joining:
+def join_pieces(points: Matrix, edges: Matrix, links: int) -> Joining:
     """Borůvka's rule: each piece but the largest takes its shortest links out, until one is left.
 
     If the edges have directions, a piece is a set of rows that no edge leaves, with the rows that
@@ -80,7 +108,7 @@ def _pieces(edges: Matrix) -> tuple[Array, Array]:
     return np.argsort(by_size)[strong], closed
 
 
-def _nearest_elsewhere(points: Array, labels: Array, starts: Array) -> tuple[Array, Array]:
+def _nearest_elsewhere(points: Matrix, labels: Array, starts: Array) -> tuple[Array, Array]:
     """For each of some rows outside piece 0, the nearest row of another piece."""
     ends, distances = np.zeros(len(starts), np.intp), np.full(len(starts), np.inf)
     # Any two pieces differ in some bit of their numbers, so few searches cover all pairs.
@@ -89,7 +117,8 @@ def _nearest_elsewhere(points: Array, labels: Array, starts: Array) -> tuple[Arr
         sides += [(labels > 0) & ((labels - 1) >> bit & 1 == value) for value in (0, 1)]
     for side in sides:
         targets, asking = np.flatnonzero(side), np.flatnonzero(~side[starts])
-        found = nearest_neighbours(points[targets], 1, points[starts[asking]], label="joining")
+        index = exact_index(points[targets])
+        found = nearest_neighbours(index, 1, points[starts[asking]], label="joining")
         nearer = found.distances[:, 0] < distances[asking]
         ends[asking[nearer]] = targets[found.rows[nearer, 0]]
         distances[asking[nearer]] = found.distances[nearer, 0]

@@ -2,33 +2,28 @@
 
 Tiles of float32 products, by BLAS, rule out nearly every row; or a tree does, if the rows spread
 along few axes. Those left in doubt are measured in float64, so the answer does not depend on which
-it was, nor on tiles, threads or BLAS. Only `quickest_index` may give an approximate search.
+it was, nor on tiles, threads or BLAS.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from dimpipe.algorithms.approximate import FAISS_BYTES, InvertedFile
-from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.core.budget import NUMBA_BYTES
 from dimpipe.core.engine import capacity
-from dimpipe.core.passes import map_tasks
-from dimpipe.numerics.arrays import FLOAT32, Array, roundoff
+from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, roundoff
+from dimpipe.numerics.points import squared_lengths
 from dimpipe.numerics.tree import MOST_AXES, ProjectedTree, candidate_count
 
 # A tile of products is 4 MB: it is still in the processor's cache when it is scanned.
 _TILE_QUERIES = 512
 _TILE_ROWS = 2048
-_QUERIES_PER_TASK = 2 * _TILE_QUERIES
 # Keeps the bounds true for values whose float32 products underflow.
 _SMALLEST_NORM = 1e-25
-# Up to this many rows, an approximate search saves too little to be worth its misses.
-_MOST_EXACT_ROWS = 100_000
-_RECALL_QUERIES, _WANTED_RECALL = 500, 0.98
-# Scanning more of the clusters than this is slower than BLAS on all of them.
-_MOST_PROBED_SHARE = 1 / 16
+# Rows of a size within this factor of 1, with at most this share of their squares in the mean,
+# give bounds that are nearly as tight as if they were centred and scaled.
+_PLAIN_UNIT, _PLAIN_MEAN_SHARE = 1e6, 0.7
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,10 @@ class ExactIndex:
         reference = _floats(reference)
         centre = reference.mean(axis=0, dtype=float)
         unit = float(np.max(reference.max(axis=0).astype(float) - reference.min(axis=0))) or 1.0
-        rounded, norms = _rounded(reference, centre, unit)
+        if _needs_no_rounding(reference, centre, unit):
+            centre, unit, rounded, norms = 0 * centre, 1.0, reference, _norms(reference)
+        else:
+            rounded, norms = _rounded(reference, centre, unit)
         tree = ProjectedTree.if_quicker(reference, centre, rounded)
         return cls(reference, centre, unit, rounded, norms, tree)
 
@@ -68,6 +66,19 @@ class ExactIndex:
             return self._scan(queries, count, own)
         candidates, reach = self.tree.candidates(queries, candidate_count(count))
         return self.among(candidates, reach, queries, count, own)
+
+    def round(self, queries: Array) -> Array:
+        """As `rounded` is to the reference."""
+        return _rounded(queries, self.centre, self.unit)[0]
+
+    def least_norms(self) -> Array:
+        """Two of these, less twice their rows' product, are never over the squared distance."""
+        return self.norms * (1 - self.error) - 2 * _SMALLEST_NORM
+
+    @property
+    def error(self) -> float:
+        """What rounding can add to a squared distance by products, for each unit of the norms."""
+        return 2 * (self.reference.shape[1] + 8) * roundoff(FLOAT32)
 
     def among(
         self, candidates: Array, reach: Array | float, queries: Array, count: int, own: Array
@@ -87,10 +98,9 @@ class ExactIndex:
     def _scan(self, queries: Array, count: int, own: Array) -> Neighbours:
         from dimpipe.numerics.nearest import refine
 
-        height, width = self.reference.shape
+        height = len(self.reference)
         rows = np.full((len(queries), count), height)
         squares = np.full(rows.shape, np.inf)
-        error = 2 * (width + 8) * roundoff(FLOAT32)
         buffer = np.empty(min(len(queries), _TILE_QUERIES) * min(height, _TILE_ROWS), FLOAT32)
         for start in range(0, len(queries), _TILE_QUERIES):
             span = slice(start, start + _TILE_QUERIES)
@@ -100,71 +110,11 @@ class ExactIndex:
             for first in range(0, height, _TILE_ROWS):
                 tile = slice(first, first + _TILE_ROWS)
                 shape = len(exact), len(self.norms[tile])
-                products = buffer[: shape[0] * shape[1]].reshape(shape)
-                np.matmul(rounded, self.rounded[tile].T, out=products)
-                bounding = products, norms, self.norms[tile], error
+                values = buffer[: shape[0] * shape[1]].reshape(shape)
+                np.matmul(rounded, self.rounded[tile].T, out=values)
+                bounding = values, norms, self.norms[tile], self.error
                 refine(*bounding, first, exact, self.reference, own[span], *found)
         return Neighbours(rows, np.sqrt(squares, out=squares))
-
-
-@dataclass(frozen=True, eq=False)
-class ApproximateIndex:
-    """Distances are exact, but some true neighbours are missed."""
-
-    exact: ExactIndex
-    file: InvertedFile
-    probes: int
-    recall: float = 0.0
-    """The share of true neighbours that it finds, measured on a sample of the reference."""
-
-    @property
-    def reference(self) -> Array:
-        return self.exact.reference
-
-    def search(self, queries: Array, count: int, own: Array | None = None) -> Neighbours:
-        own = np.full(len(queries), -1) if own is None else own
-        rounded = _rounded(queries, self.exact.centre, self.exact.unit)[0]
-        candidates = self.file.candidates(rounded, count + 1, self.probes)
-        return self.exact.among(candidates, np.inf, queries, count, own)
-
-
-Index = ExactIndex | ApproximateIndex
-
-
-def quickest_index(reference: Array, count: int) -> Index:
-    """Approximate for very many rows that suit no tree, if that is quicker at a high recall."""
-    exact = ExactIndex.of(reference)
-    if exact.tree is not None or len(reference) <= _MOST_EXACT_ROWS:
-        return exact
-    own = draw_rows(len(reference), 2 * _RECALL_QUERIES, seed=1)
-    truth = exact.search(reference[own], count, own).distances[:, -1:]
-
-    def recall(index: ApproximateIndex, part: slice) -> float:
-        found = index.search(reference[own[part]], count, own[part])
-        return float(np.mean(found.distances <= truth[part]))
-
-    index = ApproximateIndex(exact, InvertedFile.of(exact.rounded), probes=2)
-    while index.probes <= _MOST_PROBED_SHARE * index.file.clusters:
-        # Half of the sample chooses the setting, and the other half measures it.
-        if recall(index, slice(0, None, 2)) >= _WANTED_RECALL:
-            return replace(index, recall=recall(index, slice(1, None, 2)))
-        index = replace(index, probes=index.probes + index.probes // 2)
-    return exact
-
-
-def nearest_neighbours(
-    reference: Array | Index, count: int, queries: Array | None = None, *, label: str = "neighbours"
-) -> Neighbours:
-    """Search in parallel. Without `queries`: each row's neighbours among the other rows."""
-    index = ExactIndex.of(reference) if isinstance(reference, np.ndarray) else reference
-    total = len(index.reference if queries is None else queries)
-    spans = [
-        slice(start, min(start + _QUERIES_PER_TASK, total))
-        for start in range(0, total, _QUERIES_PER_TASK)
-    ]
-    parts = map_tasks(_search_span, (index, queries, count), spans, label=label)
-    rows = np.concatenate([part.rows for part in parts])
-    return Neighbours(rows, np.concatenate([part.distances for part in parts]))
 
 
 def search_bytes(rows: int, width: int, count: int, queries: int) -> int:
@@ -174,20 +124,9 @@ def search_bytes(rows: int, width: int, count: int, queries: int) -> int:
     return NUMBA_BYTES + index_bytes(rows, width) + found + capacity().threads * tiles
 
 
-def index_bytes(rows: int, width: int, may_approximate: bool = False) -> int:
+def index_bytes(rows: int, width: int) -> int:
     """Besides the reference itself."""
-    exact = rows * (4 * width + 8 + 24 * MOST_AXES)
-    if not may_approximate or rows <= _MOST_EXACT_ROWS:
-        return exact
-    # Faiss's lists grow by doubling.
-    return exact + FAISS_BYTES + 2 * rows * (4 * width + 8)
-
-
-def _search_span(shared: tuple[Index, Array | None, int], span: slice) -> Neighbours:
-    index, queries, count = shared
-    if queries is None:
-        return index.search(index.reference[span], count, np.arange(span.start, span.stop))
-    return index.search(queries[span], count)
+    return rows * (4 * width + 8 + 24 * MOST_AXES)
 
 
 def _floats(values: Array) -> Array:
@@ -199,4 +138,16 @@ def _rounded(values: Array, centre: Array, unit: float) -> tuple[Array, Array]:
     for start in range(0, len(values), _TILE_QUERIES):
         span = slice(start, start + _TILE_QUERIES)
         rounded[span] = (values[span] - centre) / unit
-    return rounded, np.einsum("ij,ij->i", rounded, rounded, dtype=float) + _SMALLEST_NORM
+    return rounded, _norms(rounded)
+
+
+def _norms(rounded: Array) -> Array:
+    return squared_lengths(rounded, FLOAT64) + _SMALLEST_NORM
+
+
+def _needs_no_rounding(reference: Array, centre: Array, unit: float) -> bool:
+    """Whether the rows can be multiplied as they are, which spares a copy."""
+    if reference.dtype != FLOAT32 or not 1 / _PLAIN_UNIT < unit < _PLAIN_UNIT:
+        return False
+    squares = squared_lengths(reference).mean(dtype=float)
+    return bool(centre @ centre < _PLAIN_MEAN_SHARE * squares < np.inf)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dimpipe.algorithms.growing import GROUP, GrowingIndex, search_all_pairs, spatial_order
-from dimpipe.algorithms.neighbours import nearest_neighbours, search_bytes
+from dimpipe.algorithms.neighbour_search import exact_index, nearest_neighbours
+from dimpipe.algorithms.neighbours import search_bytes
 from dimpipe.algorithms.table import gather_columns, table_footprint
 from dimpipe.core.budget import NUMBA_BYTES, fits
 from dimpipe.core.engine import capacity
@@ -50,7 +51,10 @@ def score_growing(
     if few:
         predicted = votes(search_all_pairs(train, test, distinct, count), *voting)
     elif not grows:
-        found = (nearest_neighbours(train[:size].T, count, test[:size].T) for size in distinct)
+        found = (
+            nearest_neighbours(exact_index(train[:size].T), count, test[:size].T)
+            for size in distinct
+        )
         predicted = np.column_stack([votes(one.rows, *voting) for one in found])
     else:
         queue, predicted = spatial_order(test), np.empty((tested, len(distinct)))

@@ -1,49 +1,41 @@
 """What the manifold steps share: fitting on a sample's graph, and placing any row from it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.landmarks import point_dtype, rows_like_points, sample_rows
-from dimpipe.algorithms.neighbour_graph import Joining, distinct_rows
-from dimpipe.algorithms.neighbours import (
-    ApproximateIndex,
-    Index,
-    Neighbours,
-    index_bytes,
-    nearest_neighbours,
-    quickest_index,
-    search_bytes,
-)
+from dimpipe.algorithms.approximate import ApproximateIndex, approximation_bytes, quickest_index
+from dimpipe.algorithms.landmarks import point_dtype, row_bytes, sample_rows, suits_sparse_points
+from dimpipe.algorithms.neighbour_graph import Joining, near_repeats, repeats
+from dimpipe.algorithms.neighbour_search import nearest_neighbours, own_search_bytes
+from dimpipe.algorithms.neighbours import Neighbours, search_bytes
 from dimpipe.algorithms.sampling import draw_rows, gathering_footprint
 from dimpipe.algorithms.smallest import ENTRY_BYTES
-from dimpipe.core.block import Block
 from dimpipe.core.budget import over_budget, spare_bytes
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import capacity
 from dimpipe.core.layout import access
 from dimpipe.core.recipe import RowMap
+from dimpipe.core.rows import stays_sparse
 from dimpipe.core.session import current, using
 from dimpipe.core.step import Step, StepPlan, require_rows
 from dimpipe.declare import Count, Seed, doc
 from dimpipe.errors import BudgetError, DataError, JobError
-from dimpipe.numerics.arrays import Array, DType
+from dimpipe.manifold.placing import PLACED_AT_ONCE, Formula, Placing
+from dimpipe.numerics.arrays import Array, Matrix
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.trustworthiness import trustworthiness
 from dimpipe.units import counted
 
 _JUDGED_ROWS = 2000
 _POOR_TRUSTWORTHINESS = 0.7
-# A row this much nearer to a point than to its last neighbour is that point, to rounding.
-_COINCIDENT = 1e-4
 # The factors of a surface's graph have about this many entries for each edge.
 _SURFACE_FILL = 25
-_PLACED_AT_ONCE = 1024
-
-Formula = Callable[[Array, Array, Neighbours], Array]
-"""From new rows, the fitted points and the rows' neighbours among them, to the rows' places."""
+# A stored entry of a sparse point, with its copies in a search, weighs as much as this many cells.
+_CELLS_PER_ENTRY = 6
+# For each column of sparse points, in each thread: the origin, and places in two lists.
+_SPARSE_COLUMN_BYTES = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +63,7 @@ class Embedding(Step):
     ] = 20_000
     random_state: Seed = None
 
-    def _lay_out(self, points: Array, neighbours: Neighbours) -> Layout:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
         """Embed distinct rows, with canonical signs, and learn what `_formula` needs."""
         raise NotImplementedError
 
@@ -110,20 +102,21 @@ class Embedding(Step):
         # How large the factors are is known only from the graph: they may take what is left.
         peak = min(reading.peak + self.factorizes * ENTRY_BYTES * rows**2, current().memory)
         among = "every row" if rows == data.shape[0] else f"a sample of {rows:,} rows"
-        model = rows * (data.shape[1] * point_dtype(data).itemsize + 16 * parameters.n_components)
+        sparse = suits_sparse_points(data)
+        model = rows * (row_bytes(data, sparse) * point_dtype(data).itemsize // 8)
         return StepPlan(
             f"{self._method(rows)}, on {among}",
             1,
             replace(reading, peak=peak),
-            output=data.mapped(self._row_map(data, rows, _unplanned)),
-            model_bytes=model + self._formula_bytes(rows),
+            output=data.mapped(self._row_map(data, rows, _entries(data))),
+            model_bytes=model + 16 * rows * parameters.n_components + self._formula_bytes(rows),
         )
 
     def _fitting_bytes(self, data: Dataset, rows: int) -> int:
-        width, itemsize = data.shape[1], point_dtype(data).itemsize
+        width, besides = _search_size(data, rows, _entries(data))
         # The rows, and a copy of them while repeats are dropped or pieces are joined.
-        held = 2 * rows * width * itemsize + search_bytes(rows, width, self._linked(), rows)
-        held += index_bytes(rows, width, may_approximate=True) - index_bytes(rows, width)
+        held = 2 * rows * width * point_dtype(data).itemsize + besides
+        held += own_search_bytes(rows, width, self._linked())
         return held + max(self._working_bytes(rows), 12 * min(rows, _JUDGED_ROWS) * width)
 
     def _fit(self, data: Dataset) -> Dataset | None:
@@ -131,53 +124,73 @@ class Embedding(Step):
         parameters = self.checked()
         seed = parameters.random_state or 0
         positions = draw_rows(data.shape[0], parameters.max_rows, seed)
-        points = np.ascontiguousarray(sample_rows(data, positions, False, "drawing rows"))
-        self.point_rows_, which = distinct_rows(points)
-        if len(self.point_rows_) < parameters.n_components + 2:
-            raise DataError(
-                f"{data.name}: {self.name} needs {parameters.n_components + 2} distinct rows for "
-                f"{counted(parameters.n_components, 'component')}, but found "
-                f"{len(self.point_rows_)}. Lower n_components, or give it more rows."
-            )
-        if len(self.point_rows_) < len(points):
-            points = points[self.point_rows_]
-        self.points_, self.n_samples_ = points, data.shape[0]
+        self.points_ = sample_rows(data, positions, suits_sparse_points(data), "drawing rows")
+        self.n_samples_ = data.shape[0]
         left = spare_bytes(data) - self._fitting_bytes(data, len(positions))
         with using(reserved=current().memory - left):
-            layout = self._lay_out(points, self._neighbours())
+            which, neighbours = self._distinct_neighbours(data)
+            layout = self._lay_out(self.points_, neighbours)
+        self.point_rows_ = np.unique(which, return_index=True)[1]
         self.embedding_, self.piece_sizes_ = layout.places[which], layout.joining.piece_sizes
-        judged = draw_rows(len(points), _JUDGED_ROWS, seed)
-        self.trustworthiness_ = trustworthiness(points[judged], layout.places[judged])
+        judged = draw_rows(len(layout.places), _JUDGED_ROWS, seed)
+        self.trustworthiness_ = trustworthiness(self.points_[judged], layout.places[judged])
         if len(positions) < data.shape[0]:
             return None
         names = self._numbered(parameters.n_components)
         return data.with_values(self.embedding_.astype(data.float_dtype), names)
 
+    def _distinct_neighbours(self, data: Dataset) -> tuple[Array, Neighbours]:
+        """Drops repeats from the points. Gives each drawn row's point, and their neighbours."""
+        firsts, components = repeats(self.points_), self.checked().n_components
+        which = np.arange(len(firsts))
+        while True:
+            kept, numbers = np.unique(firsts, return_inverse=True)
+            if len(kept) < components + 2:
+                raise DataError(
+                    f"{data.name}: {self.name} needs {components + 2} distinct rows for "
+                    f"{counted(components, 'component')}, but found {len(kept)}. "
+                    "Lower n_components, or give it more rows."
+                )
+            if len(kept) < len(firsts):
+                self.points_, which = self.points_[kept], numbers[which]
+            neighbours = self._neighbours()
+            firsts = near_repeats(self.points_, neighbours)
+            if np.array_equal(firsts, np.arange(len(kept))):
+                return which, neighbours
+
     def _neighbours(self) -> Neighbours:
-        count = min(self._linked(), len(self.points_) - 1)
+        count = min(self._linked(), self.points_.shape[0] - 1)
         index = quickest_index(self.points_, count)
+        vars(self).pop("recall_", None)
         if isinstance(index, ApproximateIndex):
             self.recall_ = index.recall
         return nearest_neighbours(index, count)
 
     def _transform(self, data: Dataset) -> Dataset:
-        count = min(self._linked(), len(self.points_) - 1)
-        index, places = quickest_index(self.points_, count), self.embedding_[self.point_rows_]
-        place = partial(_placed, index, count, places, self._formula(), data.float_dtype)
-        row_map = self._row_map(data, len(self.points_), place)
+        points, places = self.points_, self.embedding_[self.point_rows_]
+        count = min(self._linked(), len(places) - 1)
+        index = quickest_index(points, count)
+        entries = None if isinstance(points, np.ndarray) else points.nnz / len(places)
+        placing = Placing(index, count, places, self._formula(), data.float_dtype)
+        row_map = replace(self._row_map(data, len(places), entries), function=placing)
         return data.mapped(row_map, self._numbered(row_map.width))
 
-    def _row_map(self, data: Dataset, rows: int, function: Callable[[Block], Array]) -> RowMap:
-        width, count, components = data.shape[1], self._linked(), self.checked().n_components
-        searching = search_bytes(0, width, count * (count + components), _PLACED_AT_ONCE)
-        held = searching + index_bytes(rows, width, may_approximate=True) + 8 * rows * components
-        return RowMap(function, components, data.float_dtype, row_bytes=16 * width, held_bytes=held)
+    def _row_map(self, data: Dataset, rows: int, entries: float | None) -> RowMap:
+        """What placing rows costs. `entries` are those of a point, if the points are sparse."""
+        count, components = self._linked(), self.checked().n_components
+        width, besides = _search_size(data, rows, entries)
+        held = search_bytes(rows, width, count * (count + components), PLACED_AT_ONCE)
+        return replace(
+            data.outline(components).stages[-1].row_map,
+            row_bytes=2 * row_bytes(data, entries is not None and stays_sparse(data)),
+            held_bytes=held + besides + 8 * rows * components,
+        )
 
     def _names_out(self, names_in: Array) -> Array:
         return self._numbered(self.embedding_.shape[1])
 
     def findings(self) -> list[str]:
-        fitted, distinct = len(self.embedding_), len(self.points_)
+        fitted, distinct = len(self.embedding_), len(self.point_rows_)
         rows = f"all {fitted:,} rows"
         if fitted < self.n_samples_:
             rows = f"a sample of {fitted:,} of the {self.n_samples_:,} rows"
@@ -212,31 +225,14 @@ def signed(places: Array) -> Array:
     return places * canonical_signs(places.T)
 
 
-def weighted_mean(weights: Array, places: Array, neighbours: Neighbours) -> Array:
-    """Each row's neighbours' places, combined with weights that sum to 1."""
-    return np.einsum("ij,ijk->ik", weights, places[neighbours.rows])
+def _entries(data: Dataset) -> float | None:
+    """Those of a typical point drawn from this data, if the points will be sparse."""
+    return data.shape[1] * (data.density or 0) if suits_sparse_points(data) else None
 
 
-def _placed(
-    index: Index, count: int, places: Array, formula: Formula, dtype: DType, block: Block
-) -> Array:
-    rows = rows_like_points(block, False, index.reference.dtype)
-    out = np.empty((len(rows), places.shape[1]), dtype)
-    for top in range(0, len(rows), _PLACED_AT_ONCE):
-        band = np.ascontiguousarray(rows[top : top + _PLACED_AT_ONCE])
-        near = index.search(band, count)
-        # A row too remote to measure has no neighbours, and gets no number.
-        lost = ~np.isfinite(near.distances[:, -1])
-        if lost.any():
-            raise DataError(
-                f"row {block.source_rows[top + int(lost.argmax())]:,}: its values are too large "
-                "to square (over 1e150). Rescale or correct them."
-            )
-        fitted = near.distances[:, :1] <= _COINCIDENT * near.distances[:, -1:]
-        found = formula(band, index.reference, near)
-        out[top : top + len(band)] = np.where(fitted, places[near.rows[:, 0]], found)
-    return out
-
-
-def _unplanned(block: Block) -> Array:
-    raise RuntimeError("an outline is only for planning")
+def _search_size(data: Dataset, rows: int, entries: float | None) -> tuple[int, int]:
+    """The width of dense points that would cost a search as much, and the bytes besides."""
+    if entries is None:
+        return data.shape[1], approximation_bytes(rows, data.shape[1])
+    columns = _SPARSE_COLUMN_BYTES * data.shape[1] * capacity().threads
+    return round(_CELLS_PER_ENTRY * entries) + 1, columns

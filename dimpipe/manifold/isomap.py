@@ -4,8 +4,6 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial.distance import cdist
 
 from dimpipe.algorithms.neighbour_graph import edge_matrix, join_pieces
 from dimpipe.algorithms.neighbours import Neighbours
@@ -14,8 +12,9 @@ from dimpipe.core.engine import capacity
 from dimpipe.core.passes import map_tasks
 from dimpipe.declare import Count, doc
 from dimpipe.errors import JobError
-from dimpipe.manifold.embedding import Embedding, Formula, Layout
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.manifold.embedding import Embedding, Layout
+from dimpipe.manifold.placing import Formula
+from dimpipe.numerics.arrays import Array, DType, Matrix
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.features import centred_eigenpairs
 
@@ -64,23 +63,24 @@ class Isomap(Embedding):
         return 8 * max(rows * self._landmark_count(rows), few * self._landmark_count(few))
 
     def _working_bytes(self, rows: int) -> int:
-        paths = 16 * _SOURCES_PER_TASK * rows * capacity().threads + 100 * rows * self._linked()
+        sources = min(_SOURCES_PER_TASK * _tasks_at_once(), self._landmark_count(rows))
+        paths = 16 * sources * rows + 100 * rows * self._linked()
         square = 8 * max(self._landmark_count(rows), min(rows, _EXACT_ROWS)) ** 2
-        return paths + self._formula_bytes(rows) + max(self._formula_bytes(rows), 3 * square)
+        return paths + self._formula_bytes(rows) + 3 * square
 
-    def _lay_out(self, points: Array, neighbours: Neighbours) -> Layout:
-        parameters = self.checked()
+    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
+        parameters, size = self.checked(), points.shape[0]
         edges = edge_matrix(neighbours.rows, np.maximum(neighbours.distances, np.finfo(float).tiny))
         edges = edges.maximum(edges.T)
         joining = join_pieces(points, edges, self._linked())
         seed = parameters.random_state or 0
-        landmarks = draw_rows(len(points), self._landmark_count(len(points)), seed)
+        landmarks = draw_rows(size, self._landmark_count(size), seed)
         # Lengths in units of the longest edge, so that their squares suit float32 too.
-        graph = edges.maximum(joining.lengths)
-        self.unit_ = float(graph.max())
-        tasks = np.array_split(landmarks, -(-len(landmarks) // _SOURCES_PER_TASK))
-        paths = partial(_path_lengths, points.dtype)
-        self.geodesics_ = np.hstack(map_tasks(paths, graph / self.unit_, tasks, label="paths"))
+        edges = edges.maximum(joining.lengths)
+        self.unit_ = float(edges.max())
+        edges /= self.unit_
+        self.geodesics_ = _geodesics(edges, landmarks, points.dtype)
+        del edges
 
         products = -0.5 * np.square(self.geodesics_[landmarks], dtype=float)
         means = products.mean(axis=0)
@@ -88,7 +88,7 @@ class Isomap(Embedding):
         padding = (0, parameters.n_components - len(values))
         self.eigenvalues_ = np.pad(values, padding) * self.unit_**2
         weights = np.pad(weights, ((0, 0), padding)) * self.unit_
-        bands = np.array_split(self.geodesics_, -(-len(points) // _BAND))
+        bands = np.array_split(self.geodesics_, -(-size // _BAND))
         places = np.vstack([_triangulated(band, weights, means @ weights) for band in bands])
         signs = canonical_signs(places.T)
         self.weights_, self.offsets_ = weights * signs, means @ weights * signs
@@ -99,14 +99,20 @@ class Isomap(Embedding):
         """1 - R² between geodesic and embedded distances, with 1, 2, ... components."""
         columns = draw_rows(len(landmarks), _JUDGED_LANDMARKS, seed)
         rows = draw_rows(len(places), 4 * _JUDGED_LANDMARKS, seed + 1)
-        pairs = rows[:, None] != landmarks[columns]
-        geodesics = self.geodesics_[np.ix_(rows, columns)][pairs]
-        squares, residuals = np.zeros(len(geodesics)), []
-        for axis in places.T[:, :, None] / self.unit_:
-            squares += cdist(axis[rows], axis[landmarks[columns]], "sqeuclidean")[pairs]
-            covariance = np.cov(geodesics, np.sqrt(squares))
-            residuals.append(1 - covariance[0, 1] ** 2 / (covariance.diagonal().prod() or 1))
-        return np.maximum(residuals, 0)
+        sums = np.zeros((places.shape[1], 3, 3))
+        for band in np.array_split(rows, -(-len(rows) // _BAND)):
+            pairs = band[:, None] != landmarks[columns]
+            # For each pair: 1, its geodesic distance, and its embedded one.
+            terms, squares = np.ones((3, np.count_nonzero(pairs))), 0.0
+            terms[1] = self.geodesics_[np.ix_(band, columns)][pairs]
+            for total, axis in zip(sums, places.T, strict=True):
+                steps = (axis[band, None] - axis[landmarks[columns]]) / self.unit_
+                squares = squares + np.square(steps[pairs])
+                terms[2] = np.sqrt(squares)
+                total += terms @ terms.T
+        scatter = sums[:, 1:, 1:] - sums[:, 1:, :1] * sums[:, :1, 1:] / sums[:, :1, :1]
+        spreads = scatter[:, 0, 0] * scatter[:, 1, 1]
+        return np.maximum(1 - scatter[:, 0, 1] ** 2 / np.where(spreads > 0, spreads, np.inf), 0)
 
     def _formula(self) -> Formula:
         return partial(_by_paths, self.geodesics_, self.unit_, self.weights_, self.offsets_)
@@ -117,8 +123,30 @@ class Isomap(Embedding):
         return [*super().findings(), f"residual variance by dimension: {residuals}{more}"]
 
 
-def _path_lengths(dtype: np.dtype, graph: Matrix, sources: Array) -> Array:
-    return np.ascontiguousarray(dijkstra(graph, indices=sources).T, dtype)
+def _geodesics(graph: Matrix, landmarks: Array, dtype: DType) -> Array:
+    """A few tasks at a time, so that their parts and the whole are never both held."""
+    geodesics, paths = np.empty((graph.shape[0], len(landmarks)), dtype), partial(_paths, dtype)
+    at_once = _SOURCES_PER_TASK * _tasks_at_once()
+    for first in range(0, len(landmarks), at_once):
+        sources = landmarks[first : first + at_once]
+        tasks = np.array_split(sources, -(-len(sources) // _SOURCES_PER_TASK))
+        parts = map_tasks(paths, graph, tasks, label="paths")
+        np.concatenate(parts, axis=1, out=geodesics[:, first : first + at_once])
+        del parts
+    return geodesics
+
+
+def _tasks_at_once() -> int:
+    return 2 * capacity().workers * capacity().threads
+
+
+def _paths(dtype: DType, graph: Matrix, sources: Array) -> Array:
+    from dimpipe.numerics.paths import shortest_paths
+
+    out = np.empty((graph.shape[0], len(sources)), dtype)
+    # Short unsigned indices keep more of the graph in the processor's cache.
+    shortest_paths(graph.data, graph.indices.astype(np.uint32), graph.indptr, sources, out)
+    return out
 
 
 def _triangulated(geodesics: Array, weights: Array, offsets: Array) -> Array:
@@ -130,13 +158,13 @@ def _by_paths(
     unit: float,
     weights: Array,
     offsets: Array,
-    rows: Array,
-    points: Array,
+    rows: Matrix,
+    points: Matrix,
     near: Neighbours,
 ) -> Array:
     """A new row's path to a landmark goes through whichever neighbour makes it shortest."""
     places, steps = [], (near.distances / unit).astype(geodesics.dtype)
-    for top in range(0, len(rows), _BAND):
+    for top in range(0, len(steps), _BAND):
         through, first = near.rows[top : top + _BAND].T, steps[top : top + _BAND].T
         shortest = np.full((through.shape[1], geodesics.shape[1]), np.inf, geodesics.dtype)
         for neighbour, step in zip(through, first, strict=True):

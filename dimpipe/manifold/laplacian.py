@@ -12,8 +12,9 @@ from dimpipe.algorithms.neighbours import Neighbours
 from dimpipe.algorithms.smallest import smallest_eigenpairs, solver_bytes
 from dimpipe.declare import Count, doc
 from dimpipe.errors import JobError
-from dimpipe.manifold.embedding import Embedding, Formula, Layout, signed, weighted_mean
-from dimpipe.numerics.arrays import Array
+from dimpipe.manifold.embedding import Embedding, Layout, signed
+from dimpipe.manifold.placing import Formula, weighted_mean
+from dimpipe.numerics.arrays import Array, Matrix
 
 # An edge lighter than this holds nothing together.
 _WEAKEST = 1e-4
@@ -41,7 +42,7 @@ class LaplacianEigenmaps(Embedding):
     ] = None
 
     def _linked(self) -> int:
-        return self.checked().n_neighbors - 1
+        return getattr(self, "n_neighbors_", self.checked().n_neighbors) - 1
 
     def _method(self, rows: int) -> str:
         if self.gamma is not None and self.weights != "heat":
@@ -51,18 +52,22 @@ class LaplacianEigenmaps(Embedding):
     def _working_bytes(self, rows: int) -> int:
         return 200 * rows * self._linked() + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Array, neighbours: Neighbours) -> Layout:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
         parameters, squares = self.checked(), np.square(neighbours.distances)
         self.gamma_ = 0.0
         if parameters.weights == "heat":
             self.gamma_ = parameters.gamma or float(1 / np.median(squares[:, -1]))
-        edges = edge_matrix(neighbours.rows, np.exp(-self.gamma_ * squares))
+        elif squares.shape[1] == len(squares) - 1:
+            # With every row linked to every other, equal weights would say nothing about them.
+            self.n_neighbors_ = max(len(squares) // 3, 2) + 1
+        linked = np.s_[:, : self._linked()]
+        edges = edge_matrix(neighbours.rows[linked], np.exp(-self.gamma_ * squares[linked]))
         edges = (edges + edges.T) / 2
         joining = join_pieces(points, (edges > _WEAKEST).astype(float), self._linked())
         edges = edges.maximum(joining.links)
         roots = np.sqrt(edges.sum(axis=1))
         scaling = diags_array(1 / roots)
-        laplacian = csr_array(eye_array(len(points)) - scaling @ edges @ scaling)
+        laplacian = csr_array(eye_array(len(roots)) - scaling @ edges @ scaling)
         self.eigenvalues_, vectors = smallest_eigenpairs(laplacian, roots, parameters.n_components)
         return Layout(signed(vectors / roots[:, None]), joining)
 
@@ -72,11 +77,12 @@ class LaplacianEigenmaps(Embedding):
 
     def findings(self) -> list[str]:
         heat = [f"heat weights with gamma {self.gamma_:.4g}"] * (self.gamma_ > 0)
-        return [*super().findings(), *heat]
+        fewer = [f"neighbourhoods of {self._linked() + 1} rows, since n_neighbors covers them all"]
+        return [*super().findings(), *heat, *fewer * hasattr(self, "n_neighbors_")]
 
 
 def _by_neighbours(
-    gamma: float, places: Array, rows: Array, points: Array, near: Neighbours
+    gamma: float, places: Array, rows: Matrix, points: Matrix, near: Neighbours
 ) -> Array:
     # Measured from the nearest, a remote row's weights do not all underflow.
     squares = np.square(near.distances)

@@ -13,7 +13,8 @@ from dimpipe.algorithms.neighbours import Neighbours
 from dimpipe.algorithms.smallest import smallest_eigenpairs, smallest_singular_pairs, solver_bytes
 from dimpipe.declare import doc
 from dimpipe.errors import JobError
-from dimpipe.manifold.embedding import Embedding, Formula, Layout, signed, weighted_mean
+from dimpipe.manifold.embedding import Embedding, Layout, signed
+from dimpipe.manifold.placing import Formula, weighted_mean
 from dimpipe.numerics.arrays import Array, Matrix
 
 # A local direction with less than this share of the variance is only rounding.
@@ -51,18 +52,20 @@ class LLE(Embedding):
         local = (24 if self.method == "standard" else 64) * count**2 + 120 * count
         return rows * local + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Array, neighbours: Neighbours) -> Layout:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
         parameters, edges = self.checked(), edge_matrix(neighbours.rows)
         if parameters.method == "standard":
             # One link is a hinge. More would pinch together rows that their weights hold apart.
             joining = join_pieces(points, edges, links=1)
             weights = _barycentric(parameters.reg, points, points, neighbours.rows)
-            root = eye_array(len(points)) - edge_matrix(neighbours.rows, weights) + joining.springs
+            root = (
+                eye_array(points.shape[0]) - edge_matrix(neighbours.rows, weights) + joining.springs
+            )
             values, places = smallest_singular_pairs(root, parameters.n_components)
         else:
             joining = join_pieces(points, edges + edges.T, self._linked())
             matrix = _alignment(points, neighbours.rows, parameters.n_components) + joining.springs
-            null = np.ones(len(points))
+            null = np.ones(points.shape[0])
             values, places = smallest_eigenpairs(matrix, null, parameters.n_components)
         self.reconstruction_error_ = float(values.sum())
         return Layout(signed(_longest_first(places, edges + joining.links)), joining)
@@ -76,21 +79,21 @@ class LLE(Embedding):
 
 
 def _combined(
-    weigh: partial[Array], places: Array, rows: Array, points: Array, near: Neighbours
+    weigh: partial[Array], places: Array, rows: Matrix, points: Matrix, near: Neighbours
 ) -> Array:
     return weighted_mean(weigh(rows, points, near.rows), places, near)
 
 
-def _grams(rows: Array, points: Array, patches: Array) -> Array:
+def _grams(rows: Matrix, points: Matrix, patches: Array) -> Array:
     """Of the steps from each row to its patch, scaled to a trace of 1."""
-    from dimpipe.numerics.nearest import local_grams
+    from dimpipe.numerics.patches import local_grams
 
     grams = local_grams(rows, points, patches)
     grams /= np.maximum(np.trace(grams, axis1=1, axis2=2), np.finfo(float).tiny)[:, None, None]
     return grams
 
 
-def _barycentric(reg: float, rows: Array, points: Array, patches: Array) -> Array:
+def _barycentric(reg: float, rows: Matrix, points: Matrix, patches: Array) -> Array:
     """The weights, summing to 1, with which each row's patch best rebuilds it."""
     grams = _grams(rows, points, patches)
     grams += reg * np.eye(patches.shape[1])
@@ -108,7 +111,7 @@ def _tangents(grams: Array, count: int) -> tuple[Array, Array]:
     return np.where(real, values, 1), vectors * real[:, None]
 
 
-def _tangential(count: int, rows: Array, points: Array, patches: Array) -> Array:
+def _tangential(count: int, rows: Matrix, points: Matrix, patches: Array) -> Array:
     """The weights of the affine map from each patch's tangent plane, at the row's foot on it."""
     grams = _grams(rows, points, patches)
     values, vectors = _tangents(grams, count)
@@ -116,13 +119,13 @@ def _tangential(count: int, rows: Array, points: Array, patches: Array) -> Array
     return 1 / patches.shape[1] + np.einsum("ijk,ik->ij", vectors, feet)
 
 
-def _alignment(points: Array, neighbours: Array, count: int) -> Matrix:
+def _alignment(points: Matrix, neighbours: Array, count: int) -> Matrix:
     """LTSA's matrix. As in scikit-learn, a row's patch is its neighbours, without itself.
 
     That leaves an outlier in no patch, and its own may span distant parts of the surface. So it
     has none, and follows its neighbours as a new row would.
     """
-    size, inside = len(points), _in_some_patch(neighbours)
+    size, inside = points.shape[0], _in_some_patch(neighbours)
     edges = edge_matrix(neighbours)
     overlaps = (edges[inside].T @ edges[inside])[inside][:, inside]
     if connected_components(overlaps)[0] > 1:
@@ -144,9 +147,9 @@ def _in_some_patch(neighbours: Array) -> Array:
         inside = wanted
 
 
-def _misfit(points: Array, patches: Array, count: int) -> Matrix:
+def _misfit(points: Matrix, patches: Array, count: int) -> Matrix:
     """The sum over patches of what is not an affine function of their tangent coordinates."""
-    size, width = len(points), patches.shape[1]
+    size, width = points.shape[0], patches.shape[1]
     vectors = _tangents(_grams(points[patches[:, 0]], points, patches), count)[1]
     affine = np.concatenate([np.full((len(patches), 1, width), width**-0.5), vectors.mT], axis=1)
     columns = np.broadcast_to(patches[:, None], affine.shape).ravel()

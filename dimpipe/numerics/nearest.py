@@ -8,6 +8,9 @@ from dimpipe.numerics.points import TIE
 
 _compiled = compiled()
 
+# Products are screened this many at a time, in vector registers, against a limit that then falls.
+_STRETCH = 256
+
 
 @compiled(inline="always")
 def admit(distances: Array, rows: Array, distance: float, row: int) -> None:
@@ -63,20 +66,85 @@ def refine(
     under them all is measured exactly.
     """
     above, below = norms * (1 + error), norms * (1 - error)
+    flags, places = np.zeros(_STRETCH, np.uint8), np.empty(len(norms) + 8, np.intp)
     for query in range(len(queries)):
         product, smallest, skipped = products[query], bounds[query], own[query] - first
-        limit = smallest[-1]
-        for at in range(len(norms)):
-            upper = above[at] - 2.0 * product[at]
-            if upper < limit and at != skipped:
-                keep_smallest(smallest, upper)
-                limit = smallest[-1]
-        limit += 2 * error * query_norms[query]
-        for at in range(len(norms)):
-            # Written so that a product that overflowed is measured too.
-            if not below[at] - 2.0 * product[at] > limit and at != skipped:
+        slack, count = 2 * error * query_norms[query], 0
+        for start in range(0, len(norms), _STRETCH):
+            span, limit = slice(start, start + _STRETCH), smallest[-1] + slack
+            lows, values = below[span], product[span]
+            for at in range(len(values)):
+                # Written so that a product that overflowed is measured too.
+                flags[at] = not lows[at] - 2.0 * values[at] > limit
+            known, count = count, _list_flagged(flags, len(values), start, places, count)
+            for at in places[known:count]:
+                upper = above[at] - 2.0 * product[at]
+                if upper < smallest[-1] and at != skipped:
+                    keep_smallest(smallest, upper)
+        for at in places[:count]:
+            if not below[at] - 2.0 * product[at] > smallest[-1] + slack and at != skipped:
                 distance = _squared_distance(queries[query], reference[first + at])
                 admit(distances[query], rows[query], distance, first + at)
+
+
+@_compiled
+def offer_pairs(
+    products: Array, norms: Array, top: int, left: int, bounds: Array, rows: Array
+) -> None:
+    """Offer each pair of a tile to the lists of both its rows, which keep the lowest bounds.
+
+    The tile starts at rows `top` and `left`, and only pairs right of the diagonal count.
+    """
+    height, width = products.shape
+    flags, places = np.zeros(_STRETCH, np.uint8), np.empty(_STRETCH + 8, np.intp)
+    lows, limits = norms[left : left + width], bounds[left : left + width, -1].copy()
+    for row in range(top, top + height):
+        product, low = products[row - top], norms[row]
+        for start in range(max(row + 1 - left, 0), width, _STRETCH):
+            span, limit = slice(start, start + _STRETCH), bounds[row, -1]
+            others, values, theirs = lows[span], product[span], limits[span]
+            for at in range(len(values)):
+                flags[at] = low + others[at] - 2.0 * values[at] < max(limit, theirs[at])
+            for at in places[: _list_flagged(flags, len(values), start, places, 0)]:
+                bound = low + lows[at] - 2.0 * product[at]
+                if bound < bounds[row, -1]:
+                    _keep_lowest(bounds, rows, row, bound, left + at)
+                if bound < limits[at]:
+                    _keep_lowest(bounds, rows, left + at, bound, row)
+                    limits[at] = bounds[left + at, -1]
+
+
+@compiled(inline="always")
+def _keep_lowest(bounds: Array, rows: Array, owner: int, bound: float, row: int) -> None:
+    place = bounds.shape[1] - 1
+    while place and bound < bounds[owner, place - 1]:
+        bounds[owner, place], rows[owner, place] = bounds[owner, place - 1], rows[owner, place - 1]
+        place -= 1
+    bounds[owner, place], rows[owner, place] = bound, row
+
+
+@compiled(inline="always")
+def _list_flagged(flags: Array, length: int, start: int, places: Array, count: int) -> int:
+    """Append the places of the set flags, passing over eight clear ones at a time."""
+    flags[length:] = 0
+    words = flags.view(np.uint64)
+    for word in range((length + 7) // 8):
+        if words[word]:
+            for at in range(8 * word, 8 * word + 8):
+                places[count] = start + at
+                count += flags[at]
+    return count
+
+
+@_compiled
+def choose_nearest(squares: Array, own: Array, distances: Array, rows: Array) -> None:
+    """Fill in each query's nearest rows, from its squared distances to them all."""
+    for query in range(len(squares)):
+        limit = np.inf
+        for row, square in enumerate(squares[query]):
+            if square < limit and row != own[query]:
+                admit(distances[query], rows[query], max(square, 0.0), row)
+                limit = distances[query, -1]
 
 
 @_compiled
@@ -89,21 +157,3 @@ def choose_among(
             if row >= 0 and row != own[query]:
                 distance = _squared_distance(queries[query], reference[row])
                 admit(distances[query], rows[query], distance, row)
-
-
-@compiled(fastmath={"reassoc", "contract"})
-def local_grams(queries: Array, reference: Array, rows: Array) -> Array:
-    """For each query, the float64 inner products of the steps from it to its listed rows."""
-    count, width = rows.shape[1], reference.shape[1]
-    grams, steps = np.empty((len(queries), count, count)), np.empty((count, width))
-    for query in range(len(queries)):
-        for i in range(count):
-            point = reference[rows[query, i]]
-            for column in range(width):
-                steps[i, column] = np.float64(point[column]) - np.float64(queries[query, column])
-            for j in range(i + 1):
-                total = 0.0
-                for column in range(width):
-                    total += steps[i, column] * steps[j, column]
-                grams[query, i, j] = grams[query, j, i] = total
-    return grams

@@ -41,6 +41,7 @@ class ProjectedTree:
         if most < 1:
             return None
         sample = rounded[:: len(rows) // _AXIS_SAMPLE].astype(float)
+        sample -= sample.mean(axis=0)
         left = leading_eigenpairs(sample @ sample.T, len(sample)).vectors[:, :most]
         axes = np.linalg.qr(sample.T @ left)[0]
         needed = _axes_needed(rounded, axes)

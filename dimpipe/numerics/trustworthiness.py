@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from dimpipe.numerics.arrays import Array
-from dimpipe.numerics.points import squared_lengths
+from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.numerics.points import about, central_point, products, squared_lengths, transposed
 
 _NEIGHBOURS = 5
 _BAND = 128
 
 
-def trustworthiness(rows: Array, embedded: Array) -> float:
+def trustworthiness(rows: Matrix, embedded: Array) -> float:
     """1 if no row has a false neighbour among its five nearest; about 0.5 by chance."""
-    size = len(rows)
+    size = len(embedded)
     count = min(_NEIGHBOURS, (size - 1) // 2)
     before, after = (_Distances(values) for values in (rows, embedded))
     excess = 0
@@ -25,12 +25,15 @@ def trustworthiness(rows: Array, embedded: Array) -> float:
 
 
 class _Distances:
-    def __init__(self, rows: Array) -> None:
-        self.rows = rows - rows.mean(axis=0, dtype=float)
-        self.halves = squared_lengths(self.rows) / 2
+    def __init__(self, rows: Matrix) -> None:
+        dense = isinstance(rows, np.ndarray)
+        self.rows = about(rows, rows.mean(axis=0, dtype=float) if dense else central_point(rows))
+        self.columns, self.halves = transposed(self.rows), squared_lengths(self.rows) / 2
 
     def band(self, top: int) -> Array:
         """For some rows, values in the order of their distances to the others."""
-        values = self.halves - self.rows[top : top + _BAND] @ self.rows.T
+        rows = self.rows[top : top + _BAND]
+        values = products(rows, self.columns, np.empty((rows.shape[0], len(self.halves))))
+        np.subtract(self.halves, values, out=values)
         np.fill_diagonal(values[:, top:], np.inf)
         return values

@@ -13,12 +13,13 @@ from scipy.spatial import procrustes
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
 from sklearn import manifold
-from sklearn.datasets import load_digits, make_s_curve, make_swiss_roll
+from sklearn.datasets import load_digits, make_blobs, make_moons, make_s_curve, make_swiss_roll
 from sklearn.neighbors import kneighbors_graph
 
 import dimpipe
 from dimpipe import LLE, DimpipeError, Isomap, LaplacianEigenmaps
-from dimpipe.algorithms import neighbours
+from dimpipe.algorithms import approximate, smallest
+from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget
 
@@ -128,6 +129,67 @@ def test_repeated_rows_change_nothing(method):
 
 
 @every_method
+@pytest.mark.parametrize(("dtype", "jitter"), [("f8", 1e-15), ("f4", 2e-7)])
+def test_rows_that_differ_only_by_rounding_are_repeats(method, dtype, jitter):
+    which = np.r_[:500, np.repeat(np.arange(10), 30)]
+    x = ROLL[which]
+    x[500:] *= 1 + jitter * np.random.default_rng(0).standard_normal((300, 3))
+    x = x.astype(dtype)
+    expected, step = METHODS[method]().fit_transform(x[:500])[which], METHODS[method]()
+    assert_array_equal(step.fit_transform(x), expected)
+    assert_array_equal(step.transform(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore:the neighbours fall")
+def test_rows_that_share_a_huge_value_are_not_repeats():
+    x = np.column_stack([ROLL[:300], 1e9 * (np.arange(300) % 5)])
+    assert len(LaplacianEigenmaps().fit(x).points_) == 300
+
+
+@every_method
+@pytest.mark.parametrize("rows", [7, 12])
+def test_no_more_rows_than_neighbours_keep_their_order(method, rows):
+    line = np.arange(rows)[:, None] ** 1.1 * [1, 2]
+    step = METHODS[method](1).fit(line)
+    assert agreement(step.embedding_[:, 0], line[:, 0]) > 0.95
+    assert agreement(step.transform(line + 0.3)[:, 0], line[:, 0]) > 0.95
+
+
+@every_method
+def test_wide_sparse_rows_stay_sparse_and_can_be_saved(method, tmp_path):
+    # Each row has bumps at a place along a line, and one column has a large mean.
+    place = np.random.default_rng(0).uniform(20, 980, (500, 1))
+    x = np.maximum(20 - np.abs(np.arange(1000) - place), 0)
+    x[:, 0] += 1e6
+    x, new = x[:400], x[400:]
+    dense, step = METHODS[method](1).fit(x), METHODS[method](1).fit(scipy.sparse.csr_array(x))
+    assert scipy.sparse.issparse(step.points_)
+    assert step.trustworthiness_ == pytest.approx(dense.trustworthiness_, abs=1e-3)
+    save_model(dimpipe.Pipeline([step]), tmp_path / "model.zarr")
+    loaded, tolerance = load_model(tmp_path / "model.zarr"), 1e-6 * dense.embedding_.std()
+    for rows in (new, scipy.sparse.csr_array(new)):
+        assert_allclose(loaded.transform(rows), dense.transform(new), atol=tolerance)
+    assert_array_equal(loaded.transform(x), step.embedding_)
+
+
+@every_method
+@pytest.mark.filterwarnings("ignore:the neighbours fall")
+@pytest.mark.parametrize(
+    "x",
+    [
+        make_blobs(400, 10, centers=8, random_state=0)[0],
+        make_moons(400, noise=0.03, random_state=0)[0],
+    ],
+    ids=["blobs", "moons"],
+)
+def test_data_in_pieces_does_not_collapse(method, x):
+    step = METHODS[method]().fit(x)
+    assert len(step.piece_sizes_) > 1
+    assert manifold.trustworthiness(x, step.embedding_) > 0.9
+    assert distinct_points(step.embedding_) >= 200
+
+
+@every_method
 def test_pieces_are_joined_and_reported(method):
     sheet = np.random.default_rng(0).random((900, 3)) * [1, 1, 0.02]
     x = sheet + np.repeat([[0, 0, 0], [3, 0, 0], [0, 50, 0]], [400, 300, 200], axis=0)
@@ -184,8 +246,8 @@ def test_chunks_threads_and_sparsity_do_not_change_the_result(x, height, method,
 
 
 def test_an_approximate_search_reports_its_recall(monkeypatch):
-    monkeypatch.setattr(neighbours, "_MOST_EXACT_ROWS", 1000)
-    monkeypatch.setattr(neighbours, "_MOST_PROBED_SHARE", 1)
+    monkeypatch.setattr(approximate, "_MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(approximate, "_MOST_PROBED_SHARE", 1)
     x = load_digits().data
     step = LaplacianEigenmaps().fit(x)
     assert "approximate neighbours (recall 9" in step.findings()[1]
@@ -202,6 +264,7 @@ def test_an_approximate_search_reports_its_recall(monkeypatch):
         (LLE(5, n_neighbors=5, method="ltsa"), ROLL, "n_neighbors: 7"),
         (LaplacianEigenmaps(gamma=1), ROLL, "weights: heat"),
         (LLE(), ROLL * 1e200, "too large to square"),
+        (Isomap(), ROLL * 1e-170, "too small to square"),
     ],
 )
 def test_what_cannot_work_is_explained(step, x, message):
@@ -216,16 +279,22 @@ def test_a_new_row_too_remote_to_measure_is_refused(method):
 
 
 def test_a_sample_too_large_for_the_budget_is_refused_before_reading():
-    x = scipy.sparse.random_array((20_000, 100_000), density=1e-5, rng=0)
+    x = da.zeros((20_000, 100_000), chunks=(20, -1))
     with dimpipe.settings(memory="1GB") as session, pytest.raises(DimpipeError, match="svd"):
         Isomap().fit(x)
     assert session.passes == []
 
 
-def test_factors_too_large_for_the_budget_are_refused_before_they_are_made():
-    x = np.random.default_rng(0).standard_normal((8000, 30))
-    with dimpipe.settings(memory="620MB"), pytest.raises(DimpipeError, match="Factorizing"):
-        LLE().fit(x)
+@pytest.mark.parametrize("method", ["lle", "ltsa", "eigenmaps"])
+def test_factors_too_large_for_the_budget_are_done_without(method, monkeypatch):
+    x = np.random.default_rng(0).random((600, 3)) * [2, 1.5, 1]
+    expected = METHODS[method]().fit_transform(x)
+    for name, value in {"ENTRY_BYTES": 10**9, "_BLOCK_STEPS": 1, "_FEW_STEPS": 1}.items():
+        monkeypatch.setattr(smallest, name, value)
+    assert_allclose(METHODS[method]().fit_transform(x), expected, atol=1e-4 * expected.std())
+    monkeypatch.setattr(smallest, "_MANY_STEPS", 5)
+    with pytest.raises(DimpipeError, match=r"Factorizing .* lower max_rows"):
+        METHODS[method]().fit(x)
 
 
 @pytest.mark.parametrize("step", ["isomap", "lle", "laplacian_eigenmaps"])

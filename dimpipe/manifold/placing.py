@@ -1,0 +1,58 @@
+"""Places any row in a fitted embedding, from its neighbours among the fitted points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.algorithms.landmarks import rows_like_points
+from dimpipe.algorithms.neighbour_graph import COINCIDENT
+from dimpipe.algorithms.neighbour_search import Index
+from dimpipe.algorithms.neighbours import Neighbours
+from dimpipe.core.block import Block
+from dimpipe.errors import DataError
+from dimpipe.numerics.arrays import Array, DType, Matrix
+
+PLACED_AT_ONCE = 1024
+
+Formula = Callable[[Matrix, Matrix, Neighbours], Array]
+"""From new rows, the fitted points and the rows' neighbours among them, to the rows' places."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placing:
+    """A row that coincides with a fitted point gets that point's place."""
+
+    index: Index
+    count: int
+    places: Array
+    formula: Formula
+    dtype: DType
+
+    def __call__(self, block: Block) -> Array:
+        points = self.index.reference
+        sparse = not isinstance(points, np.ndarray)
+        rows = rows_like_points(block, sparse, points.dtype)
+        out = np.empty((block.shape[0], self.places.shape[1]), self.dtype)
+        for top in range(0, len(out), PLACED_AT_ONCE):
+            span = slice(top, top + PLACED_AT_ONCE)
+            band = rows[span] if sparse else np.ascontiguousarray(rows[span])
+            near = self.index.search(band, self.count)
+            # A row too remote to measure has no neighbours, and gets no number.
+            lost = ~np.isfinite(near.distances[:, -1])
+            if lost.any():
+                raise DataError(
+                    f"row {block.source_rows[top + int(lost.argmax())]:,}: its values are too "
+                    "large to square (over 1e150). Rescale or correct them."
+                )
+            out[span] = self.places[near.rows[:, 0]]
+            new = np.flatnonzero(near.distances[:, 0] > COINCIDENT * near.distances[:, -1])
+            if len(new):
+                theirs = Neighbours(near.rows[new], near.distances[new])
+                out[top + new] = self.formula(band[new], points, theirs)
+        return out
+
+
+def weighted_mean(weights: Array, places: Array, neighbours: Neighbours) -> Array:
+    """Each row's neighbours' places, combined with weights that sum to 1."""
+    return np.einsum("ij,ijk->ik", weights, places[neighbours.rows])
