@@ -91,11 +91,16 @@ def discrepancy(folder: Path, answer: dict) -> float:
 
 
 def contrast(folder: Path, answer: dict) -> float:
+    import numpy as np
+
+    return contrast_of(images(folder) @ np.transpose(answer["components"]))
+
+
+def contrast_of(sources) -> float:
     """What symmetric FastICA raises: the sources' summed distances from a Gaussian's log cosh."""
     import numpy as np
 
-    sources = images(folder) @ np.transpose(answer["components"])
-    sources = (sources - sources.mean(axis=0)) / sources.std(axis=0)
+    sources = (sources - sources.mean(axis=0, dtype=float)) / sources.std(axis=0, dtype=float)
     log_cosh = np.logaddexp(sources, -sources) - np.log(2)
     return np.abs(log_cosh.mean(axis=0) - GAUSSIAN_LOG_COSH).sum()
 

@@ -13,6 +13,9 @@ from workflows.survey.trial import Trial
 
 MODULES = [
     "linear",
+    "factors",
+    "kernels",
+    "manifolds",
     "readers",
     "selection",
     "evaluation",

@@ -1,6 +1,7 @@
 """Generated inputs that any module of trials can use."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,23 @@ def decaying(rows: int, columns: int, dtype: str = "float64", seed: int = 0) -> 
         return x.astype(dtype, copy=False)
     limits = np.iinfo(dtype)
     return np.clip(x * 12 + 80, limits.min, limits.max).astype(dtype)
+
+
+def curved(rows: int, columns: int, dtype: str) -> Any:
+    """A solid of five dimensions, each shorter than the last, bent by sines; over noise."""
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    waves, phases = random.normal(0, 2, (5, columns)), random.uniform(0, 6, columns)
+    x = np.sin((random.random((rows, 5)) * [1.5, 1, 0.7, 0.5, 0.4]) @ waves + phases)
+    return (x + random.normal(0, 0.05, x.shape)).astype(dtype)
+
+
+def dense_input(
+    name: str, rows: int, columns: int, dtype: str, chunks=None, note: str = "", make=decaying
+) -> Input:
+    title = f"{rows:,} x {columns:,} {dtype}" + (f", {note}" if note else "")
+    return generated(name, title, rows, partial(make, columns=columns, dtype=dtype), chunks)
 
 
 def word_counts(rows: int, columns: int, words: int = 80, dtype: str = "float64") -> Any:

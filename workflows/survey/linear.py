@@ -4,13 +4,9 @@ from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
-from workflows.survey.inputs import decaying, generated, word_counts
+from workflows.survey.inputs import decaying, dense_input, generated, word_counts
+from workflows.survey.peers import sklearn_peer
 from workflows.survey.trial import Fitted, Input, Measure, Peer, Trial
-
-
-def _dense(name: str, rows: int, columns: int, dtype: str, chunks=None, note: str = "") -> Input:
-    title = f"{rows:,} x {columns:,} {dtype}" + (f", {note}" if note else "")
-    return generated(name, title, rows, partial(decaying, columns=columns, dtype=dtype), chunks)
 
 
 def _counts(name: str, rows: int, columns: int, words: int) -> Input:
@@ -38,15 +34,15 @@ def _with_gaps(rows: int):
     return x
 
 
-SMALL = _dense("small", 700, 45, "float64")
-DOUBLES = _dense("doubles", 300_000, 230, "float64")
-BYTES = _dense("bytes", 200_000, 900, "uint8")
-NARROW = _dense("narrow", 6_000_000, 12, "float32")
-SQUARE = _dense("square", 7_000, 6_000, "float64")
-WIDE = _dense("wide", 600, 120_000, "float32", (50, 120_000))
-TINY_CHUNKS = _dense("tiny-chunks", 300_000, 80, "float32", (40, 80), "chunks of 40 rows")
-ONE_CHUNK = _dense("one-chunk", 500_000, 200, "int16", (500_000, 200), "one chunk")
-BY_COLUMN = _dense("by-column", 400_000, 250, "float32", (400_000, 1), "a chunk a column")
+SMALL = dense_input("small", 700, 45, "float64")
+DOUBLES = dense_input("doubles", 300_000, 230, "float64")
+BYTES = dense_input("bytes", 200_000, 900, "uint8")
+NARROW = dense_input("narrow", 6_000_000, 12, "float32")
+SQUARE = dense_input("square", 7_000, 6_000, "float64")
+WIDE = dense_input("wide", 600, 120_000, "float32", (50, 120_000))
+TINY_CHUNKS = dense_input("tiny-chunks", 300_000, 80, "float32", (40, 80), "chunks of 40 rows")
+ONE_CHUNK = dense_input("one-chunk", 500_000, 200, "int16", (500_000, 200), "one chunk")
+BY_COLUMN = dense_input("by-column", 400_000, 250, "float32", (400_000, 1), "a chunk a column")
 GAPS = generated("gaps", "500,000 x 60 float64, 5% missing", 500_000, _with_gaps)
 SPARSE_GAPS = generated("sparse-gaps", "150,000 x 30,000 CSR, 2% missing", 150_000, _sparse_gaps)
 NOISE = generated("noise", "8,000 x 5,000 float32 noise", 8_000, _noise)
@@ -73,17 +69,6 @@ SPREAD = Measure("RMS", _root_mean_square)
 TRACE = Measure("Trace", lambda fitted: fitted.model.covariance_.trace())
 
 
-def _sklearn(path: str, rows_from_fit: bool = False, **parameters) -> Peer:
-    module, name = path.split(".")
-
-    def build():
-        from importlib import import_module
-
-        return getattr(import_module(f"sklearn.{module}"), name)(**parameters)
-
-    return Peer(f"`{name}`", build, rows_from_fit)
-
-
 def _function(name: str, function) -> Peer:
     return Peer(name, partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
 
@@ -103,7 +88,7 @@ def _scaled_pca():
 
 
 def _pca(data: Input, size: int, solver: str = "auto", theirs: str = "auto", **options) -> Trial:
-    peer = _sklearn("decomposition.PCA", n_components=size, svd_solver=theirs, random_state=0)
+    peer = sklearn_peer("decomposition.PCA", n_components=size, svd_solver=theirs, random_state=0)
     chosen = "" if solver == "auto" else f", {solver}"
     steps = [{"pca": {"n_components": size, "solver": solver}}]
     name = f"pca-{data.name}" + chosen.replace(", ", "-")
@@ -117,15 +102,15 @@ def _step(name: str, data: Input, peer: Peer, measure: Measure = SPREAD, **param
 
 
 WEIGHTS = [1 + column % 7 for column in range(230)]
-MEDIAN = _sklearn("impute.SimpleImputer", strategy="median")
-TRUNCATED = _sklearn("decomposition.TruncatedSVD", True, n_components=40, random_state=0)
+MEDIAN = sklearn_peer("impute.SimpleImputer", strategy="median")
+TRUNCATED = sklearn_peer("decomposition.TruncatedSVD", True, n_components=40, random_state=0)
 
 TRIALS = [
-    _step("standardize", DOUBLES, _sklearn("preprocessing.StandardScaler")),
-    _step("impute", GAPS, _sklearn("impute.SimpleImputer"), strategy="mean"),
+    _step("standardize", DOUBLES, sklearn_peer("preprocessing.StandardScaler")),
+    _step("impute", GAPS, sklearn_peer("impute.SimpleImputer"), strategy="mean"),
     _step("impute", GAPS, MEDIAN, strategy="median"),
     replace(_step("impute", SPARSE_GAPS, MEDIAN, strategy="median"), commands=False),
-    _step("normalize", DOUBLES, _sklearn("preprocessing.Normalizer"), norm="l2"),
+    _step("normalize", DOUBLES, sklearn_peer("preprocessing.Normalizer"), norm="l2"),
     _step("log1p", SOME_WORDS, _function("NumPy", _log1p)),
     _step("weight", DOUBLES, _function("NumPy", lambda x: x * WEIGHTS), weights=WEIGHTS),
     Trial(
@@ -133,7 +118,7 @@ TRIALS = [
         "`covariance`",
         BYTES,
         ["covariance"],
-        _sklearn("covariance.EmpiricalCovariance", store_precision=False),
+        sklearn_peer("covariance.EmpiricalCovariance", store_precision=False),
         TRACE,
         settings={"output": {"rows": False}},
     ),
