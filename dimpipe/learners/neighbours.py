@@ -10,11 +10,14 @@ from dimpipe.algorithms.neighbours import ExactIndex, search_bytes
 from dimpipe.learners.in_memory import InMemory, Split
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.points import TIE
 
 # With more columns of its own than this, a subset is searched more quickly by BLAS.
 _MOST_OWN_COLUMNS = 24
-# From this many rows, times the root of 2 for each column, a tree is quicker than every distance.
-_ROWS_FOR_A_TREE = 8000
+# A tree's work grows by the root of 2 with each column. With none, it would take as long as this
+# many distances for one subset, or as a shortlist from this many rows for a whole family.
+_ROWS_FOR_A_TREE, _LISTED_ROWS_FOR_A_TREE = 3000, 1000
+_MOST_TREE_COLUMNS = 8
 # Shortlists pay when this many subsets share them, and the neighbours are few.
 _FEWEST_SHARING, _MOST_LISTED_NEIGHBOURS = 8, 32
 # A task's added columns should stay in the processor's cache.
@@ -76,30 +79,39 @@ def _predicted(
     shared, own = family.shared_and_own()
     if subsets == 1:
         shared, own = shared[:0], family.members
+    # A search leaves NaN where it is in doubt, for every distance to settle.
     predicted = np.full((subsets, test.shape[1]), np.nan)
-    if own.shape[1] == 1 and subsets >= _FEWEST_SHARING and count <= _MOST_LISTED_NEIGHBOURS:
+    listed = own.shape[1] == 1 and subsets >= _FEWEST_SHARING and count <= _MOST_LISTED_NEIGHBOURS
+    rival = _LISTED_ROWS_FOR_A_TREE * subsets if listed else _ROWS_FOR_A_TREE
+    if size <= _MOST_TREE_COLUMNS and height > max(rival * 2 ** (size / 2), count):
+        for found, columns in zip(predicted, family.members, strict=True):
+            rows, clear = _by_tree(train[columns].T, test[columns].T, count)
+            found[clear] = votes(rows[clear], y, classes)
+    elif listed:
         sides = [(side[shared], side[own[:, 0]].T.copy()) for side in (train, test)]
         length = shortlists.shortlist_length(height, len(shared), count)
         predicted = shortlists.predict_from_shortlists(
             *sides[0], *sides[1], numbers, count, classes, length
         )
-    elif size <= 2 * np.log2(height / _ROWS_FOR_A_TREE):
-        return _searched(train, test, y, family, count, classes)
     elif size == width - 1 and own.shape[1] > 1:
         dropped = width * (width - 1) // 2 - family.members.sum(axis=1)
         return running_distances.predict_with_less(
             train, test, numbers, shared, dropped, count, classes
         )
     elif own.shape[1] > _MOST_OWN_COLUMNS:
-        return _searched(train, test, y, family, count, classes)
+        searches = (
+            ExactIndex.of(train[one].T).search(test[one].T, count) for one in family.members
+        )
+        return np.array([votes(neighbours.rows, y, classes) for neighbours in searches])
     running_distances.predict_with_more(
         train, test, numbers, shared, own, count, classes, predicted
     )
     return predicted
 
 
-def _searched(
-    train: Array, test: Array, y: Array, family: Family, count: int, classes: int
-) -> Array:
-    found = (ExactIndex.of(train[one].T).search(test[one].T, count) for one in family.members)
-    return np.array([votes(neighbours.rows, y, classes) for neighbours in found])
+def _by_tree(train: Array, test: Array, count: int) -> tuple[Array, Array]:
+    """The nearest rows, and for which queries no other row ties with the last of them."""
+    from scipy.spatial import KDTree
+
+    distances, rows = KDTree(train, balanced_tree=False, compact_nodes=False).query(test, count + 1)
+    return rows[:, :-1], distances[:, -1] > distances[:, -2] * (1 + 2 * TIE)

@@ -148,7 +148,7 @@ def test_shortlists_and_trees_find_the_neighbours_of_the_plain_search(levels, un
     y, model = random.standard_normal(400), NeighbourRegressor(5)
     forward = [[(*first, last) for last in range(3, 12)] for first in [(), (0,), (0, 1, 2)]]
     monkeypatch.setattr(neighbours.NeighbourScorer, "tasks_per_thread", 1)
-    monkeypatch.setattr(neighbours, "_ROWS_FOR_A_TREE", 100)
+    monkeypatch.setattr(neighbours, "_ROWS_FOR_A_TREE", 50)
     assert_as_refitted("knn", model, x, y, "r2", [*forward, [(1, 2)]])
 
 
