@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dimpipe.algorithms.table import Rows
 from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing
@@ -36,6 +37,10 @@ class Examiner:
             self.method = f"the {counted(self.test.shape[0], 'row')} of {self.test.name}"
         usual = learner.scoring_for(self.target, None) if learner else TRUSTWORTHINESS
         self.judge = Judge(learner, options.scoring or usual, options.max_rows, seed)
+        if learner and self.folds:
+            learner.problem(
+                Rows((data,)), self.target, self.folds, options.scoring, seed
+            ).check_folds()
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1

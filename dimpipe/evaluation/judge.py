@@ -19,6 +19,7 @@ from dimpipe.evaluation.fidelity import (
 )
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.learner import Learner
+from dimpipe.learners.metrics import OVER_CLASSES
 from dimpipe.learners.problem import Problem
 
 
@@ -71,7 +72,10 @@ class Judge:
         division = division.at_most(self.max_rows, self.seed)
         rows = Rows((division.train, division.test))
         folds = Folds.holding_out(np.repeat([False, True], [part.shape[0] for part in rows.parts]))
-        return learner.problem(rows, division.target, folds, self.scoring, self.seed)
+        problem = learner.problem(rows, division.target, folds, self.scoring, self.seed)
+        if self.scoring not in OVER_CLASSES:  # for those, the examiner has seen all the folds
+            problem.check_folds()
+        return problem
 
     def _fidelity(self, division: Division, sizes: list[int]) -> list[Outcome]:
         assert division.held_out is not None

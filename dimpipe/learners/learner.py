@@ -57,9 +57,7 @@ class Learner(Assessor):
         self, rows: Rows, target: Target | None, folds: Folds, scoring: str | None, seed: int
     ) -> Problem:
         names, scoring = rows.parts[0].columns, self.scoring_for(target, scoring)
-        problem = Problem(rows, target, folds, scoring, self.label, names, seed)
-        problem.check_folds()
-        return problem
+        return Problem(rows, target, folds, scoring, self.label, names, seed)
 
     def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
         """Of the first so many columns of `order`, for each size."""

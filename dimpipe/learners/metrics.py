@@ -52,6 +52,9 @@ OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
 NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef")
 """Those that have no value on rows with one target, where scikit-learn puts a constant."""
 
+OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
+"""Those that are mere accuracy, or no more telling, on rows of one class."""
+
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 

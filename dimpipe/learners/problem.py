@@ -11,7 +11,7 @@ from dimpipe.core.layout import Access
 from dimpipe.errors import DataError, listing
 from dimpipe.learners.assessor import Labelled
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import NEED_VARIETY, OF_CLASSES, OF_ERRORS, SILHOUETTE
+from dimpipe.learners.metrics import NEED_VARIETY, OF_CLASSES, OF_ERRORS, OVER_CLASSES, SILHOUETTE
 from dimpipe.numerics.arrays import Array
 
 # So many rows nearly always show that a fold can be scored, without a look at the others.
@@ -60,11 +60,12 @@ class Problem(Labelled):
         return replace(self, rows=Rows(()))
 
     def check_folds(self) -> None:
-        """Refuse a fold on which every subset would get the same stand-in for a score."""
-        if self.scoring not in (*NEED_VARIETY, SILHOUETTE):
+        """Refuse folds on which the scoring would be only a stand-in for itself."""
+        if self.scoring not in (*NEED_VARIETY, *OVER_CLASSES, SILHOUETTE):
             return
         strides = max(len(self.folds.part) // _GLANCE, 1), 1
-        if all(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
+        enough = any if self.scoring in OVER_CLASSES else all
+        if enough(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
             return
         fault, remedy = "tests fewer than 3 rows", ""
         if self.target is not None:

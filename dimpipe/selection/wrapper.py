@@ -63,7 +63,9 @@ class WrapperSelector(SearchingSelector):
         sample = self._sample(data)
         target = self._target(data, sample)
         folds = parameters.cv.folds(Labels.of(sample, target, seed))
-        return learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
+        problem = learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
+        problem.check_folds()
+        return problem
 
     def usual_evaluation(self) -> dict[str, Any]:
         own = {key: getattr(self.checked(), key) for key in ("learner", "scoring", "max_rows")}

@@ -207,3 +207,8 @@ def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, mon
     monkeypatch.setattr(Judge, "score", cramped)
     with dimpipe.settings(threads=2):
         assert_allclose(table(tmp_path, steps, evaluate=True).score, expected)
+
+
+def test_leave_one_out_does_not_pass_accuracy_off_as_balanced(tmp_path):
+    with pytest.raises(DataError, match="balanced_accuracy is undefined"):
+        table(tmp_path, ["pca"], evaluate={"cv": 1797, "scoring": "balanced_accuracy"})

@@ -184,12 +184,18 @@ def test_a_scoring_of_the_class_one_needs_such_a_class():
         ("ridge", None, X[:, 5]),
         ("ridge", "explained_variance", X[:, 5]),
         ("lda", "matthews_corrcoef", Y),
+        ("lda", "balanced_accuracy", Y),
         ("kmeans", None, None),
     ],
 )
 def test_a_score_that_one_row_cannot_have_is_refused_for_leave_one_out(learner, scoring, y):
     with pytest.raises(DataError, match="is undefined"):
         WrapperSelector(learner, n_features=1, cv=len(X), scoring=scoring).fit(X, y)
+
+
+def test_the_lasso_gives_no_weight_to_values_too_small_to_square():
+    with pytest.warns(UserWarning, match="weight to only 0"):
+        dimpipe.EmbeddedSelector("lasso", 1).fit(X * 1e-160, Y)
 
 
 def test_leave_one_out_works_with_the_remedy():

@@ -24,6 +24,7 @@ from dimpipe.numerics.stack import square_root_rows
 MOST_STEPS = 150
 # A column's squares about its mean, as a share of those about zero, that are only rounding.
 _CONSTANT = 1e-13
+_UNDERFLOWING = 1e-280
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Design:
         dense, means = isinstance(x, np.ndarray), ones @ x / (ones @ ones)
         whole = np.einsum("ij,ij,i->j", x, x, rows * 1.0) if dense else (rows * 1.0) @ x.power(2)
         squares = whole - (ones @ ones) * means**2
-        return means, squares * (squares > _CONSTANT * whole)
+        return means, squares * (squares > _CONSTANT * whole + _UNDERFLOWING)
 
     def spreads(self) -> Array:
         return np.sqrt(self.moments(np.ones(len(self.y), bool))[1] / self.count)
