@@ -173,6 +173,6 @@ def _thread_pools() -> ThreadpoolController:
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Never more than the process has been allowed already."""
-    allowed = max((pool.num_threads for pool in _thread_pools().lib_controllers), default=1)
-    with _thread_pools().limit(limits=min(count, allowed)):
+    pools = _thread_pools().lib_controllers
+    with _thread_pools().limit(limits={one.prefix: min(count, one.num_threads) for one in pools}):
         yield

@@ -1,9 +1,12 @@
 """Runs a job from its input to its result."""
 
+import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.engine import blas_threads
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS
@@ -16,6 +19,9 @@ from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.report.page import write_report
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.result.summary import Result
+
+# On so little, BLAS's threads gain nothing, and their waiting starves the rest of the run.
+_SMALL_ROWS, _SMALL_CELLS = 1000, 500_000
 
 
 def run(
@@ -33,8 +39,10 @@ def run(
     recording = Recording(loaded.output.path, job_paths(loaded), _work(loaded))
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
-    with recording.writing(loaded.memory, loaded.cluster) as draft:
+    with recording.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:
         data = open_input(loaded.input)
+        if data.shape[0] <= _SMALL_ROWS and math.prod(data.shape) <= _SMALL_CELLS:
+            limits.enter_context(blas_threads(1))
         evaluation = _planned_and_evaluated(loaded, data, recording)
         chosen = evaluation.chosen.candidate if evaluation else loaded.candidates[0]
         pipeline, writes_rows = Pipeline(chosen.steps), loaded.writes_rows(chosen)

@@ -212,3 +212,14 @@ def test_lazy_rows_can_travel_though_their_source_was_kept_decoded(chunks, tmp_p
     with dimpipe.settings(threads=2):
         scores = PCA(3, solver="randomized").fit_transform(stored)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(scores)).compute(), scores.compute())
+
+
+def test_a_pass_never_gives_blas_more_threads_than_it_was_allowed():
+    import sklearn.svm  # noqa: F401  (its OpenMP keeps its own, higher limit)
+    from threadpoolctl import threadpool_info, threadpool_limits
+
+    from dimpipe.core import engine
+
+    engine._thread_pools.cache_clear()
+    with threadpool_limits(1, "blas"), engine.blas_threads(2):
+        assert {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"} == {1}
