@@ -243,7 +243,7 @@ class Given(Splitter, title="given"):
                     f"cv: splits must hold row numbers under {labels.rows:,}. With max_rows or "
                     "evaluate, pass a splitter and not a list."
                 ) from None
-            counts = np.bincount(role, minlength=3)[1:].tolist()
+            counts = [np.count_nonzero(role == one) for one in (1, 2)]
             if 0 in counts or counts != [len(train), len(test)]:
                 raise JobError("cv: each split needs training and test rows, with no row twice.")
             cut = 3 * part + role

@@ -10,6 +10,8 @@ from dimpipe.algorithms.table import Subset
 from dimpipe.core.layout import Access
 from dimpipe.learners.problem import Family, Problem, Scores, families
 from dimpipe.learners.solving import solve_family
+from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.stack import Stack
 
 FAMILY_SIZE = 256
 SPARE_COLUMNS = 128
@@ -29,6 +31,7 @@ class LeastSquares:
 
     def __init__(self, problem: Problem, alpha: float) -> None:
         self.problem, self.alpha = problem, alpha
+        self._last: dict[bytes, tuple[Stack, Stack]] = {}
 
     def plan(self, size: int) -> Access:
         return self._grouping(size).plan()
@@ -50,10 +53,18 @@ class LeastSquares:
             scores.put(family.places, self._score_family(family))
         return scores
 
+    def _sides(self, columns: Array) -> tuple[Stack, Stack]:
+        """The training and test moments. Each round of a search often wants the same ones."""
+        if (key := columns.tobytes()) not in self._last:
+            self._last.clear()
+            parts = self._moments.of_columns(np.append(columns, self.problem.rows.shape[1]))
+            folds = self.problem.folds
+            self._last[key] = parts.pooled(folds.train), parts.pooled(folds.test)
+        return self._last[key]
+
     def _score_family(self, family: Family) -> Scores:
         folds, width = self.problem.folds, len(family.columns)
-        parts = self._moments.of_columns(np.append(family.columns, self.problem.rows.shape[1]))
-        train, test = parts.pooled(folds.train), parts.pooled(folds.test)
+        train, test = self._sides(family.columns)
         matrices = train.scatter[:, :-1, :-1] + self.alpha * np.eye(width)
         weights = solve_family(matrices, train.scatter[:, :-1, -1:], train.varies[:, :-1], family)
         # A residual is this combination of the columns and the target.

@@ -57,8 +57,8 @@ def planted(rows: int, columns: int, dtype: str, classes: int = 0, chunks=None) 
     return generated(f"planted-{rows}-{columns}-{dtype}-{classes}", title, rows, make, chunks)
 
 
-TALL = planted(1_000_000, 150, "float32", 5)
-BY_COLUMN = planted(600_000, 160, "float64", chunks=(600_000, 1))
+TALL = planted(600_000, 150, "float32", 5)
+BY_COLUMN = planted(400_000, 160, "float64", chunks=(400_000, 1))
 TINY_CHUNKS = planted(150_000, 90, "int16", chunks=(50, 90))
 MANY_CLASSES = planted(40_000, 200, "float32", 120)
 MIDDLING = planted(12_000, 60, "float64")
@@ -195,8 +195,8 @@ TRIALS = [
     _wrapper("ridge", "random", SMALL_NUMBERS, _niapy("other.RandomSearch", RIDGE)),
     _wrapper("lda", "particle_swarm", SMALL, _niapy("basic.ParticleSwarmOptimization", LDA)),
     _wrapper("knn", "annealing", SMALL_NUMBERS, _niapy("other.SimulatedAnnealing", KNN)),
-    _wrapper("ridge", "ant_colony", MANY_CLASSES),
-    _wrapper("knn", "forward", planted(50_000, 12, "float64"), _sequential(KNN, 3), 3),
+    _wrapper("ridge", "ant_colony", planted(8_000, 100, "float32", 60)),
+    _wrapper("knn", "forward", planted(40_000, 10, "float64"), _sequential(KNN, 3), 3),
     _wrapper(
         "logistic",
         "forward",
