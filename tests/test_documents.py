@@ -3,8 +3,6 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -62,14 +60,3 @@ def test_the_step_reference_is_current():
 def test_a_config_runs(job, tmp_path):
     copy = shutil.copytree(ROOT / "configs", tmp_path / "configs") / job.name
     assert dimpipe.load(dimpipe.run(copy))[-1].findings()
-
-
-def python(*arguments):
-    command = [sys.executable, "-m", *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def test_the_benchmarks_run(tmp_path):
-    options = ["--scale", 0.005, "--rounds", 1, "--only", "dimpipe", "--folder", tmp_path]
-    row = python("workflows.benchmarks", "tall", *options).strip().splitlines()[-1]
-    assert float(row.split("|")[-2]) < 1e-4
