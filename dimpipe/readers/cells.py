@@ -53,9 +53,9 @@ def all_plain(cells: Sequence[str]) -> bool:
     return bool(_PLAIN_LETTERS.fullmatch("".join(cells)))
 
 
-def column_of(cells: Sequence[str], missing: Collection[str]) -> Column:
+def column_of(cells: Sequence[str], missing: frozenset[str]) -> Column:
     """What a column's cells show, before it has a name."""
-    filled = [cell for cell in cells if cell not in missing]
+    filled = cells if missing.isdisjoint(cells) else [one for one in cells if one not in missing]
     whole, extent = all_whole(filled), None
     if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
         extent = long_extent(int(cell) for cell in filled if "." not in cell and len(cell) < 300)

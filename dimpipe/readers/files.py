@@ -1,16 +1,14 @@
 """Finds the files of an input, opens them, and notices when they have changed."""
 
-import bz2
 import glob
-import gzip
 import hashlib
-import lzma
+import io
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from dimpipe.declare import EXAMPLE
@@ -19,7 +17,12 @@ from dimpipe.readers.options import Input, LabelFile
 from dimpipe.readers.remote import expand_url, versions
 from dimpipe.store.places import Place, is_remote
 
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# The module whose `open` reads each, and what it raises besides EOFError and OSError.
+_DECOMPRESSORS = {
+    ".gz": ("isal.igzip", "isal.isal_zlib:error"),
+    ".bz2": ("bz2", "builtins:OSError"),
+    ".xz": ("lzma", "lzma:LZMAError"),
+}
 
 
 def extension(path: Path) -> str:
@@ -32,16 +35,29 @@ def extension(path: Path) -> str:
 def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
     """The file's contents, decompressed; and the file itself, whose position shows progress."""
     with path.open("rb") as file:
-        decompress = _DECOMPRESSORS.get(path.suffix.lower())
+        if path.suffix.lower() not in _DECOMPRESSORS:
+            yield file, file
+            return
+        module, damage = map(resolve_name, _DECOMPRESSORS[path.suffix.lower()])
         try:
-            yield (decompress(file) if decompress else file), file
-        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            yield module.open(_Sipped(file)), file
+        except (EOFError, OSError, damage) as error:
             if getattr(error, "errno", None):
                 raise
             raise DataError(
                 f"{path} is not a whole {path.suffix} file ({error}). Copy it again, or correct "
                 "its name."
             ) from None
+
+
+class _Sipped(io.RawIOBase):
+    """Keeps a decompressor from reading far ahead, since a plan judges length by the position."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def readinto(self, buffer: Any) -> int:
+        return self.file.readinto(memoryview(buffer)[: 2**15])
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:

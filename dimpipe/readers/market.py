@@ -82,9 +82,12 @@ def _entry(path: Path, *, flipped: bool) -> Entry:
         if request.skips(12 * count):
             return Unparsed(str(path), shape, dtype, count / (rows * columns))
         counts: list[int] = []
-        read = partial(_triplets, path, head[1], (rows, columns), swap, counts)
         body = pieces(path, _PIECE_BYTES, start=head.end(), label=f"parsing {path.name}")
-        sorted_rows = from_triplets(str(path), shape, dtype, read, body, request.room)
+        # SciPy parses on threads of its own, so only the sorting goes to ours.
+        parts = (_entries(path, head[1], (rows, columns), counts, piece) for piece in body)
+        sorted_rows = from_triplets(
+            str(path), shape, dtype, partial(_triplets, swap), parts, request.room
+        )
         if sum(counts) != count:
             raise _invalid(path, f"it has {sum(counts):,} entries, and its header says {count:,}")
         return sorted_rows
@@ -92,9 +95,13 @@ def _entry(path: Path, *, flipped: bool) -> Entry:
     return Entry((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
 
 
-def _triplets(
-    path: Path, banner: bytes, shape: tuple[int, int], swap: bool, counts: list[int], piece: Piece
-) -> Triplets:
+def _triplets(swap: bool, part: Any) -> Triplets:
+    return (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
+
+
+def _entries(
+    path: Path, banner: bytes, shape: tuple[int, int], counts: list[int], piece: Piece
+) -> Any:
     """SciPy reads only whole files, so each piece is given a header of its own."""
     text = piece.text.strip()
     letters = np.frombuffer(text, np.uint8)
@@ -104,8 +111,7 @@ def _triplets(
         breaks = np.frombuffer(text, np.uint8) == ord("\n")
     counts.append(count := int(np.count_nonzero(breaks)) + bool(text))
     whole = b"%s%d %d %d\n%s\n" % (banner, *shape, count, text)
-    part = _parsed(path, scipy.io.mmread, whole, spmatrix=False)
-    return (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
+    return _parsed(path, scipy.io.mmread, whole, spmatrix=False)
 
 
 def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:

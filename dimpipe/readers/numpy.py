@@ -1,6 +1,7 @@
 """NPY and NPZ files, and the sparse matrices that SciPy saves as NPZ. Nothing is unpickled."""
 
 import math
+import os
 import struct
 import zipfile
 import zlib
@@ -28,7 +29,7 @@ from dimpipe.units import MB
 Opener = Callable[[int, tuple[int, ...], DType], Stored]
 """Takes the length of the header, and the shape in C order."""
 
-_UNPACKED_AT_ONCE = 4 * MB
+_UNPACKED_AT_ONCE = 2 * MB
 # A member's local header ends with the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
@@ -93,9 +94,12 @@ def _in_place(
     path: Path, member: zipfile.ZipInfo, header: int, shape: tuple[int, ...], dtype: DType
 ) -> Stored:
     with path.open("rb") as file:
-        file.seek(member.header_offset)
-        lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-        return RawArray(path, file.tell() + sum(lengths) + header, shape, dtype)
+        return RawArray(path, _seek_contents(file, member) + header, shape, dtype)
+
+
+def _seek_contents(file: IO[bytes], member: zipfile.ZipInfo) -> int:
+    file.seek(member.header_offset)
+    return file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
 
 
 def _unpacked(
@@ -106,9 +110,36 @@ def _unpacked(
     shape: tuple[int, ...],
     dtype: DType,
 ) -> Stored:
-    spool = Spool(room, dtype)
-    with _reading(path, "NPZ"), zipfile.ZipFile(path) as archive, archive.open(member) as file:
-        file.seek(header)
-        while part := file.read(_UNPACKED_AT_ONCE - _UNPACKED_AT_ONCE % dtype.itemsize):
-            spool.append(np.frombuffer(part, dtype))
+    spool, rest = Spool(room, dtype), b""
+    with _reading(path, "NPZ"):
+        for part in _contents(path, member):
+            part, header = rest + part[header:], max(header - len(part), 0)
+            count = len(part) // dtype.itemsize
+            spool.append(np.frombuffer(part, dtype, count))
+            rest = part[count * dtype.itemsize :]
     return spool.finish(shape)
+
+
+def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """NumPy's own compression goes to ISA-L, which is quicker than `zipfile`'s zlib."""
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            yield from iter(partial(file.read, _UNPACKED_AT_ONCE), b"")
+        return
+    from isal import igzip_lib, isal_zlib
+
+    inflater, checksum = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE), 0
+    with path.open("rb") as file:
+        _seek_contents(file, member)
+        while not inflater.eof:
+            packed = b""
+            if inflater.needs_input and not (packed := file.read(_UNPACKED_AT_ONCE // 2)):
+                raise EOFError("it is cut short")
+            try:
+                part = inflater.decompress(packed, _UNPACKED_AT_ONCE)
+            except igzip_lib.IsalError as error:
+                raise ValueError(error) from None
+            checksum = isal_zlib.crc32(part, checksum)
+            yield part
+    if checksum != member.CRC:
+        raise ValueError("its checksum does not match")

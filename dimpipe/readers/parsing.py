@@ -99,7 +99,9 @@ class Parser:
             types[at] = flag if self.columns[at].kind == "flag" else number
         return self._read(text, len(self.columns), types)
 
-    def _read(self, text: bytes, width: int, types: Mapping[int, Any], **parsing: Any) -> Any:
+    def _read(
+        self, text: bytes | bytearray, width: int, types: Mapping[int, Any], **parsing: Any
+    ) -> Any:
         named = {str(at): kind for at, kind in types.items()}
         if not text:
             return pa.schema(named).empty_table()
@@ -146,11 +148,14 @@ class Parser:
             run, *after = rest.rsplit(mark, len(self.columns) - span.stop)
             runs.append(run)
             around.append(mark.join([*before, b"0", *after]))
-        letters = np.frombuffer(mark.join([*runs, b""]), np.uint8)
+        letters = np.frombuffer(lines := bytearray(mark).join([*runs, b""]), np.uint8)
         ends, edges = letters == ord(mark), accumulate((len(run) + 1 for run in runs), initial=0)
         if any(np.count_nonzero(ends[start:stop]) != len(span) for start, stop in pairwise(edges)):
             return None
-        lines = (letters ^ ends.view(np.uint8) * (ord(mark) ^ ord("\n"))).tobytes()
+        # Each separator becomes a line end, in place and without the GIL.
+        flips = ends.view(np.uint8)
+        flips *= ord(mark) ^ ord("\n")
+        letters ^= flips
         places = {
             label: at if at < span.start else at - len(span) + 1
             for label, at in self.roles.labels.items()
@@ -205,4 +210,4 @@ class Parser:
         return pc.replace_substring(pc.replace_substring(cells, other, "?"), mark, ".")
 
     def _is_text(self, cells: Any) -> bool:
-        return column_of(cells.drop_null()[:1000].to_pylist(), ()).kind in ("text", "flag")
+        return column_of(cells.drop_null()[:1000].to_pylist(), frozenset()).kind in ("text", "flag")

@@ -29,7 +29,7 @@ from dimpipe.units import MB
 
 _SMALLEST_PIECE, _LARGEST_PIECE = 1 * MB, 16 * MB
 # A piece should stay in the processor's cache, but hold many rows.
-_USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 200
+_USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 100
 # A cell of one digit takes two bytes as text, and eight as a number, in Arrow and again in a block.
 _BYTES_PER_BYTE = 12
 

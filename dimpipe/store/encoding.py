@@ -61,6 +61,8 @@ class Encoding:
         raw = bytes_of(out)
         if self.compressor is None:
             decoded = encoded
+        elif self.slow:
+            decoded = inflated(encoded.data, raw.size, gzip=self.compressor == "gzip")
         else:
             codec, end = _codec(self.compressor), raw.data[-len(_MARKER) :]
             end[:] = _MARKER[: len(end)]
@@ -71,6 +73,17 @@ class Encoding:
         if decoded.size != raw.size:
             raise ValueError(f"it holds {decoded.size:,} bytes, not {raw.size:,}")
         raw[:] = decoded
+
+
+def inflated(packed: Any, size: int, *, gzip: bool = False) -> Array:
+    """The bytes of a zlib or gzip stream, by ISA-L, which is quicker than zlib itself."""
+    from isal import igzip, igzip_lib, isal_zlib
+
+    try:
+        raw = igzip.decompress(packed) if gzip else isal_zlib.decompress(packed, bufsize=size)
+    except igzip_lib.IsalError as error:
+        raise ValueError(error) from None
+    return np.frombuffer(raw, np.uint8)
 
 
 def bytes_of(values: Array) -> Array:

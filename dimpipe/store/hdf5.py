@@ -1,7 +1,6 @@
 """HDF5 datasets. The library lets one thread in at a time, so common layouts go around it."""
 
 import math
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
+from dimpipe.store.encoding import inflated
 from dimpipe.store.raw import RawArray
 from dimpipe.store.regions import Region, buffer_for, chunks_under, extent
 from dimpipe.store.stored import INFLATING_RATE, Stored
@@ -52,7 +52,7 @@ class _Dataset(Stored):
                     self._inflate(file[self.key], region, values)
                 elif values.size:
                     file[self.key].read_direct(values, region)
-        except (OSError, ValueError, RuntimeError, zlib.error) as error:
+        except (OSError, ValueError, RuntimeError) as error:
             raise DataError(
                 f"{self.name} is damaged, or compressed by a filter that h5py lacks ({error}). "
                 "Copy it again, or write it with gzip."
@@ -75,7 +75,7 @@ class _Dataset(Stored):
                 ]
                 continue
             size = math.prod(self.chunks) * self.dtype.itemsize
-            raw = np.frombuffer(zlib.decompress(encoded, bufsize=size), np.uint8)
+            raw = inflated(encoded, size)
             if _SHUFFLE in self._filters:
                 raw = _unshuffled(raw.reshape(self.dtype.itemsize, -1))
             out[in_region] = raw.view(self.dtype).reshape(self.chunks)[in_chunk]

@@ -239,3 +239,15 @@ def test_images_are_turned_as_their_metadata_says(tmp_path):
     data = dimpipe.read(tmp_path)
     assert_array_equal(data.to_numpy(), [pixels.ravel()] * 2)
     assert data.ids.tolist() == ["1.png", "2.tif"] and data.target is None
+
+
+@pytest.mark.parametrize("x", [CUBE, np.zeros((300, 7))])
+def test_a_compressed_npz_is_unpacked_in_parts_and_checked(tmp_path, monkeypatch, x):
+    monkeypatch.setattr("dimpipe.readers.numpy._UNPACKED_AT_ONCE", 50)
+    np.savez_compressed(path := tmp_path / "x.npz", x)
+    assert_array_equal(dimpipe.read(path).to_numpy(), x.reshape(len(x), -1))
+    np.savez_compressed(path, np.random.default_rng(0).integers(0, 256, (200, 100), np.uint8))
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-999] + bytes([whole[-999] ^ 1]) + whole[-998:])
+    with pytest.raises(DimpipeError, match="not a whole NPZ"):
+        dimpipe.read(path)

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import re
 import subprocess
 import sys
@@ -388,3 +390,13 @@ def test_tables_are_read_without_importing_pandas(tmp_path):
         "sys.exit('pandas' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()], check=True)
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_compressed_text_is_whole_or_refused(read, module):
+    name = "t.csv." + {gzip: "gz", bz2: "bz2", lzma: "xz"}[module]
+    packed = module.compress(TABLE[:50].encode()) + module.compress(TABLE[50:].encode())
+    assert_array_equal(read(packed, name).to_numpy(), VALUES)
+    for damaged in (packed[:-9], packed[:30] + bytes(9) + packed[39:], TABLE):
+        with pytest.raises(DimpipeError, match="is not a whole"):
+            read(damaged, name)
