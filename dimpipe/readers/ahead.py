@@ -11,12 +11,15 @@ from typing import TypeVar
 
 from dimpipe.core.session import current
 from dimpipe.readers.request import spare_memory
+from dimpipe.units import MB
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 DECODING_SHARE = 0.3
 """Of the spare memory, for the parts that are in hand."""
+SHORT_FILE = 1 * MB
+"""A shorter one is left to one thread, and several such are read side by side."""
 # Past this, the one thread that reads and stores cannot keep up with the others.
 _MOST_THREADS = 8
 

@@ -31,7 +31,7 @@ _NAMED_A_DATE = re.compile(
 _PLAIN_LETTERS = re.compile("[-+.0-9eE]*")
 # Fewer digits always fit a float64.
 _LONG_DIGITS = 16
-_CONVINCING_CELLS = 1000
+_CONVINCING_CELLS = 100
 # Labels with more numbers than this, and no more words, are measurements.
 _MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
 # 1,234 is a thousand in one country, and little over one in the next.

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -21,8 +22,12 @@ from dimpipe.units import MB, counted
 _MOST_LINES, _MOST_SAMPLE_BYTES = 1000, 8 * MB
 # Enough text to judge the columns by, and little enough for Python to go through at once.
 _SAMPLE_BYTES = 200_000
+_READ_BYTES = 2**16
+
+Sizes = list[tuple[int, int]]
+"""A sample ends when it has the lines and the bytes of any of these."""
 _ENOUGH = [(_MOST_LINES, 0), (JUDGED_ROWS, _SAMPLE_BYTES), (12, 2 * MB)]
-"""Lines and bytes."""
+_GLANCE = [(12, 0)]
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,31 @@ class Dialect:
     notices: tuple[str, ...]
 
 
-def sniff(path: Path, name: str, options: Input) -> Dialect:
-    lines, sample_end = _sample(path, name, options)
+def sniff(path: Path, name: str, options: Input, earlier: list[Dialect]) -> Dialect:
+    """A glance is enough for a file that looks like the first, which is kept in `earlier`."""
+    if not earlier:
+        earlier.append(_judged(path, name, options, _ENOUGH))
+        return earlier[0]
+    with suppress(DataError):
+        glance = _judged(path, name, options, _GLANCE, earlier[0].separator)
+        # Integers alone do not show the decimal mark, but beside commas it is a point.
+        marked = any(one.kind == "number" and not one.whole for one in glance.columns)
+        if _outline(glance) == _outline(earlier[0]) and (marked or glance.separator == ","):
+            return replace(glance, columns=earlier[0].columns)
+    return _judged(path, name, options, _ENOUGH)
+
+
+def _outline(dialect: Dialect) -> object:
+    columns = [(column.name, column.kind, column.extent) for column in dialect.columns]
+    return dialect.decimal, dialect.lines_above, columns
+
+
+def _judged(path: Path, name: str, options: Input, enough: Sizes, separator: str = "") -> Dialect:
+    lines, sample_end = _sample(path, name, options, enough)
     first, missing = options.skip_rows, frozenset((*MISSING, *options.missing_values))
     # numpy.savetxt writes its header as a comment.
     texts = [re.sub("^#+ ", "", line) if line.startswith("#") else line for line in lines]
-    separator = SEPARATORS[options.separator] if options.separator else find_separator(texts)
+    separator = separator or SEPARATORS.get(options.separator or "") or find_separator(texts)
     try:
         rows = list(rows_of(texts, separator, first))
     except csv.Error as error:
@@ -90,16 +114,16 @@ def sniff(path: Path, name: str, options: Input) -> Dialect:
     )
 
 
-def _sample(path: Path, name: str, options: Input) -> tuple[list[str], int]:
+def _sample(path: Path, name: str, options: Input, sizes: Sizes) -> tuple[list[str], int]:
     """The first lines after those to skip, and the bytes up to their end."""
-    found = pieces(path, _SAMPLE_BYTES, options.encoding)
+    found = pieces(path, _READ_BYTES, options.encoding)
     every = (line for piece in found for line in piece.text.splitlines(keepends=True))
     skipped, size, quoted = sum(map(len, islice(every, options.skip_rows))), 0, False
     lines: list[bytes] = []
     for line in every:
         lines.append(line)
         size, quoted = size + len(line), quoted != line.count(b'"') % 2
-        enough = any(len(lines) >= count and size >= least for count, least in _ENOUGH)
+        enough = any(len(lines) >= count and size >= least for count, least in sizes)
         if (enough and not quoted) or len(lines) > 2 * _MOST_LINES or size > _MOST_SAMPLE_BYTES:
             break
     try:

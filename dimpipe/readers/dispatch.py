@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.session import reserving
 from dimpipe.declare import EXAMPLE, Mistake
 from dimpipe.errors import DataError, JobError, listing, suggestion
+from dimpipe.readers.ahead import SHORT_FILE, mapped_ahead, threads_for
 from dimpipe.readers.container import in_memory, read_container
 from dimpipe.readers.examples import read_example
 from dimpipe.readers.files import contents, expand, extension
@@ -33,13 +35,16 @@ from dimpipe.readers.gaps import settle_gaps
 from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
 from dimpipe.readers.remote import local_copy
-from dimpipe.readers.request import NoRowsError, Request
+from dimpipe.readers.request import NoRowsError, Request, no_rows
 from dimpipe.readers.selection import with_shape
 from dimpipe.readers.stacking import stack
 from dimpipe.readers.stand_ins import benefit_of_doubt, stand_in
 from dimpipe.store.places import Place, is_remote
 
 PathLike = str | os.PathLike[str]
+
+# A compressed file that is short may yet fill a piece of text.
+_SHORT_FILE_WORK = 24 * SHORT_FILE
 
 
 def read(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
@@ -85,7 +90,9 @@ def _open_files(request: Request) -> Dataset:
         if formats == {IMAGE}:
             data = function("images.read_images")(options.path, paths, request)
         else:
-            data = _stacked(paths, replace(request, files=len(paths)))
+            short = formats == {TEXT} and all(one.stat().st_size < SHORT_FILE for one in paths)
+            threads = threads_for(_SHORT_FILE_WORK) if short and len(paths) > 2 else 1
+            data = _stacked(paths, replace(request, files=len(paths)), threads)
     return replace(data, reader_bytes=data.reader_bytes + library_bytes)
 
 
@@ -117,21 +124,26 @@ def _is_note(file: Path) -> bool:
     return file.stem.lower() in ("readme", "license", "licence") and find_format(file) == TEXT
 
 
-def _stacked(paths: list[Path], request: Request) -> Dataset:
-    parts: list[Dataset] = []
-    for path in paths:
-        try:
-            part = _read_file(path, request)
-        except NoRowsError:
-            # Spark writes parts with no rows. A file of no bytes at all is a failed copy.
-            if not path.stat().st_size or (path == paths[-1] and not parts):
-                raise
-            continue
-        parts.append(part)
-        if request.options.columns and request.wanted is None and part.columns is not None:
-            # A range or a pattern means the first file's columns, wherever they are in the others.
-            request = replace(request, wanted=Features(part.columns, None, part.name))
-    return parts[0] if len(parts) == 1 else stack(request.options.path, parts)
+def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
+    later = iter(paths)
+    first = next(filter(None, (_unless_empty(request, path) for path in later)), None)
+    if first is None:
+        raise no_rows(str(paths[-1]))
+    if request.options.columns and request.wanted is None and first.columns is not None:
+        # A range or a pattern means the first file's columns, wherever they are in the others.
+        request = replace(request, wanted=Features(first.columns, None, first.name))
+    parts = [first, *filter(None, mapped_ahead(partial(_unless_empty, request), later, threads))]
+    return first if len(parts) == 1 else stack(request.options.path, parts)
+
+
+def _unless_empty(request: Request, path: Path) -> Dataset | None:
+    try:
+        return _read_file(path, request)
+    except NoRowsError:
+        # Spark writes parts with no rows. A file of no bytes at all is a failed copy.
+        if not path.stat().st_size:
+            raise
+        return None
 
 
 def _read_file(path: Path, request: Request) -> Dataset:

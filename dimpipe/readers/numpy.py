@@ -137,7 +137,7 @@ def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
                 raise EOFError("it is cut short")
             try:
                 part = inflater.decompress(packed, _UNPACKED_AT_ONCE)
-            except igzip_lib.IsalError as error:
+            except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
                 raise ValueError(error) from None
             checksum = isal_zlib.crc32(part, checksum)
             yield part

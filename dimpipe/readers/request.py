@@ -3,6 +3,7 @@
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from dimpipe.core.alignment import Features
 from dimpipe.core.budget import over_budget
@@ -39,6 +40,8 @@ class Request:
     """How many share the memory, and a plan's time."""
     guessed: set[str] = field(default_factory=set)
     """The labels that a plan has not read in full; shared with requests made from this one."""
+    dialects: list[Any] = field(default_factory=list)
+    """How the first text table is written, once it has been read; shared likewise."""
 
     @property
     def own_labels(self) -> dict[str, str]:

@@ -13,7 +13,13 @@ import pyarrow as pa
 from dimpipe.core.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import FLOAT64
-from dimpipe.readers.ahead import DECODING_SHARE, mapped_ahead, parts_in_hand, threads_for
+from dimpipe.readers.ahead import (
+    DECODING_SHARE,
+    SHORT_FILE,
+    mapped_ahead,
+    parts_in_hand,
+    threads_for,
+)
 from dimpipe.readers.arrow_labels import collectors
 from dimpipe.readers.cells import stray_word
 from dimpipe.readers.dialect import sniff
@@ -42,12 +48,12 @@ def read_table(
     path: Path, name: str, request: Request, sheet: ScratchFile | None = None
 ) -> Dataset:
     options = request.options
-    dialect = sniff(path, name, options)
+    dialect = sniff(path, name, options, request.dialects)
     roles = roles_of(name, dialect.columns, request)
     size = max(_USUAL_PIECE, _PIECE_PER_COLUMN * len(dialect.columns))
     affordable = int(DECODING_SHARE * spare_memory() / (2 * _BYTES_PER_BYTE))
     size = min(size, max(affordable, _SMALLEST_PIECE), _LARGEST_PIECE)
-    alone = request.planning or path.stat().st_size < size / 2
+    alone = request.planning or path.stat().st_size < SHORT_FILE
     threads = 1 if alone else threads_for(_BYTES_PER_BYTE * size)
     text = Text(path, name, dialect, options.encoding, size, sheet)
     parser, width = Parser(text, roles, options), len(roles.features)

@@ -77,11 +77,11 @@ class Encoding:
 
 def inflated(packed: Any, size: int, *, gzip: bool = False) -> Array:
     """The bytes of a zlib or gzip stream, by ISA-L, which is quicker than zlib itself."""
-    from isal import igzip, igzip_lib, isal_zlib
+    from isal import igzip, isal_zlib
 
     try:
         raw = igzip.decompress(packed) if gzip else isal_zlib.decompress(packed, bufsize=size)
-    except igzip_lib.IsalError as error:
+    except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
         raise ValueError(error) from None
     return np.frombuffer(raw, np.uint8)
 

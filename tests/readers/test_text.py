@@ -39,6 +39,7 @@ def read(tmp_path):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
+    monkeypatch.setattr(text, "SHORT_FILE", 0)
     monkeypatch.setattr(text, "_SMALLEST_PIECE", 64)
     monkeypatch.setattr(text, "_LARGEST_PIECE", 2000)
     monkeypatch.setattr(request, "_MOST_KEPT_BYTES", 100)
@@ -400,3 +401,12 @@ def test_compressed_text_is_whole_or_refused(read, module):
     for damaged in (packed[:-9], packed[:30] + bytes(9) + packed[39:], TABLE):
         with pytest.raises(DimpipeError, match="is not a whole"):
             read(damaged, name)
+
+
+def test_stacked_tables_that_begin_alike_may_still_differ(tmp_path):
+    whole = "".join(f"{at};{at}\n" for at in range(40))
+    for part, last in enumerate(["1.5;2", "1,5;2", "1.5;2", "1.5;2"]):
+        (tmp_path / f"{part}.csv").write_text(f"a;b\n{whole}{last}\n")
+    (tmp_path / "4.csv").write_text(f"b,a\n{whole.replace(';', ',')}2,1.5\n")
+    expected = [[at, at] for at in range(40)] + [[1.5, 2]]
+    assert dimpipe.read(tmp_path).to_numpy().tolist() == expected * 5

@@ -83,6 +83,18 @@ def _load_wide_text(path: Path):
         return np.loadtxt(file, delimiter="\t", usecols=range(1, width + 1))
 
 
+def _save_many(path: Path, frame, height: int = 1_500) -> None:
+    path.mkdir(exist_ok=True)
+    for top in range(0, len(frame), height):
+        _save_text(path / f"{top}.csv", frame[top : top + height])
+
+
+def _load_many(path: Path):
+    import pandas as pd
+
+    return pd.concat(map(_load_text, path.iterdir()))
+
+
 def _save_aligned(path: Path, x) -> None:
     import numpy as np
 
@@ -242,6 +254,7 @@ def _load_zarr(path: Path):
 
 TEXT = _frame, _save_text, "pandas (Arrow)", _load_text
 WIDE_TEXT = _frame, partial(_save_text, separator="\t"), "`loadtxt`", _load_wide_text
+MANY = _frame, _save_many, "pandas (Arrow)", _load_many
 ALIGNED = decaying, _save_aligned, "`loadtxt`", _load_aligned
 PARQUET = _frame, lambda path, frame: frame.to_parquet(path), "pandas", _load_parquet
 PARTS = _frame, _save_parts, "pandas", _load_parquet
@@ -259,6 +272,7 @@ SHARDS = SINGLES, partial(_save_zarr, chunks=(100, 35), shards=(200_000, 70)), "
 TRIALS = [
     _trial("x.csv", "CSV", (900_000, 35), *TEXT, commands=True),
     _trial("x.csv.gz", "CSV, gzipped", (550_000, 35), *TEXT),
+    _trial("many", "CSV, 400 files", (600_000, 35), *MANY),
     _trial("wide.tsv", "TSV, very wide", (400, 50_000), *WIDE_TEXT),
     _trial("aligned.dat", "Text in aligned columns", (900_000, 30), *ALIGNED),
     _trial("x.parquet", "Parquet file", (900_000, 70), *PARQUET),
