@@ -215,8 +215,12 @@ class KernelPCA(Step):
         precision = self._precision(data, kernel) if in_range else FLOAT64
         dtype = data.float_dtype if in_range else FLOAT64
         columns = kernel.against(points, precision)
+        scores = partial(_scores, columns, weights.astype(precision), self.offsets_, dtype)
+        if self.kernel in ("linear", "cosine") and not columns.sparse:
+            axes = columns.columns @ weights
+            scores = partial(_linear_scores, kernel, axes, self.offsets_, dtype)
         row_map = RowMap(
-            partial(_scores, columns, weights.astype(precision), self.offsets_, dtype),
+            scores,
             self.n_components_,
             dtype,
             row_bytes=self._transform_row_bytes(columns),
@@ -283,3 +287,10 @@ def _scores(
     columns: KernelColumns, weights: Array, offsets: Array, dtype: DType, block: Block
 ) -> Array:
     return (kernel_block(columns, block) @ weights - offsets).astype(dtype, copy=False)
+
+
+def _linear_scores(
+    kernel: Kernel, axes: Array, offsets: Array, dtype: DType, block: Block
+) -> Array:
+    """For a kernel that is a plain inner product, the weighted landmarks add up to axes."""
+    return (kernel.coordinates(block.dense(), FLOAT64) @ axes - offsets).astype(dtype, copy=False)

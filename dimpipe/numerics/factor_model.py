@@ -11,13 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg.blas import dgemv, dsymv
+from scipy.linalg.blas import dgemm, dgemv, dsymv, dsyrk
 
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.eigen import leading_eigenpairs
 
 # Lanczos iteration beats LAPACK for a few eigenpairs of a matrix at least this large.
 _LANCZOS_SIZE, _LANCZOS_SHARE = 300, 0.08
+# A wide root is read twice in each step, so its Gram matrix stays the quicker for longer.
+_ROOT_SIZE_FACTOR = 3
 # A column with less of its variance than this left over by the others depends on them.
 _DEPENDENT = 1e-10
 
@@ -107,16 +109,17 @@ def _profile(correlation: Array, count: int, logs: Array) -> tuple[float, Array,
 
 
 def _scaled_eigenpairs(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:
-    if len(matrix) >= _LANCZOS_SIZE and count <= _LANCZOS_SHARE * len(matrix):
+    least = _LANCZOS_SIZE * (_ROOT_SIZE_FACTOR if _is_root(matrix) else 1)
+    if len(matrix) >= least and count <= _LANCZOS_SHARE * len(matrix):
         return _by_lanczos(matrix, scale, count)
     scaled = matrix * scale
     if not _is_root(matrix):
         pairs = leading_eigenpairs(scaled * scale[:, None], count)
         return pairs.values, pairs.vectors
-    # All of them, by NumPy: SciPy's BLAS would fight NumPy's for the cores at every turn.
-    pairs = leading_eigenpairs(scaled @ scaled.T, len(scaled)).leading(count)
+    # By SciPy's BLAS, as the search is: NumPy's would fight it for the cores at every turn.
+    pairs = leading_eigenpairs(dsyrk(1.0, scaled.T, trans=True, lower=True), count)
     # A factor whose value is under 1 gets no loadings, whatever its vector.
-    return pairs.values, scaled.T @ (pairs.vectors / np.sqrt(np.maximum(pairs.values, 1)))
+    return pairs.values, dgemm(1.0, scaled.T, pairs.vectors / np.sqrt(np.maximum(pairs.values, 1)))
 
 
 def _by_lanczos(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:

@@ -141,13 +141,18 @@ class _Sums:
     @classmethod
     def of(cls, weights: Weights, block: Block) -> Self:
         precision = weights.factor.dtype
-        if not block.sparse:  # converted once for both products
-            block = replace(block, raw=block.dense(precision), shift=None, scale=None)
-        rows, products = weights.solve(block)
+        if block.sparse:
+            rows, products = weights.solve(block)
+            back = block.transposed_times(rows.astype(precision, copy=False))
+        else:
+            # Converted once for both products. BLAS is quicker with the thin side first.
+            values = block.dense(precision)
+            rows, products = weights.solve(replace(block, raw=values, shift=None, scale=None))
+            back = (rows.astype(precision, copy=False).T @ values).T
         gram = rows.T @ rows
         return cls(
             gram,
-            block.transposed_times(rows.astype(precision, copy=False)).astype(FLOAT64, copy=False),
+            np.ascontiguousarray(back, FLOAT64),
             float(2 * np.vdot(rows, products) - np.vdot(gram, weights.gram)),
             weights.penalty.of(rows),
         )
