@@ -1,8 +1,8 @@
 """The smallest eigenvectors of a large symmetric operator, in the memory of a few vectors.
 
 Lanczos iteration (1950) that keeps no basis: one run finds a vector's coefficients, and a second
-makes the same basis again to add it up. ARPACK's restarts would take many times the steps. Each
-vector is sought from a new start, away from those before, so a repeated eigenvalue is not missed.
+makes the same basis again to add it up, so it never has to restart. Each vector is sought from a
+new start, away from those before, so a repeated eigenvalue is not missed.
 """
 
 from collections.abc import Callable, Iterator

@@ -304,3 +304,18 @@ def test_a_job_stays_inside_its_budget(step, tmp_path):
     store(tmp_path / "x.zarr", x, (10_000, 50))
     steps = [{step: {"max_rows": 5000}}]
     assert_inside_budget(tmp_path, {"input": "x.zarr", "steps": steps, "memory": "650MB"})
+
+
+def test_a_job_on_wide_sparse_rows_stays_inside_its_budget(tmp_path):
+    x = scipy.sparse.random_array((4000, 200_000), density=5e-4, rng=0, format="csr")
+    scipy.sparse.save_npz(tmp_path / "x.npz", x, compressed=False)
+    job = {"input": "x.npz", "steps": [{"isomap": {"max_rows": 3000}}], "memory": "900MB"}
+    assert_inside_budget(tmp_path, job)
+
+
+def test_a_lowered_neighbourhood_is_saved(tmp_path):
+    step = LaplacianEigenmaps().fit(ROLL[:9])
+    save_model(dimpipe.Pipeline([step]), tmp_path / "model.zarr")
+    [loaded] = load_model(tmp_path / "model.zarr")
+    assert "neighbourhoods of 4 rows" in loaded.findings()[-1]
+    assert_array_equal(loaded.transform(NEW), step.transform(NEW))
