@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 MB = 10**6
 GB = 10**9
@@ -39,3 +40,8 @@ def counted(count: int, noun: str) -> str:
     """The count with its noun: "1 row", "1,200 rows", "2 passes"."""
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def first_few(values: Any, style: str, most: int = 8) -> str:
+    """The start of a sequence, each value in a style such as "{:.1%}"."""
+    return ", ".join(map(style.format, values[:most])) + ", ..." * (len(values) > most)

@@ -18,7 +18,7 @@ from dimpipe.decomposition.pca import PCA
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, roundoff
 from dimpipe.numerics.eigen import NEGLIGIBLE, canonical_signs
-from dimpipe.units import counted
+from dimpipe.units import counted, first_few
 
 # A spread within this many roundings of the stored values is no signal.
 _ROUNDINGS = 2
@@ -133,12 +133,12 @@ class ICA(Factorization):
         return self.mixing_.T
 
     def findings(self) -> list[str]:
-        leading = ", ".join(f"{value:.1f}" for value in self.kurtosis_[:8])
+        leading = first_few(self.kurtosis_, "{:.1f}")
         return [
             f"{counted(self.n_components_, 'source')} with "
             f"{self.explained_variance_ratio_.sum():.1%} of the variance, "
             f"after {counted(self.n_iter_, 'iteration')}",
-            f"excess kurtosis {leading}{', ...' * (self.n_components_ > 8)}",
+            f"excess kurtosis {leading}",
         ]
 
     def notices(self) -> list[str]:

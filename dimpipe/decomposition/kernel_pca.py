@@ -38,7 +38,7 @@ from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, DType
 from dimpipe.numerics.kernels import HAVE_GAMMA, Kernel, KernelColumns, KernelName, default_gamma
 from dimpipe.numerics.moments import squares_suit_float32
 from dimpipe.numerics.points import matrix_bytes
-from dimpipe.units import counted
+from dimpipe.units import counted, first_few
 
 # With a larger error in the kernel matrix, the trailing components are not to be trusted.
 _POOR_APPROXIMATION = 0.1
@@ -252,8 +252,7 @@ class KernelPCA(Step):
 
     def findings(self) -> list[str]:
         variances, count = self.explained_variance_, self.landmarks_.shape[0]
-        leading = ", ".join(f"{value:.3g}" for value in variances[:5])
-        leading += ", ..." * (len(variances) > 5)
+        leading = first_few(variances, "{:.3g}", 5)
         kernel = f"{self._kernel_name()} kernel"
         if hasattr(self, "gamma_"):
             chosen = " (from the data)" * (self.gamma is None and self.sigma is None)

@@ -22,7 +22,7 @@ from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, roundoff
 from dimpipe.numerics.eigen import NEGLIGIBLE
 from dimpipe.numerics.moments import squares_suit_float32
 from dimpipe.store.source import Axis
-from dimpipe.units import counted
+from dimpipe.units import counted, first_few
 
 # A squared shift of up to this many total variances costs products one digit.
 _SMALL_SHIFT = 100
@@ -175,7 +175,7 @@ class LinearProjection(Step):
     def findings(self) -> list[str]:
         ratios = self.explained_variance_ratio_
         kept = counted(len(ratios), "component")
-        leading = ", ".join(f"{ratio:.1%}" for ratio in ratios[:5]) + ", ..." * (len(ratios) > 5)
+        leading = first_few(ratios, "{:.1%}", 5)
         return [
             f"{kept} with {ratios.sum():.1%} of the variance ({leading})",
             f"{self.solver_} solver, estimated relative error {self.error_estimate_:.0e}",

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from dimpipe.declare import Section
-from dimpipe.errors import DataError, listing
+from dimpipe.errors import DataError
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import overridden
 from dimpipe.readers.options import Input
 from dimpipe.result.manifest import is_result, read_manifest
 from dimpipe.result.summary import labelled_lines, summarize
 from dimpipe.store.places import place
-from dimpipe.units import GB, counted, format_size
+from dimpipe.units import GB, counted, first_few, format_size
 
 if TYPE_CHECKING:
     from dimpipe.core.dataset import Dataset
@@ -43,7 +43,7 @@ def _describe_data(options: Input) -> str:
         rows.append(("each row", str(data.grid)))
     for label in ROW_LABELS:
         if (values := getattr(data, label)) is not None:
-            rows.append((label, listing(values[:6]) + ", ..." * (len(values) > 6)))
+            rows.append((label, first_few(values, '"{}"', 6)))
     rows += [("values" * (at == 0), line) for at, line in enumerate(_ranges(data))]
     return labelled_lines(rows + [("notice", notice) for notice in data.notices])
 

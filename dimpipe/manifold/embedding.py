@@ -26,7 +26,7 @@ from dimpipe.manifold.placing import PLACED_AT_ONCE, Formula, Placing
 from dimpipe.numerics.arrays import Array, Matrix
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.trustworthiness import trustworthiness
-from dimpipe.units import counted
+from dimpipe.units import counted, first_few
 
 _JUDGED_ROWS = 2000
 _POOR_TRUSTWORTHINESS = 0.7
@@ -207,7 +207,7 @@ class Embedding(Step):
     def notices(self) -> list[str]:
         notices, sizes = [], self.piece_sizes_
         if len(sizes) > 1:
-            listed = ", ".join(f"{size:,}" for size in sizes[:8]) + ", ..." * (len(sizes) > 8)
+            listed = first_few(sizes, "{:,}")
             notices.append(
                 f"the neighbours fall into {len(sizes):,} pieces (of {listed} rows), which were "
                 "joined by their shortest links. Distances between pieces mean little; a larger "

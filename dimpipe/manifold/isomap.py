@@ -17,6 +17,7 @@ from dimpipe.manifold.placing import Formula
 from dimpipe.numerics.arrays import Array, DType, Matrix
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.features import centred_eigenpairs
+from dimpipe.units import first_few
 
 _EXACT_ROWS, _LANDMARKS = 2000, 500
 _SOURCES_PER_TASK = 16
@@ -118,9 +119,8 @@ class Isomap(Embedding):
         return partial(_by_paths, self.geodesics_, self.unit_, self.weights_, self.offsets_)
 
     def findings(self) -> list[str]:
-        residuals = ", ".join(f"{value:.2%}" for value in self.residual_variance_[:8])
-        more = ", ..." * (len(self.residual_variance_) > 8)
-        return [*super().findings(), f"residual variance by dimension: {residuals}{more}"]
+        residuals = first_few(self.residual_variance_, "{:.2%}")
+        return [*super().findings(), f"residual variance by dimension: {residuals}"]
 
 
 def _geodesics(graph: Matrix, landmarks: Array, dtype: DType) -> Array:
