@@ -12,6 +12,7 @@ from dimpipe.job.config import ClusterFile, use_cluster_file
 from dimpipe.job.document import Document
 from dimpipe.job.overrides import overridden
 from dimpipe.job.record import Recording
+from dimpipe.job.resources import budgeted
 from dimpipe.job.reuse import open_like
 from dimpipe.readers.dispatch import PathLike, input_paths
 from dimpipe.readers.options import Input
@@ -67,7 +68,8 @@ def _apply_to_file(task: Application, overwrite: bool) -> Result:
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
     result = _apply(task.model_copy(update={"output": str(folder)}), finished)
-    export(folder, path, overwrite=overwrite)
+    with budgeted(task.memory):
+        export(folder, path, overwrite=overwrite)
     shutil.rmtree(folder)
     return Result(path, result.manifest | {"entries": []})
 

@@ -21,14 +21,14 @@ from dimpipe.result.files import TABLE_FORMATS, appearing, check_free, table_for
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
-from dimpipe.result.tables import MODEL_TABLES, Table, model_table, rows_table
+from dimpipe.result.tables import BAND_BYTES, MODEL_TABLES, Table, model_table, rows_table
 from dimpipe.store.places import place
 from dimpipe.units import FORMULA, MB
 
 TABLES = ("rows", *MODEL_TABLES)
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
 # A band of numbers, and its text in a buffer that doubles as it grows.
-_SPELLING_BYTES = 120 * MB
+_TEXT_BAND_BYTES, _SPELLING_BYTES = 3 * MB, 32 * MB
 
 
 def export(
@@ -87,7 +87,7 @@ def _arrow_bands(table: Table, vector: str | None, *, spreadsheet: bool) -> Iter
     names = unique_names([*table.labels, *(table.names if vector is None else [vector])])
     if spreadsheet:
         names = _inert(pa.array(names)).to_pylist()
-    for labels, columns in table.bands():
+    for labels, columns in table.bands(_TEXT_BAND_BYTES if spreadsheet else BAND_BYTES):
         arrays = [_array(values) for values in labels.values()]
         if vector is None:
             arrays += map(_array, columns)

@@ -20,7 +20,7 @@ from dimpipe.readers.zarr import LABEL_ARRAYS, zarr_entries
 from dimpipe.store.source import Tile
 from dimpipe.units import MB
 
-_BAND_BYTES, _LONGEST_BAND = 16 * MB, 2**16
+BAND_BYTES, _LONGEST_BAND = 16 * MB, 2**16
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Table:
     columns: Callable[[int, int], Any]
     """The other columns' values in some rows, a column at a time."""
 
-    def bands(self) -> Iterator[tuple[dict[str, Array], Any]]:
-        height = min(max(_BAND_BYTES // (8 * len(self.names)), 1), _LONGEST_BAND)
+    def bands(self, size: int = BAND_BYTES) -> Iterator[tuple[dict[str, Array], Any]]:
+        height = min(max(size // (8 * len(self.names)), 1), _LONGEST_BAND)
         for start in range(0, self.length, height):
             stop = min(start + height, self.length)
             labels = {name: values[start:stop] for name, values in self.labels.items()}

@@ -1,6 +1,8 @@
 """`apply`, `export`, `convert` and `inspect`, on tables."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +150,16 @@ def test_long_ids_stay_outside_the_budget(file, tmp_path):
     job = {"input": {"path": file, "target": "y"}, "steps": ["pca"], "memory": "480MB"}
     assert_inside_budget(tmp_path, job)
     assert dimpipe.read(tmp_path / "out/data.zarr").ids[-1] == frame.id.iloc[-1]
+
+
+def test_applying_to_a_text_file_stays_inside_the_budget(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((400_000, 30)))
+    job = {"input": tmp_path / "x.npy", "steps": ["standardize"]}
+    dimpipe.run(job | {"output": {"path": tmp_path / "out", "rows": False}})
+    script = (
+        "import dimpipe, dimpipe.job.resources as resources\n"
+        "dimpipe.apply('out', 'x.npy', 'new.csv', {'memory': '400MB'})\n"
+        "print(resources.peak_memory())"
+    )
+    peak = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert int(peak) <= 400e6
