@@ -20,6 +20,9 @@ from dimpipe.numerics.moments import Moments
 from dimpipe.numerics.points import about, as_dense
 from dimpipe.numerics.stack import Stack, add_scatter
 
+# Up to this many in a block are centred one by one, which needs no temporary arrays.
+_FEW_GROUPS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Scatters:
@@ -217,6 +220,20 @@ def _centre(rows: Array) -> tuple[Array, Array]:
     return origin, offset
 
 
+def _centre_each(rows: Array, counts: Array) -> tuple[Array, Array]:
+    """The same for each run of so many rows."""
+    starts = np.cumsum(counts) - counts
+    if len(counts) <= _FEW_GROUPS:
+        origins, offsets = zip(*map(_centre, np.split(rows, starts[1:])), strict=True)
+        return np.array(origins), np.array(offsets)
+    origin = rows[starts]
+    rows -= origin.repeat(counts, axis=0)
+    runs = np.ones(len(rows)), np.arange(len(rows)), np.append(starts, len(rows))
+    offset = scipy.sparse.csr_array(runs) @ rows / counts[:, None]
+    rows -= offset.repeat(counts, axis=0)
+    return origin, offset
+
+
 def _partly_centred(rows: Matrix, counts: Array, means: Array) -> tuple[Matrix, Array]:
     """Fills in the means, and gives columns x rows and `HeldRows.left`.
 
@@ -263,8 +280,9 @@ def _scatters(
         rows[:, :own] = values[members]
         if response is not None:
             rows[:, own:] = response[block.rows][members]
-        for place, inner in _runs(counts[at]):
-            one = at * pool + place
-            summary.origins[one], summary.offsets[one] = _centre(rows[inner])
+        present = np.flatnonzero(counts[at])
+        held = at * pool + present
+        means = _centre_each(rows, counts[at, present].astype(int))
+        summary.origins[held], summary.offsets[held] = means
         np.matmul(rows.T, rows, out=summary.scatter[at])
     return summary

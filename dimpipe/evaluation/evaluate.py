@@ -1,5 +1,6 @@
 """Scores a job's candidates on every division, and says beforehand what that will take."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from dimpipe.evaluation.candidates import ALL_FEATURES, Branch, Candidate, branc
 from dimpipe.evaluation.divisions import Division
 from dimpipe.evaluation.examiner import Examiner
 from dimpipe.evaluation.judge import Judge, Outcome
+from dimpipe.evaluation.loading import loaded
 from dimpipe.evaluation.table import Evaluation, Setting, described
 from dimpipe.evaluation.walk import Walk, on_training_rows
 from dimpipe.units import counted
@@ -39,10 +41,13 @@ class Contest:
         # A wrapper spreads its own work, and is resumed subset by subset.
         steps = (step for step in candidates[0].steps if "learner" in step.usual_evaluation())
         self.side_by_side = choosing or not any(steps)
+        self._room = 0
+        """What the plan leaves of the budget."""
 
     def run(self) -> Evaluation:
-        examiner, judge = self.examiner, self.examiner.judge
+        examiner, judge = copy.copy(self.examiner), self.examiner.judge
         examiner.check_classes()
+        examiner.data = loaded(examiner.data, self._room)
         work = [(split, branch) for split in range(len(examiner)) for branch in self.branches]
         outcomes: list[list[Outcome]] = [[] for _ in self.candidates]
         with reserving(examiner.held_bytes):
@@ -71,6 +76,7 @@ class Contest:
             standing = session.reserved + division.train.held_bytes
             side_by_side = standing + capacity().threads * max(most.peak - standing, 0)
             most = replace(most, peak=side_by_side)
+        self._room = session.memory - most.peak
         return StepPlan(
             f"{described(examiner.judge.scoring, self._learners(), examiner.method)}, {what}",
             passes=len(examiner) * sum(passes for _, passes in plans),

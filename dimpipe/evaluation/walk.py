@@ -15,6 +15,7 @@ from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.candidates import Branch, End
 from dimpipe.evaluation.divisions import Division, through
 from dimpipe.evaluation.judge import Judge, Outcome
+from dimpipe.evaluation.loading import STORED_BYTES
 from dimpipe.evaluation.local import in_this_thread
 from dimpipe.learners.problem import LearnerError
 from dimpipe.store.lazy import DaskSource
@@ -26,8 +27,6 @@ Scored = list[tuple[int, Outcome]]
 
 # A pass over less than this is too few tasks to keep even a small cluster busy.
 _SMALL_BYTES = 64 * MB
-# With more stored rows, passes outweigh all else and spread well, and must be resumed one by one.
-_STORED_BYTES = 256 * MB
 
 
 class Divisions(Protocol):
@@ -148,7 +147,7 @@ def _limits(division: Division, units: int) -> dict[str, Any] | None:
     sources, offered, session = {side.source for side in sides}, capacity(), current()
     size, slots = sum(source.nbytes for source in sources), offered.workers * offered.threads
     stored = [source for source in sources if not isinstance(source, MemorySource)]
-    if stored and (size > _STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
+    if stored and (size > STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
         return None
     if slots == 1 or units < offered.threads or (2 * units < slots and size > _SMALL_BYTES):
         return None

@@ -19,11 +19,13 @@ import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.core.session import current
 from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.evaluation import loading
 from dimpipe.evaluation.judge import Judge
 from dimpipe.job.config import load_job
 from dimpipe.job.reference import job_schema
 from dimpipe.learners.folds import Labels, PerClass, Shuffled
 from dimpipe.learners.target import Target
+from tests.oracles import store
 
 X, Y = load_digits(return_X_y=True)
 LABELS = Labels("X", len(Y), Target(Y, np.arange(10)), None, 0)
@@ -212,3 +214,15 @@ def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, mon
 def test_leave_one_out_does_not_pass_accuracy_off_as_balanced(tmp_path):
     with pytest.raises(DataError, match="balanced_accuracy is undefined"):
         table(tmp_path, ["pca"], evaluate={"cv": 1797, "scoring": "balanced_accuracy"})
+
+
+def test_small_stored_rows_are_decoded_once_for_all_the_folds(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_BAND_BYTES", 100_000)
+    store(tmp_path / "x.zarr", X, (100, 64))
+    np.save(tmp_path / "y.npy", Y)
+    source = {"path": str(tmp_path / "x.zarr"), "target": {"path": str(tmp_path / "y.npy")}}
+    steps, fills, fill = [{"pca": {"n_components": 5}}], [], loading._fill
+    monkeypatch.setattr(loading, "_fill", lambda *a: fills.append(len(a[2])) or fill(*a))
+    found = table(tmp_path, steps, input=source, evaluate=True)
+    assert sum(fills) == len(X)
+    assert_allclose(found.score, table(tmp_path, steps, evaluate=True).score)

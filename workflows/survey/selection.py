@@ -140,7 +140,13 @@ TREE = "tree.DecisionTreeClassifier"
 LASSO = peer(peers.by_lasso, "sklearn.linear_model.LassoCV")
 VARIANCE = _fitted("sklearn.feature_selection.VarianceThreshold", attribute="variances_")
 COSINE = peer(peers.by_cosine, "sklearn.metrics.pairwise.cosine_similarity", count=RELEVANT)
-MRMR = _skfeature("information_theoretical_based.MRMR.mrmr", n_selected_features=RELEVANT)
+# Its `mrmr` calls this, but then gives ranks where it was asked for column numbers.
+MRMR = _skfeature(
+    "information_theoretical_based.LCSI.lcsi",
+    gamma=0,
+    function_name="MRMR",
+    n_selected_features=RELEVANT,
+)
 EXHAUSTIVE = peer(
     peers.by_mlxtend,
     "mlxtend.feature_selection.ExhaustiveFeatureSelector",
@@ -176,7 +182,7 @@ TRIALS = [
     _filter("mrmr", planted(6_000, 150, "uint8", 4), MRMR),
     _filter("mrmr", GENES),
     _filter(
-        "cfs", planted(600, 20, "uint8", 4), _skfeature("statistical_based.CFS.cfs"), count="auto"
+        "cfs", planted(2_500, 20, "uint8", 4), _skfeature("statistical_based.CFS.cfs"), count="auto"
     ),
     _filter(
         "relief",
