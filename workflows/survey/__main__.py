@@ -12,7 +12,7 @@ from pathlib import Path
 from workflows import survey
 from workflows.benchmarks.process import execute, warm_cache
 from workflows.survey import tables
-from workflows.survey.growth import GROWTH, MEMORY
+from workflows.survey.growth import GROWTH
 from workflows.survey.trial import Trial
 
 CHILD = ["-m", "workflows.survey.child"]
@@ -102,7 +102,7 @@ def growth(trial: Trial, options: argparse.Namespace, output: Path) -> dict[str,
     figures = {}
     for size, share in [("small", 0.1), ("large", 1)]:
         job = trial.job(prepared(trial, options, options.scale * share))
-        _, figures[f"{size}_peak"] = run_job(job | {"memory": MEMORY} | trial.settings, output)
+        _, figures[f"{size}_peak"] = run_job(job | trial.settings, output)
         manifest = json.loads((output / "result/run.json").read_text())
         figures[size], figures["passes"] = manifest["seconds"], manifest["passes"]
         shutil.rmtree(output / "result")

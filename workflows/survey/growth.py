@@ -32,13 +32,13 @@ SHEET = Input("sheet", "2,000,000 x 120", 2_000_000, write_sheet, stored_section
 UNJUDGED = Measure("", lambda fitted: 0)
 
 
-def _growth(name: str, then_pca: bool = False, **parameters) -> Trial:
+def _growth(name: str, then_pca: bool = False, memory: str = MEMORY, **parameters) -> Trial:
     steps = [{name: parameters}, *[{"pca": {"n_components": 8}}] * then_pca]
     title = f"`{name}`" + ", `pca`" * then_pca
-    return Trial(f"growth-{name}", title, SHEET, steps, None, UNJUDGED, settings=_ALONE)
+    title += f", `memory: {memory}`" * (memory != MEMORY)
+    settings = {"evaluate": False, "memory": memory}
+    return Trial(f"growth-{name}", title, SHEET, steps, None, UNJUDGED, settings=settings)
 
-
-_ALONE = {"evaluate": False}
 
 GROWTH = [
     _growth("standardize"),
@@ -54,7 +54,7 @@ GROWTH = [
     _growth("factor_analysis", n_components=6),
     _growth("ica", n_components=3),
     _growth("isomap"),
-    _growth("lle"),
+    _growth("lle", memory="900MB"),
     _growth("laplacian_eigenmaps"),
     _growth("select_filter", n_features=10),
     _growth("select_wrapper", n_features=6, learner="lda"),
