@@ -1,5 +1,7 @@
 import gzip
 import io
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -160,14 +162,17 @@ def test_either_version_of_10x_hdf5_names_its_genes(tmp_path, genes):
 
 
 def test_anndata_before_version_0_7_keeps_its_names(tmp_path):
-    x, text = scipy.sparse.csr_array(X), h5py.string_dtype()
+    x, path = scipy.sparse.csr_array(X), tmp_path / "x.h5ad"
     genes = np.rec.fromarrays([np.array(GENES, "S"), np.arange(12) < 3], names="index,chosen")
     cells = [(cell, at % 2) for at, cell in enumerate(CELLS)]
-    with h5py.File(path := tmp_path / "x.h5ad", "w") as file:
+    # In a process that has run other tests, h5py 3.12 can fail to write records that hold text.
+    records = f"numpy.array({cells}, [('index', h5py.string_dtype()), ('kind', 'i1')])"
+    script = f"import sys, h5py, numpy\nwith h5py.File(sys.argv[1], 'w') as f: f['obs'] = {records}"
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+    with h5py.File(path, "a") as file:
         for part in ("data", "indices", "indptr"):
             file[f"X/{part}"] = getattr(x, part)
         file["X"].attrs.update(h5sparse_format="csr", h5sparse_shape=X.shape)
-        file["obs"] = np.array(cells, [("index", text), ("kind", "i1")])
         file["var"], file["raw.var"], file["raw.X"] = genes, genes[::-1], X[:, ::-1]
         file["obsm"] = np.array([(row,) for row in X[:, :2]], [("X_pca", "f8", 2)])
         file["uns/kind_categories"] = np.array([b"B", b"T"])
