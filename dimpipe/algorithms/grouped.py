@@ -115,8 +115,7 @@ class Grouping:
         self._check(stack.means, stack.squares)
         if alike and view.scale is not None:
             found.scatter /= view.scale
-            if not self.diagonal:
-                found.scatter /= view.scale[:, None]
+            found.scatter /= view.scale if self.diagonal else view.scale[:, None]
             return replace(stack, means=stack.means / view.scale)
         return stack
 
