@@ -53,6 +53,22 @@ def preparing(steps: Sequence[Step]) -> list[Step]:
 
 
 @dataclass(frozen=True)
+class Reference:
+    """With no target, the one space in which all candidates' rows are compared with the input's."""
+
+    steps: int = 0
+    """How many leading steps, which all candidates share, lead there."""
+    standardized: bool = False
+    """Whether the columns are then standardized, as the candidates go on in different ways."""
+
+    @classmethod
+    def of(cls, candidates: Sequence[Candidate]) -> "Reference":
+        ways = {tuple(one.fits[: len(preparing(one.steps))]) for one in candidates}
+        shared = takewhile(lambda fits: len(set(fits)) == 1, zip(*ways, strict=False))
+        return cls(len(list(shared)), standardized=len(ways) > 1)
+
+
+@dataclass(frozen=True)
 class Fit:
     """Steps of one identity need only one fit between them, at the largest size."""
 

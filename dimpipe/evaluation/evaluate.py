@@ -12,7 +12,14 @@ from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import current, reserving
 from dimpipe.core.step import StepPlan
 from dimpipe.errors import BudgetError
-from dimpipe.evaluation.candidates import ALL_FEATURES, Branch, Candidate, branches, preparing
+from dimpipe.evaluation.candidates import (
+    ALL_FEATURES,
+    Branch,
+    Candidate,
+    Reference,
+    branches,
+    preparing,
+)
 from dimpipe.evaluation.divisions import Division
 from dimpipe.evaluation.examiner import Examiner
 from dimpipe.evaluation.judge import Judge, Outcome
@@ -29,7 +36,12 @@ class Contest:
 
     def __init__(self, examiner: Examiner, candidates: Sequence[Candidate], choosing: bool) -> None:
         examiner.check_candidates(candidates)
-        self.examiner, self.candidates, self.choosing = examiner, list(candidates), choosing
+        examiner.judge = replace(examiner.judge, reference=Reference.of(candidates))
+        self.examiner, self.choosing = examiner, choosing
+        self.candidates = [
+            replace(one, learner=one.learner and one.learner.for_target(examiner.target))
+            for one in candidates
+        ]
         if not choosing and examiner.judge.learner is not None:
             leading = preparing(candidates[0].steps)
             self.candidates.append(Candidate(ALL_FEATURES, leading, optional=True))
@@ -53,13 +65,16 @@ class Contest:
         with reserving(examiner.held_bytes):
             for number, outcome in Walk(judge, self.side_by_side).over(examiner, work):
                 outcomes[number].append(outcome)
-        settings, notices = [], self._notices()
+        settings, notices = [], []
         for candidate, found in zip(self.candidates, outcomes, strict=True):
             if failure := next(filter(None, (outcome.failure for outcome in found)), None):
                 notices.append(f"evaluate: there is no score on all features to compare. {failure}")
             else:
-                settings.append(Setting(candidate, found, judge.scoring))
-        about = self._learners(), judge.scoring, examiner.method
+                settings.append(Setting(candidate, found))
+        method = examiner.method
+        if judge.learner is None and judge.reference.standardized:
+            method += ", against the standardized columns"
+        about = self._learners(), judge.scoring, method
         return Evaluation(*about, settings, notices, self.choosing)
 
     def plan(self) -> StepPlan:
@@ -88,15 +103,6 @@ class Contest:
     def _learners(self) -> str:
         learners = (one.learner or self.examiner.judge.learner for one in self.candidates)
         return " or ".join(dict.fromkeys(learner.label for learner in learners if learner))
-
-    def _notices(self) -> list[str]:
-        ways = {tuple(one.fits[: len(preparing(one.steps))]) for one in self.candidates}
-        if self.examiner.judge.learner is not None or len(ways) == 1:
-            return []
-        return [
-            "evaluate: the settings prepare the columns in different ways, and each is judged "
-            "against its own prepared rows. Their scores may not be comparable."
-        ]
 
 
 def _plan(judge: Judge, branch: Branch, division: Division) -> tuple[Access, int]:

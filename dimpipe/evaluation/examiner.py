@@ -9,12 +9,13 @@ from dimpipe.algorithms.table import Rows
 from dimpipe.core.alignment import Features
 from dimpipe.core.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing
-from dimpipe.evaluation.candidates import Candidate, preparing
+from dimpipe.evaluation.candidates import Candidate, Reference
 from dimpipe.evaluation.divisions import Division
-from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct
-from dimpipe.evaluation.judge import Judge
+from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct, to_invert
+from dimpipe.evaluation.judge import Judge, last_held_out
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.learner import Learner
 from dimpipe.units import counted
 
 
@@ -35,12 +36,19 @@ class Examiner:
             if learner and self.target:
                 self.target = self.target.followed_by(self.test, learner.label)
             self.method = f"the {counted(self.test.shape[0], 'row')} of {self.test.name}"
-        usual = learner.scoring_for(self.target, None) if learner else TRUSTWORTHINESS
-        self.judge = Judge(learner, options.scoring or usual, options.max_rows, seed)
+        learner = learner and learner.for_target(self.target)
+        scoring = options.scoring or self._usual_scoring(learner)
+        self.judge = Judge(learner, scoring, options.max_rows, seed)
         if learner and self.folds:
-            learner.problem(
-                Rows((data,)), self.target, self.folds, options.scoring, seed
-            ).check_folds()
+            learner.problem(Rows((data,)), self.target, self.folds, scoring, seed).check_folds()
+
+    def _usual_scoring(self, learner: Learner | None) -> str:
+        if learner is None:
+            return TRUSTWORTHINESS
+        if self.folds is not None:
+            return learner.headline_scoring(self.target, self.folds)
+        assert self.test is not None
+        return learner.headline_scoring(self.target, last_held_out(self.data, self.test))
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1
@@ -82,14 +90,15 @@ class Examiner:
             if learner is None or judge.learner is None or learner == judge.learner:
                 continue
             target = learner.target(self.data, options.scoring, options.task)
-            if learner.scoring_for(target, None) != judge.learner.scoring_for(self.target, None):
+            if (target and target.task) != (self.target and self.target.task):
                 raise JobError(
                     f"sweep: {learner.label} and {judge.learner.label} do not take the target the "
                     'same way, so their scores cannot be compared. Set "task", or remove one.'
                 )
         if judge.learner is not None or judge.scoring == TRUSTWORTHINESS:
             return
-        for step in (step for one in candidates for step in one.steps[len(preparing(one.steps)) :]):
+        shared = Reference.of(candidates).steps
+        for step in (step for one in candidates for step in to_invert(one.steps[shared:])):
             if not can_reconstruct([step]):
                 raise JobError(
                     f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "

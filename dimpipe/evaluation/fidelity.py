@@ -21,6 +21,8 @@ from dimpipe.numerics.trustworthiness import trustworthiness
 TRUSTWORTHINESS, RECONSTRUCTION = "trustworthiness", "reconstruction_error"
 SCORINGS = (TRUSTWORTHINESS, f"neg_{RECONSTRUCTION}")
 
+Measures = dict[str, float]
+
 # Trustworthiness compares every pair of rows, which are held dense: very wide data gets fewer.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2000, 100, 4_000_000
 _FEWEST_HELD_OUT = 3
@@ -45,14 +47,33 @@ def plan_fidelity(held_out: Dataset, reduced: Dataset, count: int) -> Access:
 
 
 def fidelity(
-    before: Dataset, after: Dataset, steps: Sequence[Step], sizes: list[int], count: int, seed: int
-) -> list[dict[str, float]]:
-    """The measures at each size of the last of the steps that turn `before` into `after`."""
+    before: Dataset,
+    after: Dataset,
+    steps: Sequence[Step],
+    sizes: list[int],
+    count: int,
+    seed: int,
+    standardized: bool,
+) -> tuple[list[Measures], Measures]:
+    """The measures at each size of the last of the steps that turn `before` into `after`; and
+    those of keeping no column. With `standardized`, `before` is judged in standard deviations.
+    """
     positions = draw_rows(before.shape[0], count, seed)
-    rows = _gathered(before, positions)
+    gaps = any(step.takes_missing for step in steps)
+    rows = _gathered(before.allowing_missing() if gaps else before, positions)
+    if gaps:
+        _fill_gaps(rows)
+    spreads = (rows - rows[0]).std(axis=0, ddof=1)
+    # A column that is constant in these rows has no unit to judge it in.
+    units = np.where(spreads > 0, spreads, np.inf) if standardized else np.ones(len(spreads))
+    rows /= units
     with reserving(rows.nbytes):
-        shared = rows, _gathered(after, positions), list(steps)
-    return map_tasks(_measures, shared, sizes, label="judging held-out rows")
+        shared = rows, units, _gathered(after, positions), list(steps)
+    chance = {
+        TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
+        RECONSTRUCTION: float(((spreads / units) ** 2).sum()),
+    }
+    return map_tasks(_measures, shared, sizes, label="judging held-out rows"), chance
 
 
 def _gathered(data: Dataset, positions: Array) -> Array:
@@ -61,17 +82,36 @@ def _gathered(data: Dataset, positions: Array) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
-def _measures(shared: tuple[Array, Array, list[Step]], size: int) -> dict[str, float]:
-    rows, reduced, steps = shared
+def _fill_gaps(rows: Array) -> None:
+    """With the columns' means, whichever way each candidate fills them."""
+    missing = np.isnan(rows)
+    means = np.nansum(rows, axis=0) / np.maximum(len(rows) - missing.sum(axis=0), 1)
+    np.copyto(rows, means, where=missing)
+
+
+def _measures(shared: tuple[Array, Array, Array, list[Step]], size: int) -> Measures:
+    rows, units, reduced, steps = shared
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
     measures = {TRUSTWORTHINESS: float(trustworthiness(rows, reduced))}
-    if can_reconstruct(steps):
+    if can_reconstruct(steps := to_invert(steps)):
         with in_this_thread():
-            residual = Pipeline(steps).inverse_transform(reduced) - rows
+            residual = Pipeline(steps).inverse_transform(reduced) / units - rows
         measures[RECONSTRUCTION] = float(np.vdot(residual, residual)) / len(rows)
     return measures
+
+
+def chance_trustworthiness(rows: int, neighbours: int = 5) -> float:
+    """What an embedding with no information scores: each neighbour's rank is uniform."""
+    count = min(neighbours, (rows - 1) // 2)
+    excess = (rows - 1 - count) * (rows - count) / (2 * (rows - 1))
+    return 1 - 2 * excess / (2 * rows - 3 * count - 1)
+
+
+def to_invert(steps: Sequence[Step]) -> list[Step]:
+    """Filling gaps changes no value that was there, so there is nothing of it to undo."""
+    return [step for step in steps if not step.takes_missing]
 
 
 def can_reconstruct(steps: Sequence[Step]) -> bool:

@@ -23,7 +23,7 @@ from dimpipe.core.step import Step
 from dimpipe.declare import EXAMPLE, Count, Section, doc, mistake_at, validated_choice
 from dimpipe.errors import JobError, suggestion
 from dimpipe.evaluation.fidelity import SCORINGS
-from dimpipe.learners.choices import AnyLearner, Ridge
+from dimpipe.learners.choices import AnyLearner, Auto
 from dimpipe.learners.folds import (
     CrossValidation,
     Holdout,
@@ -69,12 +69,15 @@ class Evaluate(Section, title="evaluate"):
     """Refits every step on training rows alone, and scores a learner on the rest."""
 
     learner: Annotated[
-        AnyLearner | None, doc("By default the wrapper's learner, or ridge; with no target, none.")
+        AnyLearner | None, doc("By default the wrapper's learner, or auto; with no target, none.")
     ] = None
     scoring: Annotated[
         Scoring,
         WrapValidator(lambda name, check: str(name) if name in SCORINGS else check(name)),
-        doc(f"One of scikit-learn's names; or, with no learner, {' or '.join(SCORINGS)}."),
+        doc(
+            f"One of scikit-learn's names; or, with no learner, {' or '.join(SCORINGS)}. "
+            "By default r2, accuracy, or roc_auc if one class holds over three quarters of the rows."
+        ),
     ] = None
     cv: Annotated[
         CrossValidation | None, doc("Folds. By default 5, or a holdout above 10,000 rows.")
@@ -98,7 +101,7 @@ class Evaluate(Section, title="evaluate"):
         if self.cv is not None and self.test is not None:
             raise mistake_at(("test",), 'evaluate takes "cv" or "test", not both. Remove one.')
         if self.scoring not in SCORINGS:
-            (self.learner or Ridge()).check(self.scoring, self.task)
+            (self.learner or Auto()).check(self.scoring, self.task)
         elif self.learner is not None:
             raise mistake_at(("learner",), f'{self.scoring} needs no learner. Remove "learner".')
         return self
@@ -108,13 +111,13 @@ class Evaluate(Section, title="evaluate"):
         nothing_to_predict = data.target is None and self.scoring is None and self.task == "auto"
         if self.learner is None and (nothing_to_predict or self.scoring in SCORINGS):
             return None
-        return self.learner or Ridge()
+        return self.learner or Auto()
 
     def takes(self, task: Task) -> bool:
         """Whether the learner and the scoring leave the kind of target open, or want this one."""
         if self.scoring in SCORINGS or isinstance(self.learner, Estimator):
             return False
-        return {(self.learner or Ridge()).only, task_of(self.scoring)} <= {"auto", task}
+        return {(self.learner or Auto()).only, task_of(self.scoring)} <= {"auto", task}
 
     @property
     def test_input(self) -> Input | None:

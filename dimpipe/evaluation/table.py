@@ -22,6 +22,7 @@ MEASURES = (TRUSTWORTHINESS, RECONSTRUCTION)
 Row = dict[str, Any]
 
 _MOST_RIVALS_IN_A_SUMMARY = 12
+_BASELINE = "is the baseline, of using no column"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,6 @@ class Setting:
 
     candidate: Candidate
     outcomes: list[Outcome]
-    scoring: str
 
     @cached_property
     def score(self) -> float:
@@ -43,12 +43,15 @@ class Setting:
 
     @property
     def standard_error(self) -> float | None:
-        """Over the folds; on one set of test rows, only an accuracy has one, the binomial."""
+        """Over the folds; or that of the one set of test rows."""
         if self.spread is not None:
             return self.spread / math.sqrt(len(self.outcomes))
-        if self.scoring != "accuracy":
-            return None
-        return math.sqrt(self.score * (1 - self.score) / self.outcomes[0].total)
+        return self.outcomes[0].standard_error
+
+    @cached_property
+    def baseline(self) -> float | None:
+        mean = statistics.fmean(outcome.baseline for outcome in self.outcomes)
+        return None if math.isnan(mean) else mean
 
     @cached_property
     def n_features(self) -> float:
@@ -66,6 +69,7 @@ class Setting:
         return {
             "candidate": self.candidate.name,
             "score": self.score,
+            "baseline": self.baseline,
             "spread": self.spread,
             "standard_error": self.standard_error,
             "correct": None if math.isnan(correct) else int(correct),
@@ -151,12 +155,14 @@ class Evaluation:
 
     def findings(self) -> list[str]:
         lines, chosen = self.method_lines(), self.chosen
+        base = [] if chosen.baseline is None else [f"{chosen.baseline:#.4g} {_BASELINE}"]
         if self.choosing:
             lines.append(f"{chosen} is a tuning score, and optimistic: the same rows chose it")
             rivals = [one for one in self.leaders if one is not chosen][:_MOST_RIVALS_IN_A_SUMMARY]
-            return lines + [f"{one} for {one.candidate.describe()}" for one in rivals]
+            return lines + [f"{one} for {one.candidate.describe()}" for one in rivals] + base
         lines.append(f"{chosen} with the {chosen.width} that the steps give")
         lines += [f"{whole} with all {whole.width} features" for whole in self.settings[1:]]
+        lines += base
         if (error := chosen.measure(RECONSTRUCTION)) is not None:
             lines.append(f"reconstruction error {error:.4g}, as the mean squared distance of a row")
         return lines
@@ -167,15 +173,15 @@ class Evaluation:
         score = f"{name} {chosen.score:#.4g}{self.learner and f' with {self.learner}'}"
         if len(chosen.outcomes) == 1 and not math.isnan(correct := chosen.outcomes[0].correct):
             score += f" ({correct:,.0f} of {chosen.outcomes[0].total:,} right)"
+        if chosen.baseline is not None:
+            score += f", where the baseline of using no column is {chosen.baseline:#.4g}"
         if self.choosing:
             return (
                 f"Of {counted(len(self.settings), 'setting')}, {chosen.candidate.describe()} was "
                 f"chosen: {score}. That is a tuning score, since the same rows chose it."
             )
-        others = (
-            f", against {one.score:#.4g} on all {one.width} columns" for one in self.settings[1:]
-        )
-        return f"On held-out rows: {score}{''.join(others)}."
+        others = (f" All {one.width} columns give {one.score:#.4g}." for one in self.settings[1:])
+        return f"On held-out rows: {score}.{''.join(others)}"
 
 
 def described(scoring: str, learner: str, method: str) -> str:

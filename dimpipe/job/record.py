@@ -15,7 +15,7 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.engine import capacity, current_client
 from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import current, using
-from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.attempt import Attempt, is_others_work
 from dimpipe.job.cluster.checks import Needs
@@ -32,8 +32,13 @@ from dimpipe.store.places import Place, is_remote, place
 class Recording:
     """One attempt at a result, from the checks on its folder to its manifest."""
 
-    def __init__(self, output: str, inputs: list[Place], work: Any) -> None:
-        """`work` is whatever, besides the inputs' contents, decides the answer."""
+    def __init__(
+        self, output: str, inputs: list[Place], work: Any, revisions: dict[str, int] | None = None
+    ) -> None:
+        """`work` is whatever, besides the inputs' contents and the methods' revisions, decides
+        the answer.
+        """
+        self.revisions = revisions or {}
         self.folder, self.inputs = ResultFolder(place(output), inputs), inputs
         self.fingerprint = _hashed(work, fingerprint(inputs))
         code = source_digest(), versions(), list(named_modules(work))
@@ -47,6 +52,7 @@ class Recording:
         manifest = self.folder.manifest()
         if manifest is None or overwrite:
             return None
+        self._refuse_outdated(manifest)
         if self.folder.holds(self.fingerprint):
             try:
                 check_whole(self.folder.path, manifest)
@@ -62,6 +68,17 @@ class Recording:
             f"{self.folder.path} holds a finished result, and {why}. "
             "Add --overwrite to replace it, or choose another output."
         )
+
+    def _refuse_outdated(self, manifest: dict[str, Any]) -> None:
+        stored = manifest.get("revisions", {})
+        if "revisions" in manifest and manifest["fingerprint"] != self.fingerprint:
+            return  # another job's result, which may well lack these methods
+        if revised := [name for name, now in self.revisions.items() if stored.get(name, 0) < now]:
+            raise JobError(
+                f"{self.folder.path} holds a result of an earlier dimpipe, and the answers of "
+                f"{listing(revised)} have been corrected since. Add --overwrite to run the job "
+                "again, or choose another output."
+            )
 
     @contextmanager
     def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[Place]:
@@ -136,6 +153,7 @@ class Recording:
         return {
             "job": job,
             "fingerprint": self.fingerprint,
+            "revisions": self.revisions,
             "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
             "steps": step_records(pipeline),
             "output_shape": rows and rows.shape,

@@ -14,6 +14,7 @@ from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.plan import contest_for, job_paths, plan_job
 from dimpipe.job.record import Recording
+from dimpipe.job.revisions import revisions
 from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.report.page import write_report
@@ -36,7 +37,7 @@ def run(
     `cluster` names a file whose cluster section takes the place of the job's.
     """
     loaded = load_job(job, overrides, cluster)
-    recording = Recording(loaded.output.path, job_paths(loaded), _work(loaded))
+    recording = Recording(loaded.output.path, job_paths(loaded), _work(loaded), revisions(loaded))
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:

@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from dimpipe.declare import Count, OneOf, doc
+from dimpipe.declare import Count, OneOf, doc, expecting
 from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.discriminant import Discriminant
 from dimpipe.learners.gaussian import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
 from dimpipe.learners.growing import score_growing
+from dimpipe.learners.lda_rows import LdaFromRows
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.least_squares import LeastSquares
 from dimpipe.learners.logistic import LogisticScorer
-from dimpipe.learners.metrics import is_tallied
-from dimpipe.learners.neighbours import NeighbourScorer
+from dimpipe.learners.metrics import BRIER, OF_ERRORS, SQUARED_ERROR
+from dimpipe.learners.neighbours import NeighbourScorer, scored_from_votes
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.sparse_ridge import SparseRidge
+from dimpipe.learners.target import Target
 from dimpipe.learners.third_party import Estimator, is_estimator
 from dimpipe.numerics.arrays import Array
 
@@ -26,34 +28,47 @@ _MOST_LOGISTIC_COLUMNS = 2000
 # scikit-learn fits ridge regression to sparse rows by iteration.
 _SPARSE_TOLERANCE = 1e-8
 
+_Standardize = Annotated[
+    bool, doc("Penalize the weights of standardized columns; false gives scikit-learn's penalty.")
+]
+
 
 class Linear(Learner, title="linear"):
     """Ordinary least squares; for classes, on an indicator of each."""
 
     @property
-    def penalty(self) -> float:
-        return 0.0
+    def penalty(self) -> tuple[float, bool]:
+        """Its weight, and whether it is on standardized columns."""
+        return 0.0, True
+
+    def probabilistic(self) -> bool:
+        return False
+
+    def class_loss(self) -> str:
+        return SQUARED_ERROR
 
     def estimator(self, problem: Problem) -> Any:
         from sklearn import linear_model
 
-        if problem.n_classes:
-            solver = "auto" if self.penalty else "svd"
-            return linear_model.RidgeClassifier(self.penalty, solver=solver, tol=_SPARSE_TOLERANCE)
-        if not self.penalty:
-            return linear_model.LinearRegression()
-        return linear_model.Ridge(self.penalty, tol=_SPARSE_TOLERANCE)
+        alpha, standardize = self.penalty
+        model: Any = linear_model.LinearRegression()
+        if problem.n_classes and problem.scoring not in OF_ERRORS:
+            solver = "auto" if alpha else "svd"
+            model = linear_model.RidgeClassifier(alpha, solver=solver, tol=_SPARSE_TOLERANCE)
+        elif alpha:
+            model = linear_model.Ridge(alpha, tol=_SPARSE_TOLERANCE)
+        return _standardized(model, problem) if standardize else model
 
     def sparse_scorer(self, problem: Problem) -> Scorer | None:
-        if not self.penalty:  # iteration would not find the shortest solution to any precision
-            return None
-        tallied = is_tallied(problem.scoring)
-        return SparseRidge(problem, self.penalty) if tallied else super().sparse_scorer(problem)
+        # With no penalty, iteration would not find the shortest solution to any precision.
+        return SparseRidge(problem, *self.penalty) if self.penalty[0] else None
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
-        if problem.n_classes:
-            return Discriminant(problem, partial(fit_ridge, self.penalty))
-        return LeastSquares(problem, self.penalty)
+    def fast_scorer(self, problem: Problem) -> Scorer | None:
+        if problem.scoring in OF_ERRORS:
+            return LeastSquares(problem, *self.penalty)
+        return (
+            Discriminant(problem, partial(fit_ridge, *self.penalty)) if problem.n_classes else None
+        )
 
     def fast_up_to(self, problem: Problem) -> int:
         return problem.fewest_training_rows - 1
@@ -63,60 +78,61 @@ class Ridge(Linear, title="ridge"):
     """Least squares with a penalty on the squared weights."""
 
     alpha: Annotated[float, Field(ge=0), doc("The weight of the penalty.")] = 1.0
+    standardize: _Standardize = True
 
     @property
-    def penalty(self) -> float:
-        return self.alpha
+    def penalty(self) -> tuple[float, bool]:
+        return self.alpha, self.standardize
 
 
-class Lda(Learner, title="lda"):
-    """Linear discriminant analysis: Gaussian classes that share a covariance."""
-
+class _Gaussian(Learner):
     only = "classification"
 
-    def estimator(self, problem: Problem) -> Any:
-        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+        return None
 
-        return LinearDiscriminantAnalysis()
+
+class Lda(_Gaussian, title="lda"):
+    """Linear discriminant analysis: Gaussian classes that share a covariance."""
+
+    shrinkage: Annotated[
+        Literal["auto"] | Annotated[float, Field(ge=0, le=1)] | None,
+        expecting('a number from 0 to 1, or "auto"'),
+        doc("How far to move the covariance towards its diagonal; auto estimates it."),
+    ] = None
 
     def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, fit_lda)
+        return Discriminant(problem, partial(fit_lda, self.shrinkage))
 
     def fast_up_to(self, problem: Problem) -> int:
         return problem.fewest_training_rows - problem.n_classes
 
+    def refitting_scorer(self, problem: Problem) -> Scorer:
+        return LdaFromRows(problem, self.shrinkage)
 
-class Qda(Learner, title="qda"):
+    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+        return LdaFromRows(problem, self.shrinkage, sparse=True) if self.shrinkage else None
+
+
+class Qda(_Gaussian, title="qda"):
     """Quadratic discriminant analysis: Gaussian classes, each with its own covariance."""
-
-    only = "classification"
 
     reg_param: Annotated[
         float, Field(ge=0, le=1), doc("How far to move each covariance towards the identity.")
     ] = 0.0
 
-    def estimator(self, problem: Problem) -> Any:
-        from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
-
-        return QuadraticDiscriminantAnalysis(reg_param=self.reg_param)
-
     def fast_scorer(self, problem: Problem) -> Scorer:
         return Discriminant(problem, partial(fit_qda, self.reg_param), "own")
 
 
-class GaussianNb(Learner, title="gaussian_nb"):
+class GaussianNb(_Gaussian, title="gaussian_nb"):
     """Naive Bayes: Gaussian classes whose columns are independent."""
 
-    only = "classification"
-
     var_smoothing: Annotated[
-        float, Field(gt=0), doc("The share of the largest variance that is added to each.")
+        float,
+        Field(gt=0),
+        doc("Added to each variance, as a share of the largest, or of a million times its own."),
     ] = 1e-9
-
-    def estimator(self, problem: Problem) -> Any:
-        from sklearn.naive_bayes import GaussianNB
-
-        return GaussianNB(var_smoothing=self.var_smoothing)
 
     def fast_scorer(self, problem: Problem) -> Scorer:
         return Discriminant(problem, partial(fit_naive_bayes, self.var_smoothing), "diagonal")
@@ -132,11 +148,15 @@ class Knn(Learner, title="knn"):
 
         return (NeighbourClassifier if problem.n_classes else NeighbourRegressor)(self.n_neighbors)
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
-        return NeighbourScorer(problem, self.n_neighbors)
+    def fast_scorer(self, problem: Problem) -> Scorer | None:
+        served = scored_from_votes(problem) or problem.scoring == BRIER
+        return NeighbourScorer(problem, self.n_neighbors) if served else None
+
+    def class_loss(self) -> str:
+        return BRIER  # a vote often gives a class no chance at all, where log loss is unbounded
 
     def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
-        grows = is_tallied(problem.scoring)
+        grows = scored_from_votes(problem)
         scores = score_growing(problem, order, sizes, self.n_neighbors) if grows else None
         return scores or super().score_leading(problem, order, sizes)
 
@@ -145,8 +165,10 @@ class Logistic(Learner, title="logistic"):
     """Logistic regression, multinomial for more than two classes, fitted to convergence."""
 
     only = "classification"
+    calibrated = True
 
     C: Annotated[float, Field(gt=0), doc("The inverse of the penalty on squared weights.")] = 1.0
+    standardize: _Standardize = True
 
     def estimator(self, problem: Problem) -> Any:
         from sklearn.linear_model import LogisticRegression
@@ -154,10 +176,11 @@ class Logistic(Learner, title="logistic"):
         model = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000)
         # scikit-learn 1.10 replaces C by its inverse.
         penalty = {"alpha": 1 / self.C} if hasattr(model, "alpha") else {"C": self.C}
-        return model.set_params(**penalty)
+        model.set_params(**penalty)
+        return _standardized(model, problem) if self.standardize else model
 
     def fast_scorer(self, problem: Problem) -> Scorer:
-        return LogisticScorer(problem, self.C)
+        return LogisticScorer(problem, self.C, self.standardize)
 
     def fast_up_to(self, problem: Problem) -> int:
         return _MOST_LOGISTIC_COLUMNS
@@ -174,10 +197,28 @@ class KMeans(Learner, title="kmeans"):
         return ClusterScorer(problem, self.n_clusters)
 
 
+class Auto(Learner, title="auto"):
+    """For classes, `lda: {shrinkage: auto}`; for numbers, `ridge`."""
+
+    @property
+    def label(self) -> str:
+        return "the default learner"
+
+    def for_target(self, target: Target | None) -> Learner:
+        return Lda(shrinkage="auto") if target and target.n_classes else Ridge()
+
+
+def _standardized(model: Any, problem: Problem) -> Any:
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    return make_pipeline(StandardScaler(with_mean=not problem.rows.sparse), model)
+
+
 def _from_object(value: Any) -> Any:
     usable = not isinstance(value, type) and is_estimator(value)
     return Estimator.of_object(value) if usable else value
 
 
-_KINDS = Linear, Ridge, Lda, Qda, GaussianNb, Knn, Logistic, KMeans, Estimator
-AnyLearner = Annotated[Any, OneOf("learner", *_KINDS, shorthand=_from_object)]
+LEARNERS = Auto, Linear, Ridge, Lda, Qda, GaussianNb, Knn, Logistic, KMeans, Estimator
+AnyLearner = Annotated[Any, OneOf("learner", *LEARNERS, shorthand=_from_object)]

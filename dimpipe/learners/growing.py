@@ -12,7 +12,7 @@ from dimpipe.core.budget import NUMBA_BYTES, fits
 from dimpipe.core.engine import capacity
 from dimpipe.core.passes import map_tasks
 from dimpipe.core.session import reserving
-from dimpipe.learners.neighbours import check_searchable, votes
+from dimpipe.learners.neighbours import check_searchable, score_votes, votes, voting_classes
 from dimpipe.learners.problem import FitError, Problem, Scores
 from dimpipe.numerics.arrays import FLOAT64, Array
 
@@ -47,7 +47,7 @@ def score_growing(
         check_searchable(train, count)
     except FitError as error:
         raise problem.failure(np.sort(order[:width]), error.reason) from None
-    voting = problem.y[:trained], problem.n_classes
+    voting = problem.y[:trained], voting_classes(problem)
     if few:
         predicted = votes(search_all_pairs(train, test, distinct, count), *voting)
     elif not grows:
@@ -62,7 +62,7 @@ def score_growing(
         parts = np.split(queue, range(_QUERIES_PER_TASK, tested, _QUERIES_PER_TASK))
         label = f"finding neighbours at {len(distinct):,} sizes"
         predicted[queue] = np.concatenate(map_tasks(_predict, shared, parts, label=label))
-    scores = problem.of_predictions(predicted.T, problem.y[trained:])
+    scores = score_votes(problem, predicted.T, problem.y[trained:])
     return Scores(scores.values[places, None], scores.correct[places, None])
 
 

@@ -61,7 +61,7 @@ class InMemory:
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         splits, slots = len(self.problem.folds), capacity().workers * capacity().threads
-        scores = Scores.unknown(len(subsets), splits)
+        scores = self.problem.blank_scores(len(subsets))
         for table, run in self.tables.holding(subsets):
             some = subsets[run.start : run.stop]
             most = -(-len(some) * splits // (self.tasks_per_thread * slots))

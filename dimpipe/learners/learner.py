@@ -1,9 +1,9 @@
 """What every learner offers, and how one is put to work on a dataset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from dimpipe.declare import mistake_at
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import OF_ONE_CLASS, SILHOUETTE, is_tallied
+from dimpipe.learners.logits import at_best_temperature
+from dimpipe.learners.metrics import BRIER, LOG_LOSS, OF_ONE_CLASS, SILHOUETTE
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.target import Target, Task
@@ -21,16 +22,40 @@ from dimpipe.numerics.arrays import Array
 
 # Sparse subsets of more columns than this are not filled in, if the learner can take them so.
 _MOST_FILLED_COLUMNS = 500
+# If one class holds more of the rows than this, guessing it is hard to beat on accuracy.
+_DOMINANT_SHARE = 0.75
 
 
 class Learner(Assessor):
+    calibrated: ClassVar[bool] = False
+    """Whether it is fitted by log loss, so that its probabilities need no temperature scaling."""
+
+    def for_target(self, target: Target | None) -> "Learner":
+        """The learner that does the work."""
+        return self
+
+    def probabilistic(self) -> bool:
+        """Whether it gives the probabilities of classes."""
+        return True
+
+    def ranks_classes(self) -> bool:
+        """Whether it orders rows by how likely they are to be of a class."""
+        return True
+
+    def class_loss(self) -> str | None:
+        """The scoring of classes that tells subsets apart however rare a class is."""
+        return LOG_LOSS if self.probabilistic() else None
+
     def estimator(self, problem: Problem) -> Any:
         """The same model as a scikit-learn estimator."""
         raise NotImplementedError
 
     def fast_scorer(self, problem: Problem) -> Scorer | None:
-        """One that gives the scores of refitting `estimator`, for a scoring made of tallies."""
+        """One that gives the scores of `refitting_scorer` sooner, if it serves this scoring."""
         return None
+
+    def refitting_scorer(self, problem: Problem) -> Scorer:
+        return Refit(problem, self.estimator(problem))
 
     def fast_up_to(self, problem: Problem) -> int:
         """The largest subset for which the fast scorer is the better one."""
@@ -42,22 +67,56 @@ class Learner(Assessor):
             raise mistake_at(("scoring",), f"{self.label} cannot be scored by {scoring}. {remedy}")
         super().check(scoring, task)
 
-    def scoring_for(self, target: Target | None, scoring: str | None) -> str:
+    def headline_scoring(self, target: Target | None, folds: Folds) -> str:
+        """The score to report: one that a constant guess cannot win."""
+        if target is None or not target.n_classes:
+            return SILHOUETTE if target is None else "r2"
+        counts = np.unique_counts(target.values).counts
+        if counts.max() <= _DOMINANT_SHARE * counts.sum():
+            return "accuracy"
+        if not all(np.ptp(target.values[folds.testing(split)]) for split in range(len(folds))):
+            return self.class_loss() or "accuracy"
+        if not self.ranks_classes():
+            return "balanced_accuracy"
+        return "roc_auc" if target.n_classes == 2 else "roc_auc_ovr"
+
+    def check_scoring(self, target: Target | None, scoring: str) -> None:
         classes = [] if target is None or target.classes is None else target.classes.tolist()
         if scoring in OF_ONE_CLASS and (len(classes) > 2 or 1 not in classes):
             raise JobError(
                 f'"scoring: {scoring}" is for two classes of which one is 1, but the target has '
                 f'{listing(classes)}. Use "{scoring}_macro", or recode the target.'
             )
-        return scoring or (
-            SILHOUETTE if target is None else "accuracy" if target.n_classes else "r2"
-        )
+        if scoring == "roc_auc" and len(classes) > 2:
+            raise JobError(
+                f'"scoring: roc_auc" is for two classes, but the target has {listing(classes)}. '
+                'Use "roc_auc_ovr".'
+            )
+        if scoring in (LOG_LOSS, BRIER) and not self.probabilistic():
+            raise JobError(
+                f'"scoring: {scoring}" needs probabilities, which {self.label} does not give. '
+                'Use "lda" or "logistic", or remove "scoring".'
+            )
 
     def problem(
         self, rows: Rows, target: Target | None, folds: Folds, scoring: str | None, seed: int
     ) -> Problem:
-        names, scoring = rows.parts[0].columns, self.scoring_for(target, scoring)
-        return Problem(rows, target, folds, scoring, self.label, names, seed)
+        """With no `scoring`, it is the one to rank subsets on."""
+        classes = target is not None and target.n_classes > 0
+        loss = self.class_loss() if classes and scoring is None else None
+        scoring = scoring or loss or self.headline_scoring(target, folds)
+        self.check_scoring(target, scoring)
+        return Problem(
+            rows,
+            target,
+            folds,
+            scoring,
+            self.label,
+            rows.parts[0].columns,
+            seed,
+            probabilistic=classes and self.probabilistic(),
+            tempered=loss == LOG_LOSS and not self.calibrated,
+        )
 
     def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
         """Of the first so many columns of `order`, for each size."""
@@ -84,7 +143,7 @@ class _BySize:
 
     def __post_init__(self) -> None:
         problem = self.problem
-        self._fast = self.learner.fast_scorer(problem) if is_tallied(problem.scoring) else None
+        self._fast = self.learner.fast_scorer(problem)
         self._limit = self.learner.fast_up_to(problem) if self._fast else 0
         self._stays_sparse = problem.rows.sparse and problem.rows.parts[0].view.shift is None
         first = self._scorer(1)
@@ -92,7 +151,7 @@ class _BySize:
 
     @cached_property
     def _refit(self) -> Scorer:
-        return Refit(self.problem, self.learner.estimator(self.problem))
+        return self.learner.refitting_scorer(self.problem)
 
     @cached_property
     def _sparse(self) -> Scorer | None:
@@ -107,14 +166,15 @@ class _BySize:
         return self._scorer(size).plan(size)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
-        scores, sizes = (
-            Scores.unknown(len(subsets), len(self.problem.folds)),
-            list(map(len, subsets)),
-        )
+        problem, sizes = self.problem, list(map(len, subsets))
+        scores = problem.blank_scores(len(subsets))
         shares: dict[Scorer, list[int]] = {}
         for size in sorted(set(sizes)):
             shares.setdefault(self._scorer(size), []).append(size)
         for scorer, served in shares.items():
             places = np.flatnonzero(np.isin(sizes, served))
             scores.put(places, scorer.score([subsets[place] for place in places.tolist()]))
-        return scores
+        if not problem.tempered:
+            return scores
+        tested = problem.folds.test @ problem.part_sizes
+        return replace(scores, values=at_best_temperature(scores.values, tested))

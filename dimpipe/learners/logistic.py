@@ -1,6 +1,7 @@
 """Logistic regression, each subset starting from the fit of the columns that it shares.
 
-The objective is scikit-learn's, C x log loss + |w|^2 / 2, solved to convergence.
+The objective is scikit-learn's, C x log loss + |w|^2 / 2, solved to convergence. With
+`standardize`, w is in units of the columns' standard deviations on the training rows.
 """
 
 from functools import partial
@@ -16,17 +17,19 @@ from dimpipe.numerics.logistic import MOST_NEWTON_WEIGHTS, REMEMBERED_STEPS, Obj
 class LogisticScorer(InMemory):
     method = "to convergence, from the fit of the shared columns"
 
-    def __init__(self, problem: Problem, strength: float) -> None:
-        super().__init__(problem, partial(_score_family, strength))
+    def __init__(self, problem: Problem, strength: float, standardize: bool) -> None:
+        super().__init__(problem, partial(_score_family, strength, standardize))
 
     def task_bytes(self, size: int) -> int:
         classes = self.problem.n_classes
         products = min(classes * (size + 1), MOST_NEWTON_WEIGHTS) + 3 * (size + 1)
-        rows = 8 * self.problem.rows.shape[0] * (products + 5 * classes + 24)
+        rows = 8 * self.problem.rows.shape[0] * (products + 8 * classes + 24)
         return rows + 8 * (size + 1) * (4 * size + (2 * REMEMBERED_STEPS + 8) * classes)
 
 
-def _score_family(strength: float, problem: Problem, split: Split, family: Family) -> Scores:
+def _score_family(
+    strength: float, standardize: bool, problem: Problem, split: Split, family: Family
+) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     present = np.flatnonzero(np.bincount(split.y_train))
     codes = np.searchsorted(present, split.y_train)
@@ -34,11 +37,15 @@ def _score_family(strength: float, problem: Problem, split: Split, family: Famil
         raise FitError(0, "a fold trains on one class alone. Use fewer folds, or more rows.")
     # Standard columns, with the penalty to match, have the same optimum and a better condition.
     train, test, truth = split.train, split.test, indicators(codes, len(present))
+    origin = train[:, :1].copy()  # about one of its values, a constant column is exactly zero
+    train -= origin
     mean = train.mean(axis=1, keepdims=True)
     train -= mean
-    scale = np.sqrt(np.einsum("ij,ij->i", train, train) / len(codes) + 1 / strength / len(codes))
+    variances = np.einsum("ij,ij->i", train, train) / len(codes)
+    penalty = np.where(standardize & (variances > 0), variances, 1) / strength
+    scale = np.sqrt(variances + penalty / len(codes))
     train /= scale[:, None]
-    test, penalty = (test - mean) / scale[:, None], 1 / strength / scale**2
+    test, penalty = (test - origin - mean) / scale[:, None], penalty / scale**2
 
     shared, own = family.shared_and_own()
     fixed = 1 + len(shared)
@@ -51,16 +58,20 @@ def _score_family(strength: float, problem: Problem, split: Split, family: Famil
     shared_start = _SharedStart(base, start, train) if one_more else None
     start = np.pad(start, ((0, 0), (0, own.shape[1])))
 
-    predicted = np.empty((len(own), test.shape[1]), present.dtype)
+    scores, logits = [], np.full((1, problem.n_classes, test.shape[1]), -np.inf)
+    logits[0, present[0]] = 0  # of two classes, only the second has weights
     for member, columns in enumerate(own):
         design[fixed:], penalties[fixed:] = train[columns], penalty[columns]
         known = shared_start.with_column(columns[0], penalties[-1]) if shared_start else None
         objective = Objective(design, truth, penalties)
         weights = _converged(objective.minimum(start, known), member) if len(columns) else start
-        logits = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
-        chosen = (logits[0] > 0).astype(np.intp) if len(truth) == 1 else logits.argmax(axis=0)
-        predicted[member] = present.take(chosen)
-    return problem.of_predictions(predicted, split.y_test)
+        fitted = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
+        logits[0, present[-len(truth) :]] = fitted
+        try:
+            scores.append(problem.of_logits(logits, split.y_test))
+        except FitError as error:
+            raise FitError(member, error.reason) from None
+    return Scores.joined(scores)
 
 
 class _SharedStart:
@@ -81,5 +92,5 @@ class _SharedStart:
 
 def _converged(weights: Array | None, member: int) -> Array:
     if weights is None:
-        raise FitError(member, 'it did not converge. Lower "C", or standardize the columns.')
+        raise FitError(member, 'it did not converge. Lower "C".')
     return weights

@@ -12,6 +12,8 @@ from dimpipe.learners.target import Task
 from dimpipe.numerics.arrays import Array
 
 SILHOUETTE = "silhouette"
+LOG_LOSS, BRIER, SQUARED_ERROR = "neg_log_loss", "neg_brier_score", "neg_mean_squared_error"
+AUCS = ("roc_auc", "roc_auc_ovr")
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -49,7 +51,7 @@ OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
 OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
 """Those that scikit-learn takes for the class 1, of two."""
 
-NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef")
+NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef", *AUCS)
 """Those that have no value on rows with one target, where scikit-learn puts a constant."""
 
 OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
@@ -69,7 +71,7 @@ def task_of(scoring: str | None) -> Task:
 
 
 def _known(scoring: str) -> str:
-    if is_tallied(scoring) or scoring == SILHOUETTE:
+    if is_tallied(scoring) or scoring in (SILHOUETTE, LOG_LOSS, BRIER, *AUCS):
         return str(scoring)
     from sklearn.metrics import get_scorer_names
 
@@ -80,5 +82,8 @@ def _known(scoring: str) -> str:
 
 Scoring = Annotated[
     Annotated[str, AfterValidator(_known)] | None,
-    doc("One of scikit-learn's names; higher is better. By default accuracy, or r2 for numbers."),
+    doc(
+        "One of scikit-learn's names; higher is better. By default r2 for numbers, and for classes "
+        "log loss; or with knn, Brier's score, and with ridge, the squared error."
+    ),
 ]

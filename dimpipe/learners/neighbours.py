@@ -8,6 +8,7 @@ import numpy as np
 
 from dimpipe.algorithms.neighbours import ExactIndex, search_bytes
 from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.metrics import BRIER, is_tallied
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.points import TIE
@@ -41,6 +42,22 @@ class NeighbourScorer(InMemory):
         return search_bytes(self.problem.rows.shape[0], size, self.count, 0)
 
 
+def scored_from_votes(problem: Problem) -> bool:
+    """Whether the scoring needs only what `votes` gives for `voting_classes`."""
+    return is_tallied(problem.scoring) or problem.scoring == "roc_auc"
+
+
+def voting_classes(problem: Problem) -> int:
+    """0 if the neighbours' mean is wanted, which for two classes is the second's probability."""
+    return 0 if problem.scoring == "roc_auc" else problem.n_classes
+
+
+def score_votes(problem: Problem, predicted: Array, true: Array) -> Scores:
+    if problem.scoring == "roc_auc":
+        return problem.of_logits(np.stack([np.zeros(predicted.shape), predicted], axis=1), true)
+    return problem.of_predictions(predicted, true)
+
+
 def check_searchable(train: Array, count: int) -> None:
     """`train` is columns x rows."""
     if count > train.shape[1]:
@@ -61,21 +78,26 @@ def votes(neighbours: Array, y: Array, classes: int) -> Array:
 def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     check_searchable(split.train, count)
-    predicted = _predicted(split.train, split.test, split.y_train, family, count, problem.n_classes)
-    return problem.of_predictions(predicted, split.y_test)
+    brier, classes = problem.scoring == BRIER, voting_classes(problem)
+    truth = split.y_test.astype(np.int64) if brier else np.full(len(split.y_test), -1)
+    found = _predicted(split.train, split.test, split.y_train, truth, family, count, classes)
+    if brier:
+        return Scores.uncounted(-found.mean(axis=1) / (2 if classes == 2 else 1))
+    return score_votes(problem, found, split.y_test)
 
 
 def _predicted(
-    train: Array, test: Array, y: Array, family: Family, count: int, classes: int
+    train: Array, test: Array, y: Array, truth: Array, family: Family, count: int, classes: int
 ) -> Array:
-    """Subsets x queries, by the quickest search for subsets that overlap as these do."""
+    """Subsets x queries of what `running_distances.vote` gives, by the quickest search for
+    subsets that overlap as these do.
+    """
     from dimpipe.numerics import running_distances, shortlists
 
     (subsets, size), (width, height), numbers = family.members.shape, train.shape, y.astype(float)
     if size == 1:
-        return shortlists.predict_by_each(train, test, numbers, count, classes)[
-            family.members[:, 0]
-        ]
+        by_column = shortlists.predict_by_each(train, test, numbers, truth, count, classes)
+        return by_column[family.members[:, 0]]
     shared, own = family.shared_and_own()
     if subsets == 1:
         shared, own = shared[:0], family.members
@@ -86,25 +108,27 @@ def _predicted(
     if size <= _MOST_TREE_COLUMNS and height > max(rival * 2 ** (size / 2), count):
         for found, columns in zip(predicted, family.members, strict=True):
             rows, clear = _by_tree(train[columns].T, test[columns].T, count)
-            found[clear] = votes(rows[clear], y, classes)
+            found[clear] = running_distances.vote_each(numbers, rows[clear], truth[clear], classes)
     elif listed:
         sides = [(side[shared], side[own[:, 0]].T.copy()) for side in (train, test)]
         length = shortlists.shortlist_length(height, len(shared), count)
         predicted = shortlists.predict_from_shortlists(
-            *sides[0], *sides[1], numbers, count, classes, length
+            *sides[0], *sides[1], numbers, truth, count, classes, length
         )
     elif size == width - 1 and own.shape[1] > 1:
         dropped = width * (width - 1) // 2 - family.members.sum(axis=1)
         return running_distances.predict_with_less(
-            train, test, numbers, shared, dropped, count, classes
+            train, test, numbers, truth, shared, dropped, count, classes
         )
     elif own.shape[1] > _MOST_OWN_COLUMNS:
         searches = (
             ExactIndex.of(train[one].T).search(test[one].T, count) for one in family.members
         )
-        return np.array([votes(neighbours.rows, y, classes) for neighbours in searches])
+        return np.array(
+            [running_distances.vote_each(numbers, one.rows, truth, classes) for one in searches]
+        )
     running_distances.predict_with_more(
-        train, test, numbers, shared, own, count, classes, predicted
+        train, test, numbers, truth, shared, own, count, classes, predicted
     )
     return predicted
 

@@ -1,7 +1,9 @@
 """What a learner is scored on, and what it gives back."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -11,11 +13,31 @@ from dimpipe.core.layout import Access
 from dimpipe.errors import DataError, listing
 from dimpipe.learners.assessor import Labelled
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.metrics import NEED_VARIETY, OF_CLASSES, OF_ERRORS, OVER_CLASSES, SILHOUETTE
+from dimpipe.learners.logits import (
+    TEMPERATURES,
+    brier_losses,
+    log_losses,
+    log_softmax,
+    roc_auc,
+    sklearn_score,
+    tempered_log_losses,
+)
+from dimpipe.learners.metrics import (
+    AUCS,
+    BRIER,
+    LOG_LOSS,
+    NEED_VARIETY,
+    OF_CLASSES,
+    OF_ERRORS,
+    OVER_CLASSES,
+    SILHOUETTE,
+)
 from dimpipe.numerics.arrays import Array
 
 # So many rows nearly always show that a fold can be scored, without a look at the others.
 _GLANCE = 4096
+# Labels are counted in bands of this many rows, so that no temporary array is as long as they are.
+_BAND = 2**18
 
 
 class LearnerError(DataError):
@@ -34,12 +56,19 @@ class Scores:
     """Subsets x splits."""
 
     values: Array
+    """Of a tempered problem, at each temperature along a last axis, until one is chosen."""
     correct: Array
     """How many test rows were given their own class; NaN if that was not counted."""
 
     @classmethod
-    def unknown(cls, subsets: int, splits: int) -> Self:
-        return cls(*np.full((2, subsets, splits), np.nan))
+    def uncounted(cls, values: Array) -> Self:
+        """Of one split."""
+        return cls(values, np.full(len(values), np.nan))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> Self:
+        values = np.concatenate([part.values for part in parts])
+        return cls(values, np.concatenate([part.correct for part in parts]))
 
     def put(self, at: Any, other: "Scores") -> None:
         self.values[at], self.correct[at] = other.values, other.correct
@@ -54,6 +83,35 @@ class Problem(Labelled):
     names: Array | None
     """The columns' names, for messages."""
     seed: int = 0
+    probabilistic: bool = False
+    """Whether the learner's outputs for classes are logits."""
+    tempered: bool = False
+    """Whether log loss is taken after temperature scaling."""
+
+    def blank_scores(self, subsets: int) -> Scores:
+        shape = subsets, len(self.folds)
+        values = np.full((*shape, TEMPERATURES) if self.tempered else shape, np.nan)
+        return Scores(values, np.full(shape, np.nan))
+
+    @cached_property
+    def class_counts(self) -> Array:
+        """Parts x classes; with no classes, one column."""
+        classes, part = max(self.n_classes, 1), self.folds.part
+        counts = np.zeros(self.folds.parts * classes, np.int64)
+        for start in range(0, len(part), _BAND):
+            cells = part[start : start + _BAND].astype(np.intp) * classes
+            if self.n_classes:
+                cells += self.y[start : start + _BAND]
+            counts += np.bincount(cells, minlength=len(counts))
+        return counts.reshape(-1, classes)
+
+    @property
+    def part_sizes(self) -> Array:
+        return self.class_counts.sum(axis=1)
+
+    def priors(self, trained: Array) -> Array:
+        """The classes' shares of these training labels."""
+        return np.bincount(trained, minlength=self.n_classes) / len(trained)
 
     def without_rows(self) -> Self:
         """What a task needs: the rows themselves reach it as a table."""
@@ -94,8 +152,7 @@ class Problem(Labelled):
 
     @property
     def fewest_training_rows(self) -> int:
-        parts = np.bincount(self.folds.part, minlength=self.folds.parts)
-        return int((self.folds.train @ parts).min())
+        return int((self.folds.train @ self.part_sizes).min())
 
     def of_classes(self, hits: Array, said: Array, true: Array) -> Scores:
         """Scores from counts whose last axis is the class."""
@@ -109,12 +166,53 @@ class Problem(Labelled):
     def of_predictions(self, predicted: Array, true: Array) -> Scores:
         """Scores of one split, from a row of predictions for each subset."""
         if not self.n_classes:
+            if self.scoring not in OF_ERRORS:
+                return self._by_sklearn(predicted, true)
             errors = ((predicted - true) ** 2).sum(axis=1)
             return self.of_errors(errors, np.asarray(len(true) * true.var()), np.asarray(len(true)))
         count, codes = self.n_classes, predicted.astype(np.intp, copy=False)
         counts = [np.bincount(2 * row + (row == true), minlength=2 * count) for row in codes]
         misses, hits = np.reshape(counts, (-1, count, 2)).transpose(2, 0, 1)
         return self.of_classes(hits, misses + hits, np.bincount(true, minlength=count))
+
+    def of_logits(self, logits: Array, true: Array, priors: Array | None = None) -> Scores:
+        """Scores of one split, from subsets x classes x rows. Tempering needs the priors."""
+        if self.scoring in OF_CLASSES:
+            return self.of_predictions(logits.argmax(axis=1), true)
+        if self.tempered:
+            assert priors is not None
+            return Scores.uncounted(-tempered_log_losses(logits, true, priors) / len(true))
+        if self.scoring in AUCS:
+            if self.probabilistic and self.n_classes > 2:
+                logits = log_softmax(logits)
+            return Scores.uncounted(np.array([roc_auc(one, true) for one in logits]))
+        if self.scoring in (LOG_LOSS, BRIER):
+            losses = log_losses if self.scoring == LOG_LOSS else brier_losses
+            return Scores.uncounted(-losses(logits, true).mean(axis=1))
+        return self._by_sklearn(logits, true)
+
+    def of_indicators(self, fitted: Array, true: Array, trained: Array) -> Scores:
+        """The same, of least squares on indicators. `trained` marks the classes that it saw."""
+        if self.scoring not in OF_ERRORS:
+            return self.of_logits(np.where(trained[:, None], fitted, -np.inf), true)
+        errors = fitted - (true == np.arange(self.n_classes)[:, None])
+        return Scores.uncounted(-(errors**2).mean(axis=(1, 2)))
+
+    def _by_sklearn(self, outputs: Array, true: Array) -> Scores:
+        assert self.target is not None
+        classes, values = self.target.classes, []
+        labels = true if classes is None else classes[true]
+        for member, own in enumerate(outputs):
+            try:
+                values.append(sklearn_score(self.scoring, own, labels, classes, self.probabilistic))
+            except AttributeError:
+                reason = f"it gives no probabilities, which {self.scoring} needs. Use lda."
+                raise FitError(member, reason) from None
+            except ValueError as error:
+                raise FitError(member, " ".join(str(error).split())) from error
+            if not math.isfinite(values[-1]):
+                raise FitError(member, f"its {self.scoring} is not a number. Use fewer folds.")
+        return Scores.uncounted(np.array(values))
 
 
 class Scorer(Protocol):

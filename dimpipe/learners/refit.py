@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.metrics import is_tallied
+from dimpipe.learners.logits import EPSILON
+from dimpipe.learners.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_tallied
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
 from dimpipe.numerics.arrays import Array, Matrix
 
@@ -23,14 +24,14 @@ class Refit(InMemory):
         super().__init__(problem, partial(_score_family, estimator), sparse=sparse)
 
     def task_bytes(self, size: int) -> int:
-        columns = self.problem.n_classes + (1 if self.sparse else size)
+        columns = 2 * self.problem.n_classes + (1 if self.sparse else size)
         return 8 * _COPIES * self.problem.rows.shape[0] * columns
 
 
 def _score_family(estimator: Any, problem: Problem, split: Split, family: Family) -> Scores:
     from sklearn import clone, config_context
 
-    scores = Scores.unknown(len(family.members), 1)
+    scores = []
     for member, columns in enumerate(family.members):
         train, test = (_as_rows(side[columns]) for side in (split.train, split.test))
         try:
@@ -42,8 +43,8 @@ def _score_family(estimator: Any, problem: Problem, split: Split, family: Family
             raise FitError(member, f"{reason} ({type(error).__name__}).") from error
         if not np.isfinite(found.values).all():
             raise FitError(member, f"its {problem.scoring} is not a number. Use fewer folds.")
-        scores.put(member, found)
-    return Scores(scores.values[:, 0], scores.correct[:, 0])
+        scores.append(found)
+    return Scores.joined(scores)
 
 
 def _as_rows(columns: Matrix) -> Matrix:
@@ -60,6 +61,10 @@ def _score(model: Any, problem: Problem, split: Split, train: Matrix, test: Matr
 
     assert problem.target is not None and split.y_train is not None and split.y_test is not None
     classes = problem.target.classes
+    if classes is not None and problem.scoring in OF_ERRORS:
+        indicators = split.y_train[:, None] == np.arange(len(classes))
+        fitted = model.fit(train, indicators.astype(float)).predict(test)
+        return problem.of_indicators(fitted.T[None], split.y_test, indicators.any(axis=0))
     # The estimator sees the user's own labels, which its parameters may name.
     model.fit(train, split.y_train if classes is None else classes[split.y_train])
     if is_tallied(problem.scoring):
@@ -67,8 +72,24 @@ def _score(model: Any, problem: Problem, split: Split, train: Matrix, test: Matr
         if classes is not None:
             predicted = _codes(predicted, classes)
         return problem.of_predictions(predicted, split.y_test)
+    if classes is not None and problem.scoring in (LOG_LOSS, BRIER, *AUCS):
+        logits = _logits(model, test, problem, np.unique(split.y_train))
+        return problem.of_logits(logits[None], split.y_test, problem.priors(split.y_train))
     true = split.y_test if classes is None else classes[split.y_test]
-    return Scores(np.array([get_scorer(problem.scoring)(model, test, true)]), np.array([np.nan]))
+    return Scores.uncounted(np.array([get_scorer(problem.scoring)(model, test, true)]))
+
+
+def _logits(model: Any, test: Matrix, problem: Problem, trained: Array) -> Array:
+    """Classes x rows. Like scikit-learn, it ranks two classes by `decision_function` if it can."""
+    logits = np.full((problem.n_classes, test.shape[0]), -np.inf)
+    by_decision = problem.scoring == "roc_auc" and hasattr(model, "decision_function")
+    if problem.probabilistic and not by_decision:
+        logits[trained] = np.log(np.maximum(model.predict_proba(test), EPSILON**2)).T
+    elif (decisions := model.decision_function(test)).ndim == 1:
+        logits[trained] = np.zeros(len(decisions)), decisions
+    else:
+        logits[trained] = decisions.T
+    return logits
 
 
 def _codes(predicted: Array, classes: Array) -> Array:

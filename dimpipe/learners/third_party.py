@@ -97,6 +97,12 @@ class Estimator(Learner, title="estimator"):
         tasks: dict[Any, Task] = {"classifier": "classification", "regressor": "regression"}
         return tasks.get(kind, "auto")
 
+    def probabilistic(self) -> bool:
+        return hasattr(self.built(), "predict_proba")
+
+    def ranks_classes(self) -> bool:
+        return self.probabilistic() or hasattr(self.built(), "decision_function")
+
     def estimator(self, problem: Problem) -> Any:
         built = self.built()
         unseeded = {

@@ -28,6 +28,7 @@ def predict_with_more(
     train: Array,
     test: Array,
     y: Array,
+    truth: Array,
     shared: Array,
     own: Array,
     count: int,
@@ -51,12 +52,19 @@ def predict_with_more(
             else:
                 _sum(partial, base, train, test, query, own[subset, :-1])
                 _find(partial, train, last, test[last, query], lanes, found, nearest, rows)
-            predicted[subset, query] = vote(y, rows, votes)
+            predicted[subset, query] = vote(y, rows, votes, truth[query])
 
 
 @_compiled
 def predict_with_less(
-    train: Array, test: Array, y: Array, shared: Array, dropped: Array, count: int, classes: int
+    train: Array,
+    test: Array,
+    y: Array,
+    truth: Array,
+    shared: Array,
+    dropped: Array,
+    count: int,
+    classes: int,
 ) -> Array:
     """Subsets x queries, for the shared columns with all but one of `dropped`, each in turn.
 
@@ -74,7 +82,7 @@ def predict_with_less(
             for row in range(len(both)):
                 both[row] = before[row] + after[at, row]
             _find(both, nothing, 0, 0.0, lanes, found, nearest, rows)
-            predicted[at, query] = vote(y, rows, votes)
+            predicted[at, query] = vote(y, rows, votes, truth[query])
             _grow(before, train[dropped[at]], test[dropped[at], query])
     return predicted
 
@@ -159,18 +167,34 @@ def _find(
         admit(nearest, rows, distance(found[at]), np.int64(found[at]))
 
 
+@_compiled
+def vote_each(y: Array, neighbours: Array, truth: Array, classes: int) -> Array:
+    """`vote` for each row of queries x neighbours."""
+    found, votes = np.empty(len(neighbours)), np.zeros(classes, np.int64)
+    for query in range(len(neighbours)):
+        found[query] = vote(y, neighbours[query], votes, truth[query])
+    return found
+
+
 @_inlined
-def vote(y: Array, rows: Array, votes: Array) -> float:
-    """The neighbours' mean; or, if there are classes to count, the first of the commonest."""
-    classes, total, best = len(votes), 0.0, 0
-    for place in range(len(rows)):
+def vote(y: Array, rows: Array, votes: Array, true: int) -> float:
+    """The neighbours' mean; or, if there are classes to count, the first of the commonest.
+
+    If the query's `true` class is given, and not -1, it is the Brier loss of the votes instead.
+    """
+    classes, count, total, best, squares = len(votes), len(rows), 0.0, 0, 0
+    for place in range(count):
         total += y[rows[place]]
         if classes:
             label = int(y[rows[place]])
+            squares += 2 * votes[label] + 1
             votes[label] += 1
             best = max(best, votes[label] * classes + classes - 1 - label)
     if not classes:
-        return total / len(rows)
-    for place in range(len(rows)):
+        return total / count
+    right = votes[max(true, 0)]
+    for place in range(count):
         votes[int(y[rows[place]])] = 0
+    if true >= 0:
+        return (squares - 2 * count * right) / count**2 + 1
     return float(classes - 1 - best % classes)

@@ -34,6 +34,7 @@ def predict_from_shortlists(
     test_shared: Array,
     test_added: Array,
     y: Array,
+    truth: Array,
     count: int,
     classes: int,
     length: int,
@@ -73,7 +74,7 @@ def predict_from_shortlists(
             if best[count, lane] - best[count - 1, lane] >= 2 * step:
                 for place in range(count):
                     rows[place] = listed[best[place, lane] & (step - 1)]
-                predicted[lane, query] = vote(y, rows, votes)
+                predicted[lane, query] = vote(y, rows, votes, truth[query])
     return predicted
 
 
@@ -109,18 +110,27 @@ def _rank(keys: Array, best: Array, first: int, step: int) -> None:
             best[place, lane] = held
 
 
-def predict_by_each(train: Array, test: Array, y: Array, count: int, classes: int) -> Array:
+def predict_by_each(
+    train: Array, test: Array, y: Array, truth: Array, count: int, classes: int
+) -> Array:
     """Columns x queries, by each column alone: a query's neighbours lie around it once sorted."""
     order = np.argsort(train)
     values = np.take_along_axis(train, order, axis=1)
     tied = (values[:, 1:] == values[:, :-1]).any(axis=1)
     order[tied] = np.argsort(train[tied], stable=True)
-    return _along_lines(values, order, test, np.argsort(test), y, count, classes)
+    return _along_lines(values, order, test, np.argsort(test), y, truth, count, classes)
 
 
 @_compiled
 def _along_lines(
-    values: Array, order: Array, test: Array, queue: Array, y: Array, count: int, classes: int
+    values: Array,
+    order: Array,
+    test: Array,
+    queue: Array,
+    y: Array,
+    truth: Array,
+    count: int,
+    classes: int,
 ) -> Array:
     predicted, votes = np.empty(test.shape), np.zeros(classes, np.int64)
     line, numbers = np.empty(values.shape[1]), np.empty(values.shape[1], np.int64)
@@ -146,5 +156,5 @@ def _along_lines(
                     break
                 admit(nearest, rows, distance, numbers[at])
                 below, above = below - (not up), above + up
-            predicted[column, query] = vote(y, rows, votes)
+            predicted[column, query] = vote(y, rows, votes, truth[query])
     return predicted

@@ -14,12 +14,12 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.progress import Advance, Silent
 from dimpipe.core.session import current, reserving, using
 from dimpipe.declare import Count, doc
-from dimpipe.errors import JobError
+from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Array
 from dimpipe.selection.searches.search import Search
 from dimpipe.selection.searches.systematic import BATCH, Rank
 from dimpipe.selection.selector import Selector
-from dimpipe.selection.trials import Criterion, SearchOver, Stopping, Trials, levelled
+from dimpipe.selection.trials import Baseline, Criterion, SearchOver, Stopping, Trials, levelled
 from dimpipe.units import counted
 
 # Python's share of a remembered subset, and of each column of one that is being scored.
@@ -112,7 +112,9 @@ class SearchingSelector(Selector):
     def _strategy(self) -> Search:
         return self.checked().search
 
-    def _trials(self, data: Dataset, criterion: Criterion) -> Trials:
+    def _trials(
+        self, data: Dataset, criterion: Criterion, baseline: Baseline | None = None
+    ) -> Trials:
         parameters = self.checked()
         search, auto = self._strategy(), parameters.n_features == "auto"
         rule = Stopping(
@@ -120,6 +122,8 @@ class SearchingSelector(Selector):
             parameters.max_evaluations or search.usual_evaluations,
             parameters.patience or (search.usual_patience if auto else None),
             parameters.tol,
+            baseline if auto else None,
+            search.usual_patience and (parameters.patience or search.usual_patience),
         )
         return Trials(criterion, data.shape[1], self._forced(data), rule)
 
@@ -139,11 +143,18 @@ class SearchingSelector(Selector):
         batch = min(count, max(trials.width, BATCH)) * (_TRIAL_BYTES + _COLUMN_BYTES * typical)
         return Outlook(words, count, size, record + batch)
 
-    def _search(self, data: Dataset, sample: Dataset, criterion: Criterion, sign: int = 1) -> None:
+    def _search(
+        self,
+        data: Dataset,
+        sample: Dataset,
+        criterion: Criterion,
+        sign: int = 1,
+        baseline: Baseline | None = None,
+    ) -> None:
         """Run the search and keep its winner. Scores are recorded times `sign`."""
         parameters, outlook = self.checked(), self._outlook(data)
         with reserving(outlook.record_bytes), ExitStack() as display, suppress(SearchOver):
-            trials = self._trials(data, _Followed(criterion, outlook, display))
+            trials = self._trials(data, _Followed(criterion, outlook, display), baseline)
             if trials.width == 0 or trials.largest == 0:
                 trials.score([()])
             else:
@@ -167,6 +178,16 @@ class SearchingSelector(Selector):
         self.best_scores_ = sign * np.array([trials.best[size].score for size in self.sizes_])
         self.best_errors_ = np.array([trials.best[size].error for size in self.sizes_])
         self.search_score_, self.stopped_by_ = sign * winner.score, trials.ended or "its end"
+        self._refuse_ties(data)
+
+    def _refuse_ties(self, data: Dataset) -> None:
+        chose = self.n_evaluations_ > 1 and not self.support_.all()
+        if chose and np.ptp(levelled(self.tried_scores_)) == 0:
+            raise DataError(
+                f"{data.name}: {self.name} cannot choose, since every subset that it tried has the "
+                f"same score, {self.tried_scores_[0]:.4g}. Choose another {self.scored_by} or "
+                "scoring, or check that the columns differ."
+            )
 
     def notices(self) -> list[str]:
         notices = super().notices()
@@ -175,12 +196,6 @@ class SearchingSelector(Selector):
             notices.append(
                 f"max_evaluations cut the {self._effort()} short, so a better subset may not have "
                 "been reached. Raise it, or remove it."
-            )
-        chose = self.n_evaluations_ > 1 and not self.support_.all()
-        if chose and np.ptp(levelled(self.tried_scores_)) == 0:
-            notices.append(
-                "every subset tried has the same score, so the columns kept are merely the first. "
-                'If all are in small units, put "standardize" before this step.'
             )
         return notices
 

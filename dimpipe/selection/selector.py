@@ -24,7 +24,7 @@ FeatureCount = Annotated[
     expecting('a whole number from 1, a range such as {from: 5, to: 20}, or "auto"'),
     doc(
         "How many columns to keep; a range {from: a, to: b}, for the best size in it; or auto, "
-        "for the smallest subset within one standard error of the best."
+        "for as many as the data supports."
     ),
 ]
 _Columns = Annotated[

@@ -1,5 +1,6 @@
 """Stands between a search and a criterion: remembers scores, forces columns in, and stops."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ Criterion = Callable[[Sequence[Subset]], Array]
 
 # Scores that agree to about this many bits are tied, so rounding does not decide between them.
 _BITS = 34
+# To save columns, `auto` gives up at most this share of what the best subset gains on the baseline.
+_MOST_GAIN_FORGONE = 0.05
 
 
 def levelled(scores: Array | float) -> Array:
@@ -27,6 +30,15 @@ def best_first(scores: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """The score of using no column."""
+
+    score: float
+    evidence: Callable[[float], float]
+    """From a score, the log likelihood that it gains over this one."""
+
+
+@dataclass(frozen=True)
 class Stopping:
     smallest: int
     largest: int
@@ -34,6 +46,10 @@ class Stopping:
     evaluations: int | None = None
     patience: int | None = None
     tolerance: float = 0.0
+    baseline: Baseline | None = None
+    """If the size is to be found, and the score is a likelihood."""
+    lookahead: int | None = None
+    """For a search that grows: how far it goes beyond the size that the evidence supports."""
 
 
 class SearchOver(Exception):
@@ -91,6 +107,11 @@ class Trials:
         self._record, self._stale = (score, 0) if gained else (self._record, self._stale + 1)
         if self.rule.patience is not None and self._stale >= self.rule.patience:
             self._stop("patience")
+        if self.rule.baseline and self.rule.lookahead:
+            trials = [self.best[size] for size in sorted(self.best) if size >= self.rule.smallest]
+            supported = self._supported(trials, self.rule.baseline)
+            if len(trials[-1].subset) - len(supported.subset) >= self.rule.lookahead:
+                self._stop("patience")
 
     def winner(self, *, parsimonious: bool) -> Trial:
         """The best of an allowed size; or the smallest within one standard error of it."""
@@ -99,8 +120,28 @@ class Trials:
         least = min(gap.values())
         allowed = [self.best[size] for size in sorted(gap) if gap[size] == least]
         best = allowed[best_first(np.array([trial.score for trial in allowed]))[0]]
-        enough = levelled(best.score - best.error * parsimonious)
-        return next(trial for trial in allowed if levelled(trial.score) >= enough)
+        slack = best.error * parsimonious
+        if rule.baseline:
+            slack = min(slack, _MOST_GAIN_FORGONE * max(best.score - rule.baseline.score, 0))
+        enough = levelled(best.score - slack)
+        near = next(trial for trial in allowed if levelled(trial.score) >= enough)
+        if not rule.baseline:
+            return near
+        return min(near, self._supported(allowed, rule.baseline), key=lambda one: len(one.subset))
+
+    def _supported(self, trials: list[Trial], baseline: Baseline) -> Trial:
+        """The subset with the most evidence, once the cost of choosing its columns is paid.
+
+        The best of m columns of noise gains a log likelihood of up to log m, even on held-out
+        folds, so each column must earn that (Foster and George, 1994).
+        """
+
+        def net_evidence(trial: Trial) -> float:
+            left = self.width - (len(trial.subset) - len(self.forced))
+            cost = math.lgamma(self.width + 1) - math.lgamma(left + 1)
+            return baseline.evidence(trial.score) - cost
+
+        return max(trials, key=net_evidence)
 
     def record(self) -> tuple[Array, Array, Array]:
         """Every subset tried, in order: their columns end to end, their sizes and their scores."""

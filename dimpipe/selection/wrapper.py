@@ -1,5 +1,6 @@
 """The `select_wrapper` step."""
 
+import math
 from typing import Annotated, Any
 
 from dimpipe.algorithms.table import Rows
@@ -7,13 +8,15 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.session import reserving
 from dimpipe.core.step import StepPlan
 from dimpipe.declare import doc
+from dimpipe.learners.baseline import baseline, evidence
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import CrossValidation, Labels
 from dimpipe.learners.metrics import Scoring
-from dimpipe.learners.problem import Problem
+from dimpipe.learners.problem import Problem, Scorer
 from dimpipe.selection.searches.choices import AnySearch
 from dimpipe.selection.searching import SearchingSelector
 from dimpipe.selection.selector import FeatureCount
+from dimpipe.selection.trials import Baseline
 
 
 class WrapperSelector(SearchingSelector):
@@ -26,7 +29,7 @@ class WrapperSelector(SearchingSelector):
 
     name = "select_wrapper"
 
-    learner: Annotated[AnyLearner, doc("The model that scores a subset.")] = "ridge"
+    learner: Annotated[AnyLearner, doc("The model that scores a subset.")] = "auto"
     search: Annotated[AnySearch, doc("What proposes subsets.")] = "forward"
     n_features: FeatureCount = "auto"
     cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 5
@@ -34,8 +37,7 @@ class WrapperSelector(SearchingSelector):
 
     def plan(self, data: Dataset) -> StepPlan:
         parameters, problem = self.checked(), self._problem(data)
-        scorer = parameters.learner.scorer(problem)
-        outlook = self._outlook(data)
+        scorer, outlook = self._scorer(problem), self._outlook(data)
         with reserving(outlook.record_bytes + problem.nbytes):
             access = scorer.plan(outlook.size)
         return StepPlan(
@@ -49,20 +51,30 @@ class WrapperSelector(SearchingSelector):
 
     def _fit(self, data: Dataset) -> None:
         problem = self._problem(data)
-        scorer = self.checked().learner.scorer(problem)
+        scorer = self._scorer(problem)
         scorer.plan(self._outlook(data).size)
+        self.learner_, self.scoring_ = problem.learner, problem.scoring
+        self.baseline_ = baseline(problem)
+        gain = evidence(problem, self.baseline_)
         with reserving(problem.nbytes):
-            self._search(data, problem.rows.parts[0], lambda some: scorer.score(some).values)
-        self.scoring_ = problem.scoring
+            self._search(
+                data,
+                problem.rows.parts[0],
+                lambda some: scorer.score(some).values,
+                baseline=gain and Baseline(self.baseline_, gain),
+            )
         if problem.target is not None:
             self.n_classes_ = problem.n_classes
 
+    def _scorer(self, problem: Problem) -> Scorer:
+        return self.checked().learner.for_target(problem.target).scorer(problem)
+
     def _problem(self, data: Dataset) -> Problem:
         parameters = self.checked()
-        seed, learner = parameters.random_state or 0, parameters.learner
-        sample = self._sample(data)
+        seed, sample = parameters.random_state or 0, self._sample(data)
         target = self._target(data, sample)
         folds = parameters.cv.folds(Labels.of(sample, target, seed))
+        learner = parameters.learner.for_target(target)
         problem = learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
         problem.check_folds()
         return problem
@@ -72,8 +84,11 @@ class WrapperSelector(SearchingSelector):
         return super().usual_evaluation() | own
 
     def findings(self) -> list[str]:
-        learner = self.checked().learner.label + self._for_target()
+        # Models of format 1 recorded neither their learner nor a baseline.
+        learner = getattr(self, "learner_", self.checked().learner.label) + self._for_target()
         score = f"{self.scoring_} {self.search_score_:.4g}"
+        if not math.isnan(base := getattr(self, "baseline_", math.nan)):
+            score += f" (baseline {base:.4g})"
         return [
             *super().findings(),
             f"{self._effort()} with {learner}; its own {score} is optimistic, not an estimate",

@@ -56,7 +56,9 @@ def _curve(evaluation: Evaluation, along: str, values: list[float]) -> Plot:
     plot.caption += f"The best {len(series)} of {len(lines):,} lines. " * (len(series) < len(lines))
     if chosen.candidate.values.get(along) in values:
         plot.point_out(chosen.candidate.values[along], unit * chosen.score)
-        plot.caption += "The chosen setting is marked."
+        plot.caption += "The chosen setting is marked. "
+    if chosen.baseline is not None:
+        plot.caption += f"The baseline, of using no column, is {unit * chosen.baseline:,.4g}."
     return plot
 
 
@@ -85,6 +87,7 @@ def _table(evaluation: Evaluation) -> Table:
             Cell(shortened(one.candidate.describe() or one.candidate.name, 72)),
             Cell(f"{one.score:#.4g}", bar=(one.score - lowest) / (shown[0].score - lowest or 1)),
             Cell(_spelled(one.standard_error, "#.2g")),
+            Cell(_spelled(one.baseline, "#.4g")),
             *(Cell(_spelled(one.measure(key), ".4g")) for key in measures),
             Cell(one.width),
             Cell(f"{row['seconds']:,.2f}"),
@@ -93,7 +96,16 @@ def _table(evaluation: Evaluation) -> Table:
         for one, row in ((one, one.row()) for one in shown)
     ]
     titles = [key.replace("_", " ").capitalize() for key in (evaluation.scoring, *measures)]
-    headings = ["", titles[0], "Standard error", *titles[1:], "Columns", "Seconds to fit", "Passes"]
+    headings = [
+        "",
+        titles[0],
+        "Standard error",
+        "Baseline",
+        *titles[1:],
+        "Columns",
+        "Seconds to fit",
+        "Passes",
+    ]
     caption = "Seconds and passes add up all folds, and include any work shared with other rows."
     if len(shown) < len(ranked):
         caption += f" {len(shown)} of {len(ranked):,} settings; evaluation.csv has them all."
