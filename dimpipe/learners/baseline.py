@@ -49,6 +49,9 @@ def evidence(problem: Problem, base: float) -> Callable[[float], float] | None:
 
     outputs = _independent_outputs(problem.class_counts.sum(axis=0)) if problem.n_classes else 1
     whole = max(squared_error(base), 1e-300)
+    if scoring == BRIER:
+        # Its last errors are a few rows, so a ratio of them would overstate the evidence.
+        return lambda score: rows * outputs / 2 * max(1 + score / whole, 0)
     return lambda score: (
         -rows * outputs / 2 * math.log(np.clip(squared_error(score) / whole, _PERFECT, 1))
     )

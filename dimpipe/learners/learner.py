@@ -103,7 +103,8 @@ class Learner(Assessor):
     ) -> Problem:
         """With no `scoring`, it is the one to rank subsets on."""
         classes = target is not None and target.n_classes > 0
-        loss = self.class_loss() if classes and scoring is None else None
+        by_default = scoring is None
+        loss = self.class_loss() if classes and by_default else None
         scoring = scoring or loss or self.headline_scoring(target, folds)
         self.check_scoring(target, scoring)
         return Problem(
@@ -115,6 +116,7 @@ class Learner(Assessor):
             rows.parts[0].columns,
             seed,
             probabilistic=classes and self.probabilistic(),
+            by_default=by_default,
             tempered=loss == LOG_LOSS and not self.calibrated,
         )
 

@@ -23,6 +23,7 @@ _MOST_TREE_COLUMNS = 8
 _FEWEST_SHARING, _MOST_LISTED_NEIGHBOURS = 8, 32
 # A task's added columns should stay in the processor's cache.
 _SPARE_CELLS = 2**18
+_ROWS_FOR_REPEATS = 256
 
 
 class NeighbourScorer(InMemory):
@@ -78,16 +79,37 @@ def votes(neighbours: Array, y: Array, classes: int) -> Array:
 def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     check_searchable(split.train, count)
-    brier, classes = problem.scoring == BRIER, voting_classes(problem)
+    y, brier = split.y_train, problem.scoring == BRIER
+    priors = problem.priors(y) if voting_classes(problem) else np.empty(0)
     truth = split.y_test.astype(np.int64) if brier else np.full(len(split.y_test), -1)
-    found = _predicted(split.train, split.test, split.y_train, truth, family, count, classes)
+    found = _predicted(split.train, split.test, y, truth, family, count, priors)
+    if not brier and not problem.by_default:
+        return score_votes(problem, found, split.y_test)
     if brier:
-        return Scores.uncounted(-found.mean(axis=1) / (2 if classes == 2 else 1))
-    return score_votes(problem, found, split.y_test)
+        whole, variance = np.rint(found), 1 - priors @ priors
+        losses, spreads = whole / count**2, 8 * (found - whole) - variance
+    else:
+        losses, spreads, variance = (found - split.y_test) ** 2, (found - y.mean()) ** 2, y.var()
+    losses = losses.mean(axis=1)
+    if problem.by_default:
+        # Equal rows all get the same few voters. If those happen to be average, noise beats any
+        # weak signal; so they are charged the variance that so many voters have by chance.
+        shortfall = np.maximum(variance / count - spreads.mean(axis=1), 0)
+        losses += shortfall * _repeats(split.train)[family.members].all(axis=1)
+    if brier:
+        return Scores.uncounted(-losses / (2 if len(priors) == 2 else 1))
+    rows = np.asarray(len(split.y_test))
+    return problem.of_errors(losses * rows, rows * split.y_test.var(), rows)
+
+
+def _repeats(columns: Array) -> Array:
+    """Whether most of each column's values occur again, judged by some of its rows."""
+    values = np.sort(columns[:, :: max(columns.shape[1] // _ROWS_FOR_REPEATS, 1)])
+    return 2 * np.count_nonzero(values[:, 1:] == values[:, :-1], axis=1) >= values.shape[1]
 
 
 def _predicted(
-    train: Array, test: Array, y: Array, truth: Array, family: Family, count: int, classes: int
+    train: Array, test: Array, y: Array, truth: Array, family: Family, count: int, priors: Array
 ) -> Array:
     """Subsets x queries of what `running_distances.vote` gives, by the quickest search for
     subsets that overlap as these do.
@@ -96,7 +118,7 @@ def _predicted(
 
     (subsets, size), (width, height), numbers = family.members.shape, train.shape, y.astype(float)
     if size == 1:
-        by_column = shortlists.predict_by_each(train, test, numbers, truth, count, classes)
+        by_column = shortlists.predict_by_each(train, test, numbers, truth, count, priors)
         return by_column[family.members[:, 0]]
     shared, own = family.shared_and_own()
     if subsets == 1:
@@ -108,27 +130,27 @@ def _predicted(
     if size <= _MOST_TREE_COLUMNS and height > max(rival * 2 ** (size / 2), count):
         for found, columns in zip(predicted, family.members, strict=True):
             rows, clear = _by_tree(train[columns].T, test[columns].T, count)
-            found[clear] = running_distances.vote_each(numbers, rows[clear], truth[clear], classes)
+            found[clear] = running_distances.vote_each(numbers, rows[clear], truth[clear], priors)
     elif listed:
         sides = [(side[shared], side[own[:, 0]].T.copy()) for side in (train, test)]
         length = shortlists.shortlist_length(height, len(shared), count)
         predicted = shortlists.predict_from_shortlists(
-            *sides[0], *sides[1], numbers, truth, count, classes, length
+            *sides[0], *sides[1], numbers, truth, count, priors, length
         )
     elif size == width - 1 and own.shape[1] > 1:
         dropped = width * (width - 1) // 2 - family.members.sum(axis=1)
         return running_distances.predict_with_less(
-            train, test, numbers, truth, shared, dropped, count, classes
+            train, test, numbers, truth, shared, dropped, count, priors
         )
     elif own.shape[1] > _MOST_OWN_COLUMNS:
         searches = (
             ExactIndex.of(train[one].T).search(test[one].T, count) for one in family.members
         )
         return np.array(
-            [running_distances.vote_each(numbers, one.rows, truth, classes) for one in searches]
+            [running_distances.vote_each(numbers, one.rows, truth, priors) for one in searches]
         )
     running_distances.predict_with_more(
-        train, test, numbers, truth, shared, own, count, classes, predicted
+        train, test, numbers, truth, shared, own, count, priors, predicted
     )
     return predicted
 

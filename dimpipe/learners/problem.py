@@ -85,6 +85,8 @@ class Problem(Labelled):
     seed: int = 0
     probabilistic: bool = False
     """Whether the learner's outputs for classes are logits."""
+    by_default: bool = False
+    """Whether no scoring was named, so that this one has only to rank subsets well."""
     tempered: bool = False
     """Whether log loss is taken after temperature scaling."""
 

@@ -32,11 +32,11 @@ def predict_with_more(
     shared: Array,
     own: Array,
     count: int,
-    classes: int,
+    priors: Array,
     predicted: Array,
 ) -> None:
     """Fill in each NaN of subsets x queries. A subset is the shared columns and a row of `own`."""
-    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, classes)
+    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, len(priors))
     base, partial = empty.copy(), empty.copy()
     for query in range(test.shape[1]):
         summed = False
@@ -52,7 +52,7 @@ def predict_with_more(
             else:
                 _sum(partial, base, train, test, query, own[subset, :-1])
                 _find(partial, train, last, test[last, query], lanes, found, nearest, rows)
-            predicted[subset, query] = vote(y, rows, votes, truth[query])
+            predicted[subset, query] = vote(y, rows, votes, truth[query], priors)
 
 
 @_compiled
@@ -64,14 +64,14 @@ def predict_with_less(
     shared: Array,
     dropped: Array,
     count: int,
-    classes: int,
+    priors: Array,
 ) -> Array:
     """Subsets x queries, for the shared columns with all but one of `dropped`, each in turn.
 
     Sums from the two ends meet around the missing column: subtracting it would cancel digits.
     """
     subsets, predicted = len(dropped), np.empty((len(dropped), test.shape[1]))
-    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, classes)
+    train, empty, lanes, found, nearest, rows, votes = _buffers(train, count, len(priors))
     before, both, after = empty.copy(), empty.copy(), np.zeros((subsets, len(empty)))
     nothing = np.zeros((1, len(empty)))
     for query in range(test.shape[1]):
@@ -82,7 +82,7 @@ def predict_with_less(
             for row in range(len(both)):
                 both[row] = before[row] + after[at, row]
             _find(both, nothing, 0, 0.0, lanes, found, nearest, rows)
-            predicted[at, query] = vote(y, rows, votes, truth[query])
+            predicted[at, query] = vote(y, rows, votes, truth[query], priors)
             _grow(before, train[dropped[at]], test[dropped[at], query])
     return predicted
 
@@ -168,33 +168,37 @@ def _find(
 
 
 @_compiled
-def vote_each(y: Array, neighbours: Array, truth: Array, classes: int) -> Array:
+def vote_each(y: Array, neighbours: Array, truth: Array, priors: Array) -> Array:
     """`vote` for each row of queries x neighbours."""
-    found, votes = np.empty(len(neighbours)), np.zeros(classes, np.int64)
+    found, votes = np.empty(len(neighbours)), np.zeros(len(priors), np.int64)
     for query in range(len(neighbours)):
-        found[query] = vote(y, neighbours[query], votes, truth[query])
+        found[query] = vote(y, neighbours[query], votes, truth[query], priors)
     return found
 
 
 @_inlined
-def vote(y: Array, rows: Array, votes: Array, true: int) -> float:
+def vote(y: Array, rows: Array, votes: Array, true: int, priors: Array) -> float:
     """The neighbours' mean; or, if there are classes to count, the first of the commonest.
 
-    If the query's `true` class is given, and not -1, it is the Brier loss of the votes instead.
+    If the query's `true` class is given, and not -1, it is two numbers in one: the whole part is
+    count^2 times the Brier loss of the votes, and the fraction is an eighth of that loss's
+    expectation for a class drawn from the priors.
     """
     classes, count, total, best, squares = len(votes), len(rows), 0.0, 0, 0
-    for place in range(count):
-        total += y[rows[place]]
-        if classes:
-            label = int(y[rows[place]])
-            squares += 2 * votes[label] + 1
-            votes[label] += 1
-            best = max(best, votes[label] * classes + classes - 1 - label)
     if not classes:
+        for place in range(count):
+            total += y[rows[place]]
         return total / count
+    for place in range(count):
+        label = int(y[rows[place]])
+        total += priors[label]
+        squares += 2 * votes[label] + 1
+        votes[label] += 1
+        best = max(best, votes[label] * classes + classes - 1 - label)
     right = votes[max(true, 0)]
     for place in range(count):
         votes[int(y[rows[place]])] = 0
     if true >= 0:
-        return (squares - 2 * count * right) / count**2 + 1
+        by_chance = squares / count**2 - 2 * total / count + 1
+        return squares - 2 * count * right + count**2 + by_chance / 8
     return float(classes - 1 - best % classes)

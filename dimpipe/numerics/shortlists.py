@@ -36,7 +36,7 @@ def predict_from_shortlists(
     y: Array,
     truth: Array,
     count: int,
-    classes: int,
+    priors: Array,
     length: int,
 ) -> Array:
     """Added columns x queries. The shared values are columns x rows; the added, rows x columns."""
@@ -47,7 +47,7 @@ def predict_from_shortlists(
     rounded = np.empty((_TOGETHER + 1, lanes), np.float32)
     keys, best = rounded.view(np.int32), np.empty((count + 1, lanes), np.int32)
     step = np.int32(2 ** int(np.log2(length + _TOGETHER) + 1))
-    rows, votes, reach = np.empty(count, np.int64), np.zeros(classes, np.int64), 1.0
+    rows, votes, reach = np.empty(count, np.int64), np.zeros(len(priors), np.int64), 1.0
     for query in range(len(test_added)):
         for row in range(height):
             base[row] = 0.0
@@ -74,7 +74,7 @@ def predict_from_shortlists(
             if best[count, lane] - best[count - 1, lane] >= 2 * step:
                 for place in range(count):
                     rows[place] = listed[best[place, lane] & (step - 1)]
-                predicted[lane, query] = vote(y, rows, votes, truth[query])
+                predicted[lane, query] = vote(y, rows, votes, truth[query], priors)
     return predicted
 
 
@@ -111,14 +111,14 @@ def _rank(keys: Array, best: Array, first: int, step: int) -> None:
 
 
 def predict_by_each(
-    train: Array, test: Array, y: Array, truth: Array, count: int, classes: int
+    train: Array, test: Array, y: Array, truth: Array, count: int, priors: Array
 ) -> Array:
     """Columns x queries, by each column alone: a query's neighbours lie around it once sorted."""
     order = np.argsort(train)
     values = np.take_along_axis(train, order, axis=1)
     tied = (values[:, 1:] == values[:, :-1]).any(axis=1)
     order[tied] = np.argsort(train[tied], stable=True)
-    return _along_lines(values, order, test, np.argsort(test), y, truth, count, classes)
+    return _along_lines(values, order, test, np.argsort(test), y, truth, count, priors)
 
 
 @_compiled
@@ -130,9 +130,9 @@ def _along_lines(
     y: Array,
     truth: Array,
     count: int,
-    classes: int,
+    priors: Array,
 ) -> Array:
-    predicted, votes = np.empty(test.shape), np.zeros(classes, np.int64)
+    predicted, votes = np.empty(test.shape), np.zeros(len(priors), np.int64)
     line, numbers = np.empty(values.shape[1]), np.empty(values.shape[1], np.int64)
     nearest, rows = np.empty(count), np.empty(count, np.int64)
     for column in range(len(values)):
@@ -156,5 +156,5 @@ def _along_lines(
                     break
                 admit(nearest, rows, distance, numbers[at])
                 below, above = below - (not up), above + up
-            predicted[column, query] = vote(y, rows, votes, truth[query])
+            predicted[column, query] = vote(y, rows, votes, truth[query], priors)
     return predicted

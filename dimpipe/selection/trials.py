@@ -16,7 +16,7 @@ Criterion = Callable[[Sequence[Subset]], Array]
 # Scores that agree to about this many bits are tied, so rounding does not decide between them.
 _BITS = 34
 # To save columns, `auto` gives up at most this share of what the best subset gains on the baseline.
-_MOST_GAIN_FORGONE = 0.05
+_MOST_GAIN_FORGONE = 0.1
 
 
 def levelled(scores: Array | float) -> Array:

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
@@ -49,12 +50,12 @@ def scores(model, folds, x=X):
 @pytest.mark.filterwarnings("ignore")
 def test_every_step_is_refitted_in_each_fold(tmp_path):
     steps = [{"select_filter": {"n_features": 20}}, {"pca": {"n_components": 5}}]
-    found, folds = table(tmp_path, steps, evaluate=True), Shuffled().folds(LABELS)
-    expected = scores(make_pipeline(SelectKBest(k=20), PCA(5), RidgeClassifier()), folds)
+    found, folds = table(tmp_path, steps, evaluate={"learner": "lda"}), Shuffled().folds(LABELS)
+    expected = scores(make_pipeline(SelectKBest(k=20), PCA(5), LDA()), folds)
     assert_allclose(
         found.loc["steps", ["score", "spread"]].tolist(), [expected.mean(), expected.std(ddof=1)]
     )
-    assert_allclose(found.score["all features"], scores(RidgeClassifier(), folds).mean())
+    assert_allclose(found.score["all features"], scores(LDA(), folds).mean())
     assert found.n_features.tolist() == [5, 64] and found.total.tolist() == [1797, 1797]
 
 
@@ -88,7 +89,10 @@ def test_what_evaluate_leaves_unsaid_comes_from_the_wrapper(tmp_path):
 
 def test_a_learner_that_fails_on_all_features_costs_only_the_comparison(tmp_path):
     steps = [{"pca": {"n_components": 5}}]
-    result = dimpipe.run(job(tmp_path, steps, evaluate={"learner": "qda"}))
+    learner = {
+        "estimator": {"class": "sklearn.discriminant_analysis.QuadraticDiscriminantAnalysis"}
+    }
+    result = dimpipe.run(job(tmp_path, steps, evaluate={"learner": learner}))
     assert len(result.manifest["evaluation"]["rows"]) == 1
     assert "no score on all features" in result.manifest["notices"][0]
 
@@ -115,10 +119,10 @@ def test_a_separate_input_inherits_options_and_is_matched_by_name(tmp_path):
     frame[1000:].iloc[:, ::-1].to_csv(tmp_path / "test.csv", index=False)
     sections = {
         "input": {"path": str(tmp_path / "train.csv"), "target": "digit"},
-        "evaluate": {"test": str(tmp_path / "test.csv")},
+        "evaluate": {"test": str(tmp_path / "test.csv"), "learner": "lda"},
     }
     steps = [{"select_filter": {"n_features": 20}}]
-    models = make_pipeline(SelectKBest(k=20), RidgeClassifier()), RidgeClassifier()
+    models = make_pipeline(SelectKBest(k=20), LDA()), LDA()
     expected = [model.fit(X[:1000], Y[:1000]).score(X[1000:], Y[1000:]) for model in models]
     assert_allclose(table(tmp_path, steps, **sections).score, expected)
 
@@ -134,9 +138,9 @@ def test_test_rows_in_the_same_file_never_take_the_training_labels(tmp_path):
     source = {"path": str(tmp_path / "all.npz"), "array": "a", "target": "ya"}
     with pytest.raises(JobError, match='need a "target" of their own'):
         table(tmp_path, ["pca"], input=source, evaluate={"test": {"array": "b"}})
-    found = table(
-        tmp_path, ["pca"], input=source, evaluate={"test": {"array": "b", "target": "yb"}}
-    )
+    plain = {"ridge": {"standardize": False}}
+    section = {"test": {"array": "b", "target": "yb"}, "learner": plain}
+    found = table(tmp_path, ["pca"], input=source, evaluate=section)
     expected = RidgeClassifier().fit(X[:800], Y[:800]).score(X[800:1600], Y[800:1600])
     assert_allclose(found.score, expected)
 
@@ -164,7 +168,8 @@ def test_classes_stay_classes_when_each_trains_on_one_row(tmp_path):
 @pytest.mark.parametrize(("section", "start"), [({}, 1797 - 2 * 599), ({"test": 0.25}, 1348)])
 def test_rows_that_a_step_takes_in_order_are_never_shuffled(tmp_path, step, section, start):
     steps = [{step: {"n_features": 2, "cv": {"ordered": {"n_splits": 2}}}}]
-    result = dimpipe.run(job(tmp_path, steps, evaluate=section | {"learner": "ridge"}))
+    plain = {"ridge": {"standardize": False}}
+    result = dimpipe.run(job(tmp_path, steps, evaluate=section | {"learner": plain}))
     whole = result.manifest["evaluation"]["rows"][1]
     cuts = [start, 1797] if section else [start, start + 599, 1797]
     right = (

@@ -33,7 +33,8 @@ def test_exhaustive_equals_brute_force_with_scikit_learn():
         for size in (2, 3)
         for subset in combinations(range(12), size)
     }
-    found = WrapperSelector("ridge", "exhaustive", {"from": 2, "to": 3}, CV).fit(x, y)
+    plain = {"ridge": {"standardize": False}}
+    found = WrapperSelector(plain, "exhaustive", {"from": 2, "to": 3}, CV).fit(x, y)
     assert list(map(tuple, found.subsets_)) == list(expected)
     assert_allclose(found.tried_scores_, list(expected.values()), atol=1e-10)
     assert tuple(found.get_support(indices=True)) == max(expected, key=expected.get)

@@ -69,13 +69,10 @@ def test_a_subset_that_cannot_fit_is_refused_with_the_remedy():
     assert session.passes == []
 
 
-@pytest.mark.parametrize(
-    ("learner", "reason"), [(MultinomialNB(), "Negative values"), ("qda", "a class's covariance")]
-)
-def test_a_learner_that_fails_is_reported_with_its_subset(learner, reason):
+def test_a_learner_that_fails_is_reported_with_its_subset():
     frame = pd.DataFrame(np.abs(X), columns=list("abcdefg")).assign(d=-1.0)
-    with pytest.raises(DataError, match=f'failed on the columns "d": {reason}'):
-        WrapperSelector(learner, n_features=2).fit(frame, Y)
+    with pytest.raises(DataError, match='failed on the columns "d": Negative values'):
+        WrapperSelector(MultinomialNB(), n_features=2).fit(frame, Y)
 
 
 def test_kmeans_needs_no_target():
@@ -85,7 +82,6 @@ def test_kmeans_needs_no_target():
     assert fitted.get_support(indices=True).tolist() == [1, 4]
 
 
-@pytest.mark.filterwarnings("ignore:every subset tried")
 def test_groups_keep_repeated_rows_from_flattering_the_score():
     random = np.random.default_rng(0)
     groups = np.arange(1000) // 5
@@ -218,9 +214,28 @@ def test_a_column_can_be_forced_through_two_selections(named):
         dimpipe.Pipeline([dimpipe.FilterSelector(n_features=3), last]).fit(x, Y)
 
 
-def test_a_search_that_cannot_tell_subsets_apart_says_so():
-    with pytest.warns(UserWarning, match="the same score"):
-        WrapperSelector("ridge", n_features=2).fit(X * 1e-12, Y)
+def test_a_search_in_which_all_subsets_tie_is_refused():
+    rare = np.arange(len(X)) % 20 == 0
+    with pytest.raises(DataError, match=r"cannot choose.*same score"):
+        WrapperSelector("ridge", n_features=2, scoring="accuracy").fit(X, rare)
+
+
+@pytest.mark.parametrize("learner", ["auto", "ridge", "logistic", "qda", "gaussian_nb"])
+def test_scores_do_not_depend_on_units(learner):
+    plain, mixed = (
+        WrapperSelector(learner, n_features=3).fit(x, Y) for x in (X, X * np.logspace(-12, 9, 7))
+    )
+    assert_allclose(mixed.tried_scores_, plain.tried_scores_, rtol=1e-2)
+    assert_array_equal(mixed.support_, plain.support_)
+
+
+@pytest.mark.parametrize("classes", [True, False])
+def test_knn_does_not_prefer_tied_noise_to_a_weak_signal(classes):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=3000)
+    x = np.c_[random.integers(2, size=(3000, 100)), random.normal(0.5 * y)]
+    fitted = WrapperSelector("knn", n_features=1).fit(x, y if classes else y + random.random(3000))
+    assert fitted.get_support(indices=True).tolist() == [100]
 
 
 @pytest.mark.parametrize(
