@@ -1,4 +1,4 @@
-"""Rows drawn from the whole data set. A draw depends on the seed and the row count alone."""
+"""Rows drawn from the whole data set. A draw never depends on the chunks."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,44 @@ def draw_rows(rows: int, count: int, seed: int) -> Array:
     if count >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False, shuffle=False))
+
+
+def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Array:
+    """As `draw_rows`, from each class in proportion, given each row's class as a code from 0.
+
+    A rare class keeps `floor` rows, or all that it has, as long as the floors take no more than
+    half of the sample. Every class keeps one row, even if that makes more than `count`.
+    """
+    if count >= len(classes):
+        return np.arange(len(classes))
+    sizes = np.bincount(classes)
+    floor = max(min(floor, count // (2 * int(np.count_nonzero(sizes)))), 1)
+    quotas = _quotas(sizes, np.minimum(sizes, floor), count)
+    members = np.split(np.argsort(classes, kind="stable"), np.cumsum(sizes)[:-1])
+    random = np.random.default_rng(seed)
+    drawn = [
+        rows[random.choice(len(rows), quota, replace=False, shuffle=False)]
+        for rows, quota in zip(members, quotas.tolist(), strict=True)
+    ]
+    return np.sort(np.concatenate(drawn))
+
+
+def _quotas(sizes: Array, least: Array, count: int) -> Array:
+    """Whole numbers that sum to `count`, in proportion to `sizes` where that is over `least`."""
+    if least.sum() >= count:
+        return least
+    raised = np.zeros(len(sizes), bool)
+    while True:
+        rate = (count - least[raised].sum()) / sizes[~raised].sum()
+        short = ~raised & (rate * sizes < least)
+        if not short.any():
+            break
+        raised |= short
+    shares = np.where(raised, least, rate * sizes)
+    quotas = shares.astype(np.intp)
+    largest_remainders = np.argsort(quotas - shares, kind="stable")
+    quotas[largest_remainders[: count - quotas.sum()]] += 1
+    return quotas
 
 
 def rows_at(data: Dataset, positions: Array) -> Dataset:

@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.step import Step
-from dimpipe.learners.target import Target
+from dimpipe.learners.target import Target, sample_mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +40,15 @@ class Division:
         return replace(self, train=train, test=test, fitted=(*earlier, last.truncated(size)))
 
     def at_most(self, rows: int | None, seed: int) -> Self:
+        """A sample of each side. Classes keep their shares, so that scores keep their meaning."""
         if rows is None or rows >= max(self.train.shape[0], self.test.shape[0]):
             return self
-        masks = [np.zeros(side.shape[0], bool) for side in (self.train, self.test)]
-        for mask in masks:
-            mask[draw_rows(len(mask), rows, seed)] = True
+        training = self.train.shape[0]
+        sides = (self.train, slice(training)), (self.test, slice(training, None))
+        masks = [
+            sample_mask(side.shape[0], self.target and self.target.of_rows(span), rows, seed)
+            for side, span in sides
+        ]
         target = self.target and self.target.of_rows(np.concatenate(masks))
         return type(self)(self.train.select_rows(masks[0]), self.test.select_rows(masks[1]), target)
 

@@ -61,7 +61,11 @@ class Labels:
         return cls(data.name, data.shape[0], target, data.groups, seed)
 
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
-        """Each row's group, if rows have groups; and each unit's size and commonest class."""
+        """Each row's group, if rows have groups; and each unit's size and class.
+
+        A group counts for the class of which it holds the largest share, so that the groups with
+        a rare class are spread even if that class is the minority in each.
+        """
         classes = np.zeros(self.rows, np.int8)
         if self.target is not None and self.target.n_classes:
             classes = self.target.values
@@ -73,10 +77,11 @@ class Labels:
         self._require(len(sizes), least, "groups", "group(s)")
         span = int(classes.max()) + 1
         pairs, counts = np.unique(group * span + classes, return_counts=True)
-        commonest = np.empty(len(sizes), classes.dtype)
-        pairs = pairs[np.argsort(counts, kind="stable")]
-        commonest[pairs // span] = pairs % span
-        return group, sizes, commonest
+        shares = counts / np.bincount(classes)[pairs % span]
+        pairs = pairs[np.argsort(shares, kind="stable")]
+        leading = np.empty(len(sizes), classes.dtype)
+        leading[pairs // span] = pairs % span
+        return group, sizes, leading
 
     def shuffled(self, classes: Array) -> Array:
         """The units in a random order, class by class."""
@@ -100,6 +105,9 @@ class Splitter(Choice):
         raise NotImplementedError
 
 
+# Placing a group by itself takes microseconds, so only the largest are: of all, and of each class.
+_PLACED_SINGLY, _PLACED_SINGLY_PER_FOLD = 2000, 4
+
 Splits = Annotated[Count, Field(ge=2, le=10_000), doc("How many folds.")]
 
 
@@ -112,24 +120,47 @@ class Shuffled(Splitter, title="shuffled"):
         count = self.n_splits
         group, sizes, classes = labels.units(count)
         order = labels.shuffled(classes)
-        part = np.empty(len(order), np.min_scalar_type(-count))
         if group is None:
+            part = np.empty(len(order), np.min_scalar_type(-count))
             part[order] = np.resize(np.arange(count, dtype=part.dtype), len(order))
         else:
-            # The largest group first, to the fold that has least of its class.
-            filled = np.zeros((int(classes.max()) + 1, count))
-            totals = np.zeros(count)
-            for unit in order[np.argsort(-sizes[order], kind="stable")]:
-                crowding = filled[classes[unit]] * (labels.rows + 1) + totals
-                part[unit] = fold = crowding.argmin()
-                filled[classes[unit], fold] += sizes[unit]
-                totals[fold] += sizes[unit]
-            part = part[group]
+            part = _balanced_folds(order, sizes, classes, count)[group]
         tested = np.eye(count, dtype=bool)
         return Folds(part, ~tested, tested)
 
     def describe(self) -> str:
         return f"{self.n_splits} folds"
+
+
+def _balanced_folds(order: Array, sizes: Array, classes: Array, count: int) -> Array:
+    """A fold for each group, so that the folds have about as many rows of each class.
+
+    The largest groups go one by one to the fold that has least of their class. The rest, in their
+    random `order`, then fill each fold up to the same level.
+    """
+    part = np.empty(len(order), np.min_scalar_type(-count))
+    largest_first = order[np.argsort(-sizes[order], kind="stable")]
+    by_class = largest_first[np.argsort(classes[largest_first], kind="stable")]
+    edges = np.cumsum(np.bincount(classes))[:-1]
+    singly = np.zeros(len(order), bool)
+    singly[largest_first[:_PLACED_SINGLY]] = True
+    for members in np.split(by_class, edges):
+        singly[members[: _PLACED_SINGLY_PER_FOLD * count]] = True
+    filled, totals, rows = np.zeros((len(edges) + 1, count)), np.zeros(count), int(sizes.sum())
+    for unit in largest_first[singly[largest_first]]:
+        crowding = filled[classes[unit]] * (rows + 1) + totals
+        part[unit] = fold = crowding.argmin()
+        filled[classes[unit], fold] += sizes[unit]
+        totals[fold] += sizes[unit]
+    for held, members in zip(filled, np.split(order, edges), strict=True):
+        rest = members[~singly[members]]
+        if not len(rest):
+            continue
+        ends = np.cumsum(sizes[rest])
+        level = np.min((ends[-1] + np.cumsum(np.sort(held))) / np.arange(1, count + 1))
+        room = np.maximum(level - held, 0)
+        part[rest] = np.searchsorted(np.cumsum(room)[:-1], ends - sizes[rest] / 2)
+    return part
 
 
 class Holdout(Splitter, title="holdout"):
@@ -142,12 +173,37 @@ class Holdout(Splitter, title="holdout"):
         order = labels.shuffled(classes)
         # A unit is held out whenever the running share reaches another whole one.
         wanted = min(max(round(self.test_size * len(order)), 1), len(order) - 1)
-        tested = np.zeros(len(sizes), bool)
-        tested[order[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)]] = True
+        drawn = np.zeros(len(sizes), bool)
+        drawn[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)] = True
+        _keep_every_class(drawn, np.bincount(classes))
+        tested = np.empty_like(drawn)
+        tested[order] = drawn
         return Folds.holding_out(tested if group is None else tested[group])
 
     def describe(self) -> str:
         return f"a {100 * self.test_size:g}% holdout"
+
+
+def _keep_every_class(tested: Array, counts: Array) -> None:
+    """Trade units until each class trains, and is tested if the holdout has room for it.
+
+    `tested` is a mask over units that are sorted by class, and `counts` are the classes' sizes.
+    """
+    counts = counts[counts > 0]
+    starts = np.cumsum(counts) - counts
+    drawn = np.add.reduceat(tested, starts, dtype=np.intp)
+    most = counts - 1
+    if not most.any():
+        return
+    total = min(drawn.sum(), most.sum())
+    least = np.minimum(most, 1 if total >= np.count_nonzero(most) else 0)
+    quotas, shares = np.clip(drawn, least, most), total * counts / counts.sum()
+    while quotas.sum() > total:
+        quotas[np.where(quotas > least, quotas - shares, -np.inf).argmax()] -= 1
+    while quotas.sum() < total:
+        quotas[np.where(quotas < most, shares - quotas, -np.inf).argmax()] += 1
+    for at in np.flatnonzero(quotas != drawn):
+        tested[starts[at] : starts[at] + counts[at]] = np.arange(counts[at]) < quotas[at]
 
 
 class PerClass(Splitter, title="per_class"):

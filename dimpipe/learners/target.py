@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
+from dimpipe.algorithms.sampling import draw_rows, draw_stratified
 from dimpipe.core.dataset import Dataset
 from dimpipe.declare import doc
 from dimpipe.errors import DataError
@@ -107,6 +108,16 @@ class Target:
 
     def of_rows(self, rows: Any) -> Self:
         return replace(self, values=self.values[rows])
+
+
+def sample_mask(rows: int, target: Target | None, count: int, seed: int, floor: int = 1) -> Array:
+    """A mask of `count` of the rows. Classes keep their shares, and rare ones `floor` rows."""
+    mask = np.zeros(rows, bool)
+    if target is not None and target.n_classes:
+        mask[draw_stratified(target.values, count, seed, floor)] = True
+    else:
+        mask[draw_rows(rows, count, seed)] = True
+    return mask
 
 
 def _count_up(values: Array) -> bool:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator
 
-from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
@@ -15,9 +14,12 @@ from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Ordered
-from dimpipe.learners.target import Target, TaskParameter
+from dimpipe.learners.target import Target, TaskParameter, sample_mask
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
+
+# A rare class keeps this many rows in a sample: enough to learn from in every fold.
+_ROWS_OF_A_RARE_CLASS = 200
 
 FeatureCount = Annotated[
     Count | Range | Literal["auto"],
@@ -102,8 +104,8 @@ class Selector(Step):
         most = parameters.max_rows or self._assessor().usual_rows or data.shape[0]
         if most >= data.shape[0]:
             return data
-        mask = np.zeros(data.shape[0], bool)
-        mask[draw_rows(len(mask), most, parameters.random_state or 0)] = True
+        target, seed = self._target(data, data), parameters.random_state or 0
+        mask = sample_mask(data.shape[0], target, most, seed, _ROWS_OF_A_RARE_CLASS)
         return data.select_rows(mask)
 
     def _forced(self, data: Dataset) -> Subset:

@@ -9,13 +9,15 @@ import numpy as np
 from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.numerics.arrays import Array, Workspace
 from dimpipe.store.chunks import Chunks
+from dimpipe.store.labels import BAND, as_text, in_bands
 from dimpipe.store.places import Place, is_remote
 from dimpipe.store.zarr_source import open_zarr, read_region
 
 _POINTS = 2000
-# Labels are looked at in this many rows, so that a rare class has some points too.
-_POOL, _FEWEST_OF_A_CLASS, _MOST_CLASSES = 100_000, 10, 100
-# Where single rows cannot be read, this many chunks are.
+_POOL = 100_000
+# A rare class has this many points, if there are few enough values for them to be classes.
+_FEWEST_OF_A_CLASS, _MOST_CLASSES = 10, 100
+# Where single rows cannot be read, this many chunks are, and those that a rare class needs.
 _MOST_CHUNKS = 8
 
 
@@ -39,8 +41,8 @@ def sample_written(path: Place, columns: Array, target: Array | None, seed: int)
         pool = np.add.outer(bands * height, draw_rows(height, _POOL // _MOST_CHUNKS, seed)).ravel()
         pool, how = pool[pool < rows], f"drawn from {_MOST_CHUNKS} evenly spaced stretches"
     pool = np.random.default_rng(seed).permutation(pool)
-    rare = [] if target is None else _of_rare_classes(target[pool].tolist())
-    positions = np.concatenate([pool[:_POINTS], pool[rare]])
+    rare = [] if target is None else _of_rare_classes(target, pool, 0 if seekable else height)
+    positions = np.concatenate([pool[:_POINTS], np.array(rare, np.intp)])
     points = np.empty((len(positions), len(columns)))
     chunks, workspace = Chunks(array, str(path)), Workspace()
     for band in np.unique(positions // height).tolist():
@@ -59,16 +61,37 @@ def sample_written(path: Place, columns: Array, target: Array | None, seed: int)
     return Sample(points, positions, labels, how if len(pool) > _POINTS else f"{len(pool):,} rows.")
 
 
-def _of_rare_classes(labels: list[Any]) -> list[int]:
-    """Places after the first points, for classes that have too few among those."""
-    if len(set(labels)) > _MOST_CLASSES:
+def _of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[int]:
+    """More rows, for classes that have too few among the first points of the pool.
+
+    They come from the rest of the pool, and then from all the rows. If rows are read by the chunk,
+    only a class with no point at all is worth another chunk.
+    """
+    pooled = target[pool]
+    if len(set(as_text(pooled[:_POINTS]).tolist())) > _MOST_CLASSES:
         return []
-    counts, places = Counter(labels[:_POINTS]), []
-    for place, label in enumerate(labels[_POINTS:], _POINTS):
+    counts, rare = Counter(as_text(pooled[:_POINTS]).tolist()), []
+    for row, label in zip(pool[_POINTS:].tolist(), as_text(pooled[_POINTS:]), strict=True):
         if counts[label] < _FEWEST_OF_A_CLASS:
             counts[label] += 1
-            places.append(place)
-    return places
+            rare.append(row)
+    taken = {*pool[:_POINTS].tolist(), *rare}
+    for number, band in enumerate(in_bands(target) if len(pool) < len(target) else ()):
+        labels = as_text(band)
+        present = sorted(set(labels.tolist()))
+        if len(counts.keys() | present) > _MOST_CLASSES:
+            return []
+        for label in present:
+            if counts[label] >= (1 if chunk_rows else _FEWEST_OF_A_CLASS):
+                continue
+            rows = number * BAND + np.flatnonzero(labels == label)
+            if chunk_rows:
+                rows = rows[rows // chunk_rows == rows[0] // chunk_rows]
+            fresh = [row for row in rows.tolist() if row not in taken]
+            fresh = fresh[: _FEWEST_OF_A_CLASS - counts[label]]
+            counts[label] += len(fresh)
+            rare += fresh
+    return rare if len(counts) <= _MOST_CLASSES else []
 
 
 def _sought(file: Place, array: Any, offsets: Array, columns: Array) -> Array:
