@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -54,6 +54,14 @@ class Dataset:
     """What reading has added to the process: a format's library, and a parser's buffers."""
     finite: set[Source] = field(default_factory=set)
     """Sources in which a pass has found every value finite; shared likewise."""
+    task: Literal["classification", "regression"] | None = None
+    """What the target is, if its values leave that open and a prescan has settled it."""
+    duplicates: Array | None = None
+    """A number that copies of a row share, if a prescan has found any in the input."""
+    duplicates_known: bool = False
+    """Whether one has looked."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """Columns that are named like ids, if they were asked for. They are held as `ids` are."""
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {self.describe()}>"
@@ -105,7 +113,8 @@ class Dataset:
     @property
     def held_bytes(self) -> int:
         """Memory that stays in use for as long as this dataset does."""
-        labels = (self.columns, self.keep, *(getattr(self, name) for name in ROW_LABELS))
+        labels = [self.columns, self.keep, self.duplicates, *self.keys.values()]
+        labels += [getattr(self, name) for name in ROW_LABELS]
         return (
             self.source.resident_bytes
             + self.reader_bytes
@@ -164,7 +173,9 @@ class Dataset:
         keep = np.ones(self.source.shape[0], bool) if self.keep is None else self.keep.copy()
         keep[keep] = mask
         labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
-        return replace(self, keep=keep, moments=None, **labels)
+        keys = {name: values[mask] for name, values in self.keys.items()}
+        duplicates = _pick(self.duplicates, mask)
+        return replace(self, keep=keep, moments=None, duplicates=duplicates, keys=keys, **labels)
 
     def labelled(self, label: str, values: Any) -> Self:
         """The same values, with these as one of `ROW_LABELS`."""
@@ -212,7 +223,16 @@ class Dataset:
         )
         labels = (self.ids, self.target, self.groups, self.notices)
         grid = self._grid_of(columns, source.shape[1])
-        return type(self)(source, columns, *labels, grid=grid, reader_bytes=self.reader_bytes)
+        return type(self)(
+            source,
+            columns,
+            *labels,
+            grid=grid,
+            reader_bytes=self.reader_bytes,
+            task=self.task,
+            duplicates=self.duplicates,
+            duplicates_known=self.duplicates_known,
+        )
 
     def _grid_of(self, columns: Array | None, width: int) -> Grid | None:
         """New values lie on the same grid if they keep these very columns."""

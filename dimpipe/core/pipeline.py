@@ -3,6 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from dimpipe.catalog import unique_names
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.session import reserving
-from dimpipe.core.step import Step, StepPlan, warn, with_target
+from dimpipe.core.step import Scan, Step, StepPlan, warn, with_target
 from dimpipe.errors import JobError
 from dimpipe.numerics.arrays import Array, DType
 from dimpipe.numerics.points import matrix_bytes
@@ -62,6 +64,10 @@ class Pipeline:
         """What each step will do; raises whatever can be known to fail before data is read."""
         plans: list[StepPlan] = []
         shared = False
+        scan, scanning = self.prescan(), None
+        if scan is not None:
+            scanning = scan.plan(data := scan.supposed(data))
+            data = scanning.output if scanning else data
         for position, step in enumerate(self.steps):
             with reserving(sum(plan.model_bytes for plan in plans)):
                 if not shared:
@@ -72,7 +78,15 @@ class Pipeline:
             shared = step.shares_moments and data.scatter_wanted is not None
             plans.append(plan)
             data = plan.output
+        if scanning is not None:
+            access = max(plans[0].access, scanning.access, key=lambda way: way.peak)
+            plans[0] = replace(plans[0], passes=plans[0].passes + scanning.passes, access=access)
         return plans
+
+    def prescan(self) -> Scan | None:
+        """One for all the steps, so that they agree. Its passes count as the first step's."""
+        scans = [scan for step in self.steps if (scan := step.prescan())]
+        return reduce(or_, scans) if scans else None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._fit_input(X, y, transform=False)
@@ -116,6 +130,8 @@ class Pipeline:
         for position, step in enumerate(self.steps):
             with reserving(learned_bytes) as session:
                 started, passes = time.perf_counter(), len(session.passes)
+                if position == 0 and (scan := self.prescan()):
+                    data = scan.run(data)
                 data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
                 rows = step.fit_dataset(data)
                 learned_bytes += _model_bytes(step)

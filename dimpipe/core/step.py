@@ -4,7 +4,7 @@ import copy
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from typing import Any, ClassVar, Self, dataclass_transform, get_type_hints
+from typing import Any, ClassVar, Protocol, Self, dataclass_transform, get_type_hints
 
 import numpy as np
 from pydantic import ValidationError, create_model, model_validator
@@ -33,6 +33,20 @@ class StepPlan:
     model_bytes: int = 0
     scatter: DType | None = None
     """The precision of its first pass, if that finds the scatter matrix; others can share it."""
+
+
+class Scan(Protocol):
+    """A look at the whole input, whose answers stay on the dataset. `|` joins two into one."""
+
+    def __or__(self, other: Any, /) -> Self: ...
+
+    def plan(self, data: Dataset) -> StepPlan | None:
+        """None if it has nothing to read."""
+
+    def supposed(self, data: Dataset) -> Dataset:
+        """With the answers that need no reading."""
+
+    def run(self, data: Dataset) -> Dataset: ...
 
 
 @dataclass_transform(eq_default=False)
@@ -108,6 +122,10 @@ class Step:
     def _transform(self, data: Dataset) -> Dataset:
         """Edit or map the dataset, whose columns are those of training."""
         raise NotImplementedError
+
+    def prescan(self) -> Scan | None:
+        """What it needs to know of the input, as that is before any step."""
+        return None
 
     def settled_for(self, data: Dataset) -> Self:
         """For fitting on parts of this data: with whatever it infers from the labels fixed."""
@@ -198,7 +216,8 @@ class Step:
         self.checked()
         for name in self.learned():
             delattr(self, f"{name}_")
-        rows = self._fit(data)
+        scan = self.prescan()
+        rows = self._fit(scan.run(data) if scan else data)
         self.n_features_in_ = data.shape[1]
         self._grid = data.grid
         if data.columns is not None:
@@ -251,7 +270,7 @@ def with_target(data: Dataset, y: Any) -> Dataset:
         raise DataError(
             f"y: expected one value for each of {data.shape[0]:,} rows, found shape {target.shape}."
         )
-    return replace(data, target=target)
+    return replace(data, target=target, task=None)
 
 
 def require_rows(data: Dataset, step: str, least: int = 2) -> None:

@@ -60,7 +60,7 @@ class Contest:
             else:
                 settings.append(Setting(candidate, found, judge.scoring))
         about = self._learners(), judge.scoring, examiner.method
-        return Evaluation(*about, settings, notices, self.choosing)
+        return Evaluation(*about, settings, notices, self.choosing, examiner.findings)
 
     def plan(self) -> StepPlan:
         """From the last division, which trains on as many rows as any."""

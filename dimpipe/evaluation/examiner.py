@@ -14,7 +14,9 @@ from dimpipe.evaluation.divisions import Division
 from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct
 from dimpipe.evaluation.judge import Judge
 from dimpipe.evaluation.options import Evaluate
-from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.folds import Folds, Labels, PerClass
+from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.target import is_whole
 from dimpipe.units import counted
 
 
@@ -27,10 +29,12 @@ class Examiner:
         learner = options.learner_for(data)
         self.target = learner.target(data, options.scoring, options.task) if learner else None
         self.folds: Folds | None = None
+        self.findings = self._target_findings()
         if self.test is None:
             splitter = options.splitter(data.shape[0])
             self.folds = splitter.folds(Labels.of(data, self.target, seed))
             self.method = splitter.describe()
+            self.findings += splitter.findings(data)
         else:
             if learner and self.target:
                 self.target = self.target.followed_by(self.test, learner.label)
@@ -41,6 +45,12 @@ class Examiner:
             learner.problem(
                 Rows((data,)), self.target, self.folds, options.scoring, seed
             ).check_folds()
+
+    def _target_findings(self) -> list[str]:
+        if self.target is None or not is_whole(self.data.target):
+            return []
+        kind = counted(self.target.n_classes, "class") if self.target.n_classes else "numbers"
+        return [f"the target is read as {kind}"]
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1
@@ -95,6 +105,17 @@ class Examiner:
                     f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "
                     f'"scoring: {TRUSTWORTHINESS}".'
                 )
+
+
+def evaluation_prescan(options: Evaluate, data: Dataset) -> Prescan:
+    """What an evaluation needs to know before it divides the rows."""
+    learner, tasks = options.learner_for(data), set()
+    if learner is not None and learner.supervised:
+        tasks.add(learner.wanted_task(options.scoring, options.task))
+    if isinstance(options.test, PerClass):
+        tasks.add("classification")
+    shuffles = options.test_input is None and options.splitter(data.shape[0]).shuffles
+    return Prescan(frozenset(tasks), shuffles)
 
 
 def _alike(data: Dataset, test: Dataset) -> Dataset:

@@ -94,6 +94,7 @@ class Evaluation:
     settings: list[Setting]
     notices: list[str]
     choosing: bool
+    remarks: list[str]
 
     @cached_property
     def ranked(self) -> list[Setting]:
@@ -142,6 +143,7 @@ class Evaluation:
 
     def method_lines(self) -> list[str]:
         lines = [f"{described(self.scoring, self.learner, self.method)}, with every step refitted"]
+        lines += self.remarks
         if self.choosing:
             near = self.chosen is not self.ranked[0]
             rule = "the smallest within one standard error of " * near + "the best"

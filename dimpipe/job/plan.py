@@ -1,5 +1,6 @@
 """What a job would do, worked out without reading its values."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +12,16 @@ from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.rows import output_dtype, plan_writing
 from dimpipe.core.session import current, reserving, using
 from dimpipe.core.step import StepPlan
-from dimpipe.errors import BudgetError
+from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.evaluate import Contest
-from dimpipe.evaluation.examiner import Examiner
+from dimpipe.evaluation.examiner import Examiner, evaluation_prescan
+from dimpipe.evaluation.identifiers import check_ids
 from dimpipe.evaluation.options import check_apart
 from dimpipe.job.cluster.sizing import batch_script, describe
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted
+from dimpipe.learners.prescan import Prescan
 from dimpipe.readers.dispatch import input_paths, open_input
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import labelled_lines
@@ -41,6 +44,7 @@ class Plan:
     evaluation: StepPlan | None = None
     supposing: str = ""
     """The setting whose steps are shown, if the job has several."""
+    prescan: StepPlan | None = None
 
     @property
     def passes(self) -> int:
@@ -62,7 +66,8 @@ class Plan:
         return round(copies * source.nbytes)
 
     def _work(self) -> dict[str, StepPlan]:
-        return self.steps | ({"evaluate": self.evaluation} if self.evaluation else {})
+        work = {"prescan": self.prescan, **self.steps, "evaluate": self.evaluation}
+        return {name: step for name, step in work.items() if step is not None}
 
     def _accesses(self) -> list[Access]:
         fitting = [step.access for step in self._work().values()]
@@ -108,23 +113,73 @@ def plan(
     loaded = load_job(job, overrides, cluster)
     ResultFolder(place(loaded.output.path), job_paths(loaded))
     with budgeted(loaded.memory, loaded.cluster):
-        data = open_input(loaded.input, planning=True)
-        return plan_job(loaded, data, contest_for(loaded, data, planning=True))
+        data = open_job_input(loaded, planning=True)
+        return plan_before_prescan(loaded, data, open_test(loaded, data, planning=True))[0]
 
 
 def job_paths(job: Job) -> list[Place]:
     return [path for options in job.inputs for path in input_paths(options)]
 
 
-def contest_for(job: Job, data: Dataset, *, planning: bool = False) -> Contest | None:
+def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
+    """If an evaluation is to divide the rows and has no groups, their ids must not repeat."""
+    divides = job.evaluate is not None and job.evaluate.test_input is None
+    data = open_input(job.input, planning=planning, keys=divides and job.input.groups is None)
+    check_ids(data)
+    return replace(data, keys={})
+
+
+def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | None:
+    test = job.evaluate.test_input if job.evaluate else None
+    if test is None:
+        return None
+    check_apart(job.input, test)
+    with reserving(data.held_bytes):
+        return open_input(test, planning=planning)
+
+
+def contest_for(job: Job, data: Dataset, test: Dataset | None) -> Contest | None:
     if job.evaluate is None:
         return None
-    test = job.evaluate.test_input
-    if test:
-        check_apart(job.input, test)
-    with reserving(data.held_bytes):
-        rows = open_input(test, planning=planning) if test else None
-    return Contest(Examiner(job.evaluate, data, rows, job.seed), job.candidates, job.chooses)
+    return Contest(Examiner(job.evaluate, data, test, job.seed), job.candidates, job.chooses)
+
+
+def prescan_for(job: Job, data: Dataset) -> Prescan:
+    """One for every setting's steps and the evaluation, so that they all agree."""
+    prescan = evaluation_prescan(job.evaluate, data) if job.evaluate else Prescan()
+    for candidate in job.candidates:
+        if isinstance(own := Pipeline(candidate.steps).prescan(), Prescan):
+            prescan |= own
+    return prescan
+
+
+def plan_before_prescan(
+    job: Job, data: Dataset, test: Dataset | None
+) -> tuple[Plan, Contest | None]:
+    """If the target may yet be classes or numbers, the plan is for the one that needs more."""
+    prescan = prescan_for(job, data)
+    data, scanning, refusal = prescan.supposed(data), None, None
+    with reserving(test.held_bytes if test else 0):
+        try:
+            scanning = prescan.plan(data)
+        except BudgetError as error:
+            # The steps may need still more, and then theirs is the figure to name.
+            refusal = error
+    outlines = [scanning.output if scanning else replace(data, duplicates_known=True)]
+    if prescan.reads_task(data):
+        outlines = [replace(outlines[0], task=task) for task in ("regression", "classification")]
+    plans, errors = [], []
+    for outline in outlines:
+        try:
+            contest = contest_for(job, outline, test)
+            plans.append((replace(plan_job(job, outline, contest), prescan=scanning), contest))
+        except DimpipeError as error:
+            errors.append(error)
+    if not plans and not (refusal and getattr(errors[0], "needed", math.inf) < refusal.needed):
+        raise errors[0]
+    if refusal is not None:
+        raise refusal
+    return max(plans, key=lambda planned: planned[0].peak_memory)
 
 
 def plan_job(job: Job, data: Dataset, contest: Contest | None) -> Plan:

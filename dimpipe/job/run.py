@@ -12,9 +12,16 @@ from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS
 from dimpipe.evaluation.table import Evaluation
 from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
-from dimpipe.job.plan import contest_for, job_paths, plan_job
+from dimpipe.job.plan import (
+    contest_for,
+    job_paths,
+    open_job_input,
+    open_test,
+    plan_before_prescan,
+    plan_job,
+    prescan_for,
+)
 from dimpipe.job.record import Recording
-from dimpipe.readers.dispatch import open_input
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.report.page import write_report
 from dimpipe.result.rows import DATA, save_rows
@@ -40,10 +47,10 @@ def run(
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:
-        data = open_input(loaded.input)
+        data = open_job_input(loaded)
         if data.shape[0] <= _SMALL_ROWS and math.prod(data.shape) <= _SMALL_CELLS:
             limits.enter_context(blas_threads(1))
-        evaluation = _planned_and_evaluated(loaded, data, recording)
+        data, evaluation = _planned_and_evaluated(loaded, data, recording)
         chosen = evaluation.chosen.candidate if evaluation else loaded.candidates[0]
         pipeline, writes_rows = Pipeline(chosen.steps), loaded.writes_rows(chosen)
         rows = pipeline.fit_dataset(data, transform=writes_rows)
@@ -60,12 +67,20 @@ def run(
         return recording.finish(record)
 
 
-def _planned_and_evaluated(job: Job, data: Dataset, recording: Recording) -> Evaluation | None:
-    """A separate test input is opened once for both, and let go before the last fit."""
-    contest = contest_for(job, data)
-    plan_job(job, data, contest)
+def _planned_and_evaluated(
+    job: Job, data: Dataset, recording: Recording
+) -> tuple[Dataset, Evaluation | None]:
+    """The prescanned input and its scores. A separate test input is let go before the last fit."""
+    test = open_test(job, data)
+    planned, contest = plan_before_prescan(job, data, test)
     recording.start_workers()
-    return contest.run() if contest else None
+    with reserving(test.held_bytes if test else 0):
+        data = prescan_for(job, data).run(data)
+    if data.duplicates is not None or data.task != planned.data.task:
+        del contest, planned
+        contest = contest_for(job, data, test)
+        plan_job(job, data, contest)
+    return data, contest.run() if contest else None
 
 
 def _work(job: Job) -> dict[str, Any]:

@@ -50,10 +50,14 @@ class Assessor(Choice):
             clash = ", but ".join(f'"{who}" is for {wanted}' for who, wanted in wants.items())
             raise mistake_at(("scoring" if scoring else "task",), f"{clash}. Change one of them.")
 
+    def wanted_task(self, scoring: str | None, task: Task) -> Task:
+        """The kind of target that the options ask for, or auto."""
+        wanted = (one for one in (task, task_of(scoring), self.task()) if one != "auto")
+        return next(wanted, "auto")
+
     def target(
         self, data: Dataset, scoring: str | None, task: Task, sample: Dataset | None = None
     ) -> Target | None:
         if not self.supervised:
             return None
-        wanted = (one for one in (task, task_of(scoring), self.task()) if one != "auto")
-        return Target.of_sample(data, sample or data, self.label, next(wanted, "auto"))
+        return Target.of_sample(data, sample or data, self.label, self.wanted_task(scoring, task))

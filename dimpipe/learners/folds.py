@@ -1,8 +1,8 @@
 """Which rows train and which test. A draw depends on the seed and the labels, never on chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +12,9 @@ from dimpipe.declare import Choice, Count, Fraction, Natural, OneOf, doc
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.target import Target
 from dimpipe.numerics.arrays import Array
+
+# Copies join groups into one only while that leaves enough others to make folds of.
+_LARGEST_JOINED_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,26 +58,31 @@ class Labels:
     target: Target | None
     groups: Array | None
     seed: int
+    duplicates: Array | None = None
 
     @classmethod
     def of(cls, data: Dataset, target: Target | None, seed: int) -> Self:
-        return cls(data.name, data.shape[0], target, data.groups, seed)
+        return cls(data.name, data.shape[0], target, data.groups, seed, data.duplicates)
 
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
         """Each row's group, if rows have groups; and each unit's size and class.
 
-        A group counts for the class of which it holds the largest share, so that the groups with
-        a rare class are spread even if that class is the minority in each.
+        Copies of a row are a group too. A group counts for the class of which it holds the
+        largest share, so that those with a rare class are spread even if it is their minority.
         """
         classes = np.zeros(self.rows, np.int8)
         if self.target is not None and self.target.n_classes:
             classes = self.target.values
         if self.groups is None:
             self._require(self.rows, least, "rows", "sample(s)")
+        if (group := linked_units(self.groups, self.duplicates)) is None:
             return None, np.ones(self.rows, np.int8), classes
-        names = self.groups.astype(str) if self.groups.dtype == object else self.groups
-        _, group, sizes = np.unique(names, return_inverse=True, return_counts=True)
-        self._require(len(sizes), least, "groups", "group(s)")
+        sizes = np.bincount(group)
+        if self.groups is not None:
+            self._require(len(sizes), least, "groups", "group(s)")
+        self._require(len(sizes), 2, "different rows", "sample(s)")
+        if not classes.any():
+            return group, sizes, np.zeros(len(sizes), np.int8)
         span = int(classes.max()) + 1
         pairs, counts = np.unique(group * span + classes, return_counts=True)
         shares = counts / np.bincount(classes)[pairs % span]
@@ -97,7 +105,53 @@ class Labels:
             )
 
 
+def _numbered(labels: Array) -> Array:
+    """Each label's place among the different ones."""
+    names = labels.astype(str) if labels.dtype == object else labels
+    return np.unique(names, return_inverse=True)[1]
+
+
+def linked_units(groups: Array | None, duplicates: Array | None) -> Array | None:
+    """A number from 0 for each row, shared by rows of one group and by copies. None if neither."""
+    if duplicates is None:
+        return None if groups is None else _numbered(groups)
+    copies = (np.cumsum(np.bincount(duplicates) > 0) - 1)[duplicates]
+    if groups is None:
+        return copies
+    joined = _joined(group := _numbered(groups), copies)
+    return group if joined is None else joined
+
+
+def _joined(group: Array, copies: Array) -> Array | None:
+    """Groups that hold copies of one row become one. None if that would join most of the rows."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count, home = int(group.max()) + 1, np.empty(int(copies.max()) + 1, group.dtype)
+    home[copies] = group
+    away = np.flatnonzero(home[copies] != group)
+    links = coo_array((np.ones(len(away), bool), (group[away], home[copies[away]])), (count, count))
+    joined = connected_components(links, directed=False)[1].astype(np.intp)[group]
+    largest = max(_LARGEST_JOINED_SHARE * len(group), np.bincount(group).max())
+    return joined if np.bincount(joined).max() <= largest else None
+
+
 class Splitter(Choice):
+    shuffles: ClassVar[bool] = True
+    """Whether it draws the rows at random, with copies of a row together."""
+
+    def findings(self, data: Dataset) -> list[str]:
+        """What a summary says of the rows that are copies of others."""
+        if data.duplicates is None or not self.shuffles:
+            return []
+        copies = data.shape[0] - np.count_nonzero(np.bincount(data.duplicates))
+        if not copies:
+            return []
+        kept = "share a fold"
+        if data.groups is not None and _joined(_numbered(data.groups), data.duplicates) is None:
+            kept = "link most groups, so folds follow the groups alone"
+        return [f"identical rows {kept}: {copies:,} of {data.shape[0]:,} repeat an earlier one"]
+
     def folds(self, labels: Labels) -> Folds:
         raise NotImplementedError
 
@@ -119,6 +173,7 @@ class Shuffled(Splitter, title="shuffled"):
     def folds(self, labels: Labels) -> Folds:
         count = self.n_splits
         group, sizes, classes = labels.units(count)
+        count = min(count, len(sizes))  # as when one row is left out, but with its copies
         order = labels.shuffled(classes)
         if group is None:
             part = np.empty(len(order), np.min_scalar_type(-count))
@@ -217,9 +272,11 @@ class PerClass(Splitter, title="per_class"):
         group, _, classes = labels.units(2)
         counts = np.bincount(classes, minlength=labels.target.n_classes)
         if counts.min() <= self.per_class:
+            unit = "rows" if group is None else "different rows"
+            unit = unit if labels.groups is None else "groups"
             raise DataError(
                 f'{labels.name}: class "{labels.target.classes[counts.argmin()]}" has only '
-                f"{counts.min()} {'rows' if group is None else 'groups'}, so holding out "
+                f"{counts.min()} {unit}, so holding out "
                 f"{self.per_class} leaves none to train on. Lower per_class."
             )
         starts = np.cumsum(counts) - counts
@@ -234,10 +291,13 @@ class PerClass(Splitter, title="per_class"):
 class Ordered(Splitter, title="ordered"):
     """For time series: each fold trains on all the rows before those that it tests."""
 
+    shuffles = False
+
     n_splits: Splits = 5
     gap: Annotated[Natural, doc("Rows (or groups) left out between training and testing.")] = 0
 
     def folds(self, labels: Labels) -> Folds:
+        labels = replace(labels, duplicates=None)
         group, sizes, _ = labels.units((self.n_splits + 1) * (self.gap + 1))
         units = len(sizes)
         size, count = self._tests(units)
@@ -278,6 +338,8 @@ class Latest(Ordered, title="latest"):
 
 class Given(Splitter, title="given"):
     """A scikit-learn splitter, or pairs of training and test rows. A saved model only names it."""
+
+    shuffles = False
 
     splitter: Annotated[Any, Field(exclude=True)] = None
 

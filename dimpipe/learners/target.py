@@ -19,12 +19,12 @@ TaskParameter = Annotated[
     ),
 ]
 
-# Whole numbers may be codes if few values cover many rows, or if they count up from 0 or 1 and
-# nearly every one is repeated. Years and prices repeat too, but do not count up.
+# Whole numbers may be codes if few values cover many rows, or if nearly every row's is repeated.
 _FEW_CLASSES = 20
-_MOST_CLASSES = 1000
-_MOST_LONE_VALUES = 0.05
-_MOST_SKIPPED_CODES = 0.1
+_MOST_CLASSES = 10_000
+_MOST_LONE_ROWS = 0.1
+# Fractions are classes only on request, and if they repeat more clearly than that.
+_MOST_FRACTIONS, _MOST_LONE_FRACTIONS = 1000, 0.05
 # Frequencies tell a quantity from codes only if they differ by this factor.
 _UNEVEN = 4
 _LARGEST_VALUE = np.float64(1e150)
@@ -55,10 +55,11 @@ class Target:
         if task == "regression" or (task == "auto" and not whole):
             return cls(labels.astype(float, copy=False))
         classes, counts = np.unique(labels, return_counts=True)
-        repeats = len(classes) <= _MOST_CLASSES and np.mean(counts == 1) <= _MOST_LONE_VALUES
+        repeats = len(classes) <= _MOST_FRACTIONS and np.mean(counts == 1) <= _MOST_LONE_FRACTIONS
         few = len(classes) <= min(_FEW_CLASSES, max(len(labels) // 2, 2))
         if numeric and task == "auto":
-            if not (few or (repeats and _count_up(classes))) or _follow_a_curve(counts):
+            shown = _many_repeat(counts) and data.task == "classification"
+            if not (shown or (few and not _follow_a_curve(counts))):
                 return cls(labels.astype(float, copy=False))
         elif not (whole or few or repeats):
             raise DataError(
@@ -120,8 +121,25 @@ def sample_mask(rows: int, target: Target | None, count: int, seed: int, floor: 
     return mask
 
 
-def _count_up(values: Array) -> bool:
-    return values[0] in (0, 1) and (1 - _MOST_SKIPPED_CODES) * values[-1] <= len(values)
+def is_whole(labels: Array | None) -> bool:
+    """Whether a target holds whole numbers, which may stand for classes or for themselves."""
+    if labels is None or labels.dtype.kind not in "iuf":
+        return False
+    return labels.dtype.kind != "f" or _all_whole(labels)
+
+
+def is_ambiguous(labels: Array | None) -> bool:
+    """Whether a target's own values cannot say if it is classes or numbers."""
+    if labels is not None and labels.dtype.kind == "O" and not isinstance(labels[0], str):
+        labels = np.array(labels.tolist())
+    if labels is None or not is_whole(labels):
+        return False
+    return _many_repeat(np.unique(labels, return_counts=True)[1])
+
+
+def _many_repeat(counts: Array) -> bool:
+    lone = np.count_nonzero(counts == 1)
+    return _FEW_CLASSES < len(counts) <= _MOST_CLASSES and lone <= _MOST_LONE_ROWS * counts.sum()
 
 
 def _follow_a_curve(counts: Array) -> bool:

@@ -129,7 +129,8 @@ def collectors(
 ) -> dict[str, Ids | Values]:
     codes = request.options.missing_numbers
     return {
-        one: Ids(request) if one == "ids" else Values(missing, codes, decimal) for one in labels
+        one: Values(missing, codes, decimal) if one in ("target", "groups") else Ids(request)
+        for one in labels
     }
 
 

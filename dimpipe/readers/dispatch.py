@@ -36,7 +36,7 @@ from dimpipe.readers.joining import join
 from dimpipe.readers.options import Input, LabelFile
 from dimpipe.readers.remote import local_copy
 from dimpipe.readers.request import NoRowsError, Request, no_rows
-from dimpipe.readers.selection import with_shape
+from dimpipe.readers.selection import with_shape, without_column
 from dimpipe.readers.stacking import stack
 from dimpipe.readers.stand_ins import benefit_of_doubt, stand_in
 from dimpipe.store.places import Place, is_remote
@@ -55,16 +55,19 @@ def read(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
         raise JobError(Mistake.of(error, "input").message) from None
 
 
-def open_input(options: Input, *, planning: bool = False) -> Dataset:
-    return open_request(Request(options, planning=planning))
+def open_input(options: Input, *, planning: bool = False, keys: bool = False) -> Dataset:
+    return open_request(Request(options, planning=planning, keys=keys))
 
 
 def open_request(request: Request) -> Dataset:
-    data = with_shape(_open_files(request), request.options.shape)
+    data = _open_files(request)
     for label, file in request.options.labels.items():
         if isinstance(file, LabelFile):
             with reserving(data.held_bytes):
                 data = _with_labels(data, label, file, request)
+        elif label != "ids" and not file.lstrip("-").isdigit():
+            data = without_column(data, file, label, request)
+    data = with_shape(data, request.options.shape)
     return settle_gaps(benefit_of_doubt(data, request), request)
 
 
@@ -72,10 +75,19 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
     outlined = not data.source.readable or request.skips(8 * data.shape[0])
     # A plan cannot join by ids that it has not read.
     outlined = outlined or "ids" in request.guessed
-    values, ids = _read_labels(file, label, replace(request, planning=outlined))
+    values, ids, column = _read_labels(file, label, replace(request, planning=outlined))
+    if label != "ids" and column:
+        data = without_column(data, column, label, request)
     if outlined:
         return data.labelled(label, stand_in(request, label, values, data.shape[0]))
     return join(data, label, file, values, ids)
+
+
+def _is_input(file: LabelFile, request: Request) -> bool:
+    """Whether the labels are in one of the files that hold the features."""
+    patterns = [one for one in request.options.paths if not one.startswith(EXAMPLE)]
+    inputs = {os.path.realpath(str(path)) for pattern in patterns for path in expand(pattern)}
+    return any(os.path.realpath(str(path)) in inputs for path in expand(file.path))
 
 
 def _open_files(request: Request) -> Dataset:
@@ -155,19 +167,23 @@ def _read_file(path: Path, request: Request) -> Dataset:
     return read_container(str(path), function(format.entries)(path, request), request)
 
 
-def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any]:
-    """The values in another file, and its ids if it has any."""
+def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any, str]:
+    """The values in another file, its ids if it has any, and the name of the values' column."""
     options = Input.model_validate({"path": file.path})
     path = _readable(expand(file.path)[0])
     if (format := find_format(path)) and format.entries:
         return _vectors(file, label, function(format.entries)(path, Request(options)))
     own = {"id": file.id, "target": file.column, "missing_values": request.options.missing_values}
     options = options.model_copy(update=own | {"encoding": request.options.encoding})
-    table = _open_files(Request(options, planning=request.planning, labels_only=label))
-    return table.target, table.ids
+    asked = Request(options, planning=request.planning, labels_only=label)
+    table = _open_files(asked)
+    position, column = next(iter(asked.label_columns.items()), (0, ""))
+    # A column with no header is named by its position, which says nothing of another file's.
+    named = column != str(position) or _is_input(file, request)
+    return table.target, table.ids, column if named else ""
 
 
-def _vectors(file: LabelFile, label: str, entries: dict[str, Any]) -> tuple[Any, Any]:
+def _vectors(file: LabelFile, label: str, entries: dict[str, Any]) -> tuple[Any, Any, str]:
     vectors = {key: entry for key, entry in entries.items() if entry.length}
     others = [key for key in vectors if key != file.id]
     column = file.column or (others[0] if len(others) == 1 else None)
@@ -181,4 +197,4 @@ def _vectors(file: LabelFile, label: str, entries: dict[str, Any]) -> tuple[Any,
     values, ids = vectors[column].values(), file.id and vectors[file.id].values()
     if ids is not None and len(ids) != len(values):
         raise DataError(f'{file.path}: "{column}" and "{file.id}" differ in length. Correct them.')
-    return values if label == "ids" else in_memory(values), ids
+    return values if label == "ids" else in_memory(values), ids, column

@@ -21,14 +21,17 @@ from dimpipe.readers.integers import long_extent
 from dimpipe.readers.request import Request, no_rows
 from dimpipe.readers.stand_ins import stand_in
 from dimpipe.readers.table import (
+    KEY,
     Column,
     Kind,
     Roles,
+    as_fields,
     assign_roles,
     left_out,
     named_like_an_id,
     oriented,
     roles_of,
+    with_keys,
 )
 from dimpipe.store.arrow import from_texts, numbers
 from dimpipe.store.flat import Coding, decoded
@@ -56,8 +59,12 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         else:
             roles = _beside_array(name, columns, array, _with_index(request, schema))
             fields = [Field(array, _length(file, name, array))]
-        wanted = {label: columns[at].name for label, at in roles.labels.items()}
-        labels = _labels(file, wanted, partitions, request)
+        wanted = {
+            label: columns[at].name
+            for label, at in with_keys(name, roles, columns, request).labels.items()
+            if not label.startswith(KEY) or at >= len(schema) or _is_plain(schema.types[at])
+        }
+        labels = as_fields(_labels(file, wanted, partitions, request), request)
     if not fields:
         return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
     kinds = dict(zip(schema.names, schema.types, strict=True))
@@ -84,6 +91,12 @@ def _partitions(path: Path) -> list[tuple[str, str]]:
 def _is_number(kind: Any) -> bool:
     checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(kind) for check in checks)
+
+
+def _is_plain(kind: Any) -> bool:
+    """Whether a column holds numbers or text, perhaps as categories."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return _is_number(kind) or str(kind) in ("string", "large_string", "string_view")
 
 
 def _inner(kind: Any) -> Any:

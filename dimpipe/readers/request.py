@@ -36,10 +36,14 @@ class Request:
     """One pass will be made, so nothing is worth keeping for another."""
     labels_only: str = ""
     """The file is a table of this label, read as its target: its features are not needed."""
+    keys: bool = False
+    """Whether a table's columns that are named like ids are read too, to see if they repeat."""
     files: int = 1
     """How many share the memory, and a plan's time."""
     guessed: set[str] = field(default_factory=set)
     """The labels that a plan has not read in full; shared with requests made from this one."""
+    label_columns: dict[int, str] = field(default_factory=dict)
+    """The column that a table of labels was read from, by its position; shared likewise."""
     dialects: list[Any] = field(default_factory=list)
     """How the first text table is written, once it has been read; shared likewise."""
 

@@ -117,6 +117,20 @@ def select_from_matrix(
     return data.select_columns(features)
 
 
+def without_column(data: Dataset, name: str, label: str, request: Request) -> Dataset:
+    """Leave out a feature that has the name of a label. A fitted model keeps those that it has."""
+    data = replace(data, keys={key: ids for key, ids in data.keys.items() if key != name})
+    if data.columns is None or request.wanted is not None:
+        return data
+    others = np.flatnonzero(data.columns != name)
+    if len(others) == data.shape[1]:
+        return data
+    if not len(others):
+        raise DataError(f'{data.name}: no column is left beside "{name}". Check "{label}".')
+    notice = f'{data.name}: the column "{name}" is left out, since "{label}" names it.'
+    return replace(data.select_columns(others), notices=(*data.notices, notice))
+
+
 def _same_width(data: Dataset, request: Request) -> bool:
     grid = request.wanted.grid if request.wanted else None
     return grid is not None and grid.size == data.shape[1]

@@ -27,14 +27,22 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
             labels[label] = end_to_end([getattr(part, label) for part in parts])
         elif len(lacking) < len(parts):
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
+    names = dict.fromkeys(key for part in parts for key in part.keys)
+    keys = {key: end_to_end([_key(part, key) for part in parts]) for key in names}
     return Dataset(
         StackedSource(sources, name, first.shape[1]),
         first.columns,
         notices=tuple(notices.values()),
         grid=first.grid,
         reader_bytes=max(part.reader_bytes for part in parts),
+        keys=keys,
         **labels,
     )
+
+
+def _key(part: Dataset, name: str) -> Any:
+    """Blank in a file that lacks it."""
+    return part.keys.get(name, np.broadcast_to(np.array("", object), part.shape[0]))
 
 
 def _without_stray_empty_columns(parts: Sequence[Dataset]) -> list[Dataset]:

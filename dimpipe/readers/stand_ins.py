@@ -16,7 +16,7 @@ _FEW_VALUES = 20
 def stand_in(request: Request, label: str, seen: Any, rows: int) -> Any:
     """Labels for every row, of the same kind as those that were `seen`."""
     request.guessed.add(label)
-    if label == "ids":
+    if label not in ("target", "groups"):
         return labels_from(np.arange, rows)
     seen = np.asarray(seen)
     values = np.unique(seen[seen != ""] if seen.dtype.kind == "O" else seen[np.isfinite(seen)])

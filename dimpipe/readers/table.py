@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from dimpipe.store.labels import as_text
 from dimpipe.units import counted
 
 Kind = Literal["number", "flag", "empty", "text"]
+
+KEY = "key:"
+"""Begins the label under which a reader gathers one of a dataset's `keys`."""
 
 _ROW_NAMES = re.compile(
     r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
@@ -107,7 +111,37 @@ def roles_of(name: str, columns: Sequence[Column], request: Request) -> Roles:
             f"{name} has the columns {listing(column.name for column in columns)}. Name one as "
             'its "column".'
         )
-    return Roles([], {"target": others[0]} | labels if others else labels, ())
+    labels = {"target": others[0]} | labels if others else labels
+    request.label_columns[labels["target"]] = columns[labels["target"]].name
+    return Roles([], labels, ())
+
+
+def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Request) -> Roles:
+    """With the ids, and columns named like ids, among the labels, unless they are excluded."""
+    options = request.options
+    if not request.keys or options.transpose:
+        return roles
+    heading = Heading(name, len(columns), [column.name for column in columns])
+    used = {*roles.features, *(at for label, at in roles.labels.items() if label != "ids")}
+    for selector in options.exclude:
+        with suppress(DataError):  # of several files, not all need have it
+            used.update(heading.select([selector], "exclude"))
+    joined = any(isinstance(one, LabelFile) and one.id for one in options.labels.values())
+    named = roles.labels.get("ids") if "ids" in request.own_labels or joined else None
+    keys = {
+        KEY + column.name: at
+        for at, column in enumerate(columns)
+        if at == named or (named_like_an_id(column.name) and _is_key(column, leading=False))
+        if at not in used
+    }
+    return replace(roles, labels=roles.labels | keys)
+
+
+def as_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
+    """Gathered labels as a Dataset's fields. A plan that has not read the keys has none."""
+    fields = {label: values for label, values in labels.items() if not label.startswith(KEY)}
+    read = labels.keys() - fields.keys() - request.guessed
+    return fields | {"keys": {one.removeprefix(KEY): labels[one] for one in labels if one in read}}
 
 
 def left_out(name: str, columns: Sequence[str], why: str) -> str:

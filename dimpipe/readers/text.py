@@ -26,7 +26,7 @@ from dimpipe.readers.dialect import sniff
 from dimpipe.readers.parsing import Parser
 from dimpipe.readers.request import Request, no_rows, spare_memory
 from dimpipe.readers.stand_ins import stand_in
-from dimpipe.readers.table import left_out, oriented, roles_of
+from dimpipe.readers.table import as_fields, left_out, oriented, roles_of, with_keys
 from dimpipe.readers.text_file import Text
 from dimpipe.store.flat import flat_source
 from dimpipe.store.source import Loader, Source, Tile, Wrapped
@@ -49,7 +49,7 @@ def read_table(
 ) -> Dataset:
     options = request.options
     dialect = sniff(path, name, options, request.dialects)
-    roles = roles_of(name, dialect.columns, request)
+    roles = with_keys(name, roles_of(name, dialect.columns, request), dialect.columns, request)
     size = max(_USUAL_PIECE, _PIECE_PER_COLUMN * len(dialect.columns))
     affordable = int(DECODING_SHARE * spare_memory() / (2 * _BYTES_PER_BYTE))
     size = min(size, max(affordable, _SMALLEST_PIECE), _LARGEST_PIECE)
@@ -87,7 +87,8 @@ def read_table(
         found = {label: stand_in(request, label, seen, rows) for label, seen in found.items()}
         notices.append(f"{name}: rows are estimated from its start.")
     names = np.array([dialect.columns[at].name for at in roles.features], object)
-    data = Dataset(source, names if width else None, notices=tuple(notices), **found)
+    fields = as_fields(found, request)
+    data = Dataset(source, names if width else None, notices=tuple(notices), **fields)
     data = replace(
         data, reader_bytes=_BYTES_PER_BYTE * sum(nlargest(parts_in_hand(threads), lengths))
     )

@@ -14,6 +14,7 @@ from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Ordered
+from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
@@ -69,6 +70,12 @@ class Selector(Step):
     def get_support(self, indices: bool = False) -> Array:
         self.require_fitted()
         return np.flatnonzero(self.support_) if indices else self.support_
+
+    def prescan(self) -> Prescan:
+        parameters, assessor = self.checked(), self._assessor()
+        task = assessor.wanted_task(_scoring(parameters), parameters.task)
+        shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
+        return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
 
     def settled_for(self, data: Dataset) -> Self:
         target = self._target(data, data)
@@ -155,6 +162,8 @@ class Selector(Step):
         chosen = np.flatnonzero(self.support_)
         self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
+        if hasattr(parameters := self.checked(), "cv") and (said := parameters.cv.findings(sample)):
+            [self.duplicates_] = said
 
     def _sampled(self, data: Dataset, sample: Dataset) -> str:
         """For plans."""
@@ -167,10 +176,9 @@ class Selector(Step):
         return f" for {self.n_classes_:,} classes" if self.n_classes_ else " for a numeric target"
 
     def findings(self) -> list[str]:
-        return [
-            f"{self.n_features_:,} of {counted(len(self.support_), 'column')}: "
-            + listing(self.selected_, 10)
-        ]
+        kept = f"{self.n_features_:,} of {counted(len(self.support_), 'column')}"
+        lines = [f"{kept}: {listing(self.selected_, 10)}"]
+        return [*lines, self.duplicates_] if hasattr(self, "duplicates_") else lines
 
     def notices(self) -> list[str]:
         if self.n_samples_used_ == self.n_samples_:

@@ -1,0 +1,73 @@
+"""What is settled on all the input, before any step is fitted or any fold is drawn."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from dimpipe.algorithms.duplicates import find_duplicates, is_glanced_at, plan_duplicates
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.step import StepPlan
+from dimpipe.learners.folds import linked_units
+from dimpipe.learners.smoothness import means_jump, plan_smoothness
+from dimpipe.learners.target import Task, is_ambiguous
+
+
+@dataclass(frozen=True)
+class Prescan:
+    """What some steps, or an evaluation, need to know. The answers stay on the dataset."""
+
+    tasks: frozenset[Task] = frozenset()
+    """How each of them takes the target."""
+    shuffles: bool = False
+    """Whether any draws folds at random, and so has to keep identical rows together."""
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(self.tasks | other.tasks, self.shuffles or other.shuffles)
+
+    def reads_task(self, data: Dataset) -> bool:
+        """Whether only the features can say if the target is classes or numbers."""
+        return self._task_is_open(data) and self._named_task() is None
+
+    def plan(self, data: Dataset) -> StepPlan | None:
+        """Its output supposes that no rows are identical, and that the features show numbers."""
+        reads_task, seeks = self.reads_task(data), self._seeks_duplicates(data)
+        if not (reads_task or seeks):
+            return None
+        output = replace(data, duplicates_known=True)
+        ways, aims, more = [], [], ""
+        if seeks:
+            ways.append(plan_duplicates(data))
+            aims.append("for identical rows")
+            more = "or one if a few columns do not tell all rows apart" * is_glanced_at(data)
+        if reads_task:
+            ways.append(plan_smoothness(data))
+            aims.append("for whether the target is classes or numbers")
+            output = replace(output, task="regression")
+        peak = max(ways, key=lambda way: way.peak)
+        return StepPlan(", and ".join(aims), len(ways) - bool(more), peak, output, more)
+
+    def supposed(self, data: Dataset) -> Dataset:
+        """The same dataset, with the task that one of the steps names, if any does."""
+        if (task := self._named_task()) and self._task_is_open(data):
+            return replace(data, task=task)
+        return data
+
+    def run(self, data: Dataset) -> Dataset:
+        data = self.supposed(data)
+        if self._seeks_duplicates(data):
+            data = replace(data, duplicates=find_duplicates(data), duplicates_known=True)
+        if self.reads_task(data):
+            assert data.target is not None
+            jump = means_jump(data, data.target, linked_units(data.groups, data.duplicates))
+            data = replace(data, task="classification" if jump else "regression")
+        return data
+
+    def _named_task(self) -> Literal["classification", "regression"] | None:
+        named = [task for task in self.tasks if task != "auto"]
+        return named[0] if len(named) == 1 else None
+
+    def _task_is_open(self, data: Dataset) -> bool:
+        return "auto" in self.tasks and data.task is None and is_ambiguous(data.target)
+
+    def _seeks_duplicates(self, data: Dataset) -> bool:
+        # Copies would also make the means of every value look like those of a class.
+        return not data.duplicates_known and (self.shuffles or self.reads_task(data))
