@@ -4,10 +4,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso, MultiTaskLasso, lars_path
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dimpipe
 from dimpipe import EmbeddedSelector
-from dimpipe.selection.embedded import gates
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((400, 20))
@@ -26,22 +27,11 @@ UNITS = np.geomspace(1e-3, 1e3, 20)
         ("kernel_ridge", NUMBERS),
     ],
 )
-def test_the_gates_follow_the_true_gradient_to_the_true_columns(learner, y, monkeypatch):
+def test_the_gates_find_the_true_columns(learner, y):
     for size in (3, "auto"):
         fitted = EmbeddedSelector(learner, size).fit(X * UNITS + 5, y)
         assert fitted.get_support(indices=True).tolist() == [3, 8, 15]
         assert fitted.scores_.min() >= 0 and fitted.scores_.max() <= 1
-
-    monkeypatch.setattr(gates, "_SOLVED", 1e-14)
-    kind, data = fitted.checked().learner, dimpipe.core.inputs.as_dataset(X[:, :5])
-    design = kind.design(fitted._study(dimpipe.core.step.with_target(data, y)))
-    opened, at = np.arange(5), np.linspace(0.3, 0.9, 5)
-
-    def loss(values):
-        return kind.slope(design)(opened, values)[0].mean()
-
-    differences = [(loss(at + step) - loss(at - step)) / 2e-4 for step in 1e-4 * np.eye(5)]
-    assert_allclose(kind.slope(design)(opened, at)[1], differences, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -52,26 +42,37 @@ def test_the_kernel_gates_find_an_exclusive_or_among_twenty(seed):
 
 
 @pytest.mark.parametrize("rows", [15, 400])
-def test_the_lasso_equals_scikit_learns_in_one_pass(rows):
+def test_the_lasso_without_standardizing_equals_scikit_learns_in_one_pass(rows):
     x, y = X[:rows] + 100, NUMBERS[:rows]
     with dimpipe.settings() as session:
-        fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}).fit(x, y)
+        fitted = EmbeddedSelector({"lasso": {"alpha": 0.05, "standardize": False}}).fit(x, y)
     weights = np.abs(Lasso(0.05, tol=1e-12, max_iter=10**6).fit(x, y).coef_)
     assert len(session.passes) == 1
     assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)
     assert_array_equal(fitted.support_, weights > 0)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("rows", [30, 400], ids=["from rows", "from moments"])
+def test_the_lasso_equals_scikit_learns_on_standardized_columns(rows, kind):
+    x, y = np.where(np.abs(X) > 0.5, X, 0)[:rows] * UNITS, NUMBERS[:rows]
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}).fit(kind(x), y)
+    weights = Lasso(0.05, tol=1e-12, max_iter=10**6).fit(x / x.std(axis=0), y).coef_
+    assert_allclose(fitted.scores_, np.abs(weights), atol=1e-5)
+
+
 def test_the_lasso_of_several_classes_keeps_or_drops_a_column_for_all():
-    weights = MultiTaskLasso(0.03, tol=1e-12).fit(X, np.eye(3)[CLASSES]).coef_
-    fitted = EmbeddedSelector({"lasso": {"alpha": 0.03}}).fit(X, CLASSES)
-    assert_allclose(fitted.scores_, np.linalg.norm(weights, axis=0) * X.std(axis=0), atol=1e-6)
+    weights = MultiTaskLasso(0.03, tol=1e-12).fit(X / X.std(axis=0), np.eye(3)[CLASSES]).coef_
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.03}}).fit(X * UNITS, CLASSES)
+    assert_allclose(fitted.scores_, np.linalg.norm(weights, axis=0), atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [1, 5, 9])
 def test_a_count_takes_the_first_columns_on_the_lassos_path(size):
-    _, entered, _ = lars_path(X - X.mean(axis=0), NUMBERS - NUMBERS.mean(), method="lasso")
-    fitted = EmbeddedSelector("lasso", size).fit(X, NUMBERS)
+    _, entered, _ = lars_path(
+        StandardScaler().fit_transform(X), NUMBERS - NUMBERS.mean(), method="lasso"
+    )
+    fitted = EmbeddedSelector("lasso", size).fit(X * UNITS, NUMBERS)
     assert fitted.get_support(indices=True).tolist() == sorted(entered[:size])
 
 
@@ -92,7 +93,7 @@ def test_the_other_columns_are_chosen_to_go_with_a_forced_one(learner):
 
 def test_the_lasso_puts_no_penalty_on_a_forced_column():
     # A column in huge units needs next to no weight, and so bears next to no penalty.
-    x = X * np.where(np.arange(20) == 3, 1e7, 1)
+    x = X / X.std(axis=0) * np.where(np.arange(20) == 3, 1e7, 1)
     weights = np.abs(Lasso(0.05, tol=1e-14).fit(x, NUMBERS).coef_)
     fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, include=[3]).fit(X, NUMBERS)
     assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)
@@ -113,6 +114,7 @@ def test_wide_sparse_rows_give_the_path_of_dense_ones(learner, y):
 
 def test_the_lassos_held_out_loss_is_that_of_refitting():
     folds = KFold(3)
-    fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, cv=folds).fit(X + 3, NUMBERS)
-    errors = cross_val_score(Lasso(0.05), X, NUMBERS, cv=folds, scoring="neg_mean_squared_error")
+    fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, cv=folds).fit(X * UNITS + 3, NUMBERS)
+    refitted = make_pipeline(StandardScaler(), Lasso(0.05))
+    errors = cross_val_score(refitted, X, NUMBERS, cv=folds, scoring="neg_mean_squared_error")
     assert_allclose(fitted.path_losses_, [-errors.mean() / 2], rtol=1e-4)

@@ -27,11 +27,17 @@ _LONGEST_LEAP = 1e4
 class _Fit:
     """The lasso on some of the rows, each solution starting from the last."""
 
-    def __init__(self, design: Design, rows: Array, forced: Array, tolerance: float) -> None:
+    def __init__(
+        self, design: Design, rows: Array, forced: Array, standardize: bool, tolerance: float
+    ) -> None:
         self.design, self.forced, self.used = design, forced, rows.astype(float)
         self.ones, x = design.ones * rows, design.x
         self.count = self.ones @ self.ones
         self.means, self.squares = design.moments(rows)
+        # To standardize a column is to multiply its penalty by its spread, so the rows stay as is.
+        self.units = np.ones(x.shape[1])
+        if standardize:
+            np.sqrt(self.squares / self.count, out=self.units, where=self.squares > 0)
         self.weights, self.slopes = np.zeros((x.shape[1], design.y.shape[1])), np.zeros(x.shape[1])
         self.residuals = design.y.T.copy()
         self.sums = self.residuals @ self.ones
@@ -47,15 +53,16 @@ class _Fit:
 
     def at(self, alpha: float) -> Array:
         """Columns x outputs. Those likely to have weight are worked on, and the rest checked."""
-        penalties = np.where(self.forced, 0, alpha * self.count)
+        penalties = np.where(self.forced, 0, alpha * self.count * self.units)
         # The strong rule of Tibshirani et al. (2012).
         least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
         worked = self.forced | self.weights.any(axis=1) | (self.slopes >= least * self.count)
         while True:
             self._descend(np.flatnonzero(worked), penalties)
             errors = self._centred(self.residuals) * self.used
-            self.slopes = np.linalg.norm(errors @ self.design.x, axis=0) * (self.squares > 0)
-            if not (missed := (self.slopes > penalties) & ~worked).any():
+            slopes = errors @ self.design.x / self.units
+            self.slopes = np.linalg.norm(slopes, axis=0) * (self.squares > 0)
+            if not (missed := (self.slopes > alpha * self.count) & ~worked).any():
                 break
             worked |= missed
         self.alpha = alpha
@@ -63,7 +70,13 @@ class _Fit:
 
     def loss(self, alpha: float, rows: Array) -> float:
         self.at(alpha)
-        errors = self._centred(self.residuals)[:, rows]
+        return self._loss(self.residuals, rows)
+
+    def baseline(self, rows: Array) -> float:
+        return self._loss(self.design.y.T, rows)
+
+    def _loss(self, residuals: Array, rows: Array) -> float:
+        errors = self._centred(residuals)[:, rows]
         return float(np.vdot(errors, errors) / 2 / (self.design.ones[rows] ** 2).sum())
 
     def _centred(self, residuals: Array) -> Array:
@@ -94,7 +107,7 @@ class _Fit:
             errors = self._centred(residuals) * self.used
             return np.vdot(errors, errors) / 2 + penalties @ np.linalg.norm(weights, axis=1)
 
-        steps = np.diff(weights, axis=0).reshape(_LEAP_SWEEPS, -1)
+        steps = (np.diff(weights, axis=0) * self.units[active, None]).reshape(_LEAP_SWEEPS, -1)
         shares = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1])[0]
         shares = np.concatenate([[0], shares, [1 - shares.sum()]])
         leap = [np.einsum("i,i...->...", shares, trail) for trail in (weights, residuals)]
@@ -105,7 +118,7 @@ class _Fit:
 
 class Lasso(EmbeddedLearner, title="lasso"):
     """Least squares with a penalty on the weights' sizes, which sets some to zero. For classes, on
-    an indicator of each. The penalty depends on the columns' units: standardize them first.
+    an indicator of each.
     """
 
     method = "the lasso"
@@ -113,15 +126,22 @@ class Lasso(EmbeddedLearner, title="lasso"):
 
     alpha: Annotated[
         Annotated[float, Field(gt=0)] | None,
-        doc("The penalty, as in scikit-learn. By default it is found from n_features."),
+        doc("The penalty on the weights' sizes. By default it is found from n_features."),
     ] = None
+    standardize: Annotated[
+        bool,
+        doc(
+            "Penalize the weights of standardized columns, as glmnet does. With false, the "
+            "penalty is scikit-learn's, which depends on the columns' units."
+        ),
+    ] = True
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
-        whole, spreads = (
-            _Fit(design, np.ones(len(design.y), bool), forced, _SOLVED),
-            design.spreads(),
-        )
-        folds = [_Fit(design, train, forced, _FOLD_SOLVED) for train in design.train]
+        whole = _Fit(design, np.ones(len(design.y), bool), forced, self.standardize, _SOLVED)
+        folds = [
+            _Fit(design, rows, forced, self.standardize, _FOLD_SOLVED) for rows in design.train
+        ]
+        spreads = np.sqrt(whole.squares / whole.count)
 
         def weights_at(alpha: float) -> Array:
             return np.linalg.norm(whole.at(alpha), axis=1) * spreads
@@ -130,8 +150,10 @@ class Lasso(EmbeddedLearner, title="lasso"):
             return int(np.count_nonzero((weights > 0) | forced))
 
         largest = whole.alpha or 1.0
+        # Forced columns are also tried alone, just above the penalty that admits another.
+        grid = np.append(1.001, _GRID) if forced.any() else _GRID
         steps, above = [], largest
-        for alpha in [self.alpha] if self.alpha else largest * _GRID:
+        for alpha in [self.alpha] if self.alpha else largest * grid:
             weights = weights_at(alpha)
             # Between two penalties of the grid lies one that keeps just the number wanted.
             for _ in range(0 if self.alpha else _BISECTIONS):
@@ -148,4 +170,6 @@ class Lasso(EmbeddedLearner, title="lasso"):
             stale = len(steps) - 1 - np.argmin([np.mean(losses) for _, losses, _ in steps])
             if size >= sizes[1] or (size >= sizes[0] and stale >= _PATIENCE):
                 break
-        return Path(*map(np.array, zip(*steps[::-1], strict=True)))
+        path, losses, penalties = map(np.array, zip(*steps[::-1], strict=True))
+        baseline = [fit.baseline(test) for fit, test in zip(folds, design.test, strict=True)]
+        return Path(path, losses, penalties, np.array(baseline))

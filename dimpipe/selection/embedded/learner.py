@@ -34,8 +34,10 @@ class Path:
     weights: Array
     """Steps x columns: not negative, and 0 for a column that is out."""
     losses: Array
-    """Steps x folds, on held-out rows."""
+    """Steps x folds, on rows that had no part in choosing or weighing that fold's columns."""
     penalties: Array
+    baseline: Array
+    """Each fold's loss with no column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +56,6 @@ class Design:
     """Folds x rows, true where the fold trains on the row."""
     test: Array
 
-    @property
-    def count(self) -> float:
-        return float(self.ones @ self.ones)
-
     def moments(self, rows: Array) -> tuple[Array, Array]:
         """On the rows in a mask: the columns' means, and their sums of squares about those."""
         ones, x = self.ones * rows, self.x
@@ -66,8 +64,10 @@ class Design:
         squares = whole - (ones @ ones) * means**2
         return means, squares * (squares > _CONSTANT * whole + _UNDERFLOWING)
 
-    def spreads(self) -> Array:
-        return np.sqrt(self.moments(np.ones(len(self.y), bool))[1] / self.count)
+    def scales(self, rows: Array) -> Array:
+        """What standardizes each column on the rows in a mask, or 0 if it is constant there."""
+        spreads = np.sqrt(self.moments(rows)[1] / (rows @ self.ones**2))
+        return np.divide(1, spreads, out=spreads, where=spreads > 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,9 @@ _Learner = OneOf("embedded learner", GatedRidge, GatedLogistic, GatedKernelRidge
 class EmbeddedSelector(Selector):
     """Keep the columns that a learner holds on to as a penalty on them grows.
 
-    Each column has a gate, from 1 down to 0, that follows the gradient of held-out loss; the lasso
-    penalizes the weights themselves. One pass. Gates standardize the columns for themselves.
+    Each column has a gate, from 1 down to 0, that follows the gradient of the learner's fit; the
+    lasso penalizes the weights themselves. Held-out rows choose the size. One pass. The columns'
+    units do not matter.
     """
 
     name = "select_embedded"
@@ -59,29 +60,43 @@ class EmbeddedSelector(Selector):
         [path] = map_tasks(_path, shared, [sizes], label=learner.name)
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
         self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
-        step = self._chosen_step(path, *sizes)
+        step, size = self._choose(path, study, *sizes)
         self.scores_, self.penalty_ = path.weights[step], float(path.penalties[step])
-        # Of equal gates, the one that stood higher along the way comes first.
+        self.held_out_loss_ = float(self.path_losses_[step])
+        self.baseline_loss_ = float(path.baseline.mean())
+        # Of equal weights, the one that stood higher along the way comes first.
         keys = levelled(path.weights.sum(axis=0)), levelled(self.scores_), forced * 1.0
         order = np.lexsort([-key for key in keys])
-        self._keep(data, study.rows.parts[0], order[: np.clip(self.path_sizes_[step], *sizes)])
+        self._keep(data, study.rows.parts[0], order[:size])
 
-    def _chosen_step(self, path: Path, smallest: int, largest: int) -> int:
-        sizes, losses = self.path_sizes_, levelled(self.path_losses_)
+    def _choose(self, path: Path, study: Study, smallest: int, largest: int) -> tuple[int, int]:
+        """The step, and how many of its columns to keep."""
+        sizes = self.path_sizes_
         allowed = np.flatnonzero((sizes >= smallest) & (sizes <= largest))
-        if smallest == largest or not len(allowed):
-            return int(max(np.flatnonzero(sizes >= smallest), default=0))
-        best, folds = allowed[losses[allowed].argmin()], path.losses.shape[1]
-        slack = 0.0
-        if self.checked().n_features == "auto" and folds > 1:
-            slack = path.losses[best].std(ddof=1) / np.sqrt(folds)
-        good = allowed[losses[allowed] <= losses[best] + slack]
-        return int(good[sizes[good].argmin()])
+        if smallest == largest or len(allowed) < 2:
+            step = max(np.flatnonzero(sizes >= smallest), default=0)
+            return int(step), int(np.clip(sizes[step], smallest, largest))
+        allowed = allowed[np.argsort(sizes[allowed], kind="stable")]
+        if self.checked().n_features != "auto":
+            step = allowed[levelled(self.path_losses_)[allowed].argmin()]
+            return int(step), int(sizes[step])
+        # No column at all is the first candidate. If it wins, as few are kept as may be.
+        losses = np.vstack([path.baseline, path.losses[allowed]])
+        charges = _charge(study) * np.append(0, sizes[allowed])
+        winner = _first_near_best(losses * (1 + charges)[:, None])
+        step = allowed[max(winner - 1, 0)]
+        return int(step), int(sizes[step]) if winner else smallest
 
     def findings(self) -> list[str]:
         method = self.checked().learner.method
         how = f"by {method}{self._for_target()}, at a penalty of {self.penalty_:.3g}"
-        return [*super().findings(), how]
+        findings = [*super().findings(), how]
+        if hasattr(self, "baseline_loss_"):
+            findings.append(
+                f"held-out loss {self.held_out_loss_:.3g}, against {self.baseline_loss_:.3g} "
+                "with no column"
+            )
+        return findings
 
     def notices(self) -> list[str]:
         notices, wanted = super().notices(), self.n_features_
@@ -91,6 +106,26 @@ class EmbeddedSelector(Selector):
                 "rest are merely the first. Lower n_features."
             )
         return notices
+
+
+def _charge(study: Study) -> float:
+    """The share of the held-out loss that a column must save, since noise saves some by luck.
+
+    It is Akaike's, 2 over the rows. A sum over the outputs of several classes is steadier.
+    """
+    tested = np.count_nonzero(study.folds.test.any(axis=0)[study.folds.part])
+    return 2 / tested / np.sqrt(max(study.n_classes - 1, 1))
+
+
+def _first_near_best(losses: Array) -> int:
+    """Of candidates x folds, the first within one standard error of the best."""
+    means, folds = levelled(losses.mean(axis=1)), losses.shape[1]
+    best = means.argmin()
+    if folds == 1:
+        return int(best)
+    # A fold that is hard for every candidate says nothing about which is better.
+    spreads = np.minimum((losses - losses[best]).std(axis=1, ddof=1), losses[best].std(ddof=1))
+    return int(np.argmax(means <= means[best] + spreads / np.sqrt(folds)))
 
 
 def _path(shared: tuple[EmbeddedLearner, Design, Array], sizes: tuple[int, int]) -> Path:
