@@ -44,11 +44,7 @@ def _progress(step: Step, learned: Learned) -> Iterator[Figure]:
         steps = np.arange(len(objective))
         yield curve("Convergence", ("Iteration", "Objective"), steps, objective, wide=True)
     if len(losses := learned.get("path_losses", ())) > 1:
-        names = ("Columns with any weight", "Held-out loss")
-        plot = curve("Along the penalty's path", names, learned["path_sizes"], losses, wide=True)
-        at = np.abs(learned["path_penalties"] - learned["penalty"]).argmin()
-        plot.point_out(learned["path_sizes"][at], losses[at])
-        yield plot
+        yield _penalty_path(learned, losses)
     if len(sizes := learned.get("sizes", ())) > 2:
         names, best = ("Columns", learned.get("scoring", "Score")), learned["best_scores"]
         caption = "The search's own scores, which are optimistic. The kept size is marked."
@@ -62,6 +58,23 @@ def _progress(step: Step, learned: Learned) -> Iterator[Figure]:
         names = ("Subsets tried", "Best score so far")
         steps = np.arange(1, len(tried) + 1)
         yield curve("The search", names, steps, better.accumulate(tried), wide=len(sizes) <= 2)
+
+
+def _penalty_path(learned: Learned, losses: Array) -> Plot:
+    sizes = learned["path_sizes"]
+    # Gates that were stored without a baseline had descended on the rows that gave their losses.
+    name, caption = "Loss", "The search's own losses, which may be optimistic."
+    if "baseline_loss" in learned:
+        name, caption = "Held-out loss", f"With no column it is {learned['baseline_loss']:.3g}."
+    names, caption = ("Columns with any weight", name), caption + " The kept size is marked."
+    plot = curve("Along the penalty's path", names, sizes, losses, caption=caption, wide=True)
+    gaps = (
+        np.abs(sizes - learned["n_features"]),
+        abs(learned["path_penalties"] - learned["penalty"]),
+    )
+    at = np.lexsort(gaps)[0]
+    plot.point_out(sizes[at], losses[at])
+    return plot
 
 
 def _lower_is_better(learned: Learned) -> bool:

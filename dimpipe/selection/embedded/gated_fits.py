@@ -49,13 +49,17 @@ class LinearFits:
     def __post_init__(self) -> None:
         design, y = self.design, self.design.y
         self.scales = np.array([design.scales(rows) for rows in self.train])
+        # Sparse columns are centred here, so that they take the very steps of dense ones.
+        self.means = np.array([design.moments(rows)[0] for rows in self.train])
         self.counts, self.truth = self.train @ design.ones**2, y.T[:, None]
         means = y.T @ (self.train * design.ones).T / self.counts
         errors = (self.truth - means[..., None] * design.ones) * self.train
         self.tolerance = _SOLVED * np.linalg.norm(errors) / np.sqrt(len(self.train))
         # Outputs x fits x the intercept and the columns. Each fit starts from the last.
         self.weights = np.zeros((*means.shape, 1 + design.x.shape[1]))
-        self.columns, self.x = np.arange(design.x.shape[1]), design.x
+        if not self.logistic:
+            self.weights[..., 0] = means
+        self.columns, self.x, self.centres = np.arange(design.x.shape[1]), design.x, self.means
 
     def gradient(self, gates: Array) -> Array:
         self._fit(gates)
@@ -101,14 +105,18 @@ class LinearFits:
         if 4 * len(opened) < 3 * len(self.columns) or not np.isin(opened, self.columns).all():
             del self.x
             self.columns, self.x = opened, self.design.x[:, opened]
+            self.centres = self.means[:, opened]
 
     def _forward(self, weights: Array, scales: Array) -> Array:
-        return _product(weights[..., 1:] * scales, self.x.T) + weights[..., :1] * self.design.ones
+        slopes = weights[..., 1:] * scales
+        intercepts = weights[..., 0] - np.einsum("kfj,fj->kf", slopes, self.centres)
+        return _product(slopes, self.x.T) + intercepts[..., None] * self.design.ones
 
     def _backward(self, errors: Array, scales: Array) -> Array:
         errors = errors * self.train
         intercepts = (errors @ self.design.ones)[..., None]
-        return np.concatenate([intercepts, _product(errors, self.x) * scales], axis=-1)
+        slopes = _product(errors, self.x) - intercepts * self.centres
+        return np.concatenate([intercepts, slopes * scales], axis=-1)
 
     def _newton_step(
         self, fitted: Array, scales: Array, shrinkage: Array, gradient: Array

@@ -42,7 +42,7 @@ class _Descent:
 
 
 def _descend(fits: GatedFits, varying: Array, forced: Array, smallest: int) -> _Descent:
-    """Close the gates of every fit, each by its own gradient, until under `smallest` are open."""
+    """Close the gates of every fit, each by its own gradient, until `smallest` are left."""
     gates, penalties = varying.astype(float), np.zeros(len(varying))
     lifetimes, last, totals = np.zeros((3, *gates.shape))
     steps = []
@@ -61,6 +61,7 @@ def _descend(fits: GatedFits, varying: Array, forced: Array, smallest: int) -> _
         last[opened] = gates[opened]
         # Rounding keeps what is left of ten steps of a tenth from counting as open.
         gates = np.clip(gates.round(9), 0, 1)
+        gates[np.count_nonzero(opened | forced, axis=1) <= smallest] = 0
         gates[np.count_nonzero((gates > 0) | forced, axis=1) < smallest] = 0
         gates[~(gates * ~forced).any(axis=1)] = 0
         if not gates.any():
@@ -154,7 +155,7 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
     ] = 1.0
 
     def plan(self, study: Study) -> Access:
-        return study.plan_rows(working=4 * 8 * study.rows.shape[0] ** 2, dense=True)
+        return study.plan_rows(working=3 * 8 * study.rows.shape[0] ** 2, dense=True)
 
     def design(self, study: Study) -> Design:
         return study.from_rows(dense=True)

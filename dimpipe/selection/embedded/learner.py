@@ -85,7 +85,8 @@ class Study(Labelled):
         """For a design of this height: copies of its columns, the path and the solvers."""
         width, outputs = self.rows.shape[1], max(self.n_classes, 1) * (len(self.folds) + 1)
         copies = holding_footprint(self.rows).held if sparse else 16 * height * width
-        return copies + 8 * (3 * MOST_STEPS * width + 8 * outputs * (height + width))
+        path = (3 * MOST_STEPS + 14 * (len(self.folds) + 1)) * width
+        return copies + 8 * (path + 8 * outputs * (height + width))
 
     def _grouping(self) -> Grouping:
         (height, width), folds = self.rows.shape, self.folds

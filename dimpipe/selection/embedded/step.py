@@ -18,6 +18,8 @@ from dimpipe.selection.selector import FeatureCount, Selector
 from dimpipe.selection.trials import levelled
 
 _Learner = OneOf("embedded learner", GatedRidge, GatedLogistic, GatedKernelRidge, Lasso)
+# Over the rows tested. It is twice Akaike's, because each column is the best of many.
+_CHARGE = 4
 
 
 class EmbeddedSelector(Selector):
@@ -111,20 +113,22 @@ class EmbeddedSelector(Selector):
 def _charge(study: Study) -> float:
     """The share of the held-out loss that a column must save, since noise saves some by luck.
 
-    It is Akaike's, 2 over the rows. A sum over the outputs of several classes is steadier.
+    A sum over the outputs of several classes is steadier, and is charged less.
     """
     tested = np.count_nonzero(study.folds.test.any(axis=0)[study.folds.part])
-    return 2 / tested / np.sqrt(max(study.n_classes - 1, 1))
+    return _CHARGE / tested / np.sqrt(max(study.n_classes - 1, 1))
 
 
 def _first_near_best(losses: Array) -> int:
-    """Of candidates x folds, the first within one standard error of the best."""
+    """Of candidates x folds, the first within one standard error of the best, unless its gap to
+    the best is over two of its own: a fold that is hard for all says nothing of which is better.
+    """
     means, folds = levelled(losses.mean(axis=1)), losses.shape[1]
     best = means.argmin()
     if folds == 1:
         return int(best)
-    # A fold that is hard for every candidate says nothing about which is better.
-    spreads = np.minimum((losses - losses[best]).std(axis=1, ddof=1), losses[best].std(ddof=1))
+    gaps = losses - losses[best]
+    spreads = np.minimum(2 * gaps.std(axis=1, ddof=1), losses[best].std(ddof=1))
     return int(np.argmax(means <= means[best] + spreads / np.sqrt(folds)))
 
 
