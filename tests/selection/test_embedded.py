@@ -94,7 +94,7 @@ def test_the_other_columns_are_chosen_to_go_with_a_forced_one(learner):
 def test_the_lasso_puts_no_penalty_on_a_forced_column():
     # A column in huge units needs next to no weight, and so bears next to no penalty.
     x = X / X.std(axis=0) * np.where(np.arange(20) == 3, 1e7, 1)
-    weights = np.abs(Lasso(0.05, tol=1e-10).fit(x, NUMBERS).coef_)
+    weights = np.abs(Lasso(0.05, tol=1e-14).fit(x, NUMBERS).coef_)
     fitted = EmbeddedSelector({"lasso": {"alpha": 0.05}}, include=[3]).fit(X, NUMBERS)
     assert_allclose(fitted.scores_, weights * x.std(axis=0), atol=1e-5)
 

@@ -45,7 +45,7 @@ def _descend(fits: GatedFits, varying: Array, forced: Array, smallest: int) -> _
     """Close the gates of every fit, each by its own gradient, until `smallest` are left."""
     gates, penalties = varying.astype(float), np.zeros(len(varying))
     lifetimes, last, totals = np.zeros((3, *gates.shape))
-    steps = []
+    steps: list[tuple[Array, float]] = []
     for _ in range(MOST_STEPS):
         gradient, opened = fits.gradient(gates), gates > 0
         if steps:
@@ -96,7 +96,7 @@ class _Gated(EmbeddedLearner):
         losses = [
             folds.losses(1.0 * (varying & (ranks < size))[1:], design.test) for size in [*tried, 0]
         ]
-        steps = [max(np.flatnonzero(passed >= size), default=0) for size in tried]
+        steps = np.array([np.flatnonzero(passed >= size).max(initial=0) for size in tried])
         weights = descent.gates[steps]
         weights *= ranks[0] < tried[:, None]
         return Path(weights, np.array(losses[:-1]), descent.penalties[steps], losses[-1])

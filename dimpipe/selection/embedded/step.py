@@ -115,7 +115,7 @@ def _charge(study: Study) -> float:
 
     A sum over the outputs of several classes is steadier, and is charged less.
     """
-    tested = np.count_nonzero(study.folds.test.any(axis=0)[study.folds.part])
+    tested = np.count_nonzero(study.folds.test.sum(axis=0)[study.folds.part])
     return _CHARGE / tested / np.sqrt(max(study.n_classes - 1, 1))
 
 
