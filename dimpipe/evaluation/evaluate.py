@@ -75,7 +75,7 @@ class Contest:
         if judge.learner is None and judge.reference.standardized:
             method += ", against the standardized columns"
         about = self._learners(), judge.scoring, method
-        return Evaluation(*about, settings, notices, self.choosing)
+        return Evaluation(*about, settings, notices, self.choosing, examiner.findings)
 
     def plan(self) -> StepPlan:
         """From the last division, which trains on as many rows as any."""

@@ -14,8 +14,10 @@ from dimpipe.evaluation.divisions import Division
 from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct, to_invert
 from dimpipe.evaluation.judge import Judge, last_held_out
 from dimpipe.evaluation.options import Evaluate
-from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.folds import Folds, Labels, PerClass
 from dimpipe.learners.learner import Learner
+from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.target import is_whole
 from dimpipe.units import counted
 
 
@@ -28,10 +30,12 @@ class Examiner:
         learner = options.learner_for(data)
         self.target = learner.target(data, options.scoring, options.task) if learner else None
         self.folds: Folds | None = None
+        self.findings = self._target_findings()
         if self.test is None:
             splitter = options.splitter(data.shape[0])
             self.folds = splitter.folds(Labels.of(data, self.target, seed))
             self.method = splitter.describe()
+            self.findings += splitter.findings(data)
         else:
             if learner and self.target:
                 self.target = self.target.followed_by(self.test, learner.label)
@@ -49,6 +53,12 @@ class Examiner:
             return learner.headline_scoring(self.target, self.folds)
         assert self.test is not None
         return learner.headline_scoring(self.target, last_held_out(self.data, self.test))
+
+    def _target_findings(self) -> list[str]:
+        if self.target is None or not is_whole(self.data.target):
+            return []
+        kind = counted(self.target.n_classes, "class") if self.target.n_classes else "numbers"
+        return [f"the target is read as {kind}"]
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1
@@ -104,6 +114,17 @@ class Examiner:
                     f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "
                     f'"scoring: {TRUSTWORTHINESS}".'
                 )
+
+
+def evaluation_prescan(options: Evaluate, data: Dataset) -> Prescan:
+    """What an evaluation needs to know before it divides the rows."""
+    learner, tasks = options.learner_for(data), set()
+    if learner is not None and learner.supervised:
+        tasks.add(learner.wanted_task(options.scoring, options.task))
+    if isinstance(options.test, PerClass):
+        tasks.add("classification")
+    shuffles = options.test_input is None and options.splitter(data.shape[0]).shuffles
+    return Prescan(frozenset(tasks), shuffles)
 
 
 def _alike(data: Dataset, test: Dataset) -> Dataset:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator
 
-from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
@@ -15,9 +14,13 @@ from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Ordered
-from dimpipe.learners.target import Target, TaskParameter
+from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.target import Target, TaskParameter, sample_mask
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
+
+# A rare class keeps this many rows in a sample: enough to learn from in every fold.
+_ROWS_OF_A_RARE_CLASS = 200
 
 FeatureCount = Annotated[
     Count | Range | Literal["auto"],
@@ -68,6 +71,12 @@ class Selector(Step):
         self.require_fitted()
         return np.flatnonzero(self.support_) if indices else self.support_
 
+    def prescan(self) -> Prescan:
+        parameters, assessor = self.checked(), self._assessor()
+        task = assessor.wanted_task(_scoring(parameters), parameters.task)
+        shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
+        return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
+
     def settled_for(self, data: Dataset) -> Self:
         target = self._target(data, data)
         return self if target is None else self.unfitted(task=target.task)
@@ -102,8 +111,8 @@ class Selector(Step):
         most = parameters.max_rows or self._assessor().usual_rows or data.shape[0]
         if most >= data.shape[0]:
             return data
-        mask = np.zeros(data.shape[0], bool)
-        mask[draw_rows(len(mask), most, parameters.random_state or 0)] = True
+        target, seed = self._target(data, data), parameters.random_state or 0
+        mask = sample_mask(data.shape[0], target, most, seed, _ROWS_OF_A_RARE_CLASS)
         return data.select_rows(mask)
 
     def _forced(self, data: Dataset) -> Subset:
@@ -153,6 +162,8 @@ class Selector(Step):
         chosen = np.flatnonzero(self.support_)
         self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
+        if hasattr(parameters := self.checked(), "cv") and (said := parameters.cv.findings(sample)):
+            [self.duplicates_] = said
 
     def _sampled(self, data: Dataset, sample: Dataset) -> str:
         """For plans."""
@@ -165,10 +176,9 @@ class Selector(Step):
         return f" for {self.n_classes_:,} classes" if self.n_classes_ else " for a numeric target"
 
     def findings(self) -> list[str]:
-        return [
-            f"{self.n_features_:,} of {counted(len(self.support_), 'column')}: "
-            + listing(self.selected_, 10)
-        ]
+        kept = f"{self.n_features_:,} of {counted(len(self.support_), 'column')}"
+        lines = [f"{kept}: {listing(self.selected_, 10)}"]
+        return [*lines, self.duplicates_] if hasattr(self, "duplicates_") else lines
 
     def notices(self) -> list[str]:
         if self.n_samples_used_ == self.n_samples_:
