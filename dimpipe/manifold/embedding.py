@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.approximate import ApproximateIndex, approximation_bytes, quickest_index
+from dimpipe.algorithms.approximate import approximation_bytes, quickest_index
 from dimpipe.algorithms.landmarks import point_dtype, row_bytes, sample_rows, suits_sparse_points
-from dimpipe.algorithms.neighbour_graph import Joining, near_repeats, repeats
-from dimpipe.algorithms.neighbour_search import nearest_neighbours, own_search_bytes
+from dimpipe.algorithms.neighbour_graph import Joining
+from dimpipe.algorithms.neighbour_search import own_search_bytes
 from dimpipe.algorithms.neighbours import Neighbours, search_bytes
 from dimpipe.algorithms.sampling import draw_rows, gathering_footprint
 from dimpipe.algorithms.smallest import ENTRY_BYTES
@@ -22,14 +22,18 @@ from dimpipe.core.session import current, using
 from dimpipe.core.step import Step, StepPlan, require_rows
 from dimpipe.declare import Count, Seed, doc
 from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.manifold.collapse import COLLAPSED, NARROW, isolated_rows, narrow_axes, remote_rows
+from dimpipe.manifold.graph import Graph
 from dimpipe.manifold.placing import PLACED_AT_ONCE, Formula, Placing
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
 from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.trustworthiness import trustworthiness
 from dimpipe.units import counted, first_few
 
 _JUDGED_ROWS = 2000
 _POOR_TRUSTWORTHINESS = 0.7
+# For each try at a fit that does not collapse. The second only leaves out the remote rows.
+_STIFFNESSES = (0, 0, 0.01, 0.1, 1, 1)
 # The factors of a surface's graph have about this many entries for each edge.
 _SURFACE_FILL = 25
 # A stored entry of a sparse point, with its copies in a search, weighs as much as this many cells.
@@ -48,6 +52,8 @@ class Layout:
 
 class Embedding(Step):
     factorizes: ClassVar[bool] = True
+    bent_by_outliers: ClassVar[bool] = False
+    """Whether a row far from all others distorts the rest, even if it takes over no axis."""
     dimensions = {
         "embedding": ("fitted_row", "component"),
         "points": ("point", "feature"),
@@ -63,8 +69,11 @@ class Embedding(Step):
     ] = 20_000
     random_state: Seed = None
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
-        """Embed distinct rows, with canonical signs, and learn what `_formula` needs."""
+    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
+        """Embed distinct rows, with canonical signs, and learn what `_formula` needs.
+
+        `stiffness`, from 0 to 1, holds neighbours together in a method that lets them part.
+        """
         raise NotImplementedError
 
     def _formula(self) -> Formula:
@@ -124,55 +133,84 @@ class Embedding(Step):
         parameters = self.checked()
         seed = parameters.random_state or 0
         positions = draw_rows(data.shape[0], parameters.max_rows, seed)
-        self.points_ = sample_rows(data, positions, suits_sparse_points(data), "drawing rows")
+        sparse = suits_sparse_points(data)
+        graph = Graph(sample_rows(data, positions, sparse, "drawing rows"), self._linked())
         self.n_samples_ = data.shape[0]
         left = spare_bytes(data) - self._fitting_bytes(data, len(positions))
         with using(reserved=current().memory - left):
-            which, neighbours = self._distinct_neighbours(data)
-            layout = self._lay_out(self.points_, neighbours)
-        self.point_rows_ = np.unique(which, return_index=True)[1]
-        self.embedding_, self.piece_sizes_ = layout.places[which], layout.joining.piece_sizes
-        judged = draw_rows(len(layout.places), _JUDGED_ROWS, seed)
-        self.trustworthiness_ = trustworthiness(self.points_[judged], layout.places[judged])
+            self._merge_rows(data, graph)
+            layout = self._spread_layout(data, graph)
+            self._place_drawn_rows(graph, layout, positions)
+        self.piece_sizes_ = layout.joining.piece_sizes
+        if graph.recall is not None:
+            self.recall_ = graph.recall
+        judged = graph.sample(_JUDGED_ROWS, seed)
+        self.trustworthiness_ = trustworthiness(judged.rows, self.embedding_[judged.positions])
         if len(positions) < data.shape[0]:
             return None
         names = self._numbered(parameters.n_components)
         return data.with_values(self.embedding_.astype(data.float_dtype), names)
 
-    def _distinct_neighbours(self, data: Dataset) -> tuple[Array, Neighbours]:
-        """Drops repeats from the points. Gives each drawn row's point, and their neighbours."""
-        firsts, components = repeats(self.points_), self.checked().n_components
-        which = np.arange(len(firsts))
-        while True:
-            kept, numbers = np.unique(firsts, return_inverse=True)
-            if len(kept) < components + 2:
-                raise DataError(
-                    f"{data.name}: {self.name} needs {components + 2} distinct rows for "
-                    f"{counted(components, 'component')}, but found {len(kept)}. "
-                    "Lower n_components, or give it more rows."
-                )
-            if len(kept) < len(firsts):
-                self.points_, which = self.points_[kept], numbers[which]
-            neighbours = self._neighbours()
-            firsts = near_repeats(self.points_, neighbours)
-            if np.array_equal(firsts, np.arange(len(kept))):
-                return which, neighbours
+    def _merge_rows(self, data: Dataset, graph: Graph) -> None:
+        """Leaves one row of each set of repeats, and of each clump."""
+        components = self.checked().n_components
+        distinct = graph.drop_repeats(components + 2)
+        if distinct < components + 2:
+            raise DataError(
+                f"{data.name}: {self.name} needs {components + 2} distinct rows for "
+                f"{counted(components, 'component')}, but found {distinct}. "
+                "Lower n_components, or give it more rows."
+            )
+        graph.merge_clumps(components + 2)
+        self.n_merged_ = distinct - len(graph.positions)
 
-    def _neighbours(self) -> Neighbours:
-        count = min(self._linked(), self.points_.shape[0] - 1)
-        index = quickest_index(self.points_, count)
-        vars(self).pop("recall_", None)
-        if isinstance(index, ApproximateIndex):
-            self.recall_ = index.recall
-        return nearest_neighbours(index, count)
+    def _spread_layout(self, data: Dataset, graph: Graph) -> Layout:
+        """Fits again, without the rows that take over an axis and more stiffly, until none do."""
+        if self.bent_by_outliers and (isolated := isolated_rows(graph.neighbours)).any():
+            graph.leave_out(isolated)
+        for tries, stiffness in enumerate(_STIFFNESSES, 1):
+            layout = self._lay_out(graph.points, graph.neighbours, stiffness)
+            narrow = narrow_axes(layout.places, graph.neighbours, NARROW)
+            if not narrow or tries == len(_STIFFNESSES):
+                break
+            remote = remote_rows(layout.places[:, narrow], graph.neighbours)
+            if np.count_nonzero(~remote) < self.checked().n_components + 2:
+                break
+            if remote.any():
+                graph.leave_out(remote)
+        self.n_remote_ = sum(len(part.positions) for part in graph.remote)
+        if collapsed := narrow_axes(layout.places, graph.neighbours, COLLAPSED):
+            raise DataError(
+                f"{data.name}: {self.name} collapsed: a few rows take up component {collapsed[0]}, "
+                f"and the rest lie in a heap. {self._collapse_remedy()}"
+            )
+        return layout
+
+    def _collapse_remedy(self) -> str:
+        return 'Raise n_neighbors, or shorten the columns\' tails with a step such as "log1p".'
+
+    def _place_drawn_rows(self, graph: Graph, layout: Layout, source_rows: Array) -> None:
+        """Rows that were left out of the graph are placed as new rows are."""
+        self.points_, self.point_rows_ = graph.points, graph.positions
+        self.embedding_ = np.empty((len(source_rows), layout.places.shape[1]))
+        self.embedding_[graph.positions] = layout.places
+        if left_out := graph.merged + graph.remote:
+            placing = self._placing(FLOAT64)
+            for part in left_out:
+                places = placing.place(part.rows, source_rows[part.positions])
+                self.embedding_[part.positions] = places
+        self.embedding_ = self.embedding_[graph.originals]
+
+    def _placing(self, dtype: DType) -> Placing:
+        places = self.embedding_[self.point_rows_]
+        count = min(self._linked(), len(places) - 1)
+        return Placing(quickest_index(self.points_, count), count, places, self._formula(), dtype)
 
     def _transform(self, data: Dataset) -> Dataset:
-        points, places = self.points_, self.embedding_[self.point_rows_]
-        count = min(self._linked(), len(places) - 1)
-        index = quickest_index(points, count)
-        entries = None if isinstance(points, np.ndarray) else points.nnz / len(places)
-        placing = Placing(index, count, places, self._formula(), data.float_dtype)
-        row_map = replace(self._row_map(data, len(places), entries), function=placing)
+        points, size = self.points_, len(self.point_rows_)
+        entries = None if isinstance(points, np.ndarray) else points.nnz / size
+        placing = self._placing(data.float_dtype)
+        row_map = replace(self._row_map(data, size, entries), function=placing)
         return data.mapped(row_map, self._numbered(row_map.width))
 
     def _row_map(self, data: Dataset, rows: int, entries: float | None) -> RowMap:
@@ -190,7 +228,9 @@ class Embedding(Step):
         return self._numbered(self.embedding_.shape[1])
 
     def findings(self) -> list[str]:
-        fitted, distinct = len(self.embedding_), len(self.point_rows_)
+        fitted, points = len(self.embedding_), len(self.point_rows_)
+        merged, remote = getattr(self, "n_merged_", 0), getattr(self, "n_remote_", 0)
+        distinct = points + merged + remote
         rows = f"all {fitted:,} rows"
         if fitted < self.n_samples_:
             rows = f"a sample of {fitted:,} of the {self.n_samples_:,} rows"
@@ -198,11 +238,16 @@ class Embedding(Step):
         search = "exact neighbours"
         if hasattr(self, "recall_"):
             search = f"approximate neighbours (recall {self.recall_:.1%})"
-        return [
+        findings = [
             f"{counted(self.embedding_.shape[1], 'component')} with trustworthiness "
-            f"{self.trustworthiness_:.3f}, on {counted(min(distinct, _JUDGED_ROWS), 'row')}",
+            f"{self.trustworthiness_:.3f}, on {counted(min(points + remote, _JUDGED_ROWS), 'row')}",
             f"fitted on {rows}, with {search}",
         ]
+        if merged:
+            findings.append(f"{counted(merged, 'row')} in tight clumps, placed after the fit")
+        if remote:
+            findings.append(f"{counted(remote, 'remote row')}, placed after the fit")
+        return findings
 
     def notices(self) -> list[str]:
         notices, sizes = [], self.piece_sizes_

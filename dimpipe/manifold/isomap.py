@@ -69,7 +69,7 @@ class Isomap(Embedding):
         square = 8 * max(self._landmark_count(rows), min(rows, _EXACT_ROWS)) ** 2
         return paths + self._formula_bytes(rows) + 3 * square
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
         parameters, size = self.checked(), points.shape[0]
         edges = edge_matrix(neighbours.rows, np.maximum(neighbours.distances, np.finfo(float).tiny))
         edges = edges.maximum(edges.T)

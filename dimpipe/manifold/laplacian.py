@@ -38,7 +38,9 @@ class LaplacianEigenmaps(Embedding):
     ] = "connectivity"
     gamma: Annotated[
         Annotated[float, Field(gt=0)] | None,
-        doc("For heat weights. By default 1 / the median distance² to a last neighbour."),
+        doc(
+            "For heat weights. By default each row has its own: 1 / its last neighbour's distance²."
+        ),
     ] = None
 
     def _linked(self) -> int:
@@ -52,16 +54,15 @@ class LaplacianEigenmaps(Embedding):
     def _working_bytes(self, rows: int) -> int:
         return 200 * rows * self._linked() + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
-        parameters, squares = self.checked(), np.square(neighbours.distances)
-        self.gamma_ = 0.0
-        if parameters.weights == "heat":
-            self.gamma_ = parameters.gamma or float(1 / np.median(squares[:, -1]))
-        elif squares.shape[1] == len(squares) - 1:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
+        parameters, distances = self.checked(), neighbours.distances
+        self.gamma_ = parameters.gamma or 0.0
+        if parameters.weights != "heat" and distances.shape[1] == len(distances) - 1:
             # With every row linked to every other, equal weights would say nothing about them.
-            self.n_neighbors_ = max(len(squares) // 3, 2) + 1
+            self.n_neighbors_ = max(len(distances) // 3, 2) + 1
         linked = np.s_[:, : self._linked()]
-        edges = edge_matrix(neighbours.rows[linked], np.exp(-self.gamma_ * squares[linked]))
+        exponents = _exponents(parameters.weights, self.gamma_, distances[linked])
+        edges = edge_matrix(neighbours.rows[linked], np.exp(-exponents))
         edges = (edges + edges.T) / 2
         joining = join_pieces(points, (edges > _WEAKEST).astype(float), self._linked())
         edges = edges.maximum(joining.links)
@@ -73,18 +74,30 @@ class LaplacianEigenmaps(Embedding):
 
     def _formula(self) -> Formula:
         damping = np.maximum(1 - self.eigenvalues_, _LEAST_DAMPING)
-        return partial(_by_neighbours, self.gamma_, self.embedding_[self.point_rows_] / damping)
+        exponents = partial(_exponents, self.checked().weights, self.gamma_)
+        return partial(_by_neighbours, exponents, self.embedding_[self.point_rows_] / damping)
+
+    def _collapse_remedy(self) -> str:
+        return "Lower gamma, or remove it." if self.gamma_ else super()._collapse_remedy()
 
     def findings(self) -> list[str]:
-        heat = [f"heat weights with gamma {self.gamma_:.4g}"] * (self.gamma_ > 0)
+        width = f"gamma {self.gamma_:.4g}" if self.gamma_ else "a bandwidth for each row"
+        heat = [f"heat weights with {width}"] * (self.weights == "heat")
         fewer = [f"neighbourhoods of {self._linked() + 1} rows, since n_neighbors covers them all"]
         return [*super().findings(), *heat, *fewer * hasattr(self, "n_neighbors_")]
 
 
+def _exponents(weights: str, gamma: float, distances: Array) -> Array:
+    """An edge weighs exp(-exponent). Without a gamma, a row's bandwidth is its longest edge."""
+    if weights == "heat" and not gamma:
+        return np.square(distances / np.maximum(distances[:, -1:], np.finfo(float).tiny))
+    return gamma * np.square(distances)
+
+
 def _by_neighbours(
-    gamma: float, places: Array, rows: Matrix, points: Matrix, near: Neighbours
+    exponents_of: partial[Array], places: Array, rows: Matrix, points: Matrix, near: Neighbours
 ) -> Array:
     # Measured from the nearest, a remote row's weights do not all underflow.
-    squares = np.square(near.distances)
-    weights = np.exp(-gamma * (squares - squares[:, :1]))
+    exponents = exponents_of(near.distances)
+    weights = np.exp(exponents[:, :1] - exponents)
     return weighted_mean(weights / weights.sum(axis=1, keepdims=True), places, near)

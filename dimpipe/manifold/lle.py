@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array, diags_array, eye_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, laplacian
 
 from dimpipe.algorithms.neighbour_graph import edge_matrix, join_pieces
 from dimpipe.algorithms.neighbours import Neighbours
@@ -19,6 +19,8 @@ from dimpipe.numerics.arrays import Array, Matrix
 
 # A local direction with less than this share of the variance is only rounding.
 _FLAT = 1e-10
+# A tangent plane is followed no further than this many of its patch's standard deviations.
+_REACH = 10.0
 
 
 class LLE(Embedding):
@@ -28,6 +30,7 @@ class LLE(Embedding):
     """
 
     name = "lle"
+    bent_by_outliers = True
 
     method: Annotated[
         Literal["standard", "ltsa"], doc("ltsa is local tangent space alignment.")
@@ -52,12 +55,12 @@ class LLE(Embedding):
         local = (24 if self.method == "standard" else 64) * count**2 + 120 * count
         return rows * local + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours) -> Layout:
+    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
         parameters, edges = self.checked(), edge_matrix(neighbours.rows)
         if parameters.method == "standard":
             # One link is a hinge. More would pinch together rows that their weights hold apart.
             joining = join_pieces(points, edges, links=1)
-            weights = _barycentric(parameters.reg, points, points, neighbours.rows)
+            weights = _barycentric(parameters.reg + stiffness, points, points, neighbours.rows)
             root = (
                 eye_array(points.shape[0]) - edge_matrix(neighbours.rows, weights) + joining.springs
             )
@@ -65,17 +68,26 @@ class LLE(Embedding):
         else:
             joining = join_pieces(points, edges + edges.T, self._linked())
             matrix = _alignment(points, neighbours.rows, parameters.n_components) + joining.springs
+            if stiffness:
+                matrix += stiffness * laplacian(edges + edges.T)
             null = np.ones(points.shape[0])
             values, places = smallest_eigenpairs(matrix, null, parameters.n_components)
-        self.reconstruction_error_ = float(values.sum())
+            self.reach_ = _REACH
+        self.reconstruction_error_, self.stiffness_ = float(values.sum()), float(stiffness)
         return Layout(signed(_longest_first(places, edges + joining.links)), joining)
 
     def _formula(self) -> Formula:
         parameters = self.checked()
         weigh = partial(_barycentric, parameters.reg)
         if parameters.method == "ltsa":
-            weigh = partial(_tangential, parameters.n_components)
+            weigh = partial(_tangential, parameters.n_components, getattr(self, "reach_", np.inf))
         return partial(_combined, weigh, self.embedding_[self.point_rows_])
+
+    def findings(self) -> list[str]:
+        findings = super().findings()
+        if stiffness := getattr(self, "stiffness_", 0):
+            findings.append(f"neighbours held together with a stiffness of {stiffness:g}")
+        return findings
 
 
 def _combined(
@@ -111,11 +123,13 @@ def _tangents(grams: Array, count: int) -> tuple[Array, Array]:
     return np.where(real, values, 1), vectors * real[:, None]
 
 
-def _tangential(count: int, rows: Matrix, points: Matrix, patches: Array) -> Array:
+def _tangential(count: int, reach: float, rows: Matrix, points: Matrix, patches: Array) -> Array:
     """The weights of the affine map from each patch's tangent plane, at the row's foot on it."""
     grams = _grams(rows, points, patches)
     values, vectors = _tangents(grams, count)
     feet = -np.einsum("ij,ijk->ik", grams.mean(axis=2), vectors) / values
+    deviations = np.linalg.norm(feet, axis=1, keepdims=True) * patches.shape[1] ** 0.5
+    feet /= np.maximum(deviations / reach, 1)
     return 1 / patches.shape[1] + np.einsum("ijk,ik->ij", vectors, feet)
 
 
@@ -132,7 +146,7 @@ def _alignment(points: Matrix, neighbours: Array, count: int) -> Matrix:
         # Such patches do not hold together. With their own rows, those of each piece do.
         return _misfit(points, np.column_stack([np.arange(size), neighbours]), count)
     weights = np.zeros(neighbours.shape)
-    weights[~inside] = _tangential(count, points[~inside], points, neighbours[~inside])
+    weights[~inside] = _tangential(count, _REACH, points[~inside], points, neighbours[~inside])
     following = csr_array(eye_array(size) - edge_matrix(neighbours, weights))[~inside]
     return _misfit(points, neighbours[inside], count) + following.T @ following
 

@@ -32,8 +32,12 @@ class Placing:
     def __call__(self, block: Block) -> Array:
         points = self.index.reference
         sparse = not isinstance(points, np.ndarray)
-        rows = rows_like_points(block, sparse, points.dtype)
-        out = np.empty((block.shape[0], self.places.shape[1]), self.dtype)
+        return self.place(rows_like_points(block, sparse, points.dtype), block.source_rows)
+
+    def place(self, rows: Matrix, source_rows: Array | range) -> Array:
+        """For rows in the form of the points. `source_rows` name them in an error."""
+        points, sparse = self.index.reference, not isinstance(rows, np.ndarray)
+        out = np.empty((rows.shape[0], self.places.shape[1]), self.dtype)
         for top in range(0, len(out), PLACED_AT_ONCE):
             span = slice(top, top + PLACED_AT_ONCE)
             band = rows[span] if sparse else np.ascontiguousarray(rows[span])
@@ -42,7 +46,7 @@ class Placing:
             lost = ~np.isfinite(near.distances[:, -1])
             if lost.any():
                 raise DataError(
-                    f"row {block.source_rows[top + int(lost.argmax())]:,}: its values are too "
+                    f"row {source_rows[top + int(lost.argmax())]:,}: its values are too "
                     "large to square (over 1e150). Rescale or correct them."
                 )
             out[span] = self.places[near.rows[:, 0]]

@@ -7,27 +7,35 @@ from dimpipe.numerics.points import about, central_point, products, squared_leng
 
 _NEIGHBOURS = 5
 _BAND = 128
+# Distances that differ by less than this share of the squares that they come from are tied.
+_ROUNDING = 1e-13
 
 
 def trustworthiness(rows: Matrix, embedded: Array) -> float:
-    """1 if no row has a false neighbour among its five nearest; about 0.5 by chance."""
+    """1 if no row has a false neighbour among its five nearest; about 0.5 by chance.
+
+    Rows at one distance share the mean of their ranks.
+    """
     size = len(embedded)
     count = min(_NEIGHBOURS, (size - 1) // 2)
     before, after = (_Distances(values) for values in (rows, embedded))
-    excess = 0
+    excess = 0.0
     for top in range(0, size, _BAND):
         near = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
         distances = before.band(top)
-        for reach in np.take_along_axis(distances, near, axis=1).T:
-            ranks = 1 + np.count_nonzero(distances < reach[:, None], axis=1)
-            excess += int(np.maximum(ranks - count, 0).sum())
+        for neighbour in near.T:
+            reach = np.take_along_axis(distances, neighbour[:, None], axis=1)
+            slack = _ROUNDING * (before.halves[top : top + _BAND] + before.halves[neighbour])
+            nearer = np.count_nonzero(distances < reach - slack[:, None], axis=1)
+            no_further = np.count_nonzero(distances <= reach + slack[:, None], axis=1)
+            ranks = (nearer + 1 + no_further) / 2
+            excess += float(np.maximum(ranks - count, 0).sum())
     return 1 - 2 * excess / (size * count * (2 * size - 3 * count - 1))
 
 
 class _Distances:
     def __init__(self, rows: Matrix) -> None:
-        dense = isinstance(rows, np.ndarray)
-        self.rows = about(rows, rows.mean(axis=0, dtype=float) if dense else central_point(rows))
+        self.rows = about(rows, central_point(rows))
         self.columns, self.halves = transposed(self.rows), squared_lengths(self.rows) / 2
 
     def band(self, top: int) -> Array:
