@@ -11,7 +11,7 @@ import pytest
 from dimpipe.catalog import STEPS, step_class
 from dimpipe.declare import OneOf
 from dimpipe.job.config import load_job
-from workflows.survey import trials_by_module
+from workflows.survey import tables, trials_by_module
 from workflows.survey.growth import GROWTH
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +37,12 @@ def test_the_survey_runs(tmp_path):
     ours, theirs = race[-1].removeprefix("Variance").strip(" |").split(" / ")
     assert ours == theirs and all("x)" in cell for cell in race[3:7])
     assert growth[0] == "| `svd`"
+
+
+def test_the_survey_counts_a_loss_however_short_the_trial():
+    figures = {"fit": 1.5, "peer_fit": 0.01, "transform": 0.1, "peer_transform": 0.3}
+    assert "**1.50 (0.0x)**" in tables.races(TRIALS[0], figures)
+    assert tables.summary([figures]).endswith("| Slower than the peer | 1 | 0 | 0 | 0 |")
 
 
 def test_every_trial_is_a_valid_job_with_a_name_of_its_own():

@@ -51,14 +51,15 @@ def ours(step: str, folder: Path, output: Path) -> Outcome:
     return Outcome(answer_of(model), len(session.passes), watch.seconds)
 
 
-def sklearn(step: str, folder: Path, output: Path, **options) -> Outcome:
+def sklearn(step: str, folder: Path, output: Path, every: int = 1, **options) -> Outcome:
+    """Fits on one row in `every`. The judge sees them all."""
     import numpy as np
     from sklearn.decomposition import NMF, FactorAnalysis, FastICA
 
     kind = {"nmf": NMF, "factor_analysis": FactorAnalysis, "ica": FastICA}[step]
     x, model = np.load(folder / "x.npy"), kind(COMPONENTS[step], random_state=0, **options)
     with Stopwatch() as watch:
-        model.fit(x)
+        model.fit(x[::every])
     return Outcome(answer_of(model), None, watch.seconds)
 
 
@@ -142,7 +143,13 @@ def cases(step: str, title: str, judge, measure: str, *tuned: Script) -> list[Ca
 
 
 CASES = [
-    *cases("nmf", "NMF", excess_error, "Error above the SVD's"),
+    *cases(
+        "nmf",
+        "NMF",
+        excess_error,
+        "Error above the SVD's",
+        Script("scikit-learn, a fifth of the rows", partial(sklearn, "nmf", every=5)),
+    ),
     *cases("factor_analysis", "Factor analysis", discrepancy, "Discrepancy"),
     *cases(
         "ica",

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from workflows.benchmarks.case import Case, Command, Outcome, Script, Stopwatch
+from workflows.benchmarks.encoding import write_rows
 from workflows.benchmarks.pca import COMPONENTS, worst_error
 
 LANDMARKS = 2000
@@ -80,7 +81,7 @@ def sklearn_pipeline(method: str, folder: Path, output: Path, whole: bool = Fals
     with Stopwatch() as watch:
         scores = getattr(pipeline, method)(x)
     if whole:
-        zarr.create_array(output / "scores.zarr", data=scores)
+        write_rows(output / "scores.zarr", scores)
     return Outcome(pipeline[-1].explained_variance_, None, None if whole else watch.seconds)
 
 

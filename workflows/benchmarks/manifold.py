@@ -7,6 +7,8 @@ from workflows.benchmarks.case import Case, Command, Outcome, Script, Stopwatch
 
 OPTIONS = {"n_components": 2, "n_neighbors": 12}
 JUDGED = slice(None, None, 5)
+# Up to this many rows dimpipe's Isomap is exact too, so both sides do the same work.
+SAMPLE = 2000
 
 
 def prepare_fashion(folder: Path, scale: float):
@@ -32,6 +34,18 @@ def embed(module: str, name: str, folder: Path, output: Path, **options) -> Outc
     x, step = np.load(folder / "x.npy"), getattr(import_module(module), name)(**OPTIONS, **options)
     with Stopwatch() as watch:
         embedded = step.fit_transform(x)
+    return Outcome(embedded[JUDGED], None, watch.seconds)
+
+
+def sampled_isomap(folder: Path, output: Path) -> Outcome:
+    """scikit-learn's exact method on a sample, which then places every row."""
+    import numpy as np
+    from sklearn.manifold import Isomap
+
+    x, step = np.load(folder / "x.npy"), Isomap(**OPTIONS, eigen_solver="arpack", n_jobs=-1)
+    with Stopwatch() as watch:
+        drawn = np.random.default_rng(0).permutation(len(x))[:SAMPLE]
+        embedded = step.fit(x[drawn]).transform(x)
     return Outcome(embedded[JUDGED], None, watch.seconds)
 
 
@@ -85,7 +99,22 @@ def roll_command(name: str, step: str | dict) -> Command:
 
 
 CASES = [
-    fashion_case("isomap", "Isomap", "Isomap", {"arpack": True}),
+    Case(
+        "isomap",
+        "`Isomap`, 20,000 rows of Fashion-MNIST, all placed, in Python",
+        prepare_fashion,
+        trustworthiness,
+        [
+            Script(
+                "dimpipe, fitted on 2,000", partial(embed, "dimpipe", "Isomap", max_rows=SAMPLE)
+            ),
+            Script("scikit-learn, fitted on 2,000", sampled_isomap),
+            Script(
+                "dimpipe, defaults: all rows, 500 landmarks", partial(embed, "dimpipe", "Isomap")
+            ),
+        ],
+        measure="Trustworthiness",
+    ),
     fashion_case("lle", "LLE", "LocallyLinearEmbedding", {"arpack": True}),
     fashion_case(
         "eigenmaps",

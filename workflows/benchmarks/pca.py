@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from workflows.benchmarks.case import Case, Command, Outcome, Script, Stopwatch
+from workflows.benchmarks.encoding import rows_array, store_rows, write_rows
 
 COMPONENTS = 32
 
@@ -99,7 +100,7 @@ def sklearn_whole(folder: Path, output: Path, **options) -> Outcome:
 
     pca = PCA(COMPONENTS, copy=False, random_state=0, **options)
     scores = pca.fit_transform(zarr.open_array(folder / "x.zarr")[:])
-    zarr.create_array(output / "scores.zarr", data=scores)
+    write_rows(output / "scores.zarr", scores)
     return Outcome(pca.explained_variance_, 1)
 
 
@@ -111,8 +112,7 @@ def incremental(folder: Path, output: Path) -> Outcome:
     bands = [slice(top, top + x.chunks[0]) for top in range(0, x.shape[0], x.chunks[0])]
     for band in bands:
         pca.partial_fit(x[band])
-    shape, chunks = (x.shape[0], COMPONENTS), (x.chunks[0], COMPONENTS)
-    scores = zarr.create_array(output / "scores.zarr", shape=shape, chunks=chunks, dtype=x.dtype)
+    scores = rows_array(output / "scores.zarr", (x.shape[0], COMPONENTS), x.chunks[0], x.dtype)
     for band in bands:
         scores[band] = pca.transform(x[band])
     return Outcome(pca.explained_variance_, 2)
@@ -135,7 +135,7 @@ def dask_covariance(folder: Path, output: Path) -> Outcome:
     mean, covariance = dask.compute(x.mean(axis=0), da.cov(x, rowvar=False))
     values, vectors = np.linalg.eigh(covariance)
     axes = vectors[:, ::-1][:, :COMPONENTS].astype(x.dtype)
-    ((x - mean) @ axes).to_zarr(output / "scores.zarr")
+    store_rows(output / "scores.zarr", (x - mean) @ axes)
     return Outcome(values[::-1][:COMPONENTS], 2)
 
 
@@ -146,7 +146,7 @@ def dask_ml(folder: Path, output: Path, **options) -> Outcome:
     one_blas_thread()
     x = da.from_zarr(folder / "x.zarr")
     pca = PCA(COMPONENTS, random_state=0, **options).fit(x)
-    pca.transform(x).to_zarr(output / "scores.zarr")
+    store_rows(output / "scores.zarr", pca.transform(x))
     return Outcome(pca.explained_variance_)
 
 
@@ -159,7 +159,7 @@ def compressed(folder: Path, output: Path, **options) -> Outcome:
     left, singular, _ = da.linalg.svd_compressed(
         x - x.mean(axis=0), COMPONENTS, iterator="QR", seed=0, coerce_signs=False, **options
     )
-    writing = (left * singular).astype(x.dtype).to_zarr(output / "scores.zarr", compute=False)
+    writing = store_rows(output / "scores.zarr", (left * singular).astype(x.dtype), compute=False)
     singular, _ = dask.compute(singular, writing)
     return Outcome(singular**2 / (x.shape[0] - 1))
 

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from workflows.benchmarks.case import Case, Outcome, Script
+from workflows.benchmarks.encoding import write_rows
 from workflows.benchmarks.pca import (
     COMPONENTS,
     pca_command,
@@ -102,18 +103,17 @@ def pandas_and_sklearn(folder: Path, output: Path, file: str, **options) -> Outc
     ids = frame.pop("id")
     pca = PCA(COMPONENTS, copy=False)
     scores = pca.fit_transform(frame)
-    zarr.create_array(output / "scores.zarr", data=scores, compressors=None)
+    write_rows(output / "scores.zarr", scores)
     zarr.create_array(output / "ids.zarr", data=ids.to_numpy())
     return Outcome(pca.explained_variance_, 1)
 
 
 def scanpy_pca(folder: Path, output: Path) -> Outcome:
     import scanpy
-    import zarr
 
     cells = scanpy.read_h5ad(folder / "x.h5ad")
     scanpy.pp.pca(cells, n_comps=COMPONENTS)
-    zarr.create_array(output / "scores.zarr", data=cells.obsm["X_pca"], compressors=None)
+    write_rows(output / "scores.zarr", cells.obsm["X_pca"])
     return Outcome(cells.uns["pca"]["variance"])
 
 

@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("benchmark-data/survey"))
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
     parser.add_argument("--show", action="store_true", help="print the kept figures; run nothing")
-    options = parser.parse_args()
+    options, races = parser.parse_args(), []
     for module, trials in (survey.trials_by_module() | {"growth": GROWTH}).items():
         starts = ("",) if module in options.names or not options.names else tuple(options.names)
         chosen = [one for one in trials if one.name.startswith(starts)]
@@ -48,7 +48,12 @@ def main() -> None:
                 middle = {key: statistics.median(one[key] for one in rounds) for key in rounds[0]}
                 kept.write_text(json.dumps(middle))
             if kept.exists():
-                print(table(trial, json.loads(kept.read_text())), flush=True)
+                figures = json.loads(kept.read_text())
+                print(table(trial, figures), flush=True)
+                if measure is race:
+                    races.append(figures)
+    if races:
+        print("\n" + tables.summary(races))
 
 
 def prepared(trial: Trial, options: argparse.Namespace, scale: float) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workflows.benchmarks.case import Stopwatch
+from workflows.benchmarks.encoding import write_rows
 from workflows.benchmarks.process import RSS_UNIT
 from workflows.survey import trials_by_module
 from workflows.survey.growth import GROWTH
@@ -53,7 +54,7 @@ def time_peer(trial: Trial, folder: Path, output: Path, started: float) -> tuple
 
     That favours the peer, which saves no model, loads none and never has to exit.
     """
-    import zarr
+    import zarr  # noqa: F401  (counted among the imports)
 
     model = trial.peer.build()
     imports = time.time() - started
@@ -77,7 +78,7 @@ def time_peer(trial: Trial, folder: Path, output: Path, started: float) -> tuple
         with Stopwatch() as write:
             sparse = hasattr(rows, "indptr")
             for number, part in enumerate([rows.data, rows.indices] if sparse else [rows]):
-                zarr.create_array(output / f"rows{number}.zarr", data=part)
+                write_rows(output / f"rows{number}.zarr", part)
         times |= {key: times[key] + write.seconds for key in ("run", "apply") if key in times}
     return times, Fitted(x, y, rows, model)
 

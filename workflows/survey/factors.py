@@ -1,11 +1,12 @@
 """NMF, factor analysis and ICA."""
 
+from dataclasses import replace
 from functools import partial
 
 from workflows.benchmarks.factors import contrast_of
 from workflows.survey.inputs import dense_input, generated, word_counts
 from workflows.survey.peers import sklearn_peer
-from workflows.survey.trial import Fitted, Input, Measure, Trial
+from workflows.survey.trial import Fitted, Input, Measure, Peer, Trial
 
 
 def _counts(rows: int, columns: int, dtype: str):
@@ -96,6 +97,18 @@ def _nmf(data: Input, size: int, commands: bool = False, **penalty) -> Trial:
     return Trial(name, title, data, steps, peer, OBJECTIVE, commands=commands)
 
 
+def _nmf_on_a_fifth(size: int):
+    """The peer where dimpipe starts on a sample. It too finds weights for every row."""
+    from sklearn.decomposition import NMF
+
+    class OnAFifth(NMF):
+        def fit_transform(self, x, y=None):
+            super().fit_transform(x[::5])
+            return self.transform(x)
+
+    return OnAFifth(size, random_state=0)
+
+
 def _factors(data: Input, size: int, rotation: str = "none", commands: bool = False) -> Trial:
     # The peer has no oblique rotation, so it stops at the varimax from which those start.
     theirs = None if rotation == "none" else "varimax"
@@ -114,7 +127,10 @@ def _ica(data: Input, fun: str, **options) -> Trial:
 
 TRIALS = [
     _nmf(FEW_COUNTS, 10),
-    _nmf(COUNTS, 12, commands=True),
+    replace(
+        _nmf(COUNTS, 12, commands=True),
+        peer=Peer("`NMF` on a fifth", partial(_nmf_on_a_fifth, 12), True),
+    ),
     _nmf(MORE_PARTS, 8, alpha_W=0.002, l1_ratio=0.5),
     _nmf(MORE_PARTS, 40),
     _nmf(WIDE_COUNTS, 10),

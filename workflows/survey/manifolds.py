@@ -48,6 +48,24 @@ _lle = partial(_peer, "LocallyLinearEmbedding", eigen_solver="arpack", random_st
 _spectral = partial(_peer, "SpectralEmbedding", random_state=0)
 
 
+class _OnNeighbours:
+    """Given the sparse rows themselves, `SpectralEmbedding` would use a dense kernel."""
+
+    def __init__(self) -> None:
+        from sklearn.manifold import SpectralEmbedding
+        from sklearn.neighbors import kneighbors_graph
+
+        self.graph = partial(kneighbors_graph, n_neighbors=12, include_self=True, n_jobs=-1)
+        self.step = SpectralEmbedding(affinity="precomputed", eigen_solver="lobpcg", random_state=0)
+
+    def fit_transform(self, x, y=None):
+        graph = self.graph(x)
+        return self.step.fit_transform((graph + graph.T) / 2)
+
+
+ON_NEIGHBOURS = Peer("`kneighbors_graph`, `SpectralEmbedding`", _OnNeighbours, True)
+
+
 def _trial(step: str, data: Input, peer: Peer, commands: bool = False, **parameters) -> Trial:
     title = ", ".join([f"`{step}`", *(one for one in parameters.values() if isinstance(one, str))])
     name = "-".join([step, *map(str, parameters.values()), data.name])
@@ -56,12 +74,13 @@ def _trial(step: str, data: Input, peer: Peer, commands: bool = False, **paramet
 
 TRIALS = [
     _trial("isomap", FEW, ISOMAP),
-    _trial("isomap", SOLID, ISOMAP, commands=True),
+    # Every row is a landmark, as it is for the peer.
+    _trial("isomap", SOLID, ISOMAP, commands=True, n_landmarks=4000),
     _trial("lle", ROLLED, _lle(), commands=True),
     _trial("lle", CLOUD, _lle()),
     _trial("lle", ROLLED, _lle(method="ltsa"), method="ltsa"),
     _trial("laplacian_eigenmaps", LONG_SOLID, _spectral(eigen_solver="amg"), commands=True),
     _trial("laplacian_eigenmaps", ROLLED, _spectral(eigen_solver="arpack"), weights="heat"),
-    _trial("laplacian_eigenmaps", TEXTS, _spectral(eigen_solver="lobpcg")),
+    _trial("laplacian_eigenmaps", TEXTS, ON_NEIGHBOURS),
     _trial("laplacian_eigenmaps", VERY_LONG, _spectral(eigen_solver="lobpcg"), max_rows=110_000),
 ]

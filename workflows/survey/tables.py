@@ -2,12 +2,11 @@
 
 from workflows.survey.trial import Trial
 
-# A loss counts once the peer takes this many seconds.
-NOTICEABLE = 1.0
+STAGES = ("fit", "transform", "run", "apply")
 
 
 def races(trial: Trial, figures: dict[str, float]) -> str:
-    times = [_race(figures, stage) for stage in ("fit", "transform", "run", "apply")]
+    times = [_race(figures, stage) for stage in STAGES]
     peaks = [figures[key] for key in ("peak", "peer_peak") if key in figures and trial.commands]
     qualities = [figures[key] for key in ("quality", "peer_quality") if key in figures]
     return _row(
@@ -31,6 +30,25 @@ def growth(trial: Trial, figures: dict[str, float]) -> str:
     )
 
 
+def summary(trials: list[dict[str, float]]) -> str:
+    """Counts every trial that has a peer, however short it is."""
+    ratios = [
+        [
+            one[f"peer_{stage}"] / one[stage]
+            for one in trials
+            if {stage, f"peer_{stage}"} <= set(one)
+        ]
+        for stage in STAGES
+    ]
+    counts = {
+        "Trials": [len(some) for some in ratios],
+        "At 2.0x or more": [sum(round(ratio, 1) >= 2 for ratio in some) for some in ratios],
+        "Slower than the peer": [sum(ratio < 1 for ratio in some) for some in ratios],
+    }
+    heading = [_row("", *(f"`{stage}`" for stage in STAGES)), "|---|--:|--:|--:|--:|"]
+    return "\n".join(heading + [_row(name, *map(str, row)) for name, row in counts.items()])
+
+
 def _race(figures: dict[str, float], stage: str) -> str:
     if stage not in figures:
         return ""
@@ -39,7 +57,7 @@ def _race(figures: dict[str, float], stage: str) -> str:
         return f"{ours:.2f}"
     ratio = theirs / ours
     text = f"{ours:.2f} ({ratio:.{0 if ratio >= 10 else 1}f}x)"
-    return f"**{text}**" if ratio < 1 and theirs >= NOTICEABLE else text
+    return f"**{text}**" if ratio < 1 else text
 
 
 def _quality(value: float) -> str:
