@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.algorithms.moments import scatter_footprint, scatter_moments
+from dimpipe.algorithms.moments import finite, scatter_footprint, scatter_moments
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import access
@@ -43,7 +43,7 @@ class Covariance(Step):
 
     def _fit(self, data: Dataset) -> Dataset:
         self.plan(replace(data, moments=None))
-        moments = scatter_moments(data)
+        moments = finite(data, scatter_moments(data))
         self.location_, self.covariance_ = moments.mean, moments.covariance()
         self.n_samples_ = moments.count
         constant = moments.variance == 0

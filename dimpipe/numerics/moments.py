@@ -19,6 +19,10 @@ _ORIGIN_STRIDE = 16
 _SLAB_CELLS = 2**18
 # Sums of float32 squares outside this range have overflowed, or lost digits to underflow.
 _FLOAT32_SQUARES = (1e-24, 1e36)
+# The float64 square of anything under this is zero.
+_UNDERFLOWING = 1e-162
+# Copying out more than this share of the columns is slower than looking at them all.
+_FEW_COLUMNS = 1 / 8
 
 
 @dataclass(eq=False)
@@ -35,6 +39,8 @@ class Moments:
     probe: Array | None = None
     precision: DType = FLOAT64
     """The type in which products were formed. Sums are always float64."""
+    magnitude: Array | None = None
+    """The rough size of each column's stored values, even if their squares underflow."""
 
     @classmethod
     def of_columns(cls, values: Matrix, workspace: Workspace) -> Self:
@@ -43,7 +49,7 @@ class Moments:
         if not isinstance(values, np.ndarray):
             from dimpipe.numerics.sparse import mean_and_squares
 
-            return cls(count, *mean_and_squares(values))
+            return cls(count, *mean_and_squares(values))._measuring(values)
         origin, sums, squares = _origin(values), *np.zeros((2, values.shape[1]))
         height = max(_SLAB_CELLS // values.shape[1], 1)
         for top in range(0, count, height):
@@ -53,7 +59,7 @@ class Moments:
             subtract_row(slab, origin, slab)
             sums += np.ones(len(slab)) @ slab
             squares += np.einsum("ij,ij->j", slab, slab)
-        return cls(count, origin, sums / count, squares - sums**2 / count)
+        return cls(count, origin, sums / count, squares - sums**2 / count)._measuring(values)
 
     @classmethod
     def of(cls, values: Matrix, precision: DType, workspace: Workspace) -> Self:
@@ -69,7 +75,8 @@ class Moments:
         scatter = product.astype(FLOAT64, copy=False)
         add_outer(scatter, -len(values) * offset, offset)
         squares = scatter.diagonal().copy()
-        return cls(len(values), origin.astype(FLOAT64), offset, squares, scatter, None, precision)
+        found = cls(len(values), origin.astype(FLOAT64), offset, squares, scatter, None, precision)
+        return found._measuring(values)
 
     @classmethod
     def of_sparse(cls, values: Matrix, workspace: Workspace) -> Self:
@@ -97,6 +104,14 @@ class Moments:
         origin, offset, squares = np.array([origin, shares @ values, scatter.diagonal()], FLOAT64)
         return cls(len(values), origin, offset, squares, scatter, None, values.dtype)
 
+    def _measuring(self, values: Matrix) -> Self:
+        """Fills in `magnitude`, looking at the values only where their moments vanish."""
+        self.magnitude = np.abs(self.mean) + np.sqrt(np.abs(self.squares) / self.count)
+        blank = np.flatnonzero(self.magnitude == 0)
+        if len(blank) and values.dtype == FLOAT64:
+            self.magnitude[blank] = _UNDERFLOWING * _any_in_columns(values, blank)
+        return self
+
     def __iadd__(self, other: Self) -> Self:
         count = self.count + other.count
         gap = (other.origin - self.origin) + (other.offset - self.offset)
@@ -108,6 +123,8 @@ class Moments:
             add_outer(self.scatter, weighted_gap, gap if self.probe is None else gap @ self.probe)
         self.offset += gap * (other.count / count)
         self.count = count
+        if self.magnitude is not None and other.magnitude is not None:
+            self.magnitude = np.maximum(self.magnitude, other.magnitude)
         self.precision = min(self.precision, other.precision)
         return self
 
@@ -135,7 +152,11 @@ class Moments:
         if scatter is not None:
             scatter = scatter / scale
             scatter /= scale[:, None]
-        origin, offset, squares = moved.origin / scale, self.offset / scale, self.squares / scale**2
+        origin, offset, squares = (
+            moved.origin / scale,
+            self.offset / scale,
+            self.squares / scale / scale,
+        )
         return replace(self, origin=origin, offset=offset, squares=squares, scatter=scatter)
 
     def select(self, columns: Array) -> Self:
@@ -145,6 +166,7 @@ class Moments:
             origin=self.origin[columns],
             offset=self.offset[columns],
             squares=self.squares[columns],
+            magnitude=None if self.magnitude is None else self.magnitude[columns],
             scatter=None if self.scatter is None else self.scatter[np.ix_(columns, columns)],
         )
 
@@ -159,6 +181,16 @@ def _origin(values: Array) -> Array:
     """Near the mean. Averaging differences from one row makes it exact for a constant column."""
     first = values[0].astype(FLOAT64)
     return first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)
+
+
+def _any_in_columns(values: Matrix, columns: Array) -> Array:
+    """For columns whose squares are all zero."""
+    if not isinstance(values, np.ndarray):
+        tiny = (np.abs(values.data) < 10 * _UNDERFLOWING) & (values.data != 0)
+        return np.isin(columns, values.indices[tiny])
+    if len(columns) < _FEW_COLUMNS * values.shape[1]:
+        return np.asarray(values[:, columns].any(axis=0))
+    return np.asarray(values.any(axis=0))[columns]
 
 
 def squares_suit_float32(squares: Array) -> bool:

@@ -12,6 +12,9 @@ from dimpipe.declare import doc
 from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
 from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
 
+# The squares in a row that is shorter than this may underflow. Magnified, they cannot.
+_SHORTEST, _MAGNIFICATION = 1e-140, 2.0**600
+
 
 class Normalize(Step):
     """Scale each row to a norm of 1, or to a given sum.
@@ -46,15 +49,29 @@ class Normalize(Step):
 
 
 def _normalize(measure: str, size: float, values: Matrix) -> None:
+    cells = values if isinstance(values, np.ndarray) else values.data
+    sizes = _sizes(measure, values)
+    if measure == "l2" and cells.dtype == FLOAT64 and (short := sizes < _SHORTEST).any():
+        cells *= _for_each_cell(np.where(short, _MAGNIFICATION, 1), values)
+        sizes = _sizes(measure, values)
+    # A size that overflowed gives NaN, which the next step reports, and not a row of zeros.
+    divisors = np.where(sizes == 0, 1, np.where(np.isinf(sizes), np.nan, sizes / size))
+    cells /= _for_each_cell(divisors, values)
+
+
+def _sizes(measure: str, values: Matrix) -> Array:
     dense = isinstance(values, np.ndarray)
     cells = values if dense else values.data
     terms = {"sum": np.positive, "l2": np.square}.get(measure, np.abs)(cells, dtype=FLOAT64)
     gather = np.maximum if measure == "max" else np.add
     sizes = gather.reduce(terms, axis=1) if dense else _by_row(gather, terms, values.indptr)
-    sizes = np.sqrt(sizes) if measure == "l2" else sizes
-    # A size that overflowed gives NaN, which the next step reports, and not a row of zeros.
-    divisors = np.where(sizes == 0, 1, np.where(np.isinf(sizes), np.nan, sizes / size))
-    cells /= divisors[:, None] if dense else np.repeat(divisors, np.diff(values.indptr))
+    return np.sqrt(sizes) if measure == "l2" else sizes
+
+
+def _for_each_cell(of_rows: Array, values: Matrix) -> Array:
+    if isinstance(values, np.ndarray):
+        return of_rows[:, None]
+    return np.repeat(of_rows, np.diff(values.indptr))
 
 
 def _by_row(gather: np.ufunc, terms: Array, indptr: Array) -> Array:

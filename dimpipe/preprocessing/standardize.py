@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from dimpipe.algorithms.moments import column_moments, plan_column_moments
+from dimpipe.algorithms.moments import column_moments, finite, plan_column_moments
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.step import Step, StepPlan, require_rows
@@ -41,6 +41,8 @@ class Standardize(Step):
     def _fit(self, data: Dataset) -> Dataset:
         require_rows(data, self.name)
         moments = column_moments(data)
+        if self.checked().with_std:
+            finite(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance
         self.scale_ = np.where(self.var_ > 0, np.sqrt(self.var_), 1.0)
         self.n_samples_seen_ = moments.count

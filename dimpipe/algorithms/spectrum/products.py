@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from dimpipe.algorithms.moments import ColumnPieces, finite, side_by_side
+from dimpipe.algorithms.moments import ColumnPieces, in_range, side_by_side
 from dimpipe.algorithms.spectrum.problem import Problem
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
@@ -33,7 +33,7 @@ def multiply(
         sums = run(data, partial(_ColumnSums.of, problem.centre, factor, precision))
         return sums.product.value, side_by_side(data, sums.pieces)
     assert factor is not None
-    moments = finite(data, run(data, partial(_probed_moments, factor, factor.astype(FLOAT64))))
+    moments = in_range(data, run(data, partial(_probed_moments, factor, factor.astype(FLOAT64))))
     assert moments.scatter is not None
     product, mean = moments.scatter, moments.mean
     if not problem.centre:
