@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
+from dimpipe.algorithms.moments import column_moments
 from dimpipe.algorithms.picard import Contrast, excess_kurtosis
 from dimpipe.algorithms.unmixing import best_unmixing, unmixing_peak
 from dimpipe.core.dataset import Dataset
@@ -16,12 +17,10 @@ from dimpipe.declare import Count, Fraction, Seed, doc
 from dimpipe.decomposition.factorization import Factorization
 from dimpipe.decomposition.pca import PCA
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array, roundoff
-from dimpipe.numerics.eigen import NEGLIGIBLE, canonical_signs
+from dimpipe.numerics.arrays import Array
+from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.units import counted, first_few
 
-# A spread within this many roundings of the stored values is no signal.
-_ROUNDINGS = 2
 # Standard errors within which a kurtosis passes for a Gaussian's, after a search for the extreme.
 _GAUSSIAN_ERRORS = 4
 
@@ -81,9 +80,16 @@ class ICA(Factorization):
         self.plan(data)
         parameters, pca = self.checked(), self._whitener(data)
         white = pca.fit_dataset(data) or pca.transform_dataset(data)
-        count = self._usable_count(data, pca)
+        units, total_variance = np.ones(data.shape[1]), pca.total_variance_
+        if np.count_nonzero(pca.whitening_scale_) < (parameters.n_components or 0):
+            # The rounding of large columns may have crowded out a source in small ones.
+            variance = column_moments(data).variance
+            units = np.sqrt(np.where(variance > 0, variance, 1))
+            scaled = data.rescaled(None, units)
+            white = pca.fit_dataset(scaled) or pca.transform_dataset(scaled)
+        real = self._real_components(data, pca)
         with reserving(pca.components_.nbytes):
-            white = white.select_columns(range(count))
+            white = white.select_columns(real)
             held = white.held_bytes
             white = materialized(white, label="whitening")
             with reserving(held):
@@ -97,34 +103,32 @@ class ICA(Factorization):
                 )
                 kurtosis = excess_kurtosis(white, found.rotation)
 
-        axes, spread = pca.components_[:count], np.sqrt(pca.explained_variance_[:count, None])
-        patterns = found.rotation @ (axes * spread)
+        axes, spread = pca.components_[real], np.sqrt(pca.explained_variance_[real, None])
+        patterns = found.rotation @ (axes * spread * units)
         variances = np.sum(patterns**2, axis=1)
         order = np.argsort(-variances, kind="stable")
         signs = canonical_signs(patterns[order])[:, None]
-        self.whitening_, self.mean_ = axes / spread, pca.mean_
+        self.whitening_, self.mean_ = axes / spread / units, pca.mean_ * units
         self.components_ = signs * found.rotation[order] @ self.whitening_
         self.mixing_, self.kurtosis_ = (signs * patterns[order]).T, kurtosis[order]
-        self.explained_variance_ratio_ = variances[order] / pca.total_variance_
-        self.n_components_, self.n_samples_ = count, data.shape[0]
+        self.explained_variance_ratio_ = variances[order] / total_variance
+        self.n_components_, self.n_samples_ = len(real), data.shape[0]
         self.n_iter_, self.gradient_ = found.iterations, found.gradient
         self.converged_ = found.gradient < parameters.tol
 
-    def _usable_count(self, data: Dataset, pca: PCA) -> int:
+    def _real_components(self, data: Dataset, pca: PCA) -> Array:
         """Whitening a direction that holds only rounding would pass that off as a source."""
-        variances, squares = pca.explained_variance_, pca.components_**2
-        sizes = squares @ (pca.mean_**2 + variances @ squares)
-        rounding = (_ROUNDINGS * roundoff(data.float_dtype)) ** 2 * sizes
-        real = variances > np.maximum(rounding, NEGLIGIBLE * variances[0])
-        rank = len(real) if real.all() else int(np.argmin(real))
+        real = np.flatnonzero(pca.whitening_scale_)
+        rank = len(real)
         if rank == 0:
             raise DataError(f"{data.name}: every column is constant, so ica has nothing to unmix.")
         if rank < (self.checked().n_components or 0):
             raise DataError(
-                f"{data.name}: ica was asked for {len(real):,} components, but the rows vary in "
-                f"only {counted(rank, 'direction')}. Lower n_components to {rank}, or leave it out."
+                f"{data.name}: ica was asked for {pca.n_components_:,} components, but the rows "
+                f"vary in only {counted(rank, 'direction')}. Lower n_components to {rank}, or "
+                "leave it out."
             )
-        return rank
+        return real
 
     def _transform(self, data: Dataset) -> Dataset:
         return self._scores(data, self.mean_, self.components_.T)

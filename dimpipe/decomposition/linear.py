@@ -10,6 +10,7 @@ from dimpipe.algorithms.projection import project
 from dimpipe.algorithms.spectrum.choice import KRYLOV_PASSES, Solver, attempts, expected_components
 from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem
 from dimpipe.algorithms.spectrum.solve import leading_spectrum
+from dimpipe.algorithms.spectrum.whitening import whitening_spectrum
 from dimpipe.core.block import Block
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
@@ -41,6 +42,7 @@ class LinearProjection(Step):
         "explained_variance": ("component",),
         "explained_variance_ratio": ("component",),
         "singular_values": ("component",),
+        "whitening_scale": ("component",),
         "mean": ("feature",),
     }
 
@@ -56,7 +58,7 @@ class LinearProjection(Step):
         first, *fallbacks = attempts(problem, solver)
         by_columns = first.access.axis is Axis.COLUMNS
         passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1) + by_columns
-        more = "more if the data is ill-conditioned" if fallbacks else ""
+        more = "more if the data is ill-conditioned" if fallbacks or self.checked().whiten else ""
         peak = max(way.access.peak for way in (first, *fallbacks))
         if first.solver == "randomized":
             peak += cache_bytes(data, peak)
@@ -90,8 +92,11 @@ class LinearProjection(Step):
         return Problem(data, self.centres, wanted, parameters.random_state or 0)
 
     def _fit(self, data: Dataset) -> Dataset | None:
-        problem = self._problem(data)
-        found = leading_spectrum(problem, self.checked().solver)
+        problem, parameters = self._problem(data), self.checked()
+        if parameters.whiten:
+            found, self.whitening_scale_ = whitening_spectrum(problem, parameters.solver)
+        else:
+            found = leading_spectrum(problem, parameters.solver)
         moments = found.moments
         self.components_, self.singular_values_ = found.axes, found.singular_values
         self.mean_, self.n_samples_, self.n_components_ = (
@@ -156,6 +161,9 @@ class LinearProjection(Step):
         """When whitening, a component with no variance gives zeros, not magnified rounding."""
         if not self.checked().whiten:
             return np.ones(self.n_components_)
+        if hasattr(self, "whitening_scale_"):
+            return self.whitening_scale_
+        # A model that was stored without it keeps the rule that it was fitted under.
         variance = self.explained_variance_
         real = variance > NEGLIGIBLE * variance.max()
         return real / np.sqrt(np.where(real, variance, 1))
@@ -176,8 +184,10 @@ class LinearProjection(Step):
         ratios = self.explained_variance_ratio_
         kept = counted(len(ratios), "component")
         leading = first_few(ratios, "{:.1%}", 5)
+        zeros = np.count_nonzero(self._output_scale() == 0)
+        remark = f"; {zeros:,} with none, written as zeros" if zeros else ""
         return [
-            f"{kept} with {ratios.sum():.1%} of the variance ({leading})",
+            f"{kept} with {ratios.sum():.1%} of the variance ({leading}){remark}",
             f"{self.solver_} solver, estimated relative error {self.error_estimate_:.0e}",
         ]
 

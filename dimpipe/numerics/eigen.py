@@ -102,6 +102,41 @@ def thin_svd(tall: Array) -> tuple[Array, Array, Array]:
     return left, values, right.T
 
 
+def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """As `thin_svd`, keeping the digits of small values however the rows or columns are scaled.
+
+    It is LAPACK's preconditioned Jacobi method (Drmač and Veselić, 2008), which is slower.
+    """
+    if len(matrix) < matrix.shape[1]:
+        return graded_svd(matrix.T)[::-1]
+    # Pivot on rows and columns, and neither drop nor perturb small values.
+    values, left, right, work, _, _ = scipy.linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
+    return left, values * (work[0] / work[1]), right
+
+
+def without_rounding(factor: Array, noise: Array) -> Array:
+    """A factor of the same columns, in which those that are collinear but for rounding are so.
+
+    Columns are orthogonalised from the longest down, so that the rounding in a long one is never
+    mistaken for part of a short one. `noise` is the most that it adds to each one's squares.
+    """
+    basis, cleaned = np.zeros((len(factor), len(factor))), np.zeros(factor.shape)
+    kept: list[int] = []
+    for column in np.argsort(-np.linalg.norm(factor, axis=0), kind="stable").tolist():
+        rank, residual = len(kept), factor[:, column].copy()
+        for _ in range(2):  # once leaves a rounding of what was taken away
+            along = basis[:rank] @ residual
+            residual -= along @ basis[:rank]
+            cleaned[:rank, column] += along
+        weights = scipy.linalg.solve_triangular(cleaned[:rank, kept], cleaned[:rank, column])
+        squares = residual @ residual
+        if rank < len(factor) and squares > noise[column] + weights**2 @ noise[kept]:
+            cleaned[rank, column] = np.sqrt(squares)
+            basis[rank] = residual / np.sqrt(squares)
+            kept.append(column)
+    return cleaned
+
+
 def canonical_signs(axes: Array) -> Array:
     """The sign that makes each row's largest entry positive; a near tie goes to the first."""
     signs = np.ones(len(axes))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 
 from dimpipe.algorithms.moments import column_moments, scatter_footprint, scatter_moments
 from dimpipe.algorithms.spectrum.problem import Problem, Solution, lines
@@ -99,27 +100,39 @@ def solve_tsqr(problem: Problem) -> Solution:
 
     R of stacked blocks is R of their stacked Rs (Demmel, Grigori, Hoemmen and Langou, 2012).
     """
+    factor, known = triangular_factor(problem)
+    return Solution(_answer(problem, eigenpairs_of_factor(factor), known), known, FLOAT64)
+
+
+def triangular_factor(problem: Problem, *, pivoting: bool = False) -> tuple[Array, Moments]:
+    """R, and the moments. With `pivoting`, small lines keep their digits beside large ones."""
     known = problem.data.moments
     if known is None or known.precision != FLOAT64:
         known = column_moments(replace(problem.data, moments=None, scatter_wanted=None))
     data, axis = problem.knowing(replace(known, scatter=None)).operand(), problem.axis
-    summarize, footprint = partial(_Triangle.of, axis), tsqr_footprint(problem.size)
+    summarize, footprint = partial(_Triangle.of, axis, pivoting), tsqr_footprint(problem.size)
     triangle = reduce_blocks(data, summarize, footprint, label="TSQR", axis=axis)
-    return Solution(_answer(problem, eigenpairs_of_factor(triangle.factor), known), known, FLOAT64)
+    return triangle.factor, known
 
 
 @dataclass(eq=False)
 class _Triangle:
     factor: Array
+    pivoting: bool
 
     @classmethod
-    def of(cls, axis: Axis, block: Block) -> Self:
-        return cls(_triangle(lines(block, axis, FLOAT64)))
+    def of(cls, axis: Axis, pivoting: bool, block: Block) -> Self:
+        return cls(_triangle(lines(block, axis, FLOAT64), pivoting), pivoting)
 
     def __iadd__(self, other: Self) -> Self:
-        self.factor = _triangle(np.vstack([self.factor, other.factor]))
+        self.factor = _triangle(np.vstack([self.factor, other.factor]), self.pivoting)
         return self
 
 
-def _triangle(tall: Array) -> Array:
-    return np.asarray(np.linalg.qr(tall, mode="r"))
+def _triangle(tall: Array, pivoting: bool) -> Array:
+    if not pivoting:
+        return np.asarray(np.linalg.qr(tall, mode="r"))
+    # Long rows first, and pivoted columns (Cox and Higham, 1998).
+    ordered = tall[np.argsort(-np.einsum("ij,ij->i", tall, tall), kind="stable")]
+    _, factor, pivots = scipy.linalg.qr(ordered, mode="raw", pivoting=True, check_finite=False)
+    return factor[:, np.argsort(pivots)]

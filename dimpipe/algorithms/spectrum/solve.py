@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.algorithms.moments import column_moments
 from dimpipe.algorithms.projection import project
 from dimpipe.algorithms.spectrum.choice import Attempt, Solver, attempts
-from dimpipe.algorithms.spectrum.direct import solve_squared, solve_tsqr
+from dimpipe.algorithms.spectrum.direct import solve_squared, solve_tsqr, triangular_factor
 from dimpipe.algorithms.spectrum.krylov import first_width, krylov_footprint, solve_krylov
 from dimpipe.algorithms.spectrum.problem import TOLERANCE, Problem, Solution
 from dimpipe.core.block import Block
@@ -18,8 +18,15 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import cached, pooled
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.session import reserving
-from dimpipe.numerics.arrays import FLOAT64, Array
-from dimpipe.numerics.eigen import Eigenpairs, canonical_signs, thin_svd
+from dimpipe.numerics.arrays import FLOAT64, Array, roundoff
+from dimpipe.numerics.eigen import (
+    NEGLIGIBLE,
+    Eigenpairs,
+    canonical_signs,
+    graded_svd,
+    thin_svd,
+    without_rounding,
+)
 from dimpipe.numerics.moments import Moments
 from dimpipe.store.source import Axis
 
@@ -51,7 +58,8 @@ def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
     if problem.axis is Axis.ROWS:
         singular, axes, scores = np.sqrt(pairs.values), pairs.vectors, None
     else:
-        singular, axes, scores = _from_row_space(problem, solution, attempt.solver)
+        left = pairs.vectors.astype(solution.precision)
+        singular, axes, scores = _from_row_space(*_images(problem, left, attempt.solver))
     if problem.centre:
         variances = singular**2 / (moments.count - 1)
     elif _cancelled(problem, pairs, variances * (moments.count - 1), _tolerance(problem, attempt)):
@@ -72,6 +80,33 @@ def leading_spectrum(problem: Problem, solver: Solver) -> Spectrum:
         None if scores is None else (scores * signs)[:, kept],
         problem.data,
     )
+
+
+def graded_spectrum(problem: Problem, noise: Array) -> Spectrum:
+    """By TSQR, with each value as accurate as its own columns allow, however large the others.
+
+    `noise` is the variance that rounding may have added to each column.
+    """
+    [attempt] = attempts(problem, "tsqr")
+    problem = replace(problem, axis=attempt.access.axis)
+    by_columns = problem.axis is Axis.COLUMNS
+    factor, moments = triangular_factor(problem, pivoting=by_columns)
+    problem = problem.knowing(moments)
+    if not by_columns:
+        factor = without_rounding(factor, moments.count * noise)
+    _, singular, axes = graded_svd(factor)
+    singular, axes = singular[: problem.most], axes[:, : problem.most].copy()
+    if by_columns:
+        axes, singular, _ = graded_svd(_images(problem, axes, "tsqr")[0])
+    variances = singular**2 / (moments.count - 1)
+    if not problem.centre:
+        centred = problem.data.rescaled(moments.mean)
+        variances = column_moments(project(centred, axes, dtype=FLOAT64)).variance
+    axes *= canonical_signs(axes.T)
+    # A component is good to a rounding of the columns that it is made of.
+    shares = variances / np.maximum(moments.variance @ axes**2, np.finfo(float).tiny)
+    error = 2 * roundoff(FLOAT64) / np.sqrt(shares[shares > NEGLIGIBLE].min(initial=1))
+    return Spectrum(singular, axes.T, variances, moments, "tsqr", float(error), None, problem.data)
 
 
 def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, Solution]:
@@ -112,22 +147,25 @@ def _solve(problem: Problem, attempt: Attempt) -> Solution | None:
     return solve_squared(problem, attempt.precision)
 
 
-def _from_row_space(
-    problem: Problem, solution: Solution, solver: Solver
-) -> tuple[Array, Array, Array | None]:
-    """Singular values, axes and scores from the left singular vectors U, in one pass.
+def _from_row_space(image: Array, product: Array) -> tuple[Array, Array, Array | None]:
+    """Singular values and axes from the SVD of x.T @ U, and scores from x @ x.T @ U."""
+    axes, singular, rotation = thin_svd(image)
+    if singular[-1] * _SCORES_SPREAD <= singular[0]:
+        return singular, axes, None
+    return singular, axes, product @ (rotation / singular)
 
-    The SVD of x.T @ U gives the first two; x @ x.T @ U, from the same read, gives the third.
-    """
+
+def _images(problem: Problem, left: Array, solver: Solver) -> tuple[Array, Array]:
+    """x.T @ U and x @ x.T @ U for the left singular vectors U, in one pass."""
     # The error estimates of the direct solvers hold only if blocks are shifted first.
-    left, fills = solution.pairs.vectors, solver != "randomized"
+    fills = solver != "randomized"
     (rows, width), count = problem.data.shape, left.shape[1]
     images = 8 * width * count
     footprint = Footprint(
         line=8 * count, summary=8 * rows * count, held=images, finish=3 * images, densifies=fills
     )
-    summarize = partial(_Images.of, left.astype(solution.precision), fills)
-    with reserving(left.nbytes):
+    summarize = partial(_Images.of, left, fills)
+    with reserving(8 * left.size):
         found = reduce_blocks(
             problem.operand(), summarize, footprint, label="components", axis=Axis.COLUMNS
         )
@@ -135,10 +173,7 @@ def _from_row_space(
     while found.pieces:
         columns, piece = found.pieces.pop()
         image[columns] = piece
-    axes, singular, rotation = thin_svd(image)
-    if singular[-1] * _SCORES_SPREAD <= singular[0]:
-        return singular, axes, None
-    return singular, axes, found.product @ (rotation / singular)
+    return image, found.product
 
 
 @dataclass(eq=False)
