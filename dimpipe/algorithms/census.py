@@ -1,6 +1,6 @@
 """The pass that counts each column's gaps and finds its range and sum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -57,3 +57,31 @@ def census_footprint(data: Dataset) -> Footprint:
 def census(data: Dataset) -> Census:
     footprint = census_footprint(data)
     return reduce_blocks(data.allowing_missing(), Census.of, footprint, label="finding gaps")
+
+
+def missing_counts(data: Dataset) -> Array:
+    """Of each column; quicker than a census. Whole numbers have none, and take no pass."""
+    if data.dtype.kind != "f":
+        return np.zeros(data.shape[1], np.intp)
+    footprint = Footprint(cell=1, summary=8 * data.shape[1])
+    return reduce_blocks(data.allowing_missing(), _missing, footprint, label="finding gaps")
+
+
+def _missing(block: Block) -> Array:
+    if not block.sparse:
+        return np.count_nonzero(np.isnan(block.raw), axis=0)
+    return np.bincount(block.raw.indices[np.isnan(block.raw.data)], minlength=block.shape[1])
+
+
+def entries_of(block: Block) -> tuple[Array, Array, Array]:
+    """Columns, values and how often each occurs: a sparse column's zeros are one entry."""
+    rows, width = block.shape
+    if not block.sparse:
+        return np.arange(width), block.dense(), np.ones(())
+    stored = replace(block, shift=None).values(FLOAT64)
+    columns = np.concatenate([stored.indices, np.arange(width)])
+    values = np.concatenate([stored.data, np.zeros(width)])
+    if block.shift is not None:
+        values -= (block.shift / (1 if block.scale is None else block.scale))[columns]
+    zeros = rows - np.bincount(stored.indices, minlength=width)
+    return columns, values, np.concatenate([np.ones(stored.nnz), zeros])

@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.algorithms.census import Census
+from dimpipe.algorithms.census import Census, entries_of
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.rows import stays_sparse
-from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.numerics.arrays import Array
 
 TYPICAL_PASSES = 3
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
@@ -71,21 +71,8 @@ def _bins(width: int) -> int:
     return min(max(_BINS_IN_ALL // width, _FEWEST_BINS), _MOST_BINS)
 
 
-def _entries(block: Block) -> tuple[Array, Array, Array]:
-    """Columns, values and how often each occurs: a sparse column's zeros are one entry."""
-    values, (rows, width) = block.values(FLOAT64), block.shape
-    if isinstance(values, np.ndarray):
-        return np.arange(width), values, np.ones(())
-    zeros = rows - np.bincount(values.indices, minlength=width)
-    return (
-        np.concatenate([values.indices, np.arange(width)]),
-        np.concatenate([values.data, np.zeros(width)]),
-        np.concatenate([np.ones(values.nnz), zeros]),
-    )
-
-
 def _histogram(low: Array, high: Array, bins: int, block: Block) -> _Histogram:
-    columns, values, copies = _entries(block)
+    columns, values, copies = entries_of(block)
     inside = (values >= low[columns]) & (values <= high[columns]) & (copies > 0)
     columns, values, copies = (
         np.broadcast_to(part, inside.shape)[inside] for part in (columns, values, copies)

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from dimpipe.algorithms.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.algorithms.parallel_analysis import outliers_footprint, supported_factors
 from dimpipe.algorithms.sampling import gather_rows, gathering_footprint
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import access
@@ -20,7 +21,6 @@ from dimpipe.numerics.eigen import canonical_signs
 from dimpipe.numerics.factor_model import (
     FactorModel,
     degrees_of_freedom,
-    eigenvalues_over_one,
     fit_factors,
     most_factors,
 )
@@ -42,8 +42,8 @@ class FactorAnalysis(Factorization):
 
     The correlations are modelled as loadings @ factor_correlation @ loadings.T plus a diagonal of
     uniquenesses, and rows become regression scores. One pass, shared with a `standardize` before
-    it; iterations never touch the data. Memory grows as columns x the lesser of columns and
-    rows.
+    it, and one more if the number of factors is left open and is in doubt; iterations never touch
+    the data. Memory grows as columns x the lesser of columns and rows.
     """
 
     name = "factor_analysis"
@@ -58,7 +58,7 @@ class FactorAnalysis(Factorization):
 
     n_components: Annotated[
         Count | None,
-        doc("How many factors. Empty takes one for each correlation eigenvalue over 1."),
+        doc("How many factors. Empty takes those that beat shuffled data (parallel analysis)."),
     ] = None
     rotation: Annotated[
         Rotation | None, doc("varimax keeps factors uncorrelated; promax and oblimin do not.")
@@ -81,11 +81,20 @@ class FactorAnalysis(Factorization):
         else:
             footprint = scatter_footprint(data, FLOAT64)
             finish = _SQUARES_TO_FINISH * footprint.summary
+        reading, more = access(data, replace(footprint, finish=finish)), ""
+        if self.checked().n_components is None and not wide:
+            outliers = outliers_footprint(data)
+            outliers = replace(
+                outliers, held=2 * footprint.summary, finish=outliers.finish + finish
+            )
+            reading = replace(reading, peak=max(reading.peak, access(data, outliers).peak))
+            more = "one more if the number of factors is in doubt"
         return StepPlan(
             f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
             passes=1,
-            access=access(data, replace(footprint, finish=finish)),
+            access=reading,
             output=data.outline(count),
+            more_passes=more,
             model_bytes=3 * 8 * count * width,
             scatter=None if wide else FLOAT64,
         )
@@ -109,7 +118,10 @@ class FactorAnalysis(Factorization):
         varying, spread = np.flatnonzero(moments.variance), np.sqrt(moments.variance)
         count = self._most_factors(data, len(varying), "columns that vary")
         if parameters.n_components is None:
-            count = min(max(eigenvalues_over_one(correlation), 1), count)
+            centred = replace(data, moments=None).rescaled(moments.mean).select_columns(varying)
+            standardized = centred.rescaled(None, spread[varying])
+            self.n_supported_ = supported_factors(correlation, standardized)
+            count = min(max(self.n_supported_, 1), count)
         model = fit_factors(
             correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
         )
@@ -180,14 +192,22 @@ class FactorAnalysis(Factorization):
             )
         oblique = self.factor_correlation_ if rotation in ("promax", "oblimin") else None
         names = self._column_names()
+        factors = counted(len(shares), "factor")
+        if getattr(self, "n_supported_", 0) == len(shares):
+            factors += " (by parallel analysis)"
         return [
-            f"{counted(len(shares), 'factor')} with {shares.sum():.1%} of the variance, {turned}",
+            f"{factors} with {shares.sum():.1%} of the variance, {turned}",
             test,
             *loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
         ]
 
     def notices(self) -> list[str]:
         notices, names, least = [], self._column_names(), self.checked().min_uniqueness
+        if getattr(self, "n_supported_", None) == 0:
+            notices.append(
+                "parallel analysis finds no factor: the columns correlate no more than shuffled "
+                "ones do. One factor is kept, and it may be only noise."
+            )
         if not self.converged_:
             notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
         if len(bounded := names[self.uniquenesses_ <= least]):
@@ -207,7 +227,7 @@ def _is_wide(data: Dataset) -> bool:
 def _correlations(data: Dataset) -> tuple[Moments, Array]:
     """The columns' moments, and the varying ones' correlations as `fit_factors` takes them."""
     if not _is_wide(data):
-        moments = scatter_moments(data)
+        moments = finite(data, scatter_moments(data))
         varying = np.flatnonzero(moments.variance)
         lengths = np.sqrt(moments.squares[varying])
         assert moments.scatter is not None

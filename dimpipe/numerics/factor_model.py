@@ -46,12 +46,6 @@ def most_factors(columns: int) -> int:
     return math.floor((2 * columns + 1 - math.sqrt(8 * columns + 1)) / 2)
 
 
-def eigenvalues_over_one(correlation: Array) -> int:
-    """Kaiser's rule for the number of factors."""
-    square = correlation @ correlation.T if _is_root(correlation) else correlation
-    return int(np.count_nonzero(np.linalg.eigvalsh(square) > 1))
-
-
 def fit_factors(
     correlation: Array, count: int, least: float, tol: float, max_iter: int
 ) -> FactorModel:

@@ -153,7 +153,7 @@ def test_factors_that_the_data_lacks_do_no_harm(rotation):
     assert fitted.chi_square_ < 1e-4 and np.isfinite(fitted.transform(x)).all()
 
 
-def test_by_default_there_is_a_factor_for_each_eigenvalue_over_one():
+def test_by_default_correlated_factors_are_each_counted():
     x = with_correlation(implied(SIMPLE, OBLIQUE))
     assert dimpipe.FactorAnalysis().fit(x).n_components_ == 3
 
