@@ -114,7 +114,7 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     skip_rows: Annotated[Natural, doc("Lines to pass over at the top of a table.")] = 0
     header: Annotated[bool | None, doc("Whether a table's first row names its columns.")] = None
     accept_absent_rows: Annotated[
-        bool, doc("Read rows for which a Zarr store holds no chunk as its fill value.")
+        bool, doc("Read every chunk that a Zarr store lacks as its fill value.")
     ] = False
 
     @model_validator(mode="before")

@@ -10,19 +10,23 @@ from zarr.core.sync import collect_aiterator
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
-from dimpipe.store.chunks import ABSENT, Chunks, Position
+from dimpipe.store.absence import unexplained_absence
+from dimpipe.store.chunks import ABSENT, Chunks
 
 _MOST_LISTED_IN_A_PLAN = 50_000
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 
 
 def check_chunks(
-    chunks: Chunks, *, accept_absent_rows: bool = False, planning: bool = False
+    chunks: Chunks, *, accept_absent: bool = False, planning: bool = False, labels: bool = False
 ) -> list[str]:
-    """Refuse absences that look like damage, and return notices about the others."""
+    """Refuse absences that look like damage, and return notices about the others.
+
+    Among `labels` a long run of the fill value is usual; among data, whole rows of it are not.
+    """
     if planning and math.prod(chunks.grid) > _MOST_LISTED_IN_A_PLAN:
         return []
-    present = present_chunks(chunks)
+    present, fill = present_chunks(chunks), chunks.fill_value
     if planning and not present.any():
         return [f"{chunks.name} holds no chunks yet; this plan is from its metadata."]
     if present.all():
@@ -30,26 +34,37 @@ def check_chunks(
         return []
     if chunks.complete:
         first = np.unravel_index(np.argmin(present), present.shape)
-        raise missing_chunk(chunks, tuple(map(int, first)))
-    empty_bands = np.count_nonzero(present.reshape(len(present), -1), axis=1) == 0
-    if empty_bands.any() and not accept_absent_rows:
-        raise DataError(
-            f"{chunks.name}: no chunk is stored for {_describe_rows(chunks, empty_bands)}, as "
-            "after an interrupted copy. Copy the store again; or, if those rows really hold only "
-            f'the fill value ({chunks.array.fill_value}), set "accept_absent_rows: true" under '
-            '"input".'
-        )
+        raise chunks.missing(tuple(map(int, first)))
+    # NaN makes nothing up: it is refused, or filled and counted, as any other gap is.
+    if not accept_absent and fill == fill:
+        _refuse_losses(chunks, present, labels)
     return [
         f"{chunks.name}: {present.size - present.sum():,} of {present.size:,} chunks are absent "
-        f"and read as the fill value ({chunks.array.fill_value})."
+        f"and read as the fill value ({fill})."
     ]
 
 
-def missing_chunk(chunks: Chunks, position: Position) -> DataError:
+def lost_chunks(chunks: Chunks, evidence: str) -> DataError:
+    fill = chunks.fill_value if chunks.array.dtype.kind in "biufc" else f'"{chunks.fill_value}"'
     return DataError(
-        f"{chunks.name}: chunk {chunks.key(position)} is missing, though this store had every "
-        "chunk. Restore it, write the store again, or check that every worker can see it."
+        f"{chunks.name}: {evidence}, as after an interrupted copy. Copy the store again; or, if "
+        f'what is absent really holds only the fill value ({fill}), set "accept_absent_rows: true" '
+        'under "input", or give it to dimpipe.read.'
     )
+
+
+def _refuse_losses(chunks: Chunks, present: Array, labels: bool) -> None:
+    empty_bands = np.count_nonzero(present.reshape(len(present), -1), axis=1) == 0
+    if empty_bands.all() and labels and chunks.array.size == 1:
+        return
+    if empty_bands.all() or (empty_bands.any() and not labels):
+        raise lost_chunks(chunks, f"no chunk is stored for {_describe_rows(chunks, empty_bands)}")
+    if (position := unexplained_absence(chunks, present)) is not None:
+        raise lost_chunks(
+            chunks,
+            f"chunk {chunks.key(position)} is absent, though the fill value is rare in the "
+            "chunks that exist",
+        )
 
 
 def present_chunks(chunks: Chunks) -> Array:

@@ -68,6 +68,14 @@ class Chunks:
         copies = DECODING_COPIES if self.encoding else _ZARRS_COPIES
         return copies * math.prod(self.shape) * self.array.dtype.itemsize
 
+    @property
+    def fill_value(self) -> Any:
+        """What an absent chunk reads as. Version 2 need not name one."""
+        named = self.array.fill_value
+        if named is not None:
+            return named
+        return 0 if self.array.dtype.kind in "biufc" else ""
+
     def key(self, position: Position) -> str:
         """The name of the file that holds a chunk."""
         if self._sharded:
@@ -164,6 +172,12 @@ class Chunks:
             return np.asarray(self.array[region])
         except Exception as error:  # each codec has errors of its own
             raise self._damaged(key, error) from None
+
+    def missing(self, position: Position) -> DataError:
+        return DataError(
+            f"{self.name}: chunk {self.key(position)} is missing, though this store had it. "
+            "Restore it, write the store again, or check that every worker can see it."
+        )
 
     def _damaged(self, key: str, cause: Exception) -> DataError:
         return DataError(

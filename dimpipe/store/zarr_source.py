@@ -7,7 +7,7 @@ import zarr
 
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array, Workspace
-from dimpipe.store.census import check_chunks, missing_chunk
+from dimpipe.store.census import check_chunks
 from dimpipe.store.chunks import Chunks, Indexes
 from dimpipe.store.flat import Flat
 from dimpipe.store.places import Place, without_secrets, zarr_store
@@ -59,8 +59,8 @@ def read_region(chunks: Chunks, region: Region, out: Array, workspace: Workspace
         values = chunks.read(position, workspace, target, indexes)
         if values is None:
             if chunks.complete:
-                raise missing_chunk(chunks, position)
-            target[...] = chunks.array.fill_value or 0
+                raise chunks.missing(position)
+            target[...] = chunks.fill_value
         elif values is not target:
             target[...] = values[in_chunk]
 
@@ -72,10 +72,10 @@ def read_whole(array: zarr.Array[Any], name: str) -> Array:
     chunks = Chunks(array, name)
     values = np.empty(array.shape, array.dtype)
     if array.ndim:
-        check_chunks(chunks, accept_absent_rows=True)
+        check_chunks(chunks, accept_absent=True)
         read_region(chunks, tuple(slice(0, size) for size in array.shape), values, Workspace())
         return values
     if chunks.complete and not array.nchunks_initialized:
-        raise missing_chunk(chunks, ())
+        raise chunks.missing(())
     values[...] = chunks.read((), Workspace(), None)
     return values

@@ -183,7 +183,7 @@ def test_sparse_long_doubles_are_taken():
 @pytest.mark.parametrize("model", [PCA(2), Pipeline([PCA(2)])], ids=["step", "pipeline"])
 def test_a_fit_passes_on_what_opening_a_store_found(model):
     x = np.random.default_rng(0).random((40, 6))
-    x[:10, :3] = 0  # Zarr writes no chunk for these
+    x[:15, :3] = 0  # Zarr writes no chunk for the first ten rows of these
     with pytest.warns(UserWarning, match="chunk"):
         model.fit(zarr.create_array({}, data=x, chunks=(10, 3)))
 

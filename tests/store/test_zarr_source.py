@@ -84,7 +84,7 @@ def test_a_chunk_that_decodes_short_is_named(tmp_path):
 @every_layout
 def test_absent_chunks_read_as_the_fill_value_and_are_counted(layout, tmp_path):
     x = X.copy()
-    x[8:16, :10] = 7
+    x[8:16, :10] = x[::2, :10] = 7
     store(tmp_path, x, (8, 5), fill_value=7, **layout)
     data = dimpipe.read(tmp_path)
     assert_array_equal(data.to_numpy(), x)
