@@ -5,15 +5,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.pipeline import Pipeline
 from dimpipe.core.session import reserving
 from dimpipe.declare import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config import ClusterFile, use_cluster_file
 from dimpipe.job.document import Document
+from dimpipe.job.new_gaps import count_gaps
 from dimpipe.job.overrides import overridden
 from dimpipe.job.record import Recording
 from dimpipe.job.resources import budgeted
 from dimpipe.job.reuse import open_like
+from dimpipe.preprocessing.impute import Impute, describe_gaps
+from dimpipe.preprocessing.log1p import Log1p
+from dimpipe.preprocessing.normalize import Normalize
+from dimpipe.preprocessing.weight import Weight
 from dimpipe.readers.dispatch import PathLike, input_paths
 from dimpipe.readers.options import Input
 from dimpipe.result.files import check_free, table_format
@@ -22,6 +29,8 @@ from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.result.summary import Result
 from dimpipe.store.places import Place, place
+
+_OF_TRAINING = "in training: "
 
 
 class Application(Section, title="apply"):
@@ -86,9 +95,25 @@ def _apply(task: Application, overwrite: bool) -> Result:
     with recording.writing(task.memory, task.cluster) as draft:
         new = open_like(task.input, training, pipeline[0].features)
         recording.start_workers()
-        rows = pipeline.transform(new)
         with reserving(pipeline.model_bytes):
+            rows, findings = _transformed(pipeline, new)
             save_rows(rows, draft / DATA)
-        return recording.finish(
-            recording.describe(task.model_dump(mode="json"), new, pipeline, rows)
-        )
+        record = recording.describe(task.model_dump(mode="json"), new, pipeline, rows)
+        for step, lines in zip(record["steps"], findings, strict=True):
+            step["findings"] = lines
+        record["notices"] = [*new.notices, *(_OF_TRAINING + one for one in pipeline.notices())]
+        return recording.finish(record)
+
+
+def _transformed(pipeline: Pipeline, data: Dataset) -> tuple[Dataset, list[list[str]]]:
+    """The rows, and each step's findings: of these rows, or else marked as those of training."""
+    findings = []
+    for position, step in enumerate(pipeline):
+        lines, given = step.findings(), data
+        data = step.transform_dataset(given)
+        if isinstance(step, Impute):
+            lines = [describe_gaps(count_gaps(step, given, pipeline.steps[position + 1 :]))]
+        elif lines and not isinstance(step, Log1p | Normalize | Weight):
+            lines = [_OF_TRAINING + lines[0], *lines[1:]]
+        findings.append(lines)
+    return data, findings

@@ -59,13 +59,17 @@ class Impute(Step):
         return _filled(data, self.statistics_)
 
     def findings(self) -> list[str]:
-        gaps, columns = int(self.n_missing_.sum()), int(np.count_nonzero(self.n_missing_))
-        return [f"{counted(gaps, 'missing value')} filled, in {counted(columns, 'column')}"]
+        return [describe_gaps(self.n_missing_)]
 
     def notices(self) -> list[str]:
         if empty := int(np.count_nonzero(self.n_missing_ == self.n_samples_seen_)):
             return [f"{counted(empty, 'column')} had no values, and became constant."]
         return []
+
+
+def describe_gaps(missing: Array) -> str:
+    gaps, columns = int(missing.sum()), int(np.count_nonzero(missing))
+    return f"{counted(gaps, 'missing value')} filled, in {counted(columns, 'column')}"
 
 
 def _filled(data: Dataset, statistics: Array) -> Dataset:

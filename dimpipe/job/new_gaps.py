@@ -1,0 +1,52 @@
+"""The gaps that `impute` fills in rows that it was not fitted on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dimpipe.algorithms.census import missing_counts
+from dimpipe.core.dataset import Dataset
+from dimpipe.core.step import Step
+from dimpipe.errors import DataError, listing
+from dimpipe.numerics.arrays import Array
+from dimpipe.preprocessing.impute import Impute
+from dimpipe.units import counted
+
+# In fewer rows, a column may well be empty by chance.
+_FEWEST_ROWS = 20
+_COLUMNWISE_STEPS = ("standardize", "weight", "log1p", "impute", "covariance")
+_STEPS_WITH_COMPONENTS = ("pca", "svd", "ica", "nmf", "factor_analysis")
+
+
+def count_gaps(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
+    """Each column's gaps. Refuses to make up the whole of a column that the output depends on."""
+    data = step.features.taken_from(data)
+    rows, width = data.shape
+    gaps = missing_counts(data)
+    had_values = step.n_missing_ < step.n_samples_seen_
+    invented = (gaps == rows) & had_values & _used_columns(later, width)
+    if rows < _FEWEST_ROWS or not invented.any():
+        return gaps
+    known = step.features.names if data.columns is None else data.columns
+    names = np.arange(width).astype(str) if known is None else known
+    raise DataError(
+        f"{data.name}: {counted(int(invented.sum()), 'column')} that the model uses had values in "
+        f"training, but none in these {rows:,} rows: {listing(names[invented].tolist())}. impute "
+        'would make up every one. Supply the values, or fit again with them under "exclude".'
+    )
+
+
+def _used_columns(steps: Sequence[Step], width: int) -> Array:
+    """Which of the columns that go into these steps can change what comes out."""
+    if not steps:
+        return np.ones(width, bool)
+    step, learned = steps[0], steps[0].learned()
+    if step.name in _COLUMNWISE_STEPS:
+        return _used_columns(steps[1:], width)
+    if step.name in _STEPS_WITH_COMPONENTS:
+        return learned["components"].any(axis=0)
+    if "support" not in learned:
+        return np.ones(width, bool)
+    used = np.array(learned["support"], bool)
+    used[used] = _used_columns(steps[1:], int(used.sum()))
+    return used

@@ -1,0 +1,65 @@
+"""What `apply` says of new rows, and does about their gaps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import dimpipe
+from dimpipe import DimpipeError
+
+X = np.random.default_rng(0).standard_normal((60, 4)) * [4, 1, 3, 2]
+PCA = {"pca": {"n_components": 2}}
+KEEP_TWO = {"select_filter": {"criterion": "variance", "n_features": 2}}
+
+
+@pytest.fixture(params=["csv", "npy", "npz"])
+def applied(request, tmp_path):
+    def saved(name, x):
+        path = tmp_path / f"{name}.{request.param}"
+        if request.param == "csv":
+            pd.DataFrame(x, columns=list("abcd")).to_csv(path, index=False)
+        elif request.param == "npy":
+            np.save(path, x.astype(np.float32))
+        else:
+            scipy.sparse.save_npz(path, scipy.sparse.csr_array(x))
+        return str(path)
+
+    def apply(steps, new, training=X):
+        job = {"input": saved("old", training), "steps": ["impute", *steps]}
+        model = dimpipe.run(job | {"output": str(tmp_path / "model")})
+        return str(dimpipe.apply(model, saved("new", new), tmp_path / "out.csv"))
+
+    return apply
+
+
+def without(x, rows, columns):
+    x = x.copy()
+    x[rows, columns] = np.nan
+    return x
+
+
+def test_the_new_gaps_are_counted_and_other_figures_are_marked(applied):
+    summary = applied([PCA], without(X, slice(5), [1, 3]), without(X, 0, 0))
+    assert "10 missing values filled, in 2 columns" in summary
+    assert "in training: 2 components" in summary
+
+
+@pytest.mark.parametrize(("steps", "column"), [([], 1), (["standardize", PCA], 1), ([KEEP_TWO], 2)])
+def test_a_column_that_is_empty_in_twenty_rows_is_refused(applied, steps, column, tmp_path):
+    with pytest.raises(DimpipeError, match=f'none in these 20 rows: "({column}|{"abcd"[column]})"'):
+        applied(steps, without(X[:20], slice(None), column))
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_column_may_be_empty_in_fewer(applied):
+    assert "19 missing values filled" in applied([PCA], without(X[:19], slice(None), 1))
+
+
+def test_a_column_that_is_not_kept_may_be_empty(applied):
+    assert "60 missing values" in applied([KEEP_TWO, "standardize"], without(X, slice(None), 1))
+
+
+def test_a_column_that_was_empty_in_training_may_be_so_again(applied):
+    empty = without(X, slice(None), 1)
+    assert "60 rows x" in applied(["standardize"], empty, empty)
