@@ -1,7 +1,9 @@
 """Runs the real command, for promises about a whole process."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -9,8 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from dimpipe.units import parse_size
+
+
+def require(*programs, root=False):
+    """Skips the test, saying why, on a machine that lacks any of these."""
+    lacking = [program for program in programs if not shutil.which(program)]
+    if root and os.geteuid():
+        lacking.append("root's rights")
+    if lacking:
+        pytest.skip(f"this machine lacks {', '.join(lacking)}")
 
 
 def dimpipe_process(*arguments):

@@ -15,7 +15,7 @@ import dimpipe
 from dimpipe.core import journal, rows
 from dimpipe.job.code import named_modules, versions
 from tests.oracles import store, with_spectrum
-from tests.processes import Background, dimpipe_process, stored_arrays
+from tests.processes import Background, dimpipe_process, require, stored_arrays
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +160,7 @@ def test_editing_a_learners_module_is_noticed(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_disk(tmp_path):
+    require("mount", "umount", root=True)
     disk = tmp_path / "disk"
     disk.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "test", disk]).returncode:

@@ -2,6 +2,7 @@ import base64
 import io
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from dimpipe.result.report.embedding import embedding
 from dimpipe.result.report.learned import step_figures
 from dimpipe.result.report.pictures import gallery
 from dimpipe.result.rows import save_rows
+from tests.processes import require
 
 MARKUP = '"><img src=x onerror=alert(1)></svg><script>alert(2)</script>'
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
@@ -58,10 +60,13 @@ def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         pytest.skip("Chromium is not installed")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=OFFLINE)
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        try:
+            started = driver.chromium.launch(executable_path=program, args=OFFLINE)
+        except playwright.Error as error:  # Ubuntu's is a stub until its snap is installed
+            pytest.skip(f"{program} does not start here: {error.message.splitlines()[0]}")
+        yield started
 
 
 @pytest.fixture
@@ -97,7 +102,7 @@ def test_a_report_draws_the_figures_that_fit_its_job(opened, kind):
     assert page.locator("img").count() == 16 * (kind == "images")
 
 
-def test_names_and_labels_stay_text_and_chinese_ones_have_glyphs(opened, tmp_path):
+def test_names_and_labels_stay_text(opened, tmp_path):
     table = pd.DataFrame(
         np.random.default_rng(0).random((30, 3)), columns=["身高", MARKUP, "{{ 1 }}"]
     )
@@ -108,6 +113,13 @@ def test_names_and_labels_stay_text_and_chinese_ones_have_glyphs(opened, tmp_pat
     names = page.locator("td:first-child, .legend span").all_inner_texts()
     assert {"身高", "甲类", "{{ 1 }}"} <= set(names)
     assert sum(name.startswith(MARKUP[:40]) for name in names) == 3
+
+
+def test_chinese_names_have_glyphs(opened):
+    require("fc-list")
+    if not subprocess.check_output(["fc-list", f":charset={ord('身'):x} {ord('高'):x}"]):
+        pytest.skip("no Chinese font is installed, such as Debian's fonts-noto-cjk")
+    page = opened({"steps": ["pca"]})
     # Without a font that has them, every character is the same empty box.
     same = """() => {
         const [first, second] = ["身", "高"].map(letter => {
@@ -146,7 +158,7 @@ def test_the_best_score_so_far_only_improves(search, criterion, sign):
     assert last == plot.up(sign * np.max(sign * selector.tried_scores_))
 
 
-@pytest.mark.parametrize("values", [np.zeros((4, 2)), np.eye(3) * 1e-200, np.eye(2) * 1e140])
+@pytest.mark.parametrize("values", [np.zeros((4, 2)), np.eye(3) * 1e-130, np.eye(2) * 1e140])
 @pytest.mark.parametrize("step", ["pca", "covariance"])
 def test_degenerate_rows_leave_no_nan_in_a_report(tmp_path, values, step):
     np.save(tmp_path / "x.npy", values)

@@ -10,6 +10,7 @@ import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.job.cluster.config import Slurm
 from dimpipe.job.cluster.launch import Posting, queue_job
+from tests.processes import require
 
 JOB = {"input": "example:digits", "steps": ["pca"], "output": "out", "memory": "8GiB"}
 SITE = "{queue: batch, account: lab, workers: 8, cores: 16, walltime: 12:00:00}"
@@ -53,6 +54,7 @@ def test_a_mistake_in_a_sites_file_is_placed_there(section, message, command):
 
 
 def test_an_awkward_folder_name_stays_text_in_the_script(tmp_path):
+    require("bash")
     folder = tmp_path / "it's $(touch made) here"
     folder.mkdir()
     script = queue_job(Slurm(), Posting("tls://127.0.0.1:1", "w", folder, 10**9)).job_script()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import Background
+from tests.processes import Background, require
 
 CONFIGURATION = """\
 ClusterName=test
@@ -68,8 +68,8 @@ class Site:
 
 @pytest.fixture(scope="module")
 def slurm():
-    if os.geteuid() or not all(map(shutil.which, ("slurmctld", "slurmd", "munged", "ip"))):
-        pytest.skip("needs root, and Debian's slurm-wlm, munge and iproute2")
+    require("slurmctld", "slurmd", "sbatch", "scancel", "sinfo", "squeue", "munged", root=True)
+    require("unshare", "nsenter", "hostname", "ip")
     # The C library resolves no names for Slurm on a host whose only address is 127.0.0.1.
     network = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
     setup = f"hostname localhost && {network} && echo ready && exec cat"
@@ -80,9 +80,11 @@ def slurm():
     ):
         if not holder.stdout.readline():
             pytest.skip("namespaces cannot be made here")
+        site = Site(holder, folder)
+        if site.start("true").wait():
+            pytest.skip("namespaces cannot be entered here")
         Path(folder, "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
         Path(folder, "munge.key").write_bytes(os.urandom(128))
-        site = Site(holder, folder)
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
         daemons = [site.start("munged", "-Ff", f"--socket={folder}/munge.socket", *files)]
         try:
