@@ -76,7 +76,7 @@ class Evaluate(Section, title="evaluate"):
         WrapValidator(lambda name, check: str(name) if name in SCORINGS else check(name)),
         doc(
             f"One of scikit-learn's names; or, with no learner, {' or '.join(SCORINGS)}. "
-            "By default r2, accuracy, or roc_auc if one class holds over three quarters of the rows."
+            "By default r2, accuracy, or roc_auc if one class has over 75% of the rows."
         ),
     ] = None
     cv: Annotated[

@@ -17,7 +17,8 @@ from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, St
 from dimpipe.selection.selector import FeatureCount, Selector
 from dimpipe.selection.trials import levelled
 
-_Learner = OneOf("embedded learner", GatedRidge, GatedLogistic, GatedKernelRidge, Lasso)
+EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
+_Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS)
 # Over the rows tested. It is twice Akaike's, because each column is the best of many.
 _CHARGE = 4
 
