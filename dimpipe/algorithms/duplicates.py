@@ -44,6 +44,11 @@ def is_glanced_at(data: Dataset) -> bool:
     return isinstance(data.source, MemorySource) and not data.sparse and not data.stages
 
 
+def differ_at_a_glance(data: Dataset) -> bool:
+    """Whether a few columns show, with no pass, that no two rows are identical."""
+    return is_glanced_at(data) and any(_differ_in(data, count) for count in _GLANCES)
+
+
 def plan_duplicates(data: Dataset) -> Access:
     way = access(unscaled(data), _footprint(data))
     repeating = min(_needed_if_repeating(data), current().memory)
@@ -56,9 +61,7 @@ def find_duplicates(data: Dataset) -> Array | None:
     Gaps are equal to each other, and a pending shift and scale change nothing.
     """
     data, (rows, width) = unscaled(data).allowing_missing(), data.shape
-    weights = np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
-    if is_glanced_at(data) and any(_differ_in(data, count, weights) for count in _GLANCES):
-        return None
+    weights = _weights(width)
     summarize = partial(_Hashed.of, weights, draw_rows(rows, _sample_size(data), 0))
     found = reduce_blocks(data, summarize, _footprint(data), label="finding identical rows")
     hashes = np.concatenate(found.hashes)
@@ -126,6 +129,11 @@ def _needed_if_repeating(data: Dataset) -> int:
     return current().memory - spare_bytes(data) + working
 
 
+def _weights(width: int) -> Array:
+    """Odd, so that multiplying by one loses nothing."""
+    return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
+
+
 def _cell_hashes(values: Array) -> Array:
     """A different number for each value, and 0 for zero, so that sparse rows can skip it."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
@@ -148,18 +156,18 @@ def _row_hashes(values: Matrix, weights: Array) -> Array:
     return hashes
 
 
-def _differ_in(data: Dataset, count: int, weights: Array) -> bool:
+def _differ_in(data: Dataset, count: int) -> bool:
     """Whether so many adjacent columns, of rows in memory, tell all the rows apart."""
     assert isinstance(data.source, MemorySource)
     values, width = data.source.values, data.shape[1]
     first = max((width - count) // 2, 0)
     columns = np.arange(first, min(first + count, width))
     stored = columns if data.view.columns is None else data.view.columns[columns]
-    step = _BAND_CELLS // len(columns)
+    step, weights = _BAND_CELLS // len(columns), _weights(len(columns))
     hashes = np.empty(len(values), np.uint64)
     for start in range(0, len(values), step):
         band = slice(start, start + step)
-        hashes[band] = _row_hashes(values[band][:, stored], weights[columns])
+        hashes[band] = _row_hashes(values[band][:, stored], weights)
         if not start and data.keep is None and not _all_differ(np.sort(hashes[band])):
             return False
     hashes = hashes if data.keep is None else hashes[data.keep]

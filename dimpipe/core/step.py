@@ -216,8 +216,7 @@ class Step:
         self.checked()
         for name in self.learned():
             delattr(self, f"{name}_")
-        scan = self.prescan()
-        rows = self._fit(scan.run(data) if scan else data)
+        rows = self._fit(data)
         self.n_features_in_ = data.shape[1]
         self._grid = data.grid
         if data.columns is not None:

@@ -3,7 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from dimpipe.algorithms.duplicates import find_duplicates, is_glanced_at, plan_duplicates
+from dimpipe.algorithms.duplicates import (
+    differ_at_a_glance,
+    find_duplicates,
+    is_glanced_at,
+    plan_duplicates,
+)
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.step import StepPlan
 from dimpipe.learners.folds import linked_units
@@ -51,8 +56,15 @@ class Prescan:
             return replace(data, task=task)
         return data
 
-    def run(self, data: Dataset) -> Dataset:
+    def glanced(self, data: Dataset) -> Dataset:
+        """With the answers that need no pass."""
         data = self.supposed(data)
+        if self._seeks_duplicates(data) and differ_at_a_glance(data):
+            return replace(data, duplicates_known=True)
+        return data
+
+    def run(self, data: Dataset) -> Dataset:
+        data = self.glanced(data)
         if self._seeks_duplicates(data):
             data = replace(data, duplicates=find_duplicates(data), duplicates_known=True)
         if self.reads_task(data):

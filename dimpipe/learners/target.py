@@ -134,6 +134,8 @@ def is_ambiguous(labels: Array | None) -> bool:
         labels = np.array(labels.tolist())
     if labels is None or not is_whole(labels):
         return False
+    if float(labels.max()) - float(labels.min()) < _FEW_CLASSES:  # saves a sort
+        return False
     return _many_repeat(np.unique(labels, return_counts=True)[1])
 
 

@@ -77,7 +77,15 @@ class Selector(Step):
         shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
         return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
 
+    def fit_dataset(self, data: Dataset) -> Dataset | None:
+        prescan = self.prescan()
+        data = prescan.glanced(data)
+        if (scanning := prescan.plan(data)) and not prescan.reads_task(data):
+            self.plan(scanning.output)  # what cannot fit is refused before any pass
+        return super().fit_dataset(prescan.run(data))
+
     def settled_for(self, data: Dataset) -> Self:
+        data = replace(self.prescan(), shuffles=False).run(data)
         target = self._target(data, data)
         return self if target is None else self.unfitted(task=target.task)
 

@@ -155,7 +155,7 @@ def test_all_features_means_after_the_steps_that_prepare_them(tmp_path):
 
 def test_classes_stay_classes_when_each_trains_on_one_row(tmp_path):
     y = np.arange(60) % 30
-    np.savez(tmp_path / "x.npz", x=X[:60], y=y)
+    np.savez(tmp_path / "x.npz", x=X[y] + X[100:160] / 4, y=y)
     step = FilterSelector(n_features=5).settled_for(dimpipe.read(tmp_path / "x.npz", target="y"))
     assert step.fit(X[:30], y[:30]).n_classes_ == 30
 

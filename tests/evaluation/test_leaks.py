@@ -13,6 +13,7 @@ from dimpipe.algorithms.duplicates import find_duplicates
 from dimpipe.core.inputs import as_dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.folds import Holdout, Labels, Ordered, PerClass, Shuffled
+from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target
 
 STEPS = [{"pca": {"n_components": 3}}]
@@ -157,8 +158,9 @@ def test_copies_are_found_beside_empty_rows_that_are_left_alone():
 
 
 def test_different_rows_in_memory_take_no_pass():
+    x = np.random.default_rng(0).random((5000, 30)).round(1)
     with dimpipe.settings() as session:
-        assert find_duplicates(as_dataset(np.random.default_rng(0).random((5000, 30)))) is None
+        assert Prescan(shuffles=True).run(as_dataset(x)).duplicates_known
     assert session.passes == []
 
 

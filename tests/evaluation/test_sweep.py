@@ -189,7 +189,8 @@ def test_a_test_input_is_opened_once(tmp_path, monkeypatch):
     source = {"path": str(tmp_path / "rows.csv"), "target": "cy"}
     section = {"test": str(tmp_path / "test.csv")}
     found = table(tmp_path, input=source, steps=["pca"], sweep=SIZES, evaluate=section)
-    assert len(opened) == 1 and (found.total == len(Y)).all()
+    assert [a[0].path for a in opened] == [source["path"], section["test"]]
+    assert (found.total == len(Y)).all()
 
 
 @pytest.mark.parametrize("lists", [{"steps": ["pca"]}, {"compare": {"a": ["pca"], "b": ["svd"]}}])

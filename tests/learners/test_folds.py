@@ -91,14 +91,13 @@ def test_a_split_of_rows_that_do_not_exist_is_refused():
 @pytest.mark.parametrize(
     ("y", "classes"),
     [
-        (np.arange(400) % 40, 40),
-        (np.delete(np.arange(1, 40), 13).repeat(5), 38),
+        (np.arange(400) % 20, 20),
         (np.arange(18, 90).repeat(30), 0),
         (RANDOM.normal(40, 20, 5000).clip(0, 90).astype(int), 0),
         (RANDOM.poisson(4, 3000), 0),
         (RANDOM.negative_binomial(2, 0.2, 50_000).clip(0, 40), 0),
-        (np.repeat(np.arange(30), RANDOM.integers(5, 400, 30)), 30),
-        (np.repeat(np.arange(30), np.arange(300, 0, -10)), 30),
+        (np.repeat(np.arange(20), RANDOM.integers(5, 400, 20)), 20),
+        (np.repeat(np.arange(20), np.arange(200, 0, -10)), 20),
         (np.repeat(np.arange(1, 6), [10, 20, 80, 200, 120]), 5),
         (np.arange(0, 500, 5).repeat(30), 0),
         (np.array(["a", "b"] * 9, object), 2),

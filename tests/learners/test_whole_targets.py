@@ -45,6 +45,13 @@ def test_chunks_units_and_sparsity_do_not_matter(kind, chunk, power):
         assert classes_of(rows, y) == (30 if kind == "codes" else 0)
 
 
+@pytest.mark.parametrize("sizes", [np.full(38, 5), np.arange(300, 0, -10), 900 // np.arange(1, 61)])
+def test_codes_are_classes_whatever_their_frequencies_and_gaps(sizes):
+    random, y = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    x = random.normal(size=(len(y), 6)) + 2 * random.normal(size=(len(sizes), 6))[y]
+    assert classes_of(x, y**2) == len(sizes)
+
+
 def test_many_columns_that_each_say_little_show_classes():
     random = np.random.default_rng(0)
     y = np.repeat(np.arange(40), 6)

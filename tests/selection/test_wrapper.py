@@ -90,6 +90,7 @@ def test_groups_keep_repeated_rows_from_flattering_the_score():
     random = np.random.default_rng(0)
     groups = np.arange(1000) // 5
     x, y = random.standard_normal((200, 3))[groups], random.integers(2, size=200)[groups]
+    x += 1e-6 * random.standard_normal(x.shape)  # exact copies would share a fold by themselves
     learner = {"knn": {"n_neighbors": 1}}
     assert WrapperSelector(learner, n_features=3).fit(x, y).search_score_ > 0.95
     for cv in (5, GroupKFold(5)):
