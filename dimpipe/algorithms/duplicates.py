@@ -13,7 +13,7 @@ import numpy as np
 from dimpipe.algorithms.sampling import draw_rows
 from dimpipe.algorithms.table import unscaled
 from dimpipe.core.block import Block
-from dimpipe.core.budget import Footprint, over_budget, spare_bytes
+from dimpipe.core.budget import NUMBA_BYTES, Footprint, over_budget
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access, access
 from dimpipe.core.passes import reduce_blocks
@@ -126,7 +126,7 @@ def _footprint(data: Dataset) -> Footprint:
 
 def _needed_if_repeating(data: Dataset) -> int:
     working = _REPEATING_BYTES * data.shape[0] + 48 * _sample_size(data) * data.shape[1]
-    return current().memory - spare_bytes(data) + working
+    return current().reserved + data.held_bytes + NUMBA_BYTES * data.sparse + working
 
 
 def _weights(width: int) -> Array:

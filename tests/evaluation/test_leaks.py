@@ -193,6 +193,13 @@ def test_copied_rows_of_noise_score_at_chance(tmp_path, more):
     assert said in evaluation["findings"]
 
 
+def test_the_plan_counts_the_prescan_whatever_the_budget(tmp_path):
+    source = {"path": saved(frame(), tmp_path / "rows.csv"), "target": "y"}
+    small, large = (dimpipe.plan(job(tmp_path, source, memory=size)) for size in ("2GB", "9GB"))
+    assert small.prescan.passes == 1
+    assert small.prescan.access.peak == large.prescan.access.peak
+
+
 def test_a_wrapper_keeps_copies_in_one_fold():
     x, y, _ = copied(distinct=400, rows=1600)
     selector = dimpipe.WrapperSelector("knn", n_features=2, scoring="accuracy").fit(x, y)
