@@ -13,6 +13,7 @@ from dimpipe.algorithms.duplicates import find_duplicates
 from dimpipe.core.inputs import as_dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.folds import Holdout, Labels, Ordered, PerClass, Shuffled
+from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target
 
 STEPS = [{"pca": {"n_components": 3}}]
@@ -157,8 +158,9 @@ def test_copies_are_found_beside_empty_rows_that_are_left_alone():
 
 
 def test_different_rows_in_memory_take_no_pass():
+    x = np.random.default_rng(0).random((5000, 30)).round(1)
     with dimpipe.settings() as session:
-        assert find_duplicates(as_dataset(np.random.default_rng(0).random((5000, 30)))) is None
+        assert Prescan(shuffles=True).run(as_dataset(x)).duplicates_known
     assert session.passes == []
 
 
@@ -189,6 +191,13 @@ def test_copied_rows_of_noise_score_at_chance(tmp_path, more):
     assert max(row["score"] for row in evaluation["rows"]) < 0.6
     said = f"identical rows share a fold: {1600 - len(set(at)):,} of 1,600 repeat an earlier one"
     assert said in evaluation["findings"]
+
+
+def test_the_plan_counts_the_prescan_whatever_the_budget(tmp_path):
+    source = {"path": saved(frame(), tmp_path / "rows.csv"), "target": "y"}
+    small, large = (dimpipe.plan(job(tmp_path, source, memory=size)) for size in ("2GB", "9GB"))
+    assert small.prescan.passes == 1
+    assert small.prescan.access.peak == large.prescan.access.peak
 
 
 def test_a_wrapper_keeps_copies_in_one_fold():
