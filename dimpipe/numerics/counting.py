@@ -1,11 +1,15 @@
 """Compiled loops over binned values. Importing this module loads Numba."""
 
+import math
+
 import numpy as np
 
 from dimpipe.numerics.arrays import Array
 from dimpipe.numerics.compiling import compiled
 
 _compiled = compiled()
+# Past this variance of a count, a series gives its expected term to about five digits.
+_WIDE_COUNT = 200
 
 
 @_compiled
@@ -91,3 +95,64 @@ def split_cells(cells: Array, bins: Array, span: int) -> Array:
             count += 1
         split[row] = numbers[pair]
     return split
+
+
+@_compiled
+def information(counts: Array) -> tuple[Array, Array]:
+    """From labels x columns x bins: the mutual information, and its mean over shuffled labels.
+
+    The mean is the sum of Vinh, Epps and Bailey (2010).
+    """
+    labels, cells = counts[:, 0].sum(axis=1), counts.sum(axis=0)
+    rows, found, expected = labels.sum(), np.zeros(len(cells)), np.zeros(len(cells))
+    for label, table in enumerate(counts):
+        for column in range(len(cells)):
+            for cell, count in enumerate(table[column]):
+                if count:
+                    mean = cells[column, cell] / rows * labels[label]
+                    found[column] += count * math.log(count / mean)
+    present = labels[(labels > 0) & (labels < rows)]
+    known = {0: 0.0, rows: 0.0}  # by the size of a cell
+    for column in range(len(cells)):
+        for size in cells[column]:
+            if size not in known:
+                known[size] = 0.0
+                for label in present:
+                    known[size] += _expected_term(size, label, rows)
+            expected[column] += known[size]
+    return found / rows, expected / rows
+
+
+@_compiled
+def _expected_term(size: int, label: int, rows: int) -> float:
+    """The mean of k log(k / its mean), where k is hypergeometric."""
+    mean = size / rows * label
+    variance = mean * (1 - size / rows) * (rows - label) / (rows - 1)
+    if variance > _WIDE_COUNT:
+        third = variance * (1 - 2 * size / rows) * (rows - 2 * label) / (rows - 2)
+        return variance / (2 * mean) - third / (6 * mean**2) + variance**2 / (4 * mean**3)
+    reach = 8 * math.sqrt(variance) + 8
+    first = max(0, size + label - rows, int(mean - reach))
+    weight, total, terms = 1.0, 0.0, 0.0
+    for count in range(first, min(size, label, int(mean + reach)) + 1):
+        total += weight
+        # The mean of `count - mean` is zero, and taking it off leaves no large terms to cancel.
+        terms += weight * (count * math.log(max(count, 1) / mean) - (count - mean))
+        weight *= (size - count) / (count + 1) * (label - count) / (rows - size - label + count + 1)
+    return terms / total
+
+
+@_compiled
+def merged_bins(bins: Array, sizes: Array, first: int, levels: int) -> Array:
+    """A column's bins, which hold `sizes` rows, merged into fewer of about equal counts.
+
+    Bin 0 has the place `first` in the order of values.
+    """
+    numbers, few = np.empty(len(sizes), np.uint8), np.count_nonzero(sizes) <= levels
+    rows = filled = 0
+    for place in range(len(sizes)):
+        size = sizes[place - first]
+        middle = levels * (2 * rows + size) // (2 * len(bins))
+        numbers[place - first] = filled if few else middle
+        rows, filled = rows + size, filled + (size > 0)
+    return numbers[bins]

@@ -10,10 +10,10 @@ from dimpipe.core.session import reserving
 from dimpipe.core.step import StepPlan
 from dimpipe.declare import doc, mistake_at
 from dimpipe.errors import JobError, listing
-from dimpipe.numerics.arrays import Array
 from dimpipe.selection.filters.binning import edge_rows
 from dimpipe.selection.filters.choices import FILTERS, AnyFilter
 from dimpipe.selection.filters.criterion import Evidence
+from dimpipe.selection.filters.significance import adjusted
 from dimpipe.selection.searches.choices import SEARCHES, AnySearch
 from dimpipe.selection.searches.search import Search
 from dimpipe.selection.searches.systematic import Forward, Rank
@@ -30,7 +30,7 @@ class FilterSelector(SearchingSelector):
 
     Most criteria come from summaries that merge, in one or two passes. `relief` and `tree` work on
     a sample of large data. Under `n_features: auto`, `f_test` and `chi2` keep the columns that pass
-    false discovery control.
+    false discovery control, by p-values that hold for skewed and sparse columns too.
     """
 
     name = "select_filter"
@@ -103,12 +103,13 @@ class FilterSelector(SearchingSelector):
         criterion, width = self.checked().criterion, data.shape[1]
         forced = np.isin(np.arange(width), self._forced(data))
         ranking = criterion.ranking(evidence)
-        if ranking.pvalues is not None and data.groups is None:
-            self.pvalues_, self.qvalues_ = ranking.pvalues, _adjusted(ranking.pvalues)
+        if criterion.tests and data.groups is None:
+            self.pvalues_, self.qvalues_ = ranking.pvalues, adjusted(ranking.pvalues)
             passed = self.qvalues_ <= criterion.fdr
             self.n_significant_ = int(passed.sum())
             size = int(np.clip((passed | forced).sum(), smallest, size))
-        self.order_ = best_first(np.where(forced, np.inf, ranking.scores))[:size]
+        order = best_first(ranking.scores) if ranking.order is None else ranking.order
+        self.order_ = np.append(np.flatnonzero(forced), order[~forced[order]])[:size]
         self._keep(data, evidence.data, self.order_)
         self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
@@ -123,7 +124,8 @@ class FilterSelector(SearchingSelector):
                 "p-values to choose a size by. Give n_features a number."
             )
         sample = self._sample(data)
-        return Evidence(Rows((sample,)), self._target(data, sample), parameters.random_state or 0)
+        target = self._target(data, sample)
+        return Evidence(Rows((sample,)), target, parameters.random_state or 0, sized)
 
     def _ranks(self) -> bool:
         return isinstance(self._strategy(), Rank)
@@ -154,13 +156,3 @@ class FilterSelector(SearchingSelector):
 
 def _search_of(parameters: Any) -> Search:
     return parameters.search or (Rank() if parameters.criterion.ranks else Forward())
-
-
-def _adjusted(pvalues: Array) -> Array:
-    """Benjamini and Hochberg (1995): the least false discovery rate at which each would pass."""
-    order = np.argsort(pvalues)[::-1]
-    adjusted = np.empty(len(pvalues))
-    adjusted[order] = np.minimum.accumulate(
-        pvalues[order] * len(order) / np.arange(len(order), 0, -1)
-    )
-    return adjusted

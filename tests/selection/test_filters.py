@@ -1,4 +1,3 @@
-from collections import Counter
 from itertools import combinations
 
 import dask.array as da
@@ -11,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, mahalanobis
 from sklearn import feature_selection
-from sklearn.metrics import mutual_info_score, normalized_mutual_info_score
+from sklearn.metrics import mutual_info_score
+from sklearn.metrics.cluster import contingency_matrix, expected_mutual_information
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import dimpipe
@@ -33,6 +33,30 @@ def alone(criterion, x, y):
     return FilterSelector(criterion, n_features=2).fit(x, y)
 
 
+def information(one, other):
+    one, other = (np.unique(values, return_inverse=True)[1] for values in (one, other))
+    by_chance = expected_mutual_information(contingency_matrix(one, other, sparse=True), len(one))
+    return max(mutual_info_score(one, other) - by_chance, 0)
+
+
+def uncertainty(one, other):
+    apart = mutual_info_score(one, one) + mutual_info_score(other, other)
+    return 1 if np.array_equal(one, other) else 2 * information(one, other) / apart
+
+
+def shrunk(x, y):
+    """Each class's covariance, and the pooled one."""
+    sizes = np.bincount(y)
+    spreads = [np.atleast_2d(np.cov(x[y == label].T)) for label in range(len(sizes))]
+    pooled = np.average(spreads, axis=0, weights=sizes - 1)
+    kurtosis, each = np.maximum(scipy.stats.kurtosis(x, fisher=False), 3), []
+    for size, spread in zip(sizes, spreads, strict=True):
+        share = 10 / (10 + 2 * (size - 1) / (kurtosis - 1))
+        own, rest = np.diag(np.sqrt(1 - share)), np.diag(np.sqrt(share))
+        each.append(own @ spread @ own + rest @ pooled @ rest)
+    return each, pooled
+
+
 def assert_subsets_score(criterion, x, y, oracle):
     fitted = FilterSelector(criterion, "backward", 1).fit(x, y)
     expected = [oracle(x[:, subset], y) for subset in fitted.subsets_]
@@ -48,11 +72,11 @@ def assert_subsets_score(criterion, x, y, oracle):
     ],
 )
 def test_statistics_and_false_discovery_control(criterion, x, y, oracle):
-    fitted, (scores, pvalues) = FilterSelector(criterion).fit(x, y), oracle(x, y)
+    fitted, (scores, _) = FilterSelector(criterion).fit(x, y), oracle(x, y)
     assert_allclose(fitted.scores_, scores, rtol=1e-5)
-    assert_allclose(fitted.pvalues_, pvalues, rtol=1e-4)
     assert_allclose(fitted.qvalues_, scipy.stats.false_discovery_control(fitted.pvalues_))
-    assert_array_equal(fitted.support_, feature_selection.SelectFdr(oracle).fit(x, y).get_support())
+    assert_array_equal(fitted.support_, fitted.qvalues_ <= 0.05)
+    assert fitted.support_[feature_selection.SelectFdr(oracle).fit(x, y).get_support()].all()
 
 
 def test_p_values_are_withheld_under_groups():
@@ -99,8 +123,7 @@ def test_distances_between_classes():
     def over_pairs(distance):
         def oracle(x, y):
             sizes, means = np.bincount(y), [x[y == label].mean(axis=0) for label in range(3)]
-            spreads = [np.atleast_2d(np.cov(x[y == label].T)) for label in range(3)]
-            pooled = np.average(spreads, axis=0, weights=sizes - 1)
+            spreads, pooled = shrunk(x, y)
             pairs = [(0, 1), (0, 2), (1, 2)]
             each = [distance(means[a] - means[b], spreads[a], spreads[b], pooled) for a, b in pairs]
             return np.average(each, weights=[sizes[a] * sizes[b] for a, b in pairs])
@@ -125,7 +148,8 @@ def test_distances_between_classes():
 def test_chernoff_equals_its_integral():
     grid, column = np.linspace(-30, 30, 20001), X[:, 4]
     sides = column[Y == 0], column[Y > 0]
-    p, q = (scipy.stats.norm(side.mean(), side.std(ddof=1)).pdf(grid) for side in sides)
+    deviations = np.sqrt(shrunk(column[:, None], np.minimum(Y, 1))[0]).ravel()
+    p, q = (scipy.stats.norm(sides[at].mean(), deviations[at]).pdf(grid) for at in (0, 1))
     found = alone({"chernoff": {"s": 0.2}}, X, Y > 0).scores_[4]
     assert_allclose(found, -np.log(np.trapezoid(p**0.2 * q**0.8, grid)), rtol=1e-6)
 
@@ -135,17 +159,15 @@ def cells(x):
 
 
 def test_information_of_subsets_and_of_columns():
-    def consistency(x, y):
-        return sum(max(Counter(y[cells(x) == one]).values()) for one in set(cells(x))) / len(y)
-
+    # With this many rows to a cell, no coarser bins are tried.
+    x, y = np.tile(COUNTS[:, :4] // 2, (20, 1)), np.tile(Y, 20)
     left = scipy.stats.entropy(np.bincount(Y))
     for name, oracle in {
         "entropy": lambda x, y: scipy.stats.entropy(np.bincount(cells(x))),
-        "mutual_information": lambda x, y: mutual_info_score(cells(x), y),
-        "conditional_entropy": lambda x, y: left - mutual_info_score(cells(x), y),
-        "consistency": consistency,
+        "mutual_information": lambda x, y: information(cells(x), y),
+        "conditional_entropy": lambda x, y: left - information(cells(x), y),
     }.items():
-        assert_subsets_score(name, COUNTS, Y, oracle)
+        assert_subsets_score(name, x, y, oracle)
         singles = [oracle(COUNTS[:, [column]], Y) for column in range(6)]
         assert_allclose(alone(name, COUNTS, Y).scores_, singles)
     gain, remaining = (alone(name, X, Y) for name in ("mutual_information", "conditional_entropy"))
@@ -156,7 +178,7 @@ def test_continuous_values_fall_in_bins_of_equal_counts():
     def deciles(values):
         return np.argsort(np.argsort(values)) // 20
 
-    expected = [mutual_info_score(deciles(column), deciles(NUMBERS)) for column in X.T]
+    expected = [information(deciles(column), deciles(NUMBERS)) for column in X.T]
     assert_allclose(alone("mutual_information", X, NUMBERS).scores_, expected)
 
 
@@ -164,8 +186,8 @@ def test_mrmr_follows_the_published_greedy_rule():
     x, chosen = np.column_stack([COUNTS, COUNTS[:, 1]]), []
 
     def gain(column):
-        overlaps = [mutual_info_score(x[:, column], x[:, other]) for other in chosen]
-        return mutual_info_score(x[:, column], Y) - np.mean(overlaps or [0])
+        overlaps = [information(x[:, column], x[:, other]) for other in chosen]
+        return information(x[:, column], Y) - np.mean(overlaps or [0])
 
     for size in range(1, 5):
         chosen.append(max((column for column in range(7) if column not in chosen), key=gain))
@@ -176,7 +198,7 @@ def test_mrmr_follows_the_published_greedy_rule():
 @pytest.mark.parametrize(
     ("x", "y", "measure"),
     [
-        (COUNTS, Y, normalized_mutual_info_score),
+        (COUNTS, Y, uncertainty),
         (X, NUMBERS, lambda one, other: abs(np.corrcoef(one, other)[0, 1])),
     ],
 )
@@ -247,7 +269,8 @@ def test_a_common_value_does_not_hide_those_on_either_side(sign):
     x = np.zeros((400, 2))
     x[:40, 0] = sign * np.linspace(-1, 1, 40)
     y = sign * x[:, 0] < 0
-    assert_allclose(alone("mutual_information", x, y).scores_, [mutual_info_score(y, y), 0])
+    expected = information(np.sign(x[:, 0]), y)
+    assert_allclose(alone("mutual_information", x, y).scores_, [expected, 0])
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1, 1.7e9), (1e40, 0)])
@@ -276,13 +299,13 @@ def test_a_rare_value_that_the_edges_missed_is_still_set_apart(value, monkeypatc
     monkeypatch.setattr(binning, "_EDGE_ROWS", (5, 5))
     x, y = np.zeros((200, 2)), np.arange(200) == 77
     x[y, 1] = value
-    assert_allclose(alone("mutual_information", x, y).scores_, [0, mutual_info_score(y, y)])
+    assert_allclose(alone("mutual_information", x, y).scores_, [0, information(y, y)])
 
 
 def test_mrmr_of_any_subset_is_its_relevance_less_its_mean_overlap():
     def merit(x):
-        overlap = sum(mutual_info_score(*pair) for pair in combinations(x.T, 2))
-        return sum(mutual_info_score(column, Y) for column in x.T) - overlap / 2
+        overlap = sum(information(*pair) for pair in combinations(x.T, 2))
+        return sum(information(column, Y) for column in x.T) - overlap / 2
 
     fitted = FilterSelector("mrmr", "exhaustive", 3).fit(COUNTS, Y)
     assert_allclose(fitted.tried_scores_, [merit(COUNTS[:, one]) for one in fitted.subsets_])

@@ -59,10 +59,10 @@ def plan_edges(data: Dataset) -> Access:
     )
 
 
-def binned(
+def draw_edges(
     data: Dataset, n_bins: int, seed: int, cut: Callable[[Array, int], Array] = edges_of
-) -> Dataset:
-    """The bin of every value, found as rows are read. One pass draws the edges.
+) -> Array:
+    """Edges x columns, in one pass.
 
     A pending shift and scale keep the order of values, so the bins can do without them.
     """
@@ -71,10 +71,16 @@ def binned(
     step = max(_SORTED_CELLS // len(positions), 1)
     sample = sample if isinstance(sample, np.ndarray) else sample.tocsc()
     bands = (sample[:, start : start + step] for start in range(0, data.shape[1], step))
-    return with_edges(data, np.hstack([cut(as_dense(band), n_bins) for band in bands]))
+    return np.hstack([cut(as_dense(band), n_bins) for band in bands])
+
+
+def first_bins(data: Dataset, edges: Array) -> Array:
+    """Each column's place, in order of value, of the bin numbered 0: if sparse, that of zero."""
+    return (edges.astype(data.float_dtype) < 0).sum(axis=0) * data.sparse
 
 
 def with_edges(data: Dataset, edges: Array) -> Dataset:
+    """The bin of every value, found as rows are read."""
     width, edges = data.shape[1], edges.astype(data.float_dtype)
     row_map = RowMap(partial(_bin_block, edges), width, BINS, None, 16 * width, edges.nbytes)
     if data.sparse:

@@ -15,6 +15,8 @@ class Evidence(Labelled):
     """What a filter is measured on."""
 
     seed: int
+    sized: bool
+    """Whether the number of columns to keep is given."""
 
     @property
     def data(self) -> Dataset:
@@ -27,6 +29,8 @@ class Ranking:
 
     scores: Array
     pvalues: Array | None = None
+    order: Array | None = None
+    """The columns from the best down, if their scores alone do not decide that."""
 
 
 class Filter(Assessor):

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from dimpipe.algorithms.grouped import Grouping, GroupMoments
+from dimpipe.algorithms.shapes import plan_shapes
 from dimpipe.algorithms.table import Rows, Subset
 from dimpipe.core.budget import NUMBA_BYTES
 from dimpipe.core.dataset import Dataset
@@ -24,6 +25,7 @@ from dimpipe.numerics.arrays import Array
 from dimpipe.selection.filters import binning
 from dimpipe.selection.filters.criterion import Evidence
 from dimpipe.selection.filters.information import Binned, entropy, mutual_information
+from dimpipe.selection.filters.significance import USUAL_FDR, Association, adjusted
 from dimpipe.selection.trials import Criterion
 
 # The counts that one pass gathers.
@@ -78,10 +80,16 @@ class _Pairwise(Binned):
     def measure(self, counts: Array) -> Array:
         raise NotImplementedError
 
+    def most(self) -> float:
+        """That `measure` can be."""
+        raise NotImplementedError
+
+    def _relevance(self, evidence: Evidence, counts: Array) -> Array:
+        return self.measure(counts)
+
     def _overlap(self, counts: Array) -> Array:
-        most = self.measure(np.eye(self.n_bins)[:, None])
         filled = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
-        return np.where(filled > 1, self.measure(counts), most)
+        return np.where(filled > 1, self.measure(counts), self.most())
 
     def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
         """From each subset's sum over its columns, and its sum over pairs of them."""
@@ -97,7 +105,7 @@ class _Pairwise(Binned):
         bins = self._bins(evidence)
         with reserving(NUMBA_BYTES):
             [bins] = Rows((bins,)).for_many_passes().parts
-        relevance = self.measure(self._counts(evidence, bins))
+        relevance = self._relevance(evidence, self._counts(evidence, bins))
         return partial(self._score, relevance, _Pairs(bins, self.n_bins, self._overlap))
 
     def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
@@ -118,6 +126,9 @@ class Mrmr(_Pairwise, title="mrmr"):
     def measure(self, counts: Array) -> Array:
         return mutual_information(counts)
 
+    def most(self) -> float:
+        return np.log(self.n_bins)
+
     def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
         # Scaled so that a forward search adds the columns that the published greedy rule does.
         return relevance - overlap / max(size - 1, 1)
@@ -130,6 +141,13 @@ class Cfs(_Pairwise, title="cfs"):
         apart = entropy(counts.sum(axis=0), 1) + entropy(counts.sum(axis=2), 0)
         return ratio(2 * mutual_information(counts), apart)
 
+    def most(self) -> float:
+        return 1.0
+
+    def _relevance(self, evidence: Evidence, counts: Array) -> Array:
+        relevance = self.measure(counts)
+        return relevance if evidence.sized else relevance * _credible(_g_test(counts), relevance)
+
     def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
         return relevance / np.sqrt(size + 2 * overlap)
 
@@ -139,14 +157,24 @@ class Cfs(_Pairwise, title="cfs"):
     def plan(self, evidence: Evidence, size: int) -> Access:
         if evidence.n_classes:
             return super().plan(evidence, size)
-        return _with_target(evidence, size).plan()
+        if evidence.sized:
+            return _with_target(evidence, size).plan()
+        with reserving(NUMBA_BYTES):
+            moments = _with_target(evidence, size).plan()
+        return max(moments, plan_shapes(evidence.data, 0), key=lambda way: way.peak)
 
     def criterion(self, evidence: Evidence) -> Criterion:
         if evidence.n_classes:
             return super().criterion(evidence)
-        return partial(self._of_correlations, _with_target(evidence, 1).moments())
+        credible = np.ones(evidence.data.shape[1], bool)
+        if not evidence.sized:
+            association = Association.of(evidence)
+            credible = _credible(association.pvalues(), association.explained)
+        return partial(self._of_correlations, credible, _with_target(evidence, 1).moments())
 
-    def _of_correlations(self, moments: GroupMoments, subsets: Sequence[Subset]) -> Array:
+    def _of_correlations(
+        self, credible: Array, moments: GroupMoments, subsets: Sequence[Subset]
+    ) -> Array:
         scores = np.empty((len(subsets), 1))
         most = int(np.clip(2**20 // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
         for family in families(subsets, most, SPARE_COLUMNS):
@@ -159,9 +187,34 @@ class Cfs(_Pairwise, title="cfs"):
             sizes[constant, :-1] = sizes[:-1, constant] = 1
             np.fill_diagonal(sizes, 0)
             overlap = submatrices(sizes, members).sum(axis=(1, 2)) / 2
-            relevance = sizes[-1, members].sum(axis=1)
+            relevance = (sizes[-1, :-1] * credible[family.columns])[members].sum(axis=1)
             scores[family.places, 0] = self.merit(relevance, overlap, family.size)
         return scores
+
+
+def _credible(pvalues: Array, relevance: Array) -> Array:
+    """The columns that pass false discovery control, or else the best.
+
+    The merit rises with every column of noise that overlaps no other, so where it is to choose a
+    size, only these have any relevance.
+    """
+    credible = adjusted(pvalues) <= USUAL_FDR
+    if not credible.any():
+        credible[np.argmax(relevance)] = True
+    return credible
+
+
+def _g_test(counts: Array) -> Array:
+    """P-values of the information beyond chance."""
+    from scipy.special import chdtrc
+
+    from dimpipe.numerics.counting import information
+
+    statistic, mean = 2 * counts[:, 0].sum() * np.array(information(counts))
+    freedom = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)
+    # Small counts can raise the statistic's mean, and its spread with it.
+    freedom = np.maximum(np.maximum(freedom, 1), mean)
+    return chdtrc(freedom, freedom + np.maximum(statistic - mean, 0))
 
 
 def _with_target(evidence: Evidence, size: int) -> Grouping:
