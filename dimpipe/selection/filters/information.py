@@ -224,10 +224,8 @@ def _score(tables: Tables, joint: _JointBins, cost: float, subsets: Sequence[Sub
             for family, values in zip(batch, parts, strict=True):
                 found[run.start + np.array(family.places)] = values
     found[:, 0] -= [cost * (len(subset) - 1) for subset in subsets]
-    # The best of many columns gains about this much by chance. As two folds, a score less and plus
-    # that margin have it for their standard error, so `auto` takes no column that gains less.
-    scores, margins = found[:, :1], found[:, 1:] * np.sqrt(2 * np.log(len(joint.first_bins)))
-    return scores + margins * [-1, 1]
+    # As two folds, a score less and plus its spread have that spread for their standard error.
+    return found[:, :1] + found[:, 1:] * [-1, 1]
 
 
 def _score_family(shared: tuple[_JointBins, Table], family: Family) -> Array:
