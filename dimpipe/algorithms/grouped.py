@@ -171,8 +171,11 @@ class Grouping:
         return HeldRows(counts.astype(float), means, pools, left)
 
     def _check(self, means: Array, squares: Array) -> None:
-        largest = np.abs(means).max(axis=0)
-        finite(self.rows.parts[0], Moments(1, largest, largest * 0, squares.max(axis=0)))
+        """Refuse columns whose squares overflow or underflow."""
+        width = self.rows.shape[1]
+        largest, squares = np.abs(means[:, :width]).max(axis=0), squares[:, :width].max(axis=0)
+        magnitude = largest + np.sqrt(squares)
+        finite(self.rows.parts[0], Moments(1, largest, largest * 0, squares, magnitude=magnitude))
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from dimpipe.algorithms.moments import finite
 from dimpipe.core.block import Block
 from dimpipe.core.budget import Footprint, over_budget, spare_bytes
 from dimpipe.core.dataset import Dataset
@@ -17,8 +18,9 @@ from dimpipe.core.passes import reduce_blocks
 from dimpipe.core.recipe import View
 from dimpipe.core.rows import kept_bytes, materialized
 from dimpipe.core.session import current, reserving
-from dimpipe.errors import BudgetError, DataError
+from dimpipe.errors import BudgetError
 from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
+from dimpipe.numerics.moments import Moments
 from dimpipe.store.memory import MemorySource
 
 Subset = tuple[int, ...]
@@ -27,7 +29,6 @@ Subset = tuple[int, ...]
 FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
 # A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
 _COPY_SHARE = 0.25
-_LARGEST_VALUE = 1e150
 _ENTRY_BYTES = 16
 
 
@@ -153,7 +154,7 @@ def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
     while parts:
         span, values = parts.pop()
         table[:, span[0] : span[1]] = values
-    _check_range(rows, table)
+    _check_range(rows, np.maximum(table.max(axis=1), -table.min(axis=1).astype(float)))
     return table
 
 
@@ -161,17 +162,17 @@ def gather_sparse(rows: Rows) -> tuple[Matrix, Array]:
     """Every row as CSR, and the row that is still to be taken from each."""
     parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
     values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
-    _check_range(rows, values.data)
+    _check_range(rows, abs(values).max(axis=0).toarray())
     shift = np.zeros(rows.shape[1]) if view.shift is None else view.shift
     return values, shift if view.scale is None else shift / view.scale
 
 
-def _check_range(rows: Rows, values: Array) -> None:
-    if max(float(values.max(initial=0)), -float(values.min(initial=0))) > _LARGEST_VALUE:
-        raise DataError(
-            f"{rows.name}: some values are too large to square (over 1e150). Rescale them, or "
-            "replace the code that stands for a missing value."
-        )
+def _check_range(rows: Rows, largest: Array) -> None:
+    """Refuse columns whose squares overflow or underflow, given each one's largest size."""
+    zeros = np.zeros(len(largest))
+    with np.errstate(over="ignore"):
+        squares = rows.shape[0] * largest**2
+    finite(unscaled(rows.parts[0]), Moments(1, zeros, zeros, squares, magnitude=largest))
 
 
 def _unshifted(block: Block) -> list[Matrix]:

@@ -16,7 +16,7 @@ from dimpipe.core.layout import Access
 from dimpipe.core.session import reserving
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes, class_cells
-from dimpipe.learners.logits import TEMPERATURES, tempered_log_losses
+from dimpipe.learners.logits import LEAST_TEMPERED_SHARE, TEMPERATURES, tempered_log_losses
 from dimpipe.learners.metrics import LOG_LOSS, OF_CLASSES
 from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
 from dimpipe.numerics.arrays import Array
@@ -264,8 +264,10 @@ def _log_losses_of_block(
             else:
                 from dimpipe.numerics.discriminants import add_log_losses
 
-                subsets, parameters = (family.columns, family.members), models.of_split(split)
-                add_log_losses(values, rows, true, *subsets, parameters, priors[split], own)
+                subsets = family.columns, family.members, models.of_split(split)
+                add_log_losses(
+                    values, rows, true, *subsets, priors[split], LEAST_TEMPERED_SHARE, own
+                )
     return losses
 
 

@@ -17,6 +17,10 @@ EPSILON = float(np.finfo(float).eps)
 TEMPERATURES = 8
 """Temperature scaling tries dividing the log likelihoods by 1, 2, 4, ... 128."""
 
+LEAST_TEMPERED_SHARE = 0.01
+"""Over a temperature of 1, a class has at least this share of its prior, so that an outlier,
+which no temperature tames, cannot outweigh hundreds of rows."""
+
 # A temperature over 1 must gain this log likelihood: a likelihood ratio test at p = 0.001.
 _SIGNIFICANT_GAIN = 5.4
 # Logits that agree to this many bits are tied, so that rounding does not rank equal rows.
@@ -44,10 +48,11 @@ def tempered_log_losses(logits: Array, true: Array, priors: Array) -> Array:
     """Models x temperatures, summed over the rows. The priors themselves are not tempered."""
     log_priors = np.log(np.where(priors > 0, priors, 1))[:, None]
     likelihoods = logits - log_priors
-    losses = [
-        log_losses(log_priors + likelihoods / 2**power, true).sum(axis=1)
-        for power in range(TEMPERATURES)
-    ]
+    losses = [log_losses(logits, true).sum(axis=1)]
+    most = -np.log(np.maximum(LEAST_TEMPERED_SHARE * priors[true], EPSILON))
+    for power in range(1, TEMPERATURES):
+        tempered = log_losses(log_priors + likelihoods / 2**power, true)
+        losses.append(np.minimum(tempered, most).sum(axis=1))
     return np.column_stack(losses)
 
 

@@ -77,10 +77,12 @@ def add_log_losses(
     members: Array,
     models: tuple[Array, ...],
     priors: Array,
+    least_share: float,
     losses: Array,
 ) -> None:
     """Add to `losses[model, t]` the log loss on these rows at the temperature 2^t.
 
+    Over a temperature of 1, a class has at least `least_share` of its prior.
     Likelihoods are found at the highest temperature; squaring them then halves it.
     """
     classes, temperatures = len(priors), losses.shape[1]
@@ -115,8 +117,9 @@ def add_log_losses(
                         likelihood = likelihoods[label, at]
                         total[at] += prior * likelihood
                         likelihoods[label, at] = max(likelihood * likelihood, 1e-100)
+                least = least_share if power else 0.0
                 for at in range(count):
-                    proba[at] = max(right_prior[at] * right[at] / total[at], _EPSILON)
+                    proba[at] = max(right_prior[at] * max(right[at] / total[at], least), _EPSILON)
                     right[at] = max(right[at] * right[at], 1e-100)
                 losses[model, power] -= _sum_of_logs(proba, products)
 

@@ -114,6 +114,7 @@ class FilterSelector(SearchingSelector):
         self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
         self.n_evaluations_ = width
+        self._refuse_ties(data)
 
     def _evidence(self, data: Dataset) -> Evidence:
         parameters = self.checked()

@@ -162,7 +162,9 @@ def test_overconfident_probabilities_are_tempered_and_sound_ones_are_not(learner
         model = LinearDiscriminantAnalysis().fit(x[train, column, None], y[train])
         prior = np.log(y[train].mean() / (1 - y[train].mean()))
         odds = prior + (model.decision_function(x[test, column, None]) - prior) / 2**power
-        expected[column, power, split] = -np.logaddexp(0, np.where(y[test], -odds, odds)).mean()
+        proba = 1 / (1 + np.exp(np.where(y[test], -odds, odds)))
+        least = 0.01 * np.where(y[test], y[train].mean(), 1 - y[train].mean()) * (power > 0)
+        expected[column, power, split] = np.log(np.maximum(proba, least)).mean()
     best = expected[0].mean(axis=1).argmax()
     assert expected[0, 0].mean() < baseline(scorer.problem) < expected[0, best].mean()
     assert_allclose(scorer.score([(0,), (1,), (2,)]).values, expected[[0, 1, 2], [best, 0, 0]])

@@ -7,6 +7,9 @@ from workflows.benchmarks.case import Case, Command, Outcome, Script, Stopwatch
 
 JOBS = 2
 TOP = 50
+# What dimpipe ranks subsets on by default; the peers are told to do the same.
+SCORINGS = dict.fromkeys(["auto", "lda", "logistic", "tree"], "neg_log_loss")
+SCORINGS["knn"] = "neg_brier_score"
 
 
 def prepare(rows: int, columns: int, relevant: int, classes: bool, folder: Path, scale: float):
@@ -42,6 +45,7 @@ def estimator(name: str):
         "ridge": linear_model.Ridge(),
         "knn": neighbors.KNeighborsClassifier(),
         "lda": discriminant_analysis.LinearDiscriminantAnalysis(),
+        "auto": discriminant_analysis.LinearDiscriminantAnalysis("lsqr", shrinkage="auto"),
         "logistic": linear_model.LogisticRegression(),
         "svc": svm.SVC(),
         "tree": tree.DecisionTreeClassifier(max_depth=8, random_state=0),
@@ -93,14 +97,16 @@ def sklearn_forward(name: str, count: int, folder: Path, output: Path) -> Outcom
     from sklearn.feature_selection import SequentialFeatureSelector
 
     options = {"n_features_to_select": count, "cv": folds(), "n_jobs": JOBS}
-    selector = SequentialFeatureSelector(estimator(name), **options)
+    selector = SequentialFeatureSelector(estimator(name), scoring=SCORINGS.get(name), **options)
     return timed(selector, *load(folder), lambda fitted: fitted.get_support(indices=True))
 
 
 def mlxtend_forward(name: str, count: int, folder: Path, output: Path) -> Outcome:
     from mlxtend.feature_selection import SequentialFeatureSelector
 
-    selector = SequentialFeatureSelector(estimator(name), count, cv=folds(), n_jobs=JOBS)
+    selector = SequentialFeatureSelector(
+        estimator(name), count, scoring=SCORINGS.get(name), cv=folds(), n_jobs=JOBS
+    )
     return timed(selector, *load(folder), lambda fitted: list(map(int, fitted.k_feature_idx_)))
 
 
@@ -193,6 +199,7 @@ def long_job(folder: Path) -> dict:
 CASES = [
     forward_case("ridge", 100_000, 100, 10),
     forward_case("knn", 2600, 200, 6),
+    forward_case("auto", 100_000, 100, 10),
     forward_case("lda", 100_000, 100, 10),
     forward_case("logistic", 100_000, 100, 10),
     forward_case("svc", 2500, 20, 3, *on_workers("svc", 3)),

@@ -102,7 +102,7 @@ TRIALS = [
         planted(30_000, 20_000, "CSR", 12),
         {"select_filter": {"criterion": "chi2", "n_features": 2000}},
         partial(_top, "chi2", 2000),
-        {"test": 0.2},
+        {"learner": {"ridge": {"standardize": False}}, "test": 0.2},
         *("linear_model.RidgeClassifier", {}),
     ),
     _evaluate(

@@ -54,11 +54,16 @@ def by_attribute(kind, x, y, count: int, attribute: str = "feature_importances_"
     return _top(getattr(kind(**options).fit(x, y), attribute), count)
 
 
+def _standardized(x):
+    return named("sklearn.preprocessing.StandardScaler")(with_mean=False).fit_transform(x)
+
+
 def by_lasso(kind, x, y):
-    return kind(cv=3, n_jobs=JOBS).fit(x, y).coef_.nonzero()[0]
+    return kind(cv=3, n_jobs=JOBS).fit(_standardized(x), y).coef_.nonzero()[0]
 
 
 def by_path(function, x, y, count: int):
+    x = _standardized(x)
     return function(x - x.mean(axis=0), y - y.mean(), Gram="auto", max_iter=count)[1]
 
 

@@ -1,0 +1,121 @@
+"""A chain gives what its last step gives on the rows written out."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import dimpipe
+from dimpipe.catalog import STEPS
+from dimpipe.core.estimators import estimator_class
+from dimpipe.learners.choices import LEARNERS
+from dimpipe.numerics.points import as_dense
+from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
+from dimpipe.selection.filters.choices import FILTERS
+
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("small_blocks")]
+
+WEIGHT = "weight", {"weights": {"0": 7, "3": 0.2}}
+SCALE = "standardize", {"with_mean": False}
+# Each kind of edit that a step leaves pending, and whether its rows can be negative.
+LEADING = [
+    ([("standardize", {})], True),
+    ([SCALE], False),
+    ([WEIGHT], False),
+    ([("log1p", {}), ("standardize", {})], True),
+    ([WEIGHT, ("normalize", {})], False),
+    ([("impute", {}), SCALE, ("select_filter", {"n_features": 7}), WEIGHT], False),
+    ([("standardize", {"with_std": False}), WEIGHT], True),
+    ([("standardize", {}), ("pca", {"n_components": 7})], True),
+]
+
+SOME = {"n_features": 3}
+# Every step at its defaults; then every criterion and learner.
+LAST = [
+    *((name, WEIGHT[1] if name == "weight" else {}) for name in STEPS),
+    *(("select_filter", {"criterion": kind.name, **SOME}) for kind in FILTERS),
+    *(
+        ("select_filter", {"criterion": kind.name, "search": "forward", **SOME})
+        for kind in FILTERS
+        if kind.joint and kind.ranks
+    ),
+    *(
+        ("select_wrapper", {"learner": kind.name, **SOME})
+        for kind in LEARNERS
+        if kind.name != "estimator"
+    ),
+    ("select_wrapper", {"learner": {"ridge": {"alpha": 50, "standardize": False}}, **SOME}),
+    ("select_wrapper", {"learner": "gaussian_nb", "scoring": "roc_auc_ovr", **SOME}),
+    *(("select_embedded", {"learner": kind.name, **SOME}) for kind in EMBEDDED_LEARNERS),
+    ("pca", {"whiten": True, "n_components": 3}),
+    ("lle", {"method": "ltsa"}),
+    ("laplacian_eigenmaps", {"weights": "heat"}),
+    ("impute", {"strategy": "median"}),
+]
+# Iteration stops within its tolerance of the answer, from a start that differs by rounding.
+TOLERANCES = {"nmf": 1e-3, "ica": 1e-3, "factor_analysis": 1e-4, "select_embedded": 5e-3}
+
+
+def rows_and_targets(seed):
+    """Not negative, a third zeros, in mixed units, with three factors behind the columns."""
+    random = np.random.default_rng(seed)
+    factors, mixing = random.exponential(size=(120, 3)), random.random((3, 8)) ** 2
+    x = np.maximum(
+        factors @ (mixing * [[3], [2], [1]]) + 0.3 * random.normal(size=(120, 8)) - 0.5, 0
+    )
+    x[:, 0] += 0.01  # no row is empty
+    return x * np.geomspace(0.2, 30, 8), factors.argmax(axis=1), factors @ [1, -1, 0.5]
+
+
+def built(name, parameters):
+    return estimator_class(name)(**parameters)
+
+
+def needs(name, parameters):
+    """Whether it takes only values that are not negative, and whether only classes."""
+    step = built(name, parameters)
+    scorer = getattr(step.checked(), getattr(step, "scored_by", ""), None)
+    positive = not step.takes_negative or parameters.get("criterion") == "chi2"
+    return positive, getattr(scorer, "only", "") == "classification"
+
+
+def assert_chain_holds(leading, name, parameters, x, y):
+    steps = [built(*step) for step in leading]
+    chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y)
+    written = as_dense(dimpipe.Pipeline(steps).transform(x))
+    alone, tolerance = built(name, parameters).fit(written, y), TOLERANCES.get(name, 1e-6)
+    expected = as_dense(alone.transform(written))
+    slack = tolerance * np.abs(expected).max()
+    assert_allclose(as_dense(chain.transform(x)), expected, rtol=tolerance, atol=slack)
+    for attribute in ("scores", "pvalues", "covariance", "explained_variance"):
+        if (value := alone.learned().get(attribute)) is not None:
+            slack = tolerance * np.nanmax(np.abs(value))
+            assert_allclose(chain[-1].learned()[attribute], value, rtol=tolerance, atol=slack)
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+@pytest.mark.parametrize(("name", "parameters"), LAST, ids=str)
+def test_after_columns_are_scaled(name, parameters, sparse):
+    (x, classes, numbers), (positive, only_classes) = rows_and_targets(0), needs(name, parameters)
+    x, leading = scipy.sparse.csr_array(x) if sparse else x, [SCALE] if positive else LEADING[0][0]
+    supervised = built(name, parameters).needs_target()
+    for y in [classes, numbers][: 2 if supervised and not only_classes else 1]:
+        assert_chain_holds([*leading, WEIGHT], name, parameters, x, y)
+
+
+@pytest.mark.parametrize(("name", "parameters"), LAST, ids=str)
+@settings(max_examples=3, deadline=None, derandomize=True)
+@given(data=st.data())
+def test_after_any_leading_steps(name, parameters, data):
+    positive, only_classes = needs(name, parameters)
+    allowed = [steps for steps, negative in LEADING[1:] if not (negative and positive)]
+    if name == "factor_analysis":  # component scores are uncorrelated, and determine no factor
+        allowed = [steps for steps in allowed if steps[-1][0] != "pca"]
+    # Turned by the step's place, so that few examples for each step cover every list between them.
+    turn = LAST.index((name, parameters)) + data.draw(st.integers(0, len(allowed) - 1))
+    x, classes, numbers = rows_and_targets(data.draw(st.integers(1, 20)))
+    x = scipy.sparse.csr_array(x) if data.draw(st.booleans()) else x
+    y = classes if only_classes or data.draw(st.booleans()) else numbers
+    assert_chain_holds(allowed[turn % len(allowed)], name, parameters, x, y)
