@@ -32,11 +32,6 @@ def step_class(name: str) -> Any:
     return getattr(import_module(f"dimpipe.{module}"), attribute)
 
 
-def prepares(name: str) -> bool:
-    """Whether a step only readies the columns for others, and is no reduction itself."""
-    return STEPS.get(name, "").startswith("preprocessing.")
-
-
 def unique_names(names: Sequence[str]) -> list[str]:
     """A repeated name gets a number: pca, pca_2."""
     seen: Counter[str] = Counter()

@@ -104,8 +104,9 @@ class Pipeline:
 
     def inverse_transform(self, X: Any) -> Any:
         data = as_dataset(X)
+        step: Any
         for step in reversed(self.steps):
-            if not hasattr(step, "inverse_transform"):
+            if not step.invertible:
                 raise JobError(f"{step.name} has no inverse, so neither has this pipeline.")
             data = step.inverse_transform(data)
         return like(X, data)

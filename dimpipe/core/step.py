@@ -3,6 +3,7 @@
 import copy
 import warnings
 from dataclasses import dataclass, fields, replace
+from enum import Enum
 from functools import cache
 from typing import Any, ClassVar, Protocol, Self, dataclass_transform, get_type_hints
 
@@ -14,9 +15,19 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import Access
+from dimpipe.core.outputs import Columns, ModelTable, StepFigure
 from dimpipe.declare import Mistake, Section
 from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Array, DType
+
+
+class Role(Enum):
+    """What a step does to the rows."""
+
+    PREPARES = "readies the columns for other steps, as `standardize` does"
+    REDUCES = "makes new columns from the old"
+    SELECTS = "keeps some of the columns as they are"
+    DESCRIBES = "learns something about the rows, and passes them on unchanged"
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,11 @@ class Step:
     """Names for the axes of learned arrays. Axes of one name must have one length."""
     shares_moments: ClassVar[bool] = False
     """Whether its one pass finds moments that hold for its output too."""
-    changes_rows: ClassVar[bool] = True
+    role: ClassVar[Role] = Role.REDUCES
+    invertible: ClassVar[bool] = False
+    """Whether it has `inverse_transform`."""
+    wraps_learner: ClassVar[bool] = False
+    """Whether it tunes on a learner's scores. A job with such a step is evaluated by default."""
     takes_missing: ClassVar[bool] = False
     takes_negative: ClassVar[bool] = True
 
@@ -153,8 +168,47 @@ class Step:
         return smaller
 
     def usual_evaluation(self) -> dict[str, Any]:
-        """Defaults for the `evaluate` of a job with this step. A learner also turns it on."""
+        """Defaults for the `evaluate` of a job with this step."""
         return {}
+
+    def inputs_used(self, outputs: Array) -> Array:
+        """A mask of the input columns on which the output columns in this mask depend."""
+        return np.ones(self.n_features_in_, bool)
+
+    def tables(self) -> dict[str, ModelTable]:
+        """What can be exported. By default, the vectors that `dimensions` declares."""
+        tables = {}
+        if by_feature := self._vectors_along("feature"):
+            tables["features"] = ModelTable(self.feature_labels(), by_feature)
+        if by_component := self._vectors_along("component"):
+            if "explained_variance_ratio" in by_component:
+                shares = by_component["explained_variance_ratio"]
+                by_component["cumulative_ratio"] = np.cumsum(shares)
+            labels = {"component": self.get_feature_names_out()}
+            tables["variance"] = ModelTable(labels, by_component)
+        return tables
+
+    def _vectors_along(self, dimension: str) -> Columns:
+        learned = self.learned().items()
+        return {name: one for name, one in learned if self.dimensions.get(name) == (dimension,)}
+
+    def feature_labels(self) -> Columns:
+        """The input columns' names, and their coordinates if they lie on a grid."""
+        names, grid = self.features.names, self.grid
+        if names is None:
+            names = np.arange(self.n_features_in_) if grid is None else grid.places
+        labels = {"feature": names}
+        if grid is not None and (len(grid.shape) > 1 or grid.coordinates):
+            labels |= {dimension: grid.along(dimension) for dimension in grid.dimensions}
+        return labels
+
+    def figures(self) -> list[StepFigure]:
+        """What the report should show of the fit."""
+        return []
+
+    def quality(self) -> str:
+        """How well the output stands for the input, in words that can follow "with"."""
+        return ""
 
     def findings(self) -> list[str]:
         """What the fit found, as lines for a summary."""

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from dimpipe.algorithms.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.catalog import unique_names
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import access
-from dimpipe.core.step import Step, StepPlan, require_rows
-from dimpipe.numerics.arrays import FLOAT64
+from dimpipe.core.outputs import Correlations, ModelTable, StepFigure
+from dimpipe.core.step import Role, Step, StepPlan, require_rows
+from dimpipe.numerics.arrays import FLOAT64, Array
 from dimpipe.units import counted
 
 
@@ -27,7 +29,8 @@ class Covariance(Step):
         "correlation": ("feature", "other_feature"),
     }
     shares_moments = True
-    changes_rows = False
+    role = Role.DESCRIBES
+    invertible = True
 
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
@@ -60,6 +63,21 @@ class Covariance(Step):
 
     def inverse_transform(self, X: Any) -> Any:
         return like(X, self._aligned(as_dataset(X)))
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
+
+    def tables(self) -> dict[str, ModelTable]:
+        labels = self.feature_labels()
+        names = unique_names(list(map(str, labels["feature"])))
+        matrices = {"covariance": self.covariance_, "correlation": self.correlation_}
+        return super().tables() | {
+            what: ModelTable(labels, dict(zip(names, matrix, strict=True)))
+            for what, matrix in matrices.items()
+        }
+
+    def figures(self) -> list[StepFigure]:
+        return [Correlations(self.correlation_)] if len(self.correlation_) > 1 else []
 
     def findings(self) -> list[str]:
         width = len(self.covariance_)

@@ -178,6 +178,9 @@ class FactorAnalysis(Factorization):
         numbered = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
         return getattr(self, "feature_names_in_", numbered)
 
+    def _loadings(self) -> Array:
+        return self.loadings_.T
+
     def findings(self) -> list[str]:
         rotation, shares = self.checked().rotation or "none", self.explained_variance_ratio_
         turned = "unrotated" if rotation == "none" else f"rotated by {rotation}"

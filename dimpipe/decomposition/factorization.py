@@ -8,13 +8,14 @@ import numpy as np
 from dimpipe.algorithms.projection import project
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Step, require_rows
+from dimpipe.core.step import require_rows
+from dimpipe.decomposition.components import ComponentStep
 from dimpipe.errors import DataError
 from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
 
 
-class Factorization(Step):
+class Factorization(ComponentStep):
     """A subclass has the parameters `tol` and `max_iter`, and learns `mean_` if it centres."""
 
     def _patterns(self) -> Array:

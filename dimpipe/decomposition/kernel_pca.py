@@ -30,6 +30,7 @@ from dimpipe.core.block import Block
 from dimpipe.core.budget import NUMBA_BYTES, Footprint, over_budget
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import Access, access
+from dimpipe.core.outputs import Curve, StepFigure
 from dimpipe.core.recipe import RowMap
 from dimpipe.core.step import Step, StepPlan, require_rows
 from dimpipe.declare import Count, Seed, doc
@@ -249,6 +250,13 @@ class KernelPCA(Step):
 
     def _names_out(self, names_in: Array) -> Array:
         return self._numbered(self.n_components_)
+
+    def figures(self) -> list[StepFigure]:
+        variances, title = self.explained_variance_, "Variance of each component"
+        if len(variances) < 2:
+            return []
+        names, counts = ("Component", "Variance"), np.arange(1, len(variances) + 1)
+        return [Curve(title, names, counts, variances, from_zero=True, wide=True)]
 
     def findings(self) -> list[str]:
         variances, count = self.explained_variance_, self.landmarks_.shape[0]

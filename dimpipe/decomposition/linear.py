@@ -16,8 +16,9 @@ from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import cache_bytes
 from dimpipe.core.recipe import RowMap
-from dimpipe.core.step import Step, StepPlan, require_rows
+from dimpipe.core.step import StepPlan, require_rows
 from dimpipe.declare import Count, Fraction, Seed, doc, expecting
+from dimpipe.decomposition.components import ComponentStep
 from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import FLOAT32, FLOAT64, Array, roundoff
 from dimpipe.numerics.eigen import NEGLIGIBLE
@@ -35,7 +36,7 @@ Components = Annotated[
 ]
 
 
-class LinearProjection(Step):
+class LinearProjection(ComponentStep):
     centres: ClassVar[bool]
     dimensions = {
         "components": ("component", "feature"),

@@ -12,6 +12,7 @@ from dimpipe.algorithms.nmf.solve import Factorizing, numba_bytes
 from dimpipe.algorithms.nmf.survey import SignCheck
 from dimpipe.core.block import Block
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.outputs import Curve, StepFigure
 from dimpipe.core.recipe import RowMap
 from dimpipe.core.step import StepPlan
 from dimpipe.declare import Count, Fraction, Seed, doc, expecting
@@ -113,6 +114,16 @@ class NMF(Factorization):
 
     def _patterns(self) -> Array:
         return self.components_
+
+    def _variance_ratios(self) -> None:
+        return None
+
+    def figures(self) -> list[StepFigure]:
+        objective = self.objective_curve_
+        if len(objective) < 2:
+            return super().figures()
+        names, steps = ("Iteration", "Objective"), np.arange(len(objective))
+        return [Curve("Convergence", names, steps, objective, wide=True), *super().figures()]
 
     def findings(self) -> list[str]:
         return [

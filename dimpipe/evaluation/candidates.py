@@ -7,8 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from dimpipe.catalog import prepares
-from dimpipe.core.step import Step
+from dimpipe.core.step import Role, Step
 from dimpipe.learners.learner import Learner
 
 STEPS_ALONE = "steps"
@@ -49,7 +48,7 @@ def spelled(value: Any) -> str:
 
 def preparing(steps: Sequence[Step]) -> list[Step]:
     """The leading steps that only ready the columns, such as `standardize`."""
-    return list(takewhile(lambda step: prepares(step.name), steps))
+    return list(takewhile(lambda step: step.role is Role.PREPARES, steps))
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,7 @@ class Contest:
         )
         self.branches = branches(dict(enumerate(settled)))
         # A wrapper spreads its own work, and is resumed subset by subset.
-        steps = (step for step in candidates[0].steps if "learner" in step.usual_evaluation())
-        self.side_by_side = choosing or not any(steps)
+        self.side_by_side = choosing or not any(one.wraps_learner for one in candidates[0].steps)
         self._room = 0
         """What the plan leaves of the budget."""
 

@@ -115,4 +115,4 @@ def to_invert(steps: Sequence[Step]) -> list[Step]:
 
 
 def can_reconstruct(steps: Sequence[Step]) -> bool:
-    return all(hasattr(step, "inverse_transform") for step in steps)
+    return all(step.invertible for step in steps)

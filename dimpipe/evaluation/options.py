@@ -146,7 +146,8 @@ EvaluateSection = Annotated[
 def settled(written: Evaluate | None, is_set: bool, steps: Sequence[Step]) -> Evaluate | None:
     """A job's evaluation, with whatever it leaves unsaid taken from its selections."""
     usual = {key: value for step in steps for key, value in step.usual_evaluation().items()}
-    if not usual or (written is None and (is_set or "learner" not in usual)):
+    by_default = not is_set and any(step.wraps_learner for step in steps)
+    if not usual or (written is None and not by_default):
         return written
     given = {key: getattr(written, key) for key in written.model_fields_set} if written else {}
     # A recorded job spells out every default.

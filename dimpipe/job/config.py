@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from dimpipe.catalog import STEPS, step_class
+from dimpipe.core.step import Role
 from dimpipe.declare import (
     Location,
     Natural,
@@ -164,7 +165,7 @@ class Job(Section, title="a job"):
         return [self.input, test] if test else [self.input]
 
     def writes_rows(self, chosen: Candidate) -> bool:
-        return self.output.rows and any(step.changes_rows for step in chosen.steps)
+        return self.output.rows and any(step.role is not Role.DESCRIBES for step in chosen.steps)
 
 
 def load_job(

@@ -14,8 +14,6 @@ from dimpipe.units import counted
 
 # In fewer rows, a column may well be empty by chance.
 _FEWEST_ROWS = 20
-_COLUMNWISE_STEPS = ("standardize", "weight", "log1p", "impute", "covariance")
-_STEPS_WITH_COMPONENTS = ("pca", "svd", "ica", "nmf", "factor_analysis")
 
 
 def count_gaps(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
@@ -38,15 +36,7 @@ def count_gaps(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
 
 def _used_columns(steps: Sequence[Step], width: int) -> Array:
     """Which of the columns that go into these steps can change what comes out."""
-    if not steps:
-        return np.ones(width, bool)
-    step, learned = steps[0], steps[0].learned()
-    if step.name in _COLUMNWISE_STEPS:
-        return _used_columns(steps[1:], width)
-    if step.name in _STEPS_WITH_COMPONENTS:
-        return learned["components"].any(axis=0)
-    if "support" not in learned:
-        return np.ones(width, bool)
-    used = np.array(learned["support"], bool)
-    used[used] = _used_columns(steps[1:], int(used.sum()))
+    used = np.ones(len(steps[-1].get_feature_names_out()) if steps else width, bool)
+    for step in reversed(steps):
+        used = step.inputs_used(used)
     return used

@@ -227,6 +227,9 @@ class Embedding(Step):
     def _names_out(self, names_in: Array) -> Array:
         return self._numbered(self.embedding_.shape[1])
 
+    def quality(self) -> str:
+        return f"a trustworthiness of {self.trustworthiness_:.3f}"
+
     def findings(self) -> list[str]:
         fitted, points = len(self.embedding_), len(self.point_rows_)
         merged, remote = getattr(self, "n_merged_", 0), getattr(self, "n_remote_", 0)

@@ -9,7 +9,7 @@ from dimpipe.algorithms.census import census, census_footprint
 from dimpipe.algorithms.medians import TYPICAL_PASSES, median_footprint, medians
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.layout import access
-from dimpipe.core.step import Step, StepPlan
+from dimpipe.core.step import Role, Step, StepPlan
 from dimpipe.declare import doc
 from dimpipe.numerics.arrays import Array, Matrix
 from dimpipe.preprocessing.rowwise import edited_rows
@@ -24,6 +24,7 @@ class Impute(Step):
     """
 
     name = "impute"
+    role = Role.PREPARES
     takes_missing = True
     dimensions = {"statistics": ("feature",), "n_missing": ("feature",)}
 
@@ -57,6 +58,9 @@ class Impute(Step):
 
     def _transform(self, data: Dataset) -> Dataset:
         return _filled(data, self.statistics_)
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
 
     def findings(self) -> list[str]:
         return [describe_gaps(self.n_missing_)]

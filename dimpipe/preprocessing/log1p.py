@@ -8,8 +8,8 @@ import numpy as np
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Step, StepPlan
-from dimpipe.numerics.arrays import Matrix
+from dimpipe.core.step import Role, Step, StepPlan
+from dimpipe.numerics.arrays import Array, Matrix
 from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
 
 
@@ -20,6 +20,8 @@ class Log1p(Step):
     """
 
     name = "log1p"
+    role = Role.PREPARES
+    invertible = True
     takes_negative = False
 
     def plan(self, data: Dataset) -> StepPlan:
@@ -33,6 +35,9 @@ class Log1p(Step):
 
     def inverse_transform(self, X: Any) -> Any:
         return like(X, edited_rows(self._aligned(as_dataset(X)), partial(_each_value, np.expm1)))
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
 
     def findings(self) -> list[str]:
         return ["each value x replaced with log(1 + x)"]

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.core.dataset import Dataset
-from dimpipe.core.step import Step, StepPlan
+from dimpipe.core.step import Role, Step, StepPlan
 from dimpipe.declare import doc
 from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
 from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
@@ -23,6 +23,7 @@ class Normalize(Step):
     """
 
     name = "normalize"
+    role = Role.PREPARES
 
     norm: Annotated[Literal["l2", "l1", "max"], doc("The norm that becomes 1.")] = "l2"
     target_sum: Annotated[

@@ -8,8 +8,9 @@ import numpy as np
 from dimpipe.algorithms.moments import column_moments, finite, plan_column_moments
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Step, StepPlan, require_rows
+from dimpipe.core.step import Role, Step, StepPlan, require_rows
 from dimpipe.declare import doc
+from dimpipe.numerics.arrays import Array
 from dimpipe.units import counted
 
 
@@ -21,6 +22,8 @@ class Standardize(Step):
     """
 
     name = "standardize"
+    role = Role.PREPARES
+    invertible = True
     dimensions = {"mean": ("feature",), "var": ("feature",), "scale": ("feature",)}
     shares_moments = True
 
@@ -58,6 +61,9 @@ class Standardize(Step):
         if parameters.with_std:
             data = data.rescaled(None, 1 / self.scale_)
         return like(X, data.rescaled(-self.mean_) if parameters.with_mean else data)
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
 
     def findings(self) -> list[str]:
         constant = int(np.count_nonzero(self.var_ == 0))

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Step, StepPlan
+from dimpipe.core.step import Role, Step, StepPlan
 from dimpipe.declare import doc, expecting
 from dimpipe.errors import DataError, suggestion
 from dimpipe.numerics.arrays import Array
@@ -31,6 +31,8 @@ class Weight(Step):
     """
 
     name = "weight"
+    role = Role.PREPARES
+    invertible = True
     shorthand = "weights"
     dimensions = {"weights": ("feature",)}
 
@@ -66,6 +68,9 @@ class Weight(Step):
                 "weights. Give one for each, or give them by name."
             )
         return np.array(weights)
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
 
     def findings(self) -> list[str]:
         return [f"weights from {self.weights_.min():.3g} to {self.weights_.max():.3g}"]

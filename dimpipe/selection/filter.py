@@ -128,6 +128,9 @@ class FilterSelector(SearchingSelector):
         target = self._target(data, sample)
         return Evidence(Rows((sample,)), target, parameters.random_state or 0, sized)
 
+    def _sign(self) -> int:
+        return self.checked().criterion.sign
+
     def _ranks(self) -> bool:
         return isinstance(self._strategy(), Rank)
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.core.progress import Advance, Silent
 from dimpipe.core.session import current, reserving, using
 from dimpipe.declare import Count, doc
@@ -99,6 +100,8 @@ class SearchingSelector(Selector):
         return "n_features" if counts and self._strategy().nests() and not may_stop else None
 
     def column_order(self) -> Array:
+        if not self._strategy().nests():
+            return super().column_order()
         return np.searchsorted(np.flatnonzero(self.support_), self.order_)
 
     def truncated(self, size: int) -> Self:
@@ -188,6 +191,38 @@ class SearchingSelector(Selector):
                 f"same score, {self.tried_scores_[0]:.4g}. Choose another {self.scored_by} or "
                 "scoring, or check that the columns differ."
             )
+
+    def _sign(self) -> int:
+        """-1 if lower scores are better."""
+        return 1
+
+    def _score_name(self) -> str:
+        return "Score"
+
+    def figures(self) -> list[StepFigure]:
+        figures: list[StepFigure] = []
+        nests, sizes = self._strategy().nests(), getattr(self, "sizes_", ())
+        if len(sizes) > 2:
+            figures.append(
+                Curve(
+                    "Best subset of each size",
+                    ("Columns", self._score_name()),
+                    self.sizes_,
+                    self.best_scores_,
+                    error=self.best_errors_,
+                    marked=(self.n_features_, self.search_score_),
+                    caption="The search's own, optimistic scores. The kept size is marked.",
+                )
+            )
+        if len(sizes) > 2 or (not nests and self.n_evaluations_ > 1):
+            best = self._sign() * np.maximum.accumulate(self._sign() * self.tried_scores_)
+            names, steps = ("Subsets tried", "Best score so far"), np.arange(1, len(best) + 1)
+            figures.append(Curve("The search", names, steps, best, wide=len(sizes) <= 2))
+        caption = "A score is that of the column alone, or of the smallest subset that held it. "
+        if nests:
+            caption = "In the order in which they were chosen. " + caption
+        order = self.order_ if nests else self._kept_by_score(self._sign() * self.scores_)
+        return [*figures, KeptColumns(order, self.scores_, caption)]
 
     def notices(self) -> list[str]:
         notices = super().notices()

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Step, require_rows
+from dimpipe.core.step import Role, Step, require_rows
 from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.assessor import Assessor
@@ -39,6 +39,7 @@ _Columns = Annotated[
 class Selector(Step):
     """The chosen columns come out as they went in, in their own order."""
 
+    role = Role.SELECTS
     scored_by: ClassVar[str] = "learner"
     """The parameter that holds its `Assessor`."""
     dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
@@ -182,6 +183,15 @@ class Selector(Step):
         if not hasattr(self, "n_classes_"):
             return ""
         return f" for {self.n_classes_:,} classes" if self.n_classes_ else " for a numeric target"
+
+    def inputs_used(self, outputs: Array) -> Array:
+        used = np.array(self.support_, bool)
+        used[used] = outputs
+        return used
+
+    def _kept_by_score(self, scores: Array) -> Array:
+        kept = np.flatnonzero(self.support_)
+        return kept[np.argsort(-scores[kept], kind="stable")]
 
     def findings(self) -> list[str]:
         kept = f"{self.n_features_:,} of {counted(len(self.support_), 'column')}"

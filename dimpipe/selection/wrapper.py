@@ -28,6 +28,7 @@ class WrapperSelector(SearchingSelector):
     """
 
     name = "select_wrapper"
+    wraps_learner = True
 
     learner: Annotated[AnyLearner, doc("The model that scores a subset.")] = "auto"
     search: Annotated[AnySearch, doc("What proposes subsets.")] = "forward"
@@ -78,6 +79,9 @@ class WrapperSelector(SearchingSelector):
         problem = learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
         problem.check_folds()
         return problem
+
+    def _score_name(self) -> str:
+        return self.scoring_
 
     def usual_evaluation(self) -> dict[str, Any]:
         own = {key: getattr(self.checked(), key) for key in ("learner", "scoring", "max_rows")}

@@ -151,7 +151,7 @@ def test_components_that_are_selected_are_not_called_columns(tmp_path):
 @pytest.mark.parametrize(("criterion", "sign"), [("mahalanobis", 1), ("conditional_entropy", -1)])
 def test_the_best_score_so_far_only_improves(search, criterion, sign):
     selector = dimpipe.FilterSelector(criterion, search, n_features=3)
-    figures = step_figures(selector.fit(dimpipe.read("example:wine")))
+    figures = list(step_figures(selector.fit(dimpipe.read("example:wine"))))
     [plot] = [figure for figure in figures if figure.title == "The search"]
     [line] = [mark.path for mark in plot.marks if mark.kind == "line"]
     last = float(line.split()[-1])

@@ -40,7 +40,7 @@ def time_dimpipe(trial: Trial, folder: Path, output: Path) -> tuple[dict[str, fl
     with Stopwatch() as fit:
         x = read(**trial.input.section(folder)) if trial.from_file else x
         rows = in_memory(model.fit_transform(x, y)) if rows_from_fit else model.fit(x, y)
-    if not steps[-1].changes_rows:
+    if steps[-1].name == "covariance":
         return {"fit": fit.seconds}, None, steps[-1]
     with Stopwatch() as transform:
         x = read(**trial.input.section(folder)) if trial.from_file else x

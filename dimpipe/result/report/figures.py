@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dimpipe.numerics.arrays import Array
-from dimpipe.result.report.axes import Axis, Style
+from dimpipe.result.report.axes import Axis
 
 PALETTE = (
     *("#2563c9", "#e8710a", "#1a9667", "#d1344b", "#8657c7"),
@@ -94,29 +94,6 @@ class Plot:
     def _add(self, kind: str, path: str, colour: str) -> None:
         if path:
             self.marks.append(Mark(kind, path, colour))
-
-
-def curve(
-    title: str,
-    names: tuple[str, str],
-    x: Array,
-    y: Array,
-    *,
-    style: Style = "plain",
-    error: Array | None = None,
-    from_zero: bool = False,
-    caption: str = "",
-    wide: bool = False,
-) -> Plot:
-    """One line over whole numbers. `style` is that of the upright axis; `error` adds a band."""
-    ends = [y] if error is None else [y - error, y + error]
-    reach = np.concatenate([*ends, [0] * from_zero])
-    across, up = Axis.around(names[0], x, "whole"), Axis.around(names[1], reach, style)
-    plot = Plot(title, across, up, caption, wide)
-    if error is not None:
-        plot.band(x, y, error)
-    plot.line(x, y)
-    return plot
 
 
 @dataclass(frozen=True)

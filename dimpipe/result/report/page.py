@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
 import yaml
 
-from dimpipe.catalog import prepares
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.step import Step
+from dimpipe.core.step import Role, Step
 from dimpipe.evaluation.table import Evaluation
 from dimpipe.result.report.embedding import embedding
 from dimpipe.result.report.figures import Figure, shortened
@@ -46,12 +44,9 @@ def write_report(
     for name, step in pipeline.named_steps.items():
         # Lines that are laid out in columns are a table, which the figures show better.
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
-        parts.append(Part(name, lines, step_figures(step)))
+        parts.append(Part(name, lines, list(step_figures(step))))
     if rows is not None and _reducing(pipeline):
-        last = pipeline[-1]
-        shown = (
-            last.column_order()[:2] if "order" in last.learned() else np.arange(2)[: rows.shape[1]]
-        )
+        shown = pipeline[-1].column_order()[:2]
         sample = sample_written(folder / DATA / "X", shown, rows.target, run["job"]["seed"])
         names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
         parts.append(Part("Output", [], [embedding(sample, names)]))
@@ -82,7 +77,7 @@ def _template() -> Any:
 
 
 def _reducing(pipeline: Pipeline) -> list[Step]:
-    return [step for step in pipeline if step.changes_rows and not prepares(step.name)]
+    return [step for step in pipeline if step.role in (Role.REDUCES, Role.SELECTS)]
 
 
 def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
@@ -92,15 +87,13 @@ def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
         last = pipeline[-1]
         return f"{last.name} on {counted(rows, 'row')}: {last.findings()[0]}."
     names, last = " then ".join(step.name for step in reducing), reducing[-1]
-    learned, kept = last.learned(), len(last.get_feature_names_out())
-    if all("support" in step.learned() for step in reducing):
+    kept = len(last.get_feature_names_out())
+    if all(step.role is Role.SELECTS for step in reducing):
         return f"{names} kept {kept:,} of {counted(width, 'column')}."
     answer = f"{names} turned {counted(width, 'column')} into {counted(kept, 'component')}"
-    if "explained_variance_ratio" in learned and len(reducing) == 1:
-        answer += f", with {learned['explained_variance_ratio'].sum():.1%} of the variance"
-    elif "trustworthiness" in learned:
-        answer += f", with a trustworthiness of {learned['trustworthiness']:.3f}"
-    return f"{answer}."
+    # A later step's figure is about the earlier one's output, not about the input.
+    quality = last.quality() if len(reducing) == 1 else ""
+    return f"{answer}, with {quality}." if quality else f"{answer}."
 
 
 def _facts(run: dict[str, Any]) -> dict[str, str]:

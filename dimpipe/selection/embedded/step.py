@@ -6,6 +6,7 @@ import numpy as np
 
 from dimpipe.algorithms.table import Rows
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.core.passes import map_tasks
 from dimpipe.core.step import StepPlan
 from dimpipe.declare import OneOf, doc
@@ -89,6 +90,24 @@ class EmbeddedSelector(Selector):
         winner = _first_near_best(losses * (1 + charges)[:, None])
         step = allowed[max(winner - 1, 0)]
         return int(step), int(sizes[step]) if winner else smallest
+
+    def figures(self) -> list[StepFigure]:
+        kept = KeptColumns(self._kept_by_score(self.scores_), self.scores_)
+        sizes, losses = self.path_sizes_, self.path_losses_
+        if len(losses) < 2:
+            return [kept]
+        gaps = np.abs(sizes - self.n_features_), np.abs(self.path_penalties_ - self.penalty_)
+        chosen = np.lexsort(gaps)[0]
+        curve = Curve(
+            "Along the penalty's path",
+            ("Columns with any weight", "Held-out loss"),
+            sizes,
+            losses,
+            marked=(sizes[chosen], losses[chosen]),
+            caption=f"With no column it is {self.baseline_loss_:.3g}. The kept size is marked.",
+            wide=True,
+        )
+        return [curve, kept]
 
     def findings(self) -> list[str]:
         method = self.checked().learner.method
