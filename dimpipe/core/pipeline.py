@@ -72,7 +72,7 @@ class Pipeline:
             with reserving(sum(plan.model_bytes for plan in plans)):
                 if not shared:
                     data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
-                plan = step.plan(data)
+                plan = replace(step.plan(data), input=data)
             if shared and plan.scatter is not None:
                 plan = replace(plan, passes=plan.passes - 1)
             shared = step.shares_moments and data.scatter_wanted is not None
@@ -121,9 +121,12 @@ class Pipeline:
         named = self.named_steps.items()
         return [f"{name}: {notice}" for name, step in named for notice in step.notices()]
 
-    def fit_dataset(self, data: Dataset, *, transform: bool = True) -> Dataset:
+    def fit_dataset(
+        self, data: Dataset, plans: Sequence[StepPlan] = (), *, transform: bool = True
+    ) -> Dataset:
         """Fit every step, and return the training rows as the last one leaves them.
 
+        Each step follows its plan, if there are `plans` and its input turns out as planned.
         Without `transform`, they are returned as the last step found them.
         """
         self.efforts = []
@@ -134,7 +137,7 @@ class Pipeline:
                 if position == 0 and (scan := self.prescan()):
                     data = scan.run(data)
                 data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
-                rows = step.fit_dataset(data)
+                rows = step.fit_dataset(data, plans[position] if plans else None)
                 learned_bytes += _model_bytes(step)
                 if transform or position < len(self) - 1:
                     with reserving(_model_bytes(step)):
@@ -148,8 +151,7 @@ class Pipeline:
 
     def _fit_input(self, x: Any, y: Any, *, transform: bool) -> Dataset:
         data = as_dataset(x) if y is None else with_target(as_dataset(x), y)
-        self.plan(data)
-        rows = self.fit_dataset(data, transform=transform)
+        rows = self.fit_dataset(data, self.plan(data), transform=transform)
         warn(x, data, self.notices())
         return rows
 

@@ -16,6 +16,7 @@ from dimpipe.core.grid import Grid
 from dimpipe.core.inputs import as_dataset, like
 from dimpipe.core.layout import Access
 from dimpipe.core.outputs import Columns, ModelTable, StepFigure
+from dimpipe.core.session import reserving
 from dimpipe.declare import Mistake, Section
 from dimpipe.errors import DataError, JobError
 from dimpipe.numerics.arrays import Array, DType
@@ -44,6 +45,22 @@ class StepPlan:
     model_bytes: int = 0
     scatter: DType | None = None
     """The precision of its first pass, if that finds the scatter matrix; others can share it."""
+    held_bytes: int = 0
+    """What the fit keeps between its passes. The engine leaves room for it in each of them."""
+    choices: Any = None
+    """What planning decided, such as a solver, for `_fit` to follow. It holds no dataset."""
+    input: Dataset | None = None
+    """What it was planned for, if that is known."""
+
+    def suits(self, data: Dataset) -> bool:
+        """Whether this data turned out as it was planned, so that the plan stands."""
+        return self.input is not None and _planned_by(self.input) == _planned_by(data)
+
+
+def _planned_by(data: Dataset) -> tuple[Any, ...]:
+    layout = data.source, data.shape, data.dtype, data.density, len(data.stages)
+    edits = data.view.shift is None, data.view.scale is None, data.scatter_wanted
+    return *layout, *edits, data.task, data.duplicates is None
 
 
 class Scan(Protocol):
@@ -130,7 +147,7 @@ class Step:
         """Say what `fit` will do, or raise what it would, without reading any values."""
         raise NotImplementedError
 
-    def _fit(self, data: Dataset) -> Dataset | None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         """Learn. Return the transformed rows only if fitting found more than `_transform` would."""
         raise NotImplementedError
 
@@ -265,12 +282,18 @@ class Step:
             if name.endswith("_") and not name.startswith("_")
         }
 
-    def fit_dataset(self, data: Dataset) -> Dataset | None:
-        """`fit` without conversions or warnings; returns what `_fit` does."""
+    def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
+        """`fit` without conversions or warnings; returns what `_fit` does.
+
+        It plans for itself, unless `plan` suits the data.
+        """
         self.checked()
         for name in self.learned():
             delattr(self, f"{name}_")
-        rows = self._fit(data)
+        if plan is None or not plan.suits(data):
+            plan = self.plan(data)
+        with reserving(plan.held_bytes):
+            rows = self._fit(data, plan)
         self.n_features_in_ = data.shape[1]
         self._grid = data.grid
         if data.columns is not None:

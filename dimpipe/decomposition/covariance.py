@@ -44,8 +44,7 @@ class Covariance(Step):
             scatter=FLOAT64,
         )
 
-    def _fit(self, data: Dataset) -> Dataset:
-        self.plan(replace(data, moments=None))
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         moments = finite(data, scatter_moments(data))
         self.location_, self.covariance_ = moments.mean, moments.covariance()
         self.n_samples_ = moments.count

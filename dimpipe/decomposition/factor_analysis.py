@@ -112,8 +112,7 @@ class FactorAnalysis(Factorization):
             f"{remedy}."
         )
 
-    def _fit(self, data: Dataset) -> None:
-        self.plan(replace(data, moments=None))
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, (moments, correlation) = self.checked(), _correlations(data)
         varying, spread = np.flatnonzero(moments.variance), np.sqrt(moments.variance)
         count = self._most_factors(data, len(varying), "columns that vary")

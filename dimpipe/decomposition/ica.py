@@ -76,8 +76,7 @@ class ICA(Factorization):
         count = self._count(data, min(data.shape[0] - 1, data.shape[1]))
         return PCA(count, whiten=True, random_state=self.checked().random_state)
 
-    def _fit(self, data: Dataset) -> None:
-        self.plan(data)
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, pca = self.checked(), self._whitener(data)
         white = pca.fit_dataset(data) or pca.transform_dataset(data)
         units, total_variance = np.ones(data.shape[1]), pca.total_variance_

@@ -167,8 +167,7 @@ class KernelPCA(Step):
         work = f"{data.name}: {self.name} with {counted(count, 'landmark')}"
         return over_budget(work, refusal.needed, remedy)
 
-    def _fit(self, data: Dataset) -> None:
-        self.plan(data)
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, (count, wanted) = self.checked(), self._sizes(data)
         seed = parameters.random_state or 0
         chosen = choose_landmarks(data, count, parameters.landmarks, seed, self._sparse(data))

@@ -92,7 +92,7 @@ class LinearProjection(ComponentStep):
             )
         return Problem(data, self.centres, wanted, parameters.random_state or 0)
 
-    def _fit(self, data: Dataset) -> Dataset | None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         problem, parameters = self._problem(data), self.checked()
         if parameters.whiten:
             found, self.whitening_scale_ = whitening_spectrum(problem, parameters.solver)

@@ -93,8 +93,7 @@ class NMF(Factorization):
         share = self.checked().l1_ratio
         return Penalty(strength * share, strength * (1 - share))
 
-    def _fit(self, data: Dataset) -> None:
-        self.plan(data)
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         problem = self._problem(data)
         descent, squares = problem.solve()
         fit, penalised = descent.fit, problem.on_weights or problem.on_components

@@ -1,6 +1,7 @@
 """The `pca` step."""
 
 from dimpipe.core.dataset import Dataset
+from dimpipe.core.step import StepPlan
 from dimpipe.decomposition.linear import LinearProjection
 
 
@@ -14,8 +15,8 @@ class PCA(LinearProjection):
     name = "pca"
     centres = True
 
-    def _fit(self, data: Dataset) -> Dataset | None:
-        rows = super()._fit(data)
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
+        rows = super()._fit(data, plan)
         left_out = min(data.shape) - self.n_components_
         rest = max(self.total_variance_ - self.explained_variance_.sum(), 0)
         self.noise_variance_ = float(rest / left_out) if left_out else 0.0

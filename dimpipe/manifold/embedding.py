@@ -128,8 +128,7 @@ class Embedding(Step):
         held += own_search_bytes(rows, width, self._linked())
         return held + max(self._working_bytes(rows), 12 * min(rows, _JUDGED_ROWS) * width)
 
-    def _fit(self, data: Dataset) -> Dataset | None:
-        self.plan(data)
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         parameters = self.checked()
         seed = parameters.random_state or 0
         positions = draw_rows(data.shape[0], parameters.max_rows, seed)

@@ -45,7 +45,7 @@ class Impute(Step):
             model_bytes=16 * width,
         )
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, found = self.checked(), census(data)
         counts = data.shape[0] - found.missing
         if parameters.strategy == "median":

@@ -27,7 +27,7 @@ class Log1p(Step):
     def plan(self, data: Dataset) -> StepPlan:
         return plan_without_pass(self.findings()[0], self._transform(data))
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         pass
 
     def _transform(self, data: Dataset) -> Dataset:

@@ -41,7 +41,7 @@ class Standardize(Step):
             model_bytes=3 * 8 * width,
         )
 
-    def _fit(self, data: Dataset) -> Dataset:
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         require_rows(data, self.name)
         moments = column_moments(data)
         if self.checked().with_std:

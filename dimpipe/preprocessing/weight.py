@@ -47,7 +47,7 @@ class Weight(Step):
         output = data.rescaled(None, 1 / self._weights(data))
         return plan_without_pass("columns weighted", output, 8 * data.shape[1])
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         self.weights_ = self._weights(data)
 
     def _transform(self, data: Dataset) -> Dataset:

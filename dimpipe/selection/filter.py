@@ -84,7 +84,7 @@ class FilterSelector(SearchingSelector):
             model_bytes=outlook.record_bytes // 2,
         )
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         criterion, evidence = self.checked().criterion, self._evidence(data)
         sizes = self._sizes(data)
         if evidence.target is not None:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 from dimpipe.algorithms.table import Subset
 from dimpipe.core.dataset import Dataset
 from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Role, Step, require_rows
+from dimpipe.core.step import Role, Step, StepPlan, require_rows
 from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.assessor import Assessor
@@ -78,12 +78,12 @@ class Selector(Step):
         shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
         return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
 
-    def fit_dataset(self, data: Dataset) -> Dataset | None:
+    def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
         prescan = self.prescan()
         data = prescan.glanced(data)
         if (scanning := prescan.plan(data)) and not prescan.reads_task(data):
             self.plan(scanning.output)  # what cannot fit is refused before any pass
-        return super().fit_dataset(prescan.run(data))
+        return super().fit_dataset(prescan.run(data), plan)
 
     def settled_for(self, data: Dataset) -> Self:
         data = replace(self.prescan(), shuffles=False).run(data)

@@ -50,7 +50,7 @@ class WrapperSelector(SearchingSelector):
             model_bytes=outlook.record_bytes // 8,
         )
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         problem = self._problem(data)
         scorer = self._scorer(problem)
         scorer.plan(self._outlook(data).size)

@@ -54,7 +54,7 @@ class EmbeddedSelector(Selector):
         folds = parameters.cv.folds(Labels.of(sample, target, seed))
         return Study(Rows((sample,)), target, folds)
 
-    def _fit(self, data: Dataset) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
         learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
         learner.plan(study)
         self.n_classes_ = study.n_classes
