@@ -149,7 +149,7 @@ def inspect(
 @app.command()
 def init(job: JobFile = Path("job.yaml")) -> None:
     """Write a commented starter job that runs as it is."""
-    from dimpipe.job.starter import write_starter
+    from dimpipe.job.config.starter import write_starter
 
     write_starter(job)
     print(f'Wrote {job}. Run it with "dimpipe run {job}".')
@@ -161,7 +161,7 @@ def steps(
     markdown: Annotated[bool, typer.Option("--markdown", help="As a reference page.")] = False,
 ) -> None:
     """List every step and its parameters."""
-    from dimpipe.job.reference import steps_as_markdown, steps_as_text
+    from dimpipe.job.config.reference import steps_as_markdown, steps_as_text
 
     print(steps_as_markdown() if markdown else steps_as_text(names or []))
 
@@ -169,13 +169,13 @@ def steps(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a job, for editors."""
-    from dimpipe.job.reference import job_schema
+    from dimpipe.job.config.reference import job_schema
 
     print(json.dumps(job_schema(), indent=2))
 
 
 def _parsed(overrides: list[str] | None, **options: str | None) -> dict[str, Any]:
-    from dimpipe.job.overrides import parse_override
+    from dimpipe.job.config.overrides import parse_override
 
     given = {name: value for name, value in options.items() if value is not None}
     return dict(map(parse_override, overrides or [])) | given
@@ -186,8 +186,8 @@ def _whole_process() -> Iterator[None]:
     """Here the budget covers the process, so what it holds already is measured."""
     # Imports make a great many lasting objects, which the collector would scan again and again.
     gc.disable()
-    from dimpipe.core.progress import progress_for_stderr
-    from dimpipe.core.session import using
+    from dimpipe.engine.progress import progress_for_stderr
+    from dimpipe.engine.session import using
 
     import_module("dimpipe.job.run")
     gc.freeze()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dimpipe import cli
-from dimpipe.core import budget
+from dimpipe.engine import memory as budget
 from tests.oracles import store
 
 settings.register_profile(

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dimpipe
-from dimpipe.catalog import STEPS
-from dimpipe.core.estimators import estimator_class
+from dimpipe.arrays.points import as_dense
+from dimpipe.base.estimators import estimator_class
 from dimpipe.learners.choices import LEARNERS
-from dimpipe.numerics.points import as_dense
+from dimpipe.registry import STEPS
 from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
-from dimpipe.selection.filters.choices import FILTERS
+from dimpipe.selection.filter.choices import FILTERS
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("small_blocks")]
 

@@ -10,10 +10,10 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 import dimpipe
-from dimpipe.catalog import STEPS
-from dimpipe.core.estimators import estimator_class
-from dimpipe.core.inputs import as_dataset
-from dimpipe.core.step import with_target
+from dimpipe.base.estimators import estimator_class
+from dimpipe.base.inputs import as_dataset
+from dimpipe.base.step import with_target
+from dimpipe.registry import STEPS
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import store
 

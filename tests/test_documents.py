@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import dimpipe
-from dimpipe.job.reference import steps_as_markdown
+from dimpipe.job.config.reference import steps_as_markdown
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

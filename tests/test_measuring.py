@@ -8,9 +8,9 @@ from typing import get_args
 
 import pytest
 
-from dimpipe.catalog import STEPS, step_class
-from dimpipe.declare import OneOf
-from dimpipe.job.config import load_job
+from dimpipe.job.config.job import load_job
+from dimpipe.params import OneOf
+from dimpipe.registry import STEPS, step_class
 from workflows.survey import tables, trials_by_module
 from workflows.survey.growth import GROWTH
 

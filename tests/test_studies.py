@@ -14,9 +14,9 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
-from dimpipe.catalog import STEPS, prepares
 from dimpipe.learners.folds import Labels, PerClass
 from dimpipe.learners.target import Target
+from dimpipe.registry import STEPS, prepares
 from workflows.faces import __main__ as faces
 from workflows.methods import __main__ as methods
 

@@ -1,8 +1,8 @@
 """The base of steps that learn components: directions among the input columns."""
 
-from dimpipe.core.outputs import Components, ModelTable, StepFigure, variance_curves
-from dimpipe.core.step import Step
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.base.outputs import Components, ModelTable, StepFigure, variance_curves
+from dimpipe.base.step import Step
 
 
 class ComponentStep(Step):

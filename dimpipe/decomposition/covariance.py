@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.algorithms.moments import finite, scatter_footprint, scatter_moments
-from dimpipe.catalog import unique_names
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.layout import access
-from dimpipe.core.outputs import Correlations, ModelTable, StepFigure
-from dimpipe.core.step import Role, Step, StepPlan, require_rows
-from dimpipe.numerics.arrays import FLOAT64, Array
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.outputs import Correlations, ModelTable, StepFigure
+from dimpipe.base.step import Role, Step, StepPlan, require_rows
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import access
+from dimpipe.registry import unique_names
+from dimpipe.stats.moments import finite, scatter_footprint, scatter_moments
 from dimpipe.units import counted
 
 

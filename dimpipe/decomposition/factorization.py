@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.algorithms.projection import project
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import require_rows
+from dimpipe.arrays.core import Array
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import require_rows
+from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.components import ComponentStep
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array
+from dimpipe.linalg.projection import project
 from dimpipe.units import counted
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from dimpipe.core.step import Role, Step
+from dimpipe.base.step import Role, Step
 from dimpipe.learners.learner import Learner
 
 STEPS_ALONE = "steps"

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dimpipe.algorithms.sampling import draw_rows, gather_rows, rows_at
-from dimpipe.core.budget import Footprint
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import capacity
-from dimpipe.core.layout import Access, access
-from dimpipe.core.passes import map_tasks
-from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.session import reserving
-from dimpipe.core.step import Step
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.base.step import Step
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access, access
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.passes import map_tasks
+from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
 from dimpipe.evaluation.local import in_this_thread
-from dimpipe.numerics.arrays import FLOAT64, Array
-from dimpipe.numerics.trustworthiness import trustworthiness
+from dimpipe.neighbors.trustworthiness import trustworthiness
+from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
 
 TRUSTWORTHINESS, RECONSTRUCTION = "trustworthiness", "reconstruction_error"
 SCORINGS = (TRUSTWORTHINESS, f"neg_{RECONSTRUCTION}")

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.core.dataset import Dataset
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array
-from dimpipe.readers.cells import MISSING
-from dimpipe.readers.request import admit
-from dimpipe.store.labels import in_bands
+from dimpipe.io.csv.cells import MISSING
+from dimpipe.io.request import admit
+from dimpipe.storage.labels import in_bands
 
 _BLANKS = frozenset(MISSING)
 # An id's hash, and its place in the comparison.

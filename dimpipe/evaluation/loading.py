@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import capacity
-from dimpipe.core.graph import map_tiles
-from dimpipe.numerics.arrays import Array
-from dimpipe.store.lazy import DaskSource
-from dimpipe.store.memory import MemorySource
-from dimpipe.store.source import Source, Tile
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.graph import map_tiles
+from dimpipe.storage.dask_source import DaskSource
+from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import Source, Tile
 from dimpipe.units import MB
 
 STORED_BYTES = 256 * MB

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
-from dimpipe.core.progress import Silent
-from dimpipe.core.session import Capacity, Session, using
+from dimpipe.engine.progress import Silent
+from dimpipe.engine.session import Capacity, Session, using
 
 
 class _NoCluster:

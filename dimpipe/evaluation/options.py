@@ -18,11 +18,12 @@ from pydantic import (
     model_validator,
 )
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.step import Step
-from dimpipe.declare import EXAMPLE, Count, Section, doc, mistake_at, validated_choice
+from dimpipe.base.step import Step
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import JobError, suggestion
 from dimpipe.evaluation.fidelity import SCORINGS
+from dimpipe.io.files import expand
+from dimpipe.io.options import Input
 from dimpipe.learners.choices import AnyLearner, Auto
 from dimpipe.learners.folds import (
     CrossValidation,
@@ -34,11 +35,10 @@ from dimpipe.learners.folds import (
     Splitter,
 )
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.metrics import Scoring, task_of
+from dimpipe.learners.scoring.metrics import Scoring, task_of
 from dimpipe.learners.target import Task, TaskParameter
 from dimpipe.learners.third_party import Estimator
-from dimpipe.readers.files import expand
-from dimpipe.readers.options import Input
+from dimpipe.params import EXAMPLE, Count, Section, doc, mistake_at, validated_choice
 
 # With more rows than this, a holdout is precise enough, at a fifth of the cost of folds.
 _MOST_ROWS_FOR_FOLDS = 10_000

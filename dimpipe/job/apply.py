@@ -5,30 +5,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.session import reserving
-from dimpipe.declare import ABSOLUTE_PATHS, Location, Section, Size
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import reserving
+from dimpipe.io.dispatch import PathLike, input_paths
+from dimpipe.io.options import Input
 from dimpipe.job.cluster.config import Cluster
-from dimpipe.job.config import ClusterFile, use_cluster_file
-from dimpipe.job.document import Document
+from dimpipe.job.config.document import Document
+from dimpipe.job.config.job import ClusterFile, use_cluster_file
+from dimpipe.job.config.overrides import overridden
+from dimpipe.job.context import Recording
 from dimpipe.job.new_gaps import count_gaps
-from dimpipe.job.overrides import overridden
-from dimpipe.job.record import Recording
 from dimpipe.job.resources import budgeted
 from dimpipe.job.reuse import open_like
+from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
 from dimpipe.preprocessing.log1p import Log1p
 from dimpipe.preprocessing.normalize import Normalize
 from dimpipe.preprocessing.weight import Weight
-from dimpipe.readers.dispatch import PathLike, input_paths
-from dimpipe.readers.options import Input
-from dimpipe.result.files import check_free, table_format
+from dimpipe.result.atomic import check_free, table_format
 from dimpipe.result.manifest import MANIFEST, find_manifest, read_manifest
 from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.result.summary import Result
-from dimpipe.store.places import Place, place
+from dimpipe.storage.paths import Place, place
 
 _OF_TRAINING = "in training: "
 

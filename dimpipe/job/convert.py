@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.progress import Silent
-from dimpipe.core.rows import collect
-from dimpipe.core.session import using
-from dimpipe.declare import Location, Section, Size
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.progress import Silent
+from dimpipe.engine.rows import collect
+from dimpipe.engine.session import using
 from dimpipe.errors import JobError
-from dimpipe.job.document import Document
-from dimpipe.job.overrides import overridden
+from dimpipe.io.dispatch import PathLike, input_paths, open_request
+from dimpipe.io.options import Input
+from dimpipe.io.request import Request
+from dimpipe.io.sparse.sorting import ENTRIES_AT_ONCE
+from dimpipe.job.config.document import Document
+from dimpipe.job.config.overrides import overridden
 from dimpipe.job.resources import budgeted
-from dimpipe.readers.dispatch import PathLike, input_paths, open_request
-from dimpipe.readers.options import Input
-from dimpipe.readers.request import Request
-from dimpipe.readers.sorting import ENTRIES_AT_ONCE
-from dimpipe.result.files import appearing, check_free
+from dimpipe.params import Location, Section, Size
+from dimpipe.result.atomic import appearing, check_free
 from dimpipe.result.rows import save_labels, save_rows
 from dimpipe.result.summary import labelled_lines
-from dimpipe.store.writing import create_array, save_array
+from dimpipe.storage.zarr.writing import create_array, save_array
 
 
 class _Conversion(Section, title="convert"):

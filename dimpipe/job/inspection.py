@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dimpipe.declare import Section
 from dimpipe.errors import DataError
-from dimpipe.job.document import Document
-from dimpipe.job.overrides import overridden
-from dimpipe.readers.options import Input
+from dimpipe.io.options import Input
+from dimpipe.job.config.document import Document
+from dimpipe.job.config.overrides import overridden
+from dimpipe.params import Section
 from dimpipe.result.manifest import is_result, read_manifest
 from dimpipe.result.summary import labelled_lines, summarize
-from dimpipe.store.places import place
+from dimpipe.storage.paths import place
 from dimpipe.units import GB, counted, first_few, format_size
 
 if TYPE_CHECKING:
-    from dimpipe.core.dataset import Dataset
+    from dimpipe.data.dataset import Dataset
 
 _MOST_SCANNED_BYTES = 1 * GB
 _MOST_LISTED, _FEW_LISTED = 200, 10
@@ -34,8 +34,8 @@ def describe(path: str, overrides: Mapping[str, Any]) -> str:
 
 
 def _describe_data(options: Input) -> str:
-    from dimpipe.core.dataset import ROW_LABELS
-    from dimpipe.readers.dispatch import open_input
+    from dimpipe.data.dataset import ROW_LABELS
+    from dimpipe.io.dispatch import open_input
 
     data = open_input(options)
     rows = [("data", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
@@ -52,7 +52,7 @@ def _ranges(data: "Dataset") -> list[str]:
     """Each column's range and gaps, in which a code for a missing value stands out."""
     import numpy as np
 
-    from dimpipe.algorithms.census import census
+    from dimpipe.stats.column_stats import census
 
     lines, (height, width) = [], data.shape
     if data.source.nbytes > _MOST_SCANNED_BYTES:

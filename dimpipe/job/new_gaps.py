@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dimpipe.algorithms.census import missing_counts
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.step import Step
+from dimpipe.arrays.core import Array
+from dimpipe.base.step import Step
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.numerics.arrays import Array
 from dimpipe.preprocessing.impute import Impute
+from dimpipe.stats.column_stats import missing_counts
 from dimpipe.units import counted
 
 # In fewer rows, a column may well be empty by chance.

@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dimpipe.core.budget import over_budget
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.layout import Access
-from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.rows import output_dtype, plan_writing
-from dimpipe.core.session import current, reserving, using
-from dimpipe.core.step import StepPlan
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.base.step import StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access
+from dimpipe.engine.memory import over_budget
+from dimpipe.engine.rows import output_dtype, plan_writing
+from dimpipe.engine.session import current, reserving, using
 from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
-from dimpipe.evaluation.evaluate import Contest
-from dimpipe.evaluation.examiner import Examiner, evaluation_prescan
+from dimpipe.evaluation.cross_validate import Contest
 from dimpipe.evaluation.identifiers import check_ids
 from dimpipe.evaluation.options import check_apart
+from dimpipe.evaluation.splits import Examiner, evaluation_prescan
+from dimpipe.io.dispatch import input_paths, open_input
 from dimpipe.job.cluster.sizing import batch_script, describe
-from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
+from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted
 from dimpipe.learners.prescan import Prescan
-from dimpipe.readers.dispatch import input_paths, open_input
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import labelled_lines
-from dimpipe.store.places import Place, place
+from dimpipe.storage.paths import Place, place
 from dimpipe.units import counted, format_size
 
 # Sparse entries are sorted in runs, which stay until the rows have been merged from them.

@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from dimpipe.core.engine import capacity, current_client
-from dimpipe.core.session import Capacity, Session, current, using
+from dimpipe.engine.executor import capacity, current_client
+from dimpipe.engine.session import Capacity, Session, current, using
 from dimpipe.job.cluster.config import ClusterSection
 from dimpipe.job.cluster.sizing import default_memory, planned_capacity
 from dimpipe.units import MB

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dimpipe.core.alignment import Features
-from dimpipe.core.dataset import Dataset
+from dimpipe.data.alignment import Features
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.readers.dispatch import open_request
-from dimpipe.readers.files import extension
-from dimpipe.readers.options import Input
-from dimpipe.readers.request import Request
+from dimpipe.io.dispatch import open_request
+from dimpipe.io.files import extension
+from dimpipe.io.options import Input
+from dimpipe.io.request import Request
 
 _OF_THE_DATA = ("array", "missing_values", "drop_incomplete_rows", "id", "target", "groups")
 _OF_THE_FORMAT = ("transpose",)

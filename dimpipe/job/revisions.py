@@ -2,8 +2,8 @@
 
 from itertools import chain
 
-from dimpipe.core.step import Step
-from dimpipe.job.config import Job
+from dimpipe.base.step import Step
+from dimpipe.job.config.job import Job
 
 # Raise a number whenever the same job gives another answer. What is not listed is at 0.
 _REVISIONS = {

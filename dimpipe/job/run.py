@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import blas_threads
-from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.session import reserving
-from dimpipe.declare import ABSOLUTE_PATHS
-from dimpipe.evaluation.table import Evaluation
-from dimpipe.job.config import ClusterFile, Job, JobSource, load_job
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.executor import blas_threads
+from dimpipe.engine.session import reserving
+from dimpipe.evaluation.results import Evaluation
+from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
+from dimpipe.job.context import Recording
 from dimpipe.job.plan import (
     contest_for,
     job_paths,
@@ -21,10 +21,10 @@ from dimpipe.job.plan import (
     plan_job,
     prescan_for,
 )
-from dimpipe.job.record import Recording
 from dimpipe.job.revisions import revisions
+from dimpipe.params import ABSOLUTE_PATHS
+from dimpipe.report.page import write_report
 from dimpipe.result.model import MODEL, save_model
-from dimpipe.result.report.page import write_report
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.result.summary import Result
 

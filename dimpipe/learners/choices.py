@@ -6,22 +6,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from dimpipe.declare import Count, OneOf, doc, expecting
+from dimpipe.arrays.core import Array
 from dimpipe.learners.clusters import ClusterScorer
-from dimpipe.learners.discriminant import Discriminant
-from dimpipe.learners.gaussian import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
-from dimpipe.learners.growing import score_growing
-from dimpipe.learners.lda_rows import LdaFromRows
+from dimpipe.learners.gaussian.lda_rows import LdaFromRows
+from dimpipe.learners.gaussian.models import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
+from dimpipe.learners.gaussian.scorer import Discriminant
+from dimpipe.learners.knn.by_prefix import score_growing
+from dimpipe.learners.knn.scorer import NeighbourScorer, scored_from_votes
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.least_squares import LeastSquares
-from dimpipe.learners.logistic import LogisticScorer
-from dimpipe.learners.metrics import BRIER, OF_ERRORS, SQUARED_ERROR
-from dimpipe.learners.neighbours import NeighbourScorer, scored_from_votes
+from dimpipe.learners.linear.least_squares import LeastSquares
+from dimpipe.learners.linear.logistic import LogisticScorer
+from dimpipe.learners.linear.sparse_ridge import SparseRidge
 from dimpipe.learners.problem import Problem, Scorer, Scores
-from dimpipe.learners.sparse_ridge import SparseRidge
+from dimpipe.learners.scoring.metrics import BRIER, OF_ERRORS, SQUARED_ERROR
 from dimpipe.learners.target import Target
 from dimpipe.learners.third_party import Estimator, is_estimator
-from dimpipe.numerics.arrays import Array
+from dimpipe.params import Count, OneOf, doc, expecting
 
 # With more columns than this, a matrix of their products costs more than it saves.
 _MOST_LOGISTIC_COLUMNS = 2000
@@ -144,7 +144,7 @@ class Knn(Learner, title="knn"):
     n_neighbors: Annotated[Count, doc("How many neighbours.")] = 5
 
     def estimator(self, problem: Problem) -> Any:
-        from dimpipe.learners.neighbour_estimators import NeighbourClassifier, NeighbourRegressor
+        from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
 
         return (NeighbourClassifier if problem.n_classes else NeighbourRegressor)(self.n_neighbors)
 

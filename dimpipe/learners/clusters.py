@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from dimpipe.algorithms.sampling import draw_rows
-from dimpipe.core.budget import NUMBA_BYTES
+from dimpipe.arrays.core import Array
+from dimpipe.arrays.points import squared_lengths
+from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.learners.in_memory import InMemory, Split
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
-from dimpipe.numerics.arrays import Array
-from dimpipe.numerics.points import squared_lengths
+from dimpipe.stats.sampling import draw_rows
 
 # A silhouette takes every pair of rows, so it is measured on at most this many.
 _SILHOUETTE_ROWS = 2000
@@ -32,7 +32,7 @@ class ClusterScorer(InMemory):
 
 
 def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
-    from dimpipe.numerics.lloyd import nearest_centres, settled_centres
+    from dimpipe.stats.lloyd import nearest_centres, settled_centres
 
     if count > split.train.shape[1]:
         raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")

@@ -7,11 +7,11 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.declare import Choice, Count, Fraction, Natural, OneOf, doc
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.target import Target
-from dimpipe.numerics.arrays import Array
+from dimpipe.params import Choice, Count, Fraction, Natural, OneOf, doc
 
 # Copies join groups into one only while that leaves enough others to make folds of.
 _LARGEST_JOINED_SHARE = 0.5

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.table import SparseTables, Subset, Table, Tables, holding_footprint
-from dimpipe.core.engine import capacity
-from dimpipe.core.layout import Access
-from dimpipe.core.passes import map_tasks
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.engine.access import Access
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.passes import map_tasks
 from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.stats.columns import SparseTables, Subset, Table, Tables, holding_footprint
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.table import Rows, Subset
-from dimpipe.core.layout import Access
-from dimpipe.declare import mistake_at
+from dimpipe.arrays.core import Array
+from dimpipe.engine.access import Access
 from dimpipe.errors import JobError, listing
-from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.logits import at_best_temperature
-from dimpipe.learners.metrics import BRIER, LOG_LOSS, OF_ONE_CLASS, SILHOUETTE
 from dimpipe.learners.problem import Problem, Scorer, Scores
 from dimpipe.learners.refit import Refit
+from dimpipe.learners.scoring.logits import at_best_temperature
+from dimpipe.learners.scoring.metrics import BRIER, LOG_LOSS, OF_ONE_CLASS, SILHOUETTE
 from dimpipe.learners.target import Target, Task
-from dimpipe.numerics.arrays import Array
+from dimpipe.learners.uses_target import Assessor
+from dimpipe.params import mistake_at
+from dimpipe.stats.columns import Rows, Subset
 
 # Sparse subsets of more columns than this are not filled in, if the learner can take them so.
 _MOST_FILLED_COLUMNS = 500

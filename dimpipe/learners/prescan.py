@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from dimpipe.algorithms.duplicates import (
+from dimpipe.base.step import StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.learners.folds import linked_units
+from dimpipe.learners.smoothness import means_jump, plan_smoothness
+from dimpipe.learners.target import Task, is_ambiguous
+from dimpipe.stats.duplicates import (
     differ_at_a_glance,
     find_duplicates,
     is_glanced_at,
     plan_duplicates,
 )
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.step import StepPlan
-from dimpipe.learners.folds import linked_units
-from dimpipe.learners.smoothness import means_jump, plan_smoothness
-from dimpipe.learners.target import Task, is_ambiguous
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from dimpipe.algorithms.table import Rows, Subset
-from dimpipe.core.layout import Access
+from dimpipe.arrays.core import Array
+from dimpipe.engine.access import Access
 from dimpipe.errors import DataError, listing
-from dimpipe.learners.assessor import Labelled
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.logits import (
+from dimpipe.learners.scoring.logits import (
     TEMPERATURES,
     brier_losses,
     log_losses,
@@ -22,7 +21,7 @@ from dimpipe.learners.logits import (
     sklearn_score,
     tempered_log_losses,
 )
-from dimpipe.learners.metrics import (
+from dimpipe.learners.scoring.metrics import (
     AUCS,
     BRIER,
     LOG_LOSS,
@@ -32,7 +31,8 @@ from dimpipe.learners.metrics import (
     OVER_CLASSES,
     SILHOUETTE,
 )
-from dimpipe.numerics.arrays import Array
+from dimpipe.learners.uses_target import Labelled
+from dimpipe.stats.columns import Rows, Subset
 
 # So many rows nearly always show that a fold can be scored, without a look at the others.
 _GLANCE = 4096

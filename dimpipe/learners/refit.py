@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from dimpipe.arrays.core import Array, Matrix
 from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.logits import EPSILON
-from dimpipe.learners.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_tallied
 from dimpipe.learners.problem import Family, FitError, Problem, Scores
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.learners.scoring.logits import EPSILON
+from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_tallied
 
 # The subset's own rows, and the copies that scikit-learn's estimators commonly make.
 _COPIES = 4

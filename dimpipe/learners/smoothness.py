@@ -12,13 +12,13 @@ from typing import Self
 import numpy as np
 import scipy.sparse
 
-from dimpipe.algorithms.table import unscaled
-from dimpipe.core.block import Block
-from dimpipe.core.budget import Footprint
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.layout import Access, access
-from dimpipe.core.passes import reduce_blocks
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access, access
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.passes import reduce_blocks
+from dimpipe.stats.columns import unscaled
 
 # Neighbouring values share a bin where there are many, or many columns. Bins of codes still jump.
 _FEWEST_BINS, _MOST_BINS, _MOST_MEANS = 21, 256, 2**19

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
-from dimpipe.algorithms.sampling import draw_rows, draw_stratified
-from dimpipe.core.dataset import Dataset
-from dimpipe.declare import doc
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array
+from dimpipe.params import doc
+from dimpipe.stats.sampling import draw_rows, draw_stratified
 
 Task = Literal["auto", "classification", "regression"]
 TaskParameter = Annotated[

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
-from dimpipe.declare import Scalar, doc, expecting
 from dimpipe.errors import JobError
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import Problem
 from dimpipe.learners.target import Task
+from dimpipe.params import Scalar, doc, expecting
 
 _METHODS = ("fit", "predict", "get_params", "set_params")
 # No special names: importing a package's `__main__` would run it as a program.

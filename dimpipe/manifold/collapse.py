@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from dimpipe.algorithms.neighbour_graph import edge_matrix
-from dimpipe.algorithms.neighbours import Neighbours
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.neighbors.exact import Neighbours
+from dimpipe.neighbors.graph import edge_matrix
 
 # The span of an axis is that of its middle 90% of rows, in standard deviations: 3.3 if normal.
 NARROW, COLLAPSED = 2.0, 1.0

@@ -5,29 +5,29 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.approximate import approximation_bytes, quickest_index
-from dimpipe.algorithms.landmarks import point_dtype, row_bytes, sample_rows, suits_sparse_points
-from dimpipe.algorithms.neighbour_graph import Joining
-from dimpipe.algorithms.neighbour_search import own_search_bytes
-from dimpipe.algorithms.neighbours import Neighbours, search_bytes
-from dimpipe.algorithms.sampling import draw_rows, gathering_footprint
-from dimpipe.algorithms.smallest import ENTRY_BYTES
-from dimpipe.core.budget import over_budget, spare_bytes
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.engine import capacity
-from dimpipe.core.layout import access
-from dimpipe.core.recipe import RowMap
-from dimpipe.core.rows import stays_sparse
-from dimpipe.core.session import current, using
-from dimpipe.core.step import Step, StepPlan, require_rows
-from dimpipe.declare import Count, Seed, doc
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.base.step import Step, StepPlan, require_rows
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import RowMap
+from dimpipe.engine.access import access
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.memory import over_budget, spare_bytes
+from dimpipe.engine.rows import stays_sparse
+from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.manifold.collapse import COLLAPSED, NARROW, isolated_rows, narrow_axes, remote_rows
+from dimpipe.manifold.eigensolver.smallest import ENTRY_BYTES
 from dimpipe.manifold.graph import Graph
 from dimpipe.manifold.placing import PLACED_AT_ONCE, Formula, Placing
-from dimpipe.numerics.arrays import FLOAT64, Array, DType, Matrix
-from dimpipe.numerics.eigen import canonical_signs
-from dimpipe.numerics.trustworthiness import trustworthiness
+from dimpipe.neighbors.approximate import approximation_bytes, quickest_index
+from dimpipe.neighbors.exact import Neighbours, search_bytes
+from dimpipe.neighbors.graph import Joining
+from dimpipe.neighbors.search import own_search_bytes
+from dimpipe.neighbors.trustworthiness import trustworthiness
+from dimpipe.params import Count, Seed, doc
+from dimpipe.stats.landmarks import point_dtype, row_bytes, sample_rows, suits_sparse_points
+from dimpipe.stats.sampling import draw_rows, gathering_footprint
 from dimpipe.units import counted, first_few
 
 _JUDGED_ROWS = 2000

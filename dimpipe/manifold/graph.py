@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from dimpipe.algorithms.approximate import ApproximateIndex, quickest_index
-from dimpipe.algorithms.clumps import FEWEST_CLUMPS, clump_radius, thinned
-from dimpipe.algorithms.neighbour_graph import near_repeats, repeats
-from dimpipe.algorithms.neighbour_search import nearest_neighbours
-from dimpipe.algorithms.sampling import draw_rows
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.manifold.clumps import FEWEST_CLUMPS, clump_radius, thinned
+from dimpipe.neighbors.approximate import ApproximateIndex, quickest_index
+from dimpipe.neighbors.graph import near_repeats, repeats
+from dimpipe.neighbors.search import nearest_neighbours
+from dimpipe.stats.sampling import draw_rows
 
 
 @dataclass(frozen=True, eq=False)

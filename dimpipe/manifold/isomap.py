@@ -5,18 +5,18 @@ from typing import Annotated
 
 import numpy as np
 
-from dimpipe.algorithms.neighbour_graph import edge_matrix, join_pieces
-from dimpipe.algorithms.neighbours import Neighbours
-from dimpipe.algorithms.sampling import draw_rows
-from dimpipe.core.engine import capacity
-from dimpipe.core.passes import map_tasks
-from dimpipe.declare import Count, doc
+from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import JobError
+from dimpipe.linalg.eigen import canonical_signs
+from dimpipe.linalg.kernels.features import centred_eigenpairs
 from dimpipe.manifold.embedding import Embedding, Layout
 from dimpipe.manifold.placing import Formula
-from dimpipe.numerics.arrays import Array, DType, Matrix
-from dimpipe.numerics.eigen import canonical_signs
-from dimpipe.numerics.features import centred_eigenpairs
+from dimpipe.neighbors.exact import Neighbours
+from dimpipe.neighbors.graph import edge_matrix, join_pieces
+from dimpipe.params import Count, doc
+from dimpipe.stats.sampling import draw_rows
 from dimpipe.units import first_few
 
 _EXACT_ROWS, _LANDMARKS = 2000, 500
@@ -141,7 +141,7 @@ def _tasks_at_once() -> int:
 
 
 def _paths(dtype: DType, graph: Matrix, sources: Array) -> Array:
-    from dimpipe.numerics.paths import shortest_paths
+    from dimpipe.manifold.isomap_loops import shortest_paths
 
     out = np.empty((graph.shape[0], len(sources)), dtype)
     # Short unsigned indices keep more of the graph in the processor's cache.

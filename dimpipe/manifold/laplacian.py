@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array, diags_array, eye_array
 
-from dimpipe.algorithms.neighbour_graph import edge_matrix, join_pieces
-from dimpipe.algorithms.neighbours import Neighbours
-from dimpipe.algorithms.smallest import smallest_eigenpairs, solver_bytes
-from dimpipe.declare import Count, doc
+from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
+from dimpipe.manifold.eigensolver.smallest import smallest_eigenpairs, solver_bytes
 from dimpipe.manifold.embedding import Embedding, Layout, signed
 from dimpipe.manifold.placing import Formula, weighted_mean
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.neighbors.exact import Neighbours
+from dimpipe.neighbors.graph import edge_matrix, join_pieces
+from dimpipe.params import Count, doc
 
 # An edge lighter than this holds nothing together.
 _WEAKEST = 1e-4

@@ -8,14 +8,18 @@ from pydantic import Field
 from scipy.sparse import csr_array, diags_array, eye_array
 from scipy.sparse.csgraph import connected_components, laplacian
 
-from dimpipe.algorithms.neighbour_graph import edge_matrix, join_pieces
-from dimpipe.algorithms.neighbours import Neighbours
-from dimpipe.algorithms.smallest import smallest_eigenpairs, smallest_singular_pairs, solver_bytes
-from dimpipe.declare import doc
+from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
+from dimpipe.manifold.eigensolver.smallest import (
+    smallest_eigenpairs,
+    smallest_singular_pairs,
+    solver_bytes,
+)
 from dimpipe.manifold.embedding import Embedding, Layout, signed
 from dimpipe.manifold.placing import Formula, weighted_mean
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.neighbors.exact import Neighbours
+from dimpipe.neighbors.graph import edge_matrix, join_pieces
+from dimpipe.params import doc
 
 # A local direction with less than this share of the variance is only rounding.
 _FLAT = 1e-10
@@ -98,7 +102,7 @@ def _combined(
 
 def _grams(rows: Matrix, points: Matrix, patches: Array) -> Array:
     """Of the steps from each row to its patch, scaled to a trace of 1."""
-    from dimpipe.numerics.patches import local_grams
+    from dimpipe.manifold.lle_loops import local_grams
 
     grams = local_grams(rows, points, patches)
     grams /= np.maximum(np.trace(grams, axis1=1, axis2=2), np.finfo(float).tiny)[:, None, None]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimpipe.algorithms.landmarks import rows_like_points
-from dimpipe.algorithms.neighbour_graph import COINCIDENT
-from dimpipe.algorithms.neighbour_search import Index
-from dimpipe.algorithms.neighbours import Neighbours
-from dimpipe.core.block import Block
+from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.data.block import Block
 from dimpipe.errors import DataError
-from dimpipe.numerics.arrays import Array, DType, Matrix
+from dimpipe.neighbors.exact import Neighbours
+from dimpipe.neighbors.graph import COINCIDENT
+from dimpipe.neighbors.search import Index
+from dimpipe.stats.landmarks import rows_like_points
 
 PLACED_AT_ONCE = 1024
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from dimpipe.algorithms.census import census, census_footprint
-from dimpipe.algorithms.medians import TYPICAL_PASSES, median_footprint, medians
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.layout import access
-from dimpipe.core.step import Role, Step, StepPlan
-from dimpipe.declare import doc
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import access
+from dimpipe.params import doc
+from dimpipe.preprocessing.medians import TYPICAL_PASSES, median_footprint, medians
 from dimpipe.preprocessing.rowwise import edited_rows
+from dimpipe.stats.column_stats import census, census_footprint
 from dimpipe.units import counted
 
 

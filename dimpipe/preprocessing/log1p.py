@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Role, Step, StepPlan
-from dimpipe.numerics.arrays import Array, Matrix
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.dataset import Dataset
 from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
 
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.step import Role, Step, StepPlan
-from dimpipe.declare import doc
-from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
+from dimpipe.arrays.core import FLOAT64, Array, Matrix
+from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.params import doc
 from dimpipe.preprocessing.rowwise import edited_rows, plan_without_pass
 
 # The squares in a row that is shorter than this may underflow. Magnified, they cannot.

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from dimpipe.core.block import Block
-from dimpipe.core.budget import Footprint
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.recipe import RowMap
-from dimpipe.core.rows import cheapest_access, stays_sparse
-from dimpipe.core.step import StepPlan
-from dimpipe.numerics.arrays import DType, Matrix
+from dimpipe.arrays.core import DType, Matrix
+from dimpipe.base.step import StepPlan
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import RowMap
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.rows import cheapest_access, stays_sparse
 
 
 def edited_rows(data: Dataset, edit: Callable[[Matrix], None], held_bytes: int = 0) -> Dataset:

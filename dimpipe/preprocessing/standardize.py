@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from dimpipe.algorithms.moments import column_moments, finite, plan_column_moments
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Role, Step, StepPlan, require_rows
-from dimpipe.declare import doc
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Role, Step, StepPlan, require_rows
+from dimpipe.data.dataset import Dataset
+from dimpipe.params import doc
+from dimpipe.stats.moments import column_moments, finite, plan_column_moments
 from dimpipe.units import counted
 
 

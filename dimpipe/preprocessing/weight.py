@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Role, Step, StepPlan
-from dimpipe.declare import doc, expecting
+from dimpipe.arrays.core import Array
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, suggestion
-from dimpipe.numerics.arrays import Array
+from dimpipe.params import doc, expecting
 from dimpipe.preprocessing.rowwise import plan_without_pass
 
 _Positive = Annotated[float, Field(gt=0)]

@@ -13,16 +13,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from dimpipe.catalog import unique_names
+from dimpipe.arrays.core import Array
 from dimpipe.errors import JobError, suggestion
-from dimpipe.numerics.arrays import Array
-from dimpipe.readers.ahead import mapped_ahead, threads_for
-from dimpipe.result.files import TABLE_FORMATS, appearing, check_free, table_format
+from dimpipe.io.prefetch import mapped_ahead, threads_for
+from dimpipe.registry import unique_names
+from dimpipe.result.atomic import TABLE_FORMATS, appearing, check_free, table_format
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import BAND_BYTES, MODEL_TABLES, Table, model_table, rows_table
-from dimpipe.store.places import place
+from dimpipe.storage.paths import place
 from dimpipe.units import FORMULA, MB
 
 TABLES = ("rows", *MODEL_TABLES)

@@ -12,7 +12,7 @@ from typing import Any
 from dimpipe.errors import JobError, listing
 from dimpipe.result.lock import LOCK, locked
 from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifest
-from dimpipe.store.places import Place, is_remote, make_folder, names_in, overlap, remove
+from dimpipe.storage.paths import Place, is_remote, make_folder, names_in, overlap, remove
 
 # What file managers and version control leave in a folder that is otherwise empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}

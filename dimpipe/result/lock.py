@@ -15,7 +15,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from dimpipe.errors import JobError
-from dimpipe.store.places import Place, is_remote, make_folder, remove
+from dimpipe.storage.paths import Place, is_remote, make_folder, remove
 
 LOCK = "lock"
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dimpipe.errors import JobError
-from dimpipe.store.places import Place, names_in, write_whole
+from dimpipe.storage.paths import Place, names_in, write_whole
 
 MANIFEST = "run.json"
 WORK = ".dimpipe-unfinished"

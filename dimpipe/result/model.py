@@ -10,16 +10,16 @@ import numpy as np
 import scipy.sparse
 import zarr
 
-from dimpipe.catalog import STEPS, step_class
-from dimpipe.core.pipeline import Pipeline
-from dimpipe.core.step import Step
+from dimpipe.arrays.core import Matrix
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.base.step import Step
 from dimpipe.errors import DataError, JobError
-from dimpipe.numerics.arrays import Matrix
-from dimpipe.readers.zarr import load_grid, save_grid
+from dimpipe.io.arrays.zarr import load_grid, save_grid
+from dimpipe.registry import STEPS, step_class
 from dimpipe.result.manifest import read_manifest
-from dimpipe.store.places import Place, place, zarr_store
-from dimpipe.store.writing import consolidate, save_array
-from dimpipe.store.zarr_source import open_zarr, read_whole
+from dimpipe.storage.paths import Place, place, zarr_store
+from dimpipe.storage.zarr.source import open_zarr, read_whole
+from dimpipe.storage.zarr.writing import consolidate, save_array
 
 MODEL = "model.zarr"
 
@@ -64,7 +64,7 @@ def _load_sparse(parts: Any, path: Place) -> Matrix:
 
 def load(result: str | os.PathLike[str]) -> Pipeline:
     """The fitted steps of a finished result, as scikit-learn estimators."""
-    from dimpipe.core.estimators import estimator_class
+    from dimpipe.base.estimators import estimator_class
 
     return load_steps(result, estimator_class)
 

@@ -2,11 +2,11 @@
 
 import zarr
 
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.rows import write_rows
-from dimpipe.readers.zarr import LABEL_ARRAYS, save_grid
-from dimpipe.store.places import Place, zarr_store
-from dimpipe.store.writing import consolidate, save_array
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.rows import write_rows
+from dimpipe.io.arrays.zarr import LABEL_ARRAYS, save_grid
+from dimpipe.storage.paths import Place, zarr_store
+from dimpipe.storage.zarr.writing import consolidate, save_array
 
 DATA = "data.zarr"
 

@@ -4,11 +4,11 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dimpipe.store.places import Place
+from dimpipe.storage.paths import Place
 from dimpipe.units import counted, format_size
 
 if TYPE_CHECKING:
-    from dimpipe.core.pipeline import Pipeline
+    from dimpipe.base.pipeline import Pipeline
 
 
 @dataclass(frozen=True)

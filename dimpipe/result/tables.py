@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dimpipe.core.pipeline import Pipeline
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.base.pipeline import Pipeline
 from dimpipe.errors import JobError, suggestion
-from dimpipe.numerics.arrays import Array, Workspace
-from dimpipe.readers.container import read_container
-from dimpipe.readers.options import Input
-from dimpipe.readers.request import Request
-from dimpipe.readers.zarr import LABEL_ARRAYS, zarr_entries
-from dimpipe.store.source import Tile
+from dimpipe.io.arrays.container import read_container
+from dimpipe.io.arrays.zarr import LABEL_ARRAYS, zarr_entries
+from dimpipe.io.options import Input
+from dimpipe.io.request import Request
+from dimpipe.storage.source import Tile
 from dimpipe.units import MB
 
 MODEL_TABLES = ("loadings", "variance", "features", "covariance", "correlation")

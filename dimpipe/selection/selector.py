@@ -6,17 +6,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator
 
-from dimpipe.algorithms.table import Subset
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.inputs import as_dataset, like
-from dimpipe.core.step import Role, Step, StepPlan, require_rows
-from dimpipe.declare import Count, Natural, Range, Seed, doc, expecting
+from dimpipe.arrays.core import Array
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Role, Step, StepPlan, require_rows
+from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing, suggestion
-from dimpipe.learners.assessor import Assessor
 from dimpipe.learners.folds import Ordered
 from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
-from dimpipe.numerics.arrays import Array
+from dimpipe.learners.uses_target import Assessor
+from dimpipe.params import Count, Natural, Range, Seed, doc, expecting
+from dimpipe.stats.columns import Subset
 from dimpipe.units import counted
 
 # A rare class keeps this many rows in a sample: enough to learn from in every fold.

@@ -3,20 +3,20 @@
 import math
 from typing import Annotated, Any
 
-from dimpipe.algorithms.table import Rows
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.session import reserving
-from dimpipe.core.step import StepPlan
-from dimpipe.declare import doc
-from dimpipe.learners.baseline import baseline, evidence
+from dimpipe.base.step import StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import CrossValidation, Labels
-from dimpipe.learners.metrics import Scoring
 from dimpipe.learners.problem import Problem, Scorer
-from dimpipe.selection.searches.choices import AnySearch
-from dimpipe.selection.searching import SearchingSelector
+from dimpipe.learners.scoring.baseline import baseline, evidence
+from dimpipe.learners.scoring.metrics import Scoring
+from dimpipe.params import doc
+from dimpipe.selection.search.choices import AnySearch
+from dimpipe.selection.search.selector import SearchingSelector
+from dimpipe.selection.search.trials import Baseline
 from dimpipe.selection.selector import FeatureCount
-from dimpipe.selection.trials import Baseline
+from dimpipe.stats.columns import Rows
 
 
 class WrapperSelector(SearchingSelector):

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
 from dimpipe import Covariance
-from dimpipe.algorithms.moments import scatters_sparsely
-from dimpipe.core.inputs import as_dataset
+from dimpipe.base.inputs import as_dataset
+from dimpipe.stats.moments import scatters_sparsely
 from tests.oracles import centred, matrices, with_spectrum
 
 

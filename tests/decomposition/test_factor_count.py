@@ -7,8 +7,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import dimpipe
-from dimpipe.algorithms import parallel_analysis
-from dimpipe.core.inputs import as_dataset
+from dimpipe.base.inputs import as_dataset
+from dimpipe.decomposition.factor_analysis import parallel_analysis
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import FastICA
 
 import dimpipe
-from dimpipe.algorithms import unmixing
-from dimpipe.core import rows
+from dimpipe.decomposition.ica import unmixing
+from dimpipe.engine import rows
 
 
 def mixed(count=10_000, seed=0):

@@ -19,7 +19,7 @@ from sklearn.svm import LinearSVC
 
 import dimpipe
 from dimpipe import DimpipeError, KernelPCA
-from dimpipe.algorithms import nystrom
+from dimpipe.decomposition.kernel_pca import nystrom
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget

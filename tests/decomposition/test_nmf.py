@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dimpipe
-from dimpipe.algorithms.nmf import survey
-from dimpipe.algorithms.nmf.descent import descend
-from dimpipe.algorithms.nmf.objective import Objective, Penalty
-from dimpipe.core.inputs import as_dataset
-from dimpipe.numerics.arrays import FLOAT64
-from dimpipe.numerics.nnls import nonnegative_solutions
+from dimpipe.arrays.core import FLOAT64
+from dimpipe.base.inputs import as_dataset
+from dimpipe.decomposition.nmf import sampling as survey
+from dimpipe.decomposition.nmf.descent import descend
+from dimpipe.decomposition.nmf.nnls import nonnegative_solutions
+from dimpipe.decomposition.nmf.objective import Objective, Penalty
 from tests.oracles import store
 
 DIGITS = dimpipe.read("example:digits").to_numpy()[:500]

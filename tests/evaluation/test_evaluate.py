@@ -18,12 +18,12 @@ from sklearn.preprocessing import StandardScaler
 
 import dimpipe
 from dimpipe import FilterSelector
-from dimpipe.core.session import current
+from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation import loading
-from dimpipe.evaluation.judge import Judge
-from dimpipe.job.config import load_job
-from dimpipe.job.reference import job_schema
+from dimpipe.evaluation.scoring import Judge
+from dimpipe.job.config.job import load_job
+from dimpipe.job.config.reference import job_schema
 from dimpipe.learners.folds import Labels, PerClass, Shuffled
 from dimpipe.learners.target import Target
 from tests.oracles import store

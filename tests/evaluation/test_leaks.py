@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dimpipe
-from dimpipe.algorithms.duplicates import find_duplicates
-from dimpipe.core.inputs import as_dataset
+from dimpipe.base.inputs import as_dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.folds import Holdout, Labels, Ordered, PerClass, Shuffled
 from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target
+from dimpipe.stats.duplicates import find_duplicates
 
 STEPS = [{"pca": {"n_components": 3}}]
 

@@ -15,13 +15,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import dimpipe
-from dimpipe.core import journal
-from dimpipe.core.step import Step
+from dimpipe.base.step import Step
+from dimpipe.engine import journal
 from dimpipe.errors import JobError
 from dimpipe.job import plan as planning
 from dimpipe.job import run as running
-from dimpipe.job.config import load_job
-from dimpipe.job.reference import job_schema
+from dimpipe.job.config.job import load_job
+from dimpipe.job.config.reference import job_schema
 from dimpipe.learners.folds import Labels, Shuffled
 from dimpipe.learners.target import Target
 from tests.processes import assert_inside_budget

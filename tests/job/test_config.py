@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from dimpipe import DimpipeError
-from dimpipe.job.config import load_job
-from dimpipe.job.overrides import parse_override
-from dimpipe.job.reference import job_schema
+from dimpipe.job.config.job import load_job
+from dimpipe.job.config.overrides import parse_override
+from dimpipe.job.config.reference import job_schema
 
 HEAD = "input: x.zarr\noutput: out\n"
 

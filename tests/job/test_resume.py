@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import dimpipe
-from dimpipe.core import journal, rows
+from dimpipe.engine import journal, rows
 from dimpipe.job.code import named_modules, versions
 from tests.oracles import store, with_spectrum
 from tests.processes import Background, dimpipe_process, require, stored_arrays
@@ -145,7 +145,7 @@ def test_a_refused_command_costs_no_saved_work(cut_off, typo):
 @pytest.mark.parametrize("part", ["source_digest", "versions", "named_modules"])
 def test_work_done_by_other_code_is_not_used(cut_off, part, monkeypatch):
     later = versions() | {"numpy": "later"}
-    monkeypatch.setattr(f"dimpipe.job.record.{part}", lambda *_: later)
+    monkeypatch.setattr(f"dimpipe.job.context.{part}", lambda *_: later)
     assert dimpipe.run(JOB).manifest["resumed_passes"] == 0
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
-from dimpipe.core.inputs import as_dataset
-from dimpipe.core.step import with_target
+from dimpipe.base.inputs import as_dataset
+from dimpipe.base.step import with_target
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.folds import Given, Holdout, Labels, Latest, Ordered, PerClass, Shuffled
 from dimpipe.learners.target import Target

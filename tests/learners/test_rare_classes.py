@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 import dimpipe
-from dimpipe.algorithms.sampling import draw_stratified
-from dimpipe.core.inputs import as_dataset
-from dimpipe.evaluation.divisions import Division
+from dimpipe.base.inputs import as_dataset
+from dimpipe.evaluation.train_test import Division
 from dimpipe.learners.folds import Holdout, Labels, Shuffled
 from dimpipe.learners.target import Target
-from dimpipe.result.report.sample import sample_written
+from dimpipe.report.sample import sample_written
+from dimpipe.stats.sampling import draw_stratified
 
 class_sizes = st.lists(st.integers(1, 5) | st.integers(1, 400), min_size=2, max_size=8)
 

@@ -19,17 +19,17 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dimpipe.algorithms.table import Rows
-from dimpipe.core.inputs import as_dataset
-from dimpipe.core.step import with_target
+from dimpipe.base.inputs import as_dataset
+from dimpipe.base.step import with_target
 from dimpipe.learners import learner as learners
-from dimpipe.learners import neighbours
-from dimpipe.learners.baseline import baseline
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.clusters import silhouette
 from dimpipe.learners.folds import Labels, Ordered, Shuffled
-from dimpipe.learners.neighbour_estimators import NeighbourClassifier, NeighbourRegressor
-from dimpipe.numerics.lloyd import settled_centres
+from dimpipe.learners.knn import scorer as neighbours
+from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
+from dimpipe.learners.scoring.baseline import baseline
+from dimpipe.stats.columns import Rows
+from dimpipe.stats.lloyd import settled_centres
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

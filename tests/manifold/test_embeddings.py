@@ -18,7 +18,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import dimpipe
 from dimpipe import LLE, DimpipeError, Isomap, LaplacianEigenmaps
-from dimpipe.algorithms import approximate, smallest
+from dimpipe.manifold.eigensolver import smallest
+from dimpipe.neighbors import approximate
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget

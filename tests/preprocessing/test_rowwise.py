@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 import dimpipe
 from dimpipe import DimpipeError
-from dimpipe.algorithms import medians
+from dimpipe.preprocessing import medians
 from tests.oracles import matrices
 
 LAYOUTS = st.sampled_from([np.asarray, scipy.sparse.csr_array, lambda x: da.from_array(x, (7, -1))])

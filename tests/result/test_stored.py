@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import dimpipe
-from dimpipe.catalog import STEPS
-from dimpipe.job.config import load_job
+from dimpipe.job.config.job import load_job
 from dimpipe.job.inspection import describe
+from dimpipe.registry import STEPS
+from dimpipe.result.integrity import check_whole
 from dimpipe.result.manifest import FORMAT_VERSION
-from dimpipe.result.wholeness import check_whole
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 

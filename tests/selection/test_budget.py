@@ -7,8 +7,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import dimpipe
-from dimpipe.core.budget import Footprint, schedule
-from dimpipe.core.inputs import as_dataset
+from dimpipe.base.inputs import as_dataset
+from dimpipe.engine.memory import Footprint, schedule
 from tests.oracles import store
 from tests.processes import assert_inside_budget
 

@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.errors import DataError, JobError
-from dimpipe.selection.filters import binning
-from dimpipe.selection.filters.choices import FILTERS
+from dimpipe.selection.filter import binning
+from dimpipe.selection.filter.choices import FILTERS
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

@@ -10,8 +10,8 @@ from sklearn.feature_selection import f_classif
 
 import dimpipe
 from dimpipe import FilterSelector
-from dimpipe.algorithms.shapes import shape_of
-from dimpipe.numerics import deviance
+from dimpipe.selection.filter import deviance
+from dimpipe.selection.filter.shapes import shape_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no column passes")
 

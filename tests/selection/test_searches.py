@@ -9,8 +9,8 @@ from sklearn.model_selection import KFold
 
 from dimpipe import FilterSelector, WrapperSelector
 from dimpipe.errors import JobError
-from dimpipe.selection.searches.choices import SEARCHES
-from dimpipe.selection.trials import SearchOver, Stopping, Trials
+from dimpipe.selection.search.choices import SEARCHES
+from dimpipe.selection.search.trials import SearchOver, Stopping, Trials
 
 CV = KFold(3, shuffle=True, random_state=0)
 

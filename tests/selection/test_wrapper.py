@@ -14,10 +14,10 @@ from sklearn.svm import SVC
 
 import dimpipe
 from dimpipe import WrapperSelector
-from dimpipe.algorithms.table import Tables
 from dimpipe.errors import BudgetError, DataError, JobError
-from dimpipe.job.config import load_job
+from dimpipe.job.config.job import load_job
 from dimpipe.result.model import load_model, save_model
+from dimpipe.stats.columns import Tables
 
 X, Y = make_classification(150, 7, n_informative=4, random_state=0)
 

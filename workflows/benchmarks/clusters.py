@@ -81,7 +81,7 @@ def prepare_tiny(folder: Path, scale: float):
 def tiny_blocks(folder: Path, output: Path) -> Outcome:
     """Left alone, dimpipe would join these into a few; here they make as many tasks as 10 TB."""
     import dimpipe
-    from dimpipe.core import budget
+    from dimpipe.engine import memory as budget
 
     budget._BLOCK_BYTES, budget._BLOCK_TO_SUMMARY, budget._TASKS_PER_WORKER_THREAD = 1, 0, 5000
     section = {"input": folder / "x.zarr", "steps": ["covariance"], "output": output / "result"}
@@ -96,8 +96,8 @@ def transfers(folder: Path, output: Path) -> Outcome:
 
     import numpy as np
 
-    from dimpipe.core.passes import map_tasks
-    from dimpipe.core.session import using
+    from dimpipe.engine.passes import map_tasks
+    from dimpipe.engine.session import using
     from dimpipe.job.cluster.checks import Needs
     from dimpipe.job.cluster.config import Local
     from dimpipe.job.cluster.start import JobCluster

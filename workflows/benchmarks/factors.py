@@ -43,7 +43,7 @@ def ours(step: str, folder: Path, output: Path) -> Outcome:
     import numpy as np
 
     import dimpipe
-    from dimpipe.core.estimators import estimator_class
+    from dimpipe.base.estimators import estimator_class
 
     x, model = np.load(folder / "x.npy"), estimator_class(step)(COMPONENTS[step])
     with Stopwatch() as watch, dimpipe.settings() as session:

@@ -19,7 +19,7 @@ from workflows.survey.trial import Fitted, Trial
 def time_dimpipe(trial: Trial, folder: Path, output: Path) -> tuple[dict[str, float], Any, Any]:
     """The times through the Python API, the rows and the model."""
     import dimpipe
-    from dimpipe.core.estimators import estimator_class
+    from dimpipe.base.estimators import estimator_class
 
     if trial.sections:
         run = dimpipe.run

@@ -7,7 +7,7 @@ from typing import Any
 
 from dimpipe.errors import ClusterError
 from dimpipe.job.code import source_digest
-from dimpipe.store.places import Place, remove
+from dimpipe.storage.paths import Place, remove
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from dimpipe.declare import (
+from dimpipe.params import (
     Count,
     Location,
     Section,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dimpipe.core.session import Capacity, current
+from dimpipe.engine.session import Capacity, current
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
 from dimpipe.job.cluster.launch import Posting, queue_job
 from dimpipe.units import GB, counted

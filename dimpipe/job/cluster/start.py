@@ -15,13 +15,13 @@ from typing import Any
 import dask
 from distributed import Client, Scheduler, Security, SpecCluster
 
-from dimpipe.core.session import current
+from dimpipe.engine.session import current
 from dimpipe.errors import ClusterError
 from dimpipe.job.cluster.checks import Needs
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
-from dimpipe.job.cluster.crew import Crew
 from dimpipe.job.cluster.launch import Launched, Posting, Process, Submission
 from dimpipe.job.cluster.sizing import worker_count
+from dimpipe.job.cluster.supervisor import Crew
 from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS
 
 _CONNECT_SECONDS = 20

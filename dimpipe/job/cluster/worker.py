@@ -28,7 +28,7 @@ async def _serve(options: argparse.Namespace) -> None:
     from distributed.comm import get_address_host
     from distributed.utils import get_ip
 
-    import_module("dimpipe.core.pipeline")  # now, while other workers start, and not in a task
+    import_module("dimpipe.base.pipeline")  # now, while other workers start, and not in a task
 
     class Unlisted(Worker):
         def start_http_server(self, *arguments: Any, **keywords: Any) -> None:

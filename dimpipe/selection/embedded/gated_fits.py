@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from dimpipe.numerics.arrays import Array, Matrix
-from dimpipe.numerics.kernels import Kernel
-from dimpipe.numerics.logistic import log_losses, probabilities
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
+from dimpipe.linalg.kernels.kernel import Kernel
 from dimpipe.selection.embedded.learner import Design
 
 # The classes' intercepts are free to shift together, unless something holds them.

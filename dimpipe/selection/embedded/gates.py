@@ -14,9 +14,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from dimpipe.core.layout import Access
-from dimpipe.declare import doc
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.engine.access import Access
+from dimpipe.params import doc
 from dimpipe.selection.embedded.gated_fits import GatedFits, KernelFits, LinearFits
 from dimpipe.selection.embedded.learner import MOST_STEPS, Design, EmbeddedLearner, Path, Study
 

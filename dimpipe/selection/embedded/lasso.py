@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from dimpipe.core.budget import NUMBA_BYTES
-from dimpipe.declare import doc
-from dimpipe.numerics.arrays import Array
+from dimpipe.arrays.core import Array
+from dimpipe.engine.memory import NUMBA_BYTES
+from dimpipe.params import doc
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path
 
 # From the least penalty that keeps nothing down to a ten-thousandth of it.
@@ -83,7 +83,7 @@ class _Fit:
         return residuals - np.outer(residuals @ self.ones / self.count, self.design.ones)
 
     def _sweep(self, columns: Array, penalties: Array) -> float:
-        from dimpipe.numerics.lasso import sweep
+        from dimpipe.selection.embedded.lasso_loops import sweep
 
         moments = self.means, self.squares, self.count
         state = self.weights, self.residuals, self.sums

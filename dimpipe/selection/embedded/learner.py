@@ -5,21 +5,21 @@ from typing import ClassVar
 
 import numpy as np
 
-from dimpipe.algorithms.grouped import Grouping
-from dimpipe.algorithms.table import (
+from dimpipe.arrays.core import FLOAT64, Array, Matrix
+from dimpipe.arrays.points import about, central_point
+from dimpipe.engine.access import Access
+from dimpipe.engine.session import reserving
+from dimpipe.learners.folds import Folds
+from dimpipe.learners.linear.logistic_solver import indicators
+from dimpipe.learners.uses_target import Assessor, Labelled
+from dimpipe.stats.columns import (
     gather_columns,
     gather_sparse,
     holding_footprint,
     table_footprint,
 )
-from dimpipe.core.layout import Access
-from dimpipe.core.session import reserving
-from dimpipe.learners.assessor import Assessor, Labelled
-from dimpipe.learners.folds import Folds
-from dimpipe.numerics.arrays import FLOAT64, Array, Matrix
-from dimpipe.numerics.logistic import indicators
-from dimpipe.numerics.points import about, central_point
-from dimpipe.numerics.stack import square_root_rows
+from dimpipe.stats.grouped import Grouping
+from dimpipe.stats.stack import square_root_rows
 
 MOST_STEPS = 150
 # A column's squares about its mean, as a share of those about zero, that are only rounding.

@@ -4,19 +4,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from dimpipe.algorithms.table import Rows
-from dimpipe.core.dataset import Dataset
-from dimpipe.core.outputs import Curve, KeptColumns, StepFigure
-from dimpipe.core.passes import map_tasks
-from dimpipe.core.step import StepPlan
-from dimpipe.declare import OneOf, doc
+from dimpipe.arrays.core import Array
+from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
+from dimpipe.base.step import StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.passes import map_tasks
 from dimpipe.learners.folds import CrossValidation, Labels
-from dimpipe.numerics.arrays import Array
+from dimpipe.params import OneOf, doc
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
+from dimpipe.selection.search.trials import levelled
 from dimpipe.selection.selector import FeatureCount, Selector
-from dimpipe.selection.trials import levelled
+from dimpipe.stats.columns import Rows
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
 _Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS)

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from dimpipe.job.config import load_job
+from dimpipe.job.config.job import load_job
 from tests.job.cluster.test_local import listeners
 from tests.processes import Background
 

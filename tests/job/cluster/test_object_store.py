@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.result.folder import ResultFolder
-from dimpipe.store import places
+from dimpipe.storage import paths as places
 from tests.oracles import store, with_spectrum
 from tests.processes import Background
 

@@ -1,1 +1,0 @@
-"""Computations made of passes, shared by steps."""

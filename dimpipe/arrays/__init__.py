@@ -1,0 +1,1 @@
+"""Plain NumPy and SciPy arrays: their types, reused buffers, moments and compiled loops."""

@@ -1,0 +1,127 @@
+"""Compiled loops over CSR blocks. Importing this module loads Numba, so callers wait until needed.
+
+SciPy has the two products too, but built without wide vector instructions.
+"""
+
+import numpy as np
+
+from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.core import Array, Matrix
+
+# Reordering sums lets the loops vectorise; NaN and infinity keep their meaning.
+_compiled = compiled(fastmath={"reassoc", "contract"})
+# Columns that are mirrored together, so that the rows they become stay in the cache.
+_STRIP = 16
+
+
+def times(matrix: Matrix, factor: Array) -> Array:
+    """`matrix @ factor`, in the precision of `factor`."""
+    product = np.zeros((matrix.shape[0], factor.shape[1]), factor.dtype)
+    _gather(*_parts(matrix, factor), np.ascontiguousarray(factor), product)
+    return product
+
+
+def transposed_times(matrix: Matrix, factor: Array) -> Array:
+    """`matrix.T @ factor`, in the precision of `factor`."""
+    product = np.zeros((matrix.shape[1], factor.shape[1]), factor.dtype)
+    _scatter(*_parts(matrix, factor), np.ascontiguousarray(factor), product)
+    return product
+
+
+def inner_products(matrix: Matrix) -> Array:
+    """`matrix.T @ matrix`, dense, in float64."""
+    product = np.zeros((matrix.shape[1],) * 2)
+    _inner_products(*_parts(matrix, product), product)
+    return product
+
+
+def mean_and_squares(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """Each column's mean, what rounding left out of it, and the sum of squares about the two."""
+    return _mean_and_squares(matrix.data, _unsigned(matrix.indices), *matrix.shape)
+
+
+def strictly_increasing(matrix: Matrix) -> bool:
+    """Whether each row's indices are sorted and none is repeated."""
+    return _disorders(matrix.indices, matrix.indptr) == 0
+
+
+def _parts(matrix: Matrix, factor: Array) -> tuple[Array, Array, Array]:
+    values = matrix.data.astype(factor.dtype, copy=False)
+    return values, _unsigned(matrix.indices), matrix.indptr
+
+
+def _unsigned(indices: Array) -> Array:
+    # Spares Numba a test for negative indices at every entry.
+    return indices.view(f"u{indices.itemsize}")
+
+
+@_compiled
+def _gather(data: Array, indices: Array, indptr: Array, factor: Array, product: Array) -> None:
+    width = factor.shape[1]
+    for row in range(len(indptr) - 1):
+        at, stop = indptr[row], indptr[row + 1]
+        # Four entries at a time, so that their cache misses overlap.
+        while at + 4 <= stop:
+            a, b, c, d = data[at], data[at + 1], data[at + 2], data[at + 3]
+            i, j, k, m = indices[at], indices[at + 1], indices[at + 2], indices[at + 3]
+            for column in range(width):
+                first = a * factor[i, column] + b * factor[j, column]
+                product[row, column] += first + c * factor[k, column] + d * factor[m, column]
+            at += 4
+        for rest in range(at, stop):
+            value, i = data[rest], indices[rest]
+            for column in range(width):
+                product[row, column] += value * factor[i, column]
+
+
+@_compiled
+def _scatter(data: Array, indices: Array, indptr: Array, factor: Array, product: Array) -> None:
+    width = factor.shape[1]
+    for row in range(len(indptr) - 1):
+        for at in range(indptr[row], indptr[row + 1]):
+            value, target = data[at], indices[at]
+            for column in range(width):
+                product[target, column] += value * factor[row, column]
+
+
+@_compiled
+def _inner_products(data: Array, indices: Array, indptr: Array, product: Array) -> None:
+    # Each pair is added on one side of the diagonal, and the sides are summed afterwards.
+    for row in range(len(indptr) - 1):
+        for first in range(indptr[row], indptr[row + 1]):
+            value, line = data[first], product[indices[first]]
+            for second in range(first, indptr[row + 1]):
+                line[indices[second]] += value * data[second]
+    for left in range(0, len(product), _STRIP):
+        for i in range(left, len(product)):
+            for j in range(left, min(left + _STRIP, i)):
+                product[i, j] = product[j, i] = product[i, j] + product[j, i]
+
+
+@_compiled
+def _mean_and_squares(
+    data: Array, indices: Array, rows: int, width: int
+) -> tuple[Array, Array, Array]:
+    mean = np.zeros(width)
+    for at in range(len(data)):
+        mean[indices[at]] += data[at]
+    mean /= rows
+    sums, squares, zeros = np.zeros(width), np.zeros(width), np.full(width, rows)
+    for at in range(len(data)):
+        column = indices[at]
+        deviation = data[at] - mean[column]
+        sums[column] += deviation
+        squares[column] += deviation**2
+        zeros[column] -= 1
+    offset = (sums - zeros * mean) / rows
+    return mean, offset, squares + zeros * mean**2 - rows * offset**2
+
+
+@_compiled
+def _disorders(indices: Array, indptr: Array) -> int:
+    count = 0
+    for row in range(len(indptr) - 1):
+        places = indices[indptr[row] : indptr[row + 1]]
+        for at in range(len(places) - 1):
+            count += places[at] >= places[at + 1]
+    return count

@@ -1,0 +1,1 @@
+"""`Step` and `Pipeline`, and the steps as scikit-learn estimators."""

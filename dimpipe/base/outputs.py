@@ -1,0 +1,73 @@
+"""What a fitted step offers for export and for the report. These say what to show, not how."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+
+Columns = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTable:
+    """Something that a step learned, as `dimpipe export --what` writes it."""
+
+    labels: Columns
+    """The columns that say what a row is."""
+    values: Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One line over whole numbers."""
+
+    title: str
+    axis_names: tuple[str, str]
+    x: Array
+    y: Array
+    error: Array | None = None
+    marked: tuple[float, float] | None = None
+    caption: str = ""
+    percent: bool = False
+    from_zero: bool = False
+    wide: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Components x input columns, shown as images, spectra or a table, as the columns allow."""
+
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    matrix: Array
+
+
+@dataclass(frozen=True, eq=False)
+class KeptColumns:
+    order: Array
+    """The kept columns' numbers, in the order in which to list them."""
+    scores: Array
+    """Of every input column."""
+    caption: str = ""
+
+
+StepFigure = Curve | Components | Correlations | KeptColumns
+
+
+def variance_curves(ratios: Array) -> list[StepFigure]:
+    """Each component's share of the variance, and their running total."""
+    if len(ratios) < 2:
+        return []
+    counts, share = np.arange(1, len(ratios) + 1), "Share of the variance"
+    lines = (
+        ("Variance of each component", "Component", ratios),
+        ("Cumulative variance", "Components kept", np.cumsum(ratios)),
+    )
+    return [
+        Curve(title, (across, share), counts, values, percent=True, from_zero=True)
+        for title, across, values in lines
+    ]

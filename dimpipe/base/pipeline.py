@@ -1,0 +1,170 @@
+"""Steps in sequence, fitted so that neighbours share a pass where they can."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import sparray
+
+from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.points import matrix_bytes
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Scan, Step, StepPlan, warn, with_target
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import reserving
+from dimpipe.errors import JobError
+from dimpipe.registry import unique_names
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What fitting one step took."""
+
+    passes: int
+    seconds: float
+
+
+class Pipeline:
+    """Index it by position or by name: `pipeline[-1]`, `pipeline["pca"]`, `pipeline["pca_2"]`."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = list(steps)
+        if not all(isinstance(step, Step) for step in self.steps):
+            raise JobError(
+                "dimpipe.Pipeline takes a list of dimpipe's steps, with no names, such as "
+                "[Standardize(), PCA(2)]. To mix in other estimators, use scikit-learn's Pipeline."
+            )
+        self.efforts: list[Effort] = []
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self.steps})"
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
+    def __getitem__(self, key: int | str) -> Step:
+        return self.named_steps[key] if isinstance(key, str) else self.steps[key]
+
+    @property
+    def named_steps(self) -> dict[str, Step]:
+        return dict(zip(unique_names([step.name for step in self]), self.steps, strict=True))
+
+    @property
+    def model_bytes(self) -> int:
+        return sum(map(_model_bytes, self.steps))
+
+    def plan(self, data: Dataset) -> list[StepPlan]:
+        """What each step will do; raises whatever can be known to fail before data is read."""
+        plans: list[StepPlan] = []
+        shared = False
+        scan, scanning = self.prescan(), None
+        if scan is not None:
+            scanning = scan.plan(data := scan.supposed(data))
+            data = scanning.output if scanning else data
+        for position, step in enumerate(self.steps):
+            with reserving(sum(plan.model_bytes for plan in plans)):
+                if not shared:
+                    data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
+                plan = replace(step.plan(data), input=data)
+            if shared and plan.scatter is not None:
+                plan = replace(plan, passes=plan.passes - 1)
+            shared = step.shares_moments and data.scatter_wanted is not None
+            plans.append(plan)
+            data = plan.output
+        if scanning is not None:
+            access = max(plans[0].access, scanning.access, key=lambda way: way.peak)
+            plans[0] = replace(plans[0], passes=plans[0].passes + scanning.passes, access=access)
+        return plans
+
+    def prescan(self) -> Scan | None:
+        """One for all the steps, so that they agree. Its passes count as the first step's."""
+        scans = [scan for step in self.steps if (scan := step.prescan())]
+        return reduce(or_, scans) if scans else None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._fit_input(X, y, transform=False)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        return like(X, self._fit_input(X, y, transform=True))
+
+    def transform(self, X: Any) -> Any:
+        data = as_dataset(X, self.steps[0].features.names if self.steps else None)
+        with reserving(self.model_bytes):
+            for step in self.steps:
+                data = step.transform_dataset(data)
+            return like(X, data)
+
+    def inverse_transform(self, X: Any) -> Any:
+        data = as_dataset(X)
+        step: Any
+        for step in reversed(self.steps):
+            if not step.invertible:
+                raise JobError(f"{step.name} has no inverse, so neither has this pipeline.")
+            data = step.inverse_transform(data)
+        return like(X, data)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        names = self.steps[0].get_feature_names_out(input_features)
+        for step in self.steps[1:]:
+            names = step.get_feature_names_out(names)
+        return names
+
+    def notices(self) -> list[str]:
+        named = self.named_steps.items()
+        return [f"{name}: {notice}" for name, step in named for notice in step.notices()]
+
+    def fit_dataset(
+        self, data: Dataset, plans: Sequence[StepPlan] = (), *, transform: bool = True
+    ) -> Dataset:
+        """Fit every step, and return the training rows as the last one leaves them.
+
+        Each step follows its plan, if there are `plans` and its input turns out as planned.
+        Without `transform`, they are returned as the last step found them.
+        """
+        self.efforts = []
+        learned_bytes = 0
+        for position, step in enumerate(self.steps):
+            with reserving(learned_bytes) as session:
+                started, passes = time.perf_counter(), len(session.passes)
+                if position == 0 and (scan := self.prescan()):
+                    data = scan.run(data)
+                data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
+                rows = step.fit_dataset(data, plans[position] if plans else None)
+                learned_bytes += _model_bytes(step)
+                if transform or position < len(self) - 1:
+                    with reserving(_model_bytes(step)):
+                        data = rows or step.transform_dataset(data)
+                del rows
+                if data.scatter_wanted is None and data.moments is not None:
+                    data = replace(data, moments=replace(data.moments, scatter=None))
+                seconds = time.perf_counter() - started
+                self.efforts.append(Effort(len(session.passes) - passes, seconds))
+        return data
+
+    def _fit_input(self, x: Any, y: Any, *, transform: bool) -> Dataset:
+        data = as_dataset(x) if y is None else with_target(as_dataset(x), y)
+        rows = self.fit_dataset(data, self.plan(data), transform=transform)
+        warn(x, data, self.notices())
+        return rows
+
+    def _scatter_wanted(self, position: int, data: Dataset) -> DType | None:
+        """The finest scatter matrix that a later step could take from this step's pass."""
+        wanted = []
+        for step, following in zip(self.steps[position:], self.steps[position + 1 :], strict=False):
+            if not step.shares_moments:
+                break
+            wanted.append(following.plan(replace(data, scatter_wanted=None)).scatter)
+        return max((dtype for dtype in wanted if dtype is not None), default=None)
+
+
+def _model_bytes(step: Step) -> int:
+    learned = step.learned().values()
+    return sum(matrix_bytes(value) for value in learned if isinstance(value, np.ndarray | sparray))

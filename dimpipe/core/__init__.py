@@ -1,1 +1,0 @@
-"""Datasets, blocks, passes, the memory budget and the base class of steps."""

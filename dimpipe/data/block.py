@@ -1,0 +1,141 @@
+"""What a pass hands to a method: some whole rows, or some whole columns, of a dataset."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
+from dimpipe.arrays.moments import Moments, add_outer
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Stands for `(raw - shift) / scale`, without forming it where a product will do.
+
+    `raw` and whatever `dense` returns live in reused buffers: read them, never change or keep them.
+    """
+
+    raw: Matrix
+    rows: slice
+    """Its place among the dataset's rows."""
+    columns: Array | slice
+    """Its place among the dataset's columns."""
+    source_rows: Array | range
+    """Its rows' numbers in the source, which no row filter changes."""
+    workspace: Workspace
+    shift: Array | None = None
+    scale: Array | None = None
+    shifts_products: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.raw.shape[0], self.raw.shape[1]
+
+    @property
+    def sparse(self) -> bool:
+        return not isinstance(self.raw, np.ndarray)
+
+    def dense(self, dtype: DType = FLOAT64) -> Array:
+        values, remainder = self._shifted(self.filled().raw, dtype)
+        if remainder is None and self.scale is None:
+            return values
+        out = self.workspace.like("shifted", values, dtype)
+        if remainder is not None:
+            values = subtract_row(values, remainder.astype(dtype), out)
+        if self.scale is not None:
+            values = np.divide(values, self.scale.astype(dtype), out=out)
+        return values
+
+    def values(self, dtype: DType) -> Matrix:
+        """As `dense`, but CSR if the block is sparse and has no shift."""
+        if not self.sparse or self.shift is not None:
+            return self.dense(dtype)
+        values = self.raw.astype(dtype)
+        if self.scale is not None:
+            values.data /= self.scale[values.indices]
+        return values
+
+    def times(self, factor: Array) -> Array:
+        """`block @ factor`, in the precision of `factor`."""
+        return self._times(*self._shifted(self.raw, factor.dtype), factor)
+
+    def transposed_times(self, factor: Array) -> Array:
+        """`block.T @ factor`, in the precision of `factor`."""
+        return self._transposed_times(*self._shifted(self.raw, factor.dtype), factor)
+
+    def scatter_times(self, factor: Array) -> Array:
+        """`block.T @ block @ factor`, shifting the block once for both products."""
+        shifted = self._shifted(self.raw, factor.dtype)
+        return self._transposed_times(*shifted, self._times(*shifted, factor))
+
+    def gram_times(self, factor: Array) -> tuple[Array, Array]:
+        """`block.T @ factor`, and `block` times that."""
+        shifted = self._shifted(self.raw, factor.dtype)
+        image = self._transposed_times(*shifted, factor)
+        return image, self._times(*shifted, image)
+
+    def column_moments(self) -> Moments:
+        return Moments.of_columns(self.raw, self.workspace).rescaled(self.shift, self.scale)
+
+    def moments(self, precision: DType = FLOAT64) -> Moments:
+        return Moments.of(self.raw, precision, self.workspace).rescaled(self.shift, self.scale)
+
+    def sparse_moments(self) -> Moments:
+        return Moments.of_sparse(self.raw, self.workspace).rescaled(self.shift, self.scale)
+
+    def shifted(self, by: Array) -> "Block":
+        """This block less a row."""
+        by = by if self.scale is None else by * self.scale
+        return replace(
+            self, shift=by if self.shift is None else self.shift + by, shifts_products=False
+        )
+
+    def filled(self) -> "Block":
+        """This block with its zeros written out, so that it is shifted before it is multiplied."""
+        if not self.sparse:
+            return self
+        cells = self.workspace.array("filled", self.shape, self.raw.dtype)
+        return replace(self, raw=self.raw.toarray(out=cells))
+
+    def _shifted(self, raw: Matrix, dtype: DType) -> tuple[Matrix, Array | None]:
+        """The values less as much of the shift as they can take, and the rest of the shift.
+
+        Sparse values can take none of it, and float32 only its leading digits.
+        """
+        untouched = self.shift is None or self.shifts_products
+        if not isinstance(raw, np.ndarray) or (untouched and raw.dtype == dtype):
+            return raw, self.shift
+        out = self.workspace.like("shifted", raw, dtype)
+        if self.shift is None:
+            out[...] = raw
+            return out, None
+        leading = self.shift.astype(np.result_type(raw.dtype, dtype))
+        subtract_row(raw, leading, out)
+        remainder = self.shift - leading
+        return out, remainder if remainder.any() else None
+
+    def _times(self, values: Matrix, remainder: Array | None, factor: Array) -> Array:
+        if self.scale is not None:
+            factor = factor / self.scale.astype(factor.dtype)[:, None]
+        if self.sparse:
+            from dimpipe.arrays import sparse
+
+            product = sparse.times(values, factor)
+        else:
+            product = values @ factor
+        if remainder is not None:
+            subtract_row(product, remainder.astype(factor.dtype) @ factor, product)
+        return product
+
+    def _transposed_times(self, values: Matrix, remainder: Array | None, factor: Array) -> Array:
+        if self.sparse:
+            from dimpipe.arrays import sparse
+
+            product = sparse.transposed_times(values, factor)
+        else:
+            product = values.T @ factor
+        if remainder is not None:
+            add_outer(product, -remainder, factor.sum(axis=0, dtype=FLOAT64))
+        if self.scale is not None:
+            product /= self.scale.astype(factor.dtype)[:, None]
+        return product

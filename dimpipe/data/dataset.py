@@ -1,0 +1,252 @@
+"""A matrix that is read block by block, with its labels and the edits pending on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.moments import Moments
+from dimpipe.data.edits import RowMap, Stage, View
+from dimpipe.data.grid import Grid
+from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import Axis, Source
+from dimpipe.units import counted
+
+ROW_LABELS = ("ids", "target", "groups")
+# A short Python string.
+_NAME_BYTES = 72
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Rows are samples and columns are features. An edit returns a new dataset, reading nothing.
+
+    Values are those of `source`, less the rows that `keep` drops, through each of the `stages`,
+    and then through `view`. Labels describe the rows and columns that come out.
+    """
+
+    source: Source
+    columns: Array | None = None
+    """The columns' names."""
+    ids: Array | None = None
+    """Many ids stay on disk, as `StoredLabels`: index them, or pass them to `np.asarray`."""
+    target: Array | None = None
+    groups: Array | None = None
+    notices: tuple[str, ...] = ()
+    """What the reader left out or assumed."""
+    keep: Array | None = None
+    """A mask over the source's rows."""
+    stages: tuple[Stage, ...] = ()
+    view: View = field(default_factory=View)
+    moments: Moments | None = None
+    """The moments of the values that come out, if a pass has found them."""
+    scatter_wanted: DType | None = None
+    """A later step needs the whole scatter matrix: a pass for column moments should bring it."""
+    source_columns: Array | None = None
+    """The source's own column names, for messages, once `columns` no longer holds them."""
+    copies: dict[Any, Source] = field(default_factory=dict)
+    """Scratch copies of the source, shared with every dataset made from this one."""
+    grid: Grid | None = None
+    """Where the columns lie in a map or an image, or among those of a file that names none."""
+    reader_bytes: int = 0
+    """What reading has added to the process: a format's library, and a parser's buffers."""
+    finite: set[Source] = field(default_factory=set)
+    """Sources in which a pass has found every value finite; shared likewise."""
+    task: Literal["classification", "regression"] | None = None
+    """What the target is, if its values leave that open and a prescan has settled it."""
+    duplicates: Array | None = None
+    """A number that copies of a row share, if a prescan has found any in the input."""
+    duplicates_known: bool = False
+    """Whether one has looked."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """Columns that are named like ids, if they were asked for. They are held as `ids` are."""
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {self.describe()}>"
+
+    def describe(self) -> str:
+        kind = f"sparse {self.dtype}" if self.sparse else self.dtype
+        return f"{counted(self.shape[0], 'row')} x {counted(self.shape[1], 'column')}, {kind}"
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows = self.source.shape[0] if self.keep is None else int(np.count_nonzero(self.keep))
+        if self.view.columns is not None:
+            return rows, len(self.view.columns)
+        return rows, self.stages[-1].row_map.width if self.stages else self.source.shape[1]
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the values before any pending shift and scale."""
+        return self.stages[-1].row_map.dtype if self.stages else self.source.dtype
+
+    @property
+    def float_dtype(self) -> DType:
+        """The type of rows computed from these: float32 stays, all else becomes float64."""
+        return FLOAT32 if self.dtype.kind == "f" and self.dtype.itemsize <= 4 else FLOAT64
+
+    @property
+    def density(self) -> float | None:
+        return self.stages[-1].row_map.density if self.stages else self.source.density
+
+    @property
+    def sparse(self) -> bool:
+        """Whether blocks hold CSR, perhaps under a pending shift."""
+        return self.density is not None
+
+    @property
+    def first_view(self) -> View:
+        """The one through which the source is seen."""
+        return self.stages[0].view if self.stages else self.view
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The directions in which a pass can advance. A row map needs whole rows."""
+        return (Axis.ROWS,) if self.stages else (Axis.ROWS, Axis.COLUMNS)
+
+    @property
+    def held_bytes(self) -> int:
+        """Memory that stays in use for as long as this dataset does."""
+        labels = [self.columns, self.keep, self.duplicates, *self.keys.values()]
+        labels += [getattr(self, name) for name in ROW_LABELS]
+        return (
+            self.source.resident_bytes
+            + self.reader_bytes
+            + sum(stage.row_map.held_bytes for stage in self.stages)
+            + sum(part.nbytes for part in labels if part is not None)
+            + (0 if self.columns is None else _NAME_BYTES * len(self.columns))
+        )
+
+    def to_numpy(self) -> Array:
+        """All the values, in memory."""
+        from dimpipe.engine.rows import collect
+
+        rows = collect(self)
+        return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+    def to_dask(self) -> Any:
+        """The values as a lazy Dask array."""
+        from dimpipe.engine.rows import to_dask
+
+        return to_dask(self)
+
+    def rescaled(self, shift: Array | None, scale: Array | None = None) -> Self:
+        """The values `(x - shift) / scale`."""
+        old = self.view
+        new_shift, new_scale = old.shift, old.scale
+        if shift is not None:
+            stored = shift if old.scale is None else shift * old.scale
+            new_shift = stored if old.shift is None else old.shift + stored
+        if scale is not None:
+            new_scale = scale if old.scale is None else old.scale * scale
+        return replace(
+            self,
+            view=replace(old, shift=new_shift, scale=new_scale, shifts_products=False),
+            moments=self.moments and self.moments.rescaled(shift, scale),
+        )
+
+    def select_columns(self, columns: Sequence[int] | Array) -> Self:
+        """The columns at these positions, in this order."""
+        chosen, old = np.asarray(columns, dtype=np.intp), self.view
+        if np.array_equal(chosen, np.arange(self.shape[1])):
+            return self
+        stored = chosen if old.columns is None else old.columns[chosen]
+        return replace(
+            self,
+            view=View(
+                stored, _pick(old.shift, chosen), _pick(old.scale, chosen), old.allow_missing
+            ),
+            columns=_pick(self.columns, chosen),
+            grid=self.grid and self.grid.select(chosen),
+            source_columns=self.stored_names(),
+            moments=self.moments and self.moments.select(chosen),
+        )
+
+    def select_rows(self, mask: Array) -> Self:
+        """The rows where `mask` is true."""
+        keep = np.ones(self.source.shape[0], bool) if self.keep is None else self.keep.copy()
+        keep[keep] = mask
+        labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
+        keys = {name: values[mask] for name, values in self.keys.items()}
+        duplicates = _pick(self.duplicates, mask)
+        return replace(self, keep=keep, moments=None, duplicates=duplicates, keys=keys, **labels)
+
+    def labelled(self, label: str, values: Any) -> Self:
+        """The same values, with these as one of `ROW_LABELS`."""
+        changes: dict[str, Any] = {label: values}
+        return replace(self, **changes)
+
+    def allowing_missing(self) -> Self:
+        """The same values, with NaN handed to the method instead of refused."""
+        return replace(self, view=replace(self.view, allow_missing=True))
+
+    def shifting_products(self) -> Self:
+        """The same values, multiplied before they are shifted, as sparse ones always are."""
+        return replace(self, view=replace(self.view, shifts_products=True))
+
+    def squared_shift(self) -> float:
+        """Rounding in products grows with this, if the shift is taken from them afterwards."""
+        shift, scale = self.view.shift, self.view.scale
+        return (
+            0.0 if shift is None else float(np.sum((shift / (1 if scale is None else scale)) ** 2))
+        )
+
+    def mapped(self, row_map: RowMap, columns: Array | None = None) -> Self:
+        """New rows, computed from these each time they are read."""
+        return replace(
+            self,
+            stages=(*self.stages, Stage(self.view, row_map)),
+            view=View(),
+            columns=columns,
+            grid=self._grid_of(columns, row_map.width),
+            source_columns=self.stored_names(),
+            moments=None,
+            scatter_wanted=None,
+        )
+
+    def outline(self, width: int, dtype: DType | None = None) -> Self:
+        """A stand-in, for plans, for rows of this width that a step would compute from these."""
+        dtype = dtype or self.float_dtype
+        held = 8 * width * self.shape[1]
+        return self.mapped(RowMap(_unreadable, width, dtype, row_bytes=8 * width, held_bytes=held))
+
+    def with_values(self, values: Source | Matrix, columns: Array | None = None) -> Self:
+        """The same rows' labels, on values that have been computed."""
+        source = (
+            values if isinstance(values, Source) else MemorySource(values, self.name, owned=True)
+        )
+        labels = (self.ids, self.target, self.groups, self.notices)
+        grid = self._grid_of(columns, source.shape[1])
+        return type(self)(
+            source,
+            columns,
+            *labels,
+            grid=grid,
+            reader_bytes=self.reader_bytes,
+            task=self.task,
+            duplicates=self.duplicates,
+            duplicates_known=self.duplicates_known,
+        )
+
+    def _grid_of(self, columns: Array | None, width: int) -> Grid | None:
+        """New values lie on the same grid if they keep these very columns."""
+        return self.grid if columns is self.columns and width == self.shape[1] else None
+
+    def stored_names(self) -> Array | None:
+        """The source's own column names."""
+        untouched = not self.stages and self.view.columns is None and self.source_columns is None
+        return self.columns if untouched else self.source_columns
+
+
+def _pick(values: Array | None, chosen: Array) -> Array | None:
+    return None if values is None else values[chosen]
+
+
+def _unreadable(block: object) -> Matrix:
+    raise RuntimeError("an outline is only for planning")

@@ -1,0 +1,152 @@
+"""The edits pending on a dataset, and how a worker applies them to a tile as it is read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, row_range
+from dimpipe.data.bad_values import check_finite
+from dimpipe.data.block import Block
+from dimpipe.storage.source import Axis, Loader, Tile
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Edits that cost nothing until a block is read: choose columns, then shift, then scale."""
+
+    columns: Array | None = None
+    shift: Array | None = None
+    scale: Array | None = None
+    allow_missing: bool = False
+    """Let NaN through to the method. Infinity is never allowed."""
+    shifts_products: bool = False
+    """Whether a method has found the shift small enough to take from products, which is quicker."""
+
+    def block(
+        self,
+        values: Matrix,
+        rows: slice,
+        at: Array | slice,
+        source_rows: Array | range,
+        workspace: Workspace,
+    ) -> Block:
+        """Values of the columns `at`, under this shift and scale."""
+        shift, scale = (None if edit is None else edit[at] for edit in (self.shift, self.scale))
+        return Block(values, rows, at, source_rows, workspace, shift, scale, self.shifts_products)
+
+
+@dataclass(frozen=True, eq=False)
+class RowMap:
+    """A function that gives a new row for each row of a block, and what it costs."""
+
+    function: Callable[[Block], Matrix]
+    width: int
+    dtype: DType
+    density: float | None = None
+    """The expected share of stored cells, if it returns CSR."""
+    row_bytes: int = 0
+    """Its working memory for each row, besides its input and output."""
+    held_bytes: int = 0
+    """The arrays that the function holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A row map, and the view through which it sees its input."""
+
+    view: View
+    row_map: RowMap
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One read of a pass."""
+
+    tile: Tile
+    first_row: int
+    """The place of its first kept row among the dataset's rows."""
+    keep: Array | None = None
+    """Which of its rows a filter keeps."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Everything between a source's tile and a method's block; one shared key in a graph."""
+
+    stages: tuple[Stage, ...]
+    view: View
+    axis: Axis
+    block_length: int
+    checked: bool = False
+    """Whether an earlier pass has found every value of the source finite."""
+    views: tuple[View, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "views", (*(stage.view for stage in self.stages), self.view))
+
+    def blocks(self, piece: Piece, loader: Loader, workspace: Workspace) -> Iterator[Block]:
+        values = loader(workspace)
+        source_rows: Array | range = range(piece.tile.rows.start, piece.tile.rows.stop)
+        if self.axis is Axis.COLUMNS:
+            yield from self._column_blocks(piece, values, source_rows, workspace)
+            return
+        first = piece.first_row
+        for start, stop in _even_spans(len(source_rows), self.block_length):
+            part, numbers = row_range(values, start, stop), source_rows[start:stop]
+            if piece.keep is not None:
+                kept = np.flatnonzero(piece.keep[start:stop])
+                part, numbers = part[kept], kept + numbers[0]
+            if len(numbers):
+                yield self._row_block(part, slice(first, first + len(numbers)), numbers, workspace)
+            first += len(numbers)
+
+    def _row_block(
+        self, values: Matrix, rows: slice, source_rows: Array | range, workspace: Workspace
+    ) -> Block:
+        for depth, view in enumerate(self.views):
+            if view.columns is not None:
+                values = _take_columns(values, view.columns)
+            if depth or not self.checked:
+                check_finite(values, source_rows, view.columns, view.allow_missing, depth)
+            # Each depth has buffers of its own: a stage may return one as the next one's input.
+            space = workspace.inner(depth)
+            block = view.block(values, rows, slice(None), source_rows, space)
+            if depth < len(self.stages):
+                values = self.stages[depth].row_map.function(block)
+        return block
+
+    def _column_blocks(
+        self, piece: Piece, values: Matrix, source_rows: Array | range, workspace: Workspace
+    ) -> Iterator[Block]:
+        view, band = self.view, piece.tile.columns
+        if view.columns is None:
+            places = stored = np.arange(band.start, band.stop)
+        else:
+            places = np.flatnonzero((view.columns >= band.start) & (view.columns < band.stop))
+            stored = view.columns[places]
+        if piece.keep is not None:
+            source_rows = np.flatnonzero(piece.keep)
+        for start, stop in _even_spans(len(places), self.block_length):
+            at = places[start:stop]
+            if view.columns is None:
+                part = values[:, start:stop]
+            else:
+                part = _take_columns(values, stored[start:stop] - band.start)
+            if piece.keep is not None:
+                part = part[source_rows]
+            if not self.checked:
+                check_finite(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
+            yield view.block(part, slice(0, len(source_rows)), at, source_rows, workspace)
+
+
+def _even_spans(length: int, longest: int) -> Iterator[tuple[int, int]]:
+    count = -(-length // longest)
+    return pairwise(length * part // max(count, 1) for part in range(count + 1))
+
+
+def _take_columns(values: Matrix, columns: Array) -> Matrix:
+    if isinstance(values, np.ndarray) and values.flags.c_contiguous:
+        return values.take(columns, axis=1)
+    return values[:, columns]

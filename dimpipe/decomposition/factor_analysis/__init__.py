@@ -1,0 +1,1 @@
+"""The `factor_analysis` step."""

@@ -1,0 +1,248 @@
+"""The `factor_analysis` step."""
+
+import math
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT64, Array, Workspace
+from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.points import as_dense
+from dimpipe.base.step import StepPlan, require_rows
+from dimpipe.data.dataset import Dataset
+from dimpipe.decomposition.factor_analysis.likelihood import (
+    FactorModel,
+    degrees_of_freedom,
+    fit_factors,
+    most_factors,
+)
+from dimpipe.decomposition.factor_analysis.loadings_table import loadings_table
+from dimpipe.decomposition.factor_analysis.parallel_analysis import (
+    outliers_footprint,
+    supported_factors,
+)
+from dimpipe.decomposition.factor_analysis.rotation import Rotation, rotation_matrix
+from dimpipe.decomposition.factorization import Factorization
+from dimpipe.engine.access import access
+from dimpipe.errors import DataError, listing
+from dimpipe.linalg.eigen import canonical_signs
+from dimpipe.params import Count, Fraction, doc
+from dimpipe.stats.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.stats.sampling import gather_rows, gathering_footprint
+from dimpipe.units import counted
+
+# The scatter and correlation matrices, a scaled copy, and LAPACK's copies and workspace.
+_SQUARES_TO_FINISH = 8
+# With this many columns to a row, the rows themselves are the smaller form of their correlations.
+_WIDE = 2
+# Such rows, a copy of their varying columns, a scaled one, and the algebra of their Gram matrix.
+_COPIES_OF_ROWS = 5
+
+
+class FactorAnalysis(Factorization):
+    """Maximum-likelihood factor analysis: a few common factors, and noise of each column's own.
+
+    The correlations are modelled as loadings @ factor_correlation @ loadings.T plus a diagonal of
+    uniquenesses, and rows become regression scores. One pass, shared with a `standardize` before
+    it, and one more if the number of factors is left open and is in doubt; iterations never touch
+    the data. Memory grows as columns x the lesser of columns and rows.
+    """
+
+    name = "factor_analysis"
+    dimensions = {
+        "components": ("component", "feature"),
+        "loadings": ("feature", "component"),
+        "score_weights": ("feature", "component"),
+        "factor_correlation": ("component", "other_component"),
+        **dict.fromkeys(["explained_variance", "explained_variance_ratio"], ("component",)),
+        **dict.fromkeys(["mean", "noise_variance", "uniquenesses", "communalities"], ("feature",)),
+    }
+
+    n_components: Annotated[
+        Count | None,
+        doc("How many factors. Empty takes those that beat shuffled data (parallel analysis)."),
+    ] = None
+    rotation: Annotated[
+        Rotation | None, doc("varimax keeps factors uncorrelated; promax and oblimin do not.")
+    ] = "none"
+    min_uniqueness: Annotated[
+        Fraction, doc("The least share of a column's variance that is left as its own noise.")
+    ] = 0.005
+    tol: Annotated[
+        Fraction, doc("Stop when no log uniqueness changes the misfit faster than this.")
+    ] = 1e-5
+    max_iter: Annotated[Count, doc("The most iterations.")] = 1000
+
+    def plan(self, data: Dataset) -> StepPlan:
+        require_rows(data, self.name)
+        width = data.shape[1]
+        count = self._most_factors(data, width, "feature(s)")
+        if wide := _is_wide(data):
+            footprint = gathering_footprint(data, data.shape[0], FLOAT64)
+            finish = _COPIES_OF_ROWS * 8 * data.shape[0] * width
+        else:
+            footprint = scatter_footprint(data, FLOAT64)
+            finish = _SQUARES_TO_FINISH * footprint.summary
+        reading, more = access(data, replace(footprint, finish=finish)), ""
+        if self.checked().n_components is None and not wide:
+            outliers = outliers_footprint(data)
+            outliers = replace(
+                outliers, held=2 * footprint.summary, finish=outliers.finish + finish
+            )
+            reading = replace(reading, peak=max(reading.peak, access(data, outliers).peak))
+            more = "one more if the number of factors is in doubt"
+        return StepPlan(
+            f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
+            passes=1,
+            access=reading,
+            output=data.outline(count),
+            more_passes=more,
+            model_bytes=3 * 8 * count * width,
+            scatter=None if wide else FLOAT64,
+        )
+
+    def _most_factors(self, data: Dataset, width: int, noun: str) -> int:
+        """`n_components` if it is given and can be had, and otherwise the most that can."""
+        most = min(most_factors(width), data.shape[0] - 1)
+        wanted = self.checked().n_components or max(most, 1)
+        if wanted <= most:
+            return wanted
+        remedy = f"Lower n_components to {most}" if most else "It needs at least 3 columns"
+        raise DataError(
+            f"{data.name}: factor_analysis cannot find {counted(wanted, 'factor')}, since "
+            f"{counted(data.shape[0], 'row')} x {width:,} {noun} determine at most {most:,}. "
+            f"{remedy}."
+        )
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        parameters, (moments, correlation) = self.checked(), _correlations(data)
+        varying, spread = np.flatnonzero(moments.variance), np.sqrt(moments.variance)
+        count = self._most_factors(data, len(varying), "columns that vary")
+        if parameters.n_components is None:
+            centred = replace(data, moments=None).rescaled(moments.mean).select_columns(varying)
+            standardized = centred.rescaled(None, spread[varying])
+            self.n_supported_ = supported_factors(correlation, standardized)
+            count = min(max(self.n_supported_, 1), count)
+        model = fit_factors(
+            correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
+        )
+
+        self.mean_, self.n_samples_, self.n_components_ = moments.mean, moments.count, count
+        loadings, self.uniquenesses_ = np.zeros((len(spread), count)), np.ones(len(spread))
+        loadings[varying], self.uniquenesses_[varying] = model.loadings, model.uniquenesses
+        self.communalities_ = np.sum(loadings**2, axis=1)
+        self.noise_variance_ = self.uniquenesses_ * spread**2
+        self._rotate(loadings, spread, parameters.rotation or "none")
+        self._test_fit(model, spread[varying])
+        self.n_iter_, self.gradient_ = model.iterations, model.gradient
+        self.converged_ = model.gradient <= parameters.tol
+
+    def _rotate(self, loadings: Array, spread: Array, rotation: Rotation) -> None:
+        """Factors go in order of their variance, and each one's largest loading is positive."""
+        matrix = rotation_matrix(loadings, rotation)
+        inverse = np.linalg.inv(matrix)
+        variances = np.diag(inverse @ (loadings.T @ loadings) @ matrix)
+        order = np.argsort(-variances, kind="stable")
+        signs = canonical_signs((loadings @ matrix).T[order])
+        matrix, inverse = matrix[:, order] * signs, inverse[order] * signs[:, None]
+        self.loadings_, self.factor_correlation_ = loadings @ matrix, inverse @ inverse.T
+        self.components_ = self.loadings_.T * spread
+        self.explained_variance_ = variances[order]
+        self.explained_variance_ratio_ = variances[order] / np.count_nonzero(spread)
+        # The factors' mean given a row (Thomson's regression scores), by Woodbury's identity.
+        weighted = loadings / self.uniquenesses_[:, None]
+        weights = weighted @ np.linalg.solve(np.eye(len(order)) + loadings.T @ weighted, inverse.T)
+        self.score_weights_ = weights / np.where(spread > 0, spread, 1)[:, None]
+
+    def _test_fit(self, model: FactorModel, spread: Array) -> None:
+        """The likelihood-ratio test against any covariance, with Bartlett's correction."""
+        from scipy.special import chdtrc
+
+        rows, (width, count) = self.n_samples_, model.loadings.shape
+        corrected = rows - 1 - (2 * width + 5) / 6 - 2 * count / 3
+        self.degrees_of_freedom_ = degrees_of_freedom(width, count)
+        self.chi_square_ = self.p_value_ = math.nan
+        if self.degrees_of_freedom_ and corrected > 0:
+            self.chi_square_ = corrected * model.discrepancy
+            self.p_value_ = float(chdtrc(self.degrees_of_freedom_, self.chi_square_))
+        # At the maximum of the likelihood, whose variances divide by n.
+        log_variances = np.log(2 * np.pi * spread**2 * (rows - 1) / rows)
+        self.log_likelihood_ = float(-rows / 2 * (model.misfit + log_variances.sum()))
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return self._scores(data, self.mean_, self.score_weights_)
+
+    def _patterns(self) -> Array:
+        return self.components_
+
+    def _column_names(self) -> Array:
+        numbered = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+        return getattr(self, "feature_names_in_", numbered)
+
+    def _loadings(self) -> Array:
+        return self.loadings_.T
+
+    def findings(self) -> list[str]:
+        rotation, shares = self.checked().rotation or "none", self.explained_variance_ratio_
+        turned = "unrotated" if rotation == "none" else f"rotated by {rotation}"
+        test = "no test of fit, since the columns depend on each other or the rows are too few"
+        if not self.degrees_of_freedom_:
+            test = "no test of fit, since the model has no degrees of freedom"
+        elif not math.isnan(self.chi_square_):
+            p_value = f"= {self.p_value_:.3g}" if self.p_value_ >= 1e-300 else "< 1e-300"
+            test = (
+                f"chi-square {self.chi_square_:,.2f} on {self.degrees_of_freedom_:,} degrees of "
+                f"freedom, p {p_value}"
+            )
+        oblique = self.factor_correlation_ if rotation in ("promax", "oblimin") else None
+        names = self._column_names()
+        factors = counted(len(shares), "factor")
+        if getattr(self, "n_supported_", 0) == len(shares):
+            factors += " (by parallel analysis)"
+        return [
+            f"{factors} with {shares.sum():.1%} of the variance, {turned}",
+            test,
+            *loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
+        ]
+
+    def notices(self) -> list[str]:
+        notices, names, least = [], self._column_names(), self.checked().min_uniqueness
+        if getattr(self, "n_supported_", None) == 0:
+            notices.append(
+                "parallel analysis finds no factor: the columns correlate no more than shuffled "
+                "ones do. One factor is kept, and it may be only noise."
+            )
+        if not self.converged_:
+            notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
+        if len(bounded := names[self.uniquenesses_ <= least]):
+            notices.append(
+                f"a Heywood case: the uniqueness is held at {least:g} for {listing(bounded)}. "
+                "There may be too many factors, too few rows, or columns that repeat others."
+            )
+        if len(constant := names[self.noise_variance_ == 0]):
+            notices.append(f"constant columns take no part in the model: {listing(constant)}.")
+        return notices
+
+
+def _is_wide(data: Dataset) -> bool:
+    return data.shape[1] >= _WIDE * data.shape[0]
+
+
+def _correlations(data: Dataset) -> tuple[Moments, Array]:
+    """The columns' moments, and the varying ones' correlations as `fit_factors` takes them."""
+    if not _is_wide(data):
+        moments = finite(data, scatter_moments(data))
+        varying = np.flatnonzero(moments.variance)
+        lengths = np.sqrt(moments.squares[varying])
+        assert moments.scatter is not None
+        return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
+    rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = finite(data, Moments.of_columns(rows, Workspace()))
+    varying = np.flatnonzero(moments.variance)
+    rows -= moments.origin
+    rows -= moments.offset
+    root = rows.take(varying, axis=1)
+    root /= np.sqrt(moments.squares[varying])
+    return moments, root if len(root) < len(varying) else root.T @ root

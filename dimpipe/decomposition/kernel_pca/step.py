@@ -1,0 +1,308 @@
+"""Kernel PCA (Schölkopf, Smola and Müller, 1998) on landmarks."""
+
+from bisect import bisect_left
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, WrapValidator
+
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
+from dimpipe.arrays.moments import squares_suit_float32
+from dimpipe.arrays.points import matrix_bytes
+from dimpipe.base.outputs import Curve, StepFigure
+from dimpipe.base.step import Step, StepPlan, require_rows
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import RowMap
+from dimpipe.decomposition.kernel_pca.nystrom import (
+    TOLERANCES,
+    Components,
+    careful,
+    exact_components,
+    kernel_block,
+    nystrom_components,
+    nystrom_footprint,
+)
+from dimpipe.engine.access import Access, access
+from dimpipe.engine.memory import NUMBA_BYTES, Footprint, over_budget
+from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.linalg.kernels.kernel import (
+    HAVE_GAMMA,
+    Kernel,
+    KernelColumns,
+    KernelName,
+    default_gamma,
+)
+from dimpipe.params import Count, Seed, doc
+from dimpipe.stats.landmarks import (
+    Placement,
+    choose_landmarks,
+    landmark_footprint,
+    point_bytes,
+    point_dtype,
+    row_bytes,
+    suits_sparse_points,
+)
+from dimpipe.units import counted, first_few
+
+# With a larger error in the kernel matrix, the trailing components are not to be trusted.
+_POOR_APPROXIMATION = 0.1
+
+Width = Annotated[float, Field(gt=0)] | None
+NameOrFunction = Annotated[
+    KernelName,
+    WrapValidator(lambda value, by_name: value if callable(value) else by_name(value)),
+]
+
+
+class KernelPCA(Step):
+    """Principal components in a kernel's feature space, by Nyström's approximation.
+
+    One pass draws the landmarks and one fits. Memory grows as landmarks², and not with the rows.
+    With no more rows than landmarks, the result is exact.
+    """
+
+    name = "kernel_pca"
+    dimensions = {
+        "landmarks": ("landmark", "feature"),
+        "weights": ("landmark", "component"),
+        "offsets": ("component",),
+        "eigenvalues": ("component",),
+        "explained_variance": ("component",),
+        "origin": ("feature",),
+    }
+
+    n_components: Annotated[
+        Count | None, doc("How many to keep. Empty keeps all that have a positive eigenvalue.")
+    ] = None
+    kernel: Annotated[NameOrFunction, doc("The kernel; in Python, also a function.")] = "rbf"
+    gamma: Annotated[
+        Width, doc("The scale of rbf, laplacian, poly and sigmoid. By default, from the data.")
+    ] = None
+    sigma: Annotated[Width, doc("The width of rbf, in place of gamma = 1 / (2 sigma²).")] = None
+    degree: Annotated[Count, doc("The degree of poly.")] = 3
+    coef0: Annotated[float, doc("The constant term of poly and sigmoid.")] = 1.0
+    n_landmarks: Annotated[Count, doc("More are more accurate; time grows as the square.")] = 2000
+    landmarks: Annotated[Placement, doc("Cluster centres of a sample, or rows at random.")] = (
+        "kmeans"
+    )
+    random_state: Seed = None
+
+    def saved_parameters(self) -> dict[str, Any]:
+        if callable(self.kernel):
+            raise JobError(
+                f"{self.name}: a kernel that is a function cannot be saved, since a result holds "
+                "no code. Name a kernel, or call KernelPCA in Python without a job."
+            )
+        return super().saved_parameters()
+
+    def plan(self, data: Dataset) -> StepPlan:
+        count, wanted = self._sizes(data)
+        try:
+            reading = self._access(data, count)
+        except BudgetError as refusal:
+            raise self._too_many_landmarks(data, count, refusal) from None
+        parameters, exact = self.checked(), count == data.shape[0]
+        how = "exact, on every row" if exact else f"{count:,} {parameters.landmarks} landmarks"
+        points = point_bytes(data, count, parameters.landmarks, self._sparse(data))
+        unread = replace(data.outline(wanted).stages[-1].row_map, held_bytes=3 * points)
+        return StepPlan(
+            f"{self._kernel_name()} kernel, {how}",
+            1 if exact else 2,
+            reading,
+            output=data.mapped(replace(unread, row_bytes=self._footprint(data, count).line)),
+            more_passes="" if exact else "one more if rounding proves larger than foreseen",
+            model_bytes=points + 8 * count * wanted,
+        )
+
+    def _sizes(self, data: Dataset) -> tuple[int, int]:
+        """The numbers of landmarks and of components."""
+        require_rows(data, self.name)
+        parameters = self.checked()
+        if parameters.sigma and (parameters.gamma or parameters.kernel != "rbf"):
+            raise JobError(
+                f'{self.name}: "sigma" is another way to give the rbf kernel its "gamma". Remove it'
+                f"{', or remove gamma' * (parameters.kernel == 'rbf')}."
+            )
+        count = min(parameters.n_landmarks, data.shape[0])
+        if (parameters.n_components or 0) > count:
+            limit = counted(count, "row" if count == data.shape[0] else "landmark")
+            raise DataError(
+                f"{data.name}: {self.name} was asked for {parameters.n_components:,} components, "
+                f"but {limit} can give at most {count:,}. Lower n_components."
+            )
+        return count, parameters.n_components or count
+
+    def _sparse(self, data: Dataset) -> bool:
+        return suits_sparse_points(data) and not callable(self.kernel)
+
+    def _footprint(self, data: Dataset, count: int, precision: DType = FLOAT64) -> Footprint:
+        sparse = self._sparse(data)
+        points = point_bytes(data, count, self.checked().landmarks, sparse)
+        footprint = nystrom_footprint(count, points, row_bytes(data, sparse), precision, sparse)
+        if callable(self.kernel):  # it returns a matrix of its own, and may make others on the way
+            return replace(footprint, line=3 * footprint.line)
+        compiles = self.kernel == "laplacian" and not data.sparse
+        return replace(footprint, held=footprint.held + NUMBA_BYTES * compiles)
+
+    def _access(self, data: Dataset, count: int) -> Access:
+        """The costlier of the two passes, or the refusal that asks for more."""
+        choosing = landmark_footprint(data, count, self.checked().landmarks, self._sparse(data))
+        ways, refusals = [], []
+        for footprint in (choosing, careful(self._footprint(data, count), count)):
+            try:
+                ways.append(access(data, footprint))
+            except BudgetError as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise max(refusals, key=lambda refusal: refusal.needed)
+        return replace(max(ways, key=lambda way: way.peak), scratch=max(w.scratch for w in ways))
+
+    def _too_many_landmarks(self, data: Dataset, count: int, refusal: BudgetError) -> BudgetError:
+        def refused(fewer: int) -> bool:
+            try:
+                self._access(data, fewer)
+            except BudgetError:
+                return True
+            return False
+
+        most = bisect_left(range(1, count), True, key=refused)
+        remedy = f'"n_landmarks: {most}", the most that fit' if most else ""
+        work = f"{data.name}: {self.name} with {counted(count, 'landmark')}"
+        return over_budget(work, refusal.needed, remedy)
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        parameters, (count, wanted) = self.checked(), self._sizes(data)
+        seed = parameters.random_state or 0
+        chosen = choose_landmarks(data, count, parameters.landmarks, seed, self._sparse(data))
+        if parameters.kernel in HAVE_GAMMA:
+            given = 0.5 / parameters.sigma**2 if parameters.sigma else parameters.gamma
+            self.gamma_ = given or default_gamma(parameters.kernel, chosen.drawn, seed)
+        kernel = self._kernel().placed(chosen.points)
+        if count == data.shape[0]:
+            found = exact_components(data, kernel, chosen.points, wanted)
+        else:
+            footprints = {dtype: self._footprint(data, count, dtype) for dtype in TOLERANCES}
+            found = nystrom_components(data, kernel, chosen, wanted, footprints)
+        self.landmarks_, self.origin_, self.unit_ = chosen.points, kernel.origin, kernel.unit
+        self._keep(data, found, kernel.amplitude)
+
+    def _keep(self, data: Dataset, found: Components, amplitude: float) -> None:
+        """Store components in the named kernel's units, with zeros for those that do not exist."""
+        self.n_samples_ = data.shape[0]
+        self.n_components_ = self.checked().n_components or max(len(found.eigenvalues), 1)
+        padding = (0, self.n_components_ - len(found.eigenvalues))
+        with np.errstate(over="ignore"):
+            self.eigenvalues_ = np.pad(found.eigenvalues * amplitude * amplitude, padding)
+        if not np.isfinite(self.eigenvalues_).all():
+            raise DataError(
+                f"{data.name}: the eigenvalues of this kernel are over 1e308. Lower gamma or "
+                "degree, or leave gamma to be chosen from the data."
+            )
+        self.explained_variance_ = self.eigenvalues_ / (data.shape[0] - 1)
+        self.weights_ = np.pad(found.weights * amplitude, ((0, 0), padding))
+        self.offsets_ = np.pad(found.offsets * amplitude, padding)
+        self.approximation_error_ = found.approximation_error
+
+    def _kernel(self) -> Kernel:
+        given = self.checked()
+        return Kernel(given.kernel, getattr(self, "gamma_", 1.0), given.degree, given.coef0)
+
+    def _kernel_name(self) -> str:
+        return "custom" if callable(self.kernel) else self.kernel
+
+    def _transform(self, data: Dataset) -> Dataset:
+        kernel = replace(self._kernel(), origin=self.origin_, unit=self.unit_)
+        used = np.flatnonzero(self.weights_.any(axis=1)) if self.weights_.any() else [0]
+        points, weights = self.landmarks_[used], self.weights_[used]
+        in_range = squares_suit_float32(self.explained_variance_[:1])
+        precision = self._precision(data, kernel) if in_range else FLOAT64
+        dtype = data.float_dtype if in_range else FLOAT64
+        columns = kernel.against(points, precision)
+        scores = partial(_scores, columns, weights.astype(precision), self.offsets_, dtype)
+        if self.kernel in ("linear", "cosine") and not columns.sparse:
+            axes = columns.columns @ weights
+            scores = partial(_linear_scores, kernel, axes, self.offsets_, dtype)
+        row_map = RowMap(
+            scores,
+            self.n_components_,
+            dtype,
+            row_bytes=self._transform_row_bytes(columns),
+            held_bytes=2 * matrix_bytes(columns.points) + weights.nbytes,
+        )
+        return data.mapped(row_map, self._numbered(self.n_components_))
+
+    def _precision(self, data: Dataset, kernel: Kernel) -> DType:
+        """float32 where its rounding, added up through the weights, is far below each spread."""
+        if point_dtype(data) != FLOAT32 or self.landmarks_.dtype != FLOAT32:
+            return FLOAT64
+        rounding = kernel.rounding(self.landmarks_, FLOAT32)
+        if rounding > TOLERANCES[FLOAT32]:
+            return FLOAT64
+        noise = rounding * np.linalg.norm(self.weights_, axis=0)
+        allowed = 10 * TOLERANCES[FLOAT32] * np.sqrt(self.explained_variance_)
+        return FLOAT32 if (noise <= allowed).all() else FLOAT64
+
+    def _transform_row_bytes(self, columns: KernelColumns) -> int:
+        copies = 4 if columns.sparse or callable(self.kernel) else 1
+        row = 3 * matrix_bytes(columns.points) // columns.count
+        return columns.dtype.itemsize * (copies * columns.count + self.n_components_) + row
+
+    def nested_parameter(self) -> str | None:
+        return "n_components" if isinstance(self.checked().n_components, int) else None
+
+    def _names_out(self, names_in: Array) -> Array:
+        return self._numbered(self.n_components_)
+
+    def figures(self) -> list[StepFigure]:
+        variances, title = self.explained_variance_, "Variance of each component"
+        if len(variances) < 2:
+            return []
+        names, counts = ("Component", "Variance"), np.arange(1, len(variances) + 1)
+        return [Curve(title, names, counts, variances, from_zero=True, wide=True)]
+
+    def findings(self) -> list[str]:
+        variances, count = self.explained_variance_, self.landmarks_.shape[0]
+        leading = first_few(variances, "{:.3g}", 5)
+        kernel = f"{self._kernel_name()} kernel"
+        if hasattr(self, "gamma_"):
+            chosen = " (from the data)" * (self.gamma is None and self.sigma is None)
+            kernel += f", gamma {self.gamma_:.4g}{chosen}"
+        quality = (
+            f"{counted(count, 'landmark')}; on other rows the kernel matrix is off by "
+            f"{self.approximation_error_:.2%}"
+        )
+        return [
+            f"{counted(len(variances), 'component')} with variances {leading}",
+            kernel,
+            "exact: every row is a landmark" if count == self.n_samples_ else quality,
+        ]
+
+    def notices(self) -> list[str]:
+        notices = []
+        if empty := int(np.count_nonzero(self.eigenvalues_ == 0)):
+            notices.append(
+                f"the last {empty:,} of {counted(self.n_components_, 'component')} have no "
+                "positive eigenvalue, and are zero. Ask for fewer, or change the kernel."
+            )
+        if self.approximation_error_ > _POOR_APPROXIMATION:
+            notices.append(
+                f"the landmarks miss {self.approximation_error_:.0%} of the kernel matrix. Raise "
+                "n_landmarks, or widen the kernel with a lower gamma."
+            )
+        return notices
+
+
+def _scores(
+    columns: KernelColumns, weights: Array, offsets: Array, dtype: DType, block: Block
+) -> Array:
+    return (kernel_block(columns, block) @ weights - offsets).astype(dtype, copy=False)
+
+
+def _linear_scores(
+    kernel: Kernel, axes: Array, offsets: Array, dtype: DType, block: Block
+) -> Array:
+    """For a kernel that is a plain inner product, the weighted landmarks add up to axes."""
+    return (kernel.coordinates(block.dense(), FLOAT64) @ axes - offsets).astype(dtype, copy=False)

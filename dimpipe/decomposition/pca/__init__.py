@@ -1,0 +1,1 @@
+"""The `pca` and `svd` steps."""

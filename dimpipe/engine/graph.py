@@ -1,0 +1,166 @@
+"""Cuts a dataset into tasks, each of which reads a run of tiles and hands their blocks on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from dimpipe.arrays.core import Matrix, Workspace
+from dimpipe.data.bad_values import BadValueError
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import Piece, Recipe
+from dimpipe.engine.executor import Graph
+from dimpipe.engine.memory import Schedule
+from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
+from dimpipe.storage.dask_source import DaskSource, loader_of_blocks
+from dimpipe.storage.narrowed import narrowed
+from dimpipe.storage.source import Axis, Loader, Source, Tile
+
+Consumer = Callable[[Iterator[Block]], Any]
+"""What a task does with its run of blocks."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The reads of each task. They are listed only when its wave comes: there may be millions."""
+
+    count: int
+    pieces: Callable[[int], list[Piece]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Work:
+    recipe: Recipe
+    consume: Consumer
+    idle: list[Workspace] = field(default_factory=list)
+    """Buffers that finished tasks leave for the next."""
+
+    def __reduce__(self) -> tuple[type, tuple[Recipe, Consumer]]:
+        return type(self), (self.recipe, self.consume)
+
+
+def block_tasks(data: Dataset, plan: Schedule, runs: Runs, consume: Consumer) -> Tasks:
+    def arguments(number: int) -> tuple[Any, Any]:
+        run = runs.pieces(number)
+        return DataNode(None, run), List(*(_loader(source, piece.tile) for piece in run))
+
+    source = narrowed(data.source, data.first_view.columns)
+    checked = data.source in data.finite
+    recipe = Recipe(data.stages, data.view, plan.axis, plan.block_length, checked)
+    work, upstream = _Work(recipe, consume), _graph_of(data.source)
+    return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
+
+
+def pass_key(data: Dataset, plan: Schedule, *work: Any) -> str | None:
+    cuts = plan.axis, plan.tile_length, plan.block_length, plan.tasks
+    return journal_key(data.source, data.keep, data.stages, data.view, cuts, work)
+
+
+def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[Any]:
+    """`run_tasks`, with a bad value put in the user's terms."""
+    try:
+        results = run_tasks(tasks, label, **options)
+    except BadValueError as bad:
+        raise bad.explained(data.source, data.stored_names()) from None
+    view = data.first_view
+    whole = data.keep is None and view.columns is None and options.get("merge")
+    if whole and not view.allow_missing:
+        data.finite.add(data.source)
+    return results
+
+
+def _run(work: _Work, pieces: list[Piece], loaders: list[Loader]) -> Any:
+    try:
+        workspace = work.idle.pop()
+    except IndexError:
+        workspace = Workspace()
+    blocks = (
+        block
+        for piece, loader in zip(pieces, loaders, strict=True)
+        for block in work.recipe.blocks(piece, loader, workspace)
+    )
+    # Overflow is found by looking at results; a warning from a worker would name nothing.
+    with np.errstate(over="ignore", invalid="ignore"):
+        outcome = work.consume(blocks)
+    work.idle.append(workspace)
+    return outcome
+
+
+def map_tiles(
+    source: Source,
+    tiles: Sequence[Tile],
+    function: Callable[[Tile, Matrix], Any],
+    threads: int,
+    label: str,
+) -> list[Any]:
+    """A pass over stored values as they are, unchecked: `function(tile, values)` for each tile."""
+
+    def arguments(number: int) -> tuple[Tile, Any]:
+        return tiles[number], _loader(source, tiles[number])
+
+    return run_tasks(
+        Tasks(_visit, function, arguments, len(tiles), threads, _graph_of(source)), label
+    )
+
+
+def _visit(function: Callable[[Tile, Matrix], Any], tile: Tile, loader: Loader) -> Any:
+    return function(tile, loader(Workspace()))
+
+
+def _graph_of(source: Source) -> Graph:
+    return source.graph() if isinstance(source, DaskSource) else {}
+
+
+def _loader(source: Source, tile: Tile) -> Any:
+    if not isinstance(source, DaskSource):
+        return DataNode(None, source.loader(tile))
+    keys, inner, shape = source.blocks_under(tile)
+    blocks = List(*(List(*map(TaskRef, band)) for band in keys))
+    return Task(None, loader_of_blocks, blocks, inner, shape)
+
+
+def runs_of_tiles(data: Dataset, plan: Schedule) -> Runs:
+    """Every tile that holds wanted values, shared evenly among the tasks."""
+    (rows, width), length = data.source.shape, plan.tile_length
+    if plan.axis is Axis.COLUMNS:
+        chosen = data.view.columns
+        bands = (
+            range(-(-width // length)) if chosen is None else np.unique(chosen // length).tolist()
+        )
+        spans = [slice(band * length, min((band + 1) * length, width)) for band in bands]
+        pieces = [Piece(Tile(slice(0, rows), span), 0, data.keep) for span in spans]
+        edges = task_edges(data, plan, len(pieces))
+        return Runs(len(edges) - 1, lambda task: pieces[edges[task] : edges[task + 1]])
+    edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
+    firsts = edges
+    if data.keep is not None:
+        kept = (int(np.count_nonzero(data.keep[low:high])) for low, high in pairwise(edges))
+        firsts = list(accumulate(kept, initial=0))
+    return Runs(
+        len(edges) - 1,
+        lambda task: row_pieces(data, plan, edges[task], edges[task + 1], firsts[task]),
+    )
+
+
+def task_edges(data: Dataset, plan: Schedule, count: int) -> list[int]:
+    """Where each task starts among `count` units of work, and where the last one ends."""
+    # Dask computes all of a task's inputs first, so blocks of a Dask array go one to a task.
+    tasks = count if isinstance(data.source, DaskSource) else min(plan.tasks, count)
+    return [count * task // max(tasks, 1) for task in range(tasks + 1)]
+
+
+def row_pieces(data: Dataset, plan: Schedule, start: int, stop: int, first_row: int) -> list[Piece]:
+    """Reads of the source's rows `start` to `stop`, cut where its chunks end."""
+    length, columns = plan.tile_length, slice(0, data.source.shape[1])
+    pieces = []
+    for low, high in pairwise(data.source.cuts(start, stop, length)):
+        keep = None if data.keep is None else data.keep[low:high]
+        count = high - low if keep is None else int(np.count_nonzero(keep))
+        if count:
+            pieces.append(Piece(Tile(slice(low, high), columns), first_row, keep))
+        first_row += count
+    return pieces

@@ -1,0 +1,78 @@
+"""The passes of which every method is made. A method gives a function of one block."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+from dask.task_spec import DataNode
+
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import arranged
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.graph import block_tasks, pass_key, run_pass, runs_of_tiles
+from dimpipe.engine.memory import Footprint, schedule
+from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
+from dimpipe.storage.source import Axis
+
+
+class Summary(Protocol):
+    """Anything that absorbs the summary of later blocks with `+=`: moments, an array, a list."""
+
+    def __iadd__(self, other: Any, /) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def reduce_blocks(
+    data: Dataset,
+    summarize: Callable[[Block], S],
+    footprint: Footprint,
+    *,
+    label: str,
+    axis: Axis = Axis.ROWS,
+    pure: bool = True,
+) -> S:
+    """Summarize every block and merge the summaries in order.
+
+    `summarize` must return arrays of its own, not views of the block. If the layout does not allow
+    reading along `axis` inside the budget, the data is first copied to scratch. A pass that is not
+    `pure`, since it fills something in, is made again when a run is resumed.
+    """
+    data = arranged(data, footprint, axis)
+    plan = schedule(data, footprint, axis)
+    key = pass_key(data, plan, label, summarize if pure else None)
+    tasks = block_tasks(data, plan, runs_of_tiles(data, plan), partial(_fold, summarize))
+    [summary] = run_pass(data, tasks, label, merge=True, key=key if pure else None)
+    return summary
+
+
+def _fold(summarize: Callable[[Block], S], blocks: Iterator[Block]) -> S | None:
+    total: Any = None
+    for block in blocks:
+        if total is None:
+            total = summarize(block)
+        else:
+            total += summarize(block)
+    return total
+
+
+def map_tasks(
+    function: Callable[[Shared, Item], Outcome],
+    shared: Shared,
+    items: Sequence[Item],
+    *,
+    label: str,
+    threads: int | None = None,
+) -> list[Outcome]:
+    """`function(shared, item)` for each item, in parallel. `shared` reaches each worker once.
+
+    `threads` limits how many run at once in a process, for work that is heavy on memory.
+    """
+    threads = threads or capacity().threads
+    tasks = Tasks(function, shared, lambda at: [DataNode(None, items[at])], len(items), threads)
+    return run_tasks(tasks, label, key=journal_key(function, shared, items), reads=False)

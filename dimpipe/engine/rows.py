@@ -1,0 +1,218 @@
+"""Passes that give back a dataset's rows: in memory, in a Zarr array, or as a lazy Dask array."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import zarr
+
+from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import Piece
+from dimpipe.engine.access import Access, access, arranged
+from dimpipe.engine.executor import capacity, current_client
+from dimpipe.engine.graph import Runs, block_tasks, pass_key, row_pieces, run_pass, task_edges
+from dimpipe.engine.memory import Footprint, Schedule, schedule, spare_bytes
+from dimpipe.engine.passes import reduce_blocks
+from dimpipe.engine.session import reserving
+from dimpipe.engine.writing import Layout, Target, open_target, scratch_target
+from dimpipe.errors import BudgetError
+from dimpipe.storage.source import Axis
+from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
+
+# Rows are kept in memory only if they leave most of the budget to the passes that follow.
+_KEPT_SHARE = 0.4
+_SENT_SHARE = 0.5
+
+
+def output_dtype(data: Dataset) -> DType:
+    edited = data.view.shift is not None or data.view.scale is not None
+    return data.float_dtype if edited else data.dtype
+
+
+def stays_sparse(data: Dataset) -> bool:
+    return data.sparse and data.view.shift is None
+
+
+def collect(data: Dataset, *, label: str = "transforming") -> Matrix:
+    """All the rows in memory: CSR if they are sparse and unshifted, and otherwise dense."""
+    dtype = output_dtype(data)
+    if stays_sparse(data):
+        parts = reduce_blocks(
+            data, partial(_sparse_part, dtype), Footprint(), label=label, pure=False
+        )
+        return scipy.sparse.vstack(parts, format="csr")
+    footprint = Footprint(cell=dtype.itemsize, densifies=True)
+    axis = cheapest_access(data, footprint).axis
+    rows = np.empty(data.shape, dtype)
+    # Threads fill the array in place; workers have to send their parts.
+    summarize = partial(_dense_part, dtype, rows if current_client() is None else None)
+    parts = reduce_blocks(data, summarize, footprint, label=label, axis=axis, pure=False)
+    for at, columns, values in parts:
+        rows[at, columns] = values
+    return rows
+
+
+def _sparse_part(dtype: DType, block: Block) -> list[Matrix]:
+    return [block.values(dtype)]
+
+
+def _dense_part(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any, Any, Array]]:
+    if out is None:
+        return [(block.rows, block.columns, block.dense(dtype).copy())]
+    out[block.rows, block.columns] = block.dense(dtype)
+    return []
+
+
+def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
+    """For work that can go either way: by rows, unless only columns can be read without a copy."""
+    by_rows = access(data, footprint)
+    if by_rows.scratch and Axis.COLUMNS in data.axes:
+        try:
+            by_columns = access(data, footprint, Axis.COLUMNS)
+        except BudgetError:
+            return by_rows
+        return by_rows if by_columns.scratch else by_columns
+    return by_rows
+
+
+def kept_bytes(data: Dataset) -> int | None:
+    """The memory in which `materialized` would keep these rows; None if it would not."""
+    size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
+    if stays_sparse(data):
+        size = round(2 * size * (data.density or 0))
+    # Workers read scratch sooner than they are sent rows. But sparse rows are never spilled, and
+    # sending a few of them is better than reading the whole source for them again.
+    few_sparse = stays_sparse(data) and size <= _SENT_SHARE * data.source.nbytes
+    allowed = few_sparse or not capacity().cluster
+    return size if allowed and size <= _KEPT_SHARE * spare_bytes(data) else None
+
+
+def materialized(data: Dataset, *, label: str) -> Dataset:
+    """The same rows, computed once for the passes to come: kept if they fit, or else spilled."""
+    if (size := kept_bytes(data)) is not None:
+        with reserving(size):
+            values = collect(data, label=label)
+    elif stays_sparse(data):
+        return data
+    else:
+        bands = _Bands.of(data)
+        target = scratch_target(bands.layout(), bands.key(), data.name)
+        bands.write(target, label)
+        values = target.source
+    return replace(data.with_values(values, data.columns), moments=data.moments)
+
+
+def write_rows(data: Dataset, group: zarr.Group, name: str) -> None:
+    """Store the rows as a new array. Each chunk is written whole, by exactly one task."""
+    bands = _Bands.of(data)
+    target = open_target(group, name, bands.layout(), bands.key(), str(group.store_path / name))
+    bands.write(target, "writing rows")
+
+
+def plan_writing(data: Dataset) -> Access:
+    return access(data, _writing_footprint(data))
+
+
+def to_dask(data: Dataset) -> Any:
+    """The rows as a Dask array, computed when it is."""
+    import dask.array
+
+    bands = _Bands.of(data)
+    sparse, dtype = stays_sparse(data), output_dtype(data)
+    runs = Runs(bands.count, lambda band: bands.pieces(band, band + 1))
+    tasks = block_tasks(bands.data, bands.plan, runs, partial(_stack, dtype, sparse))
+    graph, leaves = replace(tasks, threads=bands.count).graph(0, bands.count)
+    heights = np.diff([*range(0, data.shape[0], bands.length), data.shape[0]]).tolist()
+    meta = (scipy.sparse.csr_array if sparse else np.empty)((0, 0), dtype=dtype)
+    chunks = (tuple(heights), (data.shape[1],))
+    return dask.array.Array(graph, leaves[0][0], chunks, meta=meta)
+
+
+def _stack(dtype: DType, sparse: bool, blocks: Iterator[Block]) -> Matrix:
+    if sparse:
+        return scipy.sparse.vstack([block.values(dtype) for block in blocks], format="csr")
+    return np.concatenate([block.dense(dtype).copy() for block in blocks])
+
+
+def _writing_footprint(data: Dataset) -> Footprint:
+    itemsize = output_dtype(data).itemsize
+    chunk = min(
+        max(CHUNK_BYTES, data.shape[1] * itemsize), data.shape[0] * data.shape[1] * itemsize
+    )
+    # The band being filled, and Zarr's copies of it.
+    return Footprint(cell=itemsize, thread=4 * chunk, densifies=True)
+
+
+@dataclass(frozen=True)
+class _Bands:
+    """The rows in bands of equal length, each the size of a chunk."""
+
+    data: Dataset
+    plan: Schedule
+    length: int
+    starts: Array
+    """The source row at which each band starts, and the one at which the last ends."""
+
+    @classmethod
+    def of(cls, data: Dataset) -> "_Bands":
+        footprint = _writing_footprint(data)
+        data = arranged(data, footprint, Axis.ROWS)
+        plan = schedule(data, footprint)
+        rows, width = data.shape
+        longest = max(CHUNK_BYTES // (width * output_dtype(data).itemsize), 1)
+        # Whole tiles to a band, and no fewer bands than tasks, where that can be had.
+        tiles = min(longest, rows // plan.tasks + plan.tile_length // 2) // plan.tile_length
+        length = min(max(tiles, 1) * plan.tile_length, longest, rows)
+        starts = np.arange(0, rows, length)
+        if data.keep is not None:
+            starts = np.flatnonzero(data.keep)[starts]
+        return cls(data, plan, length, np.append(starts, data.source.shape[0]))
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    def pieces(self, first: int, last: int) -> list[Piece]:
+        start, stop = int(self.starts[first]), int(self.starts[last])
+        return row_pieces(self.data, self.plan, start, stop, first * self.length)
+
+    def layout(self) -> Layout:
+        data = self.data
+        return Layout(data.shape, output_dtype(data), (self.length, data.shape[1]), data.sparse)
+
+    def key(self) -> str | None:
+        return pass_key(self.data, self.plan, self.length)
+
+    def write(self, target: Target, label: str) -> None:
+        missing = np.flatnonzero(~target.written[:, 0])
+        edges = task_edges(self.data, self.plan, len(missing))
+
+        def pieces(task: int) -> list[Piece]:
+            bands = missing[edges[task] : edges[task + 1]]
+            stretches = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1)
+            return [
+                piece for run in stretches for piece in self.pieces(int(run[0]), int(run[-1]) + 1)
+            ]
+
+        runs, consume = Runs(len(edges) - 1, pieces), partial(_write_bands, target.array)
+        run_pass(self.data, block_tasks(self.data, self.plan, runs, consume), label)
+        target.confirm()
+
+
+def _write_bands(array: zarr.Array[Any], blocks: Iterator[Block]) -> None:
+    band = np.empty(array.chunks, array.dtype)
+    for block in blocks:
+        values, row = block.dense(array.dtype), block.rows.start
+        while len(values):
+            filled = row % len(band)
+            count = min(len(values), len(band) - filled)
+            band[filled : filled + count] = values[:count]
+            values, row = values[count:], row + count
+            if row % len(band) == 0 or row == array.shape[0]:
+                region = slice(row - filled - count, row), slice(0, array.shape[1])
+                write_region(array, region, band[: filled + count])

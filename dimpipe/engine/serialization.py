@@ -1,0 +1,110 @@
+"""What the journal does with Python values: digests them, stores them and reads them back."""
+
+import dataclasses
+import hashlib
+import pickle
+from pathlib import PurePath
+from types import MethodType
+from typing import IO, Any
+
+import cloudpickle
+import google_crc32c
+import numpy as np
+import zarr
+from pydantic import BaseModel
+
+from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import Source
+
+_ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
+_PLAIN = {"slice", "range", "set", "frozenset", "complex", "bytearray"}
+_SPARSE = {"csr_array", "csr_matrix", "csc_array", "coo_array"}
+
+
+def digest(value: Any) -> str | None:
+    """Equal for equal work in any process; None for a value that cannot be described."""
+    pickler = _Digester()
+    try:
+        pickler.dump(value)
+    except (pickle.PicklingError, RecursionError, TypeError, ValueError):
+        return None
+    return pickler.hashed.hexdigest()
+
+
+class _Digester(cloudpickle.Pickler):
+    def __init__(self) -> None:
+        self.hashed = hashlib.sha256()
+        super().__init__(_Sink(self.hashed.update), protocol=5)
+        self.fast = True  # no memo, so it does not matter which equal objects are the same one
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return tuple, ((value.shape, value.dtype.str, _checksum(value)),)
+        if isinstance(value, MemorySource):
+            return tuple, ((value.values,),)
+        # The job's fingerprint covers stored input, and earlier digests cover scratch.
+        if isinstance(value, Source | zarr.Array):
+            return tuple, ((value.shape, str(value.dtype)),)
+        if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order
+            return tuple, ((type(value).__name__, vars(value)),)
+        # Cloudpickle would copy a class method's code, and never end if that names its class.
+        if isinstance(value, MethodType):
+            return tuple, ((value.__self__, value.__name__),)
+        if isinstance(value, PurePath):
+            return tuple, ()
+        return super().reducer_override(value)
+
+
+def _checksum(values: np.ndarray[Any, Any]) -> int:
+    values = values.T if values.flags.f_contiguous else values
+    parts = [values] if values.flags.c_contiguous else np.array_split(values, 16)
+    checksum = 0
+    for part in parts:
+        raw = np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+        checksum = google_crc32c.extend(checksum, raw)
+    return checksum
+
+
+class _Sink:
+    def __init__(self, write: Any) -> None:
+        self.write = write
+
+
+def stored_size(value: Any) -> int | None:
+    """The bytes that `dump` would write, found without a copy; None if it cannot."""
+    sizes: list[int] = []
+    try:
+        dump(value, _Sink(lambda part: sizes.append(memoryview(part).nbytes)))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return sum(sizes)
+
+
+def dump(value: Any, file: Any) -> None:
+    # Large arrays reach `write` as views, which not every kind of file accepts.
+    flat = _Sink(
+        lambda part: file.write(part.raw() if isinstance(part, pickle.PickleBuffer) else part)
+    )
+    pickle.dump(value, flat, protocol=5)
+
+
+def load(file: IO[bytes]) -> Any:
+    return _DataOnly(file).load()
+
+
+class _DataOnly(pickle.Unpickler):
+    """Builds arrays, plain containers and dimpipe's own dataclasses, and nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.partition(".")[0]
+        plain = {"numpy": _ARRAY_PARTS, "builtins": _PLAIN, "scipy": _SPARSE}.get(package, ())
+        if name in plain and (module in ("numpy", "builtins") or module.startswith(_MODULES)):
+            return super().find_class(module, name)
+        if package == "dimpipe" and "__main__" not in module and "." not in name:
+            found = super().find_class(module, name)
+            if isinstance(found, type) and dataclasses.is_dataclass(found):
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is not data")
+
+
+_MODULES = ("numpy._core.multiarray", "numpy._core.numeric", "scipy.sparse._c")

@@ -1,0 +1,119 @@
+"""Zarr arrays that passes write. A resumed run keeps the chunks that the same work has written."""
+
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dimpipe.arrays.core import Array, DType, Workspace
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.journal import Journal
+from dimpipe.engine.session import current
+from dimpipe.engine.tasks import Tasks, run_tasks
+from dimpipe.errors import DataError
+from dimpipe.storage.paths import Place, is_remote, remove, zarr_store
+from dimpipe.storage.scratch import scratch_folder
+from dimpipe.storage.source import Tile
+from dimpipe.storage.zarr.chunks import Chunks
+from dimpipe.storage.zarr.missing_chunks import check_chunks, present_chunks
+from dimpipe.storage.zarr.source import ZarrSource
+from dimpipe.storage.zarr.writing import create_array
+
+KEPT_SCRATCH = "kept-"
+"""How the names of scratch folders begin that a resumed run can use."""
+
+_WRITTEN_BY = "dimpipe_written_by"
+_CHUNKS_PER_CHECK = 64
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: tuple[int, int]
+    dtype: DType
+    chunks: tuple[int, int]
+    compress: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    source: ZarrSource
+    written: Array
+    """For each chunk, whether it is there already."""
+
+    @property
+    def array(self) -> zarr.Array[Any]:
+        return self.source.chunks.array
+
+    def holds(self, tile: Tile) -> bool:
+        spans = zip((tile.rows, tile.columns), self.array.chunks, strict=True)
+        under = tuple(slice(part.start // size, -(-part.stop // size)) for part, size in spans)
+        return bool(self.written[under].all())
+
+    def confirm(self) -> None:
+        """A worker that sees another disk than we do would leave chunks missing here."""
+        check_chunks(self.source.chunks)
+
+
+def open_target(
+    group: zarr.Group, name: str, layout: Layout, key: str | None, title: str
+) -> Target:
+    """`key` is the journal's key for the work that fills it."""
+    earlier = group.get(name) if key else None
+    if isinstance(earlier, zarr.Array) and earlier.attrs.get(_WRITTEN_BY) == key:
+        source = ZarrSource(earlier.with_config({"write_empty_chunks": True}), title)
+        return Target(source, _sound_chunks(source.chunks))
+    array = create_array(
+        group,
+        name,
+        layout.shape,
+        layout.dtype,
+        layout.chunks,
+        ("row", "column"),
+        compress=layout.compress,
+        attributes={_WRITTEN_BY: key} if key else {},
+    )
+    source = ZarrSource(array, title)
+    return Target(source, np.zeros(source.chunks.grid, bool))
+
+
+def scratch_target(layout: Layout, key: str | None, title: str) -> Target:
+    """A temporary array, removed when nothing refers to its source any more."""
+    session = current()
+    parent = session.remote_scratch or session.scratch
+    folder = parent / f"{KEPT_SCRATCH}{key}" if key and parent else scratch_folder(parent)
+    target = open_target(zarr.open_group(zarr_store(folder), mode="a"), "X", layout, key, title)
+    weakref.finalize(target.source, _discard, folder, session.journal)
+    return target
+
+
+def _discard(folder: Place, journal: Journal | None) -> None:
+    # A job removes all of its scratch when it ends; the collector must not wait on a network.
+    if not (journal and journal.stopping) and not is_remote(folder):
+        with suppress(OSError):
+            remove(folder)
+
+
+def _sound_chunks(chunks: Chunks) -> Array:
+    """Those that are there and pass their checksums; a crash can leave one that does not."""
+    sound = present_chunks(chunks)
+    places = np.argwhere(sound)
+    if len(places) and (journal := current().journal):
+        journal.reused += 1
+    batches = np.array_split(places, range(_CHUNKS_PER_CHECK, len(places), _CHUNKS_PER_CHECK))
+    tasks = Tasks(_check, chunks, lambda at: [batches[at]], len(batches), capacity().threads)
+    verdicts = run_tasks(tasks, "checking written chunks", reads=False)
+    sound[sound] = [verdict for batch in verdicts for verdict in batch]
+    return sound
+
+
+def _check(chunks: Chunks, places: Array) -> list[bool]:
+    workspace, verdicts = Workspace(), []
+    for position in places.tolist():
+        try:
+            verdicts.append(chunks.read(tuple(position), workspace, None) is not None)
+        except DataError:
+            verdicts.append(False)
+    return verdicts

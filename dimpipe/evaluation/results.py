@@ -1,0 +1,196 @@
+"""An evaluation's results: a row for each setting, in `evaluation.csv` and in the summary."""
+
+import csv
+import io
+import math
+import re
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dimpipe.evaluation.candidates import Candidate, spelled
+from dimpipe.evaluation.fidelity import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.scoring import Outcome
+from dimpipe.selection.search.trials import levelled
+from dimpipe.storage.paths import Place
+from dimpipe.units import FORMULA, counted
+
+EVALUATION = "evaluation.csv"
+MEASURES = (TRUSTWORTHINESS, RECONSTRUCTION)
+
+Row = dict[str, Any]
+
+_MOST_RIVALS_IN_A_SUMMARY = 12
+_BASELINE = "is the baseline, of using no column"
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """One candidate, scored on every division."""
+
+    candidate: Candidate
+    outcomes: list[Outcome]
+
+    @cached_property
+    def score(self) -> float:
+        return statistics.fmean(outcome.score for outcome in self.outcomes)
+
+    @cached_property
+    def spread(self) -> float | None:
+        scores = [outcome.score for outcome in self.outcomes]
+        return statistics.stdev(scores) if len(scores) > 1 else None
+
+    @property
+    def standard_error(self) -> float | None:
+        """Over the folds; or that of the one set of test rows."""
+        if self.spread is not None:
+            return self.spread / math.sqrt(len(self.outcomes))
+        return self.outcomes[0].standard_error
+
+    @cached_property
+    def baseline(self) -> float | None:
+        mean = statistics.fmean(outcome.baseline for outcome in self.outcomes)
+        return None if math.isnan(mean) else mean
+
+    @cached_property
+    def n_features(self) -> float:
+        mean = statistics.fmean(outcome.n_features for outcome in self.outcomes)
+        return int(mean) if mean.is_integer() else mean
+
+    def measure(self, name: str) -> float | None:
+        if name not in self.outcomes[0].measures:
+            return None
+        return statistics.fmean(outcome.measures[name] for outcome in self.outcomes)
+
+    def row(self) -> Row:
+        correct = sum(outcome.correct for outcome in self.outcomes)
+        measured = MEASURES if self.outcomes[0].measures else ()
+        return {
+            "candidate": self.candidate.name,
+            "score": self.score,
+            "baseline": self.baseline,
+            "spread": self.spread,
+            "standard_error": self.standard_error,
+            "correct": None if math.isnan(correct) else int(correct),
+            "total": sum(outcome.total for outcome in self.outcomes),
+            **{name: self.measure(name) for name in measured},
+            "n_features": self.n_features,
+            "seconds": round(sum(outcome.seconds for outcome in self.outcomes), 3),
+            "scoring_seconds": round(sum(one.scoring_seconds for one in self.outcomes), 3),
+            "passes": sum(outcome.passes for outcome in self.outcomes),
+        }
+
+    def __str__(self) -> str:
+        error = f" (standard error {self.standard_error:.2g})" if self.standard_error else ""
+        return f"{self.score:#.4g}{error}"
+
+    @property
+    def width(self) -> str:
+        return f"{round(self.n_features, 1):,g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    learner: str
+    scoring: str
+    method: str
+    settings: list[Setting]
+    notices: list[str]
+    choosing: bool
+    remarks: list[str]
+
+    @cached_property
+    def ranked(self) -> list[Setting]:
+        """Best first; a near tie goes to the one with fewer columns, and then to the first."""
+        return sorted(self.settings, key=lambda one: (-levelled(one.score), one.n_features))
+
+    @cached_property
+    def chosen(self) -> Setting:
+        """Of those within one standard error of the best, the one with the fewest columns."""
+        if not self.choosing:
+            return self.settings[0]
+        best = self.ranked[0]
+        enough = levelled(best.score - (best.standard_error or 0))
+        good = (one for one in self.ranked if levelled(one.score) >= enough)
+        return min(good, key=lambda one: one.n_features)
+
+    @cached_property
+    def leaders(self) -> list[Setting]:
+        """The best setting of each named candidate, best first."""
+        best = {one.candidate.name: one for one in reversed(self.ranked)}
+        return [one for one in self.ranked if one is best[one.candidate.name]]
+
+    @cached_property
+    def swept(self) -> list[str]:
+        return list(dict.fromkeys(key for one in self.settings for key in one.candidate.values))
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [
+            {key: one.candidate.values.get(key) for key in self.swept}
+            | one.row()
+            | ({"chosen": one is self.chosen} if self.choosing else {})
+            for one in self.settings
+        ]
+
+    def write(self, folder: Place) -> None:
+        table = csv.writer(text := io.StringIO(), lineterminator="\n")
+        table.writerow(map(_cell, [*self.rows[0], "scoring"]))
+        table.writerows(map(_cell, [*row.values(), self.scoring]) for row in self.rows)
+        (folder / EVALUATION).write_bytes(text.getvalue().encode())
+
+    def record(self) -> dict[str, Any]:
+        """For `run.json`."""
+        about = {"learner": self.learner or None, "scoring": self.scoring, "method": self.method}
+        return about | {"findings": self.findings(), "rows": self.rows}
+
+    def method_lines(self) -> list[str]:
+        lines = [f"{described(self.scoring, self.learner, self.method)}, with every step refitted"]
+        lines += self.remarks
+        if self.choosing:
+            near = self.chosen is not self.ranked[0]
+            rule = "the smallest within one standard error of " * near + "the best"
+            settings = counted(len(self.settings), "setting")
+            lines.append(f"chose {self.chosen.candidate.describe()}: {rule} of {settings}")
+        return lines
+
+    def findings(self) -> list[str]:
+        lines, chosen = self.method_lines(), self.chosen
+        base = [] if chosen.baseline is None else [f"{chosen.baseline:#.4g} {_BASELINE}"]
+        if self.choosing:
+            lines.append(f"{chosen} is a tuning score, and optimistic: the same rows chose it")
+            rivals = [one for one in self.leaders if one is not chosen][:_MOST_RIVALS_IN_A_SUMMARY]
+            return lines + [f"{one} for {one.candidate.describe()}" for one in rivals] + base
+        lines.append(f"{chosen} with the {chosen.width} that the steps give")
+        lines += [f"{whole} with all {whole.width} features" for whole in self.settings[1:]]
+        lines += base
+        if (error := chosen.measure(RECONSTRUCTION)) is not None:
+            lines.append(f"reconstruction error {error:.4g}, as the mean squared distance of a row")
+        return lines
+
+    def verdict(self) -> str:
+        """The findings in a sentence or two."""
+        chosen, name = self.chosen, self.scoring.replace("_", " ")
+        score = f"{name} {chosen.score:#.4g}{self.learner and f' with {self.learner}'}"
+        if len(chosen.outcomes) == 1 and not math.isnan(correct := chosen.outcomes[0].correct):
+            score += f" ({correct:,.0f} of {chosen.outcomes[0].total:,} right)"
+        if chosen.baseline is not None:
+            score += f", where the baseline of using no column is {chosen.baseline:#.4g}"
+        if self.choosing:
+            return (
+                f"Of {counted(len(self.settings), 'setting')}, {chosen.candidate.describe()} was "
+                f"chosen: {score}. That is a tuning score, since the same rows chose it."
+            )
+        others = (f" All {one.width} columns give {one.score:#.4g}." for one in self.settings[1:])
+        return f"On held-out rows: {score}.{''.join(others)}"
+
+
+def described(scoring: str, learner: str, method: str) -> str:
+    return f"{scoring}{learner and f' of {learner}'} on {method}"
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe makes a spreadsheet show as text what it would otherwise run as a formula."""
+    value = spelled(value) if isinstance(value, dict | list) else value
+    return f"'{value}" if isinstance(value, str) and re.match(FORMULA, value) else value

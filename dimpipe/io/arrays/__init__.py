@@ -1,0 +1,1 @@
+"""Containers of named arrays: Zarr, HDF5, NetCDF, NumPy and MATLAB."""

@@ -1,0 +1,230 @@
+"""Chooses a matrix and its labels among named arrays, whatever file they are in."""
+
+import math
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, DType
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.grid import Grid
+from dimpipe.errors import DataError, suggestion
+from dimpipe.io.arrays.cf import (
+    coding_of,
+    has_stale_range,
+    is_time,
+    readable_values,
+    referenced,
+)
+from dimpipe.io.integers import check_stored_integers
+from dimpipe.io.request import Request
+from dimpipe.io.selection import heading_of, option_name, select_from_matrix, whole_if_possible
+from dimpipe.storage.flat import Coding, decoded, flat_source
+from dimpipe.storage.labels import as_text, in_bands, labels_from
+from dimpipe.storage.source import Source
+from dimpipe.storage.spool import Unparsed
+from dimpipe.storage.stored import Permuted, Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An array that has not been read. It has one of `stored`, `sparse` and `items`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    stored: Callable[[], Stored] | None = None
+    sparse: Callable[[Request], Source] | None = None
+    """Gives CSR rows, minding `transpose`."""
+    items: Callable[[int, int], Array] | None = None
+    """Reads part of a list of text or categories."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    dimensions: tuple[str, ...] = ()
+    companions: Mapping[str, str] = field(default_factory=dict)
+    """The arrays that its format makes its labels, by their names in a Dataset."""
+    principal: bool = False
+    """Whether its format makes it the data."""
+    grid: Grid | None = None
+    """The grid of a matrix that was stored flat."""
+    costly: bool = False
+    """Whether it is unpacked whole when opened."""
+
+    @property
+    def length(self) -> int | None:
+        """Of a vector, which MATLAB keeps as one row or one column."""
+        size = math.prod(self.shape)
+        return size if self.shape and size == max(self.shape) and self.readable else None
+
+    @property
+    def readable(self) -> bool:
+        return self.stored is not None or self.items is not None
+
+    def values(self, files: int = 1) -> Any:
+        """A vector's values, which stay on disk if they are many."""
+        assert self.length is not None
+        if self.items is not None:
+            return labels_from(self.items, self.length, files)
+        assert self.stored is not None
+        return readable_values(self.stored().whole().reshape(-1), self.attributes)
+
+
+Entries = Mapping[str, Entry]
+
+
+def read_container(name: str, entries: Entries, request: Request) -> Dataset:
+    options = request.options
+    key = _choose(name, entries, request)
+    entry, place = entries[key], f"{name}/{key}" if key else name
+    axes = _axes(entry, options.transpose)
+    stored = _source(entry, axes, place, request)
+    data = _decoded(stored, entry, request)
+    data = replace(data, **_own_labels(entries, key, axes, data.shape, request))
+    in_matrix = {}
+    for label, wanted in request.own_labels.items():
+        if (found := _vector(entries, wanted, data.shape[0])) is not None:
+            values = found.values(request.files)
+            data = data.labelled(label, values if label == "ids" else in_memory(values))
+        elif heading_of(data).find(wanted) or len(entries) == 1:
+            in_matrix[label] = wanted
+        elif label not in request.optional:
+            raise _no_vector(name, entries, wanted, option_name(label), data.shape[0])
+    heading = replace(heading_of(data), mask=partial(_mask, name, entries, data.shape[1]))
+    data = select_from_matrix(data, request, in_matrix, heading)
+    return replace(data, notices=(*data.notices, *check_stored_integers(data, stored)))
+
+
+def _choose(name: str, entries: Entries, request: Request) -> str:
+    if (wanted := request.array(entries)) is not None and "" not in entries:
+        if wanted.strip("/") not in entries:
+            raise DataError(f'{name} has no array "{wanted}". {suggestion(wanted, entries)}')
+        return wanted.strip("/")
+    auxiliary = {other for entry in entries.values() for other in referenced(entry.attributes)}
+    auxiliary |= set(request.own_labels.values())
+    matrices = {
+        key: entry
+        for key, entry in sorted(entries.items())
+        if len(entry.shape) > 1 and entry.dtype.kind in "biufc" and 0 not in entry.shape
+        if posixpath.basename(key) not in auxiliary
+    }
+    plausible = [key for key, entry in entries.items() if entry.principal or not key]
+    plausible = plausible or [key for key, entry in matrices.items() if entry.length is None]
+    plausible = plausible or list(matrices)
+    if len(plausible) == 1:
+        return plausible[0]
+    if not plausible:
+        held = f", only {_shapes(entries, list(entries))}" if entries else ""
+        raise DataError(f"{name} holds no matrix{held}. Check that it was written in full.")
+    raise DataError(
+        f'{name} holds several matrices: {_shapes(entries, plausible)}. Name one as "array" under '
+        '"input".'
+    )
+
+
+def _shapes(entries: Entries, keys: list[str], most: int = 20) -> str:
+    shapes = ", ".join(f"{key} {entries[key].shape}" for key in keys[:most])
+    return shapes + f" and {len(keys) - most:,} more" * (len(keys) > most)
+
+
+def _axes(entry: Entry, transpose: bool) -> tuple[int, ...]:
+    """The samples' axis first: the last under `transpose`, or else time, or else the first."""
+    axes = range(len(entry.shape))
+    times = [axis for axis, dimension in enumerate(entry.dimensions) if is_time(dimension)]
+    samples = [len(axes) - 1] if transpose else times or [0]
+    return tuple(sorted(axes, key=lambda axis: axis != samples[0]))
+
+
+def _source(entry: Entry, axes: tuple[int, ...], name: str, request: Request) -> Source:
+    if entry.sparse is not None:
+        source = entry.sparse(request)
+    elif entry.stored is None:
+        raise DataError(f'{name}: expected numbers, found {entry.dtype}. Choose another "array".')
+    elif entry.costly and axes and request.skips(size := math.prod(entry.shape)):
+        rows = entry.shape[axes[0]]
+        source = Unparsed(name, (rows, size // rows), entry.dtype)
+    else:
+        values = request.for_many_passes(entry.stored())
+        source = flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
+    return source
+
+
+def _decoded(source: Source, entry: Entry, request: Request) -> Dataset:
+    coding, notices = coding_of(entry.attributes, entry.dtype), []
+    if has_stale_range(coding, source):
+        coding = replace(coding, valid=Coding().valid)
+        notices.append(f"{source.name}: its valid range is ignored, as most values lie outside it.")
+    source = decoded(decoded(source, coding), Coding(request.options.missing_numbers))
+    return Dataset(source, notices=tuple(notices))
+
+
+def _own_labels(
+    entries: Entries, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
+) -> dict[str, Any]:
+    """What the format says of the rows and columns: companions, coordinates and a grid."""
+    entry = entries[key]
+    sizes = [entry.shape[axis] for axis in axes]
+    names = [entry.dimensions[axis] if entry.dimensions else f"axis_{axis}" for axis in axes]
+    coordinates = {}
+    for dimension, size in zip(names, sizes, strict=True):
+        nearby = (posixpath.join(posixpath.dirname(key), dimension), dimension)
+        found = next((entries[at] for at in nearby if at in entries), None)
+        if found is not None and found.shape == (size,):
+            coordinates[dimension] = found.values()
+    labels = {"ids": coordinates.pop(names[0], None), "grid": entry.grid}
+    coordinates = {dimension: np.asarray(values) for dimension, values in coordinates.items()}
+    if len(axes) == 2 and names[1] in coordinates and coordinates[names[1]].dtype.kind == "O":
+        labels["columns"] = coordinates[names[1]]
+    elif len(axes) > 2 or coordinates:
+        labels["grid"] = Grid(tuple(names[1:]), tuple(sizes[1:]), coordinates)
+    swap = {"ids": "columns", "columns": "ids"}
+    for label, other in entry.companions.items():
+        role = swap.get(label) if request.options.transpose else label
+        if role and other in entries and entries[other].length == shape[role == "columns"]:
+            labels[role] = entries[other].values(request.files)
+    if labels.get("columns") is not None:
+        labels["columns"] = as_text(np.asarray(labels["columns"]))
+    for label in {"target", "groups"} & set(labels):
+        labels[label] = in_memory(labels[label])
+    return labels
+
+
+def in_memory(values: Any) -> Array:
+    """A target or groups. Equal texts share one string, so that a row costs eight bytes."""
+    if values.dtype.kind != "O":
+        return whole_if_possible(np.asarray(values))
+    shared: dict[str, str] = {}
+    texts = (shared.setdefault(text, text) for band in in_bands(values) for text in band.tolist())
+    return np.fromiter(texts, object, len(values))
+
+
+def _vector(entries: Entries, wanted: str, length: int) -> Entry | None:
+    """By its whole key, or by the last part of it: `obs/cluster` or `cluster`."""
+    keys = [wanted.strip("/"), *sorted((k for k in entries if k.endswith(f"/{wanted}")), key=len)]
+    return next((entries[k] for k in keys if k in entries and entries[k].length == length), None)
+
+
+def _no_vector(name: str, entries: Entries, wanted: str, option: str, rows: int) -> DataError:
+    if wanted in entries:
+        return DataError(
+            f'{name}: "{wanted}" has shape {entries[wanted].shape}, but "{option}" needs one value '
+            f'for each of {rows:,} rows. If samples are columns, set "transpose: true".'
+        )
+    fitting = [key for key, entry in entries.items() if entry.length == rows]
+    return DataError(
+        f'{name} has no array "{wanted}" for "{option}". {suggestion(wanted, fitting)}'
+    )
+
+
+def _mask(name: str, entries: Entries, width: int, wanted: str) -> Array | None:
+    entry = _vector(entries, wanted, width)
+    if entry is None and (entry := entries.get(wanted)) is not None:  # perhaps a map of the cells
+        fits = entry.stored is not None and math.prod(entry.shape) == width
+        entry = replace(entry, shape=(width,)) if fits else None
+    if entry is None:
+        return None
+    values = np.asarray(entry.values())
+    if values.dtype.kind == "O" or not np.isin(values, (0, 1)).all():
+        raise DataError(f'{name}: "{wanted}" is no mask of true and false. Choose another.')
+    return values == 1

@@ -1,0 +1,128 @@
+"""HDF5 files: plain, NetCDF-4, AnnData's `.h5ad`, 10x Genomics' `.h5` and MATLAB's version 7.3."""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.errors import DataError
+from dimpipe.io.arrays.cf import text_of
+from dimpipe.io.arrays.container import Entry
+from dimpipe.io.arrays.hdf5_dataset import open_dataset
+from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.request import Request
+from dimpipe.io.sparse.groups import compressed_entry
+from dimpipe.storage.labels import as_text
+from dimpipe.storage.stored import Loaded, Stored, reversed_axes
+
+# NetCDF-4 stores a dimension that has no coordinates as an empty dataset of this description.
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# Before version 0.7, AnnData kept each of these as one array of records.
+_OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
+
+
+def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
+    arrays: dict[str, Entry] = {}
+    groups: dict[str, dict[str, Any]] = {}
+
+    def visit(key: str, node: Any) -> None:
+        attributes = _attributes(node)
+        bare = text_of(attributes.get("NAME", "")).startswith(_BARE_DIMENSION)
+        if isinstance(node, h5py.Group):
+            groups[key] = attributes
+        elif key in _OLD_FRAMES and isinstance(node, h5py.Dataset) and node.dtype.names:
+            groups[key] = {"_index": node.dtype.names[0]}
+            arrays.update({f"{key}/{one}": _field(node, path, one) for one in node.dtype.names})
+        elif isinstance(node, h5py.Dataset) and node.shape and not bare and key[0] != "#":
+            entry = _entry(node, path, key, attributes)
+            arrays[key] = _from_matlab(entry, path, key) if "MATLAB_class" in attributes else entry
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            visit("", file)
+            file.visititems(visit)
+    except (OSError, RuntimeError, KeyError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise DataError(
+            f"{path} is not a whole HDF5 file ({error}). Copy it again, or correct its name."
+        ) from None
+    for key, attributes in groups.items():
+        if "MATLAB_sparse" in attributes and f"{key}/data" in arrays:
+            data, rows, starts = (arrays.pop(f"{key}/{part}") for part in ("data", "ir", "jc"))
+            shape = (attributes["MATLAB_sparse"], starts.shape[0] - 1)
+            arrays[key] = compressed_entry(
+                f"{path}/{key}", shape, data, rows, starts, by_rows=False
+            )
+    return assembled(str(path), arrays, groups)
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    attributes = {}
+    for key in node.attrs:
+        with suppress(OSError, TypeError):  # of a type that h5py cannot show
+            attributes[key] = node.attrs[key]
+    return attributes
+
+
+def _entry(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Entry:
+    names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in node.dims]
+    dimensions = tuple(names) if all(names) else ()
+    entry = Entry(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
+    if node.dtype.kind in "biufc":
+        return replace(entry, stored=partial(_stored, path, key))
+    if h5py.check_string_dtype(node.dtype):
+        return replace(entry, items=partial(_texts, path.absolute(), key))
+    return entry
+
+
+def _field(node: Any, path: Path, field: str) -> Entry:
+    kind, load = node.dtype[field], partial(_field_values, path.absolute(), node.name, field)
+    if kind.base.kind in "biuf":
+        return Entry(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
+    return Entry(node.shape, np.dtype(object), items=load)
+
+
+def _field_values(path: Path, key: str, field: str, start: int, stop: int | None) -> Array:
+    with h5py.File(path, "r", locking=False) as file:
+        values = file[key].fields(field)[start:stop]
+    return values if values.dtype.kind in "biuf" else as_text(values.astype(bytes))
+
+
+def _stored(path: Path, key: str) -> Stored:
+    with h5py.File(path, "r", locking=False) as file:
+        return open_dataset(file[key], f"{path}/{key}")
+
+
+def _texts(path: Path, key: str, start: int, stop: int) -> Array:
+    with h5py.File(path, "r", locking=False) as file:
+        texts = file[key].asstr("utf-8", "replace")
+        return texts[start:stop] if file[key].ndim == 1 else texts[...].reshape(-1)[start:stop]
+
+
+def _from_matlab(entry: Entry, path: Path, key: str) -> Entry:
+    """MATLAB's first axis is HDF5's last."""
+    kind = text_of(entry.attributes["MATLAB_class"])
+    if kind == "cell":
+        return Entry(entry.shape[::-1], np.dtype(object), items=partial(_cells, path, key))
+    if entry.attributes.get("MATLAB_empty") or kind == "char" or entry.stored is None:
+        return Entry((0,), np.dtype(object))
+    return Entry(entry.shape[::-1], entry.dtype, lambda: reversed_axes(_stored(path, key)))
+
+
+def _cells(path: Path, key: str, start: int, stop: int) -> Array:
+    def text(cell: Any) -> str:
+        if cell.attrs.get("MATLAB_empty"):
+            return ""
+        if text_of(cell.attrs.get("MATLAB_class")) != "char":
+            raise DataError(f"{path}/{key}: its cells are not text. Save it with cellstr.")
+        return cell[...].astype("<u2").tobytes().decode("utf-16-le", "replace")
+
+    with h5py.File(path, "r", locking=False) as file:
+        return np.array([text(file[at]) for at in file[key][...].reshape(-1)[start:stop]], object)

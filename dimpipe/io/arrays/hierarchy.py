@@ -1,0 +1,118 @@
+"""The arrays in a tree of HDF5 or Zarr groups, where a group may stand for one array.
+
+AnnData keeps a sparse matrix or a categorical column so, and 10x Genomics its counts.
+"""
+
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.io.arrays.cf import text_of
+from dimpipe.io.arrays.container import Entry
+from dimpipe.io.sparse.groups import compressed_entry
+from dimpipe.storage.labels import as_text, with_gaps
+
+Groups = Mapping[str, Mapping[str, Any]]
+"""The attributes of each group, the root being ""."""
+
+
+def assembled(name: str, arrays: Mapping[str, Entry], groups: Groups) -> dict[str, Entry]:
+    entries = dict(arrays)
+    for key, attributes in groups.items():
+        parts = {part: arrays[at] for part in _PARTS if (at := posixpath.join(key, part)) in arrays}
+        whole = _whole(f"{name}/{key}".rstrip("/"), key, parts, attributes)
+        if whole is not None:
+            for part in parts:
+                del entries[posixpath.join(key, part)]
+            entries[key] = whole
+    for key in [key for key in entries if "/__categories/" in key]:  # AnnData before 0.8
+        if (column := key.replace("/__categories/", "/")) in entries:
+            entries[column] = _categorical(entries[column], entries.pop(key))
+    for key in [key for key in entries if key.endswith("_categories")]:  # and before 0.7
+        for frame in ("obs", "var") if key.startswith("uns/") else ():
+            column = f"{frame}/{key.removeprefix('uns/').removesuffix('_categories')}"
+            if column in entries and entries[column].dtype.kind == "i":
+                entries[column] = _categorical(entries[column], entries[key])
+    for key in groups:  # Cell Ranger before 3.0
+        if f"{key}/genes" in entries and f"{key}/barcodes" in entries:
+            entries.setdefault(f"{key}/features/id", entries[f"{key}/genes"])
+    if "obs" in groups and "var" in groups:
+        _label_anndata(entries, groups)
+    return entries
+
+
+_PARTS = ("data", "indices", "indptr", "shape", "codes", "categories", "values", "mask")
+
+
+def _whole(
+    name: str, key: str, parts: dict[str, Entry], attributes: Mapping[str, Any]
+) -> Entry | None:
+    kind = text_of(attributes.get("encoding-type", attributes.get("h5sparse_format", "")))
+    if {"data", "indices", "indptr"} <= parts.keys():
+        stored = parts["data"], parts["indices"], parts["indptr"]
+        if kind.startswith(("csr", "csc")):
+            shape = attributes.get("shape", attributes.get("h5sparse_shape", ()))
+            return compressed_entry(name, shape, *stored, by_rows=kind.startswith("csr"))
+        if "shape" in parts:  # 10x: genes by cells, a cell at a time
+            cells = compressed_entry(name, parts["shape"].values()[::-1], *stored, by_rows=True)
+            names = {"ids": f"{key}/barcodes", "columns": f"{key}/features/id"}
+            return replace(cells, companions=names, principal=True)
+    if kind == "categorical" and {"codes", "categories"} <= parts.keys():
+        return _categorical(parts["codes"], parts["categories"])
+    if kind.startswith("nullable") and {"values", "mask"} <= parts.keys():
+        values = parts["values"]
+        if values.items is not None:
+            return values
+        return Entry(values.shape, values.dtype, items=_lazy(_masked, values, parts["mask"]))
+    return None
+
+
+def _categorical(codes: Entry, categories: Entry) -> Entry:
+    return Entry(codes.shape, np.dtype(object), items=_lazy(_categories, codes, categories))
+
+
+def _lazy(build: Callable[[Entry, Entry], Array], *parts: Entry) -> Callable[[int, int], Array]:
+    """Reads the whole column when first asked for any of it."""
+    built: list[Array] = []
+
+    def read(start: int, stop: int) -> Array:
+        if not built:
+            built.append(build(*parts))
+        return built[0][start:stop]
+
+    return read
+
+
+def _categories(codes: Entry, categories: Entry) -> Array:
+    names = as_text(np.asarray(categories.values())) if categories.length else np.empty(0, object)
+    return np.append(names, "")[np.clip(codes.values(), -1, len(names))]
+
+
+def _masked(values: Entry, mask: Entry) -> Array:
+    return with_gaps(values.values(), mask.values().astype(bool))
+
+
+_NAMES_OF_COLUMNS = {
+    "X": "var",
+    "layers": "var",
+    "raw": "raw/var",
+    "raw.X": "raw.var",
+    "obsm": None,
+    "obsp": None,
+}
+
+
+def _label_anndata(entries: dict[str, Entry], groups: Groups) -> None:
+    def index(frame: str) -> str:
+        return f"{frame}/{text_of(groups.get(frame, {}).get('_index', '_index'))}"
+
+    for key, entry in entries.items():
+        if (top := key.partition("/")[0]) in _NAMES_OF_COLUMNS and len(entry.shape) == 2:
+            names = {"ids": index("obs")}
+            if frame := _NAMES_OF_COLUMNS[top]:
+                names["columns"] = index(frame)
+            entries[key] = replace(entry, companions=names, principal=key == "X")

@@ -1,0 +1,86 @@
+"""MATLAB files. Up to version 7 a variable is loaded whole; version 7.3 is HDF5."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+from scipy.io.matlab import MatReadError, matfile_version
+
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.errors import DataError
+from dimpipe.io.arrays.container import Entry
+from dimpipe.io.request import Request, admit
+from dimpipe.io.sparse.groups import compressed_entry
+from dimpipe.storage.source import Source
+from dimpipe.storage.stored import Loaded
+
+_SAVE_AS_HDF5 = "save it with -v7.3, which is read a part at a time"
+# How much larger than the file a compressed sparse variable is taken to be.
+_INFLATION = 8
+
+
+def matlab_entries(path: Path, request: Request) -> dict[str, Entry]:
+    with _reading(path):
+        variables = None if matfile_version(path)[0] == 2 else scipy.io.whosmat(path)
+    if variables is None:
+        from dimpipe.io.arrays.hdf5 import hdf5_entries
+
+        return hdf5_entries(path, request)
+    entries = {}
+    for key, shape, kind in variables:
+        if kind == "sparse":
+            entries[key] = Entry(shape, FLOAT64, sparse=partial(_sparse, path, key))
+        elif kind in ("char", "cell"):
+            entries[key] = Entry(shape, np.dtype(object), items=partial(_texts, path, key))
+        elif kind in np.sctypeDict or kind == "logical":
+            dtype = np.dtype(bool if kind == "logical" else kind)
+            stored = partial(_dense, path, key, math.prod(shape) * dtype.itemsize)
+            entries[key] = Entry(shape, dtype, stored)
+    return entries
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise DataError(
+            f"{path} is not a whole MATLAB file ({error}). Copy it again, or correct its name."
+        ) from None
+
+
+def _load(path: Path, key: str) -> Any:
+    with _reading(path):
+        return scipy.io.loadmat(path, variable_names=[key], spmatrix=False)[key]
+
+
+def _dense(path: Path, key: str, size: int) -> Loaded:
+    admit(f"{path}: loading {key}", 2 * size, _SAVE_AS_HDF5)
+    values = _load(path, key)
+    # A logical sparse matrix is listed as logical.
+    return Loaded(values if isinstance(values, np.ndarray) else values.toarray())
+
+
+def _sparse(path: Path, key: str, request: Request) -> Source:
+    admit(f"{path}: loading {key}", _INFLATION * path.stat().st_size, _SAVE_AS_HDF5)
+    matrix = _load(path, key).tocsc()
+    data, indices, indptr = (
+        Entry(part.shape, part.dtype, partial(Loaded, part))
+        for part in (matrix.data, matrix.indices, matrix.indptr)
+    )
+    entry = compressed_entry(f"{path}/{key}", matrix.shape, data, indices, indptr, by_rows=False)
+    assert entry.sparse is not None
+    return entry.sparse(request)
+
+
+def _texts(path: Path, key: str, start: int, stop: int) -> Array:
+    cells = _load(path, key).reshape(-1)[start:stop]
+    return np.array(["".join(map(str, np.ravel(cell))).rstrip() for cell in cells], object)

@@ -1,0 +1,145 @@
+"""NPY and NPZ files, and the sparse matrices that SciPy saves as NPZ. Nothing is unpickled."""
+
+import math
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dimpipe.arrays.core import Array, DType
+from dimpipe.errors import DataError
+from dimpipe.io.arrays.container import Entry
+from dimpipe.io.request import Request
+from dimpipe.io.sparse.groups import compressed_entry, coordinate_entry
+from dimpipe.storage.labels import as_text
+from dimpipe.storage.raw import RawArray
+from dimpipe.storage.spool import Room, Spool
+from dimpipe.storage.stored import Stored, reversed_axes
+from dimpipe.units import MB
+
+Opener = Callable[[int, tuple[int, ...], DType], Stored]
+"""Takes the length of the header, and the shape in C order."""
+
+_UNPACKED_AT_ONCE = 2 * MB
+# A member's local header ends with the lengths of its name and of its extra field.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+def npy_entries(path: Path, request: Request) -> dict[str, Entry]:
+    with _reading(path, "NPY"), path.open("rb") as file:
+        entry = _entry(file, path.stat().st_size, partial(RawArray, path))
+    return {"": entry}
+
+
+def npz_entries(path: Path, request: Request) -> dict[str, Entry]:
+    entries = {}
+    with _reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            packed = member.compress_type != zipfile.ZIP_STORED
+            opener = partial(_unpacked, request.room) if packed else _in_place
+            with archive.open(member) as file:
+                entry = _entry(file, member.file_size, partial(opener, path, member))
+            entries[member.filename.removesuffix(".npy")] = replace(entry, costly=packed)
+    if not {"format", "shape", "data"} <= entries.keys() or entries["format"].items is None:
+        return entries
+    [layout], shape = entries["format"].items(0, 1), entries["shape"].values()
+    if layout in ("csr", "csc") and {"indices", "indptr"} <= entries.keys():
+        parts = entries["data"], entries["indices"], entries["indptr"]
+        return {"": compressed_entry(str(path), shape, *parts, by_rows=layout == "csr")}
+    if {"row", "col"} <= entries.keys():
+        parts = entries["data"], entries["row"], entries["col"]
+        return {"": coordinate_entry(str(path), shape, *parts)}
+    raise DataError(f'{path} holds a sparse matrix as "{layout}". Save its .tocsr() instead.')
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path} is not a whole {kind} file ({error}). Copy it again, or correct its name."
+        ) from None
+
+
+def _entry(file: IO[bytes], size: int, opener: Opener) -> Entry:
+    first_version = npy.read_magic(file) == (1, 0)
+    header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+    shape, column_major, dtype = header(file)
+    if dtype.kind in "OV":
+        return Entry(shape, dtype)
+    if file.tell() + math.prod(shape) * dtype.itemsize > size:
+        raise ValueError("it is cut short")
+    if dtype.kind not in "biufc":
+        flat = partial(opener, file.tell(), (math.prod(shape),), dtype)
+        return Entry(shape, dtype, items=partial(_texts, cache(flat)))
+    stored = partial(opener, file.tell(), shape[::-1] if column_major else shape, dtype)
+    return Entry(shape, dtype, (lambda: reversed_axes(stored())) if column_major else stored)
+
+
+def _texts(stored: Callable[[], Stored], start: int, stop: int) -> Array:
+    return as_text(stored().span(start, stop))
+
+
+def _in_place(
+    path: Path, member: zipfile.ZipInfo, header: int, shape: tuple[int, ...], dtype: DType
+) -> Stored:
+    with path.open("rb") as file:
+        return RawArray(path, _seek_contents(file, member) + header, shape, dtype)
+
+
+def _seek_contents(file: IO[bytes], member: zipfile.ZipInfo) -> int:
+    file.seek(member.header_offset)
+    return file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+
+
+def _unpacked(
+    room: Room,
+    path: Path,
+    member: zipfile.ZipInfo,
+    header: int,
+    shape: tuple[int, ...],
+    dtype: DType,
+) -> Stored:
+    spool, rest = Spool(room, dtype), b""
+    with _reading(path, "NPZ"):
+        for part in _contents(path, member):
+            part, header = rest + part[header:], max(header - len(part), 0)
+            count = len(part) // dtype.itemsize
+            spool.append(np.frombuffer(part, dtype, count))
+            rest = part[count * dtype.itemsize :]
+    return spool.finish(shape)
+
+
+def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """NumPy's own compression goes to ISA-L, which is quicker than `zipfile`'s zlib."""
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            yield from iter(partial(file.read, _UNPACKED_AT_ONCE), b"")
+        return
+    from isal import igzip_lib, isal_zlib
+
+    inflater, checksum = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE), 0
+    with path.open("rb") as file:
+        _seek_contents(file, member)
+        while not inflater.eof:
+            packed = b""
+            if inflater.needs_input and not (packed := file.read(_UNPACKED_AT_ONCE // 2)):
+                raise EOFError("it is cut short")
+            try:
+                part = inflater.decompress(packed, _UNPACKED_AT_ONCE)
+            except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
+                raise ValueError(error) from None
+            checksum = isal_zlib.crc32(part, checksum)
+            yield part
+    if checksum != member.CRC:
+        raise ValueError("its checksum does not match")

@@ -1,0 +1,158 @@
+"""Zarr arrays and groups: plain, Xarray's, AnnData's, and our own `data.zarr`."""
+
+import base64
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.grid import Grid
+from dimpipe.io.arrays.cf import coding_of
+from dimpipe.io.arrays.container import Entry, read_container
+from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.request import Request
+from dimpipe.storage.labels import as_text
+from dimpipe.storage.stored import Stored
+from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
+from dimpipe.storage.zarr.missing_chunks import check_chunks, lost_chunks, present_chunks
+from dimpipe.storage.zarr.source import ZarrArray, open_zarr, read_region, read_whole
+from dimpipe.storage.zarr.writing import save_array
+
+LABEL_ARRAYS = {"columns": "column", "ids": "id", "target": "target", "groups": "groups"}
+"""Where `data.zarr` keeps each of a Dataset's labels."""
+GRID = "grid"
+_CELLS = "feature_cell"
+
+
+def read_zarr(path: Path, request: Request) -> Dataset:
+    notices: list[str] = []
+    data = read_container(str(path), zarr_entries(path, request, notices), request)
+    return replace(data, notices=(*data.notices, *notices))
+
+
+def zarr_entries(
+    path: Path, request: Request, notices: list[str] | None = None
+) -> dict[str, Entry]:
+    root, name = open_zarr(path), str(path)
+    entry = partial(_entry, request, [] if notices is None else notices)
+    if isinstance(root, zarr.Array):
+        return {"": entry(root, name, {})}
+    nodes = {"": root, **dict(root.members(None))}
+    groups = {key: dict(node.attrs) for key, node in nodes.items() if isinstance(node, zarr.Group)}
+    members: dict[str, dict[str, Any]] = {}
+    for key in nodes.keys() - groups.keys():
+        members.setdefault(posixpath.dirname(key), {})[posixpath.basename(key)] = nodes[key]
+    arrays = {
+        key: entry(node, f"{name}/{key}", members[posixpath.dirname(key)])
+        for key, node in nodes.items()
+        if key not in groups
+    }
+    entries = assembled(name, arrays, groups)
+    if "X" in entries and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
+        grid = None if request.options.transpose else load_grid(root, name)
+        entries["X"] = replace(entries["X"], companions=LABEL_ARRAYS, principal=True, grid=grid)
+    return entries
+
+
+def _entry(
+    request: Request, notices: list[str], array: Any, name: str, siblings: Mapping[str, Any]
+) -> Entry:
+    attributes = dict(array.attrs)
+    dimensions = getattr(array.metadata, "dimension_names", None)
+    if "_ARRAY_DIMENSIONS" in attributes:  # Xarray in version 2, where the fill value means none
+        dimensions = attributes["_ARRAY_DIMENSIONS"]
+        if array.metadata.fill_value is not None:
+            attributes["_FillValue"] = array.fill_value
+    elif isinstance(fill := attributes.get("_FillValue"), str) and len(fill) == 12:
+        attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
+    named = tuple(dimensions) if dimensions and all(dimensions) else ()
+    entry = Entry(array.shape, array.dtype, attributes=attributes, dimensions=named)
+    check = partial(_check, request, attributes, siblings)
+    if array.dtype.kind not in "biufc":
+        return replace(entry, items=_Texts(array, name, check) if array.ndim == 1 else None)
+
+    def stored() -> Stored:
+        values = ZarrArray(array, name)
+        if array.size and array.ndim:
+            notices.extend(check(values.files))
+        return values
+
+    return replace(entry, stored=stored)
+
+
+def _check(
+    request: Request, attributes: Mapping[str, Any], siblings: Mapping[str, Any], chunks: Chunks
+) -> list[str]:
+    """`check_chunks`, minding what the array stands for. Labels give no notices."""
+    array, part = chunks.array, posixpath.basename(chunks.name)
+    sparse = {"data", "indices", "indptr"} <= siblings.keys()
+    vector = array.size == max(array.shape) and not (sparse and part == "data")
+    gaps = coding_of(attributes, array.dtype).missing
+    if not vector:
+        gaps += tuple(request.options.missing_numbers)
+    accepted = (
+        request.options.accept_absent_rows
+        or chunks.fill_value in gaps
+        # AnnData's columns with no gap, or with one category, have no chunk at all.
+        or (part == "mask" and "values" in siblings)
+        or (part == "codes" and "categories" in siblings and siblings["categories"].size == 1)
+    )
+    found = check_chunks(chunks, accept_absent=accepted, planning=request.planning, labels=vector)
+    if found and sparse and part == "indices" and not (accepted or request.planning):
+        _check_absent_indices(chunks, siblings["indptr"])
+    return [] if vector else found
+
+
+def _check_absent_indices(chunks: Chunks, indptr: Any) -> None:
+    """Only a row's first entry can be in column 0, however common that is."""
+    starts, length = np.unique(read_whole(indptr, chunks.name)), chunks.shape[0]
+    for at in np.flatnonzero(~present_chunks(chunks)).tolist():
+        first, last = at * length, min((at + 1) * length, int(starts[-1]))
+        if np.searchsorted(starts, last) - np.searchsorted(starts, first + 1) < last - first - 1:
+            raise lost_chunks(chunks, f"chunk {chunks.key((at,))} is absent")
+
+
+@dataclass(eq=False)
+class _Texts:
+    """Reads part of a list of text, whose chunks are checked when it is first asked for."""
+
+    array: zarr.Array[Any]
+    name: str
+    check: Callable[[Chunks], list[str]] | None
+
+    def __call__(self, start: int, stop: int) -> Array:
+        chunks = Chunks(self.array, self.name)
+        if self.check is not None and self.array.size:
+            self.check(chunks)
+            self.check = None
+        values = np.empty(stop - start, self.array.dtype)
+        read_region(chunks, (slice(start, stop),), values, Workspace())
+        return as_text(values)
+
+
+def save_grid(parent: zarr.Group, grid: Grid | None) -> None:
+    if grid is None:
+        return
+    described = {"dimensions": list(grid.dimensions), "shape": list(grid.shape)}
+    group = parent.create_group(GRID, attributes=described)
+    for dimension, values in grid.coordinates.items():
+        save_array(group, dimension, values, (dimension,))
+    if grid.cells is not None:
+        save_array(group, _CELLS, grid.cells, ("feature",))
+
+
+def load_grid(parent: Any, name: str) -> Grid | None:
+    if GRID not in parent:
+        return None
+    group = parent[GRID]
+    arrays = {key: read_whole(array, f"{name}/{GRID}/{key}") for key, array in group.arrays()}
+    arrays = {key: as_text(one) if one.dtype.kind == "T" else one for key, one in arrays.items()}
+    cells = arrays.pop(_CELLS, None)
+    return Grid(tuple(group.attrs["dimensions"]), tuple(group.attrs["shape"]), arrays, cells)

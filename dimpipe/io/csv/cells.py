@@ -1,0 +1,132 @@
+"""What the cells of a text table look like: numbers, gaps, flags or words."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from dimpipe.arrays.core import Array
+from dimpipe.errors import DataError
+from dimpipe.io.integers import long_extent
+from dimpipe.io.tables.roles import Column, Kind
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
+TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+MINUS = "\N{MINUS SIGN}"
+THOUSANDS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+
+NUMBER = re.compile(rf"[-+{MINUS}]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf)", re.I)
+_DRESSED_NUMBER = re.compile(
+    rf"\(?[-+{MINUS}]?[$€£]?\s?-?([0-9]{{1,3}}([.,{THOUSANDS}][0-9]{{3}})+|[0-9]+)([.,][0-9]+)?"
+    r"\s?[%$€£]?\)?-?"
+)
+# pandas writes integers with a point once their column has had a gap.
+_WHOLE = re.compile(r"-?[0-9]+(\.0)?")
+_NAMED_LIKE_A_DATE = re.compile("date|day|datum", re.I)
+_COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+# Spreadsheets' days from 1910 to 2099 lie here. Measurements do too, so the name must be plain.
+_SERIAL_DATES = range(3654, 73051)
+_NAMED_A_DATE = re.compile(
+    r"(?i:(?<![a-z])(?<!to.)(birth|start|end)?(date|datum|datetime|timestamp|dob)(?![a-z]))"
+    r"|(?<=[a-z])(?<!To)Date(?![a-z])"
+)
+_PLAIN_LETTERS = re.compile("[-+.0-9eE]*")
+# Fewer digits always fit a float64.
+_LONG_DIGITS = 16
+_CONVINCING_CELLS = 100
+# Labels with more numbers than this, and no more words, are measurements.
+_MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
+# 1,234 is a thousand in one country, and little over one in the next.
+_EITHER = re.compile("[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+# People write these for no value, but only they can say so.
+_PLACEHOLDER = re.compile(r"[-?.*\N{EN DASH}\N{EM DASH}]+|#.*[!?]|n\.?a\.?|missing", re.I)
+
+
+def is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or _DRESSED_NUMBER.fullmatch(cell))
+
+
+def all_plain(cells: Sequence[str]) -> bool:
+    """Whether all are numbers as programs write them; far quicker than `is_number` of each."""
+    try:
+        sum(map(float, cells))
+    except ValueError:
+        return False
+    return bool(_PLAIN_LETTERS.fullmatch("".join(cells)))
+
+
+def column_of(cells: Sequence[str], missing: frozenset[str]) -> Column:
+    """What a column's cells show, before it has a name."""
+    filled = cells if missing.isdisjoint(cells) else [one for one in cells if one not in missing]
+    whole, extent = all_whole(filled), None
+    if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
+        extent = long_extent(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
+    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), extent)
+
+
+def named(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
+    """Only its name can show that a column of numbers holds dates."""
+    kind = column.kind
+    if kind == "number" and may_be_dates(name):
+        filled = [cell for cell in cells if cell not in missing]
+        compact = bool(filled) and all(map(_COMPACT_DATE.fullmatch, filled))
+        days = (re.split("[.,]", cell)[0] for cell in filled)
+        serial = bool(filled) and all(
+            day.isdecimal() and int(day[:9]) in _SERIAL_DATES for day in days
+        )
+        if (compact and _NAMED_LIKE_A_DATE.search(name)) or (serial and _NAMED_A_DATE.search(name)):
+            kind = "text"
+    return Column(name, kind, column.whole, column.distinct, column.extent)
+
+
+def may_be_dates(name: str) -> bool:
+    return bool(_NAMED_LIKE_A_DATE.search(name) or _NAMED_A_DATE.search(name))
+
+
+def all_whole(cells: Iterable[str]) -> bool:
+    return all(map(_WHOLE.fullmatch, cells))
+
+
+def stray_word(labels: Array) -> int | None:
+    """The first row that is no plain number, among labels that are otherwise measurements."""
+    distinct = set(labels) - {""} if labels.dtype.kind == "O" else set()
+    words = sum(not is_number(cell) for cell in distinct)
+    plain = set(filter(NUMBER.fullmatch, distinct))
+    measured = len(distinct) - words > (_MOST_NUMBERED_CLASSES if all_whole(plain) else 2 * words)
+    if words > _MOST_STRAY_WORDS or not measured:
+        return None
+    return next((row for row, cell in enumerate(labels) if cell and cell not in plain), None)
+
+
+def _kind(filled: Sequence[str]) -> Kind:
+    numbers = len(filled) if all_plain(filled) else sum(map(is_number, filled))
+    if numbers < len(filled):
+        filled = [cell for cell in filled if not _PLACEHOLDER.fullmatch(cell)]
+    if not filled:
+        return "empty"
+    if 2 * numbers >= len(filled):
+        return "number"
+    return "flag" if set(filled) <= {*TRUE, *FALSE} else "text"
+
+
+def decimal_mark(name: str, separator: str, cells: Iterable[tuple[int, str]]) -> str:
+    """The mark that these numbered cells show beyond doubt."""
+    sure, whole = {".": 0, ",": 0}, False
+    doubtful: dict[str, tuple[int, str]] = {}
+    for line, cell in cells:
+        mark = max(".,", key=cell.rfind)
+        if mark not in cell:
+            whole = True
+        elif _EITHER.fullmatch(cell):
+            doubtful.setdefault(mark, (line, cell))
+        elif NUMBER.fullmatch(cell) or ("." in cell and "," in cell):
+            sure[mark] += 1
+            if sure[mark] == _CONVINCING_CELLS:
+                break
+    if any(sure.values()):
+        return max(sure, key=sure.__getitem__)
+    doubt = doubtful.get(",") or (doubtful.get(".") if separator == ";" and whole else None)
+    if doubt is None:
+        return "."
+    raise DataError(
+        f'{name}, line {doubt[0]:,}: "{doubt[1]}" may have a decimal mark or a mark between '
+        """thousands. Set 'decimal: "."' or 'decimal: ","' under "input"."""
+    )

@@ -1,0 +1,103 @@
+"""Tells the titles, the header and the first row of a text table apart."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from dimpipe.errors import DataError, listing
+from dimpipe.io.csv.cells import all_plain, all_whole, is_number
+from dimpipe.io.csv.separators import JUDGED_ROWS, Row
+from dimpipe.io.tables.roles import Column
+
+
+@dataclass(frozen=True)
+class Top:
+    """A table's first rows, and what its columns hold further down."""
+
+    name: str
+    rows: list[Row]
+    below: list[Column]
+    missing: frozenset[str]
+
+    def header_and_start(self, has_header: bool | None) -> tuple[int | None, int]:
+        if not any(column.kind == "number" for column in self.below):
+            first, *later = (cells[-1] for _, cells in self.rows)
+            # Among words alone, a first row is data if its label comes again.
+            start = 0 if first and first in later else min(len(self.rows), JUDGED_ROWS)
+        else:
+            looks = (at for at, (_, cells) in enumerate(self.rows) if self._is_data(cells))
+            start = next(looks, len(self.rows))
+        header = max(range(start), key=self._fullness, default=None)
+        if header is not None and 2 * self._fullness(header) <= self._filled_columns() - 1:
+            header = None
+        if has_header is False:
+            return None, start if header is None else header
+        if header is None and start < len(self.rows) and (has_header or self._names_columns(start)):
+            header = start
+        return header, start if header is None else header + 1
+
+    def _filled_columns(self) -> int:
+        return sum(column.kind != "empty" for column in self.below)
+
+    def _over_numbers(self, cells: list[str]) -> tuple[list[str], list[str]]:
+        """A row's numbers and words, in the columns that hold numbers below."""
+        pairs = zip(cells, self.below, strict=True)
+        filled = [cell for cell, at in pairs if at.kind == "number" and cell not in self.missing]
+        if all_plain(filled):
+            return filled, []
+        return [c for c in filled if is_number(c)], [c for c in filled if not is_number(c)]
+
+    def _is_data(self, cells: list[str]) -> bool:
+        if len(cells) != len(self.below):
+            return False
+        numbers, words = self._over_numbers(cells)
+        return len(numbers) > len(words)
+
+    def _fullness(self, at: int) -> float:
+        cells, width = self.rows[at][1], len(self.below)
+        fitting = len(cells) >= width - 1 and not any(cells[width:])
+        filled = sum(cell not in self.missing for cell in cells[len(cells) >= width > 1 :])
+        return filled - 0.25 * (len(cells) != width) if fitting else -1
+
+    def _names_columns(self, at: int) -> bool:
+        """Whether a row of numbers is a header, of years, wavelengths or pandas' 0, 1, 2."""
+        line, cells = self.rows[at]
+        numbers, words = self._over_numbers(cells)
+        later = [row for _, row in self.rows[at + 1 : at + 6] if len(row) == len(cells)]
+        first = self.below[0]
+        if not cells[0] and first.distinct and (first.whole or first.kind == "text"):
+            return True
+        axis = later and _is_axis(numbers)
+        axis = axis and not any(_is_axis(self._over_numbers(row)[0]) for row in later)
+        # 0, 1, 2 is a likely row in a narrow table of integers.
+        likely_data = numbers[:1] == ["0"] and len(numbers) < 5 and all(c.whole for c in self.below)
+        if axis and (words or not likely_data):
+            return True
+        if axis or words or _are_codes(numbers, [self._over_numbers(row)[0] for row in later]):
+            raise DataError(
+                f"{self.name}, line {line:,}: this may be a header or a row of data "
+                f'({listing(words or numbers, 3)}). Set "header: true" or "header: false" under '
+                '"input".'
+            )
+        return False
+
+
+def _are_codes(cells: list[str], later: list[list[str]]) -> bool:
+    """Distinct integers, such as hours or samples' numbers, over rows that look otherwise."""
+    if len(set(cells)) < max(len(cells), 3) or not all(map(str.isdigit, cells)) or not later:
+        return False
+    counting = cells == [str(position + 1) for position in range(len(cells))]
+    return (counting and len(cells) > 3) or not any(map(all_whole, later))
+
+
+def _is_axis(cells: list[str]) -> bool:
+    try:
+        values = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    steps = [after - before for before, after in pairwise(values)]
+    if not steps or not (min(steps) > 0 or max(steps) < 0):
+        return False
+    years = all(cell.isdigit() and 1800 <= int(cell) <= 2100 for cell in cells)
+    counting = cells == [str(position) for position in range(len(cells))]
+    even = len(values) >= 5 and max(steps) - min(steps) < 1e-6 * abs(steps[0])
+    return years or counting or even or len(values) >= 12

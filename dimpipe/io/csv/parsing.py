@@ -1,0 +1,213 @@
+"""Parses pieces of a text table with Arrow."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dimpipe.arrays.core import Array
+from dimpipe.errors import DataError
+from dimpipe.io.csv.cells import FALSE, MINUS, THOUSANDS, TRUE, column_of
+from dimpipe.io.csv.file import Text
+from dimpipe.io.csv.lines import Piece
+from dimpipe.io.csv.separators import single_spaced
+from dimpipe.io.options import Input
+from dimpipe.io.tables.arrow import from_texts, numbers
+from dimpipe.io.tables.roles import Roles
+from dimpipe.units import MB
+
+_FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
+_TOTALS = re.compile(
+    rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
+)
+# How far above a row of totals its word is looked for, in case it is only a label.
+_TAIL_BYTES = 2 * MB
+# Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
+_WIDE = 500
+
+
+@dataclass(frozen=True)
+class Parsed:
+    features: Array
+    labels: dict[str, Any]
+    """An Arrow column for each."""
+
+
+class Parser:
+    """Arrow converts cells as it parses. A piece that it refuses is tidied and converted here."""
+
+    def __init__(self, text: Text, roles: Roles, options: Input) -> None:
+        self.text, self.roles, self.options, self.dialect = text, roles, options, text.dialect
+        self.columns, self.features = self.dialect.columns, np.array(roles.features, np.intp)
+        self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
+        self.worded: frozenset[int] = frozenset()
+        """Columns that began empty and then turned out to hold text."""
+        self.notices: list[str] = []
+        separator = re.escape(self.dialect.separator.encode())
+        self._blank = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
+        self._span = range(min(roles.features, default=0), max(roles.features, default=0) + 1)
+        self._wide = len(self._span) >= _WIDE and 4 * len(self.features) > len(self._span)
+        self._wide &= not any(at in self._span for at in roles.labels.values())
+
+    def attempt(self, piece: Piece) -> tuple[Piece, bytes, Parsed | None]:
+        """A piece's rows, and their values if they need no tidying. Any thread may do this."""
+        text = self._without_totals(piece.text) if piece.last else piece.text
+        text = single_spaced(text) if self.dialect.separator == " " else text
+        try:
+            parsed = self._in_one_column(text) if self._wide else None
+            parsed = parsed or self._parsed(self._table(text, typed=True))
+        except pa.ArrowInvalid:
+            return piece, text, None
+        values = parsed.features
+        blank = np.isnan(values[np.isnan(values[:, :1]).all(axis=1)]).all(axis=1).any()
+        return piece, text, None if blank and self._blank.search(text) else parsed
+
+    def settle(self, piece: Piece, text: bytes, parsed: Parsed | None) -> Parsed:
+        """Takes each attempt, in order."""
+        if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
+            self.text.check_rows(piece.number, strict=True)
+        if parsed is None:
+            parsed = self._parsed(self._tidied(self._blank.sub(b"", text), piece.number))
+        if self.undecided:
+            filled = ~np.isnan(parsed.features).all(axis=0)
+            self.undecided -= set(self.features[filled].tolist())
+        return parsed
+
+    def _without_totals(self, text: bytes) -> bytes:
+        """A spreadsheet's last rows may sum up the others, each under a word of its own."""
+        rows = text.rstrip(b"\r\n\t ,;|")
+        line = max(rows.rfind(b"\n"), rows.rfind(b"\r")) + 1
+        found = _TOTALS.match(rows, line) if line else None
+        if found is None or found[1] in rows[max(line - _TAIL_BYTES, 0) : line]:
+            return text
+        self.notices.append(f'{self.text.name}: the summary "{found[1].decode()}" is left out.')
+        return self._without_totals(text[:line])
+
+    def _numeric(self) -> list[int]:
+        return [at for at in self.roles.features if at not in self.worded]
+
+    def _table(self, text: bytes, *, typed: bool) -> Any:
+        types = dict.fromkeys(self.roles.labels.values(), pa.string())
+        number, flag = (pa.float64(), pa.bool_()) if typed else (pa.string(), pa.string())
+        for at in self._numeric():
+            types[at] = flag if self.columns[at].kind == "flag" else number
+        return self._read(text, len(self.columns), types)
+
+    def _read(
+        self, text: bytes | bytearray, width: int, types: Mapping[int, Any], **parsing: Any
+    ) -> Any:
+        named = {str(at): kind for at, kind in types.items()}
+        if not text:
+            return pa.schema(named).empty_table()
+        names = list(map(str, range(width)))
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(text), use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.separator, newlines_in_values=b'"' in text, **parsing
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=named,
+                include_columns=list(named),
+                null_values=self.dialect.missing,
+                decimal_point=self.dialect.decimal,
+            ),
+        )
+
+    def _parsed(self, table: Any) -> Parsed:
+        labels = {label: table[str(at)] for label, at in self.roles.labels.items()}
+        if not (len(table) and self.roles.features):
+            return Parsed(np.empty((len(table), len(self.features))), labels)
+        names = list(map(str, self.roles.features))
+        if self.worded or pa.bool_() in table.schema.types:
+            nothing = pa.nulls(len(table), pa.float64())
+            columns = [
+                nothing if at in self.worded else table[str(at)].cast(pa.float64())
+                for at in self.roles.features
+            ]
+            table = pa.table(columns, names)
+        [batch] = table.select(names).combine_chunks().to_batches()
+        return Parsed(self._decoded(batch.to_tensor(null_to_nan=True).to_numpy()), labels)
+
+    def _decoded(self, values: Array) -> Array:
+        codes = self.options.missing_numbers
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def _in_one_column(self, text: bytes) -> Parsed | None:
+        """Parses a long run of features as one column, and the cells around it as a table."""
+        mark, span = self.dialect.separator.encode(), self._span
+        runs, around = [], []
+        for line in filter(None, text.splitlines()):
+            *before, rest = line.split(mark, span.start)
+            run, *after = rest.rsplit(mark, len(self.columns) - span.stop)
+            runs.append(run)
+            around.append(mark.join([*before, b"0", *after]))
+        letters = np.frombuffer(lines := bytearray(mark).join([*runs, b""]), np.uint8)
+        ends, edges = letters == ord(mark), accumulate((len(run) + 1 for run in runs), initial=0)
+        if any(np.count_nonzero(ends[start:stop]) != len(span) for start, stop in pairwise(edges)):
+            return None
+        # Each separator becomes a line end, in place and without the GIL.
+        flips = ends.view(np.uint8)
+        flips *= ord(mark) ^ ord("\n")
+        letters ^= flips
+        places = {
+            label: at if at < span.start else at - len(span) + 1
+            for label, at in self.roles.labels.items()
+        }
+        try:
+            cells = self._read(lines, 1, {0: pa.float64()}, ignore_empty_lines=False)
+            types = dict.fromkeys([span.start, *places.values()], pa.string())
+            table = self._read(b"\n".join(around), len(self.columns) - len(span) + 1, types)
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(runs) or len(cells) != len(runs) * len(span):
+            return None
+        values = numbers(cells[0]).reshape(-1, len(span))
+        if not np.array_equal(self.features, span):
+            values = values.take(self.features - span.start, axis=1)
+        return Parsed(self._decoded(values), {one: table[str(at)] for one, at in places.items()})
+
+    def _tidied(self, text: bytes, number: int) -> Any:
+        try:
+            table = self._table(text, typed=False)
+        except pa.ArrowInvalid as error:
+            self.text.check_rows(number)
+            raise DataError(f"{self.text.name} is not a table ({error}). Check it.") from None
+        columns, faults = dict(zip(table.column_names, table.columns, strict=True)), []
+        for at in self._numeric():
+            cells = self._plain(columns[str(at)], self.columns[at].kind == "flag")
+            bad = pc.index(pc.match_substring_regex(cells, _FLOAT), False).as_py()
+            if bad < 0:
+                columns[str(at)] = cells.cast(pa.float64())
+            elif at in self.undecided and self._is_text(cells):
+                self.worded |= {at}
+                self.undecided.remove(at)
+            else:
+                faults.append((bad, at, columns[str(at)][bad].as_py()))
+        if faults:
+            raise self.text.not_a_number(number, *min(faults))
+        return pa.table(columns)
+
+    def _plain(self, cells: Any, flags: bool) -> Any:
+        """Numbers as Arrow reads them, null for gaps, and anything else left unreadable."""
+        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, from_texts(self.dialect.missing)), None, cells)
+        for words, digit in ((TRUE, "1"), (FALSE, "0")) if flags else ():
+            cells = pc.if_else(pc.is_in(cells, from_texts(words)), digit, cells)
+        cells = pc.replace_substring(cells, MINUS, "-")
+        mark = self.dialect.decimal
+        other = ".,".replace(mark, "")
+        between = f"[{THOUSANDS}{other if self.options.decimal else ''}]"
+        grouped = f"^[-+]?[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+([{mark}][0-9]*)?$"
+        joined = pc.replace_substring_regex(cells, between, "")
+        cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
+        return pc.replace_substring(pc.replace_substring(cells, other, "?"), mark, ".")
+
+    def _is_text(self, cells: Any) -> bool:
+        return column_of(cells.drop_null()[:1000].to_pylist(), frozenset()).kind in ("text", "flag")

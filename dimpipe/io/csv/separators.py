@@ -1,0 +1,96 @@
+"""Splits lines into cells, and finds the separator that does it best."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.io.csv.cells import NUMBER
+
+SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
+"""By their names in a job, the most telling first. A space stands for any run of blanks."""
+JUDGED_ROWS = 30
+
+Row = tuple[int, list[str]]
+"""The number of its last line, and its cells."""
+
+_OTHER_BLANKS = b"\t\v\f"
+_JUDGED_CELLS = 100
+
+
+def rows_of(
+    lines: Iterable[str], separator: str, first: int, strict: bool = False
+) -> Iterator[Row]:
+    """Those that are not blank."""
+    if separator == " ":
+        lines = (b" ".join(line.encode().split()).decode() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, strict=strict)
+    for cells in reader:
+        if any(cell.strip(" \t") for cell in cells):
+            yield first + reader.line_num, list(map(str.strip, cells))
+
+
+def single_spaced(text: bytes) -> bytes:
+    """With one space between the cells of a line, and none at its ends."""
+    if any(blank in text for blank in _OTHER_BLANKS):
+        text = text.translate(bytes.maketrans(_OTHER_BLANKS, b"   "))
+    letters = np.frombuffer(text, np.uint8)
+    # A space stays if a word ends just before it, and then only if one starts just after it.
+    for before, after in ((np.s_[:-1], np.s_[1:]), (np.s_[1:], np.s_[:-1])):
+        kept = letters != ord(" ")
+        kept[after] |= (kept & (letters != ord("\n")) & (letters != ord("\r")))[before]
+        letters = letters if kept.all() else letters[kept]
+    return letters.tobytes()
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+@dataclass(frozen=True)
+class _Split:
+    """What a separator makes of the usual row."""
+
+    even: bool = False
+    """Whether it cuts most rows into the same number of cells."""
+    numbers: int = 0
+    words: int = 0
+    rows: int = 0
+
+    @classmethod
+    def of(cls, lines: Sequence[str], separator: str) -> "_Split":
+        try:
+            rows = list(rows_of(lines, separator, 0))[-JUDGED_ROWS:]
+        except csv.Error:
+            return cls()
+        width = usual_width(rows)
+        even = [cells for _, cells in rows if len(cells) == width]
+        # Of a long row, a share stands for the whole.
+        step = width // _JUDGED_CELLS + 1
+        shares = [[cell for cell in cells[::step] if cell] for cells in even] or [[]]
+        counts = [sum(bool(NUMBER.fullmatch(cell)) for cell in cells) for cells in shares]
+        numbers, cells = sorted(zip(counts, map(len, shares), strict=True))[len(counts) // 2]
+        mostly = width > 1 and 2 * len(even) > len(rows)
+        return cls(mostly, step * numbers, step * (cells - numbers), len(even))
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The one that sets most numbers apart in rows of equal length.
+
+    Libraries' sniffers do not favour numbers, and so split "1,5;2,5" or "Lee, Ann;2,5" at commas.
+    """
+    splits = {separator: _Split.of(lines, separator) for separator in SEPARATORS.values()}
+    spaced = splits.pop(" ")
+    ranks = {key: (one.even, one.numbers, one.rows, -one.words) for key, one in splits.items()}
+    best = max(ranks, key=ranks.__getitem__)
+    plain = splits[best]
+    # Only the header tells "Lyon 1,5" from "Sample 1,5".
+    headed = best == "," and spaced.words == plain.words and spaced.rows > plain.rows
+    tidier = spaced.words < plain.words or headed
+    # One more number alone shows no more than a name such as "Sample 1".
+    if spaced.even and (not plain.even or spaced.numbers - plain.numbers >= (0 if tidier else 2)):
+        return " "
+    return best if plain.even else max(";,", key=ranks.__getitem__)

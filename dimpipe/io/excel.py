@@ -1,0 +1,72 @@
+"""Excel workbooks. A sheet is written out as text, and read as any other table is."""
+
+import csv
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, CellError
+
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import current
+from dimpipe.errors import DataError, suggestion
+from dimpipe.io.csv.reader import read_table
+from dimpipe.io.request import Request, admit, no_rows
+from dimpipe.storage.spool import ScratchFile
+
+# Memory for each byte of a workbook's XML, since a sheet is loaded whole.
+_BYTES_PER_BYTE = 4
+
+
+def read_excel(path: Path, request: Request) -> Dataset:
+    copy = ScratchFile(current().scratch, ".csv")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())
+        admit(f"{path}: loading it", size, "save it as CSV")
+        with CalamineWorkbook.from_path(path) as workbook:
+            sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
+            with copy.path.open("w", encoding="utf-8", newline="") as file:
+                rows, mark = sheet.iter_rows(preserve_errors=True), request.options.decimal or "."
+                csv.writer(file).writerows(_cells(row, mark) for row in rows)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise DataError(
+            f"{path} is not a whole Excel workbook ({error}). Copy it again, or correct its name."
+        ) from None
+    options = request.options.model_copy(update={"separator": ",", "encoding": "utf-8"})
+    data = read_table(copy.path, str(path), replace(request, options=options), copy)
+    return replace(data, reader_bytes=data.reader_bytes + size)
+
+
+def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
+    names = workbook.sheet_names
+    if wanted is not None and wanted not in names:
+        raise DataError(f'{path} has no sheet "{wanted}". {suggestion(wanted, names)}')
+    sheets = [
+        workbook.get_sheet_by_name(name, load_merged_cells=False)
+        for name in ([wanted] if wanted else names)
+    ]
+    filled = [sheet for sheet in sheets if sheet.height]
+    if not filled:
+        raise no_rows(str(path))
+    tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
+    if len(tables) > 1:
+        shapes = ", ".join(f"{one.name} ({one.height}, {one.width})" for one in tables)
+        raise DataError(f'{path} has several sheets: {shapes}. Name one as "array" under "input".')
+    return tables[0]
+
+
+def _cells(row: list[Any], decimal: str) -> list[Any]:
+    """The writer spells fractions itself, far more quickly."""
+    plain = float if decimal == "." else None
+    return [cell if type(cell) is plain and cell % 1 else _text(cell, decimal) for cell in row]
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """True numbers get the mark that was set for those typed as text, or it would group them."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    if isinstance(cell, CellError):
+        return cell.value
+    return " ".join(str(cell).splitlines())

@@ -1,0 +1,135 @@
+"""Finds the files of an input, opens them, and notices when they have changed."""
+
+import glob
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from dimpipe.errors import DataError, suggestion
+from dimpipe.io.options import Input, LabelFile
+from dimpipe.io.remote import expand_url, versions
+from dimpipe.params import EXAMPLE
+from dimpipe.storage.paths import Place, is_remote
+
+# The module whose `open` reads each, and what it raises besides EOFError and OSError.
+_DECOMPRESSORS = {
+    ".gz": ("isal.igzip", "isal.isal_zlib:error"),
+    ".bz2": ("bz2", "builtins:OSError"),
+    ".xz": ("lzma", "lzma:LZMAError"),
+}
+
+
+def extension(path: Path) -> str:
+    """In lower case, and under any compression: `.csv` for `A.CSV.gz`."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in _DECOMPRESSORS else suffix
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file's contents, decompressed; and the file itself, whose position shows progress."""
+    with path.open("rb") as file:
+        if path.suffix.lower() not in _DECOMPRESSORS:
+            yield file, file
+            return
+        module, damage = map(resolve_name, _DECOMPRESSORS[path.suffix.lower()])
+        try:
+            yield module.open(_Sipped(file)), file
+        except (EOFError, OSError, damage) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DataError(
+                f"{path} is not a whole {path.suffix} file ({error}). Copy it again, or correct "
+                "its name."
+            ) from None
+
+
+class _Sipped(io.RawIOBase):
+    """Keeps a decompressor from reading far ahead, since a plan judges length by the position."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def readinto(self, buffer: Any) -> int:
+        return self.file.readinto(memoryview(buffer)[: 2**15])
+
+
+def natural_order(paths: Iterable[Path]) -> list[Path]:
+    """part2 comes before part10."""
+
+    def key(path: Path) -> tuple[list[Any], str]:
+        parts = re.split("([0-9]+)", str(path).casefold())
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], str(path)
+
+    return sorted(paths, key=key)
+
+
+def contents(folder: Path) -> list[Path]:
+    """Every file under a folder, except hidden ones and markers such as Spark's `_SUCCESS`."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if "=" in name or not _is_marker(name)]
+        found += [Path(parent, name) for name in files if not _is_marker(name)]
+    return natural_order(found)
+
+
+def _is_marker(name: str) -> bool:
+    return name.startswith((".", "~$")) or bool(_MARKER.fullmatch(name))
+
+
+_MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
+
+
+def expand(pattern: str) -> list[Place]:
+    if "://" in pattern:
+        return natural_order(expand_url(pattern))
+    path = Path(pattern)
+    if path.exists():
+        return [path]
+    if glob.has_magic(pattern):
+        # A folder that exists is meant as it is written, brackets and all.
+        base = next(folder for folder in path.parents if folder.exists())
+        matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
+        paths = [base / match for match in matches if not _is_marker(Path(match).name)]
+        if not paths:
+            raise DataError(f"No file matches {pattern}. Check the pattern.")
+        return natural_order(paths)
+    neighbours = [entry.name for entry in path.parent.glob("*")]
+    hint = suggestion(path.name, neighbours) if neighbours else "Check the path."
+    raise DataError(f"{path} does not exist. {hint}")
+
+
+def input_paths(options: Input) -> list[Place]:
+    """Every file or folder that an input is read from."""
+    others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
+    patterns = [one for one in (*options.paths, *others) if not one.startswith(EXAMPLE)]
+    return [path for pattern in patterns for path in expand(pattern)]
+
+
+def fingerprint(paths: list[Place]) -> str:
+    """Changes when any file under these paths does, judging by name, size and time."""
+    digest = hashlib.sha256()
+    for path in paths:
+        if is_remote(path):
+            for line in versions(path):
+                digest.update(os.fsencode(line))
+            continue
+        for file in _files(path):
+            status = os.stat(file)
+            inside = file[len(str(path)) :]
+            digest.update(os.fsencode(f"{inside}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    return digest.hexdigest()
+
+
+def _files(path: Path) -> Iterator[str]:
+    if path.is_file():
+        yield str(path)
+    for folder, folders, files in os.walk(path, followlinks=True):
+        folders.sort()
+        yield from (os.path.join(folder, file) for file in sorted(files))

@@ -1,0 +1,97 @@
+"""Missing values: columns that have no value at all, and rows that lack some."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.passes import reduce_blocks
+from dimpipe.errors import DataError
+from dimpipe.io.request import Request, spare_memory
+from dimpipe.io.selection import with_grid
+from dimpipe.io.tables.roles import left_out
+from dimpipe.stats.column_stats import census
+from dimpipe.storage.source import first_rows, glance_height
+from dimpipe.units import MB, counted
+
+# A bare matrix stored in long columns would have to be decoded whole for its first rows.
+_DEAREST_GLANCE = 64 * MB
+
+
+def settle_gaps(data: Dataset, request: Request) -> Dataset:
+    floats = data.dtype.kind == "f" and data.source.readable
+    scans = floats and not request.skips(data.source.nbytes)
+    if floats and request.wanted is None and not data.sparse:
+        data = _without_empty_columns(data, scans)
+    lacking = {
+        label: values == "" if values.dtype.kind == "O" else np.isnan(values)
+        for label in ("target", "groups")
+        if (values := getattr(data, label)) is not None and label not in request.optional
+    }
+    if request.options.drop_incomplete_rows:
+        return _without_rows(data, [*lacking.values(), *([_incomplete(data)] if scans else [])])
+    for label, absent in lacking.items():
+        if absent.any() and label in request.options.labels:
+            raise DataError(
+                f'{data.name}, {data.source.describe_row(int(absent.argmax()))}: "{label}" has no '
+                f"value (in {counted(int(absent.sum()), 'row')}). Fill it in, or set "
+                '"drop_incomplete_rows: true" under "input".'
+            )
+    return data
+
+
+def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
+    """Only a column that begins with no values needs a pass. A plan takes it to be empty."""
+    empty = _begins_empty(data)
+    if empty.any() and scans:
+        empty[empty] = census(data.select_columns(np.flatnonzero(empty))).missing == data.shape[0]
+    if empty.all() and scans:
+        raise DataError(f"{data.name}: every value is missing. Check that it was written in full.")
+    if empty.all() or not empty.any():
+        return data
+    notice = f"{data.name}: {counted(int(empty.sum()), 'column')} left out for having no values."
+    if data.columns is not None:
+        notice = left_out(data.name, data.columns[empty].tolist(), "for having no values")
+    kept = with_grid(data).select_columns(np.flatnonzero(~empty))
+    return replace(kept, notices=(*data.notices, notice))
+
+
+def _begins_empty(data: Dataset) -> Array:
+    source = data.source
+    height, width = source.shape
+    rows = glance_height(source)
+    bare = data.columns is None and data.grid is None
+    decoded = min(source.grain[0], height) * width * source.dtype.itemsize
+    if (bare and decoded > _DEAREST_GLANCE) or source.tile_bytes(rows, width) > spare_memory():
+        return np.zeros(data.shape[1], bool)
+    empty = np.isnan(first_rows(source)).all(axis=0)
+    return empty if data.view.columns is None else empty[data.view.columns]
+
+
+def _incomplete(data: Dataset) -> Array:
+    footprint = Footprint(held=2 * data.shape[0])
+    parts = reduce_blocks(data.allowing_missing(), _with_gaps, footprint, label="finding gaps")
+    return np.concatenate(parts)
+
+
+def _with_gaps(block: Block) -> list[Array]:
+    if not block.sparse:
+        return [np.isnan(block.raw).any(axis=1)]
+    before = np.append(0, np.cumsum(np.isnan(block.raw.data)))
+    return [np.diff(before[block.raw.indptr]) > 0]
+
+
+def _without_rows(data: Dataset, masks: list[Array]) -> Dataset:
+    dropped = np.any(masks, axis=0)
+    if not dropped.any():
+        return data
+    if dropped.all():
+        raise DataError(
+            f'{data.name}: every row lacks a value. Start with an "impute" step instead of '
+            '"drop_incomplete_rows", or "exclude" the columns with most gaps.'
+        )
+    notice = f"{data.name}: {dropped.sum():,} of {len(dropped):,} rows left out as incomplete."
+    return replace(data.select_rows(~dropped), notices=(*data.notices, notice))

@@ -1,0 +1,236 @@
+"""Parquet files. Features are decoded in each pass; only the labels are read beforehand."""
+
+import re
+from dataclasses import replace
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dimpipe.arrays.core import FLOAT32, FLOAT64
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.executor import capacity
+from dimpipe.errors import DataError, listing, suggestion
+from dimpipe.io.csv.cells import MISSING, may_be_dates, named
+from dimpipe.io.integers import long_extent
+from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet, vector_lengths
+from dimpipe.io.request import Request, no_rows
+from dimpipe.io.stand_ins import stand_in
+from dimpipe.io.tables.arrow import from_texts, numbers
+from dimpipe.io.tables.labels import collectors
+from dimpipe.io.tables.roles import (
+    KEY,
+    Column,
+    Kind,
+    Roles,
+    as_fields,
+    assign_roles,
+    left_out,
+    named_like_an_id,
+    oriented,
+    roles_of,
+    with_keys,
+)
+from dimpipe.storage.flat import Coding, decoded
+from dimpipe.storage.labels import LONGEST_EXACT
+from dimpipe.storage.spool import Unparsed
+
+_SAMPLE_ROWS = 1000
+_PARTITION = re.compile("([^=]+)=(.*)")
+
+
+def read_parquet(path: Path, request: Request) -> Dataset:
+    name, options = str(path), request.options
+    with open_parquet(path, name) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+        heights = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
+        if not sum(heights):
+            raise no_rows(name)
+        partitions = {key: value for key, value in _partitions(path) if key not in schema.names}
+        columns = _columns(file, name) + [Column(key, "text") for key in partitions]
+        array = _array(name, schema, request)
+        if array is None:
+            roles = roles_of(name, columns, _with_index(request, schema))
+            fields = [Field(columns[at].name) for at in roles.features]
+        else:
+            roles = _beside_array(name, columns, array, _with_index(request, schema))
+            fields = [Field(array, _length(file, name, array))]
+        wanted = {
+            label: columns[at].name
+            for label, at in with_keys(name, roles, columns, request).labels.items()
+            if not label.startswith(KEY) or at >= len(schema) or _is_plain(schema.types[at])
+        }
+        labels = as_fields(_labels(file, wanted, partitions, request), request)
+    if not fields:
+        return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    types = {_element(kinds.get(field.name, pa.string()), field.name, name) for field in fields}
+    single = types <= {pa.float32(), pa.float16()}
+    # A pass gives each row group to one thread, which leaves the others idle if there are few.
+    available = capacity()
+    threads = (
+        1 if available.cluster else max(available.threads // (len(heights) * request.files), 1)
+    )
+    source = ParquetSource(path, name, fields, FLOAT32 if single else FLOAT64, heights, threads)
+    names = None if array else np.array([field.name for field in fields], object)
+    coded = decoded(source, Coding(options.missing_numbers))
+    return oriented(Dataset(coded, names, notices=roles.notices, **labels), request)
+
+
+def _partitions(path: Path) -> list[tuple[str, str]]:
+    """Spark keeps a column that it partitions by in the names of folders: year=2020."""
+    matches = takewhile(bool, (_PARTITION.fullmatch(part) for part in path.parent.parts[::-1]))
+    pairs = [(unquote(match[1]), unquote(match[2])) for match in matches if match]
+    return [(key, "" if value == "__HIVE_DEFAULT_PARTITION__" else value) for key, value in pairs]
+
+
+def _is_number(kind: Any) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def _is_plain(kind: Any) -> bool:
+    """Whether a column holds numbers or text, perhaps as categories."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return _is_number(kind) or str(kind) in ("string", "large_string", "string_view")
+
+
+def _inner(kind: Any) -> Any:
+    """The type of the values in a list or a Spark vector, or None if it is neither."""
+    if pa.types.is_struct(kind) and [one.name for one in kind] == _SPARK_VECTOR:
+        kind = kind.field("values").type
+    lists = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return kind.value_type if any(check(kind) for check in lists) else None
+
+
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+
+
+def _element(kind: Any, column: str, name: str) -> Any:
+    element = _inner(kind) or kind
+    if not (_is_number(element) or pa.types.is_null(element)):
+        raise DataError(f'{name}, column "{column}": expected numbers, found {kind}. Convert it.')
+    return element
+
+
+def _columns(file: Any, name: str) -> list[Column]:
+    schema = file.schema_arrow
+    if len(set(schema.names)) < len(schema.names):
+        raise DataError(f"{name}: several columns have one name. Give each its own.")
+    long = _perhaps_long(file)
+    sampled = [
+        field.name
+        for at, field in enumerate(schema)
+        if at == 0 or field.name in long or named_like_an_id(field.name) or may_be_dates(field.name)
+        if _is_number(field.type) or str(field.type) in ("string", "large_string", "string_view")
+    ]
+    sample = next(file.iter_batches(_SAMPLE_ROWS, columns=sampled)) if sampled else None
+    return [
+        _column(field, sample[field.name] if sample and field.name in sampled else None)
+        for field in schema
+    ]
+
+
+def _perhaps_long(file: Any) -> set[str]:
+    """The columns of 64-bit integers, less those whose statistics show them to be short."""
+    wide = {one.name for one in file.schema_arrow if one.type in (pa.int64(), pa.uint64())}
+    group = file.metadata.row_group(0)
+    for chunk in map(group.column, range(group.num_columns if wide else 0)):
+        known = chunk.path_in_schema in wide and chunk.is_stats_set and chunk.statistics.has_min_max
+        if known and max(-chunk.statistics.min, chunk.statistics.max) <= LONGEST_EXACT:
+            wide.remove(chunk.path_in_schema)
+    return wide
+
+
+def _column(field: Any, sample: Any) -> Column:
+    kind: Kind = (
+        "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text"
+    )
+    integers = pa.types.is_integer(field.type)
+    if sample is None:
+        return Column(field.name, kind, integers)
+    # Databases export their keys as decimals, and a gap turns pandas' into floats.
+    whole = kind == "number" and not (np.modf(numbers(sample))[0] ** 2 > 0).any()
+    distinct = pc.count_distinct(sample).as_py() == len(sample)
+    present = sample.drop_null().to_pylist()
+    column = Column("", kind, whole, distinct, long_extent(present) if integers else None)
+    return named(column, field.name, (str(one).removesuffix(".0") for one in present), MISSING)
+
+
+def _with_index(request: Request, schema: Any) -> Request:
+    """pandas notes which columns were its index."""
+    noted = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [column for column in noted if column in schema.names]
+    options = request.options
+    used = [*request.own_labels.values(), *(options.columns or ())]
+    if request.wanted is not None and request.wanted.names is not None:
+        used += request.wanted.names.tolist()
+    keys = [column for column in index if not column.startswith("__") and column not in used]
+    if not keys:
+        return request
+    update = {"id": options.id or keys[0], "exclude": [*options.exclude, *keys]}
+    return replace(request, options=options.model_copy(update=update))
+
+
+def _array(name: str, schema: Any, request: Request) -> str | None:
+    """The list column that is the data, if one is."""
+    options = request.options
+    lists = [one.name for one in schema if _inner(one.type) and _is_number(_inner(one.type))]
+    if request.labels_only or (request.wanted and request.wanted.names is not None):
+        return None
+    if options.array is not None and request.array(lists) is not None:
+        if options.array not in lists:
+            hint = suggestion(options.array, lists)
+            raise DataError(f'{name} has no list column "{options.array}". {hint}')
+        return options.array
+    if options.columns:
+        chosen = [one for one in lists if one in options.columns]
+        if chosen and len(options.columns) > 1:
+            raise DataError(f'{name}: "{chosen[0]}" is a list. Name it alone, as "array".')
+        return next(iter(chosen), None)
+    lists = [one for one in lists if one not in options.exclude]
+    if len(lists) > 1:
+        raise DataError(
+            f'{name} has several list columns: {listing(lists)}. Name one as "array" under "input".'
+        )
+    return next(iter(lists), None)
+
+
+def _beside_array(name: str, columns: list[Column], array: str, request: Request) -> Roles:
+    options = request.options.model_copy(update={"columns": None, "exclude": []})
+    request = replace(request, options=options, labels_only="target")
+    labels = assign_roles(name, columns, request).labels
+    others = [one.name for at, one in enumerate(columns) if at not in labels.values()]
+    others.remove(array)
+    notice = left_out(name, others, f'beside the list column "{array}"')
+    return Roles([], labels, (notice,) if notice else ())
+
+
+def _length(file: Any, name: str, array: str) -> int:
+    for batch in file.iter_batches(16, columns=[array]):
+        if (lengths := vector_lengths(batch.column(0))).max() > 0:
+            return int(lengths[lengths > 0][0])
+    raise DataError(f'{name}: every list in "{array}" is empty. Choose another "array".')
+
+
+def _labels(
+    file: Any, wanted: dict[str, str], partitions: dict[str, str], request: Request
+) -> dict[str, Any]:
+    rows, options = file.metadata.num_rows, request.options
+    skips = request.skips(8 * rows)
+    labels = collectors(wanted, request, options.missing_values)
+    for label, column in wanted.items():
+        if column in partitions:
+            labels[label].append(
+                pa.repeat(from_texts([partitions[column]])[0], 1 if skips else rows)
+            )
+            continue
+        batches = file.iter_batches(columns=[column], use_threads=False)
+        for batch in islice(batches, 1 if skips else None):
+            labels[label].append(batch.column(0))
+    found = {label: collector.finish() for label, collector in labels.items()}
+    return {one: stand_in(request, one, found[one], rows) for one in found} if skips else found

@@ -1,0 +1,158 @@
+"""The numeric columns of a Parquet file, decoded a few column chunks at a time."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dimpipe.arrays.core import Array, DType, Workspace
+from dimpipe.errors import DataError
+from dimpipe.io.tables.arrow import from_numbers, numbers
+from dimpipe.storage.source import Source, Tile, check_matrix
+from dimpipe.units import MB
+
+# Decoded at once: enough to spread the cost of a call, and little enough to stay in cache.
+_SLAB_BYTES = 4 * MB
+_DECODING_COPIES = 4
+# Plain columns of a row group are decoded together up to this size; more leave the nearer cache.
+_COLUMNS_BYTES = 1 * MB
+# Arrow's own readers hold a page or two for each open column.
+_PAGE_BYTES = 4 * MB
+_MOST_THREADS = 4
+
+
+@contextmanager
+def open_parquet(path: Path, name: str) -> Iterator[Any]:
+    try:
+        options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
+        with pq.ParquetFile(path, **options) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise DataError(f"{name} is not a whole Parquet file ({cause}). Copy it again.") from None
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    width: int | None = None
+    """The length of its lists, if it is a list or a Spark vector."""
+
+
+class ParquetSource(Source):
+    read_rate = 1e9
+
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        fields: list[Field],
+        dtype: DType,
+        heights: list[int],
+        threads: int,
+    ) -> None:
+        """`threads` is how many columns Arrow may decode at once in one read."""
+        self.path, self.name, self.fields, self.dtype = path.absolute(), name, fields, dtype
+        self._tops = list(accumulate(heights, initial=0))
+        self._lefts = list(accumulate((field.width or 1 for field in fields), initial=0))
+        self.shape = check_matrix(name, (self._tops[-1], self._lefts[-1]), dtype)
+        self._widest = max(field.width or 1 for field in fields)
+        self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
+        self.grain = max(heights), self._widest
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        lists = self._widest > 1
+        values = workspace.array("tile", tile.shape if lists else tile.shape[::-1], self.dtype)
+        values = values if lists else values.T
+        fields = _under(self._lefts, tile.columns)
+        with open_parquet(self.path, self.name) as file:
+            for group in _under(self._tops, tile.rows):
+                top, bottom = self._tops[group : group + 2]
+                count = 1 if lists else max(_COLUMNS_BYTES // (8 * max(bottom - top, 1)), 1)
+                count = max(count, self._threads)
+                for first in range(0, len(fields), count):
+                    self._fill(file, group, fields[first : first + count], tile, values)
+        return values
+
+    def _fill(self, file: Any, group: int, fields: range, tile: Tile, out: Array) -> None:
+        names, top = [self.fields[at].name for at in fields], self._tops[group]
+        height = max(_SLAB_BYTES // (8 * self._widest), 1)
+        for batch in file.iter_batches(height, [group], names, use_threads=self._threads > 1):
+            start, stop = max(top, tile.rows.start), min(top + len(batch), tile.rows.stop)
+            rows = slice(start - tile.rows.start, stop - tile.rows.start)
+            for at in fields if start < stop else ():
+                field, left = self.fields[at], self._lefts[at] - tile.columns.start
+                column = batch.column(field.name).slice(start - top, stop - start)
+                if field.width is None:
+                    out[rows, left] = numbers(column)
+                else:
+                    cells = self._vectors(column, field, start)[:, max(-left, 0) :]
+                    target = out[rows, max(left, 0) : left + field.width]
+                    target[...] = cells[:, : target.shape[1]]
+            top += len(batch)
+            if top >= tile.rows.stop:
+                return
+
+    def _vectors(self, column: Any, field: Field, first_row: int) -> Array:
+        lengths = vector_lengths(column)
+        if len(odd := np.flatnonzero((lengths != field.width) & (lengths >= 0))):
+            raise DataError(
+                f'{self.name}, row {first_row + odd[0]:,}, column "{field.name}": the list has '
+                f"{lengths[odd[0]]:,} values, but the first has {field.width:,}. Make them equal."
+            )
+        shape = (len(column), field.width or 0)
+        if not pa.types.is_struct(column.type) and not column.null_count:
+            return numbers(column.flatten()).reshape(shape)
+        cells = np.zeros(shape, self.dtype)
+        cells[lengths < 0] = np.nan
+        dense = lengths >= 0
+        if pa.types.is_struct(column.type):
+            sparse = dense & (numbers(pc.struct_field(column, "type")) == 0)
+            entries, dense = column.filter(from_numbers(sparse)), dense & ~sparse
+            lists = entries.field("indices")
+            rows = np.repeat(np.flatnonzero(sparse), numbers(pc.list_value_length(lists)))
+            places = numbers(lists.flatten())
+            if len(places) and not 0 <= places.min() <= places.max() < shape[1]:
+                raise DataError(
+                    f'{self.name}: "{field.name}" has an index out of range. Rewrite it.'
+                )
+            cells[rows, places] = numbers(entries.field("values").flatten())
+            column = column.field("values")
+        cells[dense] = numbers(column.filter(from_numbers(dense)).flatten()).reshape(-1, shape[1])
+        return cells
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        decoding = _DECODING_COPIES * _SLAB_BYTES + _PAGE_BYTES
+        return super().tile_bytes(rows, columns) + self._threads * decoding
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        """At the ends of row groups, which need not be equal."""
+        cuts, previous = [start], start
+        for edge in [*(top for top in self._tops if start < top < stop), stop]:
+            if edge - cuts[-1] > length and previous > cuts[-1]:
+                cuts.append(previous)
+            cuts += range(cuts[-1] + length, edge, length)
+            previous = edge
+        return [*cuts, stop]
+
+
+def _under(edges: list[int], span: slice) -> range:
+    return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
+
+
+def vector_lengths(column: Any) -> Array:
+    """The length of each list or Spark vector, or -1 for a null."""
+    if pa.types.is_struct(column.type):
+        listed = pc.list_value_length(pc.struct_field(column, "values"))
+        lengths = pc.coalesce(pc.struct_field(column, "size"), listed)
+    else:
+        lengths = pc.list_value_length(column)
+    return np.nan_to_num(numbers(lengths), nan=-1).astype(np.int64)

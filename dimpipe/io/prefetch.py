@@ -1,0 +1,51 @@
+"""Decodes the parts of a stream on several threads.
+
+This is no pass: the parts are found only by reading on, and their results are needed in order.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+from dimpipe.engine.session import current
+from dimpipe.io.request import spare_memory
+from dimpipe.units import MB
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+DECODING_SHARE = 0.3
+"""Of the spare memory, for the parts that are in hand."""
+SHORT_FILE = 1 * MB
+"""A shorter one is left to one thread, and several such are read side by side."""
+# Past this, the one thread that reads and stores cannot keep up with the others.
+_MOST_THREADS = 8
+
+
+def threads_for(part_bytes: int) -> int:
+    """How many parts that each take so much memory can be decoded at once."""
+    fitting = int(DECODING_SHARE * spare_memory()) // (2 * max(part_bytes, 1))
+    return max(min(current().threads, _MOST_THREADS, fitting), 1)
+
+
+def parts_in_hand(threads: int) -> int:
+    return 1 if threads == 1 else 2 * threads
+
+
+def mapped_ahead(
+    function: Callable[[Item], Outcome], items: Iterable[Item], threads: int
+) -> Generator[Outcome, None, None]:
+    """As `map`, working ahead of its reader. It pays if `function` releases the GIL."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    waiting: deque[Future[Outcome]] = deque()
+    with ThreadPoolExecutor(threads, thread_name_prefix="dimpipe") as pool:
+        for item in items:
+            waiting.append(pool.submit(copy_context().run, function, item))
+            if len(waiting) == parts_in_hand(threads):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

@@ -1,0 +1,93 @@
+"""What a reader is asked for, and the memory that it may use."""
+
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimpipe.data.alignment import Features
+from dimpipe.engine.memory import over_budget
+from dimpipe.engine.session import current
+from dimpipe.errors import DataError
+from dimpipe.io.options import Input
+from dimpipe.storage.remembered import Remembered
+from dimpipe.storage.spool import Room
+from dimpipe.storage.stored import INFLATING_RATE, Stored
+from dimpipe.units import MB
+
+QUICK_BYTES = 32 * MB
+"""A plan parses or scans no more than this."""
+
+_MOST_KEPT_BYTES = 32 * MB
+_KEPT_SHARE = 0.05
+_FEWEST_REMEMBERED_BYTES = 8 * MB
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Input
+    wanted: Features | None = None
+    """Take these columns, instead of choosing by `columns` and `exclude`."""
+    optional: frozenset[str] = frozenset()
+    """Labels, and "array", if the file need not have them."""
+    planning: bool = False
+    """Only the shape is needed: a long file may be judged from its start."""
+    once: bool = False
+    """One pass will be made, so nothing is worth keeping for another."""
+    labels_only: str = ""
+    """The file is a table of this label, read as its target: its features are not needed."""
+    keys: bool = False
+    """Whether a table's columns that are named like ids are read too, to see if they repeat."""
+    files: int = 1
+    """How many share the memory, and a plan's time."""
+    guessed: set[str] = field(default_factory=set)
+    """The labels that a plan has not read in full; shared with requests made from this one."""
+    label_columns: dict[int, str] = field(default_factory=dict)
+    """The column that a table of labels was read from, by its position; shared likewise."""
+    dialects: list[Any] = field(default_factory=list)
+    """How the first text table is written, once it has been read; shared likewise."""
+
+    @property
+    def own_labels(self) -> dict[str, str]:
+        """The labels that the file itself should hold."""
+        return {label: at for label, at in self.options.labels.items() if isinstance(at, str)}
+
+    @property
+    def room(self) -> Room:
+        kept = min(_MOST_KEPT_BYTES, int(_KEPT_SHARE * spare_memory()))
+        return Room(current().scratch, kept // self.files)
+
+    def for_many_passes(self, values: Stored) -> Stored:
+        """What is slow to decompress goes to scratch as it is read, if a file cache can hold it."""
+        slow = values.read_rate <= INFLATING_RATE and not (self.planning or self.once)
+        if slow and _FEWEST_REMEMBERED_BYTES <= values.nbytes * self.files <= current().memory:
+            with suppress(OSError):  # there is no scratch space
+                return Remembered(values, current().scratch)
+        return values
+
+    def array(self, present: Container[str]) -> str | None:
+        """The array that was asked for, unless it is optional and absent."""
+        wanted = self.options.array
+        return None if "array" in self.optional and (wanted or "") not in present else wanted
+
+    def skips(self, size: int) -> bool:
+        """Whether so many bytes are too many to go through now."""
+        return self.planning and size * self.files > QUICK_BYTES
+
+
+def spare_memory() -> int:
+    return max(current().memory - current().reserved, 0)
+
+
+def admit(work: str, size: int, otherwise: str = "") -> None:
+    """Refuse, before it starts, work that cannot be done a part at a time and does not fit."""
+    if size > spare_memory():
+        raise over_budget(work, current().reserved + size, otherwise)
+
+
+class NoRowsError(DataError):
+    """One file among several may be so."""
+
+
+def no_rows(name: str) -> NoRowsError:
+    return NoRowsError(f"{name} is empty: it has no rows. Check that it was written in full.")

@@ -1,0 +1,178 @@
+"""Turns `columns` and `exclude` into positions."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.grid import Grid
+from dimpipe.engine.rows import collect
+from dimpipe.errors import DataError, suggestion
+from dimpipe.io.options import Span
+from dimpipe.io.request import Request
+from dimpipe.io.stand_ins import stand_in
+
+_SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The columns of a file, as options refer to them."""
+
+    file: str
+    width: int
+    names: Sequence[str] = ()
+    mask: Callable[[str], Array | None] = lambda name: None
+    """The stored mask of that name, if there is one."""
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(name, []).append(position)
+        return positions
+
+    def find(self, name: str) -> list[int]:
+        """By name; or failing that by position, from 0 or back from -1."""
+        if name in self._positions:
+            return self._positions[name]
+        if re.fullmatch("-?[0-9]{1,12}", name) and -self.width <= int(name) < self.width:
+            return [int(name) % self.width]
+        return []
+
+    def one(self, name: str, option: str) -> int:
+        found = self.find(name)
+        if len(found) > 1:
+            raise DataError(
+                f'{self.file}: {len(found)} columns are named "{name}", so it cannot be the '
+                f'"{option}". Rename them, or give a position.'
+            )
+        if not found:
+            raise self._absent(name, option)
+        return found[0]
+
+    def select(self, selectors: Sequence[str | Span], option: str) -> list[int]:
+        """In the order given, each once."""
+        found = (at for selector in selectors for at in self._matches(selector, option))
+        return list(dict.fromkeys(found))
+
+    def _matches(self, selector: str | Span, option: str) -> Sequence[int]:
+        if isinstance(selector, Span):
+            first, last = self.one(selector.first, option), self.one(selector.last, option)
+            if first > last:
+                raise DataError(
+                    f'{self.file}: column "{selector.first}" comes after "{selector.last}". '
+                    'Swap "from" and "to".'
+                )
+            return range(first, last + 1)
+        if found := self.find(selector):
+            return found
+        if (mask := self.mask(selector)) is not None:
+            return np.flatnonzero(mask).tolist()
+        if found := [at for at, name in enumerate(self.names) if fnmatchcase(name, selector)]:
+            return found
+        raise self._absent(selector, option)
+
+    def _absent(self, name: str, option: str) -> DataError:
+        hint = f"Its columns have no names: give positions from 0 to {self.width - 1}."
+        if self.names:
+            hint = suggestion(name, self.names)
+        return DataError(f'{self.file} has no column "{name}" for "{option}". {hint}')
+
+
+def heading_of(data: Dataset) -> Heading:
+    return Heading(data.name, data.shape[1], () if data.columns is None else data.columns.tolist())
+
+
+def option_name(label: str) -> str:
+    return "id" if label == "ids" else label
+
+
+def select_from_matrix(
+    data: Dataset, request: Request, labels: dict[str, str], heading: Heading | None = None
+) -> Dataset:
+    """Take `labels` out of the matrix's own columns, and then choose the features."""
+    heading, options, taken = heading or heading_of(data), request.options, set()
+    data = with_grid(data) if labels or options.columns or options.exclude else data
+    for label, name in labels.items():
+        as_fitted = request.wanted is None or data.columns is not None
+        as_fitted = as_fitted or _same_width(data, request)
+        if label in request.optional and not (as_fitted and heading.find(name)):
+            continue
+        taken.add(position := heading.one(name, option_name(label)))
+        data = data.labelled(label, _label(data.select_columns([position]), label, request))
+    if request.wanted is not None:
+        return request.wanted.taken_from(data)
+    if not (taken or options.columns or options.exclude):
+        return data
+    taken.update(heading.select(options.exclude, "exclude"))
+    chosen = heading.select(options.columns, "columns") if options.columns else range(heading.width)
+    if not (features := [at for at in chosen if at not in taken]):
+        raise DataError(f'{data.name}: no column is left. Check "columns" and "exclude".')
+    return data.select_columns(features)
+
+
+def without_column(data: Dataset, name: str, label: str, request: Request) -> Dataset:
+    """Leave out a feature that has the name of a label. A fitted model keeps those that it has."""
+    data = replace(data, keys={key: ids for key, ids in data.keys.items() if key != name})
+    if data.columns is None or request.wanted is not None:
+        return data
+    others = np.flatnonzero(data.columns != name)
+    if len(others) == data.shape[1]:
+        return data
+    if not len(others):
+        raise DataError(f'{data.name}: no column is left beside "{name}". Check "{label}".')
+    notice = f'{data.name}: the column "{name}" is left out, since "{label}" names it.'
+    return replace(data.select_columns(others), notices=(*data.notices, notice))
+
+
+def _same_width(data: Dataset, request: Request) -> bool:
+    grid = request.wanted.grid if request.wanted else None
+    return grid is not None and grid.size == data.shape[1]
+
+
+def with_grid(data: Dataset) -> Dataset:
+    """Before unnamed columns are left out: a grid remembers which, for new rows."""
+    if data.columns is not None or data.grid is not None:
+        return data
+    return replace(data, grid=Grid(("column",), (data.shape[1],)))
+
+
+def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
+    if not shape:
+        return data
+    flat = data.grid or Grid(("column",), (data.shape[1],))
+    grid = Grid(tuple(shape), tuple(shape.values()), cells=flat.cells)
+    if grid.size != flat.size:
+        raise DataError(
+            f"{data.name}: a shape of {grid} has {grid.size:,} cells, but a row has {flat.size:,}. "
+            'Correct "shape".'
+        )
+    return replace(data, grid=grid)
+
+
+def _label(column: Dataset, label: str, request: Request) -> Array:
+    rows = column.shape[0]
+    if not column.source.readable:
+        return stand_in(request, label, (), rows)
+    if request.skips(column.source.nbytes):
+        first = column.select_rows(np.arange(rows) < _SAMPLE_ROWS)
+        return stand_in(request, label, _values(first), rows)
+    return _values(column)
+
+
+def _values(data: Dataset) -> Array:
+    column = collect(data.allowing_missing(), label="reading labels")
+    return whole_if_possible((column if isinstance(column, np.ndarray) else column.toarray())[:, 0])
+
+
+def whole_if_possible(values: Array) -> Array:
+    """Classes are often kept as floats."""
+    if values.dtype.kind != "f" or not (np.abs(values) < 2**53).all():
+        return values
+    return values.astype(np.int64) if (values == np.rint(values)).all() else values

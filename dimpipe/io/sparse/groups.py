@@ -1,0 +1,85 @@
+"""A sparse matrix that a container keeps as three arrays."""
+
+from functools import partial
+from typing import Any
+
+from dimpipe.io.arrays.container import Entry
+from dimpipe.io.prefetch import mapped_ahead, threads_for
+from dimpipe.io.request import Request
+from dimpipe.io.sparse import sorting
+from dimpipe.io.sparse.source import CsrSource, damaged
+from dimpipe.storage.source import Source
+from dimpipe.storage.spool import Unparsed
+from dimpipe.storage.stored import Stored
+from dimpipe.units import MB
+
+_UNPACKING_BYTES = 48 * MB
+
+
+def compressed_entry(
+    name: str, shape: Any, data: Entry, indices: Entry, indptr: Entry, *, by_rows: bool
+) -> Entry:
+    """CSR, or CSC, which is sorted into rows when it is opened."""
+    shape = tuple(map(int, shape))
+    opener = partial(_compressed, name, shape, (data, indices, indptr), by_rows)
+    return Entry(shape, data.dtype, sparse=opener)
+
+
+def coordinate_entry(name: str, shape: Any, data: Entry, rows: Entry, columns: Entry) -> Entry:
+    shape = tuple(map(int, shape))
+    return Entry(
+        shape, data.dtype, sparse=partial(_coordinates, name, shape, (rows, columns, data))
+    )
+
+
+def _compressed(
+    name: str, shape: Any, parts: tuple[Entry, ...], by_rows: bool, request: Request
+) -> Source:
+    sorts = by_rows == request.options.transpose
+    if outline := _outline(name, shape, parts[0], request, sorts):
+        return outline
+    data, indices, indptr = _opened(name, parts)
+    if not sorts:
+        data, indices = map(request.for_many_passes, (data, indices))
+    source = CsrSource(name, shape if by_rows else shape[::-1], data, indices, indptr.whole())
+    return sorting.transposed(source, request.room) if sorts else source
+
+
+def _coordinates(name: str, shape: Any, parts: tuple[Entry, ...], request: Request) -> Source:
+    if outline := _outline(name, shape, parts[2], request, sorts=True):
+        return outline
+    rows, columns, data = _opened(name, parts)
+    if not rows.shape == columns.shape == data.shape:
+        raise damaged(name, "its arrays differ in length")
+    if request.options.transpose:
+        rows, columns, shape = columns, rows, shape[::-1]
+
+    def triplets(start: int) -> sorting.Triplets:
+        stop = min(start + sorting.ENTRIES_AT_ONCE, data.shape[0])
+        return rows.span(start, stop), columns.span(start, stop), data.span(start, stop)
+
+    starts = range(0, data.shape[0], sorting.ENTRIES_AT_ONCE)
+    return sorting.from_triplets(name, shape, data.dtype, triplets, starts, request.room)
+
+
+def _outline(name: str, shape: Any, data: Entry, request: Request, sorts: bool) -> Source | None:
+    if len(shape) != 2 or len(data.shape) != 1:
+        raise damaged(name, f"its shape is {shape}")
+    shape = shape[::-1] if request.options.transpose else shape
+    if sorts:
+        sorting.admit_sorting(name, shape, data.shape[0])
+    if (sorts or data.costly) and request.skips(8 * data.shape[0]):
+        return Unparsed(name, shape, data.dtype, data.shape[0] / max(shape[0] * shape[1], 1))
+    return None
+
+
+def _opened(name: str, parts: tuple[Entry, ...]) -> list[Stored]:
+    """Side by side, since each may have to be unpacked."""
+
+    def opened(part: Entry) -> Stored:
+        if part.stored is None or len(part.shape) != 1:
+            raise damaged(name, "one of its arrays is not a list of numbers")
+        return part.stored()
+
+    threads = threads_for(_UNPACKING_BYTES) if parts[0].costly else 1
+    return list(mapped_ahead(opened, parts, threads))

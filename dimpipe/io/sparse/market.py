@@ -1,0 +1,127 @@
+"""Matrix Market files, and the folders in which 10x Genomics delivers one with its names."""
+
+import io
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.errors import DataError
+from dimpipe.io.arrays.container import Entry, read_container
+from dimpipe.io.csv.lines import Piece, pieces
+from dimpipe.io.files import open_stream
+from dimpipe.io.request import Request, admit
+from dimpipe.io.sparse.sorting import Triplets, admit_sorting, from_triplets
+from dimpipe.storage.source import Source
+from dimpipe.storage.spool import Unparsed
+from dimpipe.storage.stored import Loaded
+from dimpipe.units import MB
+
+_PIECE_BYTES = 4 * MB
+_HEAD = re.compile(rb"(%%MatrixMarket[^\n]*\n)(?:\s*%[^\n]*\n)*\s*([0-9][^\n]*)\n?", re.IGNORECASE)
+_BLANK_LINES = re.compile(rb"\n\s*\n")
+
+
+def market_entries(path: Path, request: Request) -> dict[str, Entry]:
+    return {"": _entry(path, flipped=False)}
+
+
+def read_10x(folder: Path, request: Request) -> Dataset:
+    """The file has a row for each gene; here a row is a cell."""
+    [matrix] = folder.glob("*matrix.mtx*")
+    names = {"ids": "barcodes", "columns": "gene_ids"}
+    entries = {"": replace(_entry(matrix, flipped=True), companions=names)}
+    cells, genes = entries[""].shape
+    for key, patterns, count in [
+        ("barcodes", ["*barcodes.tsv*"], cells),
+        ("gene_ids", ["*features.tsv*", "*genes.tsv*"], genes),
+    ]:
+        found = [path for pattern in patterns for path in folder.glob(pattern)]
+        if not found:
+            raise DataError(f"{folder} lacks its {patterns[0].strip('*')}. Copy it again.")
+        items = _first_column(found[0], count)
+        entries[key] = Entry((count,), items.dtype, items=lambda a, b, of=items: of[a:b])  # type: ignore[misc]
+    return read_container(str(folder), entries, request)
+
+
+def _first_column(path: Path, count: int) -> Array:
+    with open_stream(path) as (stream, _):
+        lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        items = np.array([line.split("\t")[0].strip() for line in lines if line.strip()], object)
+    if len(items) != count:
+        raise DataError(
+            f"{path} has {len(items):,} names, but the matrix beside it has {count:,}. Copy the "
+            "folder again."
+        )
+    return items
+
+
+def _entry(path: Path, *, flipped: bool) -> Entry:
+    first = next(pieces(path, MB), None)
+    head = first and _HEAD.match(first.text)
+    if not head:
+        raise _invalid(path, "it has no header")
+    rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
+    if layout == "array":
+        admit(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
+        whole = b"".join(piece.text for piece in pieces(path, _PIECE_BYTES))
+        values = _parsed(path, scipy.io.mmread, whole)
+        return Entry(values.shape, values.dtype, lambda: Loaded(values))
+    dtype = np.dtype(complex) if field == "complex" else FLOAT64
+
+    def source(request: Request) -> Source:
+        swap = flipped != request.options.transpose
+        shape = (columns, rows) if swap else (rows, columns)
+        admit_sorting(str(path), shape, count)
+        if request.skips(12 * count):
+            return Unparsed(str(path), shape, dtype, count / (rows * columns))
+        counts: list[int] = []
+        body = pieces(path, _PIECE_BYTES, start=head.end(), label=f"parsing {path.name}")
+        # SciPy parses on threads of its own, so only the sorting goes to ours.
+        parts = (_entries(path, head[1], (rows, columns), counts, piece) for piece in body)
+        sorted_rows = from_triplets(
+            str(path), shape, dtype, partial(_triplets, swap), parts, request.room
+        )
+        if sum(counts) != count:
+            raise _invalid(path, f"it has {sum(counts):,} entries, and its header says {count:,}")
+        return sorted_rows
+
+    return Entry((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
+
+
+def _triplets(swap: bool, part: Any) -> Triplets:
+    return (part.col, part.row, part.data) if swap else (part.row, part.col, part.data)
+
+
+def _entries(
+    path: Path, banner: bytes, shape: tuple[int, int], counts: list[int], piece: Piece
+) -> Any:
+    """SciPy reads only whole files, so each piece is given a header of its own."""
+    text = piece.text.strip()
+    letters = np.frombuffer(text, np.uint8)
+    breaks = letters[:-1] == ord("\n")
+    if (breaks & (letters[1:] <= ord(" "))).any():
+        text = _BLANK_LINES.sub(b"\n", text)
+        breaks = np.frombuffer(text, np.uint8) == ord("\n")
+    counts.append(count := int(np.count_nonzero(breaks)) + bool(text))
+    whole = b"%s%d %d %d\n%s\n" % (banner, *shape, count, text)
+    return _parsed(path, scipy.io.mmread, whole, spmatrix=False)
+
+
+def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:
+    try:
+        return parse(io.BytesIO(text), **options)
+    except (ValueError, OverflowError) as error:
+        raise _invalid(path, re.sub(r"^Line \d+: ", "", str(error)).rstrip(".")) from None
+
+
+def _invalid(path: Path, cause: str) -> DataError:
+    return DataError(
+        f"{path} is not a whole Matrix Market file ({cause}). Copy it again, or correct its name."
+    )

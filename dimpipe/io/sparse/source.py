@@ -1,0 +1,83 @@
+"""Sparse matrices in files. Compiled loops trust indices, so each read checks them."""
+
+from functools import partial
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view
+from dimpipe.errors import DataError
+from dimpipe.storage.source import Loader, Source, Tile, check_matrix
+from dimpipe.storage.stored import Stored
+
+# A schedule allows for blocks of average fullness; each entry beyond that costs about this much.
+_WORK_PER_ENTRY = 24
+
+
+class CsrSource(Source):
+    def __init__(
+        self, name: str, shape: tuple[int, int], data: Stored, indices: Stored, indptr: Array
+    ) -> None:
+        self.name, self.data, self.indices = name, data, indices
+        self.dtype = np.dtype(np.float32) if data.dtype == np.float16 else data.dtype
+        self.shape = check_matrix(name, shape, data.dtype)
+        self.indptr = indptr.astype(np.int64)
+        whole_numbers = indptr.dtype.kind in "iu" and indices.dtype.kind in "iu"
+        if not whole_numbers or indptr.shape != (shape[0] + 1,) or indptr[0] != 0:
+            raise damaged(name, "its index pointers do not suit its shape")
+        entries = int(self.indptr[-1])
+        if (np.diff(self.indptr) < 0).any() or entries > min(data.shape[0], indices.shape[0]):
+            raise damaged(name, "its index pointers do not suit its entries")
+        self.density = entries / (shape[0] * shape[1])
+        self.grain, self.read_rate = (1, shape[1]), min(data.read_rate, indices.read_rate)
+        self.resident_bytes = self.indptr.nbytes + data.resident_bytes + indices.resident_bytes
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.loader(tile)(workspace)
+
+    def loader(self, tile: Tile) -> Loader:
+        indptr = self.indptr[tile.rows.start : tile.rows.stop + 1]
+        stored = (self.name, self.shape[1], self.dtype, self.data, self.indices)
+        return partial(_read_rows, *stored, indptr, tile.columns)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        """For the fullest run of so many rows, wherever it starts."""
+        step = max(rows // 8, 1)
+        marks = np.append(self.indptr[::step], self.indptr[-1])
+        reach = min(-(-rows // step) + (step > 1), len(marks) - 1)
+        fullest = int((marks[reach:] - marks[:-reach]).max())
+        beyond = max(fullest - rows * int(self.indptr[-1]) // self.shape[0], 0)
+        entry = self.dtype.itemsize + self.indices.dtype.itemsize + 4
+        decoding = self.data.decoding_bytes + self.indices.decoding_bytes
+        return fullest * entry + beyond * _WORK_PER_ENTRY + decoding + 8 * self.shape[1]
+
+
+def _read_rows(
+    name: str,
+    width: int,
+    dtype: DType,
+    data: Stored,
+    indices: Stored,
+    indptr: Array,
+    columns: slice,
+    workspace: Workspace,
+) -> Matrix:
+    from dimpipe.arrays.sparse import strictly_increasing
+
+    start, stop = int(indptr[0]), int(indptr[-1])
+    values = data.span(start, stop, workspace.inner(-1)).astype(dtype, copy=False)
+    places = indices.span(start, stop, workspace.inner(-2))
+    # Seen as unsigned, a negative index is too large, unless its type is too small to tell.
+    seen = places.view(f"u{places.itemsize}") if places.itemsize >= 4 else places.astype(np.uint64)
+    if len(places) and seen.max() >= width:
+        raise damaged(name, f"an index lies outside 0 to {width - 1:,}")
+    small = max(width, stop - start) < 2**31
+    places = places.astype(np.int32 if small else np.int64, copy=False)
+    rows = csr_view(values, places, indptr - start, width)
+    if not strictly_increasing(rows):
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows if columns.stop - columns.start == width else rows[:, columns]
+
+
+def damaged(name: str, cause: str) -> DataError:
+    return DataError(f"{name} is not a valid sparse matrix: {cause}. Write the file again.")

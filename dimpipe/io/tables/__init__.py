@@ -1,0 +1,1 @@
+"""What CSV, Excel and Parquet tables share."""

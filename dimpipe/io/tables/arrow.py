@@ -1,0 +1,53 @@
+"""Between Arrow and NumPy by their buffers. PyArrow's own conversions would import pandas."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dimpipe.arrays.core import Array
+
+
+def from_numbers(values: Array) -> Any:
+    if values.dtype.kind == "b":
+        return from_numbers(values.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_texts(texts: Iterable[str]) -> Any:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = map(pa.py_buffer, (offsets, b"".join(encoded)))
+    return pa.LargeStringArray.from_buffers(len(encoded), *buffers)
+
+
+def in_one_piece(column: Any) -> Any:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks < 2:
+        return column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
+    return column.combine_chunks()
+
+
+def stored_numbers(column: Any) -> Array:
+    """A view, in which a null may be any number."""
+    column, kind = in_one_piece(column), column.type
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        return stored_numbers(column.cast(pa.float64()))
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    dtype = np.dtype(f"{letter}{kind.byte_width}")
+    if not len(column):
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+
+
+def nulls(column: Any) -> Array:
+    return stored_numbers(column.is_null().cast(pa.uint8())).view(bool)
+
+
+def numbers(column: Any) -> Array:
+    """With NaN for nulls."""
+    values = stored_numbers(column)
+    return np.where(nulls(column), np.nan, values) if column.null_count else values

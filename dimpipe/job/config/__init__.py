@@ -1,0 +1,1 @@
+"""A job as it is written: YAML, overrides, sweeps and the schema."""

@@ -1,0 +1,227 @@
+"""A job, typed and checked. Nothing here reads data."""
+
+import copy
+import os
+from collections.abc import Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    model_validator,
+)
+
+from dimpipe.base.step import Role
+from dimpipe.errors import JobError
+from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
+from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
+from dimpipe.io.options import Input
+from dimpipe.job.cluster.config import Cluster
+from dimpipe.job.config.document import Document, read_document
+from dimpipe.job.config.overrides import overridden, owner_of
+from dimpipe.job.config.sweep import Grid, Sweep
+from dimpipe.params import (
+    Location,
+    Natural,
+    PathSection,
+    Section,
+    Size,
+    doc,
+    mistake_at,
+    split_choice,
+    validated_choice,
+)
+from dimpipe.registry import STEPS, step_class
+from dimpipe.result.atomic import table_format
+
+ClusterFile = str | os.PathLike[str] | None
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Output(PathSection, title="output"):
+    """Where the result goes."""
+
+    path: Annotated[Location, doc("A new or empty folder, or an earlier result.")]
+    rows: Annotated[bool, doc("Write the reduced rows; false keeps the model alone.")] = True
+
+    @model_validator(mode="after")
+    def _is_a_folder(self) -> "Output":
+        if table_format(self.path):
+            raise mistake_at(
+                ("path",),
+                f"output is a folder, not a file such as {Path(self.path).name}. Name a folder; "
+                '"dimpipe export" then writes its rows to a file.',
+            )
+        return self
+
+
+def _step(value: Any) -> Any:
+    name, parameters = split_choice(value, list(STEPS), "step")
+    kind = step_class(name)
+    if kind.shorthand and not isinstance(parameters, dict):
+        parameters = {kind.shorthand: parameters}
+    counts = {"n_components", "n_features"} & set(kind.parameters().model_fields)
+    if counts and isinstance(parameters, str | int | float):
+        example = f"{name}: {{{counts.pop()}: {parameters}}}"
+        raise mistake_at((name,), f'{name} takes its parameters by name, as in "{example}".')
+    checked = validated_choice(name, parameters, kind.parameters().model_validate)
+    step = kind(**{key: getattr(checked, key) for key in checked.model_fields_set})
+    try:
+        step.saved_parameters()
+    except JobError as error:
+        raise mistake_at((name,), str(error)) from None
+    return step
+
+
+def _step_as_written(step: Any) -> dict[str, Any]:
+    return {step.name: step.saved_parameters()}
+
+
+def _list_of_steps(value: Any) -> Any:
+    if not isinstance(value, list) or not value:
+        raise mistake_at((), 'steps should be a list, with each step on a line such as "- pca".')
+    return value
+
+
+Steps = Annotated[
+    list[Annotated[Any, PlainValidator(_step), PlainSerializer(_step_as_written)]],
+    BeforeValidator(_list_of_steps),
+]
+
+
+class Job(Section, title="a job"):
+    """What to read, what to do with it, and where to put the result."""
+
+    input: Annotated[Input, doc("The data: a path, or a mapping with a path and options.")]
+    steps: Annotated[Steps | None, doc("What to do, in order.")] = None
+    compare: Annotated[
+        Annotated[dict[str, Steps], Field(min_length=1)] | None,
+        doc("In place of steps: named lists of steps, of which the best is kept."),
+    ] = None
+    sweep: Sweep = None
+    output: Annotated[Output, doc("The result folder: a path, or a mapping with a path.")]
+    evaluate: EvaluateSection = False  # type: ignore[assignment]
+    memory: Annotated[
+        Size | None, doc("Peak memory of the process. By default, half of what it may use.")
+    ] = None
+    seed: Annotated[Natural, doc("Seeds every random draw.")] = 0
+    cluster: Annotated[Cluster, doc("Where passes run. By default, on threads here.")] = None
+
+    _candidates: list[Candidate] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="after")
+    def _seed_steps(self) -> "Job":
+        if self.steps and self.compare:
+            raise mistake_at(
+                ("compare",), 'a job takes "steps" or "compare", not both. Remove one.'
+            )
+        if not self.steps and not self.compare:
+            raise mistake_at((), '"steps" is missing. Add it.')
+        for step in chain(*self.lists_of_steps.values()):
+            if getattr(step, "random_state", 0) is None:
+                step.random_state = self.seed
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_test_input(cls, written: Any) -> Any:
+        return with_whole_test_input(written)
+
+    @model_validator(mode="after")
+    def _settle_evaluation(self) -> "Job":
+        is_set = "evaluate" in self.model_fields_set
+        every_step = list(chain(*self.lists_of_steps.values()))
+        vars(self)["evaluate"] = settled(self.evaluate, is_set, every_step)
+        return self
+
+    @property
+    def lists_of_steps(self) -> dict[str, list[Any]]:
+        return self.compare or {STEPS_ALONE: self.steps or []}
+
+    @property
+    def chooses(self) -> bool:
+        return bool(self.sweep or self.compare)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Each list of steps at each setting of the sweep."""
+        return self._candidates or [Candidate(*named) for named in self.lists_of_steps.items()]
+
+    def with_steps_of(self, chosen: Candidate) -> "Job":
+        """The same job, with the swept parameters of steps at their chosen values."""
+        if self.compare is None:
+            return self.model_copy(update={"steps": chosen.steps})
+        return self.model_copy(update={"compare": self.compare | {chosen.name: chosen.steps}})
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The input, and the evaluation's test input if it has one."""
+        test = self.evaluate and self.evaluate.test_input
+        return [self.input, test] if test else [self.input]
+
+    def writes_rows(self, chosen: Candidate) -> bool:
+        return self.output.rows and any(step.role is not Role.DESCRIBES for step in chosen.steps)
+
+
+def load_job(
+    source: JobSource, overrides: Mapping[str, Any] | None = None, cluster: ClusterFile = None
+) -> Job:
+    """Paths in a file are relative to it; those in a mapping or an override, to the caller."""
+    if isinstance(source, Mapping):
+        document = Document("job", copy.deepcopy(dict(source)))
+    else:
+        document = read_document(Path(source))
+    if not isinstance(document.value, dict):
+        raise JobError(
+            f'{document.name}: a job is a mapping with "input", "steps" and "output". '
+            '"dimpipe init" writes one to start from.'
+        )
+    use_cluster_file(document, cluster)
+    _refuse_misplaced_parameters(document)
+    overridden(document, overrides, list(Job.model_fields))
+    if document.value.get("sweep") or document.value.get("compare"):
+        return _choosing_job(document)
+    return document.validated(Job)
+
+
+def _refuse_misplaced_parameters(document: Document) -> None:
+    for key in document.value:
+        if key not in Job.model_fields and (owner := owner_of(key, document.value)):
+            path = "path: ..., " * (owner == "input" and key != "path")
+            example = f"{owner}: {{{path}{key}: ...}}"
+            raise document.error((key,), f'"{key}" belongs under {owner}. Write "{example}".')
+
+
+def _choosing_job(document: Document) -> Job:
+    """Its steps have the first of each swept value, and every other setting is checked too."""
+    document.value.setdefault("evaluate", True)
+    grid = Grid(document, list(Job.model_fields))
+    job = document.validated(Job)
+    if job.evaluate is None:
+        problem = "a sweep or a comparison chooses by the scores of evaluate. Leave it on."
+        raise document.error(("evaluate",), problem)
+    grid.keep_checked(job)
+    candidates = list(grid.candidates(list(job.lists_of_steps), lambda: document.validated(Job)))
+    job = job.model_copy(update={"sweep": grid.written})
+    job._candidates = candidates
+    return job
+
+
+def use_cluster_file(document: Document, file: ClusterFile) -> None:
+    """A site's file holds a cluster section, with or without the `cluster:` above it."""
+    if file is None:
+        return
+    site = read_document(Path(file))
+    wrapped = isinstance(site.value, dict) and list(site.value) == ["cluster"]
+    if site.value is None:
+        raise JobError(f'{file} is empty. Write a cluster section in it, such as "local: {{}}".')
+    document.value["cluster"] = site.value["cluster"] if wrapped else site.value
+    kept = {at: origin for at, origin in document.origins.items() if at[:1] != ("cluster",)}
+    document.origins = kept | {
+        ("cluster", *at[wrapped:]): origin for at, origin in site.origins.items()
+    }

@@ -1,0 +1,1 @@
+"""The learners with Gaussian classes: `lda`, `qda` and `gaussian_nb`."""

@@ -1,0 +1,95 @@
+"""Linear discriminant analysis of more columns than their moments are worth, from the rows."""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.points import about, as_dense, central_point
+from dimpipe.learners.gaussian.models import (
+    LEAST_WITHIN_SHARE,
+    Shrinkage,
+    correlation_stride,
+    oas_shrinkage,
+)
+from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.linear.sparse_ridge import CLASSES_SOLVED, CentredRows
+from dimpipe.learners.problem import Family, FitError, Problem, Scores
+
+# With no shrinkage, directions of less variance than this are left out, as in scikit-learn.
+_LEAST_EIGENVALUE = 1e-8
+
+
+class LdaFromRows(InMemory):
+    method = "by a fit for each subset and fold"
+
+    def __init__(self, problem: Problem, shrinkage: Shrinkage, *, sparse: bool = False) -> None:
+        super().__init__(problem, partial(_score_family, shrinkage), sparse=sparse)
+
+    def task_bytes(self, size: int) -> int:
+        height, classes = self.problem.rows.shape[0], self.problem.n_classes
+        dense = 0 if self.sparse else 4 * height * (size + height)
+        return 8 * (dense + classes * (8 * height + 10 * size)) + 2**23
+
+
+def _score_family(shrinkage: Shrinkage, problem: Problem, split: Split, family: Family) -> Scores:
+    assert split.y_train is not None and split.y_test is not None
+    present, codes, counts = np.unique(split.y_train, return_inverse=True, return_counts=True)
+    priors, scores = problem.priors(split.y_train), []
+    for member, columns in enumerate(family.members):
+        train, test = (_as_rows(side[columns]) for side in (split.train, split.test))
+        origin = central_point(train)
+        rows, test = CentredRows.of(about(train, origin), codes), about(test, origin)
+        mean = counts @ rows.means / len(codes)
+        centres = rows.means - mean
+        if (weights := _weights(rows, centres, counts, shrinkage)) is None:
+            raise FitError(member, 'it did not converge. Raise "shrinkage".')
+        constant = np.log(priors[present]) - np.einsum("kj,jk->k", centres / 2 + mean, weights)
+        logits = np.full((1, problem.n_classes, test.shape[0]), -np.inf)
+        logits[0, present] = (test @ weights + constant).T
+        scores.append(problem.of_logits(logits, split.y_test, priors))
+    return Scores.joined(scores)
+
+
+def _as_rows(columns: Matrix) -> Matrix:
+    return columns.T.tocsr() if scipy.sparse.issparse(columns) else columns.T
+
+
+def _weights(
+    rows: CentredRows, centres: Array, counts: Array, shrinkage: Shrinkage
+) -> Array | None:
+    """Columns x classes: the inverse of the shrunk covariance, times the classes' centres."""
+    height = counts.sum()
+    total = rows.squares + counts @ centres**2
+    varies = total > 0
+    squares = np.where(varies, np.maximum(rows.squares, LEAST_WITHIN_SHARE * total), 1)
+    sides = height * centres.T
+    if shrinkage == "auto":
+        shrinkage = _estimated_shrinkage(rows, squares, varies)
+    if not shrinkage:
+        return _shortest_solution(rows, squares, sides)
+    if shrinkage == 1:
+        return sides / squares[:, None]
+    kept = 1 - shrinkage
+    return rows.solve(squares / kept - rows.squares, sides / kept, CLASSES_SOLVED)
+
+
+def _estimated_shrinkage(rows: CentredRows, squares: Array, varies: Array) -> float:
+    sampled = np.arange(0, len(squares), correlation_stride(len(squares)))
+    scale = squares[sampled] ** -0.5
+    correlations = rows.scatter(sampled) * scale * scale[:, None]
+    np.fill_diagonal(correlations, 0)
+    found = (correlations**2).sum(), varies[sampled].sum(), varies.sum(), len(rows.groups)
+    return float(oas_shrinkage(*found))
+
+
+def _shortest_solution(rows: CentredRows, squares: Array, sides: Array) -> Array:
+    """By the pseudo-inverse of the correlations. A column constant in each class stands apart."""
+    scale = squares**-0.5
+    centred = (as_dense(rows.values) - rows.means[rows.groups]) * scale
+    values, vectors = np.linalg.eigh(centred @ centred.T)
+    real = values > _LEAST_EIGENVALUE
+    axes = centred.T @ (vectors[:, real] / values[real])
+    weights = axes @ (axes.T @ (sides * scale[:, None])) * scale[:, None]
+    return np.where((rows.squares < squares)[:, None], sides / squares[:, None], weights)

@@ -1,0 +1,144 @@
+"""The classifiers that moments determine. Where scikit-learn's are defined, these match them."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.learners.gaussian.scorer import Models
+from dimpipe.learners.linear.least_squares import penalized
+from dimpipe.learners.linear.solving import (
+    JITTER,
+    solve_family,
+    solve_shrunk_family,
+    submatrices,
+    unit_diagonal,
+)
+from dimpipe.learners.problem import Family
+from dimpipe.stats.stack import Stack
+
+Shrinkage = float | Literal["auto"] | None
+
+LEAST_WITHIN_SHARE = 1e-8
+"""Of its whole variance, a column has at least this within classes. So one that is constant in
+each class separates them, and is not taken for a constant."""
+
+# The mean squared correlation of more columns is estimated from this many of them.
+_CORRELATED_COLUMNS = 500
+# Naive Bayes smooths no column by a variance of more than this many times its own.
+_LARGEST_VARIANCE_RATIO = 1e6
+
+
+def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: Family) -> Models:
+    """Gaussian classes with one covariance: w = cov^-1 (class mean - mean).
+
+    Shrinkage moves the covariance towards its diagonal, so it does not depend on units.
+    """
+    scatter, members = by_class.scatter[:, 0].copy(), family.members
+    squares = np.einsum("...ii->...i", scatter)
+    np.maximum(squares, LEAST_WITHIN_SHARE * together.squares, out=squares)
+    covariance = scatter / together.counts[:, None, None]
+    centres = _centres(by_class, together).mT
+    if not shrinkage:
+        weights = solve_family(covariance, centres, together.varies, family)
+    else:
+        correlations, scale = unit_diagonal(covariance, together.varies)
+        if shrinkage == "auto":
+            amounts = _estimated_shrinkage(correlations, together, members)
+        else:
+            amounts = np.full((len(scale), len(members)), shrinkage)
+        weights = solve_shrunk_family(correlations, centres * scale[..., None], amounts, family)
+        weights *= scale[:, members, None]
+    constant = _log_priors(by_class) - (weights * centres[:, members]).sum(axis=2) / 2
+    return Models(together.means, constant, linear=weights.mT)
+
+
+def correlation_stride(size: int) -> int:
+    return -(-size // _CORRELATED_COLUMNS)
+
+
+def oas_shrinkage(squares: Any, sampled: Any, columns: Any, rows: Any) -> Array:
+    """Oracle approximating shrinkage (Chen et al., 2010) of a correlation matrix.
+
+    `squares` is the sum of the squared correlations between `sampled` of its `columns`.
+    """
+    others = (columns - 1) * squares / np.maximum(sampled * (sampled - 1), 1)
+    top = 1 + others + columns
+    return top / np.maximum((rows + 1) * others, top)
+
+
+def _estimated_shrinkage(correlations: Array, together: Stack, members: Array) -> Array:
+    """Splits x subsets."""
+    sampled = members[:, :: correlation_stride(members.shape[1])]
+    held = np.zeros((len(members), correlations.shape[1]))
+    np.put_along_axis(held, sampled, 1, axis=1)
+    squares = correlations**2
+    np.einsum("...ii->...i", squares)[...] = 0
+    counts = (together.varies[:, some].sum(axis=2) for some in (sampled, members))
+    sums = ((held @ squares) * held).sum(axis=2)
+    return oas_shrinkage(sums, next(counts), next(counts), together.counts[:, None])
+
+
+def fit_ridge(
+    alpha: float, standardize: bool, by_class: Stack, together: Stack, family: Family
+) -> Models:
+    """Least squares on an indicator of each class."""
+    matrices = penalized(together.scatter, together.counts, alpha, standardize)
+    sides = (_centres(by_class, together) * by_class.counts[..., None]).mT
+    weights = solve_family(matrices, sides, together.varies, family)
+    shares = np.where(by_class.counts > 0, by_class.counts / together.counts[:, None], -np.inf)
+    return Models(together.means, shares[:, None].repeat(len(family.members), 1), weights.mT)
+
+
+def fit_naive_bayes(smoothing: float, by_class: Stack, together: Stack, family: Family) -> Models:
+    """Gaussian classes whose columns are independent."""
+    members = family.members
+    whole = (together.squares * together.varies / together.counts[:, None])[:, members]
+    floors = smoothing * np.minimum(whole.max(axis=2)[..., None], _LARGEST_VARIANCE_RATIO * whole)
+    variances = by_class.squares / np.maximum(by_class.counts, 1)[..., None]
+    variances = variances[:, :, members].swapaxes(1, 2) + floors[:, :, None]
+    # A column that is constant in training says nothing, whatever it holds later.
+    varies = (whole > 0)[:, :, None]
+    variances = np.where(varies, variances, 1)
+    constant = _log_priors(by_class) - np.log(variances).sum(axis=3) / 2
+    whitening = (varies * (2 * variances) ** -0.5)[..., None]
+    return Models(together.means, constant, None, _centres(by_class, together), whitening)
+
+
+def fit_qda(shrinkage: float, by_class: Stack, together: Stack, family: Family) -> Models:
+    """Gaussian classes, each with its own covariance.
+
+    A class whose covariance is singular is given the pooled variances, as if from one more row for
+    each column.
+    """
+    members, identity = family.members, np.eye(len(family.columns))
+    counts = np.maximum(by_class.counts, 1)[..., None, None]
+    covariances = (1 - shrinkage) * by_class.scatter / counts + shrinkage * identity
+    # In units of the pooled spreads. A column that is constant in training says nothing.
+    pooled = np.maximum(by_class.squares.sum(axis=1), LEAST_WITHIN_SHARE * together.squares)
+    scale = np.where(together.varies, pooled / together.counts[:, None], np.inf)[:, None] ** -0.5
+    covariances *= scale[..., None] * scale[..., None, :]
+    diagonals = np.einsum("...ii->...i", covariances)
+    flat = ~by_class.varies & (shrinkage == 0)
+    diagonals += JITTER * np.maximum(diagonals, JITTER) + (scale == 0)
+    covariances = submatrices(covariances, members)
+    roots = np.linalg.cholesky(covariances)
+    unexplained = np.einsum("...ii->...i", roots) ** 2 / diagonals[:, :, members]
+    flat = (flat & (scale > 0))[:, :, members]
+    singular = ((unexplained < 1000 * JITTER) | flat).any(axis=3)
+    if singular.any():
+        extra = np.broadcast_to(family.size / counts[..., 0], singular.shape)[singular, None, None]
+        roots[singular] = np.linalg.cholesky(covariances[singular] + extra * np.eye(family.size))
+    roots = roots.swapaxes(1, 2)
+    constant = _log_priors(by_class) - np.log(np.einsum("...ii->...i", roots)).sum(axis=3)
+    whitening = np.linalg.inv(roots) * scale[:, 0, members][:, :, None, None] / np.sqrt(2)
+    return Models(together.means, constant, None, _centres(by_class, together), whitening)
+
+
+def _centres(by_class: Stack, together: Stack) -> Array:
+    return (by_class.means - together.means[:, None]) * (by_class.counts > 0)[..., None]
+
+
+def _log_priors(by_class: Stack) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(by_class.counts / by_class.counts.sum(axis=1, keepdims=True))[:, None]

@@ -1,0 +1,287 @@
+"""Classifiers fitted from the moments of each class in each fold, and tested a batch in a pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.arrays.points import squared_lengths
+from dimpipe.data.block import Block
+from dimpipe.engine.access import Access
+from dimpipe.engine.memory import NUMBA_BYTES, Footprint
+from dimpipe.engine.session import reserving
+from dimpipe.learners.folds import Folds
+from dimpipe.learners.linear.least_squares import (
+    FAMILY_SIZE,
+    SPARE_COLUMNS,
+    algebra_bytes,
+    class_cells,
+)
+from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
+from dimpipe.learners.scoring.logits import LEAST_TEMPERED_SHARE, TEMPERATURES, tempered_log_losses
+from dimpipe.learners.scoring.metrics import LOG_LOSS, OF_CLASSES
+from dimpipe.stats.columns import Rows, Subset
+from dimpipe.stats.grouped import Grouping, GroupMoments
+from dimpipe.stats.stack import Stack
+
+# The models that one pass tests.
+_MODEL_BYTES = 2**24
+# Logits that are held for a scoring stand beside their parts and the copies that scoring makes.
+_LOGIT_COPIES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Models:
+    """A family's classifiers, as `learners.gaussian.loops` takes them, for each split."""
+
+    origin: Array
+    constant: Array
+    linear: Array | None = None
+    centres: Array | None = None
+    whitening: Array | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if part is not None)
+
+    @property
+    def diagonal(self) -> bool:
+        return self.whitening is not None and self.whitening.shape[-1] == 1
+
+    def logits(self, split: int, rows: Array, family: Family) -> Array:
+        """Models x classes x rows, by BLAS: the quicker way for one model, or a large one."""
+        origin, constant, linear, centres, whitening = self.of_split(split)
+        whole = len(family.columns) == rows.shape[1]
+        rows = (rows if whole else rows[:, family.columns]) - origin
+        logits = np.empty((*constant.shape, len(rows)))
+        for model, columns in enumerate(family.members):
+            own = rows if family.size == rows.shape[1] else rows[:, columns]
+            if linear.size:
+                logits[model] = linear[model] @ own.T
+                continue
+            for label, root in enumerate(whitening[model]):
+                gaps = own - centres[label, columns]
+                logits[model, label] = -squared_lengths(
+                    gaps * root.T if self.diagonal else gaps @ root.T
+                )
+        logits += constant[..., None]
+        return logits
+
+    def of_split(self, split: int) -> tuple[Array, ...]:
+        parts = self.origin, self.constant, self.linear, self.centres, self.whitening
+        return tuple(
+            np.empty((0,) * axes) if part is None else np.ascontiguousarray(part[split])
+            for part, axes in zip(parts, (1, 2, 3, 2, 4), strict=True)
+        )
+
+
+Fit = Callable[[Stack, Stack, Family], Models]
+"""From the training moments of splits x classes, and of each split's classes together."""
+
+Fitted = list[tuple[Family, Models]]
+
+
+@dataclass(eq=False)
+class Discriminant:
+    problem: Problem
+    fit: Fit
+    covariance: Literal["shared", "diagonal", "own"] = "shared"
+    """What the fit needs of each class."""
+    method = "from the moments of each class in each fold"
+    more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
+
+    def plan(self, size: int) -> Access:
+        with reserving(NUMBA_BYTES):
+            grouping = self._grouping(size)
+            fitting = grouping.plan()
+            rows, held = self.problem.rows, grouping.kept_bytes + grouping.working
+            with reserving(held), reserving(rows.kept_bytes):
+                testing = rows.room_for(self._footprint(), f"scoring by {self.problem.scoring}")
+        return max(fitting, testing, key=lambda way: way.peak)
+
+    def score(self, subsets: Sequence[Subset]) -> Scores:
+        problem = self.problem
+        scores = problem.blank_scores(len(subsets))
+        grouping = self._grouping(max(map(len, subsets)))
+        held = NUMBA_BYTES + self._kept_bytes + grouping.working
+        for fitted in self._batches(subsets):
+            places = [place for family, _ in fitted for place in family.places]
+            try:
+                with reserving(held):
+                    scores.put(places, self._test(fitted, reused=len(subsets) > 1))
+            except FitError as error:
+                subset = np.array(subsets[places[error.member]])
+                raise problem.failure(subset, error.reason) from None
+        return scores
+
+    def _grouping(self, size: int) -> Grouping:
+        rows, folds, classes = self.problem.rows, self.problem.folds, self.problem.n_classes
+        parts, width = max(folds.parts, len(folds)), rows.shape[1]
+        working = algebra_bytes(parts * (classes if self.covariance == "own" else 1), size, width)
+        # The gaps between each class's means, in every part of every split.
+        working += 24 * len(folds) * folds.parts * classes * min(size + SPARE_COLUMNS, width)
+        return Grouping(
+            rows,
+            self._cell,
+            folds.parts * classes,
+            diagonal=self.covariance == "diagonal",
+            working=working + 4 * _MODEL_BYTES,
+            pool=classes if self.covariance == "shared" else 1,
+        )
+
+    @cached_property
+    def _kept_bytes(self) -> int:
+        with reserving(NUMBA_BYTES):
+            return self._grouping(1).kept_bytes
+
+    @cached_property
+    def _cell(self) -> Array:
+        return class_cells(self.problem)
+
+    @cached_property
+    def _moments(self) -> GroupMoments:
+        with reserving(NUMBA_BYTES):
+            return self._grouping(1).moments()
+
+    @cached_property
+    def _kept_rows(self) -> Rows:
+        return self.problem.rows.for_many_passes()
+
+    def _footprint(self) -> Footprint:
+        counts = _MODEL_BYTES // 8
+        line = 24 + (24 if self.problem.scoring in OF_CLASSES else 48) * self.problem.n_classes
+        held = 2 * self._cell.nbytes
+        if self._logit_bytes:
+            held += _LOGIT_COPIES * max(self._logit_bytes, _MODEL_BYTES // 2)
+        return Footprint(32, line, summary=counts, held=held, densifies=True)
+
+    @cached_property
+    def _logit_bytes(self) -> int:
+        """What one subset's logits take, if the scoring needs them all at once."""
+        problem = self.problem
+        if problem.scoring in OF_CLASSES or problem.scoring == LOG_LOSS:
+            return 0
+        return 8 * problem.n_classes * int((problem.folds.test @ problem.part_sizes).sum())
+
+    def _batches(self, subsets: Sequence[Subset]) -> Iterator[Fitted]:
+        folds, classes = self.problem.folds, self.problem.n_classes
+        numbers = len(folds) * classes * max(map(len, subsets)) ** (1 + (self.covariance == "own"))
+        most = int(np.clip(_MODEL_BYTES // (8 * numbers + 4 * self._logit_bytes), 1, FAMILY_SIZE))
+        fitted: Fitted = []
+        held = 0
+        for family in families(subsets, most, SPARE_COLUMNS):
+            if held > _MODEL_BYTES:
+                yield fitted
+                fitted, held = [], 0
+            fitted.append((family, self._fit_family(family)))
+            held += fitted[-1][1].nbytes + 16 * fitted[-1][1].constant.nbytes
+            held += 4 * self._logit_bytes * len(family.places)
+        yield fitted
+
+    def _fit_family(self, family: Family) -> Models:
+        folds, classes = self.problem.folds, self.problem.n_classes
+        cells = self._moments.of_columns(family.columns)
+        by_class = cells.pooled_by_class(folds.train)
+        together = cells.pooled(folds.train.repeat(classes, axis=1))
+        return self.fit(by_class, together, family)
+
+    def _test(self, fitted: Fitted, *, reused: bool) -> Scores:
+        """One pass over the rows, for all these models."""
+        problem, folds = self.problem, self.problem.folds
+        columns = np.unique(np.concatenate([family.columns for family, _ in fitted]))
+        rows = (self._kept_rows if reused else problem.rows).select_columns(columns)
+        placed = [
+            (replace(family, columns=np.searchsorted(columns, family.columns)), models)
+            for family, models in fitted
+        ]
+        trained, tested = folds.train @ problem.class_counts, folds.test @ problem.class_counts
+
+        def summed(summarize: Callable[..., Any], *more: Any) -> Any:
+            of_block = partial(summarize, *more, folds, problem.y, placed)
+            return rows.reduce(of_block, self._footprint(), "testing subsets")
+
+        if problem.scoring in OF_CLASSES:
+            hits, said = summed(_tally_block).transpose(2, 1, 0, 3)
+            return problem.of_classes(hits, said, tested)
+        if problem.scoring == LOG_LOSS:
+            priors = trained / trained.sum(axis=1, keepdims=True)
+            losses = summed(_log_losses_of_block, priors).swapaxes(0, 1)
+            values = -losses / tested.sum(axis=1)[:, None]
+            uncounted = np.full(values.shape[:2], np.nan)
+            return Scores(values if problem.tempered else values[..., 0], uncounted)
+        blocks = summed(_logits_of_block)
+        by_split = [
+            problem.of_logits(np.concatenate(parts, axis=2), problem.y[folds.testing(split)]).values
+            for split, parts in enumerate(zip(*blocks, strict=True))
+        ]
+        values = np.column_stack(by_split)
+        return Scores(values, np.full(values.shape, np.nan))
+
+
+def _tests_in(folds: Folds, truth: Array, block: Block) -> Iterator[tuple[int, Array, Array]]:
+    """Each split, with the places and the classes of the block's rows that it tests."""
+    for split, tested in enumerate(folds.test):
+        rows = np.flatnonzero(tested[folds.part[block.rows]])
+        yield split, rows, truth[block.rows][rows].astype(np.int64)
+
+
+def _spans(fitted: Fitted) -> list[slice]:
+    """Where each family's models lie among them all."""
+    ends = np.cumsum([0, *(len(family.places) for family, _ in fitted)])
+    return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
+
+
+def _tally_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> Array:
+    """Splits x models x (right answers, predictions) x classes."""
+    values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
+    classes = fitted[0][1].constant.shape[2]
+    counts = np.zeros((len(folds), spans[-1].stop, 2, classes), np.int64)
+    for split, rows, true in _tests_in(folds, truth, block):
+        for (family, models), span in zip(fitted, spans, strict=True):
+            own = counts[split, span]
+            if len(family.members) == 1 and not models.diagonal:
+                said = models.logits(split, values.take(rows, axis=0), family)[0].argmax(axis=0)
+                own[0] = [np.bincount(one, minlength=classes) for one in (said[said == true], said)]
+            else:
+                from dimpipe.learners.gaussian.loops import tally
+
+                subsets = family.columns, family.members
+                tally(values, rows, true, *subsets, models.of_split(split), own)
+    return counts
+
+
+def _log_losses_of_block(
+    priors: Array, folds: Folds, truth: Array, fitted: Fitted, block: Block
+) -> Array:
+    """Splits x models x temperatures."""
+    values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
+    losses = np.zeros((len(folds), spans[-1].stop, TEMPERATURES))
+    for split, rows, true in _tests_in(folds, truth, block):
+        for (family, models), span in zip(fitted, spans, strict=True):
+            own = losses[split, span]
+            if len(family.members) == 1 and not models.diagonal:
+                logits = models.logits(split, values.take(rows, axis=0), family)
+                own[:] = tempered_log_losses(logits, true, priors[split])
+            else:
+                from dimpipe.learners.gaussian.loops import add_log_losses
+
+                subsets = family.columns, family.members, models.of_split(split)
+                add_log_losses(
+                    values, rows, true, *subsets, priors[split], LEAST_TEMPERED_SHARE, own
+                )
+    return losses
+
+
+def _logits_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> list[list[Array]]:
+    """A list of one entry, so that blocks merge by joining: each split's logits."""
+    values, by_split = block.dense(), []
+    for split, rows, _ in _tests_in(folds, truth, block):
+        tested = values.take(rows, axis=0)
+        by_split.append(
+            np.concatenate([models.logits(split, tested, one) for one, models in fitted])
+        )
+    return [by_split]

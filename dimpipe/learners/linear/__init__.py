@@ -1,0 +1,1 @@
+"""The linear learners: `linear`, `ridge` and `logistic`."""

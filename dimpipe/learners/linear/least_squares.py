@@ -1,0 +1,129 @@
+"""Least squares, fitted and scored from the moments of each fold without reading rows again."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.engine.access import Access
+from dimpipe.learners.linear.solving import solve_family
+from dimpipe.learners.problem import Family, Problem, Scores, families
+from dimpipe.stats.columns import Subset
+from dimpipe.stats.grouped import Grouping, GroupMoments
+from dimpipe.stats.stack import Stack
+
+FAMILY_SIZE = 256
+SPARE_COLUMNS = 128
+
+
+def algebra_bytes(sets: int, size: int, width: int) -> int:
+    """For the moments of one family's columns in this many sets of rows, and their solutions."""
+    columns = min(size + SPARE_COLUMNS, width) + 1
+    return 8 * sets * columns * (5 * columns + FAMILY_SIZE) + 2**24
+
+
+def penalized(scatter: Array, counts: Array, alpha: float, standardize: bool) -> Array:
+    """With ridge's penalty on the diagonal: alpha, times each column's variance if standardized."""
+    matrices = scatter.copy()
+    diagonal = np.einsum("...ii->...i", matrices)
+    diagonal += alpha * diagonal / counts[:, None] if standardize else alpha
+    return matrices
+
+
+def class_cells(problem: Problem) -> Array:
+    """Each row's number among parts x classes."""
+    folds, classes = problem.folds, problem.n_classes
+    dtype = np.min_scalar_type(-folds.parts * classes - 1)
+    return folds.part.astype(dtype) * dtype.type(classes) + problem.y
+
+
+class LeastSquares:
+    """w = (X'X + penalty)^-1 X'y about the training means, and the test error a form in w.
+
+    For classes, y is an indicator of each, whose moments follow from the classes' own.
+    """
+
+    method = "from the moments of each fold"
+    more_passes = ""
+
+    def __init__(self, problem: Problem, alpha: float, standardize: bool) -> None:
+        self.problem, self.alpha, self.standardize = problem, alpha, standardize
+        self._last: dict[bytes, tuple[Stack, Stack]] = {}
+
+    def plan(self, size: int) -> Access:
+        return self._grouping(size).plan()
+
+    def _grouping(self, size: int) -> Grouping:
+        rows, folds = self.problem.rows, self.problem.folds
+        classes, sets = self.problem.n_classes, max(folds.parts, len(folds))
+        working = algebra_bytes(sets, size + classes, rows.shape[1] + classes)
+        if classes:
+            columns = min(size + SPARE_COLUMNS, rows.shape[1])
+            working += 24 * len(folds) * classes * columns * (folds.parts + self._family_size)
+            return Grouping(rows, self._cells, folds.parts * classes, working=working, pool=classes)
+        return Grouping(
+            rows, folds.part, folds.parts, response=self.problem.y[:, None], working=working
+        )
+
+    @property
+    def _family_size(self) -> int:
+        return max(FAMILY_SIZE // max(self.problem.n_classes, 1), 8)
+
+    @cached_property
+    def _cells(self) -> Array:
+        return class_cells(self.problem)
+
+    @cached_property
+    def _moments(self) -> GroupMoments:
+        return self._grouping(1).moments()
+
+    def score(self, subsets: Sequence[Subset]) -> Scores:
+        scores = self.problem.blank_scores(len(subsets))
+        for family in families(subsets, self._family_size, SPARE_COLUMNS):
+            scores.put(family.places, self._score_family(family))
+        return scores
+
+    def _sides(self, columns: Array) -> tuple[Stack, Stack]:
+        """The training and test moments. Each round of a search often wants the same ones."""
+        if (key := columns.tobytes()) not in self._last:
+            self._last.clear()
+            problem, folds = self.problem, self.problem.folds
+            if problem.n_classes:
+                parts = self._moments.of_columns(columns)
+            else:
+                parts = self._moments.of_columns(np.append(columns, problem.rows.shape[1]))
+            pool: Any = _with_indicators if problem.n_classes else Stack.pooled
+            self._last[key] = pool(parts, folds.train), pool(parts, folds.test)
+        return self._last[key]
+
+    def _score_family(self, family: Family) -> Scores:
+        train, test = self._sides(family.columns)
+        x, y = slice(len(family.columns)), slice(len(family.columns), None)
+        matrices = penalized(train.scatter[:, x, x], train.counts, self.alpha, self.standardize)
+        solved = solve_family(matrices, train.scatter[:, x, y], train.varies[:, x], family)
+        # Splits x subsets x outputs x columns, with zeros for the columns that a subset lacks.
+        splits, subsets, _, outputs = solved.shape
+        weights = np.zeros((splits, subsets, outputs, len(family.columns)))
+        np.put_along_axis(weights, family.members[None, :, None], solved.mT, axis=3)
+        flat, gaps = weights.reshape(splits, subsets * outputs, -1), test.means - train.means
+        bias = gaps[:, None, y] - (flat @ gaps[:, x, None]).reshape(splits, subsets, outputs)
+        slopes = (flat @ test.scatter[:, x, x]).reshape(weights.shape)
+        slopes -= 2 * test.scatter[:, None, y, x]
+        errors = test.squares[:, None, y] + (slopes * weights).sum(axis=3)
+        errors += test.counts[:, None, None] * bias**2
+        squares = (test.squares * test.varies)[:, y].mean(axis=1)
+        return self.problem.of_errors(errors.mean(axis=2).T, squares, test.counts)
+
+
+def _with_indicators(cells: Stack, members: Array) -> Stack:
+    """The moments of unions of parts, with an indicator of each class after the columns."""
+    by_class = cells.pooled_by_class(members)
+    counts = by_class.counts
+    together = cells.pooled(members.repeat(counts.shape[1], axis=1))
+    shares = counts / together.counts[:, None]
+    cross = counts[..., None] * (by_class.means - together.means[:, None])
+    own = counts[..., None] * (np.eye(counts.shape[1]) - shares[:, None])
+    scatter = np.block([[together.scatter, cross.mT], [cross, own]])
+    return Stack(together.counts, np.hstack([together.means, shares]), scatter)

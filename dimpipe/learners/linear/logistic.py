@@ -1,0 +1,101 @@
+"""Logistic regression, each subset starting from the fit of the columns that it shares.
+
+The objective is scikit-learn's, C x log loss + |w|^2 / 2, solved to convergence. With
+`standardize`, w is in units of the columns' standard deviations on the training rows.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.linear.logistic_solver import (
+    MOST_NEWTON_WEIGHTS,
+    REMEMBERED_STEPS,
+    Objective,
+    indicators,
+)
+from dimpipe.learners.problem import Family, FitError, Problem, Scores
+
+
+class LogisticScorer(InMemory):
+    method = "to convergence, from the fit of the shared columns"
+
+    def __init__(self, problem: Problem, strength: float, standardize: bool) -> None:
+        super().__init__(problem, partial(_score_family, strength, standardize))
+
+    def task_bytes(self, size: int) -> int:
+        classes = self.problem.n_classes
+        products = min(classes * (size + 1), MOST_NEWTON_WEIGHTS) + 3 * (size + 1)
+        rows = 8 * self.problem.rows.shape[0] * (products + 8 * classes + 24)
+        return rows + 8 * (size + 1) * (4 * size + (2 * REMEMBERED_STEPS + 8) * classes)
+
+
+def _score_family(
+    strength: float, standardize: bool, problem: Problem, split: Split, family: Family
+) -> Scores:
+    assert split.y_train is not None and split.y_test is not None
+    present = np.flatnonzero(np.bincount(split.y_train))
+    codes = np.searchsorted(present, split.y_train)
+    if len(present) == 1:
+        raise FitError(0, "a fold trains on one class alone. Use fewer folds, or more rows.")
+    # Standard columns, with the penalty to match, have the same optimum and a better condition.
+    train, test, truth = split.train, split.test, indicators(codes, len(present))
+    origin = train[:, :1].copy()  # about one of its values, a constant column is exactly zero
+    train -= origin
+    mean = train.mean(axis=1, keepdims=True)
+    train -= mean
+    variances = np.einsum("ij,ij->i", train, train) / len(codes)
+    penalty = np.where(standardize & (variances > 0), variances, 1) / strength
+    scale = np.sqrt(variances + penalty / len(codes))
+    train /= scale[:, None]
+    test, penalty = (test - origin - mean) / scale[:, None], penalty / scale**2
+
+    shared, own = family.shared_and_own()
+    fixed = 1 + len(shared)
+    design = np.ones((1 + family.members.shape[1], len(codes)))
+    design[1:fixed] = train[shared]
+    penalties = np.concatenate([[0], penalty[shared], np.zeros(own.shape[1])])
+    base = Objective(design[:fixed], truth, penalties[:fixed])
+    start = _converged(base.minimum(np.zeros((len(truth), fixed))), 0)
+    one_more = len(truth) == own.shape[1] == 1 and fixed < MOST_NEWTON_WEIGHTS
+    shared_start = _SharedStart(base, start, train) if one_more else None
+    start = np.pad(start, ((0, 0), (0, own.shape[1])))
+
+    scores, logits = [], np.full((1, problem.n_classes, test.shape[1]), -np.inf)
+    logits[0, present[0]] = 0  # of two classes, only the second has weights
+    for member, columns in enumerate(own):
+        design[fixed:], penalties[fixed:] = train[columns], penalty[columns]
+        known = shared_start.with_column(columns[0], penalties[-1]) if shared_start else None
+        objective = Objective(design, truth, penalties)
+        weights = _converged(objective.minimum(start, known), member) if len(columns) else start
+        fitted = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
+        logits[0, present[-len(truth) :]] = fitted
+        try:
+            scores.append(problem.of_logits(logits, split.y_test))
+        except FitError as error:
+            raise FitError(member, error.reason) from None
+    return Scores.joined(scores)
+
+
+class _SharedStart:
+    """For two classes: the gradient and curvature at the shared fit, for any one more column."""
+
+    def __init__(self, base: Objective, weights: Array, columns: Array) -> None:
+        self.gradient, chances = base.gradient(weights)
+        self.curvature, spread = base.curvature(chances), (chances * (1 - chances))[0]
+        self.slopes = np.dot(columns, (chances - base.truth)[0])
+        self.links = np.dot(columns, (base.design * spread).T)
+        self.own = np.einsum("ij,ij,j->i", columns, columns, spread)
+
+    def with_column(self, column: int, penalty: float) -> tuple[Array, Array]:
+        curvature = np.pad(self.curvature, (0, 1))
+        curvature[-1] = curvature[:, -1] = [*self.links[column], self.own[column] + penalty]
+        return np.append(self.gradient, self.slopes[column]), curvature
+
+
+def _converged(weights: Array | None, member: int) -> Array:
+    if weights is None:
+        raise FitError(member, 'it did not converge. Lower "C".')
+    return weights

@@ -1,0 +1,116 @@
+"""Ridge regression on many sparse columns, whose moments would be far larger than their rows."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.points import about, as_dense, central_point
+from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.problem import Family, FitError, Problem, Scores
+
+# The share of the first residual at which a fit ends. Choosing a class needs fewer digits.
+_SOLVED, CLASSES_SOLVED = 1e-10, 1e-7
+_MOST_STEPS = 20_000
+# Squares about the means that are under this share of those about zero are only rounding.
+_ROUNDING = 1e-13
+
+
+class SparseRidge(InMemory):
+    method = "by conjugate gradients on the sparse rows"
+
+    def __init__(self, problem: Problem, alpha: float, standardize: bool) -> None:
+        super().__init__(problem, partial(_score_family, alpha, standardize), sparse=True)
+
+    def task_bytes(self, size: int) -> int:
+        return 8 * max(self.problem.n_classes, 1) * (6 * self.problem.rows.shape[0] + 7 * size)
+
+
+def _score_family(
+    alpha: float, standardize: bool, problem: Problem, split: Split, family: Family
+) -> Scores:
+    assert split.y_train is not None and split.y_test is not None
+    y, classes = split.y_train[:, None], problem.n_classes
+    y = (y == np.arange(classes)).astype(float) if classes else y
+    scores, solved = [], CLASSES_SOLVED if classes else _SOLVED
+    for member, columns in enumerate(family.members):
+        train, test = (side[columns].T.tocsr() for side in (split.train, split.test))
+        origin = central_point(train)
+        train, test = about(train, origin), about(test, origin)
+        rows = CentredRows.of(train, np.zeros(len(y), np.intp))
+        scaled = standardize & (rows.squares > 0)
+        penalties = alpha * np.where(scaled, rows.squares / len(y), 1)
+        if (weights := rows.solve(penalties, train.T @ (y - y.mean(axis=0)), solved)) is None:
+            raise FitError(member, 'it did not converge. Raise "alpha", or normalize the rows.')
+        fitted = (test @ weights + (y.mean(axis=0) - rows.means @ weights)).T
+        if classes:
+            scores.append(problem.of_indicators(fitted[None], split.y_test, y.sum(axis=0) > 0))
+        else:
+            scores.append(problem.of_predictions(fitted, split.y_test))
+    return Scores.joined(scores)
+
+
+@dataclass(frozen=True, eq=False)
+class CentredRows:
+    """Z, the rows less their group's mean. Z is never formed from sparse rows."""
+
+    values: Matrix
+    """Near the origin, so that taking out the means loses few digits."""
+    groups: Array
+    means: Array
+    squares: Array
+    """The diagonal of Z'Z."""
+
+    @classmethod
+    def of(cls, values: Matrix, groups: Array) -> Self:
+        counts, numbers = np.bincount(groups), np.arange(len(groups))
+        means = as_dense(scipy.sparse.csr_array((1 / counts[groups], (groups, numbers))) @ values)
+        whole = (values * values).sum(axis=0)
+        squares = whole - counts @ means**2
+        return cls(values, groups, means, squares * (squares > _ROUNDING * whole))
+
+    def scatter(self, columns: Array) -> Array:
+        """Z'Z, of these columns."""
+        values, means = self.values[:, columns], self.means[:, columns]
+        return as_dense(values.T @ values) - (means.T * np.bincount(self.groups)) @ means
+
+    def solve(self, penalties: Array, sides: Array, tolerance: float) -> Array | None:
+        """(Z'Z + diag(penalties))^-1 sides, or None if iteration does not converge."""
+        if not isinstance(self.values, np.ndarray):
+            return self._conjugate_gradients(penalties, sides, tolerance)
+        # Woodbury's identity leaves a system of rows x rows.
+        centred = self.values - self.means[self.groups]
+        weighted = centred / penalties
+        system = weighted @ centred.T + np.eye(len(centred))
+        return sides / penalties[:, None] - weighted.T @ np.linalg.solve(system, weighted @ sides)
+
+    def _conjugate_gradients(
+        self, penalties: Array, sides: Array, tolerance: float
+    ) -> Array | None:
+        """For every side at once, with the diagonal as the preconditioner."""
+        from dimpipe.arrays.sparse import times
+
+        turned, diagonal = self.values.T.tocsr(), (self.squares + penalties)[:, None]
+        weights, residual = np.zeros(sides.shape), sides.copy()
+        direction = residual / diagonal
+        size = first = _dots(residual, direction)
+        for _ in range(_MOST_STEPS):
+            if (size <= tolerance**2 * first).all():
+                return weights
+            fitted = times(self.values, direction) - (self.means @ direction)[self.groups]
+            change = times(turned, fitted) + penalties[:, None] * direction
+            length = size / np.maximum(_dots(direction, change), 1e-300)
+            weights += length * direction
+            residual -= length * change
+            scaled = residual / diagonal
+            size, before = _dots(residual, scaled), size
+            direction *= size / np.maximum(before, 1e-300)
+            direction += scaled
+        return None
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return np.einsum("ij,ij->j", left, right)

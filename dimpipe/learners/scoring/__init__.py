@@ -1,0 +1,1 @@
+"""Scores under scikit-learn's names, and their baselines."""

@@ -1,0 +1,121 @@
+"""Scores of a classifier's logits: log probabilities, up to a constant for each row.
+
+Logits are models x classes x rows. A class that was never trained on has minus infinity.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+
+EPSILON = float(np.finfo(float).eps)
+"""Log loss takes no probability for less than this, as in scikit-learn."""
+
+TEMPERATURES = 8
+"""Temperature scaling tries dividing the log likelihoods by 1, 2, 4, ... 128."""
+
+LEAST_TEMPERED_SHARE = 0.01
+"""Over a temperature of 1, a class has at least this share of its prior, so that an outlier,
+which no temperature tames, cannot outweigh hundreds of rows."""
+
+# A temperature over 1 must gain this log likelihood: a likelihood ratio test at p = 0.001.
+_SIGNIFICANT_GAIN = 5.4
+# Logits that agree to this many bits are tied, so that rounding does not rank equal rows.
+_BITS = 40
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=-2, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-2, keepdims=True))
+
+
+def log_losses(logits: Array, true: Array) -> Array:
+    """Models x rows."""
+    return -np.maximum(log_softmax(logits)[:, true, np.arange(len(true))], np.log(EPSILON))
+
+
+def brier_losses(logits: Array, true: Array) -> Array:
+    """Models x rows. For two classes only one is counted, as in scikit-learn."""
+    errors = np.exp(log_softmax(logits))
+    errors[:, true, np.arange(len(true))] -= 1
+    return (errors**2).sum(axis=1) / (2 if logits.shape[1] == 2 else 1)
+
+
+def tempered_log_losses(logits: Array, true: Array, priors: Array) -> Array:
+    """Models x temperatures, summed over the rows. The priors themselves are not tempered."""
+    log_priors = np.log(np.where(priors > 0, priors, 1))[:, None]
+    likelihoods = logits - log_priors
+    losses = [log_losses(logits, true).sum(axis=1)]
+    most = -np.log(np.maximum(LEAST_TEMPERED_SHARE * priors[true], EPSILON))
+    for power in range(1, TEMPERATURES):
+        tempered = log_losses(log_priors + likelihoods / 2**power, true)
+        losses.append(np.minimum(tempered, most).sum(axis=1))
+    return np.column_stack(losses)
+
+
+def at_best_temperature(scores: Array, tested: Array) -> Array:
+    """From subsets x splits x temperatures, given each split's number of test rows.
+
+    A classifier whose model does not suit the columns, such as LDA on sparse counts, is
+    overconfident: its log loss on a telling column is worse than on noise. Temperature scaling
+    (Guo et al., 2017) mends that. Probabilities that the rows do not reject are left as they are.
+    """
+    likelihoods = np.einsum("ijk,j->ik", scores, tested)
+    rejected = likelihoods.max(axis=1) > likelihoods[:, 0] + _SIGNIFICANT_GAIN
+    chosen = np.where(rejected, likelihoods.argmax(axis=1), 0)
+    return scores[np.arange(len(scores)), :, chosen]
+
+
+def roc_auc(decisions: Array, true: Array) -> float:
+    """From classes x rows: each class against the rest, averaged over those that have rows."""
+    if len(decisions) == 2:
+        return _area(decisions[1] - decisions[0], true == 1)
+    return float(np.mean([_area(decisions[label], true == label) for label in np.unique(true)]))
+
+
+def _area(values: Array, positive: Array) -> float:
+    """The chance that a positive row outranks a negative one, with ties counting half."""
+    fraction, exponent = np.frexp(values)
+    values = np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
+    positives, negatives = np.sort(values[positive]), np.sort(values[~positive])
+    below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
+    return float(below / (2 * len(positives) * len(negatives)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictions:
+    """Stands in for a fitted estimator. What it is given as rows is its own output."""
+
+    classes_: Array | None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        kind = "regressor" if self.classes_ is None else "classifier"
+        return Tags(estimator_type=kind, target_tags=TargetTags(required=True))
+
+    def predict(self, outputs: Array) -> Array:
+        return outputs if self.classes_ is None else self.classes_[outputs.argmax(axis=1)]
+
+    def decision_function(self, logits: Array) -> Array:
+        logits = np.maximum(logits, -1e300)
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+
+
+class _Probabilities(_Predictions):
+    def predict_proba(self, logits: Array) -> Array:
+        return np.exp(log_softmax(logits.T)).T
+
+
+def sklearn_score(
+    scoring: str, outputs: Array, labels: Array, classes: Array | None, probabilistic: bool
+) -> float:
+    """Any of scikit-learn's scorings, of one model's predicted numbers or classes x rows."""
+    from sklearn.metrics import get_scorer
+
+    model = (_Probabilities if probabilistic else _Predictions)(classes)
+    with warnings.catch_warnings(action="ignore"):
+        return float(get_scorer(scoring)(model, outputs.T, labels))

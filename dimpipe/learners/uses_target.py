@@ -1,0 +1,63 @@
+"""What learners and filter criteria share: the kind of target that they take."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.learners.scoring.metrics import task_of
+from dimpipe.learners.target import Target, Task
+from dimpipe.params import Choice, mistake_at
+from dimpipe.stats.columns import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Rows and their target, if one is used."""
+
+    rows: Rows
+    target: Target | None
+
+    @property
+    def y(self) -> Array:
+        assert self.target is not None
+        return self.target.values
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.target is None else self.target.n_classes
+
+
+class Assessor(Choice):
+    only: ClassVar[Task] = "auto"
+    """The one kind of target that it takes, if there is only one."""
+    supervised: ClassVar[bool] = True
+    usual_rows: ClassVar[int | None] = None
+    """The size of its sample, if it has to draw one."""
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def task(self) -> Task:
+        return self.only
+
+    def check(self, scoring: str | None, task: Task) -> None:
+        """Refuse in the config what cannot go together."""
+        wants = {self.label: self.only, f"scoring: {scoring}": task_of(scoring), "task": task}
+        wants = {who: wanted for who, wanted in wants.items() if wanted != "auto"}
+        if len(set(wants.values())) > 1:
+            clash = ", but ".join(f'"{who}" is for {wanted}' for who, wanted in wants.items())
+            raise mistake_at(("scoring" if scoring else "task",), f"{clash}. Change one of them.")
+
+    def wanted_task(self, scoring: str | None, task: Task) -> Task:
+        """The kind of target that the options ask for, or auto."""
+        wanted = (one for one in (task, task_of(scoring), self.task()) if one != "auto")
+        return next(wanted, "auto")
+
+    def target(
+        self, data: Dataset, scoring: str | None, task: Task, sample: Dataset | None = None
+    ) -> Target | None:
+        if not self.supervised:
+            return None
+        return Target.of_sample(data, sample or data, self.label, self.wanted_task(scoring, task))

@@ -1,0 +1,147 @@
+"""Small dense decompositions that say how accurate they are."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+
+from dimpipe.arrays.core import FLOAT64, Array, roundoff
+
+NEGLIGIBLE = 1e-14
+"""A variance under this share of the largest need only be known to be that small."""
+
+UNRESOLVABLE = 1e-22
+"""Under this share of the largest, even an SVD of the data has too few digits of an eigenvalue."""
+
+_NEAR_TIE = 1e-4
+# Up to this ratio of eigenvalues, an SVD by way of x.T @ x keeps about twelve digits.
+_WELL_CONDITIONED = 1e4
+# Values this far below the largest still have eleven digits.
+_LEVEL = 1e-4
+# Beyond this share of the spectrum, LAPACK finds all of it sooner than a part.
+_PARTIAL_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenpairs:
+    """Eigenvalues from the largest down, unit vectors as columns, and each value's error."""
+
+    values: Array
+    vectors: Array
+    errors: Array
+    """Estimated, absolute."""
+
+    def leading(self, count: int) -> Self:
+        return type(self)(self.values[:count], self.vectors[:, :count], self.errors[:count])
+
+    def with_errors(self, more: Array) -> Self:
+        return type(self)(self.values, self.vectors, self.errors + more)
+
+    def relative_errors(self, floor: float) -> Array:
+        """Zero for a value that is certainly under the floor."""
+        relative = self.errors / np.maximum(self.values, max(floor, np.finfo(float).tiny))
+        return np.where(self.values + self.errors <= floor, 0.0, relative)
+
+
+def leading_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
+    """The largest eigenpairs of a symmetric matrix, each good to a rounding of the very largest.
+
+    Negative eigenvalues are returned as zero.
+    """
+    size = len(matrix)
+    if count < _PARTIAL_SHARE * size:
+        wanted = (size - count, size - 1)
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
+    if count >= _PARTIAL_SHARE * size or len(values) < count:  # tight clusters can come up short
+        values, vectors = np.linalg.eigh(matrix)
+    values, vectors = np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count].copy()
+    return Eigenpairs(values, vectors, np.full(count, 8 * roundoff(FLOAT64) * values[0]))
+
+
+def graded_eigenpairs(matrix: Array, extra_row: Array | None = None) -> Eigenpairs:
+    """All eigenpairs of `matrix + outer(extra_row, extra_row)`, the small ones accurately too.
+
+    One decomposition blurs whatever lies under a rounding of the largest value, but does find the
+    space that the small ones span. They are found again from the matrix restricted to that space.
+    This helps when the scales of the columns, and not their correlation, spread the spectrum.
+    """
+    size = len(matrix)
+    values, errors, vectors = np.zeros(size), np.zeros(size), np.eye(size)
+    done, restricted, row = 0, matrix, extra_row
+    while True:
+        whole = restricted if row is None else restricted + np.outer(row, row)
+        level = leading_eigenpairs(whole, size - done)
+        vectors[:, done:] = vectors[:, done:] @ level.vectors if done else level.vectors
+        values[done:], errors[done:] = level.values, level.errors
+        done += int(np.count_nonzero(level.values >= _LEVEL * level.values[0]))
+        if done == size or level.values[0] < UNRESOLVABLE * values[0]:
+            order = np.argsort(-values, kind="stable")
+            return Eigenpairs(values[order], vectors[:, order], errors[order])
+        small = vectors[:, done:]
+        restricted = small.T @ (matrix @ small)
+        row = None if extra_row is None else extra_row @ small
+
+
+def eigenpairs_of_factor(factor: Array) -> Eigenpairs:
+    """The eigenpairs of `factor.T @ factor`, without squaring its condition number."""
+    # LAPACK keeps more digits of small singular values when large columns come first.
+    order = np.argsort(-np.einsum("ij,ij->j", factor, factor), kind="stable")
+    _, singular, axes = np.linalg.svd(factor[:, order], full_matrices=False)
+    slack = roundoff(FLOAT64) * singular[0]
+    return Eigenpairs(singular**2, axes.T[np.argsort(order)], slack * (2 * singular + slack))
+
+
+def thin_svd(tall: Array) -> tuple[Array, Array, Array]:
+    """`left, values, right` with `tall == left * values @ right.T`; quick when well conditioned."""
+    squares, right = np.linalg.eigh(tall.T @ tall)
+    if squares[0] * _WELL_CONDITIONED > squares[-1]:
+        values, right = np.sqrt(squares[::-1]), right[:, ::-1]
+        return tall @ (right / values), values, right
+    left, values, right = np.linalg.svd(tall, full_matrices=False)
+    return left, values, right.T
+
+
+def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """As `thin_svd`, keeping the digits of small values however the rows or columns are scaled.
+
+    It is LAPACK's preconditioned Jacobi method (Drmač and Veselić, 2008), which is slower.
+    """
+    if len(matrix) < matrix.shape[1]:
+        return graded_svd(matrix.T)[::-1]
+    # Pivot on rows and columns, and neither drop nor perturb small values.
+    values, left, right, work, _, _ = scipy.linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
+    return left, values * (work[0] / work[1]), right
+
+
+def without_rounding(factor: Array, noise: Array) -> Array:
+    """A factor of the same columns, in which those that are collinear but for rounding are so.
+
+    Columns are orthogonalised from the longest down, so that the rounding in a long one is never
+    mistaken for part of a short one. `noise` is the most that it adds to each one's squares.
+    """
+    basis, cleaned = np.zeros((len(factor), len(factor))), np.zeros(factor.shape)
+    kept: list[int] = []
+    for column in np.argsort(-np.linalg.norm(factor, axis=0), kind="stable").tolist():
+        rank, residual = len(kept), factor[:, column].copy()
+        for _ in range(2):  # once leaves a rounding of what was taken away
+            along = basis[:rank] @ residual
+            residual -= along @ basis[:rank]
+            cleaned[:rank, column] += along
+        weights = scipy.linalg.solve_triangular(cleaned[:rank, kept], cleaned[:rank, column])
+        squares = residual @ residual
+        if rank < len(factor) and squares > noise[column] + weights**2 @ noise[kept]:
+            cleaned[rank, column] = np.sqrt(squares)
+            basis[rank] = residual / np.sqrt(squares)
+            kept.append(column)
+    return cleaned
+
+
+def canonical_signs(axes: Array) -> Array:
+    """The sign that makes each row's largest entry positive; a near tie goes to the first."""
+    signs = np.ones(len(axes))
+    for index, axis in enumerate(axes):
+        sizes = np.abs(axis)
+        if axis[np.argmax(sizes >= (1 - _NEAR_TIE) * sizes.max())] < 0:
+            signs[index] = -1
+    return signs

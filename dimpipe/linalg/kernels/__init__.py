@@ -1,0 +1,1 @@
+"""Kernel functions, and the feature space of some landmarks."""

@@ -1,0 +1,1 @@
+"""The leading singular values and vectors of a dataset, with their error."""

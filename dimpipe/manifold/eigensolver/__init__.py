@@ -1,0 +1,1 @@
+"""The smallest eigenpairs of a sparse matrix, for `lle` and `laplacian_eigenmaps`."""

@@ -1,0 +1,47 @@
+"""Whether rows that are neighbours in an embedding were neighbours before (Venna and Kaski)."""
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.points import about, central_point, products, squared_lengths, transposed
+
+_NEIGHBOURS = 5
+_BAND = 128
+# Distances that differ by less than this share of the squares that they come from are tied.
+_ROUNDING = 1e-13
+
+
+def trustworthiness(rows: Matrix, embedded: Array) -> float:
+    """1 if no row has a false neighbour among its five nearest; about 0.5 by chance.
+
+    Rows at one distance share the mean of their ranks.
+    """
+    size = len(embedded)
+    count = min(_NEIGHBOURS, (size - 1) // 2)
+    before, after = (_Distances(values) for values in (rows, embedded))
+    excess = 0.0
+    for top in range(0, size, _BAND):
+        near = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
+        distances = before.band(top)
+        for neighbour in near.T:
+            reach = np.take_along_axis(distances, neighbour[:, None], axis=1)
+            slack = _ROUNDING * (before.halves[top : top + _BAND] + before.halves[neighbour])
+            nearer = np.count_nonzero(distances < reach - slack[:, None], axis=1)
+            no_further = np.count_nonzero(distances <= reach + slack[:, None], axis=1)
+            ranks = (nearer + 1 + no_further) / 2
+            excess += float(np.maximum(ranks - count, 0).sum())
+    return 1 - 2 * excess / (size * count * (2 * size - 3 * count - 1))
+
+
+class _Distances:
+    def __init__(self, rows: Matrix) -> None:
+        self.rows = about(rows, central_point(rows))
+        self.columns, self.halves = transposed(self.rows), squared_lengths(self.rows) / 2
+
+    def band(self, top: int) -> Array:
+        """For some rows, values in the order of their distances to the others."""
+        rows = self.rows[top : top + _BAND]
+        values = products(rows, self.columns, np.empty((rows.shape[0], len(self.halves))))
+        np.subtract(self.halves, values, out=values)
+        np.fill_diagonal(values[:, top:], np.inf)
+        return values

@@ -1,1 +1,0 @@
-"""Plain arrays in and out: moments, eigenpairs, sparse products."""

@@ -1,1 +1,0 @@
-"""A file for each format, each returning a Dataset."""

@@ -1,0 +1,126 @@
+"""Draws the figures that a step offers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.base.outputs import Components, Correlations, Curve, KeptColumns
+from dimpipe.base.step import Step
+from dimpipe.report.axes import Axis
+from dimpipe.report.figures import Cell, Figure, Plot, Table, colour, shortened
+from dimpipe.report.pictures import gallery, has_pictures
+
+_MOST_PICTURES, _MOST_SPECTRA, _MOST_COLUMNS, _MOST_ROWS = 16, 4, 8, 24
+
+
+def step_figures(step: Step) -> Iterator[Figure]:
+    for offered in step.figures():
+        match offered:
+            case Curve():
+                yield _curve(offered)
+            case Components(values):
+                yield from _components(step, values)
+            case Correlations(matrix):
+                yield _correlations(step, matrix)
+            case KeptColumns():
+                yield from _kept_columns(step, offered)
+
+
+def _curve(curve: Curve) -> Plot:
+    ends = [curve.y] if curve.error is None else [curve.y - curve.error, curve.y + curve.error]
+    reach = np.concatenate([*ends, [0] if curve.from_zero else []])
+    across = Axis.around(curve.axis_names[0], curve.x, "whole")
+    up = Axis.around(curve.axis_names[1], reach, "percent" if curve.percent else "plain")
+    plot = Plot(curve.title, across, up, curve.caption, curve.wide)
+    if curve.error is not None:
+        plot.band(curve.x, curve.y, curve.error)
+    plot.line(curve.x, curve.y)
+    if curve.marked is not None:
+        plot.point_out(*curve.marked)
+    return plot
+
+
+def _components(step: Step, components: Array) -> Iterator[Figure]:
+    names, grid = step.get_feature_names_out(), step.grid
+    if grid is not None and has_pictures(grid):
+        shown = dict(zip(names[:_MOST_PICTURES], components, strict=False))
+        yield gallery("Components", grid, shown, _first(len(shown), len(names), "components"))
+        return
+    along = next(iter(grid.coordinates), None) if grid is not None else None
+    if grid is not None and along and (places := grid.along(along)).dtype.kind in "iuf":
+        leading, order = components[:_MOST_SPECTRA], np.argsort(places)
+        plot = Plot("Components", Axis.around(along, places), Axis.around("Loading", leading))
+        plot.wide, plot.caption = True, _first(len(leading), len(names), "components")
+        for number, component in enumerate(leading):
+            plot.legend[names[number]] = colour(number)
+            plot.line(places[order], component[order], colour(number))
+        yield plot
+    yield _loadings(step, components[:_MOST_COLUMNS], names)
+
+
+def _loadings(step: Step, leading: Array, names: Array) -> Table:
+    """The strongest columns of each component, grouped by the one that they load on most."""
+    sizes, width = np.abs(leading), leading.shape[1]
+    rows = np.arange(width)
+    if width > _MOST_ROWS:
+        each = _MOST_ROWS // len(leading)
+        rows = np.unique([np.argpartition(size, -each)[-each:] for size in sizes])
+    rows = rows[np.lexsort((-sizes[:, rows].max(axis=0), sizes[:, rows].argmax(axis=0)))]
+    largest = sizes.max() or 1
+    spelling = ".2f" if 0.05 < largest < 100 else ".2g"
+    cells = [
+        [Cell(_name(step, at))]
+        + [Cell(f"{value:z{spelling}}", shade=value / largest) for value in leading[:, at]]
+        for at in rows
+    ]
+    caption = f"Each component's strongest columns: {len(rows)} of {width:,}. " * (
+        len(rows) < width
+    )
+    caption += _first(len(leading), len(names), "components")
+    return Table("Loadings", ["Column", *names[: len(leading)]], cells, caption)
+
+
+def _correlations(step: Step, matrix: Array) -> Table:
+    # A row at a time, since the budget has no room for a copy of the matrix.
+    partners = [at + 1 + np.abs(row[at + 1 :]).argmax() for at, row in enumerate(matrix[:-1])]
+    values = matrix[np.arange(len(partners)), partners]
+    cells = [
+        [
+            Cell(f"{_name(step, at)} and {_name(step, partners[at])}"),
+            Cell(f"{values[at]:z.3f}", bar=abs(values[at])),
+        ]
+        for at in np.argsort(-np.abs(values), kind="stable")[: _MOST_ROWS // 2]
+    ]
+    caption = "Each column is paired with the later one that it follows most closely."
+    return Table("Strong correlations", ["Columns", "Correlation"], cells, caption)
+
+
+def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
+    scores, shown = kept.scores, kept.order[:_MOST_ROWS]
+    if step.grid is not None and has_pictures(step.grid):
+        support = np.isin(np.arange(len(scores)), kept.order)
+        mark = "Red" if step.grid.coordinates else "White"
+        yield gallery(
+            "Where the kept columns lie", step.grid, {"kept": support * 1.0}, f"{mark} is kept."
+        )
+    sizes = np.nan_to_num(np.abs(scores[shown]), nan=0, posinf=0)
+    bars = np.where(np.isinf(scores[shown]), 1, sizes / (sizes.max() or 1))
+    cells = [
+        [Cell(_name(step, at)), Cell(f"{scores[at]:.4g}", bar=bar)]
+        for at, bar in zip(shown, bars, strict=True)
+    ]
+    caption = kept.caption + _first(len(shown), len(kept.order), "kept columns")
+    yield Table("Kept columns", ["Column", "Score"], cells, caption)
+
+
+def _name(step: Step, column: Any) -> str:
+    names, grid = step.features.names, step.grid
+    if names is not None:
+        return shortened(names[column])
+    return f"x{column if grid is None else grid.places[column]}"
+
+
+def _first(shown: int, total: int, plural: str) -> str:
+    return f"The first {shown} of {total:,} {plural}." * (shown < total)

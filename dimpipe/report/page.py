@@ -1,0 +1,105 @@
+"""Puts the report together: the answer, the figures that fit the job, and how the run went."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import yaml
+
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.base.step import Role, Step
+from dimpipe.data.dataset import Dataset
+from dimpipe.evaluation.results import Evaluation
+from dimpipe.report.embedding import embedding
+from dimpipe.report.figures import Figure, shortened
+from dimpipe.report.learned import step_figures
+from dimpipe.report.sample import sample_written
+from dimpipe.report.scores import score_figures
+from dimpipe.result.rows import DATA
+from dimpipe.storage.paths import Place
+from dimpipe.units import counted, format_size
+
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    lines: list[str]
+    figures: list[Figure]
+
+
+def write_report(
+    folder: Place,
+    run: dict[str, Any],
+    pipeline: Pipeline,
+    rows: Dataset | None,
+    evaluation: Evaluation | None,
+) -> None:
+    """`run` is what `run.json` will hold, and `rows` are those already written to the folder."""
+    parts = []
+    if evaluation is not None:
+        parts.append(Part("Evaluation", evaluation.method_lines(), score_figures(evaluation)))
+    for name, step in pipeline.named_steps.items():
+        # Lines that are laid out in columns are a table, which the figures show better.
+        lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
+        parts.append(Part(name, lines, list(step_figures(step))))
+    if rows is not None and _reducing(pipeline):
+        shown = pipeline[-1].column_order()[:2]
+        sample = sample_written(folder / DATA / "X", shown, rows.target, run["job"]["seed"])
+        names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
+        parts.append(Part("Output", [], [embedding(sample, names)]))
+    page = _template().render(
+        run=run,
+        answer=_answer(run, pipeline),
+        verdict=evaluation and evaluation.verdict(),
+        parts=parts,
+        facts=_facts(run),
+        job=yaml.safe_dump(json.loads(json.dumps(run["job"])), sort_keys=False, allow_unicode=True),
+    )
+    (folder / REPORT).write_bytes(page.encode(errors="replace"))
+
+
+@cache
+def _template() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["shortened"] = shortened
+    return environment.get_template("page.html")
+
+
+def _reducing(pipeline: Pipeline) -> list[Step]:
+    return [step for step in pipeline if step.role in (Role.REDUCES, Role.SELECTS)]
+
+
+def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
+    rows, width = run["input"]["shape"]
+    reducing = _reducing(pipeline)
+    if not reducing:
+        last = pipeline[-1]
+        return f"{last.name} on {counted(rows, 'row')}: {last.findings()[0]}."
+    names, last = " then ".join(step.name for step in reducing), reducing[-1]
+    kept = len(last.get_feature_names_out())
+    if all(step.role is Role.SELECTS for step in reducing):
+        return f"{names} kept {kept:,} of {counted(width, 'column')}."
+    answer = f"{names} turned {counted(width, 'column')} into {counted(kept, 'component')}"
+    # A later step's figure is about the earlier one's output, not about the input.
+    quality = last.quality() if len(reducing) == 1 else ""
+    return f"{answer}, with {quality}." if quality else f"{answer}."
+
+
+def _facts(run: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Time": f"{run['seconds']:,.1f} s",
+        "Passes": f"{run['passes']:,}",
+        "Peak memory": format_size(run["peak_memory"]),
+        "Budget": format_size(run["memory"]),
+    }

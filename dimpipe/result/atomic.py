@@ -1,0 +1,56 @@
+"""Files and stores outside a result folder, which appear only once they are whole."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dimpipe.errors import JobError
+from dimpipe.result.manifest import find_manifest
+from dimpipe.storage.paths import Place, overlap
+from dimpipe.storage.zarr.chunks import COMPLETE
+
+TABLE_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
+
+
+def table_format(name: str) -> str | None:
+    """The ending of a file's name, if `export` writes such files."""
+    return next((ending for ending in TABLE_FORMATS if name.lower().endswith(ending)), None)
+
+
+def check_free(path: Path, inputs: list[Place], *, overwrite: bool, store: bool = False) -> None:
+    """Refuse a path that is part of an input, or that holds something which may not be replaced."""
+    if re.match(r"\w\w+:/", path.as_posix()):
+        raise JobError("Only result folders can be written to a URL. Give a local path here.")
+    for source in inputs:
+        if overlap(path, source):
+            raise JobError(f"The output {path} overlaps the input {source}. Choose another.")
+    if path.is_dir() and not (store and _is_our_store(path)):
+        raise JobError(f"{path} is a folder that dimpipe will not replace. Choose another name.")
+    if os.path.lexists(path) and not overwrite:
+        raise JobError(f"{path} exists already. Add --overwrite to replace it, or choose another.")
+
+
+def _is_our_store(path: Path) -> bool:
+    """One that `convert` wrote. Part of a result is not for it to replace."""
+    arrays = (path / "X/zarr.json", path / "X/data/zarr.json")
+    ours = any(COMPLETE.encode() in array.read_bytes() for array in arrays if array.is_file())
+    around = find_manifest(path.absolute().parent)
+    return ours and not (around and path.name in around["entries"])
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[Path]:
+    """Where to write what is then moved to `path`. The folder around it serves as scratch."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=".dimpipe-unfinished-", dir=path.parent))
+    try:
+        yield (draft := folder / path.name)
+        if draft.is_dir() and os.path.lexists(path):
+            path.replace(folder / f"{path.name}.replaced")
+        draft.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

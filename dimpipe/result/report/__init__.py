@@ -1,1 +1,0 @@
-"""`report.html`: one file, with no script and nothing to fetch."""

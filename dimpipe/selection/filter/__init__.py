@@ -1,0 +1,1 @@
+"""The `select_filter` step and its criteria."""

@@ -1,0 +1,17 @@
+"""A compiled loop over rows and their neighbours. Importing this module loads Numba."""
+
+from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.core import Array
+
+
+@compiled(fastmath={"contract"})
+def add_differences(
+    queries: Array, reference: Array, near: Array, weights: Array, total: Array
+) -> None:
+    """Add to each column's total the weighted sizes of its differences to the near rows."""
+    for query in range(len(queries)):
+        own = queries[query]
+        for place in range(near.shape[1]):
+            other, weight = reference[near[query, place]], weights[query, place]
+            for column in range(len(total)):
+                total[column] += weight * abs(own[column] - other[column])

@@ -1,0 +1,162 @@
+"""The `select_filter` step."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from dimpipe.base.step import StepPlan
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import reserving
+from dimpipe.errors import JobError, listing
+from dimpipe.params import doc, mistake_at
+from dimpipe.selection.filter.binning import edge_rows
+from dimpipe.selection.filter.choices import FILTERS, AnyFilter
+from dimpipe.selection.filter.criterion import Evidence
+from dimpipe.selection.filter.significance import adjusted
+from dimpipe.selection.search.base import Search
+from dimpipe.selection.search.choices import SEARCHES, AnySearch
+from dimpipe.selection.search.selector import Outlook, SearchingSelector
+from dimpipe.selection.search.systematic import Forward, Rank
+from dimpipe.selection.search.trials import best_first
+from dimpipe.selection.selector import FeatureCount
+from dimpipe.stats.columns import Rows
+
+# For each column: its scores, p-values and places in the order.
+_RANKING_BYTES = 100
+
+
+class FilterSelector(SearchingSelector):
+    """Keep the columns that score best by a criterion that needs no learner.
+
+    Most criteria come from summaries that merge, in one or two passes. `relief` and `tree` work on
+    a sample of large data. Under `n_features: auto`, `f_test` and `chi2` keep the columns that pass
+    false discovery control, by p-values that hold for skewed and sparse columns too.
+    """
+
+    name = "select_filter"
+    scored_by = "criterion"
+    dimensions = SearchingSelector.dimensions | {"pvalues": ("feature",), "qvalues": ("feature",)}
+
+    criterion: Annotated[AnyFilter, doc("What scores a column or a subset.")] = "f_test"
+    search: Annotated[
+        AnySearch | None, doc("What proposes subsets. By default rank; for mrmr and cfs, forward.")
+    ] = None
+    n_features: FeatureCount = "auto"
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        criterion, search = parameters.criterion, _search_of(parameters)
+        name, ranking = criterion.name, isinstance(search, Rank)
+        if not ranking and not criterion.joint:
+            joint = listing((kind.name for kind in FILTERS if kind.joint), 20)
+            advice = f'Use "search: rank", or one of {joint} with {search.name}.'
+            raise mistake_at(("search",), f"{name} scores each column alone. {advice}")
+        if ranking and not criterion.ranks:
+            others = listing((kind.name for kind in SEARCHES if kind is not Rank), 20)
+            problem = f"{name} weighs columns against each other, which rank cannot do."
+            raise mistake_at(("search",), f"{problem} Use one of {others}.")
+        if not isinstance(parameters.n_features, int) and not (
+            criterion.tests if ranking else criterion.peaks
+        ):
+            tests = listing(kind.name for kind in FILTERS if kind.tests)
+            peaking = listing(kind.name for kind in FILTERS if kind.peaks)
+            raise mistake_at(
+                ("n_features",),
+                f"{name} with {search.name} has no best size. Give n_features a number, or use "
+                f"{tests} with rank, or {peaking} with another search.",
+            )
+        return super().check_rules(parameters)
+
+    def plan(self, data: Dataset) -> StepPlan:
+        criterion, evidence = self.checked().criterion, self._evidence(data)
+        outlook = Outlook("ranking", 0, 1, _RANKING_BYTES * data.shape[1])
+        if not self._ranks():
+            outlook = self._outlook(data)
+        with reserving(outlook.record_bytes):
+            access = criterion.plan(evidence, max(outlook.size, 1 if self._ranks() else 2))
+        counts_again = criterion.bins(evidence) and not self._ranks()
+        return StepPlan(
+            f"{outlook.words} by {criterion.name}{self._sampled(data, evidence.data)}",
+            criterion.passes,
+            access,
+            self._outline(data),
+            more_passes="and more over the binned values, as the search needs" * counts_again,
+            model_bytes=outlook.record_bytes // 2,
+        )
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        criterion, evidence = self.checked().criterion, self._evidence(data)
+        sizes = self._sizes(data)
+        if evidence.target is not None:
+            self.n_classes_ = evidence.n_classes
+        if criterion.bins(evidence):
+            self.n_samples_binned_ = edge_rows(evidence.data)
+        if self._ranks():
+            self._rank(data, evidence, *sizes)
+            return
+        with reserving(self._outlook(data).record_bytes):
+            scorer = criterion.criterion(evidence)
+        self._search(data, evidence.data, scorer, criterion.sign)
+
+    def _rank(self, data: Dataset, evidence: Evidence, smallest: int, size: int) -> None:
+        """Columns are scored all at once, so there are no subsets to propose or to remember."""
+        criterion, width = self.checked().criterion, data.shape[1]
+        forced = np.isin(np.arange(width), self._forced(data))
+        ranking = criterion.ranking(evidence)
+        if criterion.tests and data.groups is None:
+            self.pvalues_, self.qvalues_ = ranking.pvalues, adjusted(ranking.pvalues)
+            passed = self.qvalues_ <= criterion.fdr
+            self.n_significant_ = int(passed.sum())
+            size = int(np.clip((passed | forced).sum(), smallest, size))
+        order = best_first(ranking.scores) if ranking.order is None else ranking.order
+        self.order_ = np.append(np.flatnonzero(forced), order[~forced[order]])[:size]
+        self._keep(data, evidence.data, self.order_)
+        self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
+        self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
+        self.n_evaluations_ = width
+        self._refuse_ties(data)
+
+    def _evidence(self, data: Dataset) -> Evidence:
+        parameters = self.checked()
+        criterion, sized = parameters.criterion, isinstance(parameters.n_features, int)
+        if criterion.tests and data.groups is not None and not sized:
+            raise JobError(
+                f"{self.name}: rows of one group are not independent, so {criterion.name} has no "
+                "p-values to choose a size by. Give n_features a number."
+            )
+        sample = self._sample(data)
+        target = self._target(data, sample)
+        return Evidence(Rows((sample,)), target, parameters.random_state or 0, sized)
+
+    def _sign(self) -> int:
+        return self.checked().criterion.sign
+
+    def _ranks(self) -> bool:
+        return isinstance(self._strategy(), Rank)
+
+    def _strategy(self) -> Search:
+        return _search_of(self.checked())
+
+    def findings(self) -> list[str]:
+        parameters = self.checked()
+        criterion = parameters.criterion
+        how = f"ranked by {criterion.name}{self._for_target()}"
+        if not self._ranks():
+            how = f"{self._effort()}{self._for_target()}; {criterion.name} {self.search_score_:.4g}"
+        if hasattr(self, "n_significant_"):
+            how += f"; {self.n_significant_:,} pass at a false discovery rate of {criterion.fdr:g}"
+        if getattr(self, "n_samples_binned_", np.inf) < self.n_samples_used_:
+            how += f"; bin edges from a sample of {self.n_samples_binned_:,} rows"
+        return [*super().findings(), how]
+
+    def notices(self) -> list[str]:
+        parameters, notices = self.checked(), super().notices()
+        if parameters.criterion.tests and not hasattr(self, "pvalues_"):
+            notices.append("p-values are withheld, since rows of one group are not independent.")
+        elif getattr(self, "n_significant_", 1) == 0 and not isinstance(parameters.n_features, int):
+            notices.append("no column passes the test, so the best were kept without evidence.")
+        return notices
+
+
+def _search_of(parameters: Any) -> Search:
+    return parameters.search or (Rank() if parameters.criterion.ranks else Forward())

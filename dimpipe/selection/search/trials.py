@@ -1,0 +1,164 @@
+"""Stands between a search and a criterion: remembers scores, forces columns in, and stops."""
+
+import math
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.stats.columns import Subset
+
+Criterion = Callable[[Sequence[Subset]], Array]
+"""Subsets x folds, or x 1 if there are no folds. Higher is better."""
+
+# Scores that agree to about this many bits are tied, so rounding does not decide between them.
+_BITS = 34
+# To save columns, `auto` gives up at most this share of what the best subset gains on the baseline.
+_MOST_GAIN_FORGONE = 0.1
+
+
+def levelled(scores: Array | float) -> Array:
+    fraction, exponent = np.frexp(scores)
+    return np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
+
+
+def best_first(scores: Array) -> Array:
+    """Positions from the highest score down; a near tie goes to the first."""
+    return np.argsort(-levelled(scores), kind="stable")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The score of using no column."""
+
+    score: float
+    evidence: Callable[[float], float]
+    """From a score, the log likelihood that it gains over this one."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    smallest: int
+    largest: int
+    """The sizes that may be chosen, forced columns included."""
+    evaluations: int | None = None
+    patience: int | None = None
+    tolerance: float = 0.0
+    baseline: Baseline | None = None
+    """If the size is to be found, and the score is a likelihood."""
+    lookahead: int | None = None
+    """For a search that grows: how far it goes beyond the size that the evidence supports."""
+
+
+class SearchOver(Exception):
+    """The budget is spent, or the score has stopped rising."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    subset: Subset
+    score: float
+    error: float
+    """The standard error of the score, over the folds."""
+
+
+class Trials:
+    """A search sees only the free columns, numbered from 0 to `width`, and counts only those."""
+
+    def __init__(self, criterion: Criterion, columns: int, forced: Subset, rule: Stopping) -> None:
+        self.criterion, self.forced, self.rule = criterion, forced, rule
+        self.free: list[int] = np.setdiff1d(np.arange(columns), forced).tolist()
+        self.width = len(self.free)
+        self.smallest = max(rule.smallest - len(forced), 0)
+        self.largest = rule.largest - len(forced)
+        self.best: dict[int, Trial] = {}
+        """For each size, with every column under its own number."""
+        self.entered: list[int] = []
+        """The free columns in the order in which a search that nests took them."""
+        self.ended = ""
+        """Why the search was stopped, if it was."""
+        self._scores: dict[bytes, float] = {}
+        self._dtype = np.min_scalar_type(columns)
+        self._record, self._stale = -np.inf, 0
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def score(self, subsets: Iterable[Iterable[int]]) -> Array:
+        """The mean score of each. Only those never seen before reach the criterion."""
+        if self.forced:
+            subsets = ([*self.forced, *map(self.free.__getitem__, one)] for one in subsets)
+        whole = [tuple(sorted(one)) for one in subsets]
+        keys = [array(self._dtype.char, subset).tobytes() for subset in whole]
+        distinct = dict(zip(keys, whole, strict=True))
+        new = [pair for pair in distinct.items() if pair[0] not in self._scores]
+        allowed = len(new) if self.rule.evaluations is None else self.rule.evaluations - len(self)
+        if new[:allowed]:
+            self._note(new[:allowed])
+        if allowed < len(new):
+            self._stop("max_evaluations")
+        return np.array([self._scores[key] for key in keys])
+
+    def end_round(self, score: float) -> None:
+        """Tell the stopping rule the best score of a round of the search."""
+        gained = levelled(score) > levelled(self._record + self.rule.tolerance)
+        self._record, self._stale = (score, 0) if gained else (self._record, self._stale + 1)
+        if self.rule.patience is not None and self._stale >= self.rule.patience:
+            self._stop("patience")
+        if self.rule.baseline and self.rule.lookahead:
+            trials = [self.best[size] for size in sorted(self.best) if size >= self.rule.smallest]
+            supported = self._supported(trials, self.rule.baseline)
+            if len(trials[-1].subset) - len(supported.subset) >= self.rule.lookahead:
+                self._stop("patience")
+
+    def winner(self, *, parsimonious: bool) -> Trial:
+        """The best of an allowed size; or the smallest within one standard error of it."""
+        rule = self.rule
+        gap = {size: max(rule.smallest - size, size - rule.largest, 0) for size in self.best}
+        least = min(gap.values())
+        allowed = [self.best[size] for size in sorted(gap) if gap[size] == least]
+        best = allowed[best_first(np.array([trial.score for trial in allowed]))[0]]
+        slack = best.error * parsimonious
+        if rule.baseline:
+            slack = min(slack, _MOST_GAIN_FORGONE * max(best.score - rule.baseline.score, 0))
+        enough = levelled(best.score - slack)
+        near = next(trial for trial in allowed if levelled(trial.score) >= enough)
+        if not rule.baseline:
+            return near
+        return min(near, self._supported(allowed, rule.baseline), key=lambda one: len(one.subset))
+
+    def _supported(self, trials: list[Trial], baseline: Baseline) -> Trial:
+        """The subset with the most evidence, once the cost of choosing its columns is paid.
+
+        The best of m columns of noise gains a log likelihood of up to log m, even on held-out
+        folds, so each column must earn that (Foster and George, 1994).
+        """
+
+        def net_evidence(trial: Trial) -> float:
+            left = self.width - (len(trial.subset) - len(self.forced))
+            cost = math.lgamma(self.width + 1) - math.lgamma(left + 1)
+            return baseline.evidence(trial.score) - cost
+
+        return max(trials, key=net_evidence)
+
+    def record(self) -> tuple[Array, Array, Array]:
+        """Every subset tried, in order: their columns end to end, their sizes and their scores."""
+        sizes = np.fromiter(map(len, self._scores), np.int64) // self._dtype.itemsize
+        columns = np.frombuffer(b"".join(self._scores), self._dtype)
+        return columns, sizes, np.fromiter(self._scores.values(), float)
+
+    def _note(self, new: list[tuple[bytes, Subset]]) -> None:
+        by_fold = self.criterion([subset for _, subset in new])
+        means, folds = by_fold.mean(axis=1), by_fold.shape[1]
+        self._scores.update(zip((key for key, _ in new), means.tolist(), strict=True))
+        leaders = {len(new[place][1]): place for place in best_first(means)[::-1].tolist()}
+        for size, place in leaders.items():
+            if size not in self.best or levelled(means[place]) > levelled(self.best[size].score):
+                error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0
+                self.best[size] = Trial(new[place][1], float(means[place]), float(error))
+
+    def _stop(self, reason: str) -> None:
+        self.ended = reason
+        raise SearchOver

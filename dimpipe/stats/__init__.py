@@ -1,0 +1,1 @@
+"""Statistics and samples of a dataset that several methods use."""

@@ -1,0 +1,262 @@
+"""Columns held in memory, for work that needs them whole: all if they fit, or those in use."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.moments import Moments
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import View
+from dimpipe.engine.access import Access, access
+from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
+from dimpipe.engine.passes import reduce_blocks
+from dimpipe.engine.rows import kept_bytes, materialized
+from dimpipe.engine.session import current, reserving
+from dimpipe.errors import BudgetError
+from dimpipe.stats.moments import finite
+from dimpipe.storage.memory import MemorySource
+
+Subset = tuple[int, ...]
+"""Column numbers, in increasing order."""
+
+FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
+# A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
+_COPY_SHARE = 0.25
+_ENTRY_BYTES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of some datasets with the same columns, end to end: training rows and new ones."""
+
+    parts: tuple[Dataset, ...]
+
+    @property
+    def name(self) -> str:
+        return self.parts[0].name
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(part.shape[0] for part in self.parts), self.parts[0].shape[1]
+
+    @property
+    def sparse(self) -> bool:
+        """Whether every part is, and under the same shift."""
+        shift: Any = self.parts[0].view.shift
+        alike = (np.array_equal(part.view.shift, shift) for part in self.parts)  # type: ignore[arg-type]
+        return all(part.sparse for part in self.parts) and all(alike)
+
+    @property
+    def held_bytes(self) -> int:
+        """A source that the parts share, and its reader, count once."""
+        sources = {part.source: part.source.resident_bytes for part in self.parts}
+        own = (part.held_bytes - sources[part.source] - part.reader_bytes for part in self.parts)
+        return sum(own) + sum(sources.values()) + max(part.reader_bytes for part in self.parts)
+
+    @property
+    def spare_bytes(self) -> int:
+        with reserving(self.held_bytes - self.parts[0].held_bytes):
+            return spare_bytes(self.parts[0])
+
+    def select_columns(self, columns: Array) -> Self:
+        return replace(self, parts=tuple(part.select_columns(columns) for part in self.parts))
+
+    def unscaled(self) -> Self:
+        return replace(self, parts=tuple(map(unscaled, self.parts)))
+
+    def for_many_passes(self) -> Self:
+        """The same rows, computed once if they are computed, and kept if they are small."""
+        parts: list[Dataset] = []
+        for part in self.parts:
+            with reserving(sum(done.source.resident_bytes for done in parts)):
+                parts.append(
+                    materialized(part, label="keeping rows") if self._copies(part) else part
+                )
+        return replace(self, parts=tuple(parts))
+
+    @property
+    def kept_bytes(self) -> int:
+        """The most that `for_many_passes` adds."""
+        return sum(kept_bytes(part) or 0 for part in self.parts if self._copies(part))
+
+    def _copies(self, part: Dataset) -> bool:
+        small = 8 * math.prod(self.shape) < _COPY_SHARE * self.spare_bytes
+        return bool(part.stages) or (small and not isinstance(part.source, MemorySource))
+
+    def access(self, footprint: Footprint) -> Access:
+        ways = []
+        for part in self.parts:
+            with reserving(self.held_bytes - part.held_bytes):
+                ways.append(access(part, footprint))
+        return max(ways, key=lambda way: way.peak)
+
+    def reduce(self, summarize: Callable[[Block], Any], footprint: Footprint, label: str) -> Any:
+        """As `reduce_blocks`, with each block's `rows` counted from the start of the first part."""
+        total, first = None, 0
+        for part in self.parts:
+            with reserving(self.held_bytes - part.held_bytes):
+                moved = partial(_moved, summarize, first)
+                summary = reduce_blocks(part, moved, footprint, label=label)
+            if total is None:
+                total = summary
+            else:
+                total += summary
+            first += part.shape[0]
+        return total
+
+    def room_for(self, footprint: Footprint, work: str) -> Access:
+        """As `access`, for work that a sample of the rows would make fit."""
+        try:
+            return self.access(footprint)
+        except BudgetError as refusal:
+            raise over_budget(f"{self.name}: {work}", refusal.needed, FEWER_ROWS) from None
+
+
+def unscaled(data: Dataset) -> Dataset:
+    """Without its pending shift and scale."""
+    return replace(data, view=replace(data.view, shift=None, scale=None), moments=None)
+
+
+def _moved(summarize: Callable[[Block], Any], by: int, block: Block) -> Any:
+    return summarize(replace(block, rows=slice(block.rows.start + by, block.rows.stop + by)))
+
+
+def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> Footprint:
+    # The blocks' parts stand beside the whole until it is put together.
+    held = 2 * rows * columns * dtype.itemsize
+    return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
+
+
+def holding_footprint(rows: Rows, working: int = 0) -> Footprint:
+    """For all the values, by `gather_sparse` if the rows are sparse."""
+    if not rows.sparse:
+        return table_footprint(*rows.shape, FLOAT64, working)
+    # A choice of columns may hold nearly all of the entries.
+    whole = (replace(part, view=View()) for part in rows.parts)
+    cells = sum(math.prod(part.shape) * (part.density or 0) for part in whole)
+    cells = min(cells, math.prod(rows.shape))
+    return Footprint(held=3 * round(_ENTRY_BYTES * cells), finish=working)
+
+
+def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
+    """Every value, as columns x rows."""
+    parts = rows.reduce(
+        partial(_transposed, dtype), table_footprint(*rows.shape, dtype), "loading columns"
+    )
+    table = np.empty(rows.shape[::-1], dtype)
+    while parts:
+        span, values = parts.pop()
+        table[:, span[0] : span[1]] = values
+    _check_range(rows, np.maximum(table.max(axis=1), -table.min(axis=1).astype(float)))
+    return table
+
+
+def gather_sparse(rows: Rows) -> tuple[Matrix, Array]:
+    """Every row as CSR, and the row that is still to be taken from each."""
+    parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
+    values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
+    _check_range(rows, abs(values).max(axis=0).toarray())
+    shift = np.zeros(rows.shape[1]) if view.shift is None else view.shift
+    return values, shift if view.scale is None else shift / view.scale
+
+
+def _check_range(rows: Rows, largest: Array) -> None:
+    """Refuse columns whose squares overflow or underflow, given each one's largest size."""
+    zeros = np.zeros(len(largest))
+    with np.errstate(over="ignore"):
+        squares = rows.shape[0] * largest**2
+    finite(unscaled(rows.parts[0]), Moments(1, zeros, zeros, squares, magnitude=largest))
+
+
+def _unshifted(block: Block) -> list[Matrix]:
+    return [replace(block, shift=None).values(FLOAT64)]
+
+
+def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array]]:
+    return [((block.rows.start, block.rows.stop), block.dense(dtype).T.copy())]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: Array
+    """Their increasing numbers."""
+    values: Matrix
+    """Columns x rows."""
+
+    def places(self, columns: Sequence[int] | Array) -> Array:
+        return np.searchsorted(self.columns, columns)
+
+
+@dataclass(eq=False)
+class Tables:
+    """Loads columns as batches of subsets need them, and keeps the last load."""
+
+    rows: Rows
+    working: Callable[[int], int]
+    """The memory that work on a subset of some size takes, in all threads together."""
+    dtype: DType = FLOAT64
+    loaded: Table | None = field(default=None, init=False)
+
+    def plan(self, size: int) -> Access:
+        least = self._access(size, size)
+        widest = self._widest(size)
+        return least if widest == size else self._access(widest, size)
+
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+        """Tables, each with the run of the subsets whose columns it holds."""
+        size = max(map(len, subsets))
+        self._access(size, size)
+        widest, width = self._widest(size), self.rows.shape[1]
+        if widest == width and (len(subsets) > 1 or self.loaded is not None):
+            yield self._load(set(range(width))), range(len(subsets))
+            return
+        start, columns = 0, set[int]()
+        for place, subset in enumerate(subsets):
+            if len(columns) + len(set(subset) - columns) > widest:
+                yield self._load(columns), range(start, place)
+                start, columns = place, set()
+            columns.update(subset)
+        yield self._load(columns), range(start, len(subsets))
+
+    def _access(self, columns: int, size: int) -> Access:
+        height = self.rows.shape[0]
+        footprint = table_footprint(height, columns, self.dtype, self.working(size))
+        work = f"working on {size:,} columns of {height:,} rows in memory"
+        return self.rows.room_for(footprint, work)
+
+    def _widest(self, size: int) -> int:
+        """The most columns that fit."""
+        height, width = self.rows.shape
+        free = current().memory - self._access(size, size).peak
+        column = table_footprint(height, 1, self.dtype).held
+        return min(width, size + max(int(0.8 * free) // column, 0))
+
+    def _load(self, wanted: set[int]) -> Table:
+        if self.loaded is None or not wanted <= set(self.loaded.columns.tolist()):
+            self.loaded = None
+            columns = np.array(sorted(wanted), np.intp)
+            values = gather_columns(self.rows.select_columns(columns), self.dtype)
+            self.loaded = Table(columns, values)
+        return self.loaded
+
+
+class SparseTables(Tables):
+    """The same for sparse rows with no shift, which are loaded whole and stay CSR."""
+
+    def plan(self, size: int) -> Access:
+        footprint = holding_footprint(self.rows, self.working(size))
+        return self.rows.room_for(footprint, f"working on {self.rows.shape[0]:,} rows in memory")
+
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+        self.plan(max(map(len, subsets)))
+        if self.loaded is None:
+            values, _ = gather_sparse(self.rows)
+            self.loaded = Table(np.arange(values.shape[1]), values.T.tocsr())
+        yield self.loaded, range(len(subsets))

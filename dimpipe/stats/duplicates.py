@@ -1,0 +1,242 @@
+"""Finds rows that are copies of each other, and not alike by chance.
+
+One pass hashes each row. Rows of a few binary columns, or nearly empty ones, repeat without being
+copies, so the repeats are compared with those of as many rows whose columns are independent.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.data.block import Block
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access, access
+from dimpipe.engine.memory import NUMBA_BYTES, Footprint, over_budget
+from dimpipe.engine.passes import reduce_blocks
+from dimpipe.engine.session import current
+from dimpipe.stats.columns import unscaled
+from dimpipe.stats.sampling import draw_rows
+from dimpipe.storage.memory import MemorySource
+
+# Rows in memory that differ in so many of their columns need no pass.
+_GLANCES = (1, 4, 64)
+# Cells are hashed so many at a time, to stay in the processor's cache.
+_BAND_CELLS = 2**15
+_BAND_ROWS = 2**18
+# The sample from which the columns' values are drawn again.
+_SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**19, 4, 20_000
+# Chance is ruled out with no simulation if it accounts for less than this share of the repeats.
+_NEGLIGIBLE = 0.01
+# A row that independent columns give so many times is a common one, and no copy.
+_COMMON = 3
+# Nor is one that makes up more than this share of the rows: no fold could hold it.
+_LARGEST_SHARE = 0.1
+# For each row, if any repeat: the simulation, and then the drawing of folds.
+_REPEATING_BYTES = 64
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def is_glanced_at(data: Dataset) -> bool:
+    """Whether a look at a few columns comes first, and usually saves the pass."""
+    return isinstance(data.source, MemorySource) and not data.sparse and not data.stages
+
+
+def differ_at_a_glance(data: Dataset) -> bool:
+    """Whether a few columns show, with no pass, that no two rows are identical."""
+    return is_glanced_at(data) and any(_differ_in(data, count) for count in _GLANCES)
+
+
+def plan_duplicates(data: Dataset) -> Access:
+    way = access(unscaled(data), _footprint(data))
+    repeating = min(_needed_if_repeating(data), current().memory)
+    return replace(way, peak=max(way.peak, repeating))
+
+
+def find_duplicates(data: Dataset) -> Array | None:
+    """For each row, the number of the first of which it is a copy, or its own. None if no copies.
+
+    Gaps are equal to each other, and a pending shift and scale change nothing.
+    """
+    data, (rows, width) = unscaled(data).allowing_missing(), data.shape
+    weights = _weights(width)
+    summarize = partial(_Hashed.of, weights, draw_rows(rows, _sample_size(data), 0))
+    found = reduce_blocks(data, summarize, _footprint(data), label="finding identical rows")
+    hashes = np.concatenate(found.hashes)
+    sample, nonzero = np.concatenate(found.sample), found.nonzero
+    del found
+    if _all_differ(np.sort(hashes)):
+        return None
+    if (needed := _needed_if_repeating(data)) > current().memory:
+        raise over_budget(f"{data.name}: keeping identical rows in one fold", needed)
+    repeated, counts = _repeats(np.sort(hashes))
+    small = counts <= max(_LARGEST_SHARE * rows, 2)
+    repeated, counts = repeated[small], counts[small]
+    if len(repeated) and _expected_pairs(sample, nonzero, rows) > _NEGLIGIBLE * len(repeated):
+        repeated = repeated[_beyond_chance(repeated, counts, sample * weights, nonzero, rows)]
+    return _first_copies(hashes, repeated) if len(repeated) else None
+
+
+@dataclass(eq=False)
+class _Hashed:
+    hashes: list[Array]
+    """Of the rows."""
+    sample: list[Array]
+    """The hashed cells of some rows."""
+    nonzero: Array
+    """A count for each column."""
+
+    @classmethod
+    def of(cls, weights: Array, sampled: Array, block: Block) -> Self:
+        first, last = np.searchsorted(sampled, (block.rows.start, block.rows.stop))
+        values, sample = block.raw, block.raw[sampled[first:last] - block.rows.start]
+        if block.sparse:
+            sample = sample.toarray()
+            nonzero = np.bincount(values.indices[values.data != 0], minlength=len(weights))
+        else:
+            nonzero = np.count_nonzero(values, axis=0)
+        return cls([_row_hashes(values, weights)], [_cell_hashes(sample)], nonzero)
+
+    def __iadd__(self, other: Self) -> Self:
+        self.hashes += other.hashes
+        self.sample += other.sample
+        self.nonzero += other.nonzero
+        return self
+
+
+def _sample_size(data: Dataset) -> int:
+    wanted = min(max(_SAMPLE_CELLS // data.shape[1], _FEWEST_SAMPLED), _MOST_SAMPLED)
+    return min(wanted, data.shape[0])
+
+
+def _footprint(data: Dataset) -> Footprint:
+    rows, width = data.shape
+    sample = 8 * _sample_size(data) * width
+    return Footprint(
+        cell=24 if data.sparse else 1,
+        line=16,
+        summary=8 * width,
+        held=8 * rows + 8 * width + 2 * sample,
+        finish=9 * rows + 4 * sample,
+        sums_in_float32=False,
+    )
+
+
+def _needed_if_repeating(data: Dataset) -> int:
+    working = _REPEATING_BYTES * data.shape[0] + 48 * _sample_size(data) * data.shape[1]
+    return current().reserved + data.held_bytes + NUMBA_BYTES * data.sparse + working
+
+
+def _weights(width: int) -> Array:
+    """Odd, so that multiplying by one loses nothing."""
+    return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
+
+
+def _cell_hashes(values: Array) -> Array:
+    """A different number for each value, and 0 for zero, so that sparse rows can skip it."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+    bits ^= bits >> np.uint64(32)
+    bits *= _MIXER
+    bits ^= bits >> np.uint64(32)
+    return bits
+
+
+def _row_hashes(values: Matrix, weights: Array) -> Array:
+    """The weighted sum of each row's hashed cells, modulo 2^64."""
+    if not isinstance(values, np.ndarray):
+        sums = np.zeros(values.nnz + 1, np.uint64)
+        np.cumsum(_cell_hashes(values.data) * weights[values.indices], out=sums[1:])
+        return np.diff(sums[values.indptr])
+    hashes, step = np.empty(len(values), np.uint64), max(_BAND_CELLS // len(weights), 1)
+    for start in range(0, len(values), step):
+        cells = _cell_hashes(values[start : start + step])
+        np.einsum("ij,j->i", cells, weights, out=hashes[start : start + step])
+    return hashes
+
+
+def _differ_in(data: Dataset, count: int) -> bool:
+    """Whether so many adjacent columns, of rows in memory, tell all the rows apart."""
+    assert isinstance(data.source, MemorySource)
+    values, width = data.source.values, data.shape[1]
+    first = max((width - count) // 2, 0)
+    columns = np.arange(first, min(first + count, width))
+    stored = columns if data.view.columns is None else data.view.columns[columns]
+    step, weights = _BAND_CELLS // len(columns), _weights(len(columns))
+    hashes = np.empty(len(values), np.uint64)
+    for start in range(0, len(values), step):
+        band = slice(start, start + step)
+        hashes[band] = _row_hashes(values[band][:, stored], weights)
+        if not start and data.keep is None and not _all_differ(np.sort(hashes[band])):
+            return False
+    hashes = hashes if data.keep is None else hashes[data.keep]
+    hashes.sort()
+    return _all_differ(hashes)
+
+
+def _all_differ(ordered: Array) -> bool:
+    return not (ordered[1:] == ordered[:-1]).any()
+
+
+def _repeats(ordered: Array) -> tuple[Array, Array]:
+    """The values that occur more than once, and how often."""
+    repeated, extra = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)
+    return repeated, extra + 1
+
+
+def _occurrences(values: Array, ordered: Array) -> Array:
+    return np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+
+
+def _expected_pairs(sample: Array, nonzero: Array, rows: int) -> float:
+    """How many pairs of rows would be identical if the columns were independent."""
+    ordered, places = np.sort(sample, axis=0), np.arange(len(sample))[:, None]
+    starts = np.ones(ordered.shape, bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    equals_before = places - np.maximum.accumulate(starts * places, axis=0)
+    equal_pairs = np.sum(2 * equals_before + 1, axis=0, where=ordered != 0)
+    # The chance that two values of a column are equal, given that neither is zero.
+    alike = np.maximum(equal_pairs, 1) / np.maximum(np.count_nonzero(sample, axis=0), 1) ** 2
+    filled = nonzero / rows
+    return rows * (rows - 1) / 2 * float(np.prod((1 - filled) ** 2 + filled**2 * alike))
+
+
+def _beyond_chance(
+    repeated: Array, counts: Array, terms: Array, nonzero: Array, rows: int
+) -> Array:
+    """A mask of the repeated rows that are copies: the uncommon ones, if they repeat too often."""
+    random = np.random.default_rng(0)
+    reference = _independent_hashes(terms, nonzero, rows, random)
+    uncommon = _occurrences(repeated, reference) < _COMMON
+    by_chance, chance_counts = _repeats(_independent_hashes(terms, nonzero, rows, random))
+    expected = np.sum(chance_counts[_occurrences(by_chance, reference) < _COMMON] - 1)
+    observed = np.sum(counts[uncommon] - 1)
+    return uncommon & (observed > 1.5 * expected + 5 * np.sqrt(expected + 1))
+
+
+def _independent_hashes(
+    terms: Array, nonzero: Array, rows: int, random: np.random.Generator
+) -> Array:
+    """The sorted hashes of random rows. `terms` are what the sampled cells add to a hash."""
+    hashes = np.zeros(rows, np.uint64)
+    for column in np.flatnonzero(nonzero).tolist():
+        seen, count = terms[terms[:, column] != 0, column], int(nonzero[column])
+        if not len(seen):
+            seen = random.integers(2**64, size=1, dtype=np.uint64)
+        # Shuffled, and not drawn with replacement, which would add repeats of its own.
+        hashes[random.choice(rows, count, replace=False)] += np.resize(seen, count)
+    hashes.sort()
+    return hashes
+
+
+def _first_copies(hashes: Array, repeated: Array) -> Array:
+    firsts = np.arange(len(hashes), dtype=np.min_scalar_type(-len(hashes)))
+    earliest = np.full(len(repeated), len(hashes) - 1, firsts.dtype)
+    for start in range(0, len(hashes), _BAND_ROWS):
+        band, own = hashes[start : start + _BAND_ROWS], firsts[start : start + _BAND_ROWS]
+        places = np.minimum(np.searchsorted(repeated, band), len(repeated) - 1)
+        copies = repeated[places] == band
+        np.minimum.at(earliest, places[copies], own[copies])
+        own[copies] = earliest[places[copies]]
+    return firsts

@@ -1,0 +1,1 @@
+"""Stored matrices that can be read a tile at a time, and scratch space."""

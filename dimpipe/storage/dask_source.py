@@ -1,0 +1,80 @@
+"""A Dask array, whose blocks a pass takes from the array's own graph."""
+
+from bisect import bisect_left, bisect_right
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import dask
+import numpy as np
+import scipy.sparse
+
+from dimpipe.arrays.core import Matrix, Workspace
+from dimpipe.errors import DataError
+from dimpipe.storage.source import Loader, Source, Tile, check_matrix
+
+# Blocks that Dask has ready or in the making, for each one being worked on.
+_BLOCKS_IN_FLIGHT = 4
+# Nothing says how full sparse blocks are until they are computed.
+_ASSUMED_DENSITY = 0.1
+
+
+class DaskSource(Source):
+    def __init__(self, array: Any, name: str = "X") -> None:
+        if np.isnan(array.shape).any():
+            raise DataError(f"{name}: its size is unknown. Call compute_chunk_sizes() on it first.")
+        self.array, self.name, self.dtype = array, name, array.dtype
+        self.shape = check_matrix(name, array.shape, array.dtype)
+        self.grain = array.chunksize
+        self._edges = [list(accumulate(sizes, initial=0)) for sizes in array.chunks]
+        if scipy.sparse.issparse(array._meta):
+            self.density = _ASSUMED_DENSITY
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.array[tile.rows, tile.columns].compute()
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return round(_BLOCKS_IN_FLIGHT * super().tile_bytes(rows, columns) * (self.density or 1))
+
+    def graph(self) -> dict[Any, Any]:
+        [optimized] = dask.optimize(self.array)
+        return dict(optimized.__dask_graph__())
+
+    def blocks_under(self, tile: Tile) -> tuple[list[list[Any]], Tile, tuple[int, ...]]:
+        """The keys of the blocks that a tile touches, its place among them, and their shape."""
+        spans, inner, shape = [], [], []
+        for edges, part in zip(self._edges, (tile.rows, tile.columns), strict=True):
+            first = bisect_right(edges, part.start) - 1
+            spans.append(range(first, bisect_left(edges, part.stop)))
+            shape.append(edges[spans[-1].stop] - edges[first])
+            inner.append(slice(part.start - edges[first], part.stop - edges[first]))
+        keys = [[(self.array.name, i, j) for j in spans[1]] for i in spans[0]]
+        return keys, Tile(*inner), tuple(shape)
+
+
+def loader_of_blocks(blocks: list[list[Matrix]], inner: Tile, shape: tuple[int, ...]) -> Loader:
+    return partial(_assemble, blocks, inner, shape)
+
+
+def _assemble(
+    blocks: list[list[Matrix]], inner: Tile, shape: tuple[int, ...], workspace: Workspace
+) -> Matrix:
+    if scipy.sparse.issparse(blocks[0][0]):
+        joined = scipy.sparse.csr_array(scipy.sparse.block_array(blocks, format="csr"))
+        joined.sum_duplicates()
+    else:
+        filled = [[unmasked(block) for block in band] for band in blocks]
+        joined = filled[0][0] if len(blocks) == len(blocks[0]) == 1 else np.block(filled)
+    if joined.shape != shape:
+        raise DataError(
+            f"X: this Dask array declares blocks of shape {shape}, but they came out as "
+            f"{joined.shape}. Give map_blocks the right chunks."
+        )
+    return joined[inner.rows, inner.columns]
+
+
+def unmasked(values: Any) -> Any:
+    """Masked cells become NaN: whatever lies under a mask is not data."""
+    if np.ma.is_masked(values):
+        return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    return np.asarray(values)

@@ -1,0 +1,116 @@
+"""A stored array as a matrix, and sources that stand on another source."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace
+from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import Source, Tile, Wrapped, check_matrix
+from dimpipe.storage.stored import Loaded, Stored
+
+
+def flat_source(values: Stored, name: str) -> Source:
+    """The first axis is the rows; the others flatten into columns."""
+    if isinstance(values, Loaded) and values.values.ndim == 2:
+        return MemorySource(values.values, name, owned=True)
+    return Flat(values, name)
+
+
+class Flat(Source):
+    def __init__(self, values: Stored, name: str) -> None:
+        self.values, self.name, self.dtype = values, name, values.dtype
+        shape = values.shape
+        flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
+        self.shape = check_matrix(name, flat, values.dtype)
+        self._slab = math.prod(shape[2:])
+        self.grain = values.chunks[0], values.chunks[1] * self._slab
+        self.read_rate, self.resident_bytes = values.read_rate, values.resident_bytes
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        if len(self.values.shape) == 2:
+            return self.values.read((tile.rows, tile.columns), workspace)
+        first, last = tile.columns.start // self._slab, -(-tile.columns.stop // self._slab)
+        rest = (slice(0, size) for size in self.values.shape[2:])
+        values = self.values.read((tile.rows, slice(first, last), *rest), workspace)
+        start = tile.columns.start - first * self._slab
+        return values.reshape(len(values), -1)[:, start : start + tile.shape[1]]
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        copies = 1 if len(self.values.shape) == 2 else 2  # flattening may copy
+        return copies * super().tile_bytes(rows, columns) + self.values.decoding_bytes
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How stored numbers stand for values: `stored * scale + offset`, unless they are a code."""
+
+    missing: tuple[float, ...] = ()
+    """Stored numbers that mean no value."""
+    scale: float = 1.0
+    offset: float = 0.0
+    unsigned: bool = False
+    """Whether signed integers hold the bits of unsigned ones."""
+    valid: tuple[float, float] = (-math.inf, math.inf)
+    """Stored numbers outside this range mean no value."""
+
+    def dtype(self, stored: DType) -> DType:
+        return stored if stored.kind == "f" else FLOAT64
+
+    def decode(self, stored: Array, out: Array) -> Array:
+        out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
+        with np.errstate(over="ignore"):
+            # In the stored type: 1e20 as a float32 is not 1e20.
+            low, high, *codes = np.array([*self.valid, *self.missing]).astype(out.dtype)
+        for beyond, limit in ((np.less, low), (np.greater, high)):
+            if np.isfinite(limit):
+                np.copyto(out, np.nan, where=beyond(out, limit))
+        for code in codes:
+            np.copyto(out, np.nan, where=stored == code)
+        if self.scale != 1:
+            out *= self.scale
+        if self.offset:
+            out += self.offset
+        return out
+
+
+def decoded(source: Source, coding: Coding) -> Source:
+    return source if coding == Coding() else _Decoded(source, coding)
+
+
+class _Decoded(Wrapped):
+    def __init__(self, inner: Source, coding: Coding) -> None:
+        super().__init__(inner)
+        self.coding, self.dtype = coding, coding.dtype(inner.dtype)
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        stored = self.inner.read(tile, workspace)
+        if self.density is None:
+            return self.coding.decode(stored, workspace.like("decoded", stored, self.dtype))
+        values = stored.astype(self.dtype)
+        self.coding.decode(stored.data, values.data)
+        return values
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        own = rows * columns * (self.dtype.itemsize + 1 + 4 * bool(self.density))
+        return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
+
+
+class Transposed(Source):
+    """A dense source whose columns are the samples."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.name, self.dtype = inner, inner.name, inner.dtype
+        self.shape, self.grain = inner.shape[::-1], inner.grain[::-1]
+        self.read_rate, self.resident_bytes = inner.read_rate, inner.resident_bytes
+        self.readable = inner.readable
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        return self.inner.read(Tile(tile.columns, tile.rows), workspace).T
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return self.inner.tile_bytes(columns, rows)
+
+    def describe_row(self, row: int) -> str:
+        return f"sample {row:,}"

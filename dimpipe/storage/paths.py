@@ -1,0 +1,133 @@
+"""Local paths and URLs alike. A URL is opened by fsspec, with its usual chain of credentials."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from dimpipe.errors import JobError
+from dimpipe.params import NO_SECRETS, SECRET_IN_URL
+
+Place: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
+
+# Seconds to wait before each new try. The storage libraries retry some faults themselves first.
+_PAUSES = (0.2, 1, 5, 15)
+_LOGIN, _QUERY = re.compile(r"(?<=://)[^\s/]*@"), re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+
+
+def place(path: Any) -> Place:
+    path = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
+    if "://" not in path:
+        return Path(path)
+    if SECRET_IN_URL.search(path):
+        raise JobError(f"{path.partition('://')[0]}://...: {NO_SECRETS}")
+    try:
+        from upath import UPath
+
+        # Workers and other runs change the store, so a remembered listing would mislead.
+        remote = UPath(path.rstrip("/"), use_listings_cache=False)
+        local = remote.fs.protocol in ("file", ("file", "local"))
+    except (ImportError, ValueError) as error:
+        raise JobError(
+            f"{path} cannot be opened ({without_secrets(error)}). For S3, install dimpipe with its "
+            '"s3" extra; for another store, install its fsspec package.'
+        ) from None
+    if local:
+        return Path(remote.path)
+    with reaching(path), suppress(FileNotFoundError):
+        remote.fs.info(remote.path)
+    return remote
+
+
+@contextmanager
+def reaching(url: Place) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each storage library has errors of its own
+        raise JobError(
+            f"{url} cannot be reached ({without_secrets(error)}). Check the URL, the endpoint and "
+            "the credentials."
+        ) from None
+
+
+def without_secrets(message: object) -> str:
+    """A storage library may quote an endpoint with its password, or a signed URL."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", str(message)))
+
+
+def is_remote(path: Place) -> bool:
+    return not isinstance(path, Path)
+
+
+def overlap(one: Place, other: Place) -> bool:
+    """Whether either is, or lies inside, the other."""
+    spelled = (str(at) if is_remote(at) else at.resolve().as_posix() for at in (one, other))
+    shorter, longer = sorted((f"{text.rstrip('/')}/" for text in spelled), key=len)
+    return longer.startswith(shorter)
+
+
+def names_in(folder: Place) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
+
+
+def make_folder(folder: Place) -> None:
+    """An object store has no folders, and asking for one could make a bucket."""
+    if not is_remote(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def remove(path: Place) -> None:
+    """A file or a whole folder, if it is there."""
+    with suppress(FileNotFoundError):
+        if is_remote(path):
+            path.fs.rm(path.path, recursive=True)
+        elif path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def write_whole(path: Place, write: Callable[[Any], object]) -> None:
+    """A file that appears all at once, as any object in a store does."""
+    draft = path if is_remote(path) else path.with_name(f".{path.name}.partial")
+    with draft.open("wb") as file:
+        write(file)
+    if draft is not path:
+        draft.replace(path)
+
+
+def zarr_store(path: Place, *, read_only: bool = False) -> Any:
+    """A store that any worker can open, whatever its working directory."""
+    if not is_remote(path):
+        return LocalStore(path.absolute(), read_only=read_only)
+    options = dict(path.storage_options)
+    return _Retrying(FsspecStore.from_url(str(path), options, read_only=read_only))
+
+
+class _Retrying(WrapperStore[Any]):
+    async def get(self, *arguments: Any, **options: Any) -> Any:
+        return await _patiently(lambda: self._store.get(*arguments, **options))
+
+    async def set(self, *arguments: Any, **options: Any) -> None:
+        await _patiently(lambda: self._store.set(*arguments, **options))
+
+
+async def _patiently(request: Callable[[], Awaitable[Any]]) -> Any:
+    pauses = iter(_PAUSES)
+    while True:
+        try:
+            return await request()
+        except FileNotFoundError:
+            raise
+        except Exception as error:  # each storage library has errors of its own
+            refused = isinstance(error, PermissionError)
+            if refused or (pause := next(pauses, None)) is None:
+                kind = PermissionError if refused else ConnectionError
+                raise kind(without_secrets(f"{type(error).__name__}: {error}")) from None
+        await asyncio.sleep(pause)

@@ -1,0 +1,164 @@
+"""What a pass needs of any stored matrix: its layout, and a way to read a rectangle of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+
+from dimpipe.arrays.core import DType, Matrix, Workspace
+from dimpipe.errors import DataError
+from dimpipe.units import MB
+
+Loader = Callable[[Workspace], Matrix]
+
+DECODING_COPIES = 2
+"""Of a chunk, while it is read: its stored bytes and its values."""
+SPARSE_COPIES = 4
+"""What a stored entry takes in a read, in values: with its index, and for rows above the mean."""
+
+_GLANCE_BYTES, _GLANCE_ROWS = 2 * MB, 1000
+
+
+class Axis(IntEnum):
+    """The direction in which a pass advances: block by block of whole rows, or whole columns."""
+
+    ROWS = 0
+    COLUMNS = 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A rectangle of a source. Both slices have a start and a stop inside it."""
+
+    rows: slice
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+
+class Source(ABC):
+    """A matrix that can be read a tile at a time, on any worker."""
+
+    name: str
+    """How messages refer to it."""
+    shape: tuple[int, int]
+    dtype: DType
+    grain: tuple[int, int] = (1, 1)
+    """The smallest tile that is read without waste: a stored chunk."""
+    density: float | None = None
+    """The share of cells that are stored, if tiles come as CSR."""
+    read_rate: float = 2e9
+    """Rough bytes per second on one core; solvers weigh passes against arithmetic by it."""
+    resident_bytes: int = 0
+    """Memory that dimpipe holds for it throughout. A caller's own array does not count."""
+    readable: bool = True
+    """False for the outline that a plan takes of a file too long to parse."""
+
+    @abstractmethod
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        """The values of a tile, valid until the next read with this workspace. Never modified."""
+
+    def loader(self, tile: Tile) -> Loader:
+        """What travels to a worker so that it can read the tile."""
+        return partial(self.read, tile)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        """The most memory that reading a tile of this shape takes."""
+        return rows * columns * self.dtype.itemsize
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        """Edges from row `start` to `stop`, at most `length` apart, that split no chunk."""
+        return [start, *range(start - start % length + length, stop, length), stop]
+
+    def describe_row(self, row: int) -> str:
+        return f"row {row:,}"
+
+    @property
+    def nbytes(self) -> int:
+        cells = self.shape[0] * self.shape[1]
+        if self.density is None:
+            return cells * self.dtype.itemsize
+        return round(cells * self.density * (self.dtype.itemsize + 4))
+
+
+class StandIn(Source):
+    """A source that is planned for but does not exist yet: in raw scratch, or in these `chunks`."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, int],
+        dtype: DType,
+        density: float | None = None,
+        *,
+        chunks: tuple[int, int] | None = None,
+    ) -> None:
+        self.name, self.shape, self.dtype, self.density = name, shape, dtype, density
+        self.grain = chunks or self.grain
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        raise NotImplementedError("a stand-in is only for planning")
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        if self.resident_bytes:
+            return 0
+        share = 1 if self.density is None else SPARSE_COPIES * self.density
+        decoding = DECODING_COPIES * super().tile_bytes(*self.grain)
+        return round(share * super().tile_bytes(rows, columns)) + decoding
+
+
+class Wrapped(Source):
+    """Behaves as the source that it stands on, but for what a subclass changes."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape, inner.dtype
+        self.grain, self.density, self.read_rate = inner.grain, inner.density, inner.read_rate
+        self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.inner.read(tile, workspace)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return self.inner.tile_bytes(rows, columns)
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        return self.inner.cuts(start, stop, length)
+
+    def describe_row(self, row: int) -> str:
+        return self.inner.describe_row(row)
+
+
+def glance_height(source: Source) -> int:
+    return max(min(_GLANCE_BYTES // (8 * source.shape[1]), _GLANCE_ROWS, source.shape[0]), 1)
+
+
+def first_rows(source: Source) -> Matrix:
+    """A few, to judge the others by."""
+    tile = Tile(slice(0, glance_height(source)), slice(0, source.shape[1]))
+    return source.read(tile, Workspace())
+
+
+def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, int]:
+    """The shape of a usable matrix: two axes, not empty, real numbers.
+
+    The wording in brackets is scikit-learn's, which its users and its checks look for.
+    """
+    if len(shape) != 2:
+        raise DataError(
+            f"{name}: expected a matrix of rows and columns, found shape {shape}. "
+            "Reshape your data so that each row is a sample."
+        )
+    if 0 in shape:
+        lacking = "sample" if shape[0] == 0 else "feature"
+        raise DataError(
+            f"{name} is empty: found 0 {lacking}(s) (shape={shape}) while a minimum of 1 is "
+            "required. Check that it was written in full."
+        )
+    if dtype.kind == "c":
+        raise DataError(f"{name}: Complex data not supported. Store real values instead.")
+    if dtype.kind not in "biuf":
+        raise DataError(f"{name}: expected numbers, found values of type {dtype}. Convert them.")
+    return shape[0], shape[1]

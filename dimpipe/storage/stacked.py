@@ -1,0 +1,106 @@
+"""Several sources, one under another."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import scipy.sparse
+
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace
+from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    source: Source
+    columns: Array | None
+    """Which of its columns to take, in order, if not simply all."""
+
+
+class StackedSource(Source):
+    def __init__(self, parts: Sequence[Part], name: str, width: int) -> None:
+        sources = [part.source for part in parts]
+        self.parts, self.name = parts, name
+        self._edges = list(accumulate((source.shape[0] for source in sources), initial=0))
+        self.shape = self._edges[-1], width
+        self.dtype = np.result_type(*{source.dtype for source in sources})
+        self._picked = any(part.columns is not None for part in parts)
+        height = max(min(source.grain[0], source.shape[0]) for source in sources)
+        self.grain = height, width if self._picked else max(one.grain[1] for one in sources)
+        if sources[0].density is not None:
+            filled = sum((one.density or 0) * one.shape[0] for one in sources)
+            self.density = filled / self.shape[0]
+        self.read_rate = min(source.read_rate for source in sources)
+        self.resident_bytes = sum(source.resident_bytes for source in sources)
+        self.readable = all(source.readable for source in sources)
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        return self.loader(tile)(workspace)
+
+    def loader(self, tile: Tile) -> Loader:
+        reads = []
+        for part, _, rows in self._under(tile.rows.start, tile.rows.stop):
+            span, picked = tile.columns, None
+            if part.columns is not None:
+                span, picked = slice(0, part.source.shape[1]), part.columns[tile.columns]
+            reads.append((part.source.loader(Tile(rows, span)), picked))
+        return partial(_stack, reads, tile.shape, self.dtype)
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        reading = max(
+            source.tile_bytes(
+                min(rows, source.shape[0]), source.shape[1] if self._picked else columns
+            )
+            for source in (part.source for part in self.parts)
+        )
+        # A pass by rows stops at each file's end, and hands on a tile that needs no change.
+        whole_rows = columns >= self.shape[1]
+        if (
+            whole_rows
+            and not self._picked
+            and all(p.source.dtype == self.dtype for p in self.parts)
+        ):
+            return reading
+        share = 1 if self.density is None else SPARSE_COPIES * self.density
+        return reading + round((1 + self._picked) * share * super().tile_bytes(rows, columns))
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        cuts = [start]
+        for part, top, rows in self._under(start, stop):
+            cuts += [top + cut for cut in part.source.cuts(rows.start, rows.stop, length)[1:]]
+        return cuts
+
+    def describe_row(self, row: int) -> str:
+        [(part, _, rows)] = self._under(row, row + 1)
+        return f"{part.source.name}, {part.source.describe_row(rows.start)}"
+
+    def _under(self, start: int, stop: int) -> Iterator[tuple[Part, int, slice]]:
+        """Each part with rows in this span: its first row in the stack, and its own rows there."""
+        for at in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+            top, bottom = self._edges[at : at + 2]
+            yield self.parts[at], top, slice(max(start, top) - top, min(stop, bottom) - top)
+
+
+def _stack(
+    reads: list[tuple[Loader, Array | None]],
+    shape: tuple[int, int],
+    dtype: DType,
+    workspace: Workspace,
+) -> Matrix:
+    sparse_parts, row = [], 0
+    for loader, picked in reads:
+        values = loader(workspace)
+        if picked is not None:
+            values = values[:, picked]
+        if len(reads) == 1:
+            return values.astype(dtype, copy=False)
+        if isinstance(values, np.ndarray):
+            stack = workspace.array("stack", shape, dtype)
+            stack[row : row + len(values)] = values
+            row += len(values)
+        else:
+            sparse_parts.append(values.astype(dtype))
+    return scipy.sparse.vstack(sparse_parts, format="csr") if sparse_parts else stack

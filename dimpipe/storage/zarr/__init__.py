@@ -1,0 +1,1 @@
+"""Checked reads and writes of Zarr arrays."""

@@ -1,0 +1,191 @@
+"""The chunks of a Zarr array: where each lies, and decoding one straight into a buffer.
+
+Zarr's own reader allocates several times a chunk's size, cannot tell an absent chunk from a full
+one, and does not say which chunk is damaged. Common codecs are therefore called directly; any
+other array is read through Zarr, a chunk at a time.
+"""
+
+import math
+import os
+from operator import floordiv, mod
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import LocalStore
+
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.errors import DataError
+from dimpipe.storage.paths import without_secrets
+from dimpipe.storage.source import DECODING_COPIES
+from dimpipe.storage.zarr.encoding import CHECKSUM_BYTES, Encoding
+
+Position = tuple[int, ...]
+Indexes = dict[str, Array | None]
+"""Those of the shards that one read has met, by their keys."""
+
+ABSENT = 2**64 - 1
+"""What a shard's index holds in place of the offset of a chunk that was not written."""
+
+COMPLETE = "dimpipe_every_chunk_written"
+"""The attribute that marks our own arrays, in which no chunk may be absent."""
+
+_ZARRS_COPIES = 6
+
+
+class Chunks:
+    """Reads single chunks; in a sharded array, the small ones inside the shards."""
+
+    def __init__(self, array: zarr.Array[Any], name: str) -> None:
+        self.array, self.name = array, name
+        self.shape: Position = array.chunks
+        self.complete = bool(array.attrs.get(COMPLETE))
+        """Whether every chunk is known to have been there, so that an absent one is a fault."""
+        self.grid = _cover(array.shape, self.shape)
+        self.per_file = _cover(array.shards or self.shape, self.shape)
+        self._sharded, store = array.shards is not None, array.store
+        self.folder = store.root / array.path if isinstance(store, LocalStore) else None
+        self._index: Encoding | None = None
+        metadata: Any = array.metadata.to_dict()
+        if metadata["zarr_format"] == 2:
+            self.encoding = Encoding.of_version_2(metadata, array.dtype)
+        elif array.shards is None:
+            self.encoding = Encoding.of_codecs(metadata["codecs"], array.dtype)
+        else:
+            sharding = metadata["codecs"][0]["configuration"]
+            self._index = Encoding.of_codecs(sharding["index_codecs"], np.dtype(np.uint64))
+            self._index_first = sharding.get("index_location") == "start"
+            self.encoding = self._index and Encoding.of_codecs(sharding["codecs"], array.dtype)
+        if self.encoding and array.dtype.kind not in "biuf":
+            self.encoding = None
+
+    @property
+    def decoding_bytes(self) -> int:
+        """Memory that decoding takes: the stored bytes and a decoded chunk, or Zarr's copies."""
+        copies = DECODING_COPIES if self.encoding else _ZARRS_COPIES
+        return copies * math.prod(self.shape) * self.array.dtype.itemsize
+
+    @property
+    def fill_value(self) -> Any:
+        """What an absent chunk reads as. Version 2 need not name one."""
+        named = self.array.fill_value
+        if named is not None:
+            return named
+        return 0 if self.array.dtype.kind in "biufc" else ""
+
+    def key(self, position: Position) -> str:
+        """The name of the file that holds a chunk."""
+        if self._sharded:
+            position = tuple(map(floordiv, position, self.per_file))
+        return self.array.metadata.encode_chunk_key(position)
+
+    def shard_index(self, key: str, workspace: Workspace) -> Array | None:
+        """Each inner chunk's offset and length; None if the file is absent or is no shard."""
+        if self._index is None:
+            return None
+        index = np.empty((*self.per_file, 2), self._index.dtype)
+        size = index.nbytes + CHECKSUM_BYTES * self._index.checksum
+        encoded = self._fetch(key, 0 if self._index_first else -size, size, workspace)
+        if encoded is None:
+            return None
+        try:
+            self._index.decode(encoded, index)
+        except ValueError as error:
+            raise self._damaged(key, error) from None
+        return index
+
+    def read(
+        self,
+        position: Position,
+        workspace: Workspace,
+        out: Array | None,
+        indexes: Indexes | None = None,
+    ) -> Array | None:
+        """A chunk's values, in `out` if that is given and suits; None if it was never written."""
+        key, encoding = self.key(position), self.encoding
+        if encoding is None:
+            return self._read_through_zarr(key, position)
+        encoded = self._encoded(key, position, workspace, {} if indexes is None else indexes)
+        if encoded is None:
+            return None
+        shape = self.shape[::-1] if encoding.column_major else self.shape
+        into = out.T if out is not None and encoding.column_major else out
+        suits = into is not None and into.flags.c_contiguous and into.dtype == encoding.dtype
+        if into is None or not suits or into.shape != shape:
+            into, out = workspace.array("chunk", shape, encoding.dtype), None
+        try:
+            encoding.decode(encoded, into)
+        except Exception as error:  # each codec has errors of its own
+            raise self._damaged(key, error) from None
+        if out is not None:
+            return out
+        return into.T if encoding.column_major else into
+
+    def _encoded(
+        self, key: str, position: Position, workspace: Workspace, indexes: Indexes
+    ) -> Array | None:
+        if self._index is None:
+            return self._fetch(key, 0, None, workspace)
+        if key not in indexes:
+            indexes[key] = self.shard_index(key, workspace)
+        if (index := indexes[key]) is None:
+            return None
+        inner = tuple(map(mod, position, self.per_file))
+        start, length = index[inner].tolist()
+        return None if start == ABSENT else self._fetch(key, start, length, workspace)
+
+    def _fetch(self, key: str, start: int, size: int | None, workspace: Workspace) -> Array | None:
+        """`size` bytes of a file, or all of it. A negative start counts from the end."""
+        if self.folder is None:
+            part: Any = None if size is None else RangeByteRequest(start, start + size)
+            part = SuffixByteRequest(-start) if start < 0 else part
+            found = sync((self.array.store_path / key).get(default_buffer_prototype(), part))
+            return None if found is None else np.frombuffer(found.to_bytes(), np.uint8)
+        try:
+            with open(f"{self.folder}/{key}", "rb", buffering=0) as file:
+                end = os.fstat(file.fileno()).st_size
+                start = min(start, end) if start >= 0 else max(end + start, 0)
+                size = end - start if size is None else min(size, end - start)
+                # Compressed sizes vary a little; headroom keeps the buffer from growing often.
+                buffer = workspace.array("encoded", (1 << size.bit_length(),), np.uint8)[:size]
+                if start:
+                    file.seek(start)
+                filled = 0
+                while filled < size and (count := file.readinto(buffer.data[filled:])):
+                    filled += count
+                return buffer[:filled]
+        except FileNotFoundError:
+            if self.folder.is_dir():
+                return None
+            raise DataError(
+                f"{self.name} has gone, or a worker cannot see it. Restore it."
+            ) from None
+
+    def _read_through_zarr(self, key: str, position: Position) -> Array:
+        region = tuple(
+            slice(at * size, (at + 1) * size) for at, size in zip(position, self.shape, strict=True)
+        )
+        try:
+            return np.asarray(self.array[region])
+        except Exception as error:  # each codec has errors of its own
+            raise self._damaged(key, error) from None
+
+    def missing(self, position: Position) -> DataError:
+        return DataError(
+            f"{self.name}: chunk {self.key(position)} is missing, though this store had it. "
+            "Restore it, write the store again, or check that every worker can see it."
+        )
+
+    def _damaged(self, key: str, cause: Exception) -> DataError:
+        return DataError(
+            f"{self.name}: chunk {key} is damaged ({without_secrets(cause)}). Restore it or write "
+            "the store again."
+        )
+
+
+def _cover(shape: Position, piece: Position) -> Position:
+    """How many pieces cover each axis."""
+    return tuple(-(-size // part) for size, part in zip(shape, piece, strict=True))

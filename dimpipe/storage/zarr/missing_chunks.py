@@ -1,0 +1,106 @@
+"""Which chunks of a Zarr array exist, since Zarr reads an absent one as the fill value."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from zarr.core.sync import collect_aiterator
+
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.errors import DataError
+from dimpipe.storage.zarr.absence import unexplained_absence
+from dimpipe.storage.zarr.chunks import ABSENT, Chunks
+
+_MOST_LISTED_IN_A_PLAN = 50_000
+_CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
+
+
+def check_chunks(
+    chunks: Chunks, *, accept_absent: bool = False, planning: bool = False, labels: bool = False
+) -> list[str]:
+    """Refuse absences that look like damage, and return notices about the others.
+
+    Among `labels` a long run of the fill value is usual; among data, whole rows of it are not.
+    """
+    if planning and math.prod(chunks.grid) > _MOST_LISTED_IN_A_PLAN:
+        return []
+    present, fill = present_chunks(chunks), chunks.fill_value
+    if planning and not present.any():
+        return [f"{chunks.name} holds no chunks yet; this plan is from its metadata."]
+    if present.all():
+        chunks.complete = True
+        return []
+    if chunks.complete:
+        first = np.unravel_index(np.argmin(present), present.shape)
+        raise chunks.missing(tuple(map(int, first)))
+    # NaN makes nothing up: it is refused, or filled and counted, as any other gap is.
+    if not accept_absent and fill == fill:
+        _refuse_losses(chunks, present, labels)
+    return [
+        f"{chunks.name}: {present.size - present.sum():,} of {present.size:,} chunks are absent "
+        f"and read as the fill value ({fill})."
+    ]
+
+
+def lost_chunks(chunks: Chunks, evidence: str) -> DataError:
+    fill = chunks.fill_value if chunks.array.dtype.kind in "biufc" else f'"{chunks.fill_value}"'
+    return DataError(
+        f"{chunks.name}: {evidence}, as after an interrupted copy. Copy the store again; or, if "
+        f'what is absent really holds only the fill value ({fill}), set "accept_absent_rows: true" '
+        'under "input", or give it to dimpipe.read.'
+    )
+
+
+def _refuse_losses(chunks: Chunks, present: Array, labels: bool) -> None:
+    empty_bands = np.count_nonzero(present.reshape(len(present), -1), axis=1) == 0
+    if empty_bands.all() and labels and chunks.array.size == 1:
+        return
+    if empty_bands.all() or (empty_bands.any() and not labels):
+        raise lost_chunks(chunks, f"no chunk is stored for {_describe_rows(chunks, empty_bands)}")
+    if (position := unexplained_absence(chunks, present)) is not None:
+        raise lost_chunks(
+            chunks,
+            f"chunk {chunks.key(position)} is absent, though the fill value is rare in the "
+            "chunks that exist",
+        )
+
+
+def present_chunks(chunks: Chunks) -> Array:
+    present = np.zeros(chunks.grid, bool)
+    workspace = Workspace()
+    for key in _keys(chunks):
+        match = _CHUNK_KEY.fullmatch(key)
+        file = [int(part) for part in re.split(r"[./]", match[1])] if match else []
+        if len(file) != present.ndim:
+            continue
+        first = tuple(at * count for at, count in zip(file, chunks.per_file, strict=True))
+        if chunks.key(first) != key:
+            continue
+        spans = (slice(at, at + count) for at, count in zip(first, chunks.per_file, strict=True))
+        held = present[tuple(spans)]
+        index = chunks.shard_index(key, workspace)
+        inside = tuple(map(slice, held.shape))
+        held[...] = True if index is None else index[..., 0][inside] != ABSENT
+    return present
+
+
+def _keys(chunks: Chunks) -> Iterator[str]:
+    if chunks.folder is None:
+        prefix = f"{chunks.array.path}/".lstrip("/")
+        for key in collect_aiterator(chunks.array.store.list_prefix(prefix)):
+            yield key.removeprefix(prefix)
+        return
+    for folder, _, files in os.walk(chunks.folder, followlinks=True):
+        inside = os.path.relpath(folder, chunks.folder).replace(os.sep, "/")
+        for file in files:
+            yield file if inside == "." else f"{inside}/{file}"
+
+
+def _describe_rows(chunks: Chunks, empty_bands: Array) -> str:
+    height, rows = chunks.shape[0], chunks.array.shape[0]
+    edges = np.flatnonzero(np.diff(empty_bands, prepend=False, append=False)) * height
+    spans = [f"{start:,} to {min(stop, rows) - 1:,}" for start, stop in edges.reshape(-1, 2)]
+    rest = f" and {len(spans) - 3:,} more bands" if len(spans) > 3 else ""
+    return f"rows {', '.join(spans[:3])}{rest}"

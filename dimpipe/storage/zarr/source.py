@@ -1,0 +1,81 @@
+"""Checked reads of Zarr arrays: version 2 or 3, sharded or not."""
+
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.errors import DataError
+from dimpipe.storage.flat import Flat
+from dimpipe.storage.paths import Place, without_secrets, zarr_store
+from dimpipe.storage.regions import Region, buffer_for, chunks_under
+from dimpipe.storage.source import check_matrix
+from dimpipe.storage.stored import INFLATING_RATE, Stored
+from dimpipe.storage.zarr.chunks import Chunks, Indexes
+from dimpipe.storage.zarr.missing_chunks import check_chunks
+
+
+def open_zarr(path: Place) -> zarr.Array[Any] | zarr.Group:
+    try:
+        return zarr.open(zarr_store(path, read_only=True), mode="r")
+    except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
+        raise DataError(
+            f"{path}: its Zarr metadata is missing or cannot be read ({without_secrets(error)}). "
+            "Restore it or write the store again."
+        ) from None
+
+
+class ZarrArray(Stored):
+    def __init__(self, array: zarr.Array[Any], name: str) -> None:
+        self.files = Chunks(array, name)
+        self.shape, self.chunks = array.shape, self.files.shape
+        self.dtype = array.dtype.newbyteorder("=")
+        self.decoding_bytes = self.files.decoding_bytes
+        if self.files.encoding and self.files.encoding.slow:
+            self.read_rate = INFLATING_RATE
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        turned = bool(self.files.encoding and self.files.encoding.column_major)
+        values = buffer_for(region, self.chunks, self.dtype, workspace, turned)
+        if values.size:
+            read_region(self.files, region, values, workspace)
+        return values
+
+
+class ZarrSource(Flat):
+    def __init__(self, array: zarr.Array[Any], name: str) -> None:
+        check_matrix(name, array.shape, array.dtype)
+        values = ZarrArray(array, name)
+        super().__init__(values, name)
+        self.chunks = values.files
+
+
+def read_region(chunks: Chunks, region: Region, out: Array, workspace: Workspace) -> None:
+    """Fill `out` with a region of the array, decoding each chunk under it once."""
+    indexes: Indexes = {}
+    for position, in_chunk, in_region in chunks_under(region, chunks.shape):
+        target = out[in_region]
+        values = chunks.read(position, workspace, target, indexes)
+        if values is None:
+            if chunks.complete:
+                raise chunks.missing(position)
+            target[...] = chunks.fill_value
+        elif values is not target:
+            target[...] = values[in_chunk]
+
+
+def read_whole(array: zarr.Array[Any], name: str) -> Array:
+    """A small array of any type and shape, checked as a source is."""
+    if array.size == 0:
+        return np.empty(array.shape, array.dtype)
+    chunks = Chunks(array, name)
+    values = np.empty(array.shape, array.dtype)
+    if array.ndim:
+        check_chunks(chunks, accept_absent=True)
+        read_region(chunks, tuple(slice(0, size) for size in array.shape), values, Workspace())
+        return values
+    if chunks.complete and not array.nchunks_initialized:
+        raise chunks.missing(())
+    values[...] = chunks.read((), Workspace(), None)
+    return values

@@ -1,1 +1,0 @@
-"""Where values are kept: checked reads, aligned writes and scratch space."""
