@@ -70,7 +70,9 @@ class _Sums:
             columns = values.indices.view(f"u{values.indices.itemsize}")
             entries = values.data.astype(dtype, copy=False), columns, values.indptr
             found = of_sparse(*entries, labels, weights, products)
-        return cls(count, *found, products, np.bincount(labels, weights, len(products)))
+        extremes, origin, powers = found
+        totals = np.bincount(labels, weights, len(products))
+        return cls(count, extremes, origin, powers, products, totals)
 
     @property
     def _arrays(self) -> tuple[Array, ...]:

@@ -44,7 +44,7 @@ def estimator(name: str):
     return {
         "ridge": linear_model.Ridge(),
         "knn": neighbors.KNeighborsClassifier(),
-        "lda": discriminant_analysis.LinearDiscriminantAnalysis(),
+        "lda": discriminant_analysis.LinearDiscriminantAnalysis("lsqr"),
         "auto": discriminant_analysis.LinearDiscriminantAnalysis("lsqr", shrinkage="auto"),
         "logistic": linear_model.LogisticRegression(),
         "svc": svm.SVC(),

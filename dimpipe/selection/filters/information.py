@@ -278,4 +278,4 @@ class Consistency(_OfCounts, title="consistency"):
         return np.sqrt(self.one_row(counts[:, 0].sum(axis=1))) / 2
 
     def one_row(self, labels: Array) -> float:
-        return np.mean(1 / labels[labels > 0]) / np.count_nonzero(labels)
+        return float(np.mean(1 / labels[labels > 0]) / np.count_nonzero(labels))
