@@ -40,7 +40,7 @@ NO_SECRETS = (
     "credentials by the store's environment variables or files."
 )
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 class Scalar(str):
@@ -121,7 +121,7 @@ Size = Annotated[
 ]
 
 
-def mistake_at(place: Place, message: str) -> PydanticCustomError:
+def mistake_at(place: KeyPath, message: str) -> PydanticCustomError:
     """A complaint, already a whole sentence, about a place below the value being validated."""
     return PydanticCustomError("worded", "{message}", {"message": message, "place": place})
 
@@ -182,7 +182,7 @@ class Range(Section, title="a range"):
 class Mistake:
     """The first thing wrong with a section, and where in it."""
 
-    place: Place
+    place: KeyPath
     message: str
 
     @classmethod

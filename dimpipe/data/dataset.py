@@ -210,7 +210,7 @@ class Dataset:
             scatter_wanted=None,
         )
 
-    def outline(self, width: int, dtype: DType | None = None) -> Self:
+    def meta(self, width: int, dtype: DType | None = None) -> Self:
         """A stand-in, for plans, for rows of this width that a step would compute from these."""
         dtype = dtype or self.float_dtype
         held = 8 * width * self.shape[1]

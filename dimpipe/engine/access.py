@@ -50,7 +50,7 @@ def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Acces
             raise
         try:
             copying = _Copying.of(data, axis)
-            after = schedule(replace(data, source=copying.outline()), footprint, axis)
+            after = schedule(replace(data, source=copying.meta()), footprint, axis)
         except BudgetError as copied:
             raise min(direct, copied, key=lambda error: error.needed) from None
         return Access(axis, max(after.peak, copying.peak), data.source.nbytes)
@@ -69,7 +69,7 @@ def arranged(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
 def pooled(data: Dataset, axis: Axis) -> Dataset:
     """If one task would have to read the whole source, all threads share it instead."""
     source, available = data.source, capacity()
-    spanning = [source.grain[side] >= source.shape[side] for side in (axis, 1 - axis)]
+    spanning = [source.chunk_shape[side] >= source.shape[side] for side in (axis, 1 - axis)]
     stored = source.density is None and not isinstance(source, _UNSTORED)
     if spanning != [True, False] or not stored or available.cluster or available.threads == 1:
         return data
@@ -117,7 +117,7 @@ class _Copying:
     def of(cls, data: Dataset, axis: Axis) -> "_Copying":
         source, spare = data.source, spare_bytes(data)
         shape, other = source.shape, 1 - axis
-        tile = [min(grain, size) for grain, size in zip(source.grain, shape, strict=True)]
+        tile = [min(chunk, size) for chunk, size in zip(source.chunk_shape, shape, strict=True)]
 
         def cost(rows: int, columns: int) -> int:
             # Zarr copies what it writes: once to cut out a chunk and once to encode it.
@@ -139,7 +139,7 @@ class _Copying:
         peak = standing + threads * cost(*tile)
         return cls(source, (tile[0], tile[1]), (chunks[0], chunks[1]), threads, peak)
 
-    def outline(self) -> Source:
+    def meta(self) -> Source:
         source = self.source
         return StandIn(source.name, source.shape, source.dtype, chunks=self.chunks)
 

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from dimpipe.engine import serialization as records
-from dimpipe.storage.paths import Place, make_folder, names_in, write_whole
+from dimpipe.storage.paths import AnyPath, make_folder, names_in, write_whole
 from dimpipe.units import GB, MB
 
 LARGEST_BYTES = 2 * GB
@@ -38,7 +38,7 @@ class Partway:
 
 
 class Journal:
-    def __init__(self, folder: Place, identity: str = "") -> None:
+    def __init__(self, folder: AnyPath, identity: str = "") -> None:
         """`identity` stands for all that keys do not cover: the stored input, and the code."""
         self.folder = folder
         self.reused = 0

@@ -110,7 +110,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     """From the quickest to the smallest: blocks shrink a little before a thread is given up."""
     source, available = data.source, capacity()
     extent, across = source.shape[axis], source.shape[1 - axis]
-    grain = min(source.grain[axis], extent)
+    chunk = min(source.chunk_shape[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
     wanted = min(_BLOCK_TO_SUMMARY * footprint.summary, _LARGEST_BLOCK_BYTES)
     operands = sum(stage.row_map.held_bytes for stage in data.stages)
@@ -127,7 +127,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     for threads in range(available.threads, 0, -1):
         halvings = 4 if threads > 1 else ideal.bit_length()
         for block in (max(ideal >> halving, 1) for halving in range(halvings)):
-            tile = max(block // grain, 1) * grain
+            tile = max(block // chunk, 1) * chunk
             tiles = -(-extent // tile)
             reading = source.tile_bytes(*((tile, across) if axis is Axis.ROWS else (across, tile)))
             working = reading + block * line_bytes + footprint.thread + _THREAD_BYTES

@@ -1,4 +1,4 @@
-"""Plans for rows that `rows.materialized` will keep in memory or spill to scratch."""
+"""Plans for rows that `rows.persist` will keep in memory or spill to scratch."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Keeping:
     where: str
 
 
-def plan_materialized(data: Dataset) -> Keeping:
+def plan_persist(data: Dataset) -> Keeping:
     kept = kept_bytes(data)
     with reserving(kept or 0):
         peak = plan_writing(data).peak

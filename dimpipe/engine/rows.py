@@ -81,7 +81,7 @@ def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
 
 
 def kept_bytes(data: Dataset) -> int | None:
-    """The memory in which `materialized` would keep these rows; None if it would not."""
+    """The memory in which `persist` would keep these rows; None if it would not."""
     size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
     if stays_sparse(data):
         size = round(2 * size * (data.density or 0))
@@ -92,7 +92,7 @@ def kept_bytes(data: Dataset) -> int | None:
     return size if allowed and size <= _KEPT_SHARE * spare_bytes(data) else None
 
 
-def materialized(data: Dataset, *, label: str) -> Dataset:
+def persist(data: Dataset, *, label: str) -> Dataset:
     """The same rows, computed once for the passes to come: kept if they fit, or else spilled."""
     if (size := kept_bytes(data)) is not None:
         with reserving(size):

@@ -15,7 +15,7 @@ from dask.system import cpu_count
 from dimpipe.engine.journal import Journal
 from dimpipe.engine.progress import Progress, Silent, progress_for_stderr
 from dimpipe.errors import JobError
-from dimpipe.storage.paths import Place
+from dimpipe.storage.paths import AnyPath
 from dimpipe.units import MB, parse_size
 
 LIBRARY_BYTES = 256 * MB
@@ -77,7 +77,7 @@ class Session:
     whole_process: bool = False
     """Whether the budget covers all that the process holds, as on the command line."""
     scratch: Path | None = None
-    remote_scratch: Place | None = None
+    remote_scratch: AnyPath | None = None
     """For scratch arrays, if the result goes to an object store."""
     capacity: Capacity | None = None
     cluster: Cluster | None = None

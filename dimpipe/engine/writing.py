@@ -14,7 +14,7 @@ from dimpipe.engine.journal import Journal
 from dimpipe.engine.session import current
 from dimpipe.engine.tasks import Tasks, run_tasks
 from dimpipe.errors import DataError
-from dimpipe.storage.paths import Place, is_remote, remove, zarr_store
+from dimpipe.storage.paths import AnyPath, is_remote, remove, zarr_store
 from dimpipe.storage.scratch import scratch_folder
 from dimpipe.storage.source import Tile
 from dimpipe.storage.zarr.chunks import Chunks
@@ -89,7 +89,7 @@ def scratch_target(layout: Layout, key: str | None, title: str) -> Target:
     return target
 
 
-def _discard(folder: Place, journal: Journal | None) -> None:
+def _discard(folder: AnyPath, journal: Journal | None) -> None:
     # A job removes all of its scratch when it ends; the collector must not wait on a network.
     if not (journal and journal.stopping) and not is_remote(folder):
         with suppress(OSError):

@@ -137,4 +137,4 @@ def _same_columns(rows: Dataset, like: Dataset) -> Dataset:
     """For plans: these rows, with the edits that are pending on others."""
     if rows.source is like.source:
         return replace(rows, stages=like.stages, view=like.view)
-    return rows.outline(like.shape[1])
+    return rows.meta(like.shape[1])

@@ -27,7 +27,10 @@ def loaded(data: Dataset, room: int) -> Dataset:
     source, (height, width), threads = data.source, data.source.shape, capacity().threads
     if isinstance(source, MemorySource | DaskSource) or source.density is not None:
         return data
-    length = max(_BAND_BYTES * height // source.nbytes // source.grain[0], 1) * source.grain[0]
+    length = (
+        max(_BAND_BYTES * height // source.nbytes // source.chunk_shape[0], 1)
+        * source.chunk_shape[0]
+    )
     needed = source.nbytes + threads * source.tile_bytes(min(length, height), width)
     if capacity().cluster or needed > room or not _BAND_BYTES < source.nbytes <= STORED_BYTES:
         return data

@@ -13,7 +13,7 @@ from dimpipe.evaluation.candidates import Candidate, spelled
 from dimpipe.evaluation.fidelity import RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.scoring import Outcome
 from dimpipe.selection.search.trials import levelled
-from dimpipe.storage.paths import Place
+from dimpipe.storage.paths import AnyPath
 from dimpipe.units import FORMULA, counted
 
 EVALUATION = "evaluation.csv"
@@ -134,7 +134,7 @@ class Evaluation:
             for one in self.settings
         ]
 
-    def write(self, folder: Place) -> None:
+    def write(self, folder: AnyPath) -> None:
         table = csv.writer(text := io.StringIO(), lineterminator="\n")
         table.writerow(map(_cell, [*self.rows[0], "scoring"]))
         table.writerows(map(_cell, [*row.values(), self.scoring]) for row in self.rows)

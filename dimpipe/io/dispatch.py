@@ -39,7 +39,7 @@ from dimpipe.io.selection import with_shape, without_column
 from dimpipe.io.stacking import stack
 from dimpipe.io.stand_ins import benefit_of_doubt, stand_in
 from dimpipe.params import EXAMPLE, Mistake
-from dimpipe.storage.paths import Place, is_remote
+from dimpipe.storage.paths import AnyPath, is_remote
 
 PathLike = str | os.PathLike[str]
 
@@ -108,7 +108,7 @@ def _open_files(request: Request) -> Dataset:
     return replace(data, reader_bytes=data.reader_bytes + library_bytes)
 
 
-def _readable(path: Place) -> Place:
+def _readable(path: AnyPath) -> AnyPath:
     return local_copy(path) if is_remote(path) and find_format(path) != ZARR else path
 
 

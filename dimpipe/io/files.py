@@ -15,7 +15,7 @@ from dimpipe.errors import DataError, suggestion
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.remote import expand_url, versions
 from dimpipe.params import EXAMPLE
-from dimpipe.storage.paths import Place, is_remote
+from dimpipe.storage.paths import AnyPath, is_remote
 
 # The module whose `open` reads each, and what it raises besides EOFError and OSError.
 _DECOMPRESSORS = {
@@ -86,7 +86,7 @@ def _is_marker(name: str) -> bool:
 _MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
 
 
-def expand(pattern: str) -> list[Place]:
+def expand(pattern: str) -> list[AnyPath]:
     if "://" in pattern:
         return natural_order(expand_url(pattern))
     path = Path(pattern)
@@ -105,14 +105,14 @@ def expand(pattern: str) -> list[Place]:
     raise DataError(f"{path} does not exist. {hint}")
 
 
-def input_paths(options: Input) -> list[Place]:
+def input_paths(options: Input) -> list[AnyPath]:
     """Every file or folder that an input is read from."""
     others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
     patterns = [one for one in (*options.paths, *others) if not one.startswith(EXAMPLE)]
     return [path for pattern in patterns for path in expand(pattern)]
 
 
-def fingerprint(paths: list[Place]) -> str:
+def fingerprint(paths: list[AnyPath]) -> str:
     """Changes when any file under these paths does, judging by name, size and time."""
     digest = hashlib.sha256()
     for path in paths:

@@ -13,7 +13,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.selection import with_grid
 from dimpipe.io.tables.roles import left_out
-from dimpipe.stats.column_stats import census
+from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.source import first_rows, glance_height
 from dimpipe.units import MB, counted
 
@@ -47,7 +47,9 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
     """Only a column that begins with no values needs a pass. A plan takes it to be empty."""
     empty = _begins_empty(data)
     if empty.any() and scans:
-        empty[empty] = census(data.select_columns(np.flatnonzero(empty))).missing == data.shape[0]
+        empty[empty] = (
+            column_stats(data.select_columns(np.flatnonzero(empty))).missing == data.shape[0]
+        )
     if empty.all() and scans:
         raise DataError(f"{data.name}: every value is missing. Check that it was written in full.")
     if empty.all() or not empty.any():
@@ -64,7 +66,7 @@ def _begins_empty(data: Dataset) -> Array:
     height, width = source.shape
     rows = glance_height(source)
     bare = data.columns is None and data.grid is None
-    decoded = min(source.grain[0], height) * width * source.dtype.itemsize
+    decoded = min(source.chunk_shape[0], height) * width * source.dtype.itemsize
     if (bare and decoded > _DEAREST_GLANCE) or source.tile_bytes(rows, width) > spare_memory():
         return np.zeros(data.shape[1], bool)
     empty = np.isnan(first_rows(source)).all(axis=0)

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
-from dimpipe.storage.paths import Place, place, reaching, remove
+from dimpipe.storage.paths import AnyPath, as_path, reaching, remove
 from dimpipe.storage.scratch import scratch_folder
 
 # Whichever of these a store gives changes when an object does.
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 
 
-def expand_url(pattern: str) -> list[Place]:
-    url = place(pattern)
+def expand_url(pattern: str) -> list[AnyPath]:
+    url = as_path(pattern)
     with reaching(pattern):
         if not glob.has_magic(pattern):
             found = [url] if url.exists() else []
         else:
-            found = [place(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
+            found = [as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
     if not found:
         raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
     return found
 
 
-def versions(url: Place) -> Iterator[str]:
+def versions(url: AnyPath) -> Iterator[str]:
     """A line for each object under a URL."""
     with reaching(url):
         objects = url.fs.find(url.path, detail=True)
@@ -34,7 +34,7 @@ def versions(url: Place) -> Iterator[str]:
         yield "\0".join([name, *(str(details.get(field)) for field in _VERSION_FIELDS)])
 
 
-def local_copy(url: Place) -> Path:
+def local_copy(url: AnyPath) -> Path:
     folder = scratch_folder(current().scratch)
     atexit.register(remove, folder)
     current().progress.say(f"copying {url} to scratch")

@@ -8,7 +8,7 @@ import numpy as np
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import ROW_LABELS, Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.stats.column_stats import census
+from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.labels import end_to_end
 from dimpipe.storage.stacked import Part, StackedSource
 
@@ -55,7 +55,7 @@ def _without_stray_empty_columns(parts: Sequence[Dataset]) -> list[Dataset]:
         stray = np.array([name not in common for name in own])
         if common and stray.any():
             others = part.select_columns(np.flatnonzero(stray))
-            if not part.source.readable or (census(others).missing == part.shape[0]).all():
+            if not part.source.readable or (column_stats(others).missing == part.shape[0]).all():
                 part = part.select_columns(np.flatnonzero(~stray))
         kept.append(part)
     return kept

@@ -28,7 +28,7 @@ from dimpipe.result.manifest import MANIFEST, find_manifest, read_manifest
 from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, save_rows
 from dimpipe.result.summary import Result
-from dimpipe.storage.paths import Place, place
+from dimpipe.storage.paths import AnyPath, as_path
 
 _OF_TRAINING = "in training: "
 
@@ -41,9 +41,9 @@ class Application(Section, title="apply"):
     cluster: Cluster = None
 
     @property
-    def sources(self) -> list[Place]:
+    def sources(self) -> list[AnyPath]:
         """Not the model's whole folder, in which users keep files of their own."""
-        folder = place(self.model)
+        folder = as_path(self.model)
         return [folder / MODEL, folder / MANIFEST, *input_paths(self.input)]
 
 
@@ -71,7 +71,7 @@ def _apply_to_file(task: Application, overwrite: bool) -> Result:
     from dimpipe.result.export import export
 
     path = Path(task.output)
-    entries = [place(task.model) / one for one in read_manifest(place(task.model))["entries"]]
+    entries = [as_path(task.model) / one for one in read_manifest(as_path(task.model))["entries"]]
     check_free(path, entries + task.sources, overwrite=overwrite)
     folder = path.with_name(f".{path.name}.dimpipe-unfinished")
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
@@ -85,7 +85,7 @@ def _apply_to_file(task: Application, overwrite: bool) -> Result:
 
 def _apply(task: Application, overwrite: bool) -> Result:
     pipeline = load_steps(task.model)
-    training = read_manifest(place(task.model))["job"]["input"]
+    training = read_manifest(as_path(task.model))["job"]["input"]
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
     )

@@ -26,20 +26,20 @@ from dimpipe.job.resume import Attempt, is_others_work
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.integrity import check_whole
 from dimpipe.result.summary import Result, step_records
-from dimpipe.storage.paths import Place, is_remote, place
+from dimpipe.storage.paths import AnyPath, as_path, is_remote
 
 
 class Recording:
     """One attempt at a result, from the checks on its folder to its manifest."""
 
     def __init__(
-        self, output: str, inputs: list[Place], work: Any, revisions: dict[str, int] | None = None
+        self, output: str, inputs: list[AnyPath], work: Any, revisions: dict[str, int] | None = None
     ) -> None:
         """`work` is whatever, besides the inputs' contents and the methods' revisions, decides
         the answer.
         """
         self.revisions = revisions or {}
-        self.folder, self.inputs = ResultFolder(place(output), inputs), inputs
+        self.folder, self.inputs = ResultFolder(as_path(output), inputs), inputs
         self.fingerprint = _hashed(work, fingerprint(inputs))
         code = source_digest(), versions(), list(named_modules(work))
         self._identity = _hashed(self.fingerprint, code)[:32]
@@ -81,7 +81,7 @@ class Recording:
             )
 
     @contextmanager
-    def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[Place]:
+    def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[AnyPath]:
         """Holds the folder and sets the budget; yields the folder to fill."""
         with self.folder.writing(), budgeted(memory, cluster) as session, ExitStack() as stack:
             self._memory = session.memory

@@ -10,7 +10,7 @@ from dimpipe.job.config.overrides import overridden
 from dimpipe.params import Section
 from dimpipe.result.manifest import is_result, read_manifest
 from dimpipe.result.summary import labelled_lines, summarize
-from dimpipe.storage.paths import place
+from dimpipe.storage.paths import as_path
 from dimpipe.units import GB, counted, first_few, format_size
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class _Inspection(Section, title="inspect"):
 
 
 def describe(path: str, overrides: Mapping[str, Any]) -> str:
-    if is_result(folder := place(path)):
+    if is_result(folder := as_path(path)):
         manifest = read_manifest(folder)
         made = f"Made at {manifest['started']} by dimpipe {manifest['versions']['dimpipe']}."
         return f"{made}\n{summarize(folder, manifest)}"
@@ -52,7 +52,7 @@ def _ranges(data: "Dataset") -> list[str]:
     """Each column's range and gaps, in which a code for a missing value stands out."""
     import numpy as np
 
-    from dimpipe.stats.column_stats import census
+    from dimpipe.stats.column_stats import column_stats
 
     lines, (height, width) = [], data.shape
     if data.source.nbytes > _MOST_SCANNED_BYTES:
@@ -60,7 +60,7 @@ def _ranges(data: "Dataset") -> list[str]:
         data = data.select_rows(np.arange(data.shape[0]) < height)
         lines.append(f"in the first {counted(height, 'row')}:")
     try:
-        found = census(data)
+        found = column_stats(data)
     except DataError as error:  # an infinity, or damage: the rest is still worth showing
         return [str(error)]
 

@@ -25,7 +25,7 @@ from dimpipe.job.resources import budgeted
 from dimpipe.learners.prescan import Prescan
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.summary import labelled_lines
-from dimpipe.storage.paths import Place, place
+from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted, format_size
 
 # Sparse entries are sorted in runs, which stay until the rows have been merged from them.
@@ -111,13 +111,13 @@ def plan(
 ) -> Plan:
     """Check a job and say what it would do."""
     loaded = load_job(job, overrides, cluster)
-    ResultFolder(place(loaded.output.path), job_paths(loaded))
+    ResultFolder(as_path(loaded.output.path), job_paths(loaded))
     with budgeted(loaded.memory, loaded.cluster):
         data = open_job_input(loaded, planning=True)
         return plan_before_prescan(loaded, data, open_test(loaded, data, planning=True))[0]
 
 
-def job_paths(job: Job) -> list[Place]:
+def job_paths(job: Job) -> list[AnyPath]:
     return [path for options in job.inputs for path in input_paths(options)]
 
 

@@ -218,7 +218,7 @@ class Embedding(Step):
         width, besides = _search_size(data, rows, entries)
         held = search_bytes(rows, width, count * (count + components), PLACED_AT_ONCE)
         return replace(
-            data.outline(components).stages[-1].row_map,
+            data.meta(components).stages[-1].row_map,
             row_bytes=2 * row_bytes(data, entries is not None and stays_sparse(data)),
             held_bytes=held + besides + 8 * rows * components,
         )

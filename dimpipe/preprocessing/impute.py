@@ -12,7 +12,7 @@ from dimpipe.engine.access import access
 from dimpipe.params import doc
 from dimpipe.preprocessing.medians import TYPICAL_PASSES, median_footprint, medians
 from dimpipe.preprocessing.rowwise import edited_rows
-from dimpipe.stats.column_stats import census, census_footprint
+from dimpipe.stats.column_stats import column_stats, column_stats_footprint
 from dimpipe.units import counted
 
 
@@ -39,14 +39,14 @@ class Impute(Step):
         return StepPlan(
             f"gaps filled with the {strategy}",
             passes=1 + median * TYPICAL_PASSES,
-            access=access(data, median_footprint(data) if median else census_footprint(data)),
+            access=access(data, median_footprint(data) if median else column_stats_footprint(data)),
             output=_filled(data, np.zeros(width)),
             more_passes="typically" * median,
             model_bytes=16 * width,
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        parameters, found = self.checked(), census(data)
+        parameters, found = self.checked(), column_stats(data)
         counts = data.shape[0] - found.missing
         if parameters.strategy == "median":
             middles = medians(data.allowing_missing(), found)

@@ -16,7 +16,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import stays_sparse
-from dimpipe.stats.column_stats import Census, entries_of
+from dimpipe.stats.column_stats import ColumnStats, entries_of
 
 TYPICAL_PASSES = 3
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
@@ -44,7 +44,7 @@ def median_footprint(data: Dataset) -> Footprint:
     return Footprint(cell=64, summary=24 * cells, densifies=not stays_sparse(data))
 
 
-def medians(data: Dataset, census: Census) -> Array:
+def medians(data: Dataset, census: ColumnStats) -> Array:
     """NaN for a column with no values."""
     counts = data.shape[0] - census.missing
     mostly_zero = 2 * census.unstored > counts

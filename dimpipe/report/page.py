@@ -17,7 +17,7 @@ from dimpipe.report.learned import step_figures
 from dimpipe.report.sample import sample_written
 from dimpipe.report.scores import score_figures
 from dimpipe.result.rows import DATA
-from dimpipe.storage.paths import Place
+from dimpipe.storage.paths import AnyPath
 from dimpipe.units import counted, format_size
 
 REPORT = "report.html"
@@ -31,7 +31,7 @@ class Part:
 
 
 def write_report(
-    folder: Place,
+    folder: AnyPath,
     run: dict[str, Any],
     pipeline: Pipeline,
     rows: Dataset | None,

@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands
-from dimpipe.storage.paths import Place, is_remote
+from dimpipe.storage.paths import AnyPath, is_remote
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.source import open_zarr, read_region
 
@@ -30,7 +30,7 @@ class Sample:
     how: str
 
 
-def sample_written(path: Place, columns: Array, target: Array | None, seed: int) -> Sample:
+def sample_written(path: AnyPath, columns: Array, target: Array | None, seed: int) -> Sample:
     """`path` is that of an array written by `write_rows`, which has whole rows in each chunk."""
     array: Any = open_zarr(path)
     rows, height = array.shape[0], array.chunks[0]
@@ -94,7 +94,7 @@ def _of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[int]:
     return rare if len(counts) <= _MOST_CLASSES else []
 
 
-def _sought(file: Place, array: Any, offsets: Array, columns: Array) -> Array:
+def _sought(file: AnyPath, array: Any, offsets: Array, columns: Array) -> Array:
     stored, width, parts = array.dtype.newbyteorder("<"), array.shape[1], []
     with file.open("rb", buffering=0) as chunk:
         for offset in offsets.tolist():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dimpipe.errors import JobError
 from dimpipe.result.manifest import find_manifest
-from dimpipe.storage.paths import Place, overlap
+from dimpipe.storage.paths import AnyPath, overlap
 from dimpipe.storage.zarr.chunks import COMPLETE
 
 TABLE_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
@@ -21,7 +21,7 @@ def table_format(name: str) -> str | None:
     return next((ending for ending in TABLE_FORMATS if name.lower().endswith(ending)), None)
 
 
-def check_free(path: Path, inputs: list[Place], *, overwrite: bool, store: bool = False) -> None:
+def check_free(path: Path, inputs: list[AnyPath], *, overwrite: bool, store: bool = False) -> None:
     """Refuse a path that is part of an input, or that holds something which may not be replaced."""
     if re.match(r"\w\w+:/", path.as_posix()):
         raise JobError("Only result folders can be written to a URL. Give a local path here.")

@@ -22,7 +22,7 @@ from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA
 from dimpipe.result.tables import BAND_BYTES, MODEL_TABLES, Table, model_table, rows_table
-from dimpipe.storage.paths import place
+from dimpipe.storage.paths import as_path
 from dimpipe.units import FORMULA, MB
 
 TABLES = ("rows", *MODEL_TABLES)
@@ -44,7 +44,7 @@ def export(
 
     With `vector`, a Parquet file holds the values as one list column of that name.
     """
-    folder, path = place(result), Path(file)
+    folder, path = as_path(result), Path(file)
     if what not in TABLES:
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
     if what == "rows" and step is not None:

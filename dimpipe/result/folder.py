@@ -12,14 +12,14 @@ from typing import Any
 from dimpipe.errors import JobError, listing
 from dimpipe.result.lock import LOCK, locked
 from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifest
-from dimpipe.storage.paths import Place, is_remote, make_folder, names_in, overlap, remove
+from dimpipe.storage.paths import AnyPath, is_remote, make_folder, names_in, overlap, remove
 
 # What file managers and version control leave in a folder that is otherwise empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
 
 
 class ResultFolder:
-    def __init__(self, path: Place, inputs: Sequence[Place]) -> None:
+    def __init__(self, path: AnyPath, inputs: Sequence[AnyPath]) -> None:
         """Refuses a path that belongs to an input or to someone else. Writes nothing."""
         self.path = path
         self.work = path.absolute() / WORK
@@ -110,7 +110,7 @@ class ResultFolder:
         remove(self.draft / MANIFEST)
 
 
-def _transfer(source: Place, target: Place) -> None:
+def _transfer(source: AnyPath, target: AnyPath) -> None:
     """A rename; in an object store, which has none, a copy on its side."""
     if is_remote(source):
         source.fs.copy(source.path, target.path, recursive=source.is_dir())

@@ -4,13 +4,13 @@ from typing import Any
 
 import zarr
 
-from dimpipe.storage.paths import Place
+from dimpipe.storage.paths import AnyPath
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks
 from dimpipe.storage.zarr.source import open_zarr
 
 
-def check_whole(folder: Place, manifest: dict[str, Any]) -> None:
+def check_whole(folder: AnyPath, manifest: dict[str, Any]) -> None:
     for entry in manifest["entries"]:
         root = open_zarr(folder / entry) if entry.endswith(".zarr") else None
         for key, node in root.members(None) if isinstance(root, zarr.Group) else ():

@@ -15,7 +15,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from dimpipe.errors import JobError
-from dimpipe.storage.paths import Place, is_remote, make_folder, remove
+from dimpipe.storage.paths import AnyPath, is_remote, make_folder, remove
 
 LOCK = "lock"
 
@@ -25,7 +25,7 @@ _SETTLING_SECONDS = 0.3
 
 
 @contextmanager
-def locked(folder: Place, output: Place) -> Iterator[None]:
+def locked(folder: AnyPath, output: AnyPath) -> Iterator[None]:
     make_folder(folder)
     busy = JobError(f"Another run is writing to {output}. Wait for it, or choose another output.")
     with ExitStack() as stack:
@@ -34,7 +34,7 @@ def locked(folder: Place, output: Place) -> Iterator[None]:
         yield
 
 
-def _lock_file(path: Place, busy: JobError, stack: ExitStack) -> bool:
+def _lock_file(path: AnyPath, busy: JobError, stack: ExitStack) -> bool:
     """False where the file system has no locks, as on some clusters; nor has an object store."""
     try:
         stack.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
@@ -48,7 +48,7 @@ def _lock_file(path: Place, busy: JobError, stack: ExitStack) -> bool:
 
 
 @contextmanager
-def _leased(path: Place, busy: JobError) -> Iterator[None]:
+def _leased(path: AnyPath, busy: JobError) -> Iterator[None]:
     """In place of a lock. Its holder keeps saying that it is alive, so a dead one frees it."""
     ours = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
     released = threading.Event()
@@ -77,7 +77,7 @@ def _leased(path: Place, busy: JobError) -> Iterator[None]:
         remove(path)
 
 
-def _holder(path: Place) -> dict[str, Any]:
+def _holder(path: AnyPath) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dimpipe.errors import JobError
-from dimpipe.storage.paths import Place, names_in, write_whole
+from dimpipe.storage.paths import AnyPath, names_in, write_whole
 
 MANIFEST = "run.json"
 WORK = ".dimpipe-unfinished"
@@ -12,7 +12,7 @@ FORMAT = "dimpipe-result"
 FORMAT_VERSION = 1
 
 
-def write_manifest(folder: Place, contents: dict[str, Any]) -> None:
+def write_manifest(folder: AnyPath, contents: dict[str, Any]) -> None:
     """List what the folder holds, and appear all at once."""
     entries = sorted(name for name in names_in(folder) if not name.startswith("."))
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "entries": entries, **contents}
@@ -21,7 +21,7 @@ def write_manifest(folder: Place, contents: dict[str, Any]) -> None:
     write_whole(folder / MANIFEST, lambda file: file.write(text.encode(errors="backslashreplace")))
 
 
-def find_manifest(folder: Place) -> dict[str, Any] | None:
+def find_manifest(folder: AnyPath) -> dict[str, Any] | None:
     """None if the folder has no manifest of ours."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -37,12 +37,12 @@ def find_manifest(folder: Place) -> dict[str, Any] | None:
     return manifest
 
 
-def is_result(folder: Place) -> bool:
+def is_result(folder: AnyPath) -> bool:
     """Finished or not."""
     return find_manifest(folder) is not None or (folder / WORK).exists()
 
 
-def read_manifest(folder: Place) -> dict[str, Any]:
+def read_manifest(folder: AnyPath) -> dict[str, Any]:
     manifest = find_manifest(folder)
     if manifest is not None:
         return manifest

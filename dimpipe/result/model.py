@@ -17,7 +17,7 @@ from dimpipe.errors import DataError, JobError
 from dimpipe.io.arrays.zarr import load_grid, save_grid
 from dimpipe.registry import STEPS, step_class
 from dimpipe.result.manifest import read_manifest
-from dimpipe.storage.paths import Place, place, zarr_store
+from dimpipe.storage.paths import AnyPath, as_path, zarr_store
 from dimpipe.storage.zarr.source import open_zarr, read_whole
 from dimpipe.storage.zarr.writing import consolidate, save_array
 
@@ -28,7 +28,7 @@ ClassOf = Callable[[str], Any]
 _CSR_AXES = {"data": "entry", "indices": "entry", "indptr": "row_boundary"}
 
 
-def save_model(pipeline: Pipeline, path: Place) -> None:
+def save_model(pipeline: Pipeline, path: AnyPath) -> None:
     root = zarr.create_group(zarr_store(path), attributes={"steps": list(pipeline.named_steps)})
     for name, step in pipeline.named_steps.items():
         parameters = step.saved_parameters()
@@ -52,7 +52,7 @@ def _save_sparse(group: zarr.Group, name: str, rows: Matrix) -> None:
         save_array(parts, part, getattr(rows, part), (axis,))
 
 
-def _load_sparse(parts: Any, path: Place) -> Matrix:
+def _load_sparse(parts: Any, path: AnyPath) -> Matrix:
     arrays = tuple(read_whole(parts[part], str(path / part)) for part in _CSR_AXES)
     try:
         rows = scipy.sparse.csr_array(arrays, shape=tuple(parts.attrs["shape"]))
@@ -70,7 +70,7 @@ def load(result: str | os.PathLike[str]) -> Pipeline:
 
 
 def load_steps(result: str | os.PathLike[str], class_of: ClassOf = step_class) -> Pipeline:
-    folder = place(result)
+    folder = as_path(result)
     manifest = read_manifest(folder)
     if MODEL not in manifest["entries"]:
         raise JobError(
@@ -80,7 +80,7 @@ def load_steps(result: str | os.PathLike[str], class_of: ClassOf = step_class) -
     return load_model(folder / MODEL, class_of)
 
 
-def load_model(path: Place, class_of: ClassOf = step_class) -> Pipeline:
+def load_model(path: AnyPath, class_of: ClassOf = step_class) -> Pipeline:
     root: Any = open_zarr(path)
     try:
         names = root.attrs["steps"]
@@ -89,7 +89,7 @@ def load_model(path: Place, class_of: ClassOf = step_class) -> Pipeline:
         raise DataError(f"{path} lacks {error}. Restore it or run the job again.") from None
 
 
-def _load_step(group: Any, path: Place, class_of: ClassOf) -> Step:
+def _load_step(group: Any, path: AnyPath, class_of: ClassOf) -> Step:
     parameters = dict(group.attrs)
     about = parameters.pop("dimpipe")
     if about["step"] not in STEPS:

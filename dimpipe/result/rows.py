@@ -5,13 +5,13 @@ import zarr
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.rows import write_rows
 from dimpipe.io.arrays.zarr import LABEL_ARRAYS, save_grid
-from dimpipe.storage.paths import Place, zarr_store
+from dimpipe.storage.paths import AnyPath, zarr_store
 from dimpipe.storage.zarr.writing import consolidate, save_array
 
 DATA = "data.zarr"
 
 
-def save_rows(data: Dataset, path: Place) -> None:
+def save_rows(data: Dataset, path: AnyPath) -> None:
     group = zarr.open_group(zarr_store(path), mode="a", use_consolidated=False)
     write_rows(data, group, "X")
     save_labels(data, group)

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dimpipe.storage.paths import Place
+from dimpipe.storage.paths import AnyPath
 from dimpipe.units import counted, format_size
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Result:
     """A finished result folder. Printing it gives the summary."""
 
-    path: Place
+    path: AnyPath
     manifest: dict[str, Any] = field(repr=False)
     """The contents of `run.json`."""
     reused: bool = False
@@ -45,7 +45,7 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
 
 
-def summarize(folder: Place, manifest: dict[str, Any]) -> str:
+def summarize(folder: AnyPath, manifest: dict[str, Any]) -> str:
     source, shape = manifest["input"], manifest["output_shape"]
     rows = [("input", f"{source['name']}: {source['description']}")]
     evaluation = manifest.get("evaluation")

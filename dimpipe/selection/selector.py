@@ -158,7 +158,7 @@ class Selector(Step):
             )
         return max(smallest, forced, 1), min(largest, width)
 
-    def _outline(self, data: Dataset) -> Dataset:
+    def _output_meta(self, data: Dataset) -> Dataset:
         """For plans: the most columns that may come out, the forced ones among them."""
         forced = np.array(self._forced(data), np.intp)
         order = np.concatenate([forced, np.setdiff1d(np.arange(data.shape[1]), forced)])

@@ -45,7 +45,7 @@ class WrapperSelector(SearchingSelector):
             f"{outlook.words}; {problem.learner} on {parameters.cv.describe()}, {scorer.method}",
             passes=1,
             access=access,
-            output=self._outline(data),
+            output=self._output_meta(data),
             more_passes=scorer.more_passes,
             model_bytes=outlook.record_bytes // 8,
         )

@@ -14,7 +14,7 @@ from dimpipe.engine.rows import stays_sparse
 
 
 @dataclass(eq=False)
-class Census:
+class ColumnStats:
     missing: Array
     lowest: Array
     """NaN for a column with no values."""
@@ -50,13 +50,13 @@ class Census:
         return self
 
 
-def census_footprint(data: Dataset) -> Footprint:
+def column_stats_footprint(data: Dataset) -> Footprint:
     return Footprint(cell=18, summary=40 * data.shape[1], densifies=not stays_sparse(data))
 
 
-def census(data: Dataset) -> Census:
-    footprint = census_footprint(data)
-    return reduce_blocks(data.allowing_missing(), Census.of, footprint, label="finding gaps")
+def column_stats(data: Dataset) -> ColumnStats:
+    footprint = column_stats_footprint(data)
+    return reduce_blocks(data.allowing_missing(), ColumnStats.of, footprint, label="finding gaps")
 
 
 def missing_counts(data: Dataset) -> Array:

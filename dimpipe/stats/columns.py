@@ -17,7 +17,7 @@ from dimpipe.data.edits import View
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.rows import kept_bytes, materialized
+from dimpipe.engine.rows import kept_bytes, persist
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import finite
@@ -76,9 +76,7 @@ class Rows:
         parts: list[Dataset] = []
         for part in self.parts:
             with reserving(sum(done.source.resident_bytes for done in parts)):
-                parts.append(
-                    materialized(part, label="keeping rows") if self._copies(part) else part
-                )
+                parts.append(persist(part, label="keeping rows") if self._copies(part) else part)
         return replace(self, parts=tuple(parts))
 
     @property

@@ -25,7 +25,7 @@ class DaskSource(Source):
             raise DataError(f"{name}: its size is unknown. Call compute_chunk_sizes() on it first.")
         self.array, self.name, self.dtype = array, name, array.dtype
         self.shape = check_matrix(name, array.shape, array.dtype)
-        self.grain = array.chunksize
+        self.chunk_shape = array.chunksize
         self._edges = [list(accumulate(sizes, initial=0)) for sizes in array.chunks]
         if scipy.sparse.issparse(array._meta):
             self.density = _ASSUMED_DENSITY

@@ -25,7 +25,7 @@ class Flat(Source):
         flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
         self.shape = check_matrix(name, flat, values.dtype)
         self._slab = math.prod(shape[2:])
-        self.grain = values.chunks[0], values.chunks[1] * self._slab
+        self.chunk_shape = values.chunks[0], values.chunks[1] * self._slab
         self.read_rate, self.resident_bytes = values.read_rate, values.resident_bytes
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
@@ -102,7 +102,7 @@ class Transposed(Source):
 
     def __init__(self, inner: Source) -> None:
         self.inner, self.name, self.dtype = inner, inner.name, inner.dtype
-        self.shape, self.grain = inner.shape[::-1], inner.grain[::-1]
+        self.shape, self.chunk_shape = inner.shape[::-1], inner.chunk_shape[::-1]
         self.read_rate, self.resident_bytes = inner.read_rate, inner.resident_bytes
         self.readable = inner.readable
 

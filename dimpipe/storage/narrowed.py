@@ -10,7 +10,7 @@ from dimpipe.storage.source import Source, Tile, Wrapped
 
 def narrowed(source: Source, columns: Array | None) -> Source:
     """For a pass that looks at these columns alone. The others may then hold anything."""
-    height, width = source.grain
+    height, width = source.chunk_shape
     if columns is None or height == 1 or source.density is not None:
         return source
     starts = np.unique(columns // width) * width
@@ -29,7 +29,7 @@ class _Narrowed(Wrapped):
         values = workspace.array("narrowed", tile.shape[::-1], self.dtype).T
         first, last = tile.columns.start, tile.columns.stop
         for start in self.starts:
-            low, high = max(start, first), min(start + self.grain[1], last)
+            low, high = max(start, first), min(start + self.chunk_shape[1], last)
             if low < high:
                 band = Tile(tile.rows, slice(low, high))
                 values[:, low - first : high - first] = self.inner.read(band, workspace)

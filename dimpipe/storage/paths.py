@@ -14,14 +14,14 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 from dimpipe.errors import JobError
 from dimpipe.params import NO_SECRETS, SECRET_IN_URL
 
-Place: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
+AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
 
 # Seconds to wait before each new try. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
 _LOGIN, _QUERY = re.compile(r"(?<=://)[^\s/]*@"), re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
 
-def place(path: Any) -> Place:
+def as_path(path: Any) -> AnyPath:
     path = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
     if "://" not in path:
         return Path(path)
@@ -46,7 +46,7 @@ def place(path: Any) -> Place:
 
 
 @contextmanager
-def reaching(url: Place) -> Iterator[None]:
+def reaching(url: AnyPath) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each storage library has errors of its own
@@ -61,28 +61,28 @@ def without_secrets(message: object) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", str(message)))
 
 
-def is_remote(path: Place) -> bool:
+def is_remote(path: AnyPath) -> bool:
     return not isinstance(path, Path)
 
 
-def overlap(one: Place, other: Place) -> bool:
+def overlap(one: AnyPath, other: AnyPath) -> bool:
     """Whether either is, or lies inside, the other."""
     spelled = (str(at) if is_remote(at) else at.resolve().as_posix() for at in (one, other))
     shorter, longer = sorted((f"{text.rstrip('/')}/" for text in spelled), key=len)
     return longer.startswith(shorter)
 
 
-def names_in(folder: Place) -> set[str]:
+def names_in(folder: AnyPath) -> set[str]:
     return {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
 
 
-def make_folder(folder: Place) -> None:
+def make_folder(folder: AnyPath) -> None:
     """An object store has no folders, and asking for one could make a bucket."""
     if not is_remote(folder):
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def remove(path: Place) -> None:
+def remove(path: AnyPath) -> None:
     """A file or a whole folder, if it is there."""
     with suppress(FileNotFoundError):
         if is_remote(path):
@@ -93,7 +93,7 @@ def remove(path: Place) -> None:
             path.unlink()
 
 
-def write_whole(path: Place, write: Callable[[Any], object]) -> None:
+def write_whole(path: AnyPath, write: Callable[[Any], object]) -> None:
     """A file that appears all at once, as any object in a store does."""
     draft = path if is_remote(path) else path.with_name(f".{path.name}.partial")
     with draft.open("wb") as file:
@@ -102,7 +102,7 @@ def write_whole(path: Place, write: Callable[[Any], object]) -> None:
         draft.replace(path)
 
 
-def zarr_store(path: Place, *, read_only: bool = False) -> Any:
+def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
     """A store that any worker can open, whatever its working directory."""
     if not is_remote(path):
         return LocalStore(path.absolute(), read_only=read_only)

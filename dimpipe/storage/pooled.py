@@ -17,15 +17,15 @@ class PooledSource(Wrapped):
         """The chunks of `source` span it along `axis`; it is decoded in bands across that."""
         super().__init__(source)
         self._axis = axis
-        self.grain, self.resident_bytes = (1, 1), source.resident_bytes + source.nbytes
-        across, grain = source.shape[1 - axis], source.grain[1 - axis]
-        width = max(_BAND_BYTES * across // source.nbytes // grain, 1) * grain
+        self.chunk_shape, self.resident_bytes = (1, 1), source.resident_bytes + source.nbytes
+        across, chunk = source.shape[1 - axis], source.chunk_shape[1 - axis]
+        width = max(_BAND_BYTES * across // source.nbytes // chunk, 1) * chunk
         whole = slice(0, source.shape[axis])
         spans = (slice(start, min(start + width, across)) for start in range(0, across, width))
         tiles = [Tile(whole, span) if axis is Axis.ROWS else Tile(span, whole) for span in spans]
         self._bands = [(tile, Lock()) for tile in tiles]
         self._missing = set(range(len(tiles)))
-        by_column = few_long_columns(source.shape, source.grain, self.dtype)
+        by_column = few_long_columns(source.shape, source.chunk_shape, self.dtype)
         self._values = np.empty(self.shape, self.dtype, order="F" if by_column else "C")
 
     def __reduce__(self) -> tuple[type, tuple[Source, Axis]]:

@@ -46,7 +46,7 @@ class Source(ABC):
     """How messages refer to it."""
     shape: tuple[int, int]
     dtype: DType
-    grain: tuple[int, int] = (1, 1)
+    chunk_shape: tuple[int, int] = (1, 1)
     """The smallest tile that is read without waste: a stored chunk."""
     density: float | None = None
     """The share of cells that are stored, if tiles come as CSR."""
@@ -97,7 +97,7 @@ class StandIn(Source):
         chunks: tuple[int, int] | None = None,
     ) -> None:
         self.name, self.shape, self.dtype, self.density = name, shape, dtype, density
-        self.grain = chunks or self.grain
+        self.chunk_shape = chunks or self.chunk_shape
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         raise NotImplementedError("a stand-in is only for planning")
@@ -106,7 +106,7 @@ class StandIn(Source):
         if self.resident_bytes:
             return 0
         share = 1 if self.density is None else SPARSE_COPIES * self.density
-        decoding = DECODING_COPIES * super().tile_bytes(*self.grain)
+        decoding = DECODING_COPIES * super().tile_bytes(*self.chunk_shape)
         return round(share * super().tile_bytes(rows, columns)) + decoding
 
 
@@ -115,7 +115,11 @@ class Wrapped(Source):
 
     def __init__(self, inner: Source) -> None:
         self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape, inner.dtype
-        self.grain, self.density, self.read_rate = inner.grain, inner.density, inner.read_rate
+        self.chunk_shape, self.density, self.read_rate = (
+            inner.chunk_shape,
+            inner.density,
+            inner.read_rate,
+        )
         self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:

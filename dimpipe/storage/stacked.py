@@ -28,8 +28,11 @@ class StackedSource(Source):
         self.shape = self._edges[-1], width
         self.dtype = np.result_type(*{source.dtype for source in sources})
         self._picked = any(part.columns is not None for part in parts)
-        height = max(min(source.grain[0], source.shape[0]) for source in sources)
-        self.grain = height, width if self._picked else max(one.grain[1] for one in sources)
+        height = max(min(source.chunk_shape[0], source.shape[0]) for source in sources)
+        self.chunk_shape = (
+            height,
+            width if self._picked else max(one.chunk_shape[1] for one in sources),
+        )
         if sources[0].density is not None:
             filled = sum((one.density or 0) * one.shape[0] for one in sources)
             self.density = filled / self.shape[0]

@@ -17,7 +17,7 @@ from dimpipe.base.inputs import as_dataset
 from dimpipe.engine import operands
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import map_tasks, reduce_blocks
-from dimpipe.engine.rows import materialized, write_rows
+from dimpipe.engine.rows import persist, write_rows
 from dimpipe.engine.session import LIBRARY_BYTES, _cgroup_limits
 from dimpipe.storage.source import Axis
 from dimpipe.storage.zarr.chunks import Chunks
@@ -41,7 +41,7 @@ def test_every_way_of_reading_an_edited_dataset_agrees(x, draws):
 
     assert_allclose(data.to_numpy(), expected)
     assert_allclose(data.to_dask().compute(), expected)
-    assert_allclose(materialized(data, label="keeping").to_numpy(), expected)
+    assert_allclose(persist(data, label="keeping").to_numpy(), expected)
     write_rows(data, group := zarr.create_group({}), "X")
     assert_allclose(group["X"][:], expected)
     for axis in Axis:

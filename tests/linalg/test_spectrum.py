@@ -161,8 +161,8 @@ def test_only_ill_conditioned_data_costs_more_passes(case, passes, float32_first
 class Outline(Source):
     name, dtype = "outline", np.dtype(np.float32)
 
-    def __init__(self, shape, grain, density=None):
-        self.shape, self.grain, self.density = shape, grain, density
+    def __init__(self, shape, chunk_shape, density=None):
+        self.shape, self.chunk_shape, self.density = shape, chunk_shape, density
 
     def read(self, tile, workspace):
         raise AssertionError("a plan must not read")

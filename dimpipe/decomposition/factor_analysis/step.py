@@ -96,7 +96,7 @@ class FactorAnalysis(Factorization):
             f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
             passes=1,
             access=reading,
-            output=data.outline(count),
+            output=data.meta(count),
             more_passes=more,
             model_bytes=3 * 8 * count * width,
             scatter=None if wide else FLOAT64,

@@ -12,8 +12,8 @@ from dimpipe.decomposition.factorization import Factorization
 from dimpipe.decomposition.ica.picard import Contrast, excess_kurtosis
 from dimpipe.decomposition.ica.unmixing import best_unmixing, unmixing_peak
 from dimpipe.decomposition.pca.step import PCA
-from dimpipe.engine.persist import plan_materialized
-from dimpipe.engine.rows import materialized
+from dimpipe.engine.persist import plan_persist
+from dimpipe.engine.rows import persist
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
 from dimpipe.linalg.eigen import canonical_signs
@@ -59,7 +59,7 @@ class ICA(Factorization):
     def plan(self, data: Dataset) -> StepPlan:
         whitening = self._whitener(data).plan(data)
         with reserving(whitening.model_bytes):
-            keeping = plan_materialized(whitening.output)
+            keeping = plan_persist(whitening.output)
             with reserving(whitening.output.held_bytes):
                 unmixing = unmixing_peak(keeping.rows)
         peak = max(whitening.access.peak, keeping.peak, unmixing)
@@ -90,7 +90,7 @@ class ICA(Factorization):
         with reserving(pca.components_.nbytes):
             white = white.select_columns(real)
             held = white.held_bytes
-            white = materialized(white, label="whitening")
+            white = persist(white, label="whitening")
             with reserving(held):
                 found = best_unmixing(
                     white,

@@ -11,8 +11,8 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.ica.picard import Contrast, Unmixing, unmix, unmixing_footprint
 from dimpipe.engine.access import access
-from dimpipe.engine.persist import plan_materialized
-from dimpipe.engine.rows import materialized
+from dimpipe.engine.persist import plan_persist
+from dimpipe.engine.rows import persist
 from dimpipe.engine.session import reserving
 from dimpipe.stats.sampling import draw_rows, rows_at
 
@@ -43,7 +43,7 @@ def unmixing_peak(white: Dataset) -> int:
     footprint = unmixing_footprint(white)
     peaks = [access(white, footprint).peak]
     if drawn := _sample(white, seed=0):
-        keeping = plan_materialized(drawn)
+        keeping = plan_persist(drawn)
         with reserving(white.held_bytes):
             peaks += [keeping.peak, access(keeping.rows, footprint).peak]
     return max(peaks)
@@ -54,7 +54,7 @@ def _best_start(
 ) -> Unmixing:
     rows, label, size = white, "unmixing", white.shape[1]
     if drawn := _sample(white, seed):
-        rows, label = materialized(drawn, label="drawing a sample"), "unmixing a sample"
+        rows, label = persist(drawn, label="drawing a sample"), "unmixing a sample"
     random = np.random.default_rng(seed)
     rotations = (np.linalg.qr(random.standard_normal((size, size)))[0] for _ in range(starts))
     outcomes: list[Unmixing] = []

@@ -107,7 +107,7 @@ class KernelPCA(Step):
         parameters, exact = self.checked(), count == data.shape[0]
         how = "exact, on every row" if exact else f"{count:,} {parameters.landmarks} landmarks"
         points = point_bytes(data, count, parameters.landmarks, self._sparse(data))
-        unread = replace(data.outline(wanted).stages[-1].row_map, held_bytes=3 * points)
+        unread = replace(data.meta(wanted).stages[-1].row_map, held_bytes=3 * points)
         return StepPlan(
             f"{self._kernel_name()} kernel, {how}",
             1 if exact else 2,

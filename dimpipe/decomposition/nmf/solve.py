@@ -15,8 +15,8 @@ from dimpipe.decomposition.nmf.start import nndsvd, random_start
 from dimpipe.engine.access import Access, access, cache_bytes, cached
 from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.memory import NUMBA_BYTES
-from dimpipe.engine.persist import plan_materialized
-from dimpipe.engine.rows import materialized
+from dimpipe.engine.persist import plan_persist
+from dimpipe.engine.rows import persist
 from dimpipe.engine.session import Session, reserving
 from dimpipe.linalg.spectrum.choice import attempts
 from dimpipe.linalg.spectrum.problem import Problem
@@ -46,7 +46,7 @@ class Factorizing:
             peaks.append(access(data, survey_footprint(data, size)).peak)
             if size:
                 drawn = scaled_rows(data, np.arange(size), np.ones(size), self._sample_dtype())
-                keeping = plan_materialized(drawn)
+                keeping = plan_persist(drawn)
                 rows, where = keeping.rows, f"{size:,} rows ({keeping.where})"
                 peaks.append(keeping.peak)
             with reserving(data.held_bytes if size else 0):
@@ -90,7 +90,7 @@ class Factorizing:
         # Scaling a row up scales its error as the square, but its L1 penalty only in proportion.
         l1 = self.on_weights.l1 * np.sqrt(self.data.shape[0] / size)
         return whole, Objective(
-            materialized(drawn, label="drawing a sample"),
+            persist(drawn, label="drawing a sample"),
             squares,
             replace(self.on_weights, l1=l1),
             self.on_components,

@@ -69,7 +69,7 @@ class LinearProjection(ComponentStep):
             f"{first.describe()} ({why})",
             passes,
             replace(first.access, peak=peak),
-            output=data.outline(expected_components(problem)),
+            output=data.meta(expected_components(problem)),
             more_passes=more,
             model_bytes=8 * expected_components(problem) * data.shape[1],
             scatter=first.precision if first.solver == "covariance" else None,

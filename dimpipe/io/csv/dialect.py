@@ -52,12 +52,12 @@ def sniff(path: Path, name: str, options: Input, earlier: list[Dialect]) -> Dial
         glance = _judged(path, name, options, _GLANCE, earlier[0].separator)
         # Integers alone do not show the decimal mark, but beside commas it is a point.
         marked = any(one.kind == "number" and not one.whole for one in glance.columns)
-        if _outline(glance) == _outline(earlier[0]) and (marked or glance.separator == ","):
+        if _output_meta(glance) == _output_meta(earlier[0]) and (marked or glance.separator == ","):
             return replace(glance, columns=earlier[0].columns)
     return _judged(path, name, options, _ENOUGH)
 
 
-def _outline(dialect: Dialect) -> object:
+def _output_meta(dialect: Dialect) -> object:
     columns = [(column.name, column.kind, column.extent) for column in dialect.columns]
     return dialect.decimal, dialect.lines_above, columns
 

@@ -66,7 +66,7 @@ class ParquetSource(Source):
         self.shape = check_matrix(name, (self._tops[-1], self._lefts[-1]), dtype)
         self._widest = max(field.width or 1 for field in fields)
         self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
-        self.grain = max(heights), self._widest
+        self.chunk_shape = max(heights), self._widest
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
         lists = self._widest > 1

@@ -36,7 +36,7 @@ def _compressed(
     name: str, shape: Any, parts: tuple[Entry, ...], by_rows: bool, request: Request
 ) -> Source:
     sorts = by_rows == request.options.transpose
-    if outline := _outline(name, shape, parts[0], request, sorts):
+    if outline := _meta(name, shape, parts[0], request, sorts):
         return outline
     data, indices, indptr = _opened(name, parts)
     if not sorts:
@@ -46,7 +46,7 @@ def _compressed(
 
 
 def _coordinates(name: str, shape: Any, parts: tuple[Entry, ...], request: Request) -> Source:
-    if outline := _outline(name, shape, parts[2], request, sorts=True):
+    if outline := _meta(name, shape, parts[2], request, sorts=True):
         return outline
     rows, columns, data = _opened(name, parts)
     if not rows.shape == columns.shape == data.shape:
@@ -62,7 +62,7 @@ def _coordinates(name: str, shape: Any, parts: tuple[Entry, ...], request: Reque
     return sorting.from_triplets(name, shape, data.dtype, triplets, starts, request.room)
 
 
-def _outline(name: str, shape: Any, data: Entry, request: Request, sorts: bool) -> Source | None:
+def _meta(name: str, shape: Any, data: Entry, request: Request, sorts: bool) -> Source | None:
     if len(shape) != 2 or len(data.shape) != 1:
         raise damaged(name, f"its shape is {shape}")
     shape = shape[::-1] if request.options.transpose else shape

@@ -28,7 +28,7 @@ class CsrSource(Source):
         if (np.diff(self.indptr) < 0).any() or entries > min(data.shape[0], indices.shape[0]):
             raise damaged(name, "its index pointers do not suit its entries")
         self.density = entries / (shape[0] * shape[1])
-        self.grain, self.read_rate = (1, shape[1]), min(data.read_rate, indices.read_rate)
+        self.chunk_shape, self.read_rate = (1, shape[1]), min(data.read_rate, indices.read_rate)
         self.resident_bytes = self.indptr.nbytes + data.resident_bytes + indices.resident_bytes
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:

@@ -7,13 +7,13 @@ from typing import Any
 
 from dimpipe.errors import ClusterError
 from dimpipe.job.code import source_digest
-from dimpipe.storage.paths import Place, remove
+from dimpipe.storage.paths import AnyPath, remove
 
 
 @dataclass(frozen=True)
 class Needs:
-    inputs: Sequence[Place]
-    work: Place
+    inputs: Sequence[AnyPath]
+    work: AnyPath
     """A folder inside the output."""
 
 
@@ -62,7 +62,7 @@ def _look(needs: Needs, probe: str) -> _Answer:
     )
 
 
-def _seen(path: Place) -> bool:
+def _seen(path: AnyPath) -> bool:
     try:
         return bool(path.exists())
     except Exception:  # each storage library has errors of its own

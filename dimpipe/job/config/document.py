@@ -14,7 +14,7 @@ import yaml
 from pydantic import ValidationError
 
 from dimpipe.errors import JobError
-from dimpipe.params import Mistake, Place, Scalar, Section
+from dimpipe.params import KeyPath, Mistake, Scalar, Section
 from dimpipe.units import MB
 
 LARGEST_BYTES = 1 * MB
@@ -31,7 +31,7 @@ S = TypeVar("S", bound=Section)
 class Document:
     name: str
     value: Any
-    origins: dict[Place, str] = field(default_factory=dict)
+    origins: dict[KeyPath, str] = field(default_factory=dict)
     """For messages: where each value was written."""
 
     def validated(self, section: type[S]) -> S:
@@ -41,10 +41,10 @@ class Document:
             mistake = Mistake.of(error)
             raise self.error(mistake.place, mistake.message) from None
 
-    def error(self, place: Place, message: str) -> JobError:
+    def error(self, place: KeyPath, message: str) -> JobError:
         return JobError(f"{self.origin(place)}: {message}")
 
-    def origin(self, place: Place) -> str:
+    def origin(self, place: KeyPath) -> str:
         """Of the nearest place that was written down."""
         known = (place[:length] for length in range(len(place), -1, -1))
         return next((self.origins[at] for at in known if at in self.origins), self.name)
@@ -169,7 +169,7 @@ class _Composer:
         return JobError(f"{self.name}, line {line}: {message}")
 
 
-def _plain(node: _Node, place: Place, document: Document, line: int | None = None) -> Any:
+def _plain(node: _Node, place: KeyPath, document: Document, line: int | None = None) -> Any:
     document.origins[place] = f"{document.name}, line {line or node.line}"
     if isinstance(node.content, list):
         return [_plain(item, (*place, at), document) for at, item in enumerate(node.content)]

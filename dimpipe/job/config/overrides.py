@@ -6,7 +6,7 @@ from typing import Any
 from dimpipe.errors import JobError, suggestion
 from dimpipe.io.options import Input
 from dimpipe.job.config.document import Document, parse_document
-from dimpipe.params import Place
+from dimpipe.params import KeyPath
 from dimpipe.registry import STEPS, step_class, unique_names
 
 # Sections that may be written as their path alone.
@@ -32,7 +32,7 @@ def overridden(
 
 def override(
     document: Document, address: str, value: Any, sections: list[str], origin: str = ""
-) -> list[Place]:
+) -> list[KeyPath]:
     """Put a value at an address, which starts with one of the job's sections or steps.
 
     Under `compare`, a step's name stands for that step in every list that has it.
@@ -73,7 +73,7 @@ def owner_of(parameter: str, job: dict[str, Any]) -> str | None:
     return None
 
 
-def _put(document: Document, place: Place, value: Any, origin: str) -> None:
+def _put(document: Document, place: KeyPath, value: Any, origin: str) -> None:
     holder: Any = document.value
     key: Any
     for depth, key in enumerate(place[:-1]):
@@ -91,11 +91,11 @@ def _put(document: Document, place: Place, value: Any, origin: str) -> None:
     document.origins[place] = origin
 
 
-def _steps_by_name(job: dict[str, Any]) -> dict[str, list[Place]]:
-    lists: dict[Place, Any] = {("steps",): job.get("steps")}
+def _steps_by_name(job: dict[str, Any]) -> dict[str, list[KeyPath]]:
+    lists: dict[KeyPath, Any] = {("steps",): job.get("steps")}
     if isinstance(compared := job.get("compare"), dict):
         lists |= {("compare", name): steps for name, steps in compared.items()}
-    places: dict[str, list[Place]] = {}
+    places: dict[str, list[KeyPath]] = {}
     for start, steps in lists.items():
         names = [
             next(iter(step), "") if isinstance(step, dict) else str(step)

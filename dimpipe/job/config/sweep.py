@@ -11,7 +11,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 from dimpipe.evaluation.candidates import Candidate, spelled
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import override
-from dimpipe.params import Place, Range, Section, doc, mistake_at
+from dimpipe.params import KeyPath, Range, Section, doc, mistake_at
 
 MOST_SETTINGS = 10_000
 
@@ -110,11 +110,11 @@ class Grid:
     def _addresses(self, name: str) -> list[str]:
         return [address for address in self.values if self._place(name, address)]
 
-    def _place(self, name: str, address: str) -> Place:
+    def _place(self, name: str, address: str) -> KeyPath:
         own = (at for at in self.places[address] if at[0] != "compare" or at[1] == name)
         return next(own, ())
 
-    def _set(self, address: str, position: int) -> list[Place]:
+    def _set(self, address: str, position: int) -> list[KeyPath]:
         value = copy.deepcopy(self.values[address][position])
         origin = self.document.origin(("sweep", address, position))
         return override(self.document, address, value, self.sections, origin)
@@ -133,5 +133,5 @@ class Grid:
         return str(written) if isinstance(written, str) and isinstance(value, dict) else value
 
 
-def _in_a_step(place: Place) -> bool:
+def _in_a_step(place: KeyPath) -> bool:
     return any(isinstance(key, int) for key in place)

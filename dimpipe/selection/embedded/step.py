@@ -44,7 +44,7 @@ class EmbeddedSelector(Selector):
     def plan(self, data: Dataset) -> StepPlan:
         learner, study = self.checked().learner, self._study(data)
         method = learner.method + self._sampled(data, study.rows.parts[0])
-        output, model_bytes = self._outline(data), 9 * data.shape[1]
+        output, model_bytes = self._output_meta(data), 9 * data.shape[1]
         return StepPlan(method, 1, learner.plan(study), output, "", model_bytes)
 
     def _study(self, data: Dataset) -> Study:

@@ -83,11 +83,11 @@ class Binned(Filter):
     def _bins(self, evidence: Evidence) -> Dataset:
         return binning.with_edges(evidence.data, self._edges(evidence))
 
-    def _outline(self, evidence: Evidence) -> Dataset:
+    def _output_meta(self, evidence: Evidence) -> Dataset:
         return binning.with_edges(evidence.data, np.zeros((self.n_bins, evidence.data.shape[1])))
 
     def _plan_counting(self, evidence: Evidence, tables: int) -> Access:
-        bins = self._outline(evidence)
+        bins = self._output_meta(evidence)
         with reserving(NUMBA_BYTES):
             counting = access(bins, binning.counting_footprint(bins, self.n_bins, tables))
             return max(binning.plan_edges(evidence.data), counting, key=lambda way: way.peak)
@@ -116,7 +116,7 @@ class _OfCounts(Binned):
         if size == 1:
             return counting
         with reserving(NUMBA_BYTES):
-            holding = self._tables(evidence, self._outline(evidence)).plan(size)
+            holding = self._tables(evidence, self._output_meta(evidence)).plan(size)
         return max(counting, holding, key=lambda way: way.peak)
 
     def ranking(self, evidence: Evidence) -> Ranking:

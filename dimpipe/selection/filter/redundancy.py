@@ -98,7 +98,7 @@ class _Pairwise(Binned):
     def plan(self, evidence: Evidence, size: int) -> Access:
         width = evidence.data.shape[1]
         tables = max(self._labels(evidence)[1], self.n_bins * anchors_per_pass(width, self.n_bins))
-        with reserving(8 * width * size + Rows((self._outline(evidence),)).kept_bytes):
+        with reserving(8 * width * size + Rows((self._output_meta(evidence),)).kept_bytes):
             return self._plan_counting(evidence, tables)
 
     def criterion(self, evidence: Evidence) -> Criterion:

@@ -33,7 +33,7 @@ class Shapes:
     least: Array
     outline: Array
     """Of the standardized column: its least and greatest values, and its moments 3, 4 and 5."""
-    grain: Array
+    chunk_shape: Array
     """Of the standardized column: the wider of the gaps from its ends to the next value."""
     products: Array
     """Of the standardized column: its sum in each class, or its product with a numeric target."""

@@ -100,7 +100,7 @@ class Association:
 
 def _steps(shapes: Shapes) -> Array:
     """For continuity corrections. A gap under one deviation is no more than a smooth tail has."""
-    return np.clip(2 * (shapes.grain - 1), 0, shapes.grain)
+    return np.clip(2 * (shapes.chunk_shape - 1), 0, shapes.chunk_shape)
 
 
 def adjusted(pvalues: Array) -> Array:

@@ -79,7 +79,7 @@ class FilterSelector(SearchingSelector):
             f"{outlook.words} by {criterion.name}{self._sampled(data, evidence.data)}",
             criterion.passes,
             access,
-            self._outline(data),
+            self._output_meta(data),
             more_passes="and more over the binned values, as the search needs" * counts_again,
             model_bytes=outlook.record_bytes // 2,
         )

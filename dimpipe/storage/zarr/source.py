@@ -8,7 +8,7 @@ import zarr
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.storage.flat import Flat
-from dimpipe.storage.paths import Place, without_secrets, zarr_store
+from dimpipe.storage.paths import AnyPath, without_secrets, zarr_store
 from dimpipe.storage.regions import Region, buffer_for, chunks_under
 from dimpipe.storage.source import check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Stored
@@ -16,7 +16,7 @@ from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
 
 
-def open_zarr(path: Place) -> zarr.Array[Any] | zarr.Group:
+def open_zarr(path: AnyPath) -> zarr.Array[Any] | zarr.Group:
     try:
         return zarr.open(zarr_store(path, read_only=True), mode="r")
     except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
