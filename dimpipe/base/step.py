@@ -184,7 +184,7 @@ class Step:
         vars(smaller).update(n_components=size, n_components_=size)
         return smaller
 
-    def usual_evaluation(self) -> dict[str, Any]:
+    def evaluation_defaults(self) -> dict[str, Any]:
         """Defaults for the `evaluate` of a job with this step."""
         return {}
 

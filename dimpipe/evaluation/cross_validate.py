@@ -25,7 +25,7 @@ from dimpipe.evaluation.results import Evaluation, Setting, described
 from dimpipe.evaluation.scoring import Judge, Outcome
 from dimpipe.evaluation.splits import Examiner
 from dimpipe.evaluation.train_test import Division
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted
 
 _SCORING_PASSES = 2
@@ -123,7 +123,7 @@ def _plan(judge: Judge, branch: Branch, division: Division) -> tuple[Access, int
                     raise
                 accesses.append(replace(accesses[0], peak=current().memory))
         sides = reached[-1].train, reached[-1].test
-        kept = Rows(sides).kept_bytes if branch.forks else 0
+        kept = StackedRows(sides).kept_bytes if branch.forks else 0
         for size, forks in branch.forks.items():
             train, test = (side.select_columns(range(size or side.shape[1])) for side in sides)
             rows = division.with_rows(train, test)

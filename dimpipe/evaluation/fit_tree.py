@@ -17,7 +17,7 @@ from dimpipe.evaluation.local import in_this_thread
 from dimpipe.evaluation.scoring import Judge, Outcome
 from dimpipe.evaluation.train_test import Division, through
 from dimpipe.learners.problem import LearnerError
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.memory import MemorySource
 from dimpipe.units import MB
@@ -131,7 +131,7 @@ def _kept(division: Division) -> Division:
     train = division.train
     if not train.stages or train.shape[1] >= train.source.shape[1]:
         return division
-    train, test = Rows((train, division.test)).for_many_passes().parts
+    train, test = StackedRows((train, division.test)).for_many_passes().parts
     return division.with_rows(train, test)
 
 
@@ -151,7 +151,7 @@ def _limits(division: Division, units: int) -> dict[str, Any] | None:
         return None
     if slots == 1 or units < offered.threads or (2 * units < slots and size > _SMALL_BYTES):
         return None
-    standing = session.reserved + Rows(sides[:2]).held_bytes
+    standing = session.reserved + StackedRows(sides[:2]).held_bytes
     share = standing + (session.memory - standing) // offered.threads
     return {"memory": share, "reserved": session.reserved, "scratch": session.scratch}
 

@@ -145,7 +145,7 @@ EvaluateSection = Annotated[
 
 def settled(written: Evaluate | None, is_set: bool, steps: Sequence[Step]) -> Evaluate | None:
     """A job's evaluation, with whatever it leaves unsaid taken from its selections."""
-    usual = {key: value for step in steps for key, value in step.usual_evaluation().items()}
+    usual = {key: value for step in steps for key, value in step.evaluation_defaults().items()}
     by_default = not is_set and any(step.wraps_learner for step in steps)
     if not usual or (written is None and not by_default):
         return written

@@ -12,7 +12,7 @@ from typing import Any
 from dimpipe.evaluation.candidates import Candidate, spelled
 from dimpipe.evaluation.fidelity import RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.scoring import Outcome
-from dimpipe.selection.search.trials import levelled
+from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.storage.paths import AnyPath
 from dimpipe.units import FORMULA, counted
 
@@ -103,7 +103,7 @@ class Evaluation:
     @cached_property
     def ranked(self) -> list[Setting]:
         """Best first; a near tie goes to the one with fewer columns, and then to the first."""
-        return sorted(self.settings, key=lambda one: (-levelled(one.score), one.n_features))
+        return sorted(self.settings, key=lambda one: (-round_for_ties(one.score), one.n_features))
 
     @cached_property
     def chosen(self) -> Setting:
@@ -111,8 +111,8 @@ class Evaluation:
         if not self.choosing:
             return self.settings[0]
         best = self.ranked[0]
-        enough = levelled(best.score - (best.standard_error or 0))
-        good = (one for one in self.ranked if levelled(one.score) >= enough)
+        enough = round_for_ties(best.score - (best.standard_error or 0))
+        good = (one for one in self.ranked if round_for_ties(one.score) >= enough)
         return min(good, key=lambda one: one.n_features)
 
     @cached_property

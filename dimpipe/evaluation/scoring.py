@@ -19,10 +19,10 @@ from dimpipe.evaluation.fidelity import (
 from dimpipe.evaluation.train_test import Division, through
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.problem import Problem
+from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.scoring.metrics import AUCS, OVER_CLASSES
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,9 @@ class Judge:
             for score, correct, count in found
         ]
 
-    def _problem(self, learner: Learner, division: Division) -> Problem:
+    def _problem(self, learner: Learner, division: Division) -> LearningProblem:
         division = division.at_most(self.max_rows, self.seed)
-        rows = Rows((division.train, division.test))
+        rows = StackedRows((division.train, division.test))
         folds = last_held_out(*rows.parts)
         problem = learner.problem(rows, division.target, folds, self.scoring, self.seed)
         if self.scoring not in OVER_CLASSES:  # for those, the examiner has seen all the folds
@@ -114,7 +114,7 @@ def last_held_out(train: Dataset, test: Dataset) -> Folds:
     return Folds.holding_out(np.repeat([False, True], [train.shape[0], test.shape[0]]))
 
 
-def _standard_error(problem: Problem, score: float) -> float | None:
+def _standard_error(problem: LearningProblem, score: float) -> float | None:
     """The binomial one of an accuracy, and Hanley and McNeil's (1982) of an area."""
     counts = problem.class_counts[-1].astype(float)
     if problem.scoring == "accuracy":

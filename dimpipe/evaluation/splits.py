@@ -17,7 +17,7 @@ from dimpipe.learners.folds import Folds, Labels, PerClass
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import is_whole
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted
 
 
@@ -44,7 +44,9 @@ class Examiner:
         scoring = options.scoring or self._usual_scoring(learner)
         self.judge = Judge(learner, scoring, options.max_rows, seed)
         if learner and self.folds:
-            learner.problem(Rows((data,)), self.target, self.folds, scoring, seed).check_folds()
+            learner.problem(
+                StackedRows((data,)), self.target, self.folds, scoring, seed
+            ).check_folds()
 
     def _usual_scoring(self, learner: Learner | None) -> str:
         if learner is None:

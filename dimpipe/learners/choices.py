@@ -10,14 +10,14 @@ from dimpipe.arrays.core import Array
 from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.gaussian.lda_rows import LdaFromRows
 from dimpipe.learners.gaussian.models import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
-from dimpipe.learners.gaussian.scorer import Discriminant
+from dimpipe.learners.gaussian.scorer import GaussianScorer
 from dimpipe.learners.knn.by_prefix import score_growing
 from dimpipe.learners.knn.scorer import NeighbourScorer, scored_from_votes
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.linear.least_squares import LeastSquares
 from dimpipe.learners.linear.logistic import LogisticScorer
 from dimpipe.learners.linear.sparse_ridge import SparseRidge
-from dimpipe.learners.problem import Problem, Scorer, Scores
+from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.scoring.metrics import BRIER, OF_ERRORS, SQUARED_ERROR
 from dimpipe.learners.target import Target
 from dimpipe.learners.third_party import Estimator, is_estimator
@@ -47,7 +47,7 @@ class Linear(Learner, title="linear"):
     def class_loss(self) -> str:
         return SQUARED_ERROR
 
-    def estimator(self, problem: Problem) -> Any:
+    def estimator(self, problem: LearningProblem) -> Any:
         from sklearn import linear_model
 
         alpha, standardize = self.penalty
@@ -59,18 +59,20 @@ class Linear(Learner, title="linear"):
             model = linear_model.Ridge(alpha, tol=_SPARSE_TOLERANCE)
         return _standardized(model, problem) if standardize else model
 
-    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+    def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         # With no penalty, iteration would not find the shortest solution to any precision.
         return SparseRidge(problem, *self.penalty) if self.penalty[0] else None
 
-    def fast_scorer(self, problem: Problem) -> Scorer | None:
+    def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
         if problem.scoring in OF_ERRORS:
             return LeastSquares(problem, *self.penalty)
         return (
-            Discriminant(problem, partial(fit_ridge, *self.penalty)) if problem.n_classes else None
+            GaussianScorer(problem, partial(fit_ridge, *self.penalty))
+            if problem.n_classes
+            else None
         )
 
-    def fast_up_to(self, problem: Problem) -> int:
+    def fast_up_to(self, problem: LearningProblem) -> int:
         return problem.fewest_training_rows - 1
 
 
@@ -88,7 +90,7 @@ class Ridge(Linear, title="ridge"):
 class _Gaussian(Learner):
     only = "classification"
 
-    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+    def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         return None
 
 
@@ -101,16 +103,16 @@ class Lda(_Gaussian, title="lda"):
         doc("How far to move the covariance towards its diagonal; auto estimates it."),
     ] = None
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, partial(fit_lda, self.shrinkage))
+    def fast_scorer(self, problem: LearningProblem) -> Scorer:
+        return GaussianScorer(problem, partial(fit_lda, self.shrinkage))
 
-    def fast_up_to(self, problem: Problem) -> int:
+    def fast_up_to(self, problem: LearningProblem) -> int:
         return problem.fewest_training_rows - problem.n_classes
 
-    def refitting_scorer(self, problem: Problem) -> Scorer:
+    def refitting_scorer(self, problem: LearningProblem) -> Scorer:
         return LdaFromRows(problem, self.shrinkage)
 
-    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+    def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         return LdaFromRows(problem, self.shrinkage, sparse=True) if self.shrinkage else None
 
 
@@ -121,8 +123,8 @@ class Qda(_Gaussian, title="qda"):
         float, Field(ge=0, le=1), doc("How far to move each covariance towards the identity.")
     ] = 0.0
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, partial(fit_qda, self.reg_param), "own")
+    def fast_scorer(self, problem: LearningProblem) -> Scorer:
+        return GaussianScorer(problem, partial(fit_qda, self.reg_param), "own")
 
 
 class GaussianNb(_Gaussian, title="gaussian_nb"):
@@ -134,8 +136,8 @@ class GaussianNb(_Gaussian, title="gaussian_nb"):
         doc("Added to each variance, as a share of the largest, or of a million times its own."),
     ] = 1e-9
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
-        return Discriminant(problem, partial(fit_naive_bayes, self.var_smoothing), "diagonal")
+    def fast_scorer(self, problem: LearningProblem) -> Scorer:
+        return GaussianScorer(problem, partial(fit_naive_bayes, self.var_smoothing), "diagonal")
 
 
 class Knn(Learner, title="knn"):
@@ -143,19 +145,19 @@ class Knn(Learner, title="knn"):
 
     n_neighbors: Annotated[Count, doc("How many neighbours.")] = 5
 
-    def estimator(self, problem: Problem) -> Any:
+    def estimator(self, problem: LearningProblem) -> Any:
         from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
 
         return (NeighbourClassifier if problem.n_classes else NeighbourRegressor)(self.n_neighbors)
 
-    def fast_scorer(self, problem: Problem) -> Scorer | None:
+    def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
         served = scored_from_votes(problem) or problem.scoring == BRIER
         return NeighbourScorer(problem, self.n_neighbors) if served else None
 
     def class_loss(self) -> str:
         return BRIER  # a vote often gives a class no chance at all, where log loss is unbounded
 
-    def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
+    def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
         grows = scored_from_votes(problem)
         scores = score_growing(problem, order, sizes, self.n_neighbors) if grows else None
         return scores or super().score_leading(problem, order, sizes)
@@ -170,7 +172,7 @@ class Logistic(Learner, title="logistic"):
     C: Annotated[float, Field(gt=0), doc("The inverse of the penalty on squared weights.")] = 1.0
     standardize: _Standardize = True
 
-    def estimator(self, problem: Problem) -> Any:
+    def estimator(self, problem: LearningProblem) -> Any:
         from sklearn.linear_model import LogisticRegression
 
         model = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000)
@@ -179,10 +181,10 @@ class Logistic(Learner, title="logistic"):
         model.set_params(**penalty)
         return _standardized(model, problem) if self.standardize else model
 
-    def fast_scorer(self, problem: Problem) -> Scorer:
+    def fast_scorer(self, problem: LearningProblem) -> Scorer:
         return LogisticScorer(problem, self.C, self.standardize)
 
-    def fast_up_to(self, problem: Problem) -> int:
+    def fast_up_to(self, problem: LearningProblem) -> int:
         return _MOST_LOGISTIC_COLUMNS
 
 
@@ -193,7 +195,7 @@ class KMeans(Learner, title="kmeans"):
 
     n_clusters: Annotated[Count, Field(ge=2), doc("How many clusters.")] = 8
 
-    def scorer(self, problem: Problem) -> Scorer:
+    def scorer(self, problem: LearningProblem) -> Scorer:
         return ClusterScorer(problem, self.n_clusters)
 
 
@@ -208,7 +210,7 @@ class Auto(Learner, title="auto"):
         return Lda(shrinkage="auto") if target and target.n_classes else Ridge()
 
 
-def _standardized(model: Any, problem: Problem) -> Any:
+def _standardized(model: Any, problem: LearningProblem) -> Any:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 

@@ -7,8 +7,8 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.engine.memory import NUMBA_BYTES
-from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
+from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 from dimpipe.stats.sampling import draw_rows
 
 # A silhouette takes every pair of rows, so it is measured on at most this many.
@@ -20,7 +20,7 @@ class ClusterScorer(InMemory):
     method = "by a fit for each subset and fold"
     tasks_per_thread = 25
 
-    def __init__(self, problem: Problem, count: int) -> None:
+    def __init__(self, problem: LearningProblem, count: int) -> None:
         super().__init__(problem, partial(_score_family, count))
         self.count = count
 
@@ -31,7 +31,9 @@ class ClusterScorer(InMemory):
         return NUMBA_BYTES
 
 
-def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
+def _score_family(
+    count: int, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+) -> Scores:
     from dimpipe.stats.lloyd import nearest_centres, settled_centres
 
     if count > split.train.shape[1]:

@@ -10,12 +10,18 @@ from dimpipe.arrays.core import Array, Matrix
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
-from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
-from dimpipe.stats.columns import SparseTables, Subset, Table, Tables, holding_footprint
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup, group_subsets
+from dimpipe.stats.columns import (
+    ColumnLoader,
+    LoadedColumns,
+    SparseColumnLoader,
+    Subset,
+    holding_footprint,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class SplitValues:
     """One split's values of a family's columns, as columns x rows, and its targets."""
 
     train: Matrix
@@ -24,7 +30,7 @@ class Split:
     y_test: Array | None
 
 
-Work = Callable[[Problem, Split, Family], Scores]
+Work = Callable[[LearningProblem, SplitValues, SubsetGroup], Scores]
 
 
 class InMemory:
@@ -36,10 +42,12 @@ class InMemory:
     tasks_per_thread: ClassVar[int] = 8
     """Enough for threads to finish together, and few enough for a task to share much work."""
 
-    def __init__(self, problem: Problem, work: Work, *, sparse: bool = False) -> None:
+    def __init__(self, problem: LearningProblem, work: Work, *, sparse: bool = False) -> None:
         """With `sparse`, a split's values are CSR."""
         self.problem, self.work, self.sparse = problem, work, sparse
-        self.tables = (SparseTables if sparse else Tables)(problem.rows, self._working_bytes)
+        self.tables = (SparseColumnLoader if sparse else ColumnLoader)(
+            problem.rows, self._working_bytes
+        )
 
     def task_bytes(self, size: int) -> int:
         """What a task needs besides its split."""
@@ -67,7 +75,7 @@ class InMemory:
             most = -(-len(some) * splits // (self.tasks_per_thread * slots))
             items = [
                 (family, split)
-                for family in families(some, most, self.spare_columns)
+                for family in group_subsets(some, most, self.spare_columns)
                 for split in range(splits)
             ]
             shared = self.work, self.problem.without_rows(), table
@@ -78,7 +86,9 @@ class InMemory:
         return scores
 
 
-def _task(shared: tuple[Work, Problem, Table], item: tuple[Family, int]) -> Scores:
+def _task(
+    shared: tuple[Work, LearningProblem, LoadedColumns], item: tuple[SubsetGroup, int]
+) -> Scores:
     (work, problem, table), (family, split) = shared, item
     sides: list[Any] = []
     for mask in (problem.folds.training(split), problem.folds.testing(split)):
@@ -88,7 +98,7 @@ def _task(shared: tuple[Work, Problem, Table], item: tuple[Family, int]) -> Scor
     (train, y_train), (test, y_test) = sides
     try:
         with np.errstate(over="ignore"):  # a saturated probability is no fault
-            return work(problem, Split(train, test, y_train, y_test), family)
+            return work(problem, SplitValues(train, test, y_train, y_test), family)
     except FitError as error:
         raise problem.failure(family.subset(error.member), error.reason) from None
 

@@ -11,14 +11,14 @@ from dimpipe.arrays.core import Array
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.problem import Problem, Scorer, Scores
+from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.scoring.logits import at_best_temperature
 from dimpipe.learners.scoring.metrics import BRIER, LOG_LOSS, OF_ONE_CLASS, SILHOUETTE
 from dimpipe.learners.target import Target, Task
-from dimpipe.learners.uses_target import Assessor
+from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import mistake_at
-from dimpipe.stats.columns import Rows, Subset
+from dimpipe.stats.columns import StackedRows, Subset
 
 # Sparse subsets of more columns than this are not filled in, if the learner can take them so.
 _MOST_FILLED_COLUMNS = 500
@@ -26,7 +26,7 @@ _MOST_FILLED_COLUMNS = 500
 _DOMINANT_SHARE = 0.75
 
 
-class Learner(Assessor):
+class Learner(UsesTarget):
     calibrated: ClassVar[bool] = False
     """Whether it is fitted by log loss, so that its probabilities need no temperature scaling."""
 
@@ -46,18 +46,18 @@ class Learner(Assessor):
         """The scoring of classes that tells subsets apart however rare a class is."""
         return LOG_LOSS if self.probabilistic() else None
 
-    def estimator(self, problem: Problem) -> Any:
+    def estimator(self, problem: LearningProblem) -> Any:
         """The same model as a scikit-learn estimator."""
         raise NotImplementedError
 
-    def fast_scorer(self, problem: Problem) -> Scorer | None:
+    def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
         """One that gives the scores of `refitting_scorer` sooner, if it serves this scoring."""
         return None
 
-    def refitting_scorer(self, problem: Problem) -> Scorer:
+    def refitting_scorer(self, problem: LearningProblem) -> Scorer:
         return Refit(problem, self.estimator(problem))
 
-    def fast_up_to(self, problem: Problem) -> int:
+    def fast_up_to(self, problem: LearningProblem) -> int:
         """The largest subset for which the fast scorer is the better one."""
         return problem.rows.shape[1]
 
@@ -99,15 +99,15 @@ class Learner(Assessor):
             )
 
     def problem(
-        self, rows: Rows, target: Target | None, folds: Folds, scoring: str | None, seed: int
-    ) -> Problem:
+        self, rows: StackedRows, target: Target | None, folds: Folds, scoring: str | None, seed: int
+    ) -> LearningProblem:
         """With no `scoring`, it is the one to rank subsets on."""
         classes = target is not None and target.n_classes > 0
         by_default = scoring is None
         loss = self.class_loss() if classes and by_default else None
         scoring = scoring or loss or self.headline_scoring(target, folds)
         self.check_scoring(target, scoring)
-        return Problem(
+        return LearningProblem(
             rows,
             target,
             folds,
@@ -120,19 +120,19 @@ class Learner(Assessor):
             tempered=loss == LOG_LOSS and not self.calibrated,
         )
 
-    def score_leading(self, problem: Problem, order: Array, sizes: Sequence[int]) -> Scores:
+    def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
         """Of the first so many columns of `order`, for each size."""
         scorer = self.scorer(problem)
         scorer.plan(max(sizes))
         return scorer.score([tuple(np.sort(order[:size]).tolist()) for size in sizes])
 
-    def sparse_scorer(self, problem: Problem) -> Scorer | None:
+    def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         """For many sparse columns, if it can do without filling them in."""
         estimator = self.estimator(problem)
         tags = estimator.__sklearn_tags__() if hasattr(estimator, "__sklearn_tags__") else None
         return Refit(problem, estimator, sparse=True) if tags and tags.input_tags.sparse else None
 
-    def scorer(self, problem: Problem) -> Scorer:
+    def scorer(self, problem: LearningProblem) -> Scorer:
         return _BySize(self, problem)
 
 
@@ -141,7 +141,7 @@ class _BySize:
     """The fast scorer for subsets up to a size, and the plain refit for larger ones."""
 
     learner: Learner
-    problem: Problem
+    problem: LearningProblem
 
     def __post_init__(self) -> None:
         problem = self.problem

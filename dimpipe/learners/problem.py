@@ -31,8 +31,8 @@ from dimpipe.learners.scoring.metrics import (
     OVER_CLASSES,
     SILHOUETTE,
 )
-from dimpipe.learners.uses_target import Labelled
-from dimpipe.stats.columns import Rows, Subset
+from dimpipe.learners.uses_target import LabelledData
+from dimpipe.stats.columns import StackedRows, Subset
 
 # So many rows nearly always show that a fold can be scored, without a look at the others.
 _GLANCE = 4096
@@ -75,7 +75,7 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem(Labelled):
+class LearningProblem(LabelledData):
     folds: Folds
     scoring: str
     learner: str
@@ -117,7 +117,7 @@ class Problem(Labelled):
 
     def without_rows(self) -> Self:
         """What a task needs: the rows themselves reach it as a table."""
-        return replace(self, rows=Rows(()))
+        return replace(self, rows=StackedRows(()))
 
     def check_folds(self) -> None:
         """Refuse folds on which the scoring would be only a stand-in for itself."""
@@ -231,7 +231,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class SubsetGroup:
     """Subsets of one size with few columns between them, so that they can share work."""
 
     places: list[int]
@@ -260,7 +260,9 @@ class Family:
         return np.flatnonzero(everywhere), own
 
 
-def families(subsets: Sequence[Subset], most: int, spare_columns: int) -> Iterator[Family]:
+def group_subsets(
+    subsets: Sequence[Subset], most: int, spare_columns: int
+) -> Iterator[SubsetGroup]:
     """Of at most `most` subsets, with at most `spare_columns` more columns than any one has."""
     by_size: dict[int, list[int]] = {}
     for place, subset in enumerate(subsets):
@@ -271,7 +273,7 @@ def families(subsets: Sequence[Subset], most: int, spare_columns: int) -> Iterat
         for place in alike:
             columns.update(subsets[place])
             if places and (len(places) == most or len(columns) > size + spare_columns):
-                yield Family.of(subsets, places)
+                yield SubsetGroup.of(subsets, places)
                 places, columns = [], set(subsets[place])
             places.append(place)
-        yield Family.of(subsets, places)
+        yield SubsetGroup.of(subsets, places)

@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
-from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
+from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 from dimpipe.learners.scoring.logits import EPSILON
-from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_tallied
+from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
 
 # The subset's own rows, and the copies that scikit-learn's estimators commonly make.
 _COPIES = 4
@@ -20,7 +20,7 @@ class Refit(InMemory):
     method = "by a fit for each subset and fold"
     tasks_per_thread = 25
 
-    def __init__(self, problem: Problem, estimator: Any, *, sparse: bool = False) -> None:
+    def __init__(self, problem: LearningProblem, estimator: Any, *, sparse: bool = False) -> None:
         super().__init__(problem, partial(_score_family, estimator), sparse=sparse)
 
     def task_bytes(self, size: int) -> int:
@@ -28,7 +28,9 @@ class Refit(InMemory):
         return 8 * _COPIES * self.problem.rows.shape[0] * columns
 
 
-def _score_family(estimator: Any, problem: Problem, split: Split, family: Family) -> Scores:
+def _score_family(
+    estimator: Any, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+) -> Scores:
     from sklearn import clone, config_context
 
     scores = []
@@ -56,7 +58,9 @@ def _as_rows(columns: Matrix) -> Matrix:
     return rows
 
 
-def _score(model: Any, problem: Problem, split: Split, train: Matrix, test: Matrix) -> Scores:
+def _score(
+    model: Any, problem: LearningProblem, split: SplitValues, train: Matrix, test: Matrix
+) -> Scores:
     from sklearn.metrics import get_scorer
 
     assert problem.target is not None and split.y_train is not None and split.y_test is not None
@@ -67,7 +71,7 @@ def _score(model: Any, problem: Problem, split: Split, train: Matrix, test: Matr
         return problem.of_indicators(fitted.T[None], split.y_test, indicators.any(axis=0))
     # The estimator sees the user's own labels, which its parameters may name.
     model.fit(train, split.y_train if classes is None else classes[split.y_train])
-    if is_tallied(problem.scoring):
+    if is_from_predictions(problem.scoring):
         predicted = np.asarray(model.predict(test)).reshape(1, test.shape[0])
         if classes is not None:
             predicted = _codes(predicted, classes)
@@ -79,7 +83,7 @@ def _score(model: Any, problem: Problem, split: Split, train: Matrix, test: Matr
     return Scores.uncounted(np.array([get_scorer(problem.scoring)(model, test, true)]))
 
 
-def _logits(model: Any, test: Matrix, problem: Problem, trained: Array) -> Array:
+def _logits(model: Any, test: Matrix, problem: LearningProblem, trained: Array) -> Array:
     """Classes x rows. Like scikit-learn, it ranks two classes by `decision_function` if it can."""
     logits = np.full((problem.n_classes, test.shape[0]), -np.inf)
     by_decision = problem.scoring == "roc_auc" and hasattr(model, "decision_function")

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 
 from dimpipe.errors import JobError
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.problem import Problem
+from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.target import Task
 from dimpipe.params import Scalar, doc, expecting
 
@@ -103,7 +103,7 @@ class Estimator(Learner, title="estimator"):
     def ranks_classes(self) -> bool:
         return self.probabilistic() or hasattr(self.built(), "decision_function")
 
-    def estimator(self, problem: Problem) -> Any:
+    def estimator(self, problem: LearningProblem) -> Any:
         built = self.built()
         unseeded = {
             key: problem.seed

@@ -8,14 +8,14 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.learners.scoring.metrics import task_of
 from dimpipe.learners.target import Target, Task
 from dimpipe.params import Choice, mistake_at
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LabelledData:
     """Rows and their target, if one is used."""
 
-    rows: Rows
+    rows: StackedRows
     target: Target | None
 
     @property
@@ -28,11 +28,11 @@ class Labelled:
         return 0 if self.target is None else self.target.n_classes
 
 
-class Assessor(Choice):
+class UsesTarget(Choice):
     only: ClassVar[Task] = "auto"
     """The one kind of target that it takes, if there is only one."""
     supervised: ClassVar[bool] = True
-    usual_rows: ClassVar[int | None] = None
+    default_max_rows: ClassVar[int | None] = None
     """The size of its sample, if it has to draw one."""
 
     @property

@@ -14,7 +14,7 @@ from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.folds import Ordered
 from dimpipe.learners.prescan import Prescan
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
-from dimpipe.learners.uses_target import Assessor
+from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.stats.columns import Subset
 from dimpipe.units import counted
@@ -41,7 +41,7 @@ class Selector(Step):
 
     role = Role.SELECTS
     scored_by: ClassVar[str] = "learner"
-    """The parameter that holds its `Assessor`."""
+    """The parameter that holds its `UsesTarget`."""
     dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
 
     _: KW_ONLY
@@ -73,7 +73,7 @@ class Selector(Step):
         return np.flatnonzero(self.support_) if indices else self.support_
 
     def prescan(self) -> Prescan:
-        parameters, assessor = self.checked(), self._assessor()
+        parameters, assessor = self.checked(), self._target_user()
         task = assessor.wanted_task(_scoring(parameters), parameters.task)
         shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
         return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
@@ -93,14 +93,14 @@ class Selector(Step):
     def _target(self, data: Dataset, sample: Dataset) -> Target | None:
         """The sample's target, if the step uses one."""
         parameters = self.checked()
-        return self._assessor().target(data, _scoring(parameters), parameters.task, sample)
+        return self._target_user().target(data, _scoring(parameters), parameters.task, sample)
 
-    def _assessor(self) -> Assessor:
+    def _target_user(self) -> UsesTarget:
         return getattr(self.checked(), self.scored_by)
 
-    def usual_evaluation(self) -> dict[str, Any]:
+    def evaluation_defaults(self) -> dict[str, Any]:
         parameters, usual = self.checked(), {}
-        if parameters.task != "auto" and self._assessor().supervised:
+        if parameters.task != "auto" and self._target_user().supervised:
             usual["task"] = parameters.task
         if isinstance(getattr(parameters, "cv", None), Ordered):
             usual["cv"] = parameters.cv
@@ -117,7 +117,7 @@ class Selector(Step):
         """The rows to choose on."""
         require_rows(data, self.name)
         parameters = self.checked()
-        most = parameters.max_rows or self._assessor().usual_rows or data.shape[0]
+        most = parameters.max_rows or self._target_user().default_max_rows or data.shape[0]
         if most >= data.shape[0]:
             return data
         target, seed = self._target(data, data), parameters.random_state or 0
@@ -208,7 +208,7 @@ class Selector(Step):
 
     def needs_target(self) -> bool:
         try:
-            return self._assessor().supervised
+            return self._target_user().supervised
         except JobError:  # `fit` reports it
             return True
 

@@ -8,7 +8,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.folds import CrossValidation, Labels
-from dimpipe.learners.problem import Problem, Scorer
+from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
 from dimpipe.params import doc
@@ -16,7 +16,7 @@ from dimpipe.selection.search.choices import AnySearch
 from dimpipe.selection.search.selector import SearchingSelector
 from dimpipe.selection.search.trials import Baseline
 from dimpipe.selection.selector import FeatureCount
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 
 class WrapperSelector(SearchingSelector):
@@ -67,25 +67,25 @@ class WrapperSelector(SearchingSelector):
         if problem.target is not None:
             self.n_classes_ = problem.n_classes
 
-    def _scorer(self, problem: Problem) -> Scorer:
+    def _scorer(self, problem: LearningProblem) -> Scorer:
         return self.checked().learner.for_target(problem.target).scorer(problem)
 
-    def _problem(self, data: Dataset) -> Problem:
+    def _problem(self, data: Dataset) -> LearningProblem:
         parameters = self.checked()
         seed, sample = parameters.random_state or 0, self._sample(data)
         target = self._target(data, sample)
         folds = parameters.cv.folds(Labels.of(sample, target, seed))
         learner = parameters.learner.for_target(target)
-        problem = learner.problem(Rows((sample,)), target, folds, parameters.scoring, seed)
+        problem = learner.problem(StackedRows((sample,)), target, folds, parameters.scoring, seed)
         problem.check_folds()
         return problem
 
     def _score_name(self) -> str:
         return self.scoring_
 
-    def usual_evaluation(self) -> dict[str, Any]:
+    def evaluation_defaults(self) -> dict[str, Any]:
         own = {key: getattr(self.checked(), key) for key in ("learner", "scoring", "max_rows")}
-        return super().usual_evaluation() | own
+        return super().evaluation_defaults() | own
 
     def findings(self) -> list[str]:
         # Models of format 1 recorded neither their learner nor a baseline.

@@ -33,7 +33,7 @@ _ENTRY_BYTES = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class StackedRows:
     """The rows of some datasets with the same columns, end to end: training rows and new ones."""
 
     parts: tuple[Dataset, ...]
@@ -132,7 +132,7 @@ def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> 
     return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
 
 
-def holding_footprint(rows: Rows, working: int = 0) -> Footprint:
+def holding_footprint(rows: StackedRows, working: int = 0) -> Footprint:
     """For all the values, by `gather_sparse` if the rows are sparse."""
     if not rows.sparse:
         return table_footprint(*rows.shape, FLOAT64, working)
@@ -143,7 +143,7 @@ def holding_footprint(rows: Rows, working: int = 0) -> Footprint:
     return Footprint(held=3 * round(_ENTRY_BYTES * cells), finish=working)
 
 
-def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
+def gather_columns(rows: StackedRows, dtype: DType = FLOAT64) -> Array:
     """Every value, as columns x rows."""
     parts = rows.reduce(
         partial(_transposed, dtype), table_footprint(*rows.shape, dtype), "loading columns"
@@ -156,7 +156,7 @@ def gather_columns(rows: Rows, dtype: DType = FLOAT64) -> Array:
     return table
 
 
-def gather_sparse(rows: Rows) -> tuple[Matrix, Array]:
+def gather_sparse(rows: StackedRows) -> tuple[Matrix, Array]:
     """Every row as CSR, and the row that is still to be taken from each."""
     parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
     values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
@@ -165,7 +165,7 @@ def gather_sparse(rows: Rows) -> tuple[Matrix, Array]:
     return values, shift if view.scale is None else shift / view.scale
 
 
-def _check_range(rows: Rows, largest: Array) -> None:
+def _check_range(rows: StackedRows, largest: Array) -> None:
     """Refuse columns whose squares overflow or underflow, given each one's largest size."""
     zeros = np.zeros(len(largest))
     with np.errstate(over="ignore"):
@@ -182,7 +182,7 @@ def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class LoadedColumns:
     columns: Array
     """Their increasing numbers."""
     values: Matrix
@@ -193,21 +193,21 @@ class Table:
 
 
 @dataclass(eq=False)
-class Tables:
+class ColumnLoader:
     """Loads columns as batches of subsets need them, and keeps the last load."""
 
-    rows: Rows
+    rows: StackedRows
     working: Callable[[int], int]
     """The memory that work on a subset of some size takes, in all threads together."""
     dtype: DType = FLOAT64
-    loaded: Table | None = field(default=None, init=False)
+    loaded: LoadedColumns | None = field(default=None, init=False)
 
     def plan(self, size: int) -> Access:
         least = self._access(size, size)
         widest = self._widest(size)
         return least if widest == size else self._access(widest, size)
 
-    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[LoadedColumns, range]]:
         """Tables, each with the run of the subsets whose columns it holds."""
         size = max(map(len, subsets))
         self._access(size, size)
@@ -236,25 +236,25 @@ class Tables:
         column = table_footprint(height, 1, self.dtype).held
         return min(width, size + max(int(0.8 * free) // column, 0))
 
-    def _load(self, wanted: set[int]) -> Table:
+    def _load(self, wanted: set[int]) -> LoadedColumns:
         if self.loaded is None or not wanted <= set(self.loaded.columns.tolist()):
             self.loaded = None
             columns = np.array(sorted(wanted), np.intp)
             values = gather_columns(self.rows.select_columns(columns), self.dtype)
-            self.loaded = Table(columns, values)
+            self.loaded = LoadedColumns(columns, values)
         return self.loaded
 
 
-class SparseTables(Tables):
+class SparseColumnLoader(ColumnLoader):
     """The same for sparse rows with no shift, which are loaded whole and stay CSR."""
 
     def plan(self, size: int) -> Access:
         footprint = holding_footprint(self.rows, self.working(size))
         return self.rows.room_for(footprint, f"working on {self.rows.shape[0]:,} rows in memory")
 
-    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[Table, range]]:
+    def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[LoadedColumns, range]]:
         self.plan(max(map(len, subsets)))
         if self.loaded is None:
             values, _ = gather_sparse(self.rows)
-            self.loaded = Table(np.arange(values.shape[1]), values.T.tocsr())
+            self.loaded = LoadedColumns(np.arange(values.shape[1]), values.T.tocsr())
         yield self.loaded, range(len(subsets))

@@ -16,7 +16,7 @@ from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import Footprint
 from dimpipe.errors import BudgetError
-from dimpipe.stats.columns import Rows, gather_columns, gather_sparse, holding_footprint
+from dimpipe.stats.columns import StackedRows, gather_columns, gather_sparse, holding_footprint
 from dimpipe.stats.moments import finite
 from dimpipe.stats.stack import Stack, add_scatter
 
@@ -66,7 +66,7 @@ GroupMoments = Scatters | HeldRows
 class Grouping:
     """Rows with their groups, and what is wanted of them."""
 
-    rows: Rows
+    rows: StackedRows
     group: Array
     """Each row's, from 0 to `groups`."""
     groups: int

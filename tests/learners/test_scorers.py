@@ -28,7 +28,7 @@ from dimpipe.learners.folds import Labels, Ordered, Shuffled
 from dimpipe.learners.knn import scorer as neighbours
 from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
 from dimpipe.learners.scoring.baseline import baseline
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 from dimpipe.stats.lloyd import settled_centres
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -81,7 +81,7 @@ def scorer_for(learner, x, y, scoring, splitter=None):
     learner, data = TypeAdapter(AnyLearner).validate_python(learner), with_target(as_dataset(x), y)
     target = learner.target(data, scoring, "auto")
     folds = (splitter or Shuffled(n_splits=3)).folds(Labels.of(data, target, 0))
-    return learner.scorer(learner.problem(Rows((data,)), target, folds, scoring, 0)), folds
+    return learner.scorer(learner.problem(StackedRows((data,)), target, folds, scoring, 0)), folds
 
 
 def refitted(model, x, y, folds, subset, scoring):

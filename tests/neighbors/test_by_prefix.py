@@ -11,7 +11,7 @@ from dimpipe.learners.folds import Folds
 from dimpipe.learners.knn import by_prefix as growing
 from dimpipe.learners.target import Target
 from dimpipe.neighbors.by_prefix import GrowingIndex, search_all_pairs
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 
 @given(
@@ -37,7 +37,7 @@ def test_growing_scores_are_those_of_scikit_learn_at_each_size(monkeypatch, few)
     random = np.random.default_rng(0)
     x, order, sizes = random.standard_normal((900, 10)), random.permutation(10), range(10, 0, -1)
     y, learner = x[:, order[:3]].sum(axis=1), Knn(n_neighbors=3)
-    rows, folds = Rows((as_dataset(x[:500]), as_dataset(x[500:]))), np.arange(900) >= 500
+    rows, folds = StackedRows((as_dataset(x[:500]), as_dataset(x[500:]))), np.arange(900) >= 500
     problem = learner.problem(rows, Target(y), Folds.holding_out(folds), None, 0)
     expected = [
         KNeighborsRegressor(3).fit(part[:500], y[:500]).score(part[500:], y[500:])

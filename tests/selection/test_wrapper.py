@@ -17,7 +17,7 @@ from dimpipe import WrapperSelector
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.job.config.job import load_job
 from dimpipe.result.model import load_model, save_model
-from dimpipe.stats.columns import Tables
+from dimpipe.stats.columns import ColumnLoader
 
 X, Y = make_classification(150, 7, n_informative=4, random_state=0)
 
@@ -55,7 +55,7 @@ def test_passes_do_not_grow_with_the_subsets(learner, y, passes):
 
 def test_columns_that_do_not_all_fit_are_loaded_as_needed(monkeypatch):
     expected = WrapperSelector("knn", n_features=3).fit(X, Y)
-    monkeypatch.setattr(Tables, "_widest", lambda self, size: 4)
+    monkeypatch.setattr(ColumnLoader, "_widest", lambda self, size: 4)
     with dimpipe.settings() as session:
         found = WrapperSelector("knn", n_features=3).fit(X, Y)
     assert len(session.passes) > 3

@@ -13,9 +13,9 @@ from dimpipe.learners.gaussian.models import (
     correlation_stride,
     oas_shrinkage,
 )
-from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.linear.sparse_ridge import CLASSES_SOLVED, CentredRows
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 
 # With no shrinkage, directions of less variance than this are left out, as in scikit-learn.
 _LEAST_EIGENVALUE = 1e-8
@@ -24,7 +24,9 @@ _LEAST_EIGENVALUE = 1e-8
 class LdaFromRows(InMemory):
     method = "by a fit for each subset and fold"
 
-    def __init__(self, problem: Problem, shrinkage: Shrinkage, *, sparse: bool = False) -> None:
+    def __init__(
+        self, problem: LearningProblem, shrinkage: Shrinkage, *, sparse: bool = False
+    ) -> None:
         super().__init__(problem, partial(_score_family, shrinkage), sparse=sparse)
 
     def task_bytes(self, size: int) -> int:
@@ -33,7 +35,9 @@ class LdaFromRows(InMemory):
         return 8 * (dense + classes * (8 * height + 10 * size)) + 2**23
 
 
-def _score_family(shrinkage: Shrinkage, problem: Problem, split: Split, family: Family) -> Scores:
+def _score_family(
+    shrinkage: Shrinkage, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     present, codes, counts = np.unique(split.y_train, return_inverse=True, return_counts=True)
     priors, scores = problem.priors(split.y_train), []

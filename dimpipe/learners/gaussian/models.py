@@ -14,7 +14,7 @@ from dimpipe.learners.linear.solving import (
     submatrices,
     unit_diagonal,
 )
-from dimpipe.learners.problem import Family
+from dimpipe.learners.problem import SubsetGroup
 from dimpipe.stats.stack import Stack
 
 Shrinkage = float | Literal["auto"] | None
@@ -29,7 +29,7 @@ _CORRELATED_COLUMNS = 500
 _LARGEST_VARIANCE_RATIO = 1e6
 
 
-def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: Family) -> Models:
+def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: SubsetGroup) -> Models:
     """Gaussian classes with one covariance: w = cov^-1 (class mean - mean).
 
     Shrinkage moves the covariance towards its diagonal, so it does not depend on units.
@@ -80,7 +80,7 @@ def _estimated_shrinkage(correlations: Array, together: Stack, members: Array) -
 
 
 def fit_ridge(
-    alpha: float, standardize: bool, by_class: Stack, together: Stack, family: Family
+    alpha: float, standardize: bool, by_class: Stack, together: Stack, family: SubsetGroup
 ) -> Models:
     """Least squares on an indicator of each class."""
     matrices = penalized(together.scatter, together.counts, alpha, standardize)
@@ -90,7 +90,9 @@ def fit_ridge(
     return Models(together.means, shares[:, None].repeat(len(family.members), 1), weights.mT)
 
 
-def fit_naive_bayes(smoothing: float, by_class: Stack, together: Stack, family: Family) -> Models:
+def fit_naive_bayes(
+    smoothing: float, by_class: Stack, together: Stack, family: SubsetGroup
+) -> Models:
     """Gaussian classes whose columns are independent."""
     members = family.members
     whole = (together.squares * together.varies / together.counts[:, None])[:, members]
@@ -105,7 +107,7 @@ def fit_naive_bayes(smoothing: float, by_class: Stack, together: Stack, family: 
     return Models(together.means, constant, None, _centres(by_class, together), whitening)
 
 
-def fit_qda(shrinkage: float, by_class: Stack, together: Stack, family: Family) -> Models:
+def fit_qda(shrinkage: float, by_class: Stack, together: Stack, family: SubsetGroup) -> Models:
     """Gaussian classes, each with its own covariance.
 
     A class whose covariance is singular is given the pooled variances, as if from one more row for

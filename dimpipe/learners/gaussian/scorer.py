@@ -21,10 +21,10 @@ from dimpipe.learners.linear.least_squares import (
     algebra_bytes,
     class_cells,
 )
-from dimpipe.learners.problem import Family, FitError, Problem, Scores, families
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup, group_subsets
 from dimpipe.learners.scoring.logits import LEAST_TEMPERED_SHARE, TEMPERATURES, tempered_log_losses
 from dimpipe.learners.scoring.metrics import LOG_LOSS, OF_CLASSES
-from dimpipe.stats.columns import Rows, Subset
+from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 from dimpipe.stats.stack import Stack
 
@@ -52,7 +52,7 @@ class Models:
     def diagonal(self) -> bool:
         return self.whitening is not None and self.whitening.shape[-1] == 1
 
-    def logits(self, split: int, rows: Array, family: Family) -> Array:
+    def logits(self, split: int, rows: Array, family: SubsetGroup) -> Array:
         """Models x classes x rows, by BLAS: the quicker way for one model, or a large one."""
         origin, constant, linear, centres, whitening = self.of_split(split)
         whole = len(family.columns) == rows.shape[1]
@@ -79,16 +79,16 @@ class Models:
         )
 
 
-Fit = Callable[[Stack, Stack, Family], Models]
+FitModels = Callable[[Stack, Stack, SubsetGroup], Models]
 """From the training moments of splits x classes, and of each split's classes together."""
 
-Fitted = list[tuple[Family, Models]]
+Fitted = list[tuple[SubsetGroup, Models]]
 
 
 @dataclass(eq=False)
-class Discriminant:
-    problem: Problem
-    fit: Fit
+class GaussianScorer:
+    problem: LearningProblem
+    fit: FitModels
     covariance: Literal["shared", "diagonal", "own"] = "shared"
     """What the fit needs of each class."""
     method = "from the moments of each class in each fold"
@@ -148,7 +148,7 @@ class Discriminant:
             return self._grouping(1).moments()
 
     @cached_property
-    def _kept_rows(self) -> Rows:
+    def _kept_rows(self) -> StackedRows:
         return self.problem.rows.for_many_passes()
 
     def _footprint(self) -> Footprint:
@@ -173,7 +173,7 @@ class Discriminant:
         most = int(np.clip(_MODEL_BYTES // (8 * numbers + 4 * self._logit_bytes), 1, FAMILY_SIZE))
         fitted: Fitted = []
         held = 0
-        for family in families(subsets, most, SPARE_COLUMNS):
+        for family in group_subsets(subsets, most, SPARE_COLUMNS):
             if held > _MODEL_BYTES:
                 yield fitted
                 fitted, held = [], 0
@@ -182,7 +182,7 @@ class Discriminant:
             held += 4 * self._logit_bytes * len(family.places)
         yield fitted
 
-    def _fit_family(self, family: Family) -> Models:
+    def _fit_family(self, family: SubsetGroup) -> Models:
         folds, classes = self.problem.folds, self.problem.n_classes
         cells = self._moments.of_columns(family.columns)
         by_class = cells.pooled_by_class(folds.train)

@@ -10,7 +10,7 @@ from dimpipe.engine.memory import NUMBA_BYTES, fits
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.learners.knn.scorer import check_searchable, score_votes, votes, voting_classes
-from dimpipe.learners.problem import FitError, Problem, Scores
+from dimpipe.learners.problem import FitError, LearningProblem, Scores
 from dimpipe.neighbors.by_prefix import GROUP, GrowingIndex, search_all_pairs, spatial_order
 from dimpipe.neighbors.exact import search_bytes
 from dimpipe.neighbors.search import exact_index, nearest_neighbours
@@ -24,7 +24,7 @@ _QUERIES_PER_TASK = 4 * GROUP
 
 
 def score_growing(
-    problem: Problem, order: Array, sizes: Sequence[int], count: int
+    problem: LearningProblem, order: Array, sizes: Sequence[int], count: int
 ) -> Scores | None:
     """For one split, whose training rows come first. None if they do not fit in memory."""
     distinct, places = np.unique(sizes, return_inverse=True)

@@ -8,9 +8,9 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import TIE
-from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
-from dimpipe.learners.scoring.metrics import BRIER, is_tallied
+from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.scoring.metrics import BRIER, is_from_predictions
 from dimpipe.neighbors.exact import ExactIndex, search_bytes
 
 # With more columns of its own than this, a subset is searched more quickly by BLAS.
@@ -30,7 +30,7 @@ class NeighbourScorer(InMemory):
     method = "by distances that grow a column at a time"
     tasks_per_thread = 4
 
-    def __init__(self, problem: Problem, count: int) -> None:
+    def __init__(self, problem: LearningProblem, count: int) -> None:
         super().__init__(problem, partial(_score_family, count))
         self.count = count
         self.spare_columns = int(np.clip(_SPARE_CELLS // problem.rows.shape[0], 32, 128))
@@ -43,17 +43,17 @@ class NeighbourScorer(InMemory):
         return search_bytes(self.problem.rows.shape[0], size, self.count, 0)
 
 
-def scored_from_votes(problem: Problem) -> bool:
+def scored_from_votes(problem: LearningProblem) -> bool:
     """Whether the scoring needs only what `votes` gives for `voting_classes`."""
-    return is_tallied(problem.scoring) or problem.scoring == "roc_auc"
+    return is_from_predictions(problem.scoring) or problem.scoring == "roc_auc"
 
 
-def voting_classes(problem: Problem) -> int:
+def voting_classes(problem: LearningProblem) -> int:
     """0 if the neighbours' mean is wanted, which for two classes is the second's probability."""
     return 0 if problem.scoring == "roc_auc" else problem.n_classes
 
 
-def score_votes(problem: Problem, predicted: Array, true: Array) -> Scores:
+def score_votes(problem: LearningProblem, predicted: Array, true: Array) -> Scores:
     if problem.scoring == "roc_auc":
         return problem.of_logits(np.stack([np.zeros(predicted.shape), predicted], axis=1), true)
     return problem.of_predictions(predicted, true)
@@ -76,7 +76,9 @@ def votes(neighbours: Array, y: Array, classes: int) -> Array:
     return np.take_along_axis(labels, longest[..., None], axis=-1)[..., 0]
 
 
-def _score_family(count: int, problem: Problem, split: Split, family: Family) -> Scores:
+def _score_family(
+    count: int, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     check_searchable(split.train, count)
     y, brier = split.y_train, problem.scoring == BRIER
@@ -109,7 +111,13 @@ def _repeats(columns: Array) -> Array:
 
 
 def _predicted(
-    train: Array, test: Array, y: Array, truth: Array, family: Family, count: int, priors: Array
+    train: Array,
+    test: Array,
+    y: Array,
+    truth: Array,
+    family: SubsetGroup,
+    count: int,
+    priors: Array,
 ) -> Array:
     """Subsets x queries of what `running_distances.vote` gives, by the quickest search for
     subsets that overlap as these do.

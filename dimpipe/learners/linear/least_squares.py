@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
-from dimpipe.learners.problem import Family, Problem, Scores, families
+from dimpipe.learners.problem import LearningProblem, Scores, SubsetGroup, group_subsets
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 from dimpipe.stats.stack import Stack
@@ -32,7 +32,7 @@ def penalized(scatter: Array, counts: Array, alpha: float, standardize: bool) ->
     return matrices
 
 
-def class_cells(problem: Problem) -> Array:
+def class_cells(problem: LearningProblem) -> Array:
     """Each row's number among parts x classes."""
     folds, classes = problem.folds, problem.n_classes
     dtype = np.min_scalar_type(-folds.parts * classes - 1)
@@ -48,7 +48,7 @@ class LeastSquares:
     method = "from the moments of each fold"
     more_passes = ""
 
-    def __init__(self, problem: Problem, alpha: float, standardize: bool) -> None:
+    def __init__(self, problem: LearningProblem, alpha: float, standardize: bool) -> None:
         self.problem, self.alpha, self.standardize = problem, alpha, standardize
         self._last: dict[bytes, tuple[Stack, Stack]] = {}
 
@@ -81,7 +81,7 @@ class LeastSquares:
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         scores = self.problem.blank_scores(len(subsets))
-        for family in families(subsets, self._family_size, SPARE_COLUMNS):
+        for family in group_subsets(subsets, self._family_size, SPARE_COLUMNS):
             scores.put(family.places, self._score_family(family))
         return scores
 
@@ -98,7 +98,7 @@ class LeastSquares:
             self._last[key] = pool(parts, folds.train), pool(parts, folds.test)
         return self._last[key]
 
-    def _score_family(self, family: Family) -> Scores:
+    def _score_family(self, family: SubsetGroup) -> Scores:
         train, test = self._sides(family.columns)
         x, y = slice(len(family.columns)), slice(len(family.columns), None)
         matrices = penalized(train.scatter[:, x, x], train.counts, self.alpha, self.standardize)

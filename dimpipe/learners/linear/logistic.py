@@ -9,20 +9,20 @@ from functools import partial
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.in_memory import InMemory, Split
+from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.linear.logistic_solver import (
     MOST_NEWTON_WEIGHTS,
     REMEMBERED_STEPS,
     Objective,
     indicators,
 )
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 
 
 class LogisticScorer(InMemory):
     method = "to convergence, from the fit of the shared columns"
 
-    def __init__(self, problem: Problem, strength: float, standardize: bool) -> None:
+    def __init__(self, problem: LearningProblem, strength: float, standardize: bool) -> None:
         super().__init__(problem, partial(_score_family, strength, standardize))
 
     def task_bytes(self, size: int) -> int:
@@ -33,7 +33,11 @@ class LogisticScorer(InMemory):
 
 
 def _score_family(
-    strength: float, standardize: bool, problem: Problem, split: Split, family: Family
+    strength: float,
+    standardize: bool,
+    problem: LearningProblem,
+    split: SplitValues,
+    family: SubsetGroup,
 ) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     present = np.flatnonzero(np.bincount(split.y_train))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.problem import Family
+from dimpipe.learners.problem import SubsetGroup
 
 JITTER = 1e-12
 """Added to a unit diagonal, it makes a repeated column harmless, as a pseudo-inverse would."""
@@ -24,7 +24,7 @@ def unit_diagonal(matrices: Array, varies: Array) -> tuple[Array, Array]:
     return scaled, scale
 
 
-def solve_family(matrices: Array, sides: Array, varies: Array, family: Family) -> Array:
+def solve_family(matrices: Array, sides: Array, varies: Array, family: SubsetGroup) -> Array:
     """`matrix[S, S]^-1 side[S]` for each system and subset S: systems x subsets x size x sides."""
     matrices, scale = unit_diagonal(matrices, varies)
     sides, members = sides * scale[..., None], family.members
@@ -41,7 +41,9 @@ def solve_family(matrices: Array, sides: Array, varies: Array, family: Family) -
     return solution * scale[:, members, None]
 
 
-def solve_shrunk_family(matrices: Array, sides: Array, shrinkage: Array, family: Family) -> Array:
+def solve_shrunk_family(
+    matrices: Array, sides: Array, shrinkage: Array, family: SubsetGroup
+) -> Array:
     """The same for matrices with a unit diagonal, whose other entries are multiplied by
     1 - shrinkage. That is systems x subsets, so subsets share eigenvectors and not a factor.
     """

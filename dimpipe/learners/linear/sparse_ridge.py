@@ -9,8 +9,8 @@ import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import about, as_dense, central_point
-from dimpipe.learners.in_memory import InMemory, Split
-from dimpipe.learners.problem import Family, FitError, Problem, Scores
+from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 
 # The share of the first residual at which a fit ends. Choosing a class needs fewer digits.
 _SOLVED, CLASSES_SOLVED = 1e-10, 1e-7
@@ -22,7 +22,7 @@ _ROUNDING = 1e-13
 class SparseRidge(InMemory):
     method = "by conjugate gradients on the sparse rows"
 
-    def __init__(self, problem: Problem, alpha: float, standardize: bool) -> None:
+    def __init__(self, problem: LearningProblem, alpha: float, standardize: bool) -> None:
         super().__init__(problem, partial(_score_family, alpha, standardize), sparse=True)
 
     def task_bytes(self, size: int) -> int:
@@ -30,7 +30,11 @@ class SparseRidge(InMemory):
 
 
 def _score_family(
-    alpha: float, standardize: bool, problem: Problem, split: Split, family: Family
+    alpha: float,
+    standardize: bool,
+    problem: LearningProblem,
+    split: SplitValues,
+    family: SubsetGroup,
 ) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     y, classes = split.y_train[:, None], problem.n_classes

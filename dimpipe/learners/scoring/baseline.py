@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.problem import FitError, Problem
+from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
 
@@ -16,7 +16,7 @@ _BAND = 2**18
 _PERFECT = 1e-12
 
 
-def baseline(problem: Problem) -> float:
+def baseline(problem: LearningProblem) -> float:
     """The mean score over the splits of predicting the training rows' mean or class shares.
 
     NaN if the scoring has no value for such a prediction.
@@ -32,7 +32,7 @@ def baseline(problem: Problem) -> float:
     return float(np.mean(scores))
 
 
-def evidence(problem: Problem, base: float) -> Callable[[float], float] | None:
+def evidence(problem: LearningProblem, base: float) -> Callable[[float], float] | None:
     """From a mean score, the log likelihood that it gains over the baseline on held-out rows.
 
     None unless the scoring is a log loss or a squared error.
@@ -64,13 +64,13 @@ def _independent_outputs(counts: Array) -> float:
     return float((1 - squares) ** 2 / (squares - 2 * cubes + squares**2))
 
 
-def _of_class_shares(problem: Problem) -> list[float]:
+def _of_class_shares(problem: LearningProblem) -> list[float]:
     folds, counts = problem.folds, problem.class_counts
     sides = zip(folds.train @ counts, folds.test @ counts, strict=True)
     return [_share_score(problem, trained / trained.sum(), tested) for trained, tested in sides]
 
 
-def _share_score(problem: Problem, shares: Array, tested: Array) -> float:
+def _share_score(problem: LearningProblem, shares: Array, tested: Array) -> float:
     """Every row of one class has the same loss, so one of each stands for them."""
     scoring, labels = problem.scoring, np.arange(len(shares))
     if scoring in OF_CLASSES:
@@ -89,7 +89,7 @@ def _share_score(problem: Problem, shares: Array, tested: Array) -> float:
     return problem.of_logits(logits.repeat(len(true), axis=2), true).values.item()
 
 
-def _of_the_mean(problem: Problem) -> Array | list[float]:
+def _of_the_mean(problem: LearningProblem) -> Array | list[float]:
     folds, y = problem.folds, problem.y
     origin, sums, squares = y[:_BAND].mean(), np.zeros(folds.parts), np.zeros(folds.parts)
     for start in range(0, len(y), _BAND):

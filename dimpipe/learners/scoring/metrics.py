@@ -60,7 +60,7 @@ OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 
-def is_tallied(scoring: str) -> bool:
+def is_from_predictions(scoring: str) -> bool:
     return scoring in OF_CLASSES or scoring in OF_ERRORS
 
 
@@ -71,7 +71,7 @@ def task_of(scoring: str | None) -> Task:
 
 
 def _known(scoring: str) -> str:
-    if is_tallied(scoring) or scoring in (SILHOUETTE, LOG_LOSS, BRIER, *AUCS):
+    if is_from_predictions(scoring) or scoring in (SILHOUETTE, LOG_LOSS, BRIER, *AUCS):
         return str(scoring)
     from sklearn.metrics import get_scorer_names
 

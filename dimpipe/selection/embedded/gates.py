@@ -121,7 +121,7 @@ class GatedLogistic(_Gated, title="logistic"):
     """Gates on logistic regression. It samples 20,000 rows unless `max_rows` is set."""
 
     only = "classification"
-    usual_rows = 20_000
+    default_max_rows = 20_000
     method = "gates on logistic regression"
 
     C: Annotated[
@@ -146,7 +146,7 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
     together. It samples 3,000 rows unless `max_rows` is set.
     """
 
-    usual_rows = 3000
+    default_max_rows = 3000
     method = "gates on kernel ridge regression"
 
     alpha: Annotated[float, Field(gt=0), doc("The penalty on the fitted function's size.")] = 1.0

@@ -11,7 +11,7 @@ from dimpipe.engine.access import Access
 from dimpipe.engine.session import reserving
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
-from dimpipe.learners.uses_target import Assessor, Labelled
+from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.stats.columns import (
     gather_columns,
     gather_sparse,
@@ -71,7 +71,7 @@ class Design:
 
 
 @dataclass(frozen=True, eq=False)
-class Study(Labelled):
+class Study(LabelledData):
     """What an embedded learner is given."""
 
     folds: Folds
@@ -138,7 +138,7 @@ class Study(Labelled):
         return Design(x, np.ones(len(y)), y, self.folds.train[:, part], self.folds.test[:, part])
 
 
-class EmbeddedLearner(Assessor):
+class EmbeddedLearner(UsesTarget):
     method: ClassVar[str]
     library_bytes: ClassVar[int] = 0
 

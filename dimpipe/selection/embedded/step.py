@@ -14,9 +14,9 @@ from dimpipe.params import OneOf, doc
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
-from dimpipe.selection.search.trials import levelled
+from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.selection.selector import FeatureCount, Selector
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
 _Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS)
@@ -52,7 +52,7 @@ class EmbeddedSelector(Selector):
         sample, seed = self._sample(data), parameters.random_state or 0
         target = self._target(data, sample)
         folds = parameters.cv.folds(Labels.of(sample, target, seed))
-        return Study(Rows((sample,)), target, folds)
+        return Study(StackedRows((sample,)), target, folds)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
@@ -69,7 +69,7 @@ class EmbeddedSelector(Selector):
         self.held_out_loss_ = float(self.path_losses_[step])
         self.baseline_loss_ = float(path.baseline.mean())
         # Of equal weights, the one that stood higher along the way comes first.
-        keys = levelled(path.weights.sum(axis=0)), levelled(self.scores_), forced * 1.0
+        keys = round_for_ties(path.weights.sum(axis=0)), round_for_ties(self.scores_), forced * 1.0
         order = np.lexsort([-key for key in keys])
         self._keep(data, study.rows.parts[0], order[:size])
 
@@ -82,7 +82,7 @@ class EmbeddedSelector(Selector):
             return int(step), int(np.clip(sizes[step], smallest, largest))
         allowed = allowed[np.argsort(sizes[allowed], kind="stable")]
         if self.checked().n_features != "auto":
-            step = allowed[levelled(self.path_losses_)[allowed].argmin()]
+            step = allowed[round_for_ties(self.path_losses_)[allowed].argmin()]
             return int(step), int(sizes[step])
         # No column at all is the first candidate. If it wins, as few are kept as may be.
         losses = np.vstack([path.baseline, path.losses[allowed]])
@@ -143,7 +143,7 @@ def _first_near_best(losses: Array) -> int:
     """Of candidates x folds, the first within one standard error of the best, unless its gap to
     the best is over two of its own: a fold that is hard for all says nothing of which is better.
     """
-    means, folds = levelled(losses.mean(axis=1)), losses.shape[1]
+    means, folds = round_for_ties(losses.mean(axis=1)), losses.shape[1]
     best = means.argmin()
     if folds == 1:
         return int(best)

@@ -6,12 +6,12 @@ from typing import ClassVar
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
-from dimpipe.learners.uses_target import Assessor, Labelled
+from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.selection.search.trials import Criterion
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence(Labelled):
+class Evidence(LabelledData):
     """What a filter is measured on."""
 
     seed: int
@@ -33,7 +33,7 @@ class Ranking:
     """The columns from the best down, if their scores alone do not decide that."""
 
 
-class Filter(Assessor):
+class Filter(UsesTarget):
     ranks: ClassVar[bool] = True
     """Whether a column's score alone means something."""
     joint: ClassVar[bool] = False

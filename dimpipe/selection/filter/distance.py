@@ -13,7 +13,7 @@ from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
-from dimpipe.learners.problem import families
+from dimpipe.learners.problem import group_subsets
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
 from dimpipe.selection.filter.shapes import column_shapes, plan_shapes
@@ -74,7 +74,7 @@ class _Distance(Filter):
         scores = np.empty((len(subsets), 1))
         cells = len(moments.counts) * max(map(len, subsets)) ** 2
         most = int(np.clip(_BATCH_CELLS // cells, 1, FAMILY_SIZE))
-        for family in families(subsets, most, SPARE_COLUMNS):
+        for family in group_subsets(subsets, most, SPARE_COLUMNS):
             classes, members = moments.of_columns(family.columns), family.members
             floors = _floors(classes)
             each = Stack(

@@ -22,13 +22,13 @@ from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
-from dimpipe.learners.problem import Family, families
+from dimpipe.learners.problem import SubsetGroup, group_subsets
 from dimpipe.params import Count, doc
 from dimpipe.selection.filter import binning
 from dimpipe.selection.filter.chance import consistency_by_chance
 from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
 from dimpipe.selection.search.trials import Criterion
-from dimpipe.stats.columns import Rows, Subset, Table, Tables
+from dimpipe.stats.columns import ColumnLoader, LoadedColumns, StackedRows, Subset
 
 _FAMILY_SIZE = 64
 # A table with fewer rows than this for each degree of freedom is tried with coarser bins too.
@@ -133,7 +133,7 @@ class _OfCounts(Binned):
             cost = np.log(data.shape[1]) * self.one_row(np.bincount(joint.labels))
         return partial(_score, tables, joint, cost)
 
-    def _tables(self, evidence: Evidence, bins: Dataset) -> Tables:
+    def _tables(self, evidence: Evidence, bins: Dataset) -> ColumnLoader:
         rows, span = bins.shape[0], self._labels(evidence)[1]
 
         def working(size: int) -> int:
@@ -141,7 +141,7 @@ class _OfCounts(Binned):
             cell = 40 + 4 * self.n_bins + 24 * span
             return capacity().threads * (64 * rows + cells * cell)
 
-        return Tables(Rows((bins,)), working, binning.BINS)
+        return ColumnLoader(StackedRows((bins,)), working, binning.BINS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class _JointBins:
     span: int
     first_bins: Array
 
-    def score(self, table: Table, family: Family) -> Array:
+    def score(self, table: LoadedColumns, family: SubsetGroup) -> Array:
         """Subsets x 2: each one's score, and its spread by chance."""
         common, own = (family.columns[places].tolist() for places in family.shared_and_own())
         criterion, rows = self.criterion, len(self.labels)
@@ -181,12 +181,12 @@ class _JointBins:
             scores[at, 0] = max(scores[at, 0], np.mean(list(map(single, common + own[at]))))
         return scores
 
-    def _alone(self, table: Table, column: int) -> Array:
+    def _alone(self, table: LoadedColumns, column: int) -> Array:
         return self._counts(table.values[table.places([column])[0]], self.criterion.n_bins)
 
     def _joined(
         self,
-        table: Table,
+        table: LoadedColumns,
         alone: Callable[[int], Array],
         levels: int,
         cells: Array,
@@ -212,12 +212,14 @@ def _halvings(n_bins: int) -> list[int]:
     return [n_bins] if n_bins == 2 else [n_bins, *_halvings((n_bins + 1) // 2)]
 
 
-def _score(tables: Tables, joint: _JointBins, cost: float, subsets: Sequence[Subset]) -> Array:
+def _score(
+    tables: ColumnLoader, joint: _JointBins, cost: float, subsets: Sequence[Subset]
+) -> Array:
     found = np.empty((len(subsets), 2))
     with reserving(NUMBA_BYTES):
         for table, run in tables.holding(subsets):
             some = subsets[run.start : run.stop]
-            batch = list(families(some, _FAMILY_SIZE, len(table.columns)))
+            batch = list(group_subsets(some, _FAMILY_SIZE, len(table.columns)))
             shared = joint, table
             parts = map_tasks(_score_family, shared, batch, label="scoring subsets")
             del shared, table  # so that the next table does not stand beside this one
@@ -228,7 +230,7 @@ def _score(tables: Tables, joint: _JointBins, cost: float, subsets: Sequence[Sub
     return found[:, :1] + found[:, 1:] * [-1, 1]
 
 
-def _score_family(shared: tuple[_JointBins, Table], family: Family) -> Array:
+def _score_family(shared: tuple[_JointBins, LoadedColumns], family: SubsetGroup) -> Array:
     joint, table = shared
     return joint.score(table, family)
 

@@ -17,7 +17,7 @@ from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices, unit_diagonal
-from dimpipe.learners.problem import Family, families
+from dimpipe.learners.problem import SubsetGroup, group_subsets
 from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.selection.filter import binning
 from dimpipe.selection.filter.criterion import Evidence
@@ -25,7 +25,7 @@ from dimpipe.selection.filter.information import Binned, entropy, mutual_informa
 from dimpipe.selection.filter.shapes import plan_shapes
 from dimpipe.selection.filter.significance import USUAL_FDR, Association, adjusted
 from dimpipe.selection.search.trials import Criterion
-from dimpipe.stats.columns import Rows, Subset
+from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
 # The counts that one pass gathers.
@@ -42,7 +42,7 @@ class _Pairs:
     measure: Callable[[Array], Array]
     known: dict[int, Array] = field(default_factory=dict)
 
-    def sums(self, family: Family) -> Array:
+    def sums(self, family: SubsetGroup) -> Array:
         """Over the pairs in each subset."""
         shared, own = (family.columns[places] for places in family.shared_and_own())
         if not own.size:
@@ -98,19 +98,19 @@ class _Pairwise(Binned):
     def plan(self, evidence: Evidence, size: int) -> Access:
         width = evidence.data.shape[1]
         tables = max(self._labels(evidence)[1], self.n_bins * anchors_per_pass(width, self.n_bins))
-        with reserving(8 * width * size + Rows((self._output_meta(evidence),)).kept_bytes):
+        with reserving(8 * width * size + StackedRows((self._output_meta(evidence),)).kept_bytes):
             return self._plan_counting(evidence, tables)
 
     def criterion(self, evidence: Evidence) -> Criterion:
         bins = self._bins(evidence)
         with reserving(NUMBA_BYTES):
-            [bins] = Rows((bins,)).for_many_passes().parts
+            [bins] = StackedRows((bins,)).for_many_passes().parts
         relevance = self._relevance(evidence, self._counts(evidence, bins))
         return partial(self._score, relevance, _Pairs(bins, self.n_bins, self._overlap))
 
     def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
         scores = np.empty((len(subsets), 1))
-        for family in families(subsets, len(subsets), _SPARE_COLUMNS):
+        for family in group_subsets(subsets, len(subsets), _SPARE_COLUMNS):
             totals, size = relevance[family.columns][family.members].sum(axis=1), family.size
             scores[family.places, 0] = self.merit(totals, pairs.sums(family), size)
         return scores
@@ -177,7 +177,7 @@ class Cfs(_Pairwise, title="cfs"):
     ) -> Array:
         scores = np.empty((len(subsets), 1))
         most = int(np.clip(2**20 // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
-        for family in families(subsets, most, SPARE_COLUMNS):
+        for family in group_subsets(subsets, most, SPARE_COLUMNS):
             stack = moments.of_columns(np.append(family.columns, -1))
             sizes, members = (
                 np.abs(unit_diagonal(stack.scatter, stack.varies)[0][0]),

@@ -25,7 +25,7 @@ class Relief(Filter, title="relief"):
     neighbours on columns scaled to their ranges. It samples 10,000 rows unless `max_rows` is set.
     """
 
-    usual_rows = 10_000
+    default_max_rows = 10_000
 
     n_neighbors: Annotated[Count, doc("Neighbours in each class.")] = 10
 

@@ -15,11 +15,11 @@ from dimpipe.selection.filter.criterion import Evidence
 from dimpipe.selection.filter.significance import adjusted
 from dimpipe.selection.search.base import Search
 from dimpipe.selection.search.choices import SEARCHES, AnySearch
-from dimpipe.selection.search.selector import Outlook, SearchingSelector
+from dimpipe.selection.search.selector import SearchingSelector, SearchPlan
 from dimpipe.selection.search.systematic import Forward, Rank
 from dimpipe.selection.search.trials import best_first
 from dimpipe.selection.selector import FeatureCount
-from dimpipe.stats.columns import Rows
+from dimpipe.stats.columns import StackedRows
 
 # For each column: its scores, p-values and places in the order.
 _RANKING_BYTES = 100
@@ -69,7 +69,7 @@ class FilterSelector(SearchingSelector):
 
     def plan(self, data: Dataset) -> StepPlan:
         criterion, evidence = self.checked().criterion, self._evidence(data)
-        outlook = Outlook("ranking", 0, 1, _RANKING_BYTES * data.shape[1])
+        outlook = SearchPlan("ranking", 0, 1, _RANKING_BYTES * data.shape[1])
         if not self._ranks():
             outlook = self._outlook(data)
         with reserving(outlook.record_bytes):
@@ -126,7 +126,7 @@ class FilterSelector(SearchingSelector):
             )
         sample = self._sample(data)
         target = self._target(data, sample)
-        return Evidence(Rows((sample,)), target, parameters.random_state or 0, sized)
+        return Evidence(StackedRows((sample,)), target, parameters.random_state or 0, sized)
 
     def _sign(self) -> int:
         return self.checked().criterion.sign

@@ -22,7 +22,7 @@ class Tree(Filter, title="tree"):
     It samples 50,000 rows unless `max_rows` is set.
     """
 
-    usual_rows = 50_000
+    default_max_rows = 50_000
 
     max_depth: Annotated[Count | None, doc("By default, until the leaves are pure.")] = None
     min_samples_leaf: Annotated[Count, doc("The fewest rows in a leaf.")] = 1

@@ -20,9 +20,9 @@ class Extent:
 
 
 class Search(Choice):
-    usual_evaluations: ClassVar[int | None] = None
+    default_max_evaluations: ClassVar[int | None] = None
     """The budget of a search that would not end by itself."""
-    usual_patience: ClassVar[int | None] = None
+    default_patience: ClassVar[int | None] = None
     """Under `n_features: auto`, for a search that would otherwise go on to every column."""
 
     def run(self, trials: Trials, random: np.random.Generator) -> None:

@@ -24,7 +24,7 @@ from dimpipe.selection.search.trials import (
     SearchOver,
     Stopping,
     Trials,
-    levelled,
+    round_for_ties,
 )
 from dimpipe.selection.selector import Selector
 from dimpipe.stats.columns import Subset
@@ -39,7 +39,7 @@ _BAND_CELLS = 2**18
 
 
 @dataclass(frozen=True)
-class Outlook:
+class SearchPlan:
     """What is known of a search before it starts."""
 
     words: str
@@ -54,7 +54,7 @@ class _Followed:
     """Shows the first batch's own progress, since it reads the data, and then the search's."""
 
     criterion: Criterion
-    outlook: Outlook
+    outlook: SearchPlan
     display: ExitStack
     advance: Advance | None = None
 
@@ -129,29 +129,29 @@ class SearchingSelector(Selector):
         search, auto = self._strategy(), parameters.n_features == "auto"
         rule = Stopping(
             *self._sizes(data),
-            parameters.max_evaluations or search.usual_evaluations,
-            parameters.patience or (search.usual_patience if auto else None),
+            parameters.max_evaluations or search.default_max_evaluations,
+            parameters.patience or (search.default_patience if auto else None),
             parameters.tol,
             baseline if auto else None,
-            search.usual_patience and (parameters.patience or search.usual_patience),
+            search.default_patience and (parameters.patience or search.default_patience),
         )
         return Trials(criterion, data.shape[1], self._forced(data), rule)
 
-    def _outlook(self, data: Dataset) -> Outlook:
+    def _outlook(self, data: Dataset) -> SearchPlan:
         search, trials = self._strategy(), self._trials(data, _unscored)
         extent = search.extent(trials)
         count = min(extent.subsets, trials.rule.evaluations or extent.subsets)
         size = max(extent.largest + len(trials.forced), 1)
         words = f"{search.describe()} search of {'' if extent.exact else 'about '}"
         words += counted(count, "subset")
-        if search.usual_patience and trials.rule.patience:
+        if search.default_patience and trials.rule.patience:
             size = min(size, max(_LIKELY_SIZE, trials.rule.smallest))
             count = min(count, size * trials.width)
             words = f"{search.describe()} search until the score stops rising"
         typical = 1 + len(trials.forced) if isinstance(search, Rank) else size
         record = count * (_TRIAL_BYTES + 3 * typical * np.min_scalar_type(trials.width).itemsize)
         batch = min(count, max(trials.width, BATCH)) * (_TRIAL_BYTES + _COLUMN_BYTES * typical)
-        return Outlook(words, count, size, record + batch)
+        return SearchPlan(words, count, size, record + batch)
 
     def _search(
         self,
@@ -192,7 +192,7 @@ class SearchingSelector(Selector):
 
     def _refuse_ties(self, data: Dataset) -> None:
         chose = self.n_evaluations_ > 1 and not self.support_.all()
-        if chose and np.ptp(levelled(self.tried_scores_)) == 0:
+        if chose and np.ptp(round_for_ties(self.tried_scores_)) == 0:
             raise DataError(
                 f"{data.name}: {self.name} cannot choose, since every subset that it tried has the "
                 f"same score, {self.tried_scores_[0]:.4g}. Choose another {self.scored_by} or "
@@ -234,7 +234,7 @@ class SearchingSelector(Selector):
     def notices(self) -> list[str]:
         notices = super().notices()
         spent = getattr(self, "stopped_by_", "") == "max_evaluations"
-        if spent and not self._strategy().usual_evaluations:
+        if spent and not self._strategy().default_max_evaluations:
             notices.append(
                 f"max_evaluations cut the {self._effort()} short, so a better subset may not have "
                 "been reached. Raise it, or remove it."

@@ -84,7 +84,7 @@ def _fittest(masks: Array, scores: Array, count: int) -> tuple[Array, Array]:
 
 
 class _Stochastic(Search):
-    usual_evaluations = 2000
+    default_max_evaluations = 2000
 
     def rounds(self, space: Space) -> Rounds:
         raise NotImplementedError

@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.errors import JobError
 from dimpipe.params import doc
 from dimpipe.selection.search.base import Extent, Search
-from dimpipe.selection.search.trials import Trials, best_first, levelled
+from dimpipe.selection.search.trials import Trials, best_first, round_for_ties
 
 # Past this many subsets, even the fastest criterion takes minutes.
 _HOPELESS = 1_000_000
@@ -20,7 +20,7 @@ _PATIENCE = 5
 class Rank(Search, title="rank"):
     """The columns that score best alone."""
 
-    usual_patience = _PATIENCE
+    default_patience = _PATIENCE
 
     def run(self, trials: Trials, random: np.random.Generator) -> None:
         order = best_first(trials.score([column] for column in range(trials.width))).tolist()
@@ -83,7 +83,7 @@ class _Sequential(Search):
             best[len(chosen)] = max(score, best.get(len(chosen), -np.inf))
             while self.floating and abs(len(chosen) - start) > 2:
                 back, score = _best_move(trials, chosen, adding=not self.grows, kept=moved)
-                if levelled(score) <= levelled(best[len(chosen ^ {back})]):
+                if round_for_ties(score) <= round_for_ties(best[len(chosen ^ {back})]):
                     break
                 chosen ^= {back}
                 best[len(chosen)] = score
@@ -114,7 +114,7 @@ class Forward(_Sequential, title="forward"):
     """Start with no columns, and keep adding the one that helps most."""
 
     grows = True
-    usual_patience = _PATIENCE
+    default_patience = _PATIENCE
 
     def extent(self, trials: Trials) -> Extent:
         steps = trials.largest

@@ -19,14 +19,14 @@ _BITS = 34
 _MOST_GAIN_FORGONE = 0.1
 
 
-def levelled(scores: Array | float) -> Array:
+def round_for_ties(scores: Array | float) -> Array:
     fraction, exponent = np.frexp(scores)
     return np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
 
 
 def best_first(scores: Array) -> Array:
     """Positions from the highest score down; a near tie goes to the first."""
-    return np.argsort(-levelled(scores), kind="stable")
+    return np.argsort(-round_for_ties(scores), kind="stable")
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Trials:
 
     def end_round(self, score: float) -> None:
         """Tell the stopping rule the best score of a round of the search."""
-        gained = levelled(score) > levelled(self._record + self.rule.tolerance)
+        gained = round_for_ties(score) > round_for_ties(self._record + self.rule.tolerance)
         self._record, self._stale = (score, 0) if gained else (self._record, self._stale + 1)
         if self.rule.patience is not None and self._stale >= self.rule.patience:
             self._stop("patience")
@@ -123,8 +123,8 @@ class Trials:
         slack = best.error * parsimonious
         if rule.baseline:
             slack = min(slack, _MOST_GAIN_FORGONE * max(best.score - rule.baseline.score, 0))
-        enough = levelled(best.score - slack)
-        near = next(trial for trial in allowed if levelled(trial.score) >= enough)
+        enough = round_for_ties(best.score - slack)
+        near = next(trial for trial in allowed if round_for_ties(trial.score) >= enough)
         if not rule.baseline:
             return near
         return min(near, self._supported(allowed, rule.baseline), key=lambda one: len(one.subset))
@@ -155,7 +155,9 @@ class Trials:
         self._scores.update(zip((key for key, _ in new), means.tolist(), strict=True))
         leaders = {len(new[place][1]): place for place in best_first(means)[::-1].tolist()}
         for size, place in leaders.items():
-            if size not in self.best or levelled(means[place]) > levelled(self.best[size].score):
+            if size not in self.best or round_for_ties(means[place]) > round_for_ties(
+                self.best[size].score
+            ):
                 error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0
                 self.best[size] = Trial(new[place][1], float(means[place]), float(error))
 
