@@ -14,7 +14,8 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
-from dimpipe.learners.folds import Labels, PerClass
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import PerClass
 from dimpipe.learners.target import Target
 from dimpipe.registry import STEPS, prepares
 from workflows.faces import __main__ as faces

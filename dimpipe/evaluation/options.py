@@ -25,7 +25,9 @@ from dimpipe.evaluation.fidelity import SCORINGS
 from dimpipe.io.files import expand
 from dimpipe.io.options import Input
 from dimpipe.learners.choices import AnyLearner, Auto
-from dimpipe.learners.folds import (
+from dimpipe.learners.learner import Learner
+from dimpipe.learners.scoring.metrics import Scoring, task_of
+from dimpipe.learners.splitters import (
     CrossValidation,
     Holdout,
     Latest,
@@ -34,8 +36,6 @@ from dimpipe.learners.folds import (
     Shuffled,
     Splitter,
 )
-from dimpipe.learners.learner import Learner
-from dimpipe.learners.scoring.metrics import Scoring, task_of
 from dimpipe.learners.target import Task, TaskParameter
 from dimpipe.learners.third_party import Estimator
 from dimpipe.params import EXAMPLE, Count, Section, doc, mistake_at, validated_choice

@@ -13,9 +13,10 @@ from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct, to_inv
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.evaluation.scoring import Judge, last_held_out
 from dimpipe.evaluation.train_test import Division
-from dimpipe.learners.folds import Folds, Labels, PerClass
+from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.splitters import PerClass
 from dimpipe.learners.target import is_whole
 from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted

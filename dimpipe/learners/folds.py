@@ -1,17 +1,14 @@
-"""Which rows train and which test. A draw depends on the seed and the labels, never on chunks."""
+"""Which rows train and which test in each split, and which rows must stay together."""
 
-from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from pydantic import Field
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
-from dimpipe.errors import DataError, JobError
+from dimpipe.errors import DataError
 from dimpipe.learners.target import Target
-from dimpipe.params import Choice, Count, Fraction, Natural, OneOf, doc
 
 # Copies join groups into one only while that leaves enough others to make folds of.
 _LARGEST_JOINED_SHARE = 0.5
@@ -105,7 +102,7 @@ class Labels:
             )
 
 
-def _numbered(labels: Array) -> Array:
+def group_codes(labels: Array) -> Array:
     """Each label's place among the different ones."""
     names = labels.astype(str) if labels.dtype == object else labels
     return np.unique(names, return_inverse=True)[1]
@@ -114,15 +111,15 @@ def _numbered(labels: Array) -> Array:
 def linked_units(groups: Array | None, duplicates: Array | None) -> Array | None:
     """A number from 0 for each row, shared by rows of one group and by copies. None if neither."""
     if duplicates is None:
-        return None if groups is None else _numbered(groups)
+        return None if groups is None else group_codes(groups)
     copies = (np.cumsum(np.bincount(duplicates) > 0) - 1)[duplicates]
     if groups is None:
         return copies
-    joined = _joined(group := _numbered(groups), copies)
+    joined = join_groups(group := group_codes(groups), copies)
     return group if joined is None else joined
 
 
-def _joined(group: Array, copies: Array) -> Array | None:
+def join_groups(group: Array, copies: Array) -> Array | None:
     """Groups that hold copies of one row become one. None if that would join most of the rows."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -134,259 +131,3 @@ def _joined(group: Array, copies: Array) -> Array | None:
     joined = connected_components(links, directed=False)[1].astype(np.intp)[group]
     largest = max(_LARGEST_JOINED_SHARE * len(group), np.bincount(group).max())
     return joined if np.bincount(joined).max() <= largest else None
-
-
-class Splitter(Choice):
-    shuffles: ClassVar[bool] = True
-    """Whether it draws the rows at random, with copies of a row together."""
-
-    def findings(self, data: Dataset) -> list[str]:
-        """What a summary says of the rows that are copies of others."""
-        if data.duplicates is None or not self.shuffles:
-            return []
-        copies = data.shape[0] - np.count_nonzero(np.bincount(data.duplicates))
-        if not copies:
-            return []
-        kept = "share a fold"
-        if data.groups is not None and _joined(_numbered(data.groups), data.duplicates) is None:
-            kept = "link most groups, so folds follow the groups alone"
-        return [f"identical rows {kept}: {copies:,} of {data.shape[0]:,} repeat an earlier one"]
-
-    def folds(self, labels: Labels) -> Folds:
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        raise NotImplementedError
-
-
-# Placing a group by itself takes microseconds, so only the largest are: of all, and of each class.
-_PLACED_SINGLY, _PLACED_SINGLY_PER_FOLD = 2000, 4
-
-Splits = Annotated[Count, Field(ge=2, le=10_000), doc("How many folds.")]
-
-
-class Shuffled(Splitter, title="shuffled"):
-    """Folds drawn by the seed, stratified for classes; rows of one group share a fold."""
-
-    n_splits: Splits = 5
-
-    def folds(self, labels: Labels) -> Folds:
-        count = self.n_splits
-        group, sizes, classes = labels.units(count)
-        count = min(count, len(sizes))  # as when one row is left out, but with its copies
-        order = labels.shuffled(classes)
-        if group is None:
-            part = np.empty(len(order), np.min_scalar_type(-count))
-            part[order] = np.resize(np.arange(count, dtype=part.dtype), len(order))
-        else:
-            part = _balanced_folds(order, sizes, classes, count)[group]
-        tested = np.eye(count, dtype=bool)
-        return Folds(part, ~tested, tested)
-
-    def describe(self) -> str:
-        return f"{self.n_splits} folds"
-
-
-def _balanced_folds(order: Array, sizes: Array, classes: Array, count: int) -> Array:
-    """A fold for each group, so that the folds have about as many rows of each class.
-
-    The largest groups go one by one to the fold that has least of their class. The rest, in their
-    random `order`, then fill each fold up to the same level.
-    """
-    part = np.empty(len(order), np.min_scalar_type(-count))
-    largest_first = order[np.argsort(-sizes[order], kind="stable")]
-    by_class = largest_first[np.argsort(classes[largest_first], kind="stable")]
-    edges = np.cumsum(np.bincount(classes))[:-1]
-    singly = np.zeros(len(order), bool)
-    singly[largest_first[:_PLACED_SINGLY]] = True
-    for members in np.split(by_class, edges):
-        singly[members[: _PLACED_SINGLY_PER_FOLD * count]] = True
-    filled, totals, rows = np.zeros((len(edges) + 1, count)), np.zeros(count), int(sizes.sum())
-    for unit in largest_first[singly[largest_first]]:
-        crowding = filled[classes[unit]] * (rows + 1) + totals
-        part[unit] = fold = crowding.argmin()
-        filled[classes[unit], fold] += sizes[unit]
-        totals[fold] += sizes[unit]
-    for held, members in zip(filled, np.split(order, edges), strict=True):
-        rest = members[~singly[members]]
-        if not len(rest):
-            continue
-        ends = np.cumsum(sizes[rest])
-        level = np.min((ends[-1] + np.cumsum(np.sort(held))) / np.arange(1, count + 1))
-        room = np.maximum(level - held, 0)
-        part[rest] = np.searchsorted(np.cumsum(room)[:-1], ends - sizes[rest] / 2)
-    return part
-
-
-class Holdout(Splitter, title="holdout"):
-    """One held-out part, drawn as folds are."""
-
-    test_size: Annotated[Fraction, doc("The share of the rows to hold out.")] = 0.2
-
-    def folds(self, labels: Labels) -> Folds:
-        group, sizes, classes = labels.units(2)
-        order = labels.shuffled(classes)
-        # A unit is held out whenever the running share reaches another whole one.
-        wanted = min(max(round(self.test_size * len(order)), 1), len(order) - 1)
-        drawn = np.zeros(len(sizes), bool)
-        drawn[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)] = True
-        _keep_every_class(drawn, np.bincount(classes))
-        tested = np.empty_like(drawn)
-        tested[order] = drawn
-        return Folds.holding_out(tested if group is None else tested[group])
-
-    def describe(self) -> str:
-        return f"a {100 * self.test_size:g}% holdout"
-
-
-def _keep_every_class(tested: Array, counts: Array) -> None:
-    """Trade units until each class trains, and is tested if the holdout has room for it.
-
-    `tested` is a mask over units that are sorted by class, and `counts` are the classes' sizes.
-    """
-    counts = counts[counts > 0]
-    starts = np.cumsum(counts) - counts
-    drawn = np.add.reduceat(tested, starts, dtype=np.intp)
-    most = counts - 1
-    if not most.any():
-        return
-    total = min(drawn.sum(), most.sum())
-    least = np.minimum(most, 1 if total >= np.count_nonzero(most) else 0)
-    quotas, shares = np.clip(drawn, least, most), total * counts / counts.sum()
-    while quotas.sum() > total:
-        quotas[np.where(quotas > least, quotas - shares, -np.inf).argmax()] -= 1
-    while quotas.sum() < total:
-        quotas[np.where(quotas < most, shares - quotas, -np.inf).argmax()] += 1
-    for at in np.flatnonzero(quotas != drawn):
-        tested[starts[at] : starts[at] + counts[at]] = np.arange(counts[at]) < quotas[at]
-
-
-class PerClass(Splitter, title="per_class"):
-    """The same number of rows of each class, or of groups if there are any, held out."""
-
-    per_class: Annotated[Count, doc("How many of each class to hold out.")]
-
-    def folds(self, labels: Labels) -> Folds:
-        if labels.target is None or labels.target.classes is None:
-            raise DataError(f"{labels.name}: per_class needs a target of classes. Give a fraction.")
-        group, _, classes = labels.units(2)
-        counts = np.bincount(classes, minlength=labels.target.n_classes)
-        if counts.min() <= self.per_class:
-            unit = "rows" if group is None else "different rows"
-            unit = unit if labels.groups is None else "groups"
-            raise DataError(
-                f'{labels.name}: class "{labels.target.classes[counts.argmin()]}" has only '
-                f"{counts.min()} {unit}, so holding out "
-                f"{self.per_class} leaves none to train on. Lower per_class."
-            )
-        starts = np.cumsum(counts) - counts
-        tested = np.zeros(len(classes), bool)
-        tested[labels.shuffled(classes)[starts[:, None] + np.arange(self.per_class)]] = True
-        return Folds.holding_out(tested if group is None else tested[group])
-
-    def describe(self) -> str:
-        return f"{self.per_class} of each class held out"
-
-
-class Ordered(Splitter, title="ordered"):
-    """For time series: each fold trains on all the rows before those that it tests."""
-
-    shuffles = False
-
-    n_splits: Splits = 5
-    gap: Annotated[Natural, doc("Rows (or groups) left out between training and testing.")] = 0
-
-    def folds(self, labels: Labels) -> Folds:
-        labels = replace(labels, duplicates=None)
-        group, sizes, _ = labels.units((self.n_splits + 1) * (self.gap + 1))
-        units = len(sizes)
-        size, count = self._tests(units)
-        starts = units - size * np.arange(count, 0, -1)
-        cuts = np.unique([0, *starts, *(starts - self.gap)])
-        part = np.repeat(np.arange(len(cuts), dtype=np.int16), np.diff([*cuts, units]))
-        if group is not None:
-            place = np.concatenate([[0], np.cumsum(group[1:] != group[:-1])])
-            if place[-1] >= units:
-                raise DataError(
-                    f"{labels.name}: ordered folds need each group's rows to be together, but "
-                    'groups are interleaved. Remove "groups", or use shuffled folds.'
-                )
-            part = part[place]
-        starts = starts[:, None]
-        return Folds(part, cuts < starts - self.gap, (cuts >= starts) & (cuts < starts + size))
-
-    def describe(self) -> str:
-        return f"{self.n_splits} ordered folds"
-
-    def _tests(self, units: int) -> tuple[int, int]:
-        """The length of each, and their number."""
-        return units // (self.n_splits + 1), self.n_splits
-
-
-class Latest(Ordered, title="latest"):
-    """A holdout of ordered rows: the last of them."""
-
-    n_splits: Count = 1
-    test_size: Fraction
-
-    def describe(self) -> str:
-        return f"the last {100 * self.test_size:g}% of the rows"
-
-    def _tests(self, units: int) -> tuple[int, int]:
-        return min(max(round(self.test_size * units), 1), units - self.gap - 1), 1
-
-
-class Given(Splitter, title="given"):
-    """A scikit-learn splitter, or pairs of training and test rows. A saved model only names it."""
-
-    shuffles = False
-
-    splitter: Annotated[Any, Field(exclude=True)] = None
-
-    def folds(self, labels: Labels) -> Folds:
-        splits = self.splitter
-        if splits is None:
-            raise JobError('cv: "given" stands for a splitter that was not saved. Set cv again.')
-        if hasattr(splits, "split"):
-            target = None if labels.target is None else labels.target.labels
-            splits = splits.split(np.empty((labels.rows, 0)), target, labels.groups)
-        # Each split cuts every part so far into rows that it trains on, tests and leaves out.
-        part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
-        for train, test in splits:
-            role = np.zeros(labels.rows, np.int8)
-            try:
-                role[train], role[test] = 1, 2
-            except IndexError:
-                raise JobError(
-                    f"cv: splits must hold row numbers under {labels.rows:,}. With max_rows or "
-                    "evaluate, pass a splitter and not a list."
-                ) from None
-            counts = [np.count_nonzero(role == one) for one in (1, 2)]
-            if 0 in counts or counts != [len(train), len(test)]:
-                raise JobError("cv: each split needs training and test rows, with no row twice.")
-            cut = 3 * part + role
-            present = np.bincount(cut) > 0
-            kinds, part = np.flatnonzero(present), (np.cumsum(present) - 1)[cut]
-            roles = np.vstack([roles[:, kinds // 3], (kinds % 3).astype(np.int8)])
-        if not len(roles):
-            raise JobError("cv gave no splits. Pass a splitter or a list, not a spent generator.")
-        return Folds(part.astype(np.min_scalar_type(-roles.shape[1])), roles == 1, roles == 2)
-
-    def describe(self) -> str:
-        return "the given splits"
-
-
-def _shorthand(value: Any) -> Any:
-    if isinstance(value, Integral) or (isinstance(value, str) and value.lstrip("-").isdigit()):
-        return {"shuffled": {"n_splits": value}}
-    if value == {"given": {}}:
-        return Given()
-    if isinstance(value, list | tuple) and all(isinstance(pair, tuple) for pair in value):
-        return Given(splitter=value)
-    return Given(splitter=value) if hasattr(value, "get_n_splits") else value
-
-
-CrossValidation = Annotated[
-    Any,
-    OneOf("kind of folds", Shuffled, Holdout, Ordered, shorthand=_shorthand, bare="integer"),
-]

@@ -6,8 +6,8 @@ from typing import Literal, Self
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.learners.folds import linked_units
-from dimpipe.learners.smoothness import means_jump, plan_smoothness
 from dimpipe.learners.target import Task, is_ambiguous
+from dimpipe.learners.target_kind import means_jump, plan_smoothness
 from dimpipe.stats.duplicates import (
     differ_at_a_glance,
     find_duplicates,

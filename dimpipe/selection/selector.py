@@ -11,8 +11,8 @@ from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing, suggestion
-from dimpipe.learners.folds import Ordered
 from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.splitters import Ordered
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
 from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import Count, Natural, Range, Seed, doc, expecting

@@ -7,13 +7,13 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
-from dimpipe.learners.folds import CrossValidation, Labels
+from dimpipe.learners.folds import Labels
 from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
+from dimpipe.learners.splitters import CrossValidation
 from dimpipe.params import doc
-from dimpipe.selection.search.choices import AnySearch
-from dimpipe.selection.search.selector import SearchingSelector
+from dimpipe.selection.search.selector import AnySearch, SearchingSelector
 from dimpipe.selection.search.trials import Baseline
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.stats.columns import StackedRows

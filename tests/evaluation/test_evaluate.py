@@ -24,7 +24,8 @@ from dimpipe.evaluation import loading
 from dimpipe.evaluation.scoring import Judge
 from dimpipe.job.config.job import load_job
 from dimpipe.job.config.reference import job_schema
-from dimpipe.learners.folds import Labels, PerClass, Shuffled
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import PerClass, Shuffled
 from dimpipe.learners.target import Target
 from tests.oracles import store
 

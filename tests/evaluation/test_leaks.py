@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.errors import DataError
-from dimpipe.learners.folds import Holdout, Labels, Ordered, PerClass, Shuffled
+from dimpipe.learners.folds import Labels
 from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.splitters import Holdout, Ordered, PerClass, Shuffled
 from dimpipe.learners.target import Target
 from dimpipe.stats.duplicates import find_duplicates
 

@@ -22,7 +22,8 @@ from dimpipe.job import plan as planning
 from dimpipe.job import run as running
 from dimpipe.job.config.job import load_job
 from dimpipe.job.config.reference import job_schema
-from dimpipe.learners.folds import Labels, Shuffled
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import Shuffled
 from dimpipe.learners.target import Target
 from tests.processes import assert_inside_budget
 

@@ -10,7 +10,8 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from dimpipe.base.inputs import as_dataset
 from dimpipe.base.step import with_target
 from dimpipe.errors import DataError, JobError
-from dimpipe.learners.folds import Given, Holdout, Labels, Latest, Ordered, PerClass, Shuffled
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import Given, Holdout, Latest, Ordered, PerClass, Shuffled
 from dimpipe.learners.target import Target
 
 RANDOM = np.random.default_rng(0)

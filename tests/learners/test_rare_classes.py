@@ -10,7 +10,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.evaluation.train_test import Division
-from dimpipe.learners.folds import Holdout, Labels, Shuffled
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import Holdout, Shuffled
 from dimpipe.learners.target import Target
 from dimpipe.report.sample import sample_written
 from dimpipe.stats.sampling import draw_stratified

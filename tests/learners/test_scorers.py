@@ -24,10 +24,11 @@ from dimpipe.base.step import with_target
 from dimpipe.learners import learner as learners
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.clusters import silhouette
-from dimpipe.learners.folds import Labels, Ordered, Shuffled
+from dimpipe.learners.folds import Labels
 from dimpipe.learners.knn import scorer as neighbours
 from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
 from dimpipe.learners.scoring.baseline import baseline
+from dimpipe.learners.splitters import Ordered, Shuffled
 from dimpipe.stats.columns import StackedRows
 from dimpipe.stats.lloyd import settled_centres
 

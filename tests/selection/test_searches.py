@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 
 from dimpipe import FilterSelector, WrapperSelector
 from dimpipe.errors import JobError
-from dimpipe.selection.search.choices import SEARCHES
+from dimpipe.selection.search.selector import SEARCHES
 from dimpipe.selection.search.trials import SearchOver, Stopping, Trials
 
 CV = KFold(3, shuffle=True, random_state=0)

@@ -9,7 +9,8 @@ from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
-from dimpipe.learners.folds import CrossValidation, Labels
+from dimpipe.learners.folds import Labels
+from dimpipe.learners.splitters import CrossValidation
 from dimpipe.params import OneOf, doc
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso

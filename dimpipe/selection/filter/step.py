@@ -13,11 +13,9 @@ from dimpipe.selection.filter.binning import edge_rows
 from dimpipe.selection.filter.choices import FILTERS, AnyFilter
 from dimpipe.selection.filter.criterion import Evidence
 from dimpipe.selection.filter.significance import adjusted
-from dimpipe.selection.search.base import Search
-from dimpipe.selection.search.choices import SEARCHES, AnySearch
-from dimpipe.selection.search.selector import SearchingSelector, SearchPlan
+from dimpipe.selection.search.selector import SEARCHES, AnySearch, SearchingSelector, SearchPlan
 from dimpipe.selection.search.systematic import Forward, Rank
-from dimpipe.selection.search.trials import best_first
+from dimpipe.selection.search.trials import Search, best_first
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.stats.columns import StackedRows
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -15,12 +15,19 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.progress import Advance, Silent
 from dimpipe.engine.session import current, reserving, using
 from dimpipe.errors import DataError, JobError
-from dimpipe.params import Count, doc
-from dimpipe.selection.search.base import Search
-from dimpipe.selection.search.systematic import BATCH, Rank
+from dimpipe.params import Count, OneOf, doc
+from dimpipe.selection.search.stochastic import (
+    Annealing,
+    AntColony,
+    Genetic,
+    ParticleSwarm,
+    Random,
+)
+from dimpipe.selection.search.systematic import BATCH, Backward, Exhaustive, Forward, Rank
 from dimpipe.selection.search.trials import (
     Baseline,
     Criterion,
+    Search,
     SearchOver,
     Stopping,
     Trials,
@@ -29,6 +36,9 @@ from dimpipe.selection.search.trials import (
 from dimpipe.selection.selector import Selector
 from dimpipe.stats.columns import Subset
 from dimpipe.units import counted
+
+SEARCHES = Rank, Exhaustive, Forward, Backward, Random, Genetic, AntColony, ParticleSwarm, Annealing
+AnySearch = Annotated[Any, OneOf("search", *SEARCHES)]
 
 # Python's share of a remembered subset, and of each column of one that is being scored.
 _TRIAL_BYTES = 200

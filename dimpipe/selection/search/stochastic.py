@@ -11,8 +11,7 @@ from pydantic import Field
 
 from dimpipe.arrays.core import Array
 from dimpipe.params import Count, doc
-from dimpipe.selection.search.base import Extent, Search
-from dimpipe.selection.search.trials import Trials, best_first
+from dimpipe.selection.search.trials import Extent, Search, Trials, best_first
 
 Rounds = Generator[Array, Array, None]
 """Yields masks, subsets x columns, and is sent their scores."""

@@ -8,8 +8,7 @@ import numpy as np
 
 from dimpipe.errors import JobError
 from dimpipe.params import doc
-from dimpipe.selection.search.base import Extent, Search
-from dimpipe.selection.search.trials import Trials, best_first, round_for_ties
+from dimpipe.selection.search.trials import Extent, Search, Trials, best_first, round_for_ties
 
 # Past this many subsets, even the fastest criterion takes minutes.
 _HOPELESS = 1_000_000
