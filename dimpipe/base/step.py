@@ -47,6 +47,8 @@ class StepPlan:
     """The precision of its first pass, if that finds the scatter matrix; others can share it."""
     held_bytes: int = 0
     """What the fit keeps between its passes. The engine leaves room for it in each of them."""
+    numba: bool = False
+    """Whether the fit runs compiled loops. The engine leaves room for Numba, once."""
     choices: Any = None
     """What planning decided, such as a solver, for `_fit` to follow. It holds no dataset."""
     input: Dataset | None = None
@@ -292,7 +294,7 @@ class Step:
             delattr(self, f"{name}_")
         if plan is None or not plan.suits(data):
             plan = self.plan(data)
-        with reserving(plan.held_bytes):
+        with reserving(plan.held_bytes, numba=plan.numba):
             rows = self._fit(data, plan)
         self.n_features_in_ = data.shape[1]
         self._grid = data.grid

@@ -113,15 +113,7 @@ class Dataset:
     @property
     def held_bytes(self) -> int:
         """Memory that stays in use for as long as this dataset does."""
-        labels = [self.columns, self.keep, self.duplicates, *self.keys.values()]
-        labels += [getattr(self, name) for name in ROW_LABELS]
-        return (
-            self.source.resident_bytes
-            + self.reader_bytes
-            + sum(stage.row_map.held_bytes for stage in self.stages)
-            + sum(part.nbytes for part in labels if part is not None)
-            + (0 if self.columns is None else _NAME_BYTES * len(self.columns))
-        )
+        return held_bytes(self)
 
     def to_numpy(self) -> Array:
         """All the values, in memory."""
@@ -242,6 +234,19 @@ class Dataset:
         """The source's own column names."""
         untouched = not self.stages and self.view.columns is None and self.source_columns is None
         return self.columns if untouched else self.source_columns
+
+
+def held_bytes(*datasets: Dataset) -> int:
+    """The memory of these datasets' sources, row maps and labels. What they share counts once."""
+    sizes: dict[int, int] = {}
+    for data in datasets:
+        sizes[id(data.source)] = data.source.resident_bytes
+        sizes |= {id(stage.row_map): stage.row_map.held_bytes for stage in data.stages}
+        labels = [data.ids, data.target, data.groups, data.keep, data.duplicates]
+        sizes |= {id(one): one.nbytes for one in [*labels, *data.keys.values()] if one is not None}
+        if data.columns is not None:
+            sizes[id(data.columns)] = data.columns.nbytes + _NAME_BYTES * len(data.columns)
+    return sum(sizes.values()) + max(data.reader_bytes for data in datasets)
 
 
 def _pick(values: Array | None, chosen: Array) -> Array | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dimpipe.data.dataset import Dataset
+from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError
@@ -12,7 +12,10 @@ from dimpipe.storage.source import Axis
 from dimpipe.units import GB, MB, format_size
 
 NUMBA_BYTES = 160 * MB
-"""What loading Numba and compiling a few loops adds to a process."""
+"""What loading Numba and compiling a few loops adds to a process.
+
+Rather than add it, say `numba=True` to a `Footprint`, a `StepPlan` or `reserving`.
+"""
 
 # Small enough to stay in the processor's cache, large enough that Python's share of time is small.
 _BLOCK_BYTES = 8 * MB
@@ -57,6 +60,8 @@ class Footprint:
     """Whether it asks sparse blocks for their dense values."""
     sums_in_float32: bool = True
     """Whether it may, which limits the length of a block."""
+    numba: bool = False
+    """Whether it runs compiled loops."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ def fits(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> bool:
 
 def spare_bytes(data: Dataset) -> int:
     """What the budget has left while this dataset is in use."""
-    return int((current().memory - _standing(data)) / _ALLOCATOR_SLACK)
+    return int((current().memory - standing_bytes(data)) / _ALLOCATOR_SLACK)
 
 
 def over_budget(work: str, needed: int, otherwise: str = "") -> BudgetError:
@@ -101,9 +106,12 @@ def over_budget(work: str, needed: int, otherwise: str = "") -> BudgetError:
     )
 
 
-def _standing(data: Dataset) -> int:
-    sparse = data.sparse or data.source.density is not None
-    return current().reserved + data.held_bytes + (NUMBA_BYTES if sparse else 0)
+def standing_bytes(*datasets: Dataset, numba: bool = False) -> int:
+    """What the process holds between passes over these datasets. Sparse ones need Numba."""
+    session = current()
+    total = session.reserved + held_bytes(*session.live, *datasets)
+    sparse = any(one.sparse or one.source.density is not None for one in datasets)
+    return total + NUMBA_BYTES if numba or session.numba or sparse else total
 
 
 def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Schedule]:
@@ -118,7 +126,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     wanted = max(wanted, footprint.summary, for_operands, _BLOCK_BYTES)
     longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
     ideal = max(1, min(wanted // max(line_bytes, 1), longest))
-    standing = _standing(data)
+    standing = standing_bytes(data, numba=footprint.numba)
     costly = available.cluster or footprint.summary > _BLOCK_BYTES
     each = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
     touched = max(source.nbytes, extent * line_bytes)

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import psutil
 from dask.system import cpu_count
 
+from dimpipe.data.dataset import Dataset
 from dimpipe.engine.journal import Journal
 from dimpipe.engine.progress import Progress, Silent, progress_for_stderr
 from dimpipe.errors import JobError
@@ -74,6 +75,12 @@ class Session:
     threads: int = field(default_factory=cache(cpu_count))
     reserved: int = LIBRARY_BYTES
     """Memory already spoken for: libraries, and what earlier steps learned."""
+    numba: bool = False
+    """Whether the work under way loads Numba. It is counted once, however many ask."""
+    live: tuple[Dataset, ...] = ()
+    """Datasets that stay in use while passes read others."""
+    in_share: bool = False
+    """Whether `memory` is only a share of the budget, as inside `map_fits`."""
     whole_process: bool = False
     """Whether the budget covers all that the process holds, as on the command line."""
     scratch: Path | None = None
@@ -106,9 +113,15 @@ def using(**changes: Any) -> Iterator[Session]:
         _current.reset(token)
 
 
-def reserving(size: int) -> AbstractContextManager[Session]:
-    """Keep `size` bytes out of the budget of the passes inside."""
-    return using(reserved=current().reserved + size)
+def reserving(size: int = 0, *, numba: bool = False) -> AbstractContextManager[Session]:
+    """Keep `size` bytes out of the budget of the passes inside; with `numba`, room for that too."""
+    session = current()
+    return using(reserved=session.reserved + size, numba=session.numba or numba)
+
+
+def holding(*datasets: Dataset) -> AbstractContextManager[Session]:
+    """Count these datasets against the budget of the passes inside, and what they share once."""
+    return using(live=(*current().live, *datasets))
 
 
 @contextmanager

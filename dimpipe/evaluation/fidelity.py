@@ -11,10 +11,10 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import Footprint
+from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
-from dimpipe.evaluation.local import in_this_thread
 from dimpipe.neighbors.trustworthiness import trustworthiness
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
 

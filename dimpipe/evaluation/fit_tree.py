@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 from dimpipe.base.pipeline import Effort, Pipeline
 from dimpipe.engine.executor import capacity
+from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.candidates import Branch, End
 from dimpipe.evaluation.loading import STORED_BYTES
-from dimpipe.evaluation.local import in_this_thread
 from dimpipe.evaluation.scoring import Judge, Outcome
 from dimpipe.evaluation.train_test import Division, through
 from dimpipe.learners.problem import LearnerError

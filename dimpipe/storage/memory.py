@@ -10,6 +10,7 @@ from dimpipe.storage.source import Loader, Source, Tile, check_matrix
 
 class MemorySource(Source):
     read_rate = 2e10
+    in_memory = True
 
     def __init__(self, values: Matrix, name: str = "X", *, owned: bool = False) -> None:
         """`owned` values were loaded or computed by dimpipe, and count against the budget."""

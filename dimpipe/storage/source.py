@@ -54,6 +54,8 @@ class Source(ABC):
     """Rough bytes per second on one core; solvers weigh passes against arithmetic by it."""
     resident_bytes: int = 0
     """Memory that dimpipe holds for it throughout. A caller's own array does not count."""
+    in_memory: bool = False
+    """Whether a read is only a view of values that are held."""
     readable: bool = True
     """False for the outline that a plan takes of a file too long to parse."""
 
