@@ -63,7 +63,7 @@ def products(rows: Matrix, columns: Matrix, out: Array) -> Array:
     """`rows @ columns`, dense, in `out`. Both are dense, or both are CSR."""
     if isinstance(rows, np.ndarray):
         return np.matmul(rows, columns, out=out)
-    from dimpipe.arrays.sparse_pairs import sparse_products
+    from dimpipe.arrays.sparse import sparse_products
 
     sparse_products(rows, columns, out)
     return out

@@ -8,6 +8,9 @@ import numpy as np
 from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array, Matrix
 
+Parts = tuple[Array, Array, Array]
+"""The data, indices and indptr of a CSR matrix."""
+
 # Reordering sums lets the loops vectorise; NaN and infinity keep their meaning.
 _compiled = compiled(fastmath={"reassoc", "contract"})
 # Columns that are mirrored together, so that the rows they become stay in the cache.
@@ -45,8 +48,8 @@ def strictly_increasing(matrix: Matrix) -> bool:
     return _disorders(matrix.indices, matrix.indptr) == 0
 
 
-def _parts(matrix: Matrix, factor: Array) -> tuple[Array, Array, Array]:
-    values = matrix.data.astype(factor.dtype, copy=False)
+def _parts(matrix: Matrix, like: Array) -> Parts:
+    values = matrix.data.astype(like.dtype, copy=False)
     return values, _unsigned(matrix.indices), matrix.indptr
 
 
@@ -125,3 +128,41 @@ def _disorders(indices: Array, indptr: Array) -> int:
         for at in range(len(places) - 1):
             count += places[at] >= places[at + 1]
     return count
+
+
+def sparse_products(rows: Matrix, columns: Matrix, out: Array) -> None:
+    _products(_parts(rows, out), _parts(columns, out), out)
+
+
+def sparse_manhattan(rows: Matrix, columns: Matrix, out: Array) -> None:
+    """|x - y| is |x| + |y|, less twice the smaller where the two have the same sign."""
+    _overlaps(_parts(rows, out), _parts(columns, out), abs(columns).sum(axis=0, dtype=float), out)
+
+
+@_compiled
+def _products(rows: Parts, columns: Parts, out: Array) -> None:
+    (data, indices, indptr), (values, points, starts) = rows, columns
+    for row in range(len(out)):
+        sums = out[row]
+        sums[:] = 0
+        for at in range(indptr[row], indptr[row + 1]):
+            value, span = data[at], slice(starts[indices[at]], starts[indices[at] + 1])
+            theirs, places = values[span], points[span]
+            for entry in range(len(places)):
+                sums[places[entry]] += value * theirs[entry]
+
+
+@_compiled
+def _overlaps(rows: Parts, columns: Parts, lengths: Array, out: Array) -> None:
+    (data, indices, indptr), (values, points, starts) = rows, columns
+    for row in range(len(out)):
+        sums, length = lengths.copy(), 0.0
+        for at in range(indptr[row], indptr[row + 1]):
+            size, sign = abs(np.float64(data[at])), np.sign(data[at])
+            span = slice(starts[indices[at]], starts[indices[at] + 1])
+            theirs, places = values[span], points[span]
+            length += size
+            for entry in range(len(places)):
+                sums[places[entry]] -= 2 * min(size, max(sign * theirs[entry], 0.0))
+        for point in range(len(sums)):
+            out[row, point] = max(sums[point] + length, 0.0)

@@ -13,7 +13,7 @@ from dimpipe.params import Choice, with_parameter
 from dimpipe.registry import step_class
 
 
-class Estimator(Step, TransformerMixin, BaseEstimator):
+class SklearnMixin(Step, TransformerMixin, BaseEstimator):
     # `set_output` wraps only the methods that a subclass of its mixin defines.
     def transform(self, X: Any) -> Any:
         return super().transform(X)
@@ -50,5 +50,5 @@ def estimator_class(name: str) -> Any:
     """It is `dimpipe.PCA`, and so on: by that name it is pickled."""
     step = step_class(name)
     return type(
-        step.__name__, (Estimator, step), {"__module__": "dimpipe", "__doc__": step.__doc__}
+        step.__name__, (SklearnMixin, step), {"__module__": "dimpipe", "__doc__": step.__doc__}
     )

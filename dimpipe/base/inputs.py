@@ -13,9 +13,8 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.rows import collect, to_dask
 from dimpipe.errors import DataError
 from dimpipe.storage.dask_source import DaskSource, unmasked
-from dimpipe.storage.memory import MemorySource
 from dimpipe.storage.paths import without_secrets
-from dimpipe.storage.source import check_matrix
+from dimpipe.storage.source import MemorySource, check_matrix
 from dimpipe.storage.zarr.missing_chunks import check_chunks
 from dimpipe.storage.zarr.source import ZarrSource
 

@@ -10,8 +10,7 @@ from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
 from dimpipe.data.edits import RowMap, Stage, View
 from dimpipe.data.grid import Grid
-from dimpipe.storage.memory import MemorySource
-from dimpipe.storage.source import Axis, Source
+from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
 ROW_LABELS = ("ids", "target", "groups")

@@ -61,7 +61,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class TileRead:
     """One read of a pass."""
 
     tile: Tile
@@ -72,7 +72,7 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class BlockReader:
     """Everything between a source's tile and a method's block; one shared key in a graph."""
 
     stages: tuple[Stage, ...]
@@ -86,17 +86,17 @@ class Recipe:
     def __post_init__(self) -> None:
         object.__setattr__(self, "views", (*(stage.view for stage in self.stages), self.view))
 
-    def blocks(self, piece: Piece, loader: Loader, workspace: Workspace) -> Iterator[Block]:
+    def blocks(self, read: TileRead, loader: Loader, workspace: Workspace) -> Iterator[Block]:
         values = loader(workspace)
-        source_rows: Array | range = range(piece.tile.rows.start, piece.tile.rows.stop)
+        source_rows: Array | range = range(read.tile.rows.start, read.tile.rows.stop)
         if self.axis is Axis.COLUMNS:
-            yield from self._column_blocks(piece, values, source_rows, workspace)
+            yield from self._column_blocks(read, values, source_rows, workspace)
             return
-        first = piece.first_row
+        first = read.first_row
         for start, stop in _even_spans(len(source_rows), self.block_length):
             part, numbers = row_range(values, start, stop), source_rows[start:stop]
-            if piece.keep is not None:
-                kept = np.flatnonzero(piece.keep[start:stop])
+            if read.keep is not None:
+                kept = np.flatnonzero(read.keep[start:stop])
                 part, numbers = part[kept], kept + numbers[0]
             if len(numbers):
                 yield self._row_block(part, slice(first, first + len(numbers)), numbers, workspace)
@@ -118,23 +118,23 @@ class Recipe:
         return block
 
     def _column_blocks(
-        self, piece: Piece, values: Matrix, source_rows: Array | range, workspace: Workspace
+        self, read: TileRead, values: Matrix, source_rows: Array | range, workspace: Workspace
     ) -> Iterator[Block]:
-        view, band = self.view, piece.tile.columns
+        view, band = self.view, read.tile.columns
         if view.columns is None:
             places = stored = np.arange(band.start, band.stop)
         else:
             places = np.flatnonzero((view.columns >= band.start) & (view.columns < band.stop))
             stored = view.columns[places]
-        if piece.keep is not None:
-            source_rows = np.flatnonzero(piece.keep)
+        if read.keep is not None:
+            source_rows = np.flatnonzero(read.keep)
         for start, stop in _even_spans(len(places), self.block_length):
             at = places[start:stop]
             if view.columns is None:
                 part = values[:, start:stop]
             else:
                 part = _take_columns(values, stored[start:stop] - band.start)
-            if piece.keep is not None:
+            if read.keep is not None:
                 part = part[source_rows]
             if not self.checked:
                 check_finite(part, source_rows, stored[start:stop], view.allow_missing, depth=0)

@@ -13,21 +13,19 @@ from dimpipe.engine.graph import map_tiles
 from dimpipe.engine.memory import Footprint, fits, over_budget, schedule, spare_bytes
 from dimpipe.engine.session import current
 from dimpipe.engine.tasks import journal_key
-from dimpipe.engine.writing import Layout, scratch_target
+from dimpipe.engine.writing import ArraySpec, scratch_output
 from dimpipe.errors import BudgetError
-from dimpipe.storage.cache import CachingSource
+from dimpipe.storage.cache import LoadedSource, TileCache
 from dimpipe.storage.dask_source import DaskSource
-from dimpipe.storage.memory import MemorySource
-from dimpipe.storage.narrowed import narrowed
-from dimpipe.storage.pooled import PooledSource
-from dimpipe.storage.source import Axis, Source, StandIn, Tile
+from dimpipe.storage.flat import narrowed
+from dimpipe.storage.source import Axis, MemorySource, MetaSource, Source, Tile
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
 from dimpipe.units import MB
 
 # A cache leaves some of the spare budget for the steps that follow, and must be worth having.
 _CACHE_SHARE, _LEAST_CACHED = 0.6, 0.5
 _POOLED_SHARE, _LEAST_POOLED = 0.4, 16 * MB
-_UNSTORED = MemorySource, DaskSource, CachingSource, PooledSource
+_UNSTORED = MemorySource, DaskSource, TileCache, LoadedSource
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def pooled(data: Dataset, axis: Axis) -> Dataset:
     suitable = _LEAST_POOLED <= source.nbytes <= _POOLED_SHARE * spare_bytes(data)
     if not suitable or narrowed(source, data.first_view.columns) is not source:
         return data
-    return replace(data, source=PooledSource(source, axis))
+    return replace(data, source=LoadedSource(source, axis))
 
 
 def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Dataset:
@@ -86,7 +84,7 @@ def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Datas
     """
     data = arranged(data, footprint, axis)
     room = cache_bytes(data, schedule(data, footprint, axis).peak)
-    return replace(data, source=CachingSource(data.source, room)) if room else data
+    return replace(data, source=TileCache(data.source, room)) if room else data
 
 
 def cache_bytes(data: Dataset, peak: int) -> int:
@@ -141,12 +139,12 @@ class _Copying:
 
     def meta(self) -> Source:
         source = self.source
-        return StandIn(source.name, source.shape, source.dtype, chunks=self.chunks)
+        return MetaSource(source.name, source.shape, source.dtype, chunks=self.chunks)
 
     def run(self) -> Source:
         source, (height, width) = self.source, self.tile
-        layout = Layout(source.shape, source.dtype, self.chunks)
-        copy = scratch_target(layout, journal_key(source, self.tile, self.chunks), source.name)
+        spec = ArraySpec(source.shape, source.dtype, self.chunks)
+        copy = scratch_output(spec, journal_key(source, self.tile, self.chunks), source.name)
         tiles = [
             Tile(_span(top, height, source.shape[0]), _span(left, width, source.shape[1]))
             for top in range(0, source.shape[0], height)

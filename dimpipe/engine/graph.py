@@ -12,12 +12,12 @@ from dimpipe.arrays.core import Matrix, Workspace
 from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.edits import Piece, Recipe
+from dimpipe.data.edits import BlockReader, TileRead
 from dimpipe.engine.executor import Graph
 from dimpipe.engine.memory import Schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
 from dimpipe.storage.dask_source import DaskSource, loader_of_blocks
-from dimpipe.storage.narrowed import narrowed
+from dimpipe.storage.flat import narrowed
 from dimpipe.storage.source import Axis, Loader, Source, Tile
 
 Consumer = Callable[[Iterator[Block]], Any]
@@ -25,33 +25,33 @@ Consumer = Callable[[Iterator[Block]], Any]
 
 
 @dataclass(frozen=True)
-class Runs:
+class TaskReads:
     """The reads of each task. They are listed only when its wave comes: there may be millions."""
 
     count: int
-    pieces: Callable[[int], list[Piece]]
+    reads: Callable[[int], list[TileRead]]
 
 
 @dataclass(frozen=True, eq=False)
 class _Work:
-    recipe: Recipe
+    reader: BlockReader
     consume: Consumer
     idle: list[Workspace] = field(default_factory=list)
     """Buffers that finished tasks leave for the next."""
 
-    def __reduce__(self) -> tuple[type, tuple[Recipe, Consumer]]:
-        return type(self), (self.recipe, self.consume)
+    def __reduce__(self) -> tuple[type, tuple[BlockReader, Consumer]]:
+        return type(self), (self.reader, self.consume)
 
 
-def block_tasks(data: Dataset, plan: Schedule, runs: Runs, consume: Consumer) -> Tasks:
+def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consumer) -> Tasks:
     def arguments(number: int) -> tuple[Any, Any]:
-        run = runs.pieces(number)
-        return DataNode(None, run), List(*(_loader(source, piece.tile) for piece in run))
+        run = runs.reads(number)
+        return DataNode(None, run), List(*(_loader(source, read.tile) for read in run))
 
     source = narrowed(data.source, data.first_view.columns)
     checked = data.source in data.finite
-    recipe = Recipe(data.stages, data.view, plan.axis, plan.block_length, checked)
-    work, upstream = _Work(recipe, consume), _graph_of(data.source)
+    reader = BlockReader(data.stages, data.view, plan.axis, plan.block_length, checked)
+    work, upstream = _Work(reader, consume), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
 
 
@@ -73,15 +73,15 @@ def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[An
     return results
 
 
-def _run(work: _Work, pieces: list[Piece], loaders: list[Loader]) -> Any:
+def _run(work: _Work, reads: list[TileRead], loaders: list[Loader]) -> Any:
     try:
         workspace = work.idle.pop()
     except IndexError:
         workspace = Workspace()
     blocks = (
         block
-        for piece, loader in zip(pieces, loaders, strict=True)
-        for block in work.recipe.blocks(piece, loader, workspace)
+        for read, loader in zip(reads, loaders, strict=True)
+        for block in work.reader.blocks(read, loader, workspace)
     )
     # Overflow is found by looking at results; a warning from a worker would name nothing.
     with np.errstate(over="ignore", invalid="ignore"):
@@ -123,7 +123,7 @@ def _loader(source: Source, tile: Tile) -> Any:
     return Task(None, loader_of_blocks, blocks, inner, shape)
 
 
-def runs_of_tiles(data: Dataset, plan: Schedule) -> Runs:
+def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
     """Every tile that holds wanted values, shared evenly among the tasks."""
     (rows, width), length = data.source.shape, plan.tile_length
     if plan.axis is Axis.COLUMNS:
@@ -132,17 +132,17 @@ def runs_of_tiles(data: Dataset, plan: Schedule) -> Runs:
             range(-(-width // length)) if chosen is None else np.unique(chosen // length).tolist()
         )
         spans = [slice(band * length, min((band + 1) * length, width)) for band in bands]
-        pieces = [Piece(Tile(slice(0, rows), span), 0, data.keep) for span in spans]
-        edges = task_edges(data, plan, len(pieces))
-        return Runs(len(edges) - 1, lambda task: pieces[edges[task] : edges[task + 1]])
+        reads = [TileRead(Tile(slice(0, rows), span), 0, data.keep) for span in spans]
+        edges = task_edges(data, plan, len(reads))
+        return TaskReads(len(edges) - 1, lambda task: reads[edges[task] : edges[task + 1]])
     edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
     firsts = edges
     if data.keep is not None:
         kept = (int(np.count_nonzero(data.keep[low:high])) for low, high in pairwise(edges))
         firsts = list(accumulate(kept, initial=0))
-    return Runs(
+    return TaskReads(
         len(edges) - 1,
-        lambda task: row_pieces(data, plan, edges[task], edges[task + 1], firsts[task]),
+        lambda task: row_reads(data, plan, edges[task], edges[task + 1], firsts[task]),
     )
 
 
@@ -153,14 +153,16 @@ def task_edges(data: Dataset, plan: Schedule, count: int) -> list[int]:
     return [count * task // max(tasks, 1) for task in range(tasks + 1)]
 
 
-def row_pieces(data: Dataset, plan: Schedule, start: int, stop: int, first_row: int) -> list[Piece]:
+def row_reads(
+    data: Dataset, plan: Schedule, start: int, stop: int, first_row: int
+) -> list[TileRead]:
     """Reads of the source's rows `start` to `stop`, cut where its chunks end."""
     length, columns = plan.tile_length, slice(0, data.source.shape[1])
-    pieces = []
+    reads = []
     for low, high in pairwise(data.source.cuts(start, stop, length)):
         keep = None if data.keep is None else data.keep[low:high]
         count = high - low if keep is None else int(np.count_nonzero(keep))
         if count:
-            pieces.append(Piece(Tile(slice(low, high), columns), first_row, keep))
+            reads.append(TileRead(Tile(slice(low, high), columns), first_row, keep))
         first_row += count
-    return pieces
+    return reads

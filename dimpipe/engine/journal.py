@@ -30,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, EOFError, KeyError, FileN
 
 
 @dataclass
-class Partway:
+class Checkpoint:
     """How far a pass has come: its first `done` tasks, and what they gave."""
 
     done: int = 0
@@ -64,26 +64,26 @@ class Journal:
             self._key = records.digest((self._key, work))
         return self._key
 
-    def recall(self, key: str | None) -> Partway:
+    def recall(self, key: str | None) -> Checkpoint:
         if key not in self._files:
-            return Partway()
+            return Checkpoint()
         with suppress(*_DAMAGE), ExitStack() as files:
             archive = zipfile.ZipFile(
                 files.enter_context((self.folder / self._files[key]).open("rb"))
             )
             entry = files.enter_context(archive.open(key))
-            found: Partway = records.load(entry)
+            found: Checkpoint = records.load(entry)
             entry.read()  # reaching the end checks the checksum
             self.reused += 1
             return found
-        return Partway()
+        return Checkpoint()
 
-    def keep_partway(self, key: str, progress: Partway) -> None:
+    def save_checkpoint(self, key: str, progress: Checkpoint) -> None:
         self.flush()
         if records.stored_size(progress) is not None:
             self._write(_UNDER_WAY, {key: partial(records.dump, progress)})
 
-    def keep_finished(self, key: str, outcome: Partway, seconds: float) -> None:
+    def save_result(self, key: str, outcome: Checkpoint, seconds: float) -> None:
         """Stores it at once, since the caller goes on to change it."""
         size = records.stored_size(outcome)
         if size is None or size > _WORTHWHILE_RATE * seconds or self._bytes + size > LARGEST_BYTES:

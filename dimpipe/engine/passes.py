@@ -10,7 +10,7 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import arranged
 from dimpipe.engine.executor import capacity
-from dimpipe.engine.graph import block_tasks, pass_key, run_pass, runs_of_tiles
+from dimpipe.engine.graph import block_tasks, pass_key, reads_by_task, run_pass
 from dimpipe.engine.memory import Footprint, schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
 from dimpipe.storage.source import Axis
@@ -46,7 +46,7 @@ def reduce_blocks(
     data = arranged(data, footprint, axis)
     plan = schedule(data, footprint, axis)
     key = pass_key(data, plan, label, summarize if pure else None)
-    tasks = block_tasks(data, plan, runs_of_tiles(data, plan), partial(_fold, summarize))
+    tasks = block_tasks(data, plan, reads_by_task(data, plan), partial(_fold, summarize))
     [summary] = run_pass(data, tasks, label, merge=True, key=key if pure else None)
     return summary
 

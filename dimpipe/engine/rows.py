@@ -12,14 +12,14 @@ import zarr
 from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.edits import Piece
+from dimpipe.data.edits import TileRead
 from dimpipe.engine.access import Access, access, arranged
 from dimpipe.engine.executor import capacity, current_client
-from dimpipe.engine.graph import Runs, block_tasks, pass_key, row_pieces, run_pass, task_edges
+from dimpipe.engine.graph import TaskReads, block_tasks, pass_key, row_reads, run_pass, task_edges
 from dimpipe.engine.memory import Footprint, Schedule, schedule, spare_bytes
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import reserving
-from dimpipe.engine.writing import Layout, Target, open_target, scratch_target
+from dimpipe.engine.writing import ArraySpec, OutputArray, open_output, scratch_output
 from dimpipe.errors import BudgetError
 from dimpipe.storage.source import Axis
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
@@ -101,17 +101,17 @@ def persist(data: Dataset, *, label: str) -> Dataset:
         return data
     else:
         bands = _Bands.of(data)
-        target = scratch_target(bands.layout(), bands.key(), data.name)
-        bands.write(target, label)
-        values = target.source
+        output = scratch_output(bands.spec(), bands.key(), data.name)
+        bands.write(output, label)
+        values = output.source
     return replace(data.with_values(values, data.columns), moments=data.moments)
 
 
 def write_rows(data: Dataset, group: zarr.Group, name: str) -> None:
     """Store the rows as a new array. Each chunk is written whole, by exactly one task."""
     bands = _Bands.of(data)
-    target = open_target(group, name, bands.layout(), bands.key(), str(group.store_path / name))
-    bands.write(target, "writing rows")
+    output = open_output(group, name, bands.spec(), bands.key(), str(group.store_path / name))
+    bands.write(output, "writing rows")
 
 
 def plan_writing(data: Dataset) -> Access:
@@ -124,7 +124,7 @@ def to_dask(data: Dataset) -> Any:
 
     bands = _Bands.of(data)
     sparse, dtype = stays_sparse(data), output_dtype(data)
-    runs = Runs(bands.count, lambda band: bands.pieces(band, band + 1))
+    runs = TaskReads(bands.count, lambda band: bands.reads(band, band + 1))
     tasks = block_tasks(bands.data, bands.plan, runs, partial(_stack, dtype, sparse))
     graph, leaves = replace(tasks, threads=bands.count).graph(0, bands.count)
     heights = np.diff([*range(0, data.shape[0], bands.length), data.shape[0]]).tolist()
@@ -177,31 +177,29 @@ class _Bands:
     def count(self) -> int:
         return len(self.starts) - 1
 
-    def pieces(self, first: int, last: int) -> list[Piece]:
+    def reads(self, first: int, last: int) -> list[TileRead]:
         start, stop = int(self.starts[first]), int(self.starts[last])
-        return row_pieces(self.data, self.plan, start, stop, first * self.length)
+        return row_reads(self.data, self.plan, start, stop, first * self.length)
 
-    def layout(self) -> Layout:
+    def spec(self) -> ArraySpec:
         data = self.data
-        return Layout(data.shape, output_dtype(data), (self.length, data.shape[1]), data.sparse)
+        return ArraySpec(data.shape, output_dtype(data), (self.length, data.shape[1]), data.sparse)
 
     def key(self) -> str | None:
         return pass_key(self.data, self.plan, self.length)
 
-    def write(self, target: Target, label: str) -> None:
-        missing = np.flatnonzero(~target.written[:, 0])
+    def write(self, output: OutputArray, label: str) -> None:
+        missing = np.flatnonzero(~output.written[:, 0])
         edges = task_edges(self.data, self.plan, len(missing))
 
-        def pieces(task: int) -> list[Piece]:
+        def reads(task: int) -> list[TileRead]:
             bands = missing[edges[task] : edges[task + 1]]
             stretches = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1)
-            return [
-                piece for run in stretches for piece in self.pieces(int(run[0]), int(run[-1]) + 1)
-            ]
+            return [read for run in stretches for read in self.reads(int(run[0]), int(run[-1]) + 1)]
 
-        runs, consume = Runs(len(edges) - 1, pieces), partial(_write_bands, target.array)
+        runs, consume = TaskReads(len(edges) - 1, reads), partial(_write_bands, output.array)
         run_pass(self.data, block_tasks(self.data, self.plan, runs, consume), label)
-        target.confirm()
+        output.confirm()
 
 
 def _write_bands(array: zarr.Array[Any], blocks: Iterator[Block]) -> None:

@@ -13,8 +13,7 @@ import numpy as np
 import zarr
 from pydantic import BaseModel
 
-from dimpipe.storage.memory import MemorySource
-from dimpipe.storage.source import Source
+from dimpipe.storage.source import MemorySource, Source
 
 _ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 _PLAIN = {"slice", "range", "set", "frozenset", "complex", "bytearray"}

@@ -16,7 +16,7 @@ import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dimpipe.engine.executor import Graph, current_client, execute, slots
-from dimpipe.engine.journal import Partway
+from dimpipe.engine.journal import Checkpoint
 from dimpipe.engine.operands import Operands, sent_ahead
 from dimpipe.engine.session import current
 
@@ -68,7 +68,7 @@ def run_tasks(
     """
     session, started = current(), time.monotonic()
     journal = session.journal if key else None
-    state = journal.recall(key) if journal else Partway()
+    state = journal.recall(key) if journal else Checkpoint()
     if state.done == tasks.count:
         return state.results
     if reads:
@@ -82,11 +82,11 @@ def run_tasks(
             _run_wave(tasks, state, stop, merge, advance)
             session.task_rates[label] = count / (time.monotonic() - begun + 1e-6)
             if journal and key and stop < tasks.count:
-                journal.keep_partway(key, state)
+                journal.save_checkpoint(key, state)
     while merge and len(state.results) > 1:
         _merge_last_two(state.results)
     if journal and key:
-        journal.keep_finished(key, state, time.monotonic() - started)
+        journal.save_result(key, state, time.monotonic() - started)
     return state.results
 
 
@@ -106,7 +106,7 @@ def _wave_size(tasks: Tasks, label: str, *, journaled: bool) -> int:
 
 
 def _run_wave(
-    tasks: Tasks, state: Partway, stop: int, merge: bool, advance: Callable[[], None]
+    tasks: Tasks, state: Checkpoint, stop: int, merge: bool, advance: Callable[[], None]
 ) -> None:
     start = state.done
     client = current_client()

@@ -30,7 +30,7 @@ _CHUNKS_PER_CHECK = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArraySpec:
     shape: tuple[int, int]
     dtype: DType
     chunks: tuple[int, int]
@@ -38,7 +38,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputArray:
     source: ZarrSource
     written: Array
     """For each chunk, whether it is there already."""
@@ -57,36 +57,36 @@ class Target:
         check_chunks(self.source.chunks)
 
 
-def open_target(
-    group: zarr.Group, name: str, layout: Layout, key: str | None, title: str
-) -> Target:
+def open_output(
+    group: zarr.Group, name: str, spec: ArraySpec, key: str | None, title: str
+) -> OutputArray:
     """`key` is the journal's key for the work that fills it."""
     earlier = group.get(name) if key else None
     if isinstance(earlier, zarr.Array) and earlier.attrs.get(_WRITTEN_BY) == key:
         source = ZarrSource(earlier.with_config({"write_empty_chunks": True}), title)
-        return Target(source, _sound_chunks(source.chunks))
+        return OutputArray(source, _sound_chunks(source.chunks))
     array = create_array(
         group,
         name,
-        layout.shape,
-        layout.dtype,
-        layout.chunks,
+        spec.shape,
+        spec.dtype,
+        spec.chunks,
         ("row", "column"),
-        compress=layout.compress,
+        compress=spec.compress,
         attributes={_WRITTEN_BY: key} if key else {},
     )
     source = ZarrSource(array, title)
-    return Target(source, np.zeros(source.chunks.grid, bool))
+    return OutputArray(source, np.zeros(source.chunks.grid, bool))
 
 
-def scratch_target(layout: Layout, key: str | None, title: str) -> Target:
+def scratch_output(spec: ArraySpec, key: str | None, title: str) -> OutputArray:
     """A temporary array, removed when nothing refers to its source any more."""
     session = current()
     parent = session.remote_scratch or session.scratch
     folder = parent / f"{KEPT_SCRATCH}{key}" if key and parent else scratch_folder(parent)
-    target = open_target(zarr.open_group(zarr_store(folder), mode="a"), "X", layout, key, title)
-    weakref.finalize(target.source, _discard, folder, session.journal)
-    return target
+    output = open_output(zarr.open_group(zarr_store(folder), mode="a"), "X", spec, key, title)
+    weakref.finalize(output.source, _discard, folder, session.journal)
+    return output
 
 
 def _discard(folder: AnyPath, journal: Journal | None) -> None:

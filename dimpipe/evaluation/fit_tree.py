@@ -19,7 +19,7 @@ from dimpipe.evaluation.train_test import Division, through
 from dimpipe.learners.problem import LearnerError
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.dask_source import DaskSource
-from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import MemorySource
 from dimpipe.units import MB
 
 Scored = list[tuple[int, Outcome]]

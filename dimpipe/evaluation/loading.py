@@ -11,8 +11,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.graph import map_tiles
 from dimpipe.storage.dask_source import DaskSource
-from dimpipe.storage.memory import MemorySource
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.source import MemorySource, Source, Tile
 from dimpipe.units import MB
 
 STORED_BYTES = 256 * MB

@@ -8,7 +8,7 @@ from dimpipe.errors import DataError, suggestion
 from dimpipe.io.request import Request
 from dimpipe.io.selection import select_from_matrix
 from dimpipe.params import EXAMPLE
-from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import MemorySource
 
 
 def _digits(name: str) -> Dataset:

@@ -13,7 +13,7 @@ from dimpipe.engine.session import current
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.csv.reader import read_table
 from dimpipe.io.request import Request, admit, no_rows
-from dimpipe.storage.spool import ScratchFile
+from dimpipe.storage.scratch import ScratchFile
 
 # Memory for each byte of a workbook's XML, since a sheet is loaded whole.
 _BYTES_PER_BYTE = 4

@@ -17,8 +17,8 @@ from dimpipe.io.prefetch import mapped_ahead, threads_for
 from dimpipe.io.request import Request, admit
 from dimpipe.io.selection import select_from_matrix
 from dimpipe.storage.flat import Coding, decoded, flat_source
+from dimpipe.storage.scratch import Spool, Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.spool import Spool, Unparsed
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
 

@@ -10,8 +10,8 @@ from dimpipe.engine.memory import over_budget
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.options import Input
-from dimpipe.storage.remembered import Remembered
-from dimpipe.storage.spool import Room
+from dimpipe.storage.cache import ScratchCache
+from dimpipe.storage.scratch import Room
 from dimpipe.storage.stored import INFLATING_RATE, Stored
 from dimpipe.units import MB
 
@@ -62,7 +62,7 @@ class Request:
         slow = values.read_rate <= INFLATING_RATE and not (self.planning or self.once)
         if slow and _FEWEST_REMEMBERED_BYTES <= values.nbytes * self.files <= current().memory:
             with suppress(OSError):  # there is no scratch space
-                return Remembered(values, current().scratch)
+                return ScratchCache(values, current().scratch)
         return values
 
     def array(self, present: Container[str]) -> str | None:

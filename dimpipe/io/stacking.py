@@ -9,7 +9,7 @@ from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import ROW_LABELS, Dataset
 from dimpipe.errors import DataError, listing
 from dimpipe.stats.column_stats import column_stats
-from dimpipe.storage.labels import end_to_end
+from dimpipe.storage.labels import concatenate_labels
 from dimpipe.storage.stacked import Part, StackedSource
 
 
@@ -24,11 +24,11 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
     for label in ROW_LABELS:
         lacking = [part.name for part in parts if getattr(part, label) is None]
         if not lacking:
-            labels[label] = end_to_end([getattr(part, label) for part in parts])
+            labels[label] = concatenate_labels([getattr(part, label) for part in parts])
         elif len(lacking) < len(parts):
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
     names = dict.fromkeys(key for part in parts for key in part.keys)
-    keys = {key: end_to_end([_key(part, key) for part in parts]) for key in names}
+    keys = {key: concatenate_labels([_key(part, key) for part in parts]) for key in names}
     return Dataset(
         StackedSource(sources, name, first.shape[1]),
         first.columns,

@@ -21,7 +21,7 @@ from dimpipe.engine.rows import kept_bytes, persist
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import finite
-from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import MemorySource
 
 Subset = tuple[int, ...]
 """Column numbers, in increasing order."""

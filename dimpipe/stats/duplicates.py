@@ -19,7 +19,7 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import current
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows
-from dimpipe.storage.memory import MemorySource
+from dimpipe.storage.source import MemorySource
 
 # Rows in memory that differ in so many of their columns need no pass.
 _GLANCES = (1, 4, 64)

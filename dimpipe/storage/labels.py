@@ -76,7 +76,7 @@ def in_bands(labels: Any) -> Iterator[Array]:
     return (labels[start : start + BAND] for start in range(0, len(labels), BAND))
 
 
-def end_to_end(parts: Sequence[Any]) -> Any:
+def concatenate_labels(parts: Sequence[Any]) -> Any:
     """The labels of several files as one. If any are text, all become text."""
     edges = list(accumulate(map(len, parts), initial=0))
     read = partial(_across, parts, edges, common_type(parts))
@@ -101,7 +101,7 @@ def too_long(values: Array) -> bool:
     return max(-int(values.min()), int(values.max())) > LONGEST_EXACT
 
 
-def with_gaps(values: Array, absent: Array) -> Array:
+def with_missing(values: Array, absent: Array) -> Array:
     """Numbers with NaN where they are absent; or text with "", if floats would round them."""
     if not absent.any():
         return values

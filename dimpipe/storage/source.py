@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 
-from dimpipe.arrays.core import DType, Matrix, Workspace
+import numpy as np
+
+from dimpipe.arrays.core import DType, Matrix, Workspace, row_range
 from dimpipe.errors import DataError
 from dimpipe.units import MB
 
@@ -86,7 +88,7 @@ class Source(ABC):
         return round(cells * self.density * (self.dtype.itemsize + 4))
 
 
-class StandIn(Source):
+class MetaSource(Source):
     """A source that is planned for but does not exist yet: in raw scratch, or in these `chunks`."""
 
     def __init__(
@@ -168,3 +170,35 @@ def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, 
     if dtype.kind not in "biuf":
         raise DataError(f"{name}: expected numbers, found values of type {dtype}. Convert them.")
     return shape[0], shape[1]
+
+
+class MemorySource(Source):
+    read_rate = 2e10
+    in_memory = True
+
+    def __init__(self, values: Matrix, name: str = "X", *, owned: bool = False) -> None:
+        """`owned` values were loaded or computed by dimpipe, and count against the budget."""
+        self.values, self.name, self.dtype = values, name, values.dtype
+        self.shape = check_matrix(name, values.shape, values.dtype)
+        if not isinstance(values, np.ndarray):
+            self.density = values.nnz / (self.shape[0] * self.shape[1])
+        if owned:
+            self.resident_bytes = self.nbytes
+
+    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
+        rows = row_range(self.values, tile.rows.start, tile.rows.stop)
+        return rows if tile.shape[1] == self.shape[1] else rows[:, tile.columns]
+
+    def loader(self, tile: Tile) -> Loader:
+        if self.density is not None and tile.shape[1] < self.shape[1]:
+            return super().loader(tile)  # cutting out sparse columns copies, so it waits its turn
+        # A view, so that a worker is sent its tile and not the whole matrix.
+        return partial(as_loaded, self.read(tile, Workspace()))
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        return 0
+
+
+def as_loaded(values: Matrix, workspace: Workspace) -> Matrix:
+    """The loader of values that are already here."""
+    return values

@@ -1,12 +1,56 @@
-"""Arrays of any number of axes that can be read a region at a time."""
+"""A region of a chunked array: the chunks under it, and a buffer that they fill quickly."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType, Workspace
-from dimpipe.storage.regions import Region
+from dimpipe.errors import DataError
+
+Region = tuple[slice, ...]
+
+# Copying a chunk into rows goes at a crawl if each row gets fewer bytes than this.
+_SHORTEST_RUN = 64
+
+
+def extent(region: Region) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in region)
+
+
+def few_long_columns(shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType) -> bool:
+    return chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
+
+
+def buffer_for(
+    region: Region, chunk: tuple[int, ...], dtype: DType, workspace: Workspace, turned: bool = False
+) -> Array:
+    """Column-major for a matrix whose chunks are `turned` so, or are a few long columns."""
+    shape = extent(region)
+    if len(shape) == 2 and (turned or few_long_columns(shape, chunk, dtype)):
+        return workspace.array("tile", shape[::-1], dtype).T
+    return workspace.array("tile", shape, dtype)
+
+
+def chunks_under(region: Region, chunk: tuple[int, ...]) -> Iterator[Any]:
+    """Each chunk's position, and the overlap's place in the chunk and in the region."""
+    spans = [_overlaps(part, size) for part, size in zip(region, chunk, strict=True)]
+    return (zip(*overlap, strict=True) for overlap in product(*spans))
+
+
+def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
+    found = []
+    for number in range(part.start // size, -(-part.stop // size)):
+        edge = number * size
+        start, stop = max(part.start, edge), min(part.stop, edge + size)
+        in_part = slice(start - part.start, stop - part.start)
+        found.append((number, slice(start - edge, stop - edge), in_part))
+    return found
+
 
 INFLATING_RATE = 3e8
 """Bytes a second from gzip and its kin, which is slow enough to be worth doing only once."""
@@ -75,3 +119,43 @@ def native(values: Array) -> Array:
     if values.dtype.isnative:
         return values
     return values.byteswap(inplace=True).view(np.dtype(values.dtype.newbyteorder("=")))
+
+
+# Shorter reads than this cost more in calls than in bytes.
+_SHORTEST_READ = 4096
+
+
+class RawArray(Stored):
+    """In C order from `offset`. A `record` is the bytes from one row to the next, if not packed."""
+
+    read_rate = 6e9
+
+    def __init__(
+        self, path: Path, offset: int, shape: tuple[int, ...], dtype: DType, record: int = 0
+    ) -> None:
+        self.name, self.path, self.offset = str(path), path.absolute(), offset
+        self.shape, self._stored, self.dtype = shape, dtype, dtype.newbyteorder("=")
+        packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._strides = [record, *packed[1:]] if record else packed
+        self._gapped = self._strides != packed
+        self.chunks = tuple(-(-_SHORTEST_READ // max(stride, 1)) for stride in packed)
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        values = workspace.array("tile", extent(region), self._stored)
+        if not values.size:
+            return native(values)
+        # One read covers the last axis that is cut, and all the whole ones after it.
+        cut = [axis for axis, size in enumerate(self.shape) if values.shape[axis] < size]
+        outer = max([int(self._gapped), *cut])
+        inside = region[outer].start * self._strides[outer] if outer < len(region) else 0
+        steps = [
+            range(part.start * stride, part.stop * stride, stride)
+            for part, stride in zip(region[:outer], self._strides, strict=False)
+        ]
+        runs = values.reshape(math.prod(values.shape[:outer]), -1).view(np.uint8)
+        with self.path.open("rb") as file:
+            for place, run in zip(product(*steps), runs, strict=True):
+                file.seek(self.offset + inside + sum(place))
+                if file.readinto(run.data) != run.nbytes:
+                    raise DataError(f"{self.name} is cut short. Copy it again.")
+        return native(values)

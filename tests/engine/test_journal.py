@@ -12,7 +12,7 @@ import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.engine import journal, tasks
 from dimpipe.engine import serialization as records
-from dimpipe.engine.journal import Journal, Partway
+from dimpipe.engine.journal import Checkpoint, Journal
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import map_tasks, reduce_blocks
 from dimpipe.engine.session import using
@@ -111,7 +111,7 @@ def test_the_journal_stays_inside_its_bound(tmp_path, monkeypatch):
     for run in range(3):
         book = Journal(tmp_path)
         for number in range(50):
-            book.keep_finished(book.next_key((run, number)), Partway(1, [np.zeros(1000)]), 60)
+            book.save_result(book.next_key((run, number)), Checkpoint(1, [np.zeros(1000)]), 60)
         book.flush()
     assert 50_000 < sum(file.stat().st_size for file in tmp_path.iterdir()) < 110_000
 

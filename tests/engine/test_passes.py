@@ -193,7 +193,7 @@ def test_threads_share_one_decoding_of_chunks_that_span_the_source(
     shape, chunks, small_blocks, monkeypatch
 ):
     monkeypatch.setattr("dimpipe.engine.access._LEAST_POOLED", 0)
-    monkeypatch.setattr("dimpipe.storage.pooled._BAND_BYTES", 1)
+    monkeypatch.setattr("dimpipe.storage.cache._BAND_BYTES", 1)
     x, decoded, read = np.random.default_rng(0).random(shape), [], Chunks.read
     stored = zarr.create_array({}, data=x, chunks=chunks)
     monkeypatch.setattr(Chunks, "read", lambda *call: decoded.append(call[1]) or read(*call))

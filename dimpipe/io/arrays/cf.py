@@ -10,7 +10,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.storage.flat import Coding
-from dimpipe.storage.labels import as_text, too_long, with_gaps
+from dimpipe.storage.labels import as_text, too_long, with_missing
 from dimpipe.storage.source import Source, first_rows
 
 _MOST_FLAGS = 20
@@ -88,7 +88,7 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     # Coordinates have no gaps, and theirs are often stale: longitudes are shifted, say.
     coding = replace(coding_of(attributes, stored.dtype), valid=Coding().valid)
     if too_long(stored) and coding == Coding(coding.missing):
-        stored = with_gaps(stored, np.isin(stored, [int(code) for code in coding.missing]))
+        stored = with_missing(stored, np.isin(stored, [int(code) for code in coding.missing]))
     elif coding != Coding():
         stored = coding.decode(stored, np.empty(stored.shape, coding.dtype(stored.dtype)))
     units = text_of(attributes.get("units", ""))

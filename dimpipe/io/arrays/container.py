@@ -25,8 +25,8 @@ from dimpipe.io.request import Request
 from dimpipe.io.selection import heading_of, option_name, select_from_matrix, whole_if_possible
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands, labels_from
+from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.spool import Unparsed
 from dimpipe.storage.stored import Permuted, Stored
 
 

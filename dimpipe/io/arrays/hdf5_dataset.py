@@ -9,9 +9,15 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
-from dimpipe.storage.raw import RawArray
-from dimpipe.storage.regions import Region, buffer_for, chunks_under, extent
-from dimpipe.storage.stored import INFLATING_RATE, Stored
+from dimpipe.storage.stored import (
+    INFLATING_RATE,
+    RawArray,
+    Region,
+    Stored,
+    buffer_for,
+    chunks_under,
+    extent,
+)
 from dimpipe.storage.zarr.encoding import inflated
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE

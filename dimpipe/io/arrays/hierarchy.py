@@ -14,7 +14,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.container import Entry
 from dimpipe.io.sparse.groups import compressed_entry
-from dimpipe.storage.labels import as_text, with_gaps
+from dimpipe.storage.labels import as_text, with_missing
 
 Groups = Mapping[str, Mapping[str, Any]]
 """The attributes of each group, the root being ""."""
@@ -93,7 +93,7 @@ def _categories(codes: Entry, categories: Entry) -> Array:
 
 
 def _masked(values: Entry, mask: Entry) -> Array:
-    return with_gaps(values.values(), mask.values().astype(bool))
+    return with_missing(values.values(), mask.values().astype(bool))
 
 
 _NAMES_OF_COLUMNS = {

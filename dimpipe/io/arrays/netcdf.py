@@ -14,7 +14,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Entry
 from dimpipe.io.files import open_stream
 from dimpipe.io.request import Request
-from dimpipe.storage.raw import RawArray
+from dimpipe.storage.stored import RawArray
 
 # What the library leaves in a float that was never written, or masked, if no code is declared.
 _DEFAULT_FILL = {"_FillValue": 9.969209968386869e36}

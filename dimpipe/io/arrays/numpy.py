@@ -21,9 +21,8 @@ from dimpipe.io.arrays.container import Entry
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.groups import compressed_entry, coordinate_entry
 from dimpipe.storage.labels import as_text
-from dimpipe.storage.raw import RawArray
-from dimpipe.storage.spool import Room, Spool
-from dimpipe.storage.stored import Stored, reversed_axes
+from dimpipe.storage.scratch import Room, Spool
+from dimpipe.storage.stored import RawArray, Stored, reversed_axes
 from dimpipe.units import MB
 
 Opener = Callable[[int, tuple[int, ...], DType], Stored]

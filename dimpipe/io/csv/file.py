@@ -12,7 +12,7 @@ from dimpipe.io.csv.cells import THOUSANDS
 from dimpipe.io.csv.dialect import Dialect
 from dimpipe.io.csv.lines import Piece, pieces, wrong_encoding
 from dimpipe.io.csv.separators import Row, rows_of
-from dimpipe.storage.spool import ScratchFile
+from dimpipe.storage.scratch import ScratchFile
 from dimpipe.units import counted
 
 

@@ -29,8 +29,8 @@ from dimpipe.io.stand_ins import stand_in
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import as_fields, left_out, oriented, roles_of, with_keys
 from dimpipe.storage.flat import flat_source
+from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
-from dimpipe.storage.spool import ScratchFile, Spool, Unparsed
 from dimpipe.units import MB
 
 _SMALLEST_PIECE, _LARGEST_PIECE = 1 * MB, 16 * MB

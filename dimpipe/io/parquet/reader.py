@@ -37,7 +37,7 @@ from dimpipe.io.tables.roles import (
 )
 from dimpipe.storage.flat import Coding, decoded
 from dimpipe.storage.labels import LONGEST_EXACT
-from dimpipe.storage.spool import Unparsed
+from dimpipe.storage.scratch import Unparsed
 
 _SAMPLE_ROWS = 1000
 _PARTITION = re.compile("([^=]+)=(.*)")

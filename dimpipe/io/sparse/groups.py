@@ -8,8 +8,8 @@ from dimpipe.io.prefetch import mapped_ahead, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.sparse import sorting
 from dimpipe.io.sparse.source import CsrSource, damaged
+from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.spool import Unparsed
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
 

@@ -18,8 +18,8 @@ from dimpipe.io.csv.lines import Piece, pieces
 from dimpipe.io.files import open_stream
 from dimpipe.io.request import Request, admit
 from dimpipe.io.sparse.sorting import Triplets, admit_sorting, from_triplets
+from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.spool import Unparsed
 from dimpipe.storage.stored import Loaded
 from dimpipe.units import MB
 

@@ -12,8 +12,8 @@ from dimpipe.arrays.core import Array, DType, Matrix, Workspace
 from dimpipe.io.prefetch import mapped_ahead, threads_for
 from dimpipe.io.request import admit
 from dimpipe.io.sparse.source import CsrSource, damaged
+from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.source import Tile, check_matrix
-from dimpipe.storage.spool import Room, Spool
 from dimpipe.storage.stored import Stored
 
 Part = TypeVar("Part")

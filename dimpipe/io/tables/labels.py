@@ -14,8 +14,8 @@ from dimpipe.arrays.core import Array
 from dimpipe.io.request import Request
 from dimpipe.io.selection import whole_if_possible
 from dimpipe.io.tables.arrow import from_numbers, from_texts, in_one_piece, nulls, stored_numbers
-from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_gaps
-from dimpipe.storage.spool import Spool
+from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_missing
+from dimpipe.storage.scratch import Spool
 from dimpipe.storage.stored import Stored
 
 _EMPTY = from_texts([""])[0]
@@ -99,7 +99,7 @@ class Values:
                 return
             column = numbers
         values = stored_numbers(column).copy()
-        self.parts.append(with_gaps(values, nulls(column) | np.isin(values, self.codes)))
+        self.parts.append(with_missing(values, nulls(column) | np.isin(values, self.codes)))
 
     def _numbers(self, text: Any) -> Any:
         with suppress(pa.ArrowInvalid):

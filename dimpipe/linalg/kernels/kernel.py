@@ -163,7 +163,7 @@ class KernelColumns:
 
     def _manhattan(self, rows: Matrix, out: Array) -> Array:
         if self.sparse:
-            from dimpipe.arrays.sparse_pairs import sparse_manhattan
+            from dimpipe.arrays.sparse import sparse_manhattan
 
             sparse_manhattan(rows, self.columns, out)
         else:

@@ -9,9 +9,8 @@ from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.storage.flat import Flat
 from dimpipe.storage.paths import AnyPath, without_secrets, zarr_store
-from dimpipe.storage.regions import Region, buffer_for, chunks_under
 from dimpipe.storage.source import check_matrix
-from dimpipe.storage.stored import INFLATING_RATE, Stored
+from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
 from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
 

@@ -12,7 +12,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dimpipe.arrays.core import Array
 from dimpipe.storage.labels import StoredLabels
-from dimpipe.storage.regions import Region, chunks_under
+from dimpipe.storage.stored import Region, chunks_under
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.encoding import bytes_of, checksum_of
 from dimpipe.units import MB
