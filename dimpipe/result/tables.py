@@ -1,10 +1,7 @@
 """A result's rows, and what its steps learned, as tables that can be read a band at a time."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.base.pipeline import Pipeline
@@ -13,31 +10,13 @@ from dimpipe.io.arrays.container import read_container
 from dimpipe.io.arrays.zarr import LABEL_ARRAYS, zarr_entries
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
+from dimpipe.io.writing import BandedTable
 from dimpipe.storage.source import Tile
-from dimpipe.units import MB
 
 MODEL_TABLES = ("loadings", "variance", "features", "covariance", "correlation")
-BAND_BYTES, _LONGEST_BAND = 16 * MB, 2**16
 
 
-@dataclass(frozen=True)
-class Table:
-    labels: dict[str, Any]
-    """The columns that say what a row is."""
-    names: list[str]
-    length: int
-    columns: Callable[[int, int], Any]
-    """The other columns' values in some rows, a column at a time."""
-
-    def bands(self, size: int = BAND_BYTES) -> Iterator[tuple[dict[str, Array], Any]]:
-        height = min(max(size // (8 * len(self.names)), 1), _LONGEST_BAND)
-        for start in range(0, self.length, height):
-            stop = min(start + height, self.length)
-            labels = {name: values[start:stop] for name, values in self.labels.items()}
-            yield labels, self.columns(start, stop)
-
-
-def rows_table(path: Path) -> Table:
+def rows_table(path: Path) -> BandedTable:
     request = Request(Input.model_validate(str(path)))
     data = read_container(str(path), zarr_entries(path, request), request)
     every = slice(0, data.shape[1])
@@ -53,10 +32,10 @@ def rows_table(path: Path) -> Table:
     def columns(start: int, stop: int) -> Array:
         return data.source.read(Tile(slice(start, stop), every), Workspace()).T
 
-    return Table(labels, names, data.shape[0], columns)
+    return BandedTable(labels, names, data.shape[0], columns)
 
 
-def model_table(pipeline: Pipeline, what: str, step: str | None) -> Table:
+def model_table(pipeline: Pipeline, what: str, step: str | None) -> BandedTable:
     """From the named step, or else from the last that has such a table."""
     steps = pipeline.named_steps
     if step is not None and step not in steps:
@@ -64,7 +43,9 @@ def model_table(pipeline: Pipeline, what: str, step: str | None) -> Table:
     for candidate in [steps[step]] if step else reversed(pipeline.steps):
         if table := candidate.tables().get(what):
             parts = list(table.values.values())
-            return Table(table.labels, list(table.values), len(parts[0]), partial(_band, parts))
+            return BandedTable(
+                table.labels, list(table.values), len(parts[0]), partial(_band, parts)
+            )
     owner = f'The step "{step}" has no' if step else "No step of this result has"
     raise JobError(f"{owner} {what} to export. Choose another --what.")
 

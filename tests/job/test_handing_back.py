@@ -71,7 +71,7 @@ def test_the_covariance_and_correlation_matrices_are_exported(command):
 
 @pytest.mark.parametrize("file", ["rows.csv", "rows.tsv.gz", "rows.parquet", "rows.npy"])
 def test_exported_rows_read_back(command, result, file, monkeypatch):
-    monkeypatch.setattr("dimpipe.result.tables._LONGEST_BAND", 3)
+    monkeypatch.setattr("dimpipe.io.writing.MOST_BAND_ROWS", 3)
     assert command("export", result, file).status == 0
     data = dimpipe.read(file, **{} if file == "rows.npy" else {"target": "target"})
     assert_allclose(data.to_numpy(), SCORES)

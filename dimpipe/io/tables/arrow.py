@@ -1,12 +1,14 @@
 """Between Arrow and NumPy by their buffers. PyArrow's own conversions would import pandas."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dimpipe.arrays.core import Array
+from dimpipe.io.writing import BandedTable
+from dimpipe.registry import unique_names
 
 
 def from_numbers(values: Array) -> Any:
@@ -51,3 +53,21 @@ def numbers(column: Any) -> Array:
     """With NaN for nulls."""
     values = stored_numbers(column)
     return np.where(nulls(column), np.nan, values) if column.null_count else values
+
+
+def arrow_bands(table: BandedTable, size: int, vector: str | None = None) -> Iterator[Any]:
+    """An Arrow table for each band. With `vector`, the values are one list column of that name."""
+    names = unique_names([*table.labels, *(table.names if vector is None else [vector])])
+    for labels, columns in table.bands(size):
+        arrays = [_nullable(values) for values in labels.values()]
+        if vector is None:
+            arrays += map(_nullable, columns)
+        else:
+            flat = pa.array(np.asarray(columns).T.reshape(-1))
+            arrays.append(pa.FixedSizeListArray.from_arrays(flat, len(table.names)))
+        yield pa.table(arrays, names)
+
+
+def _nullable(values: Array) -> Any:
+    """An Arrow array with null for NaN. Only writers call it, so it may import pandas."""
+    return pa.array(values, pa.string() if values.dtype.kind == "O" else None, from_pandas=True)
