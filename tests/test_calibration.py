@@ -10,7 +10,7 @@ import scipy.sparse
 import dimpipe
 from dimpipe.learners.choices import LEARNERS
 from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
-from dimpipe.selection.filter.choices import FILTERS
+from dimpipe.selection.filter.step import FILTERS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

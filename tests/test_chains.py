@@ -13,7 +13,7 @@ from dimpipe.base.estimators import estimator_class
 from dimpipe.learners.choices import LEARNERS
 from dimpipe.registry import STEPS
 from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
-from dimpipe.selection.filter.choices import FILTERS
+from dimpipe.selection.filter.step import FILTERS
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("small_blocks")]
 

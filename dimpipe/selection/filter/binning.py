@@ -35,7 +35,7 @@ def edges_of(sample: Array, n_bins: int) -> Array:
 
     A column with no more values than bins keeps each of them apart.
     """
-    from dimpipe.selection.filter.counting import equal_count_edges
+    from dimpipe.selection.filter.binning_loops import equal_count_edges
 
     ordered = np.array(sample.T, order="C")
     ordered.sort()
@@ -89,7 +89,7 @@ def with_edges(data: Dataset, edges: Array) -> Dataset:
 
 
 def _bin_block(edges: Array, block: Block) -> Matrix:
-    from dimpipe.selection.filter.counting import bin_numbers, sparse_bin_numbers
+    from dimpipe.selection.filter.binning_loops import bin_numbers, sparse_bin_numbers
 
     if block.sparse:
         raw = block.raw
@@ -127,7 +127,7 @@ def _count_pairs(anchors: list[int], n_bins: int, block: Block) -> Array:
 
 
 def _counted(bins: Matrix, labels: Array, span: int, n_bins: int) -> Array:
-    from dimpipe.selection.filter.counting import count_bins, count_sparse_bins
+    from dimpipe.selection.filter.binning_loops import count_bins, count_sparse_bins
 
     counts = np.zeros((span, bins.shape[1], n_bins), np.int64)
     if isinstance(bins, np.ndarray):

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from dimpipe.params import OneOf
-from dimpipe.selection.filter.dependence import Chi2, Correlation, Cosine, FTest, Variance
 from dimpipe.selection.filter.distance import Bhattacharyya, Chernoff, Euclidean, Mahalanobis
 from dimpipe.selection.filter.information import (
     ConditionalEntropy,
@@ -14,6 +13,7 @@ from dimpipe.selection.filter.information import (
 from dimpipe.selection.filter.redundancy import Cfs, Mrmr
 from dimpipe.selection.filter.relief import Relief
 from dimpipe.selection.filter.tree import Tree
+from dimpipe.selection.filter.univariate import Chi2, Correlation, Cosine, FTest, Variance
 
 FILTERS = (
     *(Euclidean, Mahalanobis, Bhattacharyya, Chernoff),

@@ -16,7 +16,7 @@ from dimpipe.learners.linear.solving import submatrices
 from dimpipe.learners.problem import group_subsets
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
-from dimpipe.selection.filter.shapes import column_shapes, plan_shapes
+from dimpipe.selection.filter.higher_moments import column_shapes, plan_shapes
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments

@@ -47,7 +47,7 @@ def entropy(counts: Array, axis: Any) -> Array:
 
 def mutual_information(counts: Array) -> Array:
     """Beyond chance, from counts of labels x columns x bins."""
-    from dimpipe.selection.filter.counting import information
+    from dimpipe.selection.filter.binning_loops import information
 
     found, by_chance = information(np.ascontiguousarray(counts))
     return np.where(found - by_chance > _ROUNDING, found - by_chance, 0)
@@ -192,7 +192,7 @@ class _JointBins:
         cells: Array,
         columns: list[int],
     ) -> Array:
-        from dimpipe.selection.filter.counting import merged_bins, split_cells
+        from dimpipe.selection.filter.binning_loops import merged_bins, split_cells
 
         for column, place in zip(columns, table.places(columns), strict=True):
             bins = table.values[place]

@@ -21,8 +21,8 @@ from dimpipe.learners.problem import SubsetGroup, group_subsets
 from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.selection.filter import binning
 from dimpipe.selection.filter.criterion import Evidence
+from dimpipe.selection.filter.higher_moments import plan_shapes
 from dimpipe.selection.filter.information import Binned, entropy, mutual_information
-from dimpipe.selection.filter.shapes import plan_shapes
 from dimpipe.selection.filter.significance import USUAL_FDR, Association, adjusted
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import StackedRows, Subset
@@ -208,7 +208,7 @@ def _g_test(counts: Array) -> Array:
     """P-values of the information beyond chance."""
     from scipy.special import chdtrc
 
-    from dimpipe.selection.filter.counting import information
+    from dimpipe.selection.filter.binning_loops import information
 
     statistic, mean = 2 * counts[:, 0].sum() * np.array(information(counts))
     freedom = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)

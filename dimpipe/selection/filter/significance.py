@@ -12,7 +12,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.selection.filter.criterion import Evidence, Ranking
-from dimpipe.selection.filter.shapes import Shapes, column_shapes, shape_of
+from dimpipe.selection.filter.higher_moments import Shapes, column_shapes, shape_of
 from dimpipe.selection.search.trials import best_first
 
 USUAL_FDR = 0.05

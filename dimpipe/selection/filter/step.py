@@ -8,16 +8,34 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
-from dimpipe.params import doc, mistake_at
+from dimpipe.params import OneOf, doc, mistake_at
 from dimpipe.selection.filter.binning import edge_rows
-from dimpipe.selection.filter.choices import FILTERS, AnyFilter
 from dimpipe.selection.filter.criterion import Evidence
+from dimpipe.selection.filter.distance import Bhattacharyya, Chernoff, Euclidean, Mahalanobis
+from dimpipe.selection.filter.information import (
+    ConditionalEntropy,
+    Consistency,
+    Entropy,
+    MutualInformation,
+)
+from dimpipe.selection.filter.redundancy import Cfs, Mrmr
+from dimpipe.selection.filter.relief import Relief
 from dimpipe.selection.filter.significance import adjusted
+from dimpipe.selection.filter.tree import Tree
+from dimpipe.selection.filter.univariate import Chi2, Correlation, Cosine, FTest, Variance
 from dimpipe.selection.search.selector import SEARCHES, AnySearch, SearchingSelector, SearchPlan
 from dimpipe.selection.search.systematic import Forward, Rank
 from dimpipe.selection.search.trials import Search, best_first
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.stats.columns import StackedRows
+
+FILTERS = (
+    *(Euclidean, Mahalanobis, Bhattacharyya, Chernoff),
+    *(Entropy, ConditionalEntropy, MutualInformation, Mrmr),
+    *(Variance, Correlation, Cosine, Cfs, FTest, Chi2),
+    *(Consistency, Relief, Tree),
+)
+AnyFilter = Annotated[Any, OneOf("criterion", *FILTERS)]
 
 # For each column: its scores, p-values and places in the order.
 _RANKING_BYTES = 100

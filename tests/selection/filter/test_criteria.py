@@ -18,7 +18,7 @@ import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.errors import DataError, JobError
 from dimpipe.selection.filter import binning
-from dimpipe.selection.filter.choices import FILTERS
+from dimpipe.selection.filter.step import FILTERS
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

@@ -9,7 +9,7 @@ from dimpipe.errors import DataError
 from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
-from dimpipe.selection.filter.shapes import plan_shapes
+from dimpipe.selection.filter.higher_moments import plan_shapes
 from dimpipe.selection.filter.significance import USUAL_FDR, Association
 from dimpipe.stats.moments import column_moments, plan_column_moments
 

@@ -11,7 +11,7 @@ from sklearn.feature_selection import f_classif
 import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.selection.filter import deviance
-from dimpipe.selection.filter.shapes import shape_of
+from dimpipe.selection.filter.higher_moments import shape_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no column passes")
 

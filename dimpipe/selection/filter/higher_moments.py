@@ -45,7 +45,7 @@ class Shapes:
 
 @dataclass(eq=False)
 class _Sums:
-    """Laid out as `selection.filter.power_sums` says."""
+    """Laid out as `selection.filter.higher_moments_loops` says."""
 
     count: int
     extremes: Array
@@ -56,7 +56,7 @@ class _Sums:
 
     @classmethod
     def of(cls, values: Matrix, y: Array, n_classes: int) -> Self:
-        from dimpipe.selection.filter.power_sums import of_dense, of_sparse
+        from dimpipe.selection.filter.higher_moments_loops import of_dense, of_sparse
 
         count, width = values.shape
         labels = y.astype(np.intp) if n_classes else np.zeros(count, np.intp)
@@ -79,7 +79,7 @@ class _Sums:
         return self.extremes, self.origin, self.powers, self.products, self.weights
 
     def __iadd__(self, other: Self) -> Self:
-        from dimpipe.selection.filter.power_sums import merge
+        from dimpipe.selection.filter.higher_moments_loops import merge
 
         merge(self._arrays, self.count, other._arrays, other.count)
         self.count += other.count
@@ -87,7 +87,7 @@ class _Sums:
 
     def shapes(self, shift: Array | float, scale: Array | float) -> Shapes:
         """Of `(x - shift) / scale`."""
-        from dimpipe.selection.filter.power_sums import central_moments
+        from dimpipe.selection.filter.higher_moments_loops import central_moments
 
         low, above, below, high = self.extremes
         moments = central_moments(self.powers, self.count)
