@@ -33,8 +33,8 @@ class Candidate:
         return " at ".join(filter(None, [named, ", ".join(values)]))
 
     @cached_property
-    def fits(self) -> list["Fit"]:
-        return [Fit.of(step) for step in self.steps]
+    def fits(self) -> list["FitKey"]:
+        return [FitKey.of(step) for step in self.steps]
 
 
 def spelled(value: Any) -> str:
@@ -52,7 +52,7 @@ def preparing(steps: Sequence[Step]) -> list[Step]:
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceSpace:
     """With no target, the one space in which all candidates' rows are compared with the input's."""
 
     steps: int = 0
@@ -61,14 +61,14 @@ class Reference:
     """Whether the columns are then standardized, as the candidates go on in different ways."""
 
     @classmethod
-    def of(cls, candidates: Sequence[Candidate]) -> "Reference":
+    def of(cls, candidates: Sequence[Candidate]) -> "ReferenceSpace":
         ways = {tuple(one.fits[: len(preparing(one.steps))]) for one in candidates}
         shared = takewhile(lambda fits: len(set(fits)) == 1, zip(*ways, strict=False))
         return cls(len(list(shared)), standardized=len(ways) > 1)
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitKey:
     """Steps of one identity need only one fit between them, at the largest size."""
 
     identity: str
@@ -76,14 +76,14 @@ class Fit:
     """0 unless its answers nest."""
 
     @classmethod
-    def of(cls, step: Step) -> "Fit":
+    def of(cls, step: Step) -> "FitKey":
         parameters, nested = step.saved_parameters(), step.nested_parameter()
         size = parameters.pop(nested) if nested else 0
         return cls(json.dumps([step.name, parameters], sort_keys=True), size)
 
 
 @dataclass(frozen=True, eq=False)
-class End:
+class Leaf:
     """Candidates that one learner scores after some of a branch's steps."""
 
     depth: int
@@ -99,7 +99,7 @@ class Branch:
 
     name: str
     steps: list[Step]
-    ends: list[End]
+    ends: list[Leaf]
     forks: dict[int, list["Branch"]]
     """What goes on from each size; 0 for all the columns."""
 
@@ -120,7 +120,7 @@ def branches(candidates: dict[int, Candidate], start: int = 0) -> list[Branch]:
 
 
 def _branch(group: dict[int, Candidate], start: int) -> Branch:
-    def at(depth: int) -> list[Fit]:
+    def at(depth: int) -> list[FitKey]:
         return [one.fits[depth] for one in group.values() if len(one.steps) > depth]
 
     stop = start + 1
@@ -129,14 +129,14 @@ def _branch(group: dict[int, Candidate], start: int) -> Branch:
     reaching = (one for one in group.values() if len(one.steps) >= stop)
     largest = max(reaching, key=lambda one: one.fits[stop - 1].size)
     several = len(set(at(stop - 1))) > 1
-    ends: dict[tuple[int, str], End] = {}
+    ends: dict[tuple[int, str], Leaf] = {}
     going_on: dict[int, dict[int, Candidate]] = {}
     for number, one in group.items():
         size = one.fits[stop - 1].size if several and len(one.steps) >= stop else 0
         if len(one.steps) > stop:
             going_on.setdefault(size, {})[number] = one
             continue
-        end = End(len(one.steps) - start, one.learner, one.optional, {})
+        end = Leaf(len(one.steps) - start, one.learner, one.optional, {})
         kind = end.depth, repr((one.learner, one.optional))
         ends.setdefault(kind, end).sizes[number] = size
     forks = {size: branches(some, stop) for size, some in going_on.items()}

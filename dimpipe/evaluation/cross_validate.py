@@ -15,16 +15,16 @@ from dimpipe.evaluation.candidates import (
     ALL_FEATURES,
     Branch,
     Candidate,
-    Reference,
+    ReferenceSpace,
     branches,
     preparing,
 )
 from dimpipe.evaluation.fit_tree import Walk, on_training_rows
 from dimpipe.evaluation.loading import loaded
 from dimpipe.evaluation.results import Evaluation, Setting, described
-from dimpipe.evaluation.scoring import Judge, Outcome
-from dimpipe.evaluation.splits import Examiner
-from dimpipe.evaluation.train_test import Division
+from dimpipe.evaluation.scoring import SplitResult, SplitScorer
+from dimpipe.evaluation.splits import Splits
+from dimpipe.evaluation.train_test import TrainTestSplit
 from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted
 
@@ -34,9 +34,9 @@ _SCORING_PASSES = 2
 class Contest:
     """Without `choosing`, the one candidate is scored beside the same learner on all features."""
 
-    def __init__(self, examiner: Examiner, candidates: Sequence[Candidate], choosing: bool) -> None:
+    def __init__(self, examiner: Splits, candidates: Sequence[Candidate], choosing: bool) -> None:
         examiner.check_candidates(candidates)
-        examiner.judge = replace(examiner.judge, reference=Reference.of(candidates))
+        examiner.judge = replace(examiner.judge, reference=ReferenceSpace.of(candidates))
         self.examiner, self.choosing = examiner, choosing
         self.candidates = [
             replace(one, learner=one.learner and one.learner.for_target(examiner.target))
@@ -60,7 +60,7 @@ class Contest:
         examiner.check_classes()
         examiner.data = loaded(examiner.data, self._room)
         work = [(split, branch) for split in range(len(examiner)) for branch in self.branches]
-        outcomes: list[list[Outcome]] = [[] for _ in self.candidates]
+        outcomes: list[list[SplitResult]] = [[] for _ in self.candidates]
         with reserving(examiner.held_bytes):
             for number, outcome in Walk(judge, self.side_by_side).over(examiner, work):
                 outcomes[number].append(outcome)
@@ -104,7 +104,7 @@ class Contest:
         return " or ".join(dict.fromkeys(learner.label for learner in learners if learner))
 
 
-def _plan(judge: Judge, branch: Branch, division: Division) -> tuple[Access, int]:
+def _plan(judge: SplitScorer, branch: Branch, division: TrainTestSplit) -> tuple[Access, int]:
     """The most that a branch needs at once, and its passes."""
     with on_training_rows(branch.name):
         plans = Pipeline(branch.steps).plan(division.train)

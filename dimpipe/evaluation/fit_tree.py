@@ -12,17 +12,17 @@ from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError, DataError, JobError
-from dimpipe.evaluation.candidates import Branch, End
+from dimpipe.evaluation.candidates import Branch, Leaf
 from dimpipe.evaluation.loading import STORED_BYTES
-from dimpipe.evaluation.scoring import Judge, Outcome
-from dimpipe.evaluation.train_test import Division, through
+from dimpipe.evaluation.scoring import SplitResult, SplitScorer
+from dimpipe.evaluation.train_test import TrainTestSplit, through
 from dimpipe.learners.problem import LearnerError
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.source import MemorySource
 from dimpipe.units import MB
 
-Scored = list[tuple[int, Outcome]]
+Scored = list[tuple[int, SplitResult]]
 """Outcomes, each with its candidate's number."""
 
 # A pass over less than this is too few tasks to keep even a small cluster busy.
@@ -30,20 +30,20 @@ _SMALL_BYTES = 64 * MB
 
 
 class Divisions(Protocol):
-    def __getitem__(self, number: int, /) -> Division: ...
+    def __getitem__(self, number: int, /) -> TrainTestSplit: ...
 
 
 @dataclass(frozen=True, eq=False)
 class _BySize:
-    division: Division
+    division: TrainTestSplit
 
-    def __getitem__(self, size: int) -> Division:
+    def __getitem__(self, size: int) -> TrainTestSplit:
         return self.division.truncated(size)
 
 
 @dataclass(frozen=True, eq=False)
 class Walk:
-    judge: Judge
+    judge: SplitScorer
     parallel: bool
     """Whether whole branches may run side by side, each in a share of the memory."""
     in_a_share: bool = False
@@ -66,7 +66,7 @@ class Walk:
             scored += self.along(branch, divisions[split])
         return scored
 
-    def along(self, branch: Branch, division: Division) -> Scored:
+    def along(self, branch: Branch, division: TrainTestSplit) -> Scored:
         pipeline, scored = Pipeline([step.unfitted() for step in branch.steps]), []
         with _Meter() as fitting, on_training_rows(branch.name):
             reached = _fitted(pipeline, division)
@@ -86,14 +86,14 @@ class Walk:
             scored += _charged(found, pipeline.efforts[: end.depth])
         return scored
 
-    def _at(self, end: End, division: Division, name: str) -> Scored:
+    def _at(self, end: Leaf, division: TrainTestSplit, name: str) -> Scored:
         judge = replace(self.judge, learner=end.learner or self.judge.learner)
         try:
             with _Meter() as scoring:
                 outcomes = judge.score(division, list(end.sizes.values()))
         except (BudgetError, LearnerError) as error:
             if end.optional and not (self.in_a_share and isinstance(error, BudgetError)):
-                return [(number, Outcome(failure=str(error))) for number in end.sizes]
+                return [(number, SplitResult(failure=str(error))) for number in end.sizes]
             if isinstance(error, BudgetError) or not name:
                 raise
             raise LearnerError(
@@ -115,7 +115,7 @@ def on_training_rows(name: str) -> Iterator[None]:
         raise JobError(message) from None
 
 
-def _fitted(pipeline: Pipeline, division: Division) -> Division:
+def _fitted(pipeline: Pipeline, division: TrainTestSplit) -> TrainTestSplit:
     train = pipeline.fit_dataset(division.train)
     computed = 0 if train.source is division.train.source else train.source.resident_bytes
     with reserving(pipeline.model_bytes + computed):
@@ -126,7 +126,7 @@ def _readers(branch: Branch) -> int:
     return sum(map(len, branch.forks.values())) + len(branch.ends) * bool(branch.forks)
 
 
-def _kept(division: Division) -> Division:
+def _kept(division: TrainTestSplit) -> TrainTestSplit:
     """Reduced rows are computed once for all that follows."""
     train = division.train
     if not train.stages or train.shape[1] >= train.source.shape[1]:
@@ -135,13 +135,13 @@ def _kept(division: Division) -> Division:
     return division.with_rows(train, test)
 
 
-def _left_behind(before: Division, after: Division) -> int:
+def _left_behind(before: TrainTestSplit, after: TrainTestSplit) -> int:
     """The memory of rows that later passes no longer read, and so do not count."""
     sources = {before.train.source} - {after.train.source, after.test.source}
     return sum(source.resident_bytes for source in sources)
 
 
-def _limits(division: Division, units: int) -> dict[str, Any] | None:
+def _limits(division: TrainTestSplit, units: int) -> dict[str, Any] | None:
     """Each task's session, if the rows are in memory or few, and every thread has work."""
     sides = (division.train, division.test, division.held_out or division.test)
     sources, offered, session = {side.source for side in sides}, capacity(), current()

@@ -11,7 +11,7 @@ from typing import Any
 
 from dimpipe.evaluation.candidates import Candidate, spelled
 from dimpipe.evaluation.fidelity import RECONSTRUCTION, TRUSTWORTHINESS
-from dimpipe.evaluation.scoring import Outcome
+from dimpipe.evaluation.scoring import SplitResult
 from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.storage.paths import AnyPath
 from dimpipe.units import FORMULA, counted
@@ -30,7 +30,7 @@ class Setting:
     """One candidate, scored on every division."""
 
     candidate: Candidate
-    outcomes: list[Outcome]
+    outcomes: list[SplitResult]
 
     @cached_property
     def score(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
-from dimpipe.evaluation.candidates import Reference
+from dimpipe.evaluation.candidates import ReferenceSpace
 from dimpipe.evaluation.fidelity import (
     RECONSTRUCTION,
     TRUSTWORTHINESS,
@@ -16,7 +16,7 @@ from dimpipe.evaluation.fidelity import (
     judged_rows,
     plan_fidelity,
 )
-from dimpipe.evaluation.train_test import Division, through
+from dimpipe.evaluation.train_test import TrainTestSplit, through
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import LearningProblem
@@ -26,7 +26,7 @@ from dimpipe.stats.columns import StackedRows
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SplitResult:
     """Of one candidate on one division."""
 
     score: float = math.nan
@@ -47,14 +47,14 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class SplitScorer:
     learner: Learner | None
     scoring: str
     max_rows: int | None
     seed: int
-    reference: Reference = field(default_factory=Reference)
+    reference: ReferenceSpace = field(default_factory=ReferenceSpace)
 
-    def plan(self, division: Division) -> Access:
+    def plan(self, division: TrainTestSplit) -> Access:
         if self.learner is None:
             assert division.held_out is not None
             count = judged_rows(division.held_out, self.max_rows)
@@ -62,7 +62,7 @@ class Judge:
         problem = self._problem(self.learner, division)
         return self.learner.scorer(problem).plan(division.train.shape[1])
 
-    def score(self, division: Division, sizes: Sequence[int]) -> list[Outcome]:
+    def score(self, division: TrainTestSplit, sizes: Sequence[int]) -> list[SplitResult]:
         """At each size of the last step; 0 stands for all its columns."""
         if self.learner is None:
             return self._fidelity(division, list(sizes))
@@ -75,11 +75,13 @@ class Judge:
         )
         base = baseline(problem)
         return [
-            Outcome(score, correct, total.shape[0], count, base, _standard_error(problem, score))
+            SplitResult(
+                score, correct, total.shape[0], count, base, _standard_error(problem, score)
+            )
             for score, correct, count in found
         ]
 
-    def _problem(self, learner: Learner, division: Division) -> LearningProblem:
+    def _problem(self, learner: Learner, division: TrainTestSplit) -> LearningProblem:
         division = division.at_most(self.max_rows, self.seed)
         rows = StackedRows((division.train, division.test))
         folds = last_held_out(*rows.parts)
@@ -88,7 +90,7 @@ class Judge:
             problem.check_folds()
         return problem
 
-    def _fidelity(self, division: Division, sizes: list[int]) -> list[Outcome]:
+    def _fidelity(self, division: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
         assert division.held_out is not None
         self.plan(division)
         shared, standardized = self.reference.steps, self.reference.standardized
@@ -104,7 +106,7 @@ class Judge:
         for size, measures in zip(sizes, found, strict=True):
             score, width = sign * measures[name], size or division.test.shape[1]
             outcomes.append(
-                Outcome(score, math.nan, count, width, sign * chance[name], measures=measures)
+                SplitResult(score, math.nan, count, width, sign * chance[name], measures=measures)
             )
         return outcomes
 

@@ -8,11 +8,11 @@ import numpy as np
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing
-from dimpipe.evaluation.candidates import Candidate, Reference
+from dimpipe.evaluation.candidates import Candidate, ReferenceSpace
 from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct, to_invert
 from dimpipe.evaluation.options import Evaluate
-from dimpipe.evaluation.scoring import Judge, last_held_out
-from dimpipe.evaluation.train_test import Division
+from dimpipe.evaluation.scoring import SplitScorer, last_held_out
+from dimpipe.evaluation.train_test import TrainTestSplit
 from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.prescan import Prescan
@@ -22,7 +22,7 @@ from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted
 
 
-class Examiner:
+class Splits:
     """Index it for a division."""
 
     def __init__(self, options: Evaluate, data: Dataset, test: Dataset | None, seed: int) -> None:
@@ -43,7 +43,7 @@ class Examiner:
             self.method = f"the {counted(self.test.shape[0], 'row')} of {self.test.name}"
         learner = learner and learner.for_target(self.target)
         scoring = options.scoring or self._usual_scoring(learner)
-        self.judge = Judge(learner, scoring, options.max_rows, seed)
+        self.judge = SplitScorer(learner, scoring, options.max_rows, seed)
         if learner and self.folds:
             learner.problem(
                 StackedRows((data,)), self.target, self.folds, scoring, seed
@@ -66,7 +66,7 @@ class Examiner:
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1
 
-    def __getitem__(self, split: int) -> Division:
+    def __getitem__(self, split: int) -> TrainTestSplit:
         train, test, target = self.data, self.test, self.target
         if self.folds is not None:
             masks = self.folds.training(split), self.folds.testing(split)
@@ -74,7 +74,7 @@ class Examiner:
             if target is not None:
                 target = replace(target, values=np.concatenate([target.values[on] for on in masks]))
         assert test is not None
-        return Division(train, test, target, None if self.judge.learner else test)
+        return TrainTestSplit(train, test, target, None if self.judge.learner else test)
 
     @property
     def held_bytes(self) -> int:
@@ -110,7 +110,7 @@ class Examiner:
                 )
         if judge.learner is not None or judge.scoring == TRUSTWORTHINESS:
             return
-        shared = Reference.of(candidates).steps
+        shared = ReferenceSpace.of(candidates).steps
         for step in (step for one in candidates for step in to_invert(one.steps[shared:])):
             if not can_reconstruct([step]):
                 raise JobError(

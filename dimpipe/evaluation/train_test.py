@@ -12,7 +12,7 @@ from dimpipe.learners.target import Target, sample_mask
 
 
 @dataclass(frozen=True, eq=False)
-class Division:
+class TrainTestSplit:
     """Steps are fitted on `train` and applied to both; `with_rows` then holds what they gave."""
 
     train: Dataset

@@ -18,18 +18,17 @@ from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.io.dispatch import fingerprint
-from dimpipe.job.cluster.checks import Needs
+from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
-from dimpipe.job.code import named_modules, source_digest, versions
 from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks
-from dimpipe.job.resume import Attempt, is_others_work
-from dimpipe.result.folder import ResultFolder
-from dimpipe.result.integrity import check_whole
-from dimpipe.result.summary import Result, step_records
+from dimpipe.job.resume import ResumeState, is_others_work
+from dimpipe.job.versions import named_modules, source_digest, versions
+from dimpipe.result.folder import ResultFolder, check_integrity
+from dimpipe.result.manifest import Result, step_records
 from dimpipe.storage.paths import AnyPath, as_path, is_remote
 
 
-class Recording:
+class RunContext:
     """One attempt at a result, from the checks on its folder to its manifest."""
 
     def __init__(
@@ -55,7 +54,7 @@ class Recording:
         self._refuse_outdated(manifest)
         if self.folder.holds(self.fingerprint):
             try:
-                check_whole(self.folder.path, manifest)
+                check_integrity(self.folder.path, manifest)
             except DataError as damage:
                 raise DataError(f"{damage} Add --overwrite to run the job again.") from None
             if self.folder.work.exists() and not is_others_work(self.folder, self._identity):
@@ -85,7 +84,7 @@ class Recording:
         """Holds the folder and sets the budget; yields the folder to fill."""
         with self.folder.writing(), budgeted(memory, cluster) as session, ExitStack() as stack:
             self._memory = session.memory
-            self._attempt = Attempt(self.folder, self._identity)
+            self._attempt = ResumeState(self.folder, self._identity)
             self._journal = self._attempt.journal
             try:
                 stack.enter_context(self._scratch(shared=isinstance(cluster, Queue)))
@@ -113,7 +112,7 @@ class Recording:
     def _cluster(self, section: ClusterSection) -> Iterator[None]:
         from dimpipe.job.cluster.start import JobCluster
 
-        needs = Needs([source.absolute() for source in self.inputs], self.folder.work)
+        needs = SharedPaths([source.absolute() for source in self.inputs], self.folder.work)
         with ExitStack() as stack, using(cluster=JobCluster(section, needs, self._memory, stack)):
             yield
 

@@ -20,9 +20,9 @@ from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import overridden
 from dimpipe.job.resources import budgeted
 from dimpipe.params import Location, Section, Size
-from dimpipe.result.atomic import appearing, check_free
+from dimpipe.result.atomic import atomic_path, check_free
+from dimpipe.result.manifest import labelled_lines
 from dimpipe.result.rows import save_labels, save_rows
-from dimpipe.result.summary import labelled_lines
 from dimpipe.storage.zarr.writing import create_array, save_array
 
 
@@ -44,9 +44,9 @@ def convert(
     task = overridden(document, overrides, ["input", "memory"]).validated(_Conversion)
     path = Path(task.output)
     if path.suffix.lower() != ".zarr":
-        raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")
+        raise JobError(f"{path}: convert writes Zarr. Leaf the name with .zarr.")
     check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
-    with appearing(path) as draft, budgeted(task.memory), using(scratch=draft.parent):
+    with atomic_path(path) as draft, budgeted(task.memory), using(scratch=draft.parent):
         rows = open_request(Request(task.input, once=True)).allowing_missing()
         (_save_sparse if rows.sparse else save_rows)(rows, draft)
     lines = [("output", f"{path}: {rows.describe()}")]

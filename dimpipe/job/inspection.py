@@ -8,8 +8,7 @@ from dimpipe.io.options import Input
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import overridden
 from dimpipe.params import Section
-from dimpipe.result.manifest import is_result, read_manifest
-from dimpipe.result.summary import labelled_lines, summarize
+from dimpipe.result.manifest import is_result, labelled_lines, read_manifest, summarize
 from dimpipe.storage.paths import as_path
 from dimpipe.units import GB, counted, first_few, format_size
 

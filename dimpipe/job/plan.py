@@ -15,16 +15,16 @@ from dimpipe.engine.session import current, reserving, using
 from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.cross_validate import Contest
-from dimpipe.evaluation.identifiers import check_ids
+from dimpipe.evaluation.leakage import check_ids
 from dimpipe.evaluation.options import check_apart
-from dimpipe.evaluation.splits import Examiner, evaluation_prescan
+from dimpipe.evaluation.splits import Splits, evaluation_prescan
 from dimpipe.io.dispatch import input_paths, open_input
 from dimpipe.job.cluster.sizing import batch_script, describe
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted
 from dimpipe.learners.prescan import Prescan
 from dimpipe.result.folder import ResultFolder
-from dimpipe.result.summary import labelled_lines
+from dimpipe.result.manifest import labelled_lines
 from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted, format_size
 
@@ -141,7 +141,7 @@ def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | N
 def contest_for(job: Job, data: Dataset, test: Dataset | None) -> Contest | None:
     if job.evaluate is None:
         return None
-    return Contest(Examiner(job.evaluate, data, test, job.seed), job.candidates, job.chooses)
+    return Contest(Splits(job.evaluate, data, test, job.seed), job.candidates, job.chooses)
 
 
 def prescan_for(job: Job, data: Dataset) -> Prescan:

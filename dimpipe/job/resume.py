@@ -19,7 +19,7 @@ _RESOURCES = "resources.json"
 _WORTH_KEEPING_SECONDS = 10
 
 
-class Attempt:
+class ResumeState:
     """Its folder is named for its job, input and code, so that nothing stale is taken up."""
 
     def __init__(self, folder: ResultFolder, identity: str) -> None:

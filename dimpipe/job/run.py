@@ -11,7 +11,7 @@ from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.session import reserving
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
-from dimpipe.job.context import Recording
+from dimpipe.job.context import RunContext
 from dimpipe.job.plan import (
     contest_for,
     job_paths,
@@ -24,9 +24,9 @@ from dimpipe.job.plan import (
 from dimpipe.job.revisions import revisions
 from dimpipe.params import ABSOLUTE_PATHS
 from dimpipe.report.page import write_report
+from dimpipe.result.manifest import Result
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.rows import DATA, save_rows
-from dimpipe.result.summary import Result
 
 # On so little, BLAS's threads gain nothing, and their waiting starves the rest of the run.
 _SMALL_ROWS, _SMALL_CELLS = 1000, 500_000
@@ -44,7 +44,7 @@ def run(
     `cluster` names a file whose cluster section takes the place of the job's.
     """
     loaded = load_job(job, overrides, cluster)
-    recording = Recording(loaded.output.path, job_paths(loaded), _work(loaded), revisions(loaded))
+    recording = RunContext(loaded.output.path, job_paths(loaded), _work(loaded), revisions(loaded))
     if earlier := recording.earlier_result(overwrite=overwrite):
         return earlier
     with recording.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:
@@ -69,7 +69,7 @@ def run(
 
 
 def _planned_and_evaluated(
-    job: Job, data: Dataset, recording: Recording
+    job: Job, data: Dataset, recording: RunContext
 ) -> tuple[Dataset, Evaluation | None]:
     """The prescanned input and its scores. A separate test input is let go before the last fit."""
     test = open_test(job, data)

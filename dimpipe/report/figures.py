@@ -1,12 +1,69 @@
 """The kinds of figure that the template can draw, with their geometry worked out."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dimpipe.arrays.core import Array
-from dimpipe.report.axes import Axis
+
+AxisStyle = Literal["plain", "whole", "percent", "log"]
+
+_MOST_INTERVALS = 6
+_MARGIN = 0.04
+
+
+@dataclass(frozen=True)
+class PlotAxis:
+    title: str
+    style: AxisStyle
+    low: float
+    high: float
+    """Of the logarithm, in that style."""
+
+    @classmethod
+    def around(cls, title: str, values: ArrayLike, style: AxisStyle = "plain") -> Self:
+        spread = np.asarray(values, float).ravel()
+        spread = np.log10(spread) if style == "log" else spread
+        spread = spread[np.isfinite(spread)]
+        low, high = (spread.min(), spread.max()) if len(spread) else (0.0, 1.0)
+        margin = _MARGIN * (high - low)
+        if margin <= max(1e-9 * abs(high), 1e-300):
+            margin = 1 if style == "whole" else 0.05 * abs(high) + 1e-3
+        return cls(title, style, float(low - margin), float(high + margin))
+
+    def shares(self, values: ArrayLike) -> Array:
+        """How far along the axis each value lies, from 0 to 1."""
+        places = np.asarray(values, float)
+        places = np.log10(places) if self.style == "log" else places
+        return (places - self.low) / (self.high - self.low)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        least = (self.high - self.low) / _MOST_INTERVALS
+        least = max(least, 1) if self.style in ("whole", "log") else least
+        power = 10.0 ** math.floor(math.log10(least))
+        step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= least)
+        counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        values = [10 ** (at * step) if self.style == "log" else at * step for at in counts]
+        if self.style == "percent":
+            labels = [
+                f"{label}%" for label in distinct_labels([100 * value for value in values], 6)
+            ]
+        elif self.style == "whole":
+            labels = [f"{value:,.0f}" for value in values]
+        else:
+            labels = distinct_labels(values, 6)
+        return list(zip(values, labels, strict=True))
+
+
+def distinct_labels(values: Sequence[float], digits: int) -> list[str]:
+    """With this many digits, or with more if two of them would look the same."""
+    labels = [f"{value:,.{digits}g}" for value in values]
+    return labels if len(set(labels)) == len(set(values)) else distinct_labels(values, digits + 1)
+
 
 PALETTE = (
     *("#2563c9", "#e8710a", "#1a9667", "#d1344b", "#8657c7"),
@@ -30,7 +87,7 @@ def shortened(label: object, longest: int = _LONGEST_LABEL) -> str:
 
 
 @dataclass(frozen=True)
-class Mark:
+class SvgPath:
     """An SVG path. Its kind is its class in the style sheet."""
 
     kind: str
@@ -41,12 +98,12 @@ class Mark:
 @dataclass
 class Plot:
     title: str
-    x: Axis
-    y: Axis
+    x: PlotAxis
+    y: PlotAxis
     caption: str = ""
     wide: bool = False
     tall: bool = False
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[SvgPath] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)
     kind = "plot"
     left, top = 70, 12
@@ -93,11 +150,11 @@ class Plot:
 
     def _add(self, kind: str, path: str, colour: str) -> None:
         if path:
-            self.marks.append(Mark(kind, path, colour))
+            self.marks.append(SvgPath(kind, path, colour))
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     shade: float | None = None
     """From -1 to 1, for a colour behind the text."""
@@ -106,10 +163,10 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFigure:
     title: str
     headings: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[TableCell]]
     caption: str = ""
     chosen: int | None = None
     wide: bool = True
@@ -127,4 +184,4 @@ class Gallery:
     kind = "gallery"
 
 
-Figure = Plot | Table | Gallery
+Figure = Plot | TableFigure | Gallery

@@ -8,8 +8,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.outputs import Components, Correlations, Curve, KeptColumns
 from dimpipe.base.step import Step
-from dimpipe.report.axes import Axis
-from dimpipe.report.figures import Cell, Figure, Plot, Table, colour, shortened
+from dimpipe.report.figures import Figure, Plot, PlotAxis, TableCell, TableFigure, colour, shortened
 from dimpipe.report.pictures import gallery, has_pictures
 
 _MOST_PICTURES, _MOST_SPECTRA, _MOST_COLUMNS, _MOST_ROWS = 16, 4, 8, 24
@@ -31,8 +30,8 @@ def step_figures(step: Step) -> Iterator[Figure]:
 def _curve(curve: Curve) -> Plot:
     ends = [curve.y] if curve.error is None else [curve.y - curve.error, curve.y + curve.error]
     reach = np.concatenate([*ends, [0] if curve.from_zero else []])
-    across = Axis.around(curve.axis_names[0], curve.x, "whole")
-    up = Axis.around(curve.axis_names[1], reach, "percent" if curve.percent else "plain")
+    across = PlotAxis.around(curve.axis_names[0], curve.x, "whole")
+    up = PlotAxis.around(curve.axis_names[1], reach, "percent" if curve.percent else "plain")
     plot = Plot(curve.title, across, up, curve.caption, curve.wide)
     if curve.error is not None:
         plot.band(curve.x, curve.y, curve.error)
@@ -51,7 +50,9 @@ def _components(step: Step, components: Array) -> Iterator[Figure]:
     along = next(iter(grid.coordinates), None) if grid is not None else None
     if grid is not None and along and (places := grid.along(along)).dtype.kind in "iuf":
         leading, order = components[:_MOST_SPECTRA], np.argsort(places)
-        plot = Plot("Components", Axis.around(along, places), Axis.around("Loading", leading))
+        plot = Plot(
+            "Components", PlotAxis.around(along, places), PlotAxis.around("Loading", leading)
+        )
         plot.wide, plot.caption = True, _first(len(leading), len(names), "components")
         for number, component in enumerate(leading):
             plot.legend[names[number]] = colour(number)
@@ -60,7 +61,7 @@ def _components(step: Step, components: Array) -> Iterator[Figure]:
     yield _loadings(step, components[:_MOST_COLUMNS], names)
 
 
-def _loadings(step: Step, leading: Array, names: Array) -> Table:
+def _loadings(step: Step, leading: Array, names: Array) -> TableFigure:
     """The strongest columns of each component, grouped by the one that they load on most."""
     sizes, width = np.abs(leading), leading.shape[1]
     rows = np.arange(width)
@@ -71,30 +72,30 @@ def _loadings(step: Step, leading: Array, names: Array) -> Table:
     largest = sizes.max() or 1
     spelling = ".2f" if 0.05 < largest < 100 else ".2g"
     cells = [
-        [Cell(_name(step, at))]
-        + [Cell(f"{value:z{spelling}}", shade=value / largest) for value in leading[:, at]]
+        [TableCell(_name(step, at))]
+        + [TableCell(f"{value:z{spelling}}", shade=value / largest) for value in leading[:, at]]
         for at in rows
     ]
     caption = f"Each component's strongest columns: {len(rows)} of {width:,}. " * (
         len(rows) < width
     )
     caption += _first(len(leading), len(names), "components")
-    return Table("Loadings", ["Column", *names[: len(leading)]], cells, caption)
+    return TableFigure("Loadings", ["Column", *names[: len(leading)]], cells, caption)
 
 
-def _correlations(step: Step, matrix: Array) -> Table:
+def _correlations(step: Step, matrix: Array) -> TableFigure:
     # A row at a time, since the budget has no room for a copy of the matrix.
     partners = [at + 1 + np.abs(row[at + 1 :]).argmax() for at, row in enumerate(matrix[:-1])]
     values = matrix[np.arange(len(partners)), partners]
     cells = [
         [
-            Cell(f"{_name(step, at)} and {_name(step, partners[at])}"),
-            Cell(f"{values[at]:z.3f}", bar=abs(values[at])),
+            TableCell(f"{_name(step, at)} and {_name(step, partners[at])}"),
+            TableCell(f"{values[at]:z.3f}", bar=abs(values[at])),
         ]
         for at in np.argsort(-np.abs(values), kind="stable")[: _MOST_ROWS // 2]
     ]
     caption = "Each column is paired with the later one that it follows most closely."
-    return Table("Strong correlations", ["Columns", "Correlation"], cells, caption)
+    return TableFigure("Strong correlations", ["Columns", "Correlation"], cells, caption)
 
 
 def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
@@ -108,11 +109,11 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
     sizes = np.nan_to_num(np.abs(scores[shown]), nan=0, posinf=0)
     bars = np.where(np.isinf(scores[shown]), 1, sizes / (sizes.max() or 1))
     cells = [
-        [Cell(_name(step, at)), Cell(f"{scores[at]:.4g}", bar=bar)]
+        [TableCell(_name(step, at)), TableCell(f"{scores[at]:.4g}", bar=bar)]
         for at, bar in zip(shown, bars, strict=True)
     ]
     caption = kept.caption + _first(len(shown), len(kept.order), "kept columns")
-    yield Table("Kept columns", ["Column", "Score"], cells, caption)
+    yield TableFigure("Kept columns", ["Column", "Score"], cells, caption)
 
 
 def _name(step: Step, column: Any) -> str:

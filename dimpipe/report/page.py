@@ -11,10 +11,9 @@ from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.evaluation.results import Evaluation
-from dimpipe.report.embedding import embedding
+from dimpipe.report.embedding import embedding, sample_written
 from dimpipe.report.figures import Figure, shortened
 from dimpipe.report.learned import step_figures
-from dimpipe.report.sample import sample_written
 from dimpipe.report.scores import score_figures
 from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath
@@ -24,7 +23,7 @@ REPORT = "report.html"
 
 
 @dataclass(frozen=True)
-class Part:
+class PageSection:
     title: str
     lines: list[str]
     figures: list[Figure]
@@ -40,16 +39,18 @@ def write_report(
     """`run` is what `run.json` will hold, and `rows` are those already written to the folder."""
     parts = []
     if evaluation is not None:
-        parts.append(Part("Evaluation", evaluation.method_lines(), score_figures(evaluation)))
+        parts.append(
+            PageSection("Evaluation", evaluation.method_lines(), score_figures(evaluation))
+        )
     for name, step in pipeline.named_steps.items():
         # Lines that are laid out in columns are a table, which the figures show better.
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
-        parts.append(Part(name, lines, list(step_figures(step))))
+        parts.append(PageSection(name, lines, list(step_figures(step))))
     if rows is not None and _reducing(pipeline):
         shown = pipeline[-1].column_order()[:2]
         sample = sample_written(folder / DATA / "X", shown, rows.target, run["job"]["seed"])
         names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
-        parts.append(Part("Output", [], [embedding(sample, names)]))
+        parts.append(PageSection("Output", [], [embedding(sample, names)]))
     page = _template().render(
         run=run,
         answer=_answer(run, pipeline),

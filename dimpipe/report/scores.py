@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 
 from dimpipe.evaluation.results import MEASURES, Evaluation, Setting
-from dimpipe.report.axes import Axis, Style
-from dimpipe.report.figures import PALETTE, Cell, Figure, Plot, Table, shortened
+from dimpipe.report.figures import (
+    PALETTE,
+    AxisStyle,
+    Figure,
+    Plot,
+    PlotAxis,
+    TableCell,
+    TableFigure,
+    shortened,
+)
 
 _MOST_ROWS = 24
 # Values that span more than this ratio, in steps that grow, get a logarithmic axis.
@@ -44,8 +52,8 @@ def _curve(evaluation: Evaluation, along: str, values: list[float]) -> Plot:
     )
     title = f"Recognised, of {unit:,}" if counts else evaluation.scoring
     axes = (
-        Axis.around(along, values, _style(values)),
-        Axis.around(title, reach, "whole" if counts else "plain"),
+        PlotAxis.around(along, values, _style(values)),
+        PlotAxis.around(title, reach, "whole" if counts else "plain"),
     )
     plot = Plot(f"{'Rows recognised' if counts else 'Score'} against {along}", *axes, wide=True)
     for colour, (name, (x, y, error)) in zip(PALETTE, series.items(), strict=False):
@@ -68,14 +76,14 @@ def _series(line: list[Setting], along: str, unit: int) -> tuple[Any, Any, Any]:
     return x, unit * y, unit * error
 
 
-def _style(values: list[float]) -> Style:
+def _style(values: list[float]) -> AxisStyle:
     gaps = np.diff(values)
     if values[0] > 0 and values[-1] > _WIDE_RATIO * values[0] and gaps[-1] > 5 * gaps[0]:
         return "log"
     return "whole" if all(isinstance(value, int) for value in values) else "plain"
 
 
-def _table(evaluation: Evaluation) -> Table:
+def _table(evaluation: Evaluation) -> TableFigure:
     """Best first. Of many settings, the chosen one and each candidate's best are surely shown."""
     ranked, chosen = evaluation.ranked, evaluation.chosen
     wanted = set(list(dict.fromkeys([chosen, *evaluation.leaders, *ranked]))[:_MOST_ROWS])
@@ -84,14 +92,16 @@ def _table(evaluation: Evaluation) -> Table:
     lowest = min(1.1 * shown[-1].score, 0)
     cells = [
         [
-            Cell(shortened(one.candidate.describe() or one.candidate.name, 72)),
-            Cell(f"{one.score:#.4g}", bar=(one.score - lowest) / (shown[0].score - lowest or 1)),
-            Cell(_spelled(one.standard_error, "#.2g")),
-            Cell(_spelled(one.baseline, "#.4g")),
-            *(Cell(_spelled(one.measure(key), ".4g")) for key in measures),
-            Cell(one.width),
-            Cell(f"{row['seconds']:,.2f}"),
-            Cell(f"{row['passes']:,}"),
+            TableCell(shortened(one.candidate.describe() or one.candidate.name, 72)),
+            TableCell(
+                f"{one.score:#.4g}", bar=(one.score - lowest) / (shown[0].score - lowest or 1)
+            ),
+            TableCell(_spelled(one.standard_error, "#.2g")),
+            TableCell(_spelled(one.baseline, "#.4g")),
+            *(TableCell(_spelled(one.measure(key), ".4g")) for key in measures),
+            TableCell(one.width),
+            TableCell(f"{row['seconds']:,.2f}"),
+            TableCell(f"{row['passes']:,}"),
         ]
         for one, row in ((one, one.row()) for one in shown)
     ]
@@ -110,7 +120,7 @@ def _table(evaluation: Evaluation) -> Table:
     if len(shown) < len(ranked):
         caption += f" {len(shown)} of {len(ranked):,} settings; evaluation.csv has them all."
     marked = shown.index(chosen) if evaluation.choosing else None
-    return Table("Scores on held-out rows", headings, cells, caption, marked)
+    return TableFigure("Scores on held-out rows", headings, cells, caption, marked)
 
 
 def _spelled(value: float | None, spelling: str) -> str:

@@ -43,7 +43,7 @@ def _is_our_store(path: Path) -> bool:
 
 
 @contextmanager
-def appearing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Where to write what is then moved to `path`. The folder around it serves as scratch."""
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=".dimpipe-unfinished-", dir=path.parent))

@@ -9,10 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import zarr
+
 from dimpipe.errors import JobError, listing
 from dimpipe.result.lock import LOCK, locked
 from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifest
 from dimpipe.storage.paths import AnyPath, is_remote, make_folder, names_in, overlap, remove
+from dimpipe.storage.zarr.chunks import Chunks
+from dimpipe.storage.zarr.missing_chunks import check_chunks
+from dimpipe.storage.zarr.source import open_zarr
 
 # What file managers and version control leave in a folder that is otherwise empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
@@ -116,3 +121,11 @@ def _transfer(source: AnyPath, target: AnyPath) -> None:
         source.fs.copy(source.path, target.path, recursive=source.is_dir())
     else:
         source.replace(target)
+
+
+def check_integrity(folder: AnyPath, manifest: dict[str, Any]) -> None:
+    for entry in manifest["entries"]:
+        root = open_zarr(folder / entry) if entry.endswith(".zarr") else None
+        for key, node in root.members(None) if isinstance(root, zarr.Group) else ():
+            if isinstance(node, zarr.Array) and node.ndim and node.size:
+                check_chunks(Chunks(node, f"{folder}/{entry}/{key}"))

@@ -21,7 +21,7 @@ from dimpipe import FilterSelector
 from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation import loading
-from dimpipe.evaluation.scoring import Judge
+from dimpipe.evaluation.scoring import SplitScorer
 from dimpipe.job.config.job import load_job
 from dimpipe.job.config.reference import job_schema
 from dimpipe.learners.folds import Labels
@@ -204,7 +204,7 @@ def test_test_rows_that_the_input_also_reads_are_refused(tmp_path, source):
 
 
 def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, monkeypatch):
-    steps, score = [{"pca": {"n_components": 5}}], Judge.score
+    steps, score = [{"pca": {"n_components": 5}}], SplitScorer.score
     expected = table(tmp_path, steps, evaluate=True).score
 
     def cramped(judge, division, sizes):
@@ -212,7 +212,7 @@ def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, mon
             raise BudgetError("too large", 0)
         return score(judge, division, sizes)
 
-    monkeypatch.setattr(Judge, "score", cramped)
+    monkeypatch.setattr(SplitScorer, "score", cramped)
     with dimpipe.settings(threads=2):
         assert_allclose(table(tmp_path, steps, evaluate=True).score, expected)
 

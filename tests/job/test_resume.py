@@ -13,7 +13,7 @@ import pytest
 
 import dimpipe
 from dimpipe.engine import journal, rows
-from dimpipe.job.code import named_modules, versions
+from dimpipe.job.versions import named_modules, versions
 from tests.oracles import store, with_spectrum
 from tests.processes import Background, dimpipe_process, require, stored_arrays
 

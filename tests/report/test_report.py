@@ -15,9 +15,9 @@ import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.data.grid import Grid
 from dimpipe.engine import rows as writing
-from dimpipe.report import sample
-from dimpipe.report.axes import Axis
+from dimpipe.report import embedding as sample
 from dimpipe.report.embedding import embedding
+from dimpipe.report.figures import PlotAxis
 from dimpipe.report.learned import step_figures
 from dimpipe.report.pictures import gallery
 from dimpipe.result.rows import save_rows
@@ -184,7 +184,7 @@ def test_points_are_written_rows_from_end_to_end_with_rare_classes(tmp_path, mon
 
 def test_each_shade_of_a_numeric_target_is_in_the_legend():
     rows = np.arange(70)
-    drawn = sample.Sample(np.ones((70, 2)), rows, 2020 + rows / 100, "")
+    drawn = sample.RowSample(np.ones((70, 2)), rows, 2020 + rows / 100, "")
     plot = embedding(drawn, ["a", "b"])
     assert set(plot.legend.values()) == {mark.colour for mark in plot.marks}
 
@@ -224,4 +224,4 @@ def test_shape_makes_pictures_of_flat_rows(tmp_path):
     ],
 )
 def test_ticks_are_round(values, style, labels):
-    assert [label for _, label in Axis.around("", values, style).ticks()] == labels
+    assert [label for _, label in PlotAxis.around("", values, style).ticks()] == labels

@@ -15,7 +15,7 @@ import dimpipe
 from dimpipe.job.config.job import load_job
 from dimpipe.job.inspection import describe
 from dimpipe.registry import STEPS
-from dimpipe.result.integrity import check_whole
+from dimpipe.result.folder import check_integrity
 from dimpipe.result.manifest import FORMAT_VERSION
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
@@ -61,7 +61,7 @@ def test_a_stored_result_reads_as_it_did(unpacked, archive, name, tmp_path, monk
     monkeypatch.chdir(unpacked / archive)
     result, expected = Path("results", name), Path("expected", name)
     manifest = json.loads((result / "run.json").read_text())
-    check_whole(result, manifest)
+    check_integrity(result, manifest)
     load_job(manifest["job"])
 
     pipeline = dimpipe.load(result)

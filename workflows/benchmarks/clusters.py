@@ -98,12 +98,12 @@ def transfers(folder: Path, output: Path) -> Outcome:
 
     from dimpipe.engine.passes import map_tasks
     from dimpipe.engine.session import using
-    from dimpipe.job.cluster.checks import Needs
+    from dimpipe.job.cluster.checks import SharedPaths
     from dimpipe.job.cluster.config import Local
     from dimpipe.job.cluster.start import JobCluster
 
     with ExitStack() as stack:
-        cluster = JobCluster(Local(workers=2), Needs([], output), 10**9, stack)
+        cluster = JobCluster(Local(workers=2), SharedPaths([], output), 10**9, stack)
         cluster.client()
         with using(cluster=cluster), Stopwatch() as watch:
             map_tasks(np.full, 10**6, range(50), label="summaries")

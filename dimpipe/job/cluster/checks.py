@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from dimpipe.errors import ClusterError
-from dimpipe.job.code import source_digest
+from dimpipe.job.versions import source_digest
 from dimpipe.storage.paths import AnyPath, remove
 
 
 @dataclass(frozen=True)
-class Needs:
+class SharedPaths:
     inputs: Sequence[AnyPath]
     work: AnyPath
     """A folder inside the output."""
 
 
-def check_workers(client: Any, addresses: list[str], needs: Needs) -> None:
+def check_workers(client: Any, addresses: list[str], needs: SharedPaths) -> None:
     probe = f"probe-{uuid.uuid4().hex}"
     answers = client.run(_look, needs, probe, workers=addresses, on_error="return")
     for address, answer in answers.items():
@@ -51,7 +51,7 @@ class _Answer:
     refusal: str
 
 
-def _look(needs: Needs, probe: str) -> _Answer:
+def _look(needs: SharedPaths, probe: str) -> _Answer:
     name, refusal = f"{probe}-{uuid.uuid4().hex}", ""
     try:
         (needs.work / name).write_bytes(b"")

@@ -30,7 +30,7 @@ _NO_OUTPUT = {
 
 
 @dataclass(frozen=True)
-class Posting:
+class WorkerSpec:
     """What a worker is told."""
 
     scheduler: str
@@ -44,21 +44,21 @@ class Posting:
         return self.folder / f"{self.name}.log"
 
 
-class Launched(Protocol):
+class WorkerHandle(Protocol):
     def ended(self) -> bool: ...
 
     def stop(self) -> None: ...
 
 
-class Process:
-    def __init__(self, section: Local, posting: Posting) -> None:
-        options = ["--name", posting.name, "--nthreads", str(section.cores)]
+class LocalWorker:
+    def __init__(self, section: Local, spec: WorkerSpec) -> None:
+        options = ["--name", spec.name, "--nthreads", str(section.cores)]
         # -P: import the installed dimpipe, not a folder of that name in the working directory.
-        command = [sys.executable, "-P", "-m", worker.__name__, posting.scheduler, *options]
-        with posting.log.open("wb") as log:
+        command = [sys.executable, "-P", "-m", worker.__name__, spec.scheduler, *options]
+        with spec.log.open("wb") as log:
             # In a session of its own, Ctrl-C reaches us and not the worker.
             self._process = subprocess.Popen(
-                [*command, "--keys", posting.folder],
+                [*command, "--keys", spec.folder],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -73,9 +73,9 @@ class Process:
         self._process.wait()
 
 
-class Submission:
-    def __init__(self, section: Queue, posting: Posting, client: Any) -> None:
-        self._job, self._client, self._posting = queue_job(section, posting), client, posting
+class QueuedWorker:
+    def __init__(self, section: Queue, spec: WorkerSpec, client: Any) -> None:
+        self._job, self._client, self._posting = queue_job(section, spec), client, spec
         try:
             client.sync(self._job.start)
         except FileNotFoundError:
@@ -97,7 +97,7 @@ class Submission:
         self._client.sync(self._job.close)
 
 
-def queue_job(section: Queue, posting: Posting) -> Any:
+def queue_job(section: Queue, spec: WorkerSpec) -> Any:
     """dask-jobqueue's job for a worker, which writes, submits and cancels its script."""
     try:
         module = import_module(f"dask_jobqueue.{section.kind}")
@@ -105,21 +105,21 @@ def queue_job(section: Queue, posting: Posting) -> Any:
         raise ClusterError(
             f'{section.kind} needs dask-jobqueue. Install dimpipe with its "queues" extra.'
         ) from None
-    ended = shlex.join(["touch", str(posting.log.with_suffix(".ended"))])
-    logging = [f"exec >{shlex.quote(str(posting.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
+    ended = shlex.join(["touch", str(spec.log.with_suffix(".ended"))])
+    logging = [f"exec >{shlex.quote(str(spec.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
     return getattr(module, _JOB_CLASSES[section.kind])(
-        posting.scheduler,
-        name=posting.name,
+        spec.scheduler,
+        name=spec.name,
         job_name="dimpipe-worker",
         cores=section.cores,
         processes=1,
-        memory=f"{posting.memory}B",
+        memory=f"{spec.memory}B",
         python=f"{shlex.quote(sys.executable)} -P",
         worker_command=worker.__name__,
-        worker_extra_args=["--keys", shlex.quote(str(posting.folder))],
+        worker_extra_args=["--keys", shlex.quote(str(spec.folder))],
         interface=section.interface,
         job_script_prologue=[*logging, *section.prologue],
-        **_queue_options(section, posting.memory),
+        **_queue_options(section, spec.memory),
     )
 
 

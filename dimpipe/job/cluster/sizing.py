@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dimpipe.engine.session import Capacity, current
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
-from dimpipe.job.cluster.launch import Posting, queue_job
+from dimpipe.job.cluster.launch import WorkerSpec, queue_job
 from dimpipe.units import GB, counted
 
 _QUEUE_MEMORY_PER_CORE = 2 * GB
@@ -42,5 +42,5 @@ def describe(section: ClusterSection) -> str:
 def batch_script(section: ClusterSection | None, memory: int) -> str | None:
     if not isinstance(section, Queue):
         return None
-    posting = Posting("tls://SCHEDULER:PORT", "worker-1", Path("SCRATCH"), memory)
-    return str(queue_job(section, posting).job_script()).strip()
+    spec = WorkerSpec("tls://SCHEDULER:PORT", "worker-1", Path("SCRATCH"), memory)
+    return str(queue_job(section, spec).job_script()).strip()

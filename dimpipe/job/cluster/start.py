@@ -17,11 +17,11 @@ from distributed import Client, Scheduler, Security, SpecCluster
 
 from dimpipe.engine.session import current
 from dimpipe.errors import ClusterError
-from dimpipe.job.cluster.checks import Needs
+from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
-from dimpipe.job.cluster.launch import Launched, Posting, Process, Submission
+from dimpipe.job.cluster.launch import LocalWorker, QueuedWorker, WorkerHandle, WorkerSpec
 from dimpipe.job.cluster.sizing import worker_count
-from dimpipe.job.cluster.supervisor import Crew
+from dimpipe.job.cluster.supervisor import WorkerSupervisor
 from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS
 
 _CONNECT_SECONDS = 20
@@ -38,11 +38,11 @@ class JobCluster:
     """It starts when it is first needed, so a job that is refused never reaches a queue."""
 
     def __init__(
-        self, section: ClusterSection, needs: Needs, memory: int, stack: ExitStack
+        self, section: ClusterSection, needs: SharedPaths, memory: int, stack: ExitStack
     ) -> None:
         """Closing `stack` takes it down."""
         self.section, self.needs, self.memory, self._stack = section, needs, memory, stack
-        self._crew: Crew | None = None
+        self._crew: WorkerSupervisor | None = None
 
     def client(self) -> Any:
         if self._crew is None:
@@ -52,7 +52,9 @@ class JobCluster:
             if isinstance(section, Running):
                 client = _connect(section)
                 stack.callback(client.close)
-                self._crew = Crew(client, section.workers, section.wait, self.needs, launch=None)
+                self._crew = WorkerSupervisor(
+                    client, section.workers, section.wait, self.needs, launch=None
+                )
             else:
                 self._crew = _start(section, self.needs, self.memory, stack)
             stack.callback(self._crew.disband)
@@ -64,7 +66,9 @@ class JobCluster:
         self._crew.supervise()
 
 
-def _start(section: Local | Queue, needs: Needs, memory: int, stack: ExitStack) -> Crew:
+def _start(
+    section: Local | Queue, needs: SharedPaths, memory: int, stack: ExitStack
+) -> WorkerSupervisor:
     security = Security.temporary()
     folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=current().scratch)).absolute()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -98,13 +102,13 @@ def _start(section: Local | Queue, needs: Needs, memory: int, stack: ExitStack) 
     client = Client(cluster, security=security, set_as_default=False)
     stack.callback(client.close)
 
-    def launch(name: str) -> tuple[Launched, Path]:
-        posting = Posting(cluster.scheduler_address, name, folder, memory)
+    def launch(name: str) -> tuple[WorkerHandle, Path]:
+        spec = WorkerSpec(cluster.scheduler_address, name, folder, memory)
         if isinstance(section, Local):
-            return Process(section, posting), posting.log
-        return Submission(section, posting, client), posting.log
+            return LocalWorker(section, spec), spec.log
+        return QueuedWorker(section, spec, client), spec.log
 
-    return Crew(client, worker_count(section), section.wait, needs, launch)
+    return WorkerSupervisor(client, worker_count(section), section.wait, needs, launch)
 
 
 def _connect(section: Running) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 from dimpipe.engine.session import current
 from dimpipe.errors import ClusterError
-from dimpipe.job.cluster.checks import Needs, check_workers
-from dimpipe.job.cluster.launch import Launched
+from dimpipe.job.cluster.checks import SharedPaths, check_workers
+from dimpipe.job.cluster.launch import WorkerHandle
 from dimpipe.units import counted
 
 _ROUND_SECONDS = 0.5
@@ -19,20 +19,20 @@ _REMINDER_SECONDS = 60.0
 _MOST_FALSE_STARTS = 5
 _LOG_LINES = 5
 
-Launcher = Callable[[str], tuple[Launched, Path]]
+Launcher = Callable[[str], tuple[WorkerHandle, Path]]
 """Starts the worker of this name, and says where its log is."""
 
 
 @dataclass
 class _Member:
-    launched: Launched
+    launched: WorkerHandle
     log: Path
     joined: bool = False
 
 
-class Crew:
+class WorkerSupervisor:
     def __init__(
-        self, client: Any, size: int, patience: float, needs: Needs, launch: Launcher | None
+        self, client: Any, size: int, patience: float, needs: SharedPaths, launch: Launcher | None
     ) -> None:
         """With no `launch`, someone else provides the workers."""
         self.client, self.size, self.patience = client, size, patience

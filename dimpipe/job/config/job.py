@@ -24,7 +24,7 @@ from dimpipe.io.options import Input
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document, read_document
 from dimpipe.job.config.overrides import overridden, owner_of
-from dimpipe.job.config.sweep import Grid, Sweep
+from dimpipe.job.config.sweep import Sweep, SweepGrid
 from dimpipe.params import (
     Location,
     Natural,
@@ -200,7 +200,7 @@ def _refuse_misplaced_parameters(document: Document) -> None:
 def _choosing_job(document: Document) -> Job:
     """Its steps have the first of each swept value, and every other setting is checked too."""
     document.value.setdefault("evaluate", True)
-    grid = Grid(document, list(Job.model_fields))
+    grid = SweepGrid(document, list(Job.model_fields))
     job = document.validated(Job)
     if job.evaluate is None:
         problem = "a sweep or a comparison chooses by the scores of evaluate. Leave it on."

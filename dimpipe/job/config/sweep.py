@@ -54,7 +54,7 @@ class _Alone(Section):
     sweep: Sweep = None
 
 
-class Grid:
+class SweepGrid:
     """Takes the section out of a job's document, and writes settings into what is left."""
 
     def __init__(self, document: Document, sections: list[str]) -> None:

@@ -112,9 +112,11 @@ def test_workers_with_another_dimpipe_are_refused(running, command, monkeypatch)
 def test_a_worker_that_cannot_see_or_write_is_named(cluster, tmp_path):
     workers = list(cluster.nthreads())
     with pytest.raises(DimpipeError, match=r"cannot see the input .*elsewhere"):
-        checks.check_workers(cluster, workers, checks.Needs([tmp_path / "elsewhere"], tmp_path))
+        checks.check_workers(
+            cluster, workers, checks.SharedPaths([tmp_path / "elsewhere"], tmp_path)
+        )
     with pytest.raises(DimpipeError, match="cannot write to the output"):
-        checks.check_workers(cluster, workers, checks.Needs([], tmp_path / "unmounted/work"))
+        checks.check_workers(cluster, workers, checks.SharedPaths([], tmp_path / "unmounted/work"))
 
 
 def test_an_input_that_a_worker_loses_is_not_read_as_zeros(long_job, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.job.cluster.config import Slurm
-from dimpipe.job.cluster.launch import Posting, queue_job
+from dimpipe.job.cluster.launch import WorkerSpec, queue_job
 from tests.processes import require
 
 JOB = {"input": "example:digits", "steps": ["pca"], "output": "out", "memory": "8GiB"}
@@ -57,7 +57,7 @@ def test_an_awkward_folder_name_stays_text_in_the_script(tmp_path):
     require("bash")
     folder = tmp_path / "it's $(touch made) here"
     folder.mkdir()
-    script = queue_job(Slurm(), Posting("tls://127.0.0.1:1", "w", folder, 10**9)).job_script()
+    script = queue_job(Slurm(), WorkerSpec("tls://127.0.0.1:1", "w", folder, 10**9)).job_script()
     *setting_up, worker = script.strip().splitlines()
     subprocess.run(["bash", "-c", "\n".join(setting_up)], cwd=tmp_path, check=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == [folder.name, "w.ended", "w.log"]
