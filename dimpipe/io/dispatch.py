@@ -15,10 +15,10 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.io.arrays.container import in_memory, read_container
+from dimpipe.io.columns import with_shape, without_column
+from dimpipe.io.combining import join, stack
 from dimpipe.io.examples import read_example
-from dimpipe.io.files import contents, expand, extension
-from dimpipe.io.files import fingerprint as fingerprint
-from dimpipe.io.files import input_paths as input_paths
+from dimpipe.io.files import contents, expand, extension, local_copy
 from dimpipe.io.formats import (
     IMAGE,
     TEXT,
@@ -29,15 +29,10 @@ from dimpipe.io.formats import (
     format_of_file,
     function,
 )
-from dimpipe.io.joining import join
 from dimpipe.io.missing import settle_gaps
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, mapped_ahead, threads_for
-from dimpipe.io.remote import local_copy
-from dimpipe.io.request import NoRowsError, Request, no_rows
-from dimpipe.io.selection import with_shape, without_column
-from dimpipe.io.stacking import stack
-from dimpipe.io.stand_ins import benefit_of_doubt, stand_in
+from dimpipe.io.request import NoRowsError, Request, benefit_of_doubt, no_rows, stand_in
 from dimpipe.params import EXAMPLE, Mistake
 from dimpipe.storage.paths import AnyPath, is_remote
 

@@ -5,8 +5,8 @@ import numpy as np
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.errors import DataError, suggestion
+from dimpipe.io.columns import select_from_matrix
 from dimpipe.io.request import Request
-from dimpipe.io.selection import select_from_matrix
 from dimpipe.params import EXAMPLE
 from dimpipe.storage.source import MemorySource
 

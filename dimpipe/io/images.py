@@ -13,9 +13,9 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError, DimpipeError
+from dimpipe.io.columns import select_from_matrix
 from dimpipe.io.prefetch import mapped_ahead, threads_for
 from dimpipe.io.request import Request, admit
-from dimpipe.io.selection import select_from_matrix
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.scratch import Spool, Unparsed
 from dimpipe.storage.source import Source

@@ -10,8 +10,8 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.errors import DataError
+from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
-from dimpipe.io.selection import with_grid
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.source import first_rows, glance_height

@@ -15,8 +15,8 @@ from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, listing
-from dimpipe.io.dispatch import PathLike, input_paths, open_request
-from dimpipe.io.files import extension
+from dimpipe.io.dispatch import PathLike, open_request
+from dimpipe.io.files import extension, input_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.job.cluster.config import Cluster

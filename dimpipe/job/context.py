@@ -17,7 +17,7 @@ from dimpipe.engine.executor import capacity, current_client
 from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
-from dimpipe.io.dispatch import fingerprint
+from dimpipe.io.files import fingerprint
 from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
 from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks

@@ -12,7 +12,8 @@ from dimpipe.engine.progress import Silent
 from dimpipe.engine.rows import collect
 from dimpipe.engine.session import using
 from dimpipe.errors import JobError
-from dimpipe.io.dispatch import PathLike, input_paths, open_request
+from dimpipe.io.dispatch import PathLike, open_request
+from dimpipe.io.files import input_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.sorting import ENTRIES_AT_ONCE

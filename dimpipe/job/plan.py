@@ -18,7 +18,8 @@ from dimpipe.evaluation.cross_validate import Contest
 from dimpipe.evaluation.leakage import check_ids
 from dimpipe.evaluation.options import check_apart
 from dimpipe.evaluation.splits import Splits, evaluation_prescan
-from dimpipe.io.dispatch import input_paths, open_input
+from dimpipe.io.dispatch import open_input
+from dimpipe.io.files import input_paths
 from dimpipe.job.cluster.sizing import batch_script, describe
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import budgeted

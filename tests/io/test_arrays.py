@@ -16,7 +16,7 @@ import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.arrays.core import Workspace
 from dimpipe.io import request
-from dimpipe.io.arrays import hdf5_dataset as hdf5
+from dimpipe.io.arrays import hdf5
 from dimpipe.storage.source import Tile
 
 CUBE = np.random.default_rng(0).random((14, 5, 6))

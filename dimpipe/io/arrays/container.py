@@ -20,9 +20,14 @@ from dimpipe.io.arrays.cf import (
     readable_values,
     referenced,
 )
-from dimpipe.io.integers import check_stored_integers
+from dimpipe.io.columns import (
+    check_stored_integers,
+    heading_of,
+    option_name,
+    select_from_matrix,
+    whole_if_possible,
+)
 from dimpipe.io.request import Request
-from dimpipe.io.selection import heading_of, option_name, select_from_matrix, whole_if_possible
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands, labels_from
 from dimpipe.storage.scratch import Unparsed

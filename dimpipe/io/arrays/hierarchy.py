@@ -13,7 +13,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.container import Entry
-from dimpipe.io.sparse.groups import compressed_entry
+from dimpipe.io.sparse.variables import compressed_entry
 from dimpipe.storage.labels import as_text, with_missing
 
 Groups = Mapping[str, Mapping[str, Any]]

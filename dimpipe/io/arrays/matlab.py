@@ -16,7 +16,7 @@ from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Entry
 from dimpipe.io.request import Request, admit
-from dimpipe.io.sparse.groups import compressed_entry
+from dimpipe.io.sparse.variables import compressed_entry
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded
 

@@ -19,7 +19,7 @@ from dimpipe.arrays.core import Array, DType
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.arrays.container import Entry
 from dimpipe.io.request import Request
-from dimpipe.io.sparse.groups import compressed_entry, coordinate_entry
+from dimpipe.io.sparse.variables import compressed_entry, coordinate_entry
 from dimpipe.io.writing import BandedTable
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.scratch import Room, Spool

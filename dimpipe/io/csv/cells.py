@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
-from dimpipe.io.integers import long_extent
+from dimpipe.io.columns import long_extent
 from dimpipe.io.tables.roles import Column, Kind
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")

@@ -15,8 +15,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
 from dimpipe.io.csv.dialect import sniff
-from dimpipe.io.csv.file import Text
-from dimpipe.io.csv.parsing import Parser
+from dimpipe.io.csv.parsing import Parser, Text
 from dimpipe.io.prefetch import (
     DECODING_SHARE,
     SHORT_FILE,
@@ -24,8 +23,7 @@ from dimpipe.io.prefetch import (
     parts_in_hand,
     threads_for,
 )
-from dimpipe.io.request import Request, no_rows, spare_memory
-from dimpipe.io.stand_ins import stand_in
+from dimpipe.io.request import Request, no_rows, spare_memory, stand_in
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import as_fields, left_out, oriented, roles_of, with_keys
 from dimpipe.storage.flat import flat_source

@@ -15,11 +15,10 @@ from dimpipe.arrays.core import FLOAT32, FLOAT64
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
 from dimpipe.errors import DataError, listing, suggestion
+from dimpipe.io.columns import long_extent
 from dimpipe.io.csv.cells import MISSING, may_be_dates, named
-from dimpipe.io.integers import long_extent
 from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet, vector_lengths
-from dimpipe.io.request import Request, no_rows
-from dimpipe.io.stand_ins import stand_in
+from dimpipe.io.request import Request, no_rows, stand_in
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimpipe.arrays.core import Array
+from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.request import Request
-from dimpipe.io.selection import whole_if_possible
 from dimpipe.io.tables.arrow import from_numbers, from_texts, in_one_piece, nulls, stored_numbers
 from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_missing
 from dimpipe.storage.scratch import Spool

@@ -10,10 +10,9 @@ import numpy as np
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.io.integers import Extent, check_rounding
+from dimpipe.io.columns import Extent, Heading, check_rounding, option_name, select_from_matrix
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
-from dimpipe.io.selection import Heading, option_name, select_from_matrix
 from dimpipe.storage.flat import Transposed
 from dimpipe.storage.labels import as_text
 from dimpipe.units import counted
