@@ -8,7 +8,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import MISSING
-from dimpipe.io.request import admit
+from dimpipe.io.request import check_memory
 from dimpipe.storage.labels import in_bands
 
 _BLANKS = frozenset(MISSING)
@@ -19,7 +19,7 @@ _BYTES_PER_ID = 9
 def check_ids(data: Dataset) -> None:
     for name, ids in data.keys.items():
         needed = data.held_bytes + _BYTES_PER_ID * len(ids)
-        admit(f'{data.name}: looking for repeats in "{name}"', needed)
+        check_memory(f'{data.name}: looking for repeats in "{name}"', needed)
         if (repeated := _repeated(ids)) is not None:
             raise DataError(
                 f'{data.name}, column "{name}": "{repeated}" is on several rows, so evaluation '

@@ -14,7 +14,7 @@ from dimpipe.data.grid import Grid
 from dimpipe.engine.rows import collect
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
-from dimpipe.io.request import Request, stand_in
+from dimpipe.io.request import Request, placeholder_labels
 from dimpipe.storage.labels import LONGEST_EXACT, too_long
 from dimpipe.storage.source import Source, first_rows
 
@@ -22,7 +22,7 @@ _SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Heading:
+class ColumnLookup:
     """The columns of a file, as options refer to them."""
 
     file: str
@@ -86,8 +86,10 @@ class Heading:
         return DataError(f'{self.file} has no column "{name}" for "{option}". {hint}')
 
 
-def heading_of(data: Dataset) -> Heading:
-    return Heading(data.name, data.shape[1], () if data.columns is None else data.columns.tolist())
+def lookup_of(data: Dataset) -> ColumnLookup:
+    return ColumnLookup(
+        data.name, data.shape[1], () if data.columns is None else data.columns.tolist()
+    )
 
 
 def option_name(label: str) -> str:
@@ -95,24 +97,24 @@ def option_name(label: str) -> str:
 
 
 def select_from_matrix(
-    data: Dataset, request: Request, labels: dict[str, str], heading: Heading | None = None
+    data: Dataset, request: Request, labels: dict[str, str], lookup: ColumnLookup | None = None
 ) -> Dataset:
     """Take `labels` out of the matrix's own columns, and then choose the features."""
-    heading, options, taken = heading or heading_of(data), request.options, set()
+    lookup, options, taken = lookup or lookup_of(data), request.options, set()
     data = with_grid(data) if labels or options.columns or options.exclude else data
     for label, name in labels.items():
         as_fitted = request.wanted is None or data.columns is not None
         as_fitted = as_fitted or _same_width(data, request)
-        if label in request.optional and not (as_fitted and heading.find(name)):
+        if label in request.optional and not (as_fitted and lookup.find(name)):
             continue
-        taken.add(position := heading.one(name, option_name(label)))
+        taken.add(position := lookup.one(name, option_name(label)))
         data = data.labelled(label, _label(data.select_columns([position]), label, request))
     if request.wanted is not None:
         return request.wanted.taken_from(data)
     if not (taken or options.columns or options.exclude):
         return data
-    taken.update(heading.select(options.exclude, "exclude"))
-    chosen = heading.select(options.columns, "columns") if options.columns else range(heading.width)
+    taken.update(lookup.select(options.exclude, "exclude"))
+    chosen = lookup.select(options.columns, "columns") if options.columns else range(lookup.width)
     if not (features := [at for at in chosen if at not in taken]):
         raise DataError(f'{data.name}: no column is left. Check "columns" and "exclude".')
     return data.select_columns(features)
@@ -160,10 +162,10 @@ def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
 def _label(column: Dataset, label: str, request: Request) -> Array:
     rows = column.shape[0]
     if not column.source.readable:
-        return stand_in(request, label, (), rows)
+        return placeholder_labels(request, label, (), rows)
     if request.skips(column.source.nbytes):
         first = column.select_rows(np.arange(rows) < _SAMPLE_ROWS)
-        return stand_in(request, label, _values(first), rows)
+        return placeholder_labels(request, label, _values(first), rows)
     return _values(column)
 
 

@@ -12,7 +12,7 @@ from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import ROW_LABELS, Dataset
 from dimpipe.errors import DataError, listing
 from dimpipe.io.options import LabelFile
-from dimpipe.io.request import admit
+from dimpipe.io.request import check_memory
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.labels import BAND, as_text, concatenate_labels, in_bands
 from dimpipe.storage.stacked import Part, StackedSource
@@ -117,7 +117,7 @@ def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> D
 def _positions(data: Dataset, name: str, ids: Any) -> Array:
     """Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory."""
     assert data.ids is not None
-    admit(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
+    check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
     hashes = np.empty(len(ids), "S16")
     for number, band in enumerate(in_bands(ids)):
         hashes[number * BAND : (number + 1) * BAND] = _hashed(band)

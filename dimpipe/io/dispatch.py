@@ -29,10 +29,16 @@ from dimpipe.io.formats import (
     format_of_file,
     function,
 )
-from dimpipe.io.missing import settle_gaps
+from dimpipe.io.missing import handle_missing
 from dimpipe.io.options import Input, LabelFile
-from dimpipe.io.prefetch import SHORT_FILE, mapped_ahead, threads_for
-from dimpipe.io.request import NoRowsError, Request, benefit_of_doubt, no_rows, stand_in
+from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
+from dimpipe.io.request import (
+    NoRowsError,
+    Request,
+    no_rows,
+    placeholder_labels,
+    relax_guessed_labels,
+)
 from dimpipe.params import EXAMPLE, Mistake
 from dimpipe.storage.paths import AnyPath, is_remote
 
@@ -63,7 +69,7 @@ def open_request(request: Request) -> Dataset:
         elif label != "ids" and not file.lstrip("-").isdigit():
             data = without_column(data, file, label, request)
     data = with_shape(data, request.options.shape)
-    return settle_gaps(benefit_of_doubt(data, request), request)
+    return handle_missing(relax_guessed_labels(data, request), request)
 
 
 def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -> Dataset:
@@ -74,7 +80,7 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
     if label != "ids" and column:
         data = without_column(data, column, label, request)
     if outlined:
-        return data.labelled(label, stand_in(request, label, values, data.shape[0]))
+        return data.labelled(label, placeholder_labels(request, label, values, data.shape[0]))
     return join(data, label, file, values, ids)
 
 
@@ -139,7 +145,7 @@ def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
     if request.options.columns and request.wanted is None and first.columns is not None:
         # A range or a pattern means the first file's columns, wherever they are in the others.
         request = replace(request, wanted=Features(first.columns, None, first.name))
-    parts = [first, *filter(None, mapped_ahead(partial(_unless_empty, request), later, threads))]
+    parts = [first, *filter(None, prefetch_map(partial(_unless_empty, request), later, threads))]
     return first if len(parts) == 1 else stack(request.options.path, parts)
 
 
@@ -157,17 +163,17 @@ def _read_file(path: Path, request: Request) -> Dataset:
     format = format_of(path)
     if format.reader:
         return function(format.reader)(path, request)
-    if not format.entries:
+    if not format.variables:
         raise DataError(f"{path} is an image among files of other formats. Leave it out.")
-    return read_container(str(path), function(format.entries)(path, request), request)
+    return read_container(str(path), function(format.variables)(path, request), request)
 
 
 def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any, str]:
     """The values in another file, its ids if it has any, and the name of the values' column."""
     options = Input.model_validate({"path": file.path})
     path = _readable(expand(file.path)[0])
-    if (format := find_format(path)) and format.entries:
-        return _vectors(file, label, function(format.entries)(path, Request(options)))
+    if (format := find_format(path)) and format.variables:
+        return _vectors(file, label, function(format.variables)(path, Request(options)))
     own = {"id": file.id, "target": file.column, "missing_values": request.options.missing_values}
     options = options.model_copy(update=own | {"encoding": request.options.encoding})
     asked = Request(options, planning=request.planning, labels_only=label)
@@ -178,8 +184,8 @@ def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, An
     return table.target, table.ids, column if named else ""
 
 
-def _vectors(file: LabelFile, label: str, entries: dict[str, Any]) -> tuple[Any, Any, str]:
-    vectors = {key: entry for key, entry in entries.items() if entry.length}
+def _vectors(file: LabelFile, label: str, variables: dict[str, Any]) -> tuple[Any, Any, str]:
+    vectors = {key: variable for key, variable in variables.items() if variable.length}
     others = [key for key in vectors if key != file.id]
     column = file.column or (others[0] if len(others) == 1 else None)
     if not others:

@@ -12,7 +12,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.csv.reader import read_table
-from dimpipe.io.request import Request, admit, no_rows
+from dimpipe.io.request import Request, check_memory, no_rows
 from dimpipe.storage.scratch import ScratchFile
 
 # Memory for each byte of a workbook's XML, since a sheet is loaded whole.
@@ -24,7 +24,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
     try:
         with zipfile.ZipFile(path) as archive:
             size = _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())
-        admit(f"{path}: loading it", size, "save it as CSV")
+        check_memory(f"{path}: loading it", size, "save it as CSV")
         with CalamineWorkbook.from_path(path) as workbook:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
             with copy.path.open("w", encoding="utf-8", newline="") as file:

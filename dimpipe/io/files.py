@@ -42,7 +42,7 @@ def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
             return
         module, damage = map(resolve_name, _DECOMPRESSORS[path.suffix.lower()])
         try:
-            yield module.open(_Sipped(file)), file
+            yield module.open(_ShortReads(file)), file
         except (EOFError, OSError, damage) as error:
             if getattr(error, "errno", None):
                 raise
@@ -52,7 +52,7 @@ def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
             ) from None
 
 
-class _Sipped(io.RawIOBase):
+class _ShortReads(io.RawIOBase):
     """Keeps a decompressor from reading far ahead, since a plan judges length by the position."""
 
     def __init__(self, file: Any) -> None:

@@ -19,7 +19,7 @@ class Format:
     extensions: str
     reader: str = ""
     """Takes a path and a request, and returns a Dataset."""
-    entries: str = ""
+    variables: str = ""
     """For a container: takes the same, and returns its arrays."""
     library_bytes: int = 0
     """What its library adds to the process."""
@@ -32,18 +32,18 @@ def function(name: str) -> Any:
 
 TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", "csv.reader.read_text", "", _ARROW_BYTES)
 IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", library_bytes=16 * MB)
-_MARKET = Format(".mtx", entries="sparse.market.market_entries", library_bytes=64 * MB)
-ZARR = Format(".zarr", "arrays.zarr.read_zarr", "arrays.zarr.zarr_entries")
+_MARKET = Format(".mtx", variables="sparse.market.market_variables", library_bytes=64 * MB)
+ZARR = Format(".zarr", "arrays.zarr.read_zarr", "arrays.zarr.zarr_variables")
 _TEN_X = Format("", "sparse.market.read_10x", library_bytes=64 * MB)
 _FILES = [
     TEXT,
     Format(".parquet .pq .parq", "parquet.reader.read_parquet", "", _ARROW_BYTES),
     Format(".xlsx .xlsm", "excel.read_excel", "", _ARROW_BYTES),
-    Format(".npy", entries="arrays.numpy.npy_entries"),
-    Format(".npz", entries="arrays.numpy.npz_entries"),
-    Format(".mat", "", "arrays.matlab.matlab_entries", _HDF5_BYTES),
-    Format(".h5 .hdf5 .hdf .he5 .h5ad", "", "arrays.hdf5.hdf5_entries", _HDF5_BYTES),
-    Format(".nc .nc4 .cdf", "", "arrays.netcdf.netcdf_entries", _HDF5_BYTES),
+    Format(".npy", variables="arrays.numpy.npy_variables"),
+    Format(".npz", variables="arrays.numpy.npz_variables"),
+    Format(".mat", "", "arrays.matlab.matlab_variables", _HDF5_BYTES),
+    Format(".h5 .hdf5 .hdf .he5 .h5ad", "", "arrays.hdf5.hdf5_variables", _HDF5_BYTES),
+    Format(".nc .nc4 .cdf", "", "arrays.netcdf.netcdf_variables", _HDF5_BYTES),
     _MARKET,
     IMAGE,
 ]

@@ -14,8 +14,8 @@ from dimpipe.data.grid import Grid
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError, DimpipeError
 from dimpipe.io.columns import select_from_matrix
-from dimpipe.io.prefetch import mapped_ahead, threads_for
-from dimpipe.io.request import Request, admit
+from dimpipe.io.prefetch import prefetch_map, threads_for
+from dimpipe.io.request import Request, check_memory
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.scratch import Spool, Unparsed
 from dimpipe.storage.source import Source
@@ -59,7 +59,7 @@ def _decode_all(paths: list[Path], first: Array, request: Request) -> Stored:
     threads = threads_for(_BYTES_PER_PIXEL * first.size * count)
     spool = Spool(request.room, first.dtype, (first.size,))
     with current().progress.track("decoding images", len(batches)) as advance:
-        for images in mapped_ahead(decode, batches, threads):
+        for images in prefetch_map(decode, batches, threads):
             spool.append(images)
             advance()
     return spool.finish()
@@ -85,7 +85,7 @@ def _describe(pixels: Array) -> str:
 def _pixels(path: Path) -> Array:
     try:
         with Image.open(path, formats=_FORMATS) as image:
-            admit(f"{path}: decoding it", _BYTES_PER_PIXEL * image.width * image.height)
+            check_memory(f"{path}: decoding it", _BYTES_PER_PIXEL * image.width * image.height)
             if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise DataError(f"{path} holds several frames. Save each as an image of its own.")
             ImageOps.exif_transpose(image, in_place=True)

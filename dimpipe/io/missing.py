@@ -21,7 +21,7 @@ from dimpipe.units import MB, counted
 _DEAREST_GLANCE = 64 * MB
 
 
-def settle_gaps(data: Dataset, request: Request) -> Dataset:
+def handle_missing(data: Dataset, request: Request) -> Dataset:
     floats = data.dtype.kind == "f" and data.source.readable
     scans = floats and not request.skips(data.source.nbytes)
     if floats and request.wanted is None and not data.sparse:

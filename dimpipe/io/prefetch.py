@@ -30,11 +30,11 @@ def threads_for(part_bytes: int) -> int:
     return max(min(current().threads, _MOST_THREADS, fitting), 1)
 
 
-def parts_in_hand(threads: int) -> int:
+def prefetch_depth(threads: int) -> int:
     return 1 if threads == 1 else 2 * threads
 
 
-def mapped_ahead(
+def prefetch_map(
     function: Callable[[Item], Outcome], items: Iterable[Item], threads: int
 ) -> Generator[Outcome, None, None]:
     """As `map`, working ahead of its reader. It pays if `function` releases the GIL."""
@@ -45,7 +45,7 @@ def mapped_ahead(
     with ThreadPoolExecutor(threads, thread_name_prefix="dimpipe") as pool:
         for item in items:
             waiting.append(pool.submit(copy_context().run, function, item))
-            if len(waiting) == parts_in_hand(threads):
+            if len(waiting) == prefetch_depth(threads):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

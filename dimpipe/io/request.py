@@ -83,7 +83,7 @@ def spare_memory() -> int:
     return max(current().memory - current().reserved, 0)
 
 
-def admit(work: str, size: int, otherwise: str = "") -> None:
+def check_memory(work: str, size: int, otherwise: str = "") -> None:
     """Refuse, before it starts, work that cannot be done a part at a time and does not fit."""
     if size > spare_memory():
         raise over_budget(work, current().reserved + size, otherwise)
@@ -101,7 +101,7 @@ def no_rows(name: str) -> NoRowsError:
 _FEW_VALUES = 20
 
 
-def stand_in(request: Request, label: str, seen: Any, rows: int) -> Any:
+def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> Any:
     """Labels for every row, of the same kind as those that were `seen`."""
     request.guessed.add(label)
     if label not in ("target", "groups"):
@@ -113,7 +113,7 @@ def stand_in(request: Request, label: str, seen: Any, rows: int) -> Any:
     return np.resize(values, rows) if len(values) else np.zeros(rows, np.int64)
 
 
-def benefit_of_doubt(data: Dataset, request: Request) -> Dataset:
+def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
     """The first rows of a sorted file show one class or one group, which is no cause to refuse."""
     if "groups" in request.guessed and data.groups is not None:
         data = replace(data, groups=None, reader_bytes=data.reader_bytes + data.groups.nbytes)

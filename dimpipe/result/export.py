@@ -8,7 +8,7 @@ from dimpipe.arrays.core import Array, Workspace
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.errors import JobError, suggestion
 from dimpipe.io.arrays.container import read_container
-from dimpipe.io.arrays.zarr import LABEL_ARRAYS, zarr_entries
+from dimpipe.io.arrays.zarr import LABEL_ARRAYS, zarr_variables
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.io.writing import BandedTable, write_table
@@ -58,7 +58,7 @@ def export(
 
 def rows_table(path: Path) -> BandedTable:
     request = Request(Input.model_validate(str(path)))
-    data = read_container(str(path), zarr_entries(path, request), request)
+    data = read_container(str(path), zarr_variables(path, request), request)
     every = slice(0, data.shape[1])
     labels = {
         LABEL_ARRAYS[label]: values

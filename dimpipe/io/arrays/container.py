@@ -22,7 +22,7 @@ from dimpipe.io.arrays.cf import (
 )
 from dimpipe.io.columns import (
     check_stored_integers,
-    heading_of,
+    lookup_of,
     option_name,
     select_from_matrix,
     whole_if_possible,
@@ -36,7 +36,7 @@ from dimpipe.storage.stored import Permuted, Stored
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Variable:
     """An array that has not been read. It has one of `stored`, `sparse` and `items`."""
 
     shape: tuple[int, ...]
@@ -48,13 +48,13 @@ class Entry:
     """Reads part of a list of text or categories."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     dimensions: tuple[str, ...] = ()
-    companions: Mapping[str, str] = field(default_factory=dict)
+    label_keys: Mapping[str, str] = field(default_factory=dict)
     """The arrays that its format makes its labels, by their names in a Dataset."""
-    principal: bool = False
+    is_main: bool = False
     """Whether its format makes it the data."""
     grid: Grid | None = None
     """The grid of a matrix that was stored flat."""
-    costly: bool = False
+    packed: bool = False
     """Whether it is unpacked whole when opened."""
 
     @property
@@ -76,87 +76,91 @@ class Entry:
         return readable_values(self.stored().whole().reshape(-1), self.attributes)
 
 
-Entries = Mapping[str, Entry]
+Variables = Mapping[str, Variable]
 
 
-def read_container(name: str, entries: Entries, request: Request) -> Dataset:
+def read_container(name: str, variables: Variables, request: Request) -> Dataset:
     options = request.options
-    key = _choose(name, entries, request)
-    entry, place = entries[key], f"{name}/{key}" if key else name
-    axes = _axes(entry, options.transpose)
-    stored = _source(entry, axes, place, request)
-    data = _decoded(stored, entry, request)
-    data = replace(data, **_own_labels(entries, key, axes, data.shape, request))
+    key = _choose(name, variables, request)
+    variable, place = variables[key], f"{name}/{key}" if key else name
+    axes = _axes(variable, options.transpose)
+    stored = _source(variable, axes, place, request)
+    data = _decoded(stored, variable, request)
+    data = replace(data, **_own_labels(variables, key, axes, data.shape, request))
     in_matrix = {}
     for label, wanted in request.own_labels.items():
-        if (found := _vector(entries, wanted, data.shape[0])) is not None:
+        if (found := _vector(variables, wanted, data.shape[0])) is not None:
             values = found.values(request.files)
             data = data.labelled(label, values if label == "ids" else in_memory(values))
-        elif heading_of(data).find(wanted) or len(entries) == 1:
+        elif lookup_of(data).find(wanted) or len(variables) == 1:
             in_matrix[label] = wanted
         elif label not in request.optional:
-            raise _no_vector(name, entries, wanted, option_name(label), data.shape[0])
-    heading = replace(heading_of(data), mask=partial(_mask, name, entries, data.shape[1]))
-    data = select_from_matrix(data, request, in_matrix, heading)
+            raise _no_vector(name, variables, wanted, option_name(label), data.shape[0])
+    lookup = replace(lookup_of(data), mask=partial(_mask, name, variables, data.shape[1]))
+    data = select_from_matrix(data, request, in_matrix, lookup)
     return replace(data, notices=(*data.notices, *check_stored_integers(data, stored)))
 
 
-def _choose(name: str, entries: Entries, request: Request) -> str:
-    if (wanted := request.array(entries)) is not None and "" not in entries:
-        if wanted.strip("/") not in entries:
-            raise DataError(f'{name} has no array "{wanted}". {suggestion(wanted, entries)}')
+def _choose(name: str, variables: Variables, request: Request) -> str:
+    if (wanted := request.array(variables)) is not None and "" not in variables:
+        if wanted.strip("/") not in variables:
+            raise DataError(f'{name} has no array "{wanted}". {suggestion(wanted, variables)}')
         return wanted.strip("/")
-    auxiliary = {other for entry in entries.values() for other in referenced(entry.attributes)}
+    auxiliary = {
+        other for variable in variables.values() for other in referenced(variable.attributes)
+    }
     auxiliary |= set(request.own_labels.values())
     matrices = {
-        key: entry
-        for key, entry in sorted(entries.items())
-        if len(entry.shape) > 1 and entry.dtype.kind in "biufc" and 0 not in entry.shape
+        key: variable
+        for key, variable in sorted(variables.items())
+        if len(variable.shape) > 1 and variable.dtype.kind in "biufc" and 0 not in variable.shape
         if posixpath.basename(key) not in auxiliary
     }
-    plausible = [key for key, entry in entries.items() if entry.principal or not key]
-    plausible = plausible or [key for key, entry in matrices.items() if entry.length is None]
+    plausible = [key for key, variable in variables.items() if variable.is_main or not key]
+    plausible = plausible or [key for key, variable in matrices.items() if variable.length is None]
     plausible = plausible or list(matrices)
     if len(plausible) == 1:
         return plausible[0]
     if not plausible:
-        held = f", only {_shapes(entries, list(entries))}" if entries else ""
+        held = f", only {_shapes(variables, list(variables))}" if variables else ""
         raise DataError(f"{name} holds no matrix{held}. Check that it was written in full.")
     raise DataError(
-        f'{name} holds several matrices: {_shapes(entries, plausible)}. Name one as "array" under '
-        '"input".'
+        f'{name} holds several matrices: {_shapes(variables, plausible)}. Name one as "array" '
+        'under "input".'
     )
 
 
-def _shapes(entries: Entries, keys: list[str], most: int = 20) -> str:
-    shapes = ", ".join(f"{key} {entries[key].shape}" for key in keys[:most])
+def _shapes(variables: Variables, keys: list[str], most: int = 20) -> str:
+    shapes = ", ".join(f"{key} {variables[key].shape}" for key in keys[:most])
     return shapes + f" and {len(keys) - most:,} more" * (len(keys) > most)
 
 
-def _axes(entry: Entry, transpose: bool) -> tuple[int, ...]:
+def _axes(variable: Variable, transpose: bool) -> tuple[int, ...]:
     """The samples' axis first: the last under `transpose`, or else time, or else the first."""
-    axes = range(len(entry.shape))
-    times = [axis for axis, dimension in enumerate(entry.dimensions) if is_time(dimension)]
+    axes = range(len(variable.shape))
+    times = [axis for axis, dimension in enumerate(variable.dimensions) if is_time(dimension)]
     samples = [len(axes) - 1] if transpose else times or [0]
     return tuple(sorted(axes, key=lambda axis: axis != samples[0]))
 
 
-def _source(entry: Entry, axes: tuple[int, ...], name: str, request: Request) -> Source:
-    if entry.sparse is not None:
-        source = entry.sparse(request)
-    elif entry.stored is None:
-        raise DataError(f'{name}: expected numbers, found {entry.dtype}. Choose another "array".')
-    elif entry.costly and axes and request.skips(size := math.prod(entry.shape)):
-        rows = entry.shape[axes[0]]
-        source = Unparsed(name, (rows, size // rows), entry.dtype)
+def _source(variable: Variable, axes: tuple[int, ...], name: str, request: Request) -> Source:
+    if variable.sparse is not None:
+        source = variable.sparse(request)
+    elif variable.stored is None:
+        raise DataError(
+            f'{name}: expected numbers, found {variable.dtype}. Choose another "array".'
+        )
+    elif variable.packed and axes and request.skips(size := math.prod(variable.shape)):
+        rows = variable.shape[axes[0]]
+        source = Unparsed(name, (rows, size // rows), variable.dtype)
     else:
-        values = request.for_many_passes(entry.stored())
+        values = request.for_many_passes(variable.stored())
         source = flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
     return source
 
 
-def _decoded(source: Source, entry: Entry, request: Request) -> Dataset:
-    coding, notices = coding_of(entry.attributes, entry.dtype), []
+def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
+    coding, notices = coding_of(variable.attributes, variable.dtype), []
     if has_stale_range(coding, source):
         coding = replace(coding, valid=Coding().valid)
         notices.append(f"{source.name}: its valid range is ignored, as most values lie outside it.")
@@ -165,29 +169,29 @@ def _decoded(source: Source, entry: Entry, request: Request) -> Dataset:
 
 
 def _own_labels(
-    entries: Entries, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
+    variables: Variables, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
 ) -> dict[str, Any]:
-    """What the format says of the rows and columns: companions, coordinates and a grid."""
-    entry = entries[key]
-    sizes = [entry.shape[axis] for axis in axes]
-    names = [entry.dimensions[axis] if entry.dimensions else f"axis_{axis}" for axis in axes]
+    """What the format says of the rows and columns: label_keys, coordinates and a grid."""
+    variable = variables[key]
+    sizes = [variable.shape[axis] for axis in axes]
+    names = [variable.dimensions[axis] if variable.dimensions else f"axis_{axis}" for axis in axes]
     coordinates = {}
     for dimension, size in zip(names, sizes, strict=True):
         nearby = (posixpath.join(posixpath.dirname(key), dimension), dimension)
-        found = next((entries[at] for at in nearby if at in entries), None)
+        found = next((variables[at] for at in nearby if at in variables), None)
         if found is not None and found.shape == (size,):
             coordinates[dimension] = found.values()
-    labels = {"ids": coordinates.pop(names[0], None), "grid": entry.grid}
+    labels = {"ids": coordinates.pop(names[0], None), "grid": variable.grid}
     coordinates = {dimension: np.asarray(values) for dimension, values in coordinates.items()}
     if len(axes) == 2 and names[1] in coordinates and coordinates[names[1]].dtype.kind == "O":
         labels["columns"] = coordinates[names[1]]
     elif len(axes) > 2 or coordinates:
         labels["grid"] = Grid(tuple(names[1:]), tuple(sizes[1:]), coordinates)
     swap = {"ids": "columns", "columns": "ids"}
-    for label, other in entry.companions.items():
+    for label, other in variable.label_keys.items():
         role = swap.get(label) if request.options.transpose else label
-        if role and other in entries and entries[other].length == shape[role == "columns"]:
-            labels[role] = entries[other].values(request.files)
+        if role and other in variables and variables[other].length == shape[role == "columns"]:
+            labels[role] = variables[other].values(request.files)
     if labels.get("columns") is not None:
         labels["columns"] = as_text(np.asarray(labels["columns"]))
     for label in {"target", "groups"} & set(labels):
@@ -204,32 +208,36 @@ def in_memory(values: Any) -> Array:
     return np.fromiter(texts, object, len(values))
 
 
-def _vector(entries: Entries, wanted: str, length: int) -> Entry | None:
+def _vector(variables: Variables, wanted: str, length: int) -> Variable | None:
     """By its whole key, or by the last part of it: `obs/cluster` or `cluster`."""
-    keys = [wanted.strip("/"), *sorted((k for k in entries if k.endswith(f"/{wanted}")), key=len)]
-    return next((entries[k] for k in keys if k in entries and entries[k].length == length), None)
+    keys = [wanted.strip("/"), *sorted((k for k in variables if k.endswith(f"/{wanted}")), key=len)]
+    return next(
+        (variables[k] for k in keys if k in variables and variables[k].length == length), None
+    )
 
 
-def _no_vector(name: str, entries: Entries, wanted: str, option: str, rows: int) -> DataError:
-    if wanted in entries:
+def _no_vector(name: str, variables: Variables, wanted: str, option: str, rows: int) -> DataError:
+    if wanted in variables:
         return DataError(
-            f'{name}: "{wanted}" has shape {entries[wanted].shape}, but "{option}" needs one value '
-            f'for each of {rows:,} rows. If samples are columns, set "transpose: true".'
+            f'{name}: "{wanted}" has shape {variables[wanted].shape}, but "{option}" needs one '
+            f'value for each of {rows:,} rows. If samples are columns, set "transpose: true".'
         )
-    fitting = [key for key, entry in entries.items() if entry.length == rows]
+    fitting = [key for key, variable in variables.items() if variable.length == rows]
     return DataError(
         f'{name} has no array "{wanted}" for "{option}". {suggestion(wanted, fitting)}'
     )
 
 
-def _mask(name: str, entries: Entries, width: int, wanted: str) -> Array | None:
-    entry = _vector(entries, wanted, width)
-    if entry is None and (entry := entries.get(wanted)) is not None:  # perhaps a map of the cells
-        fits = entry.stored is not None and math.prod(entry.shape) == width
-        entry = replace(entry, shape=(width,)) if fits else None
-    if entry is None:
+def _mask(name: str, variables: Variables, width: int, wanted: str) -> Array | None:
+    variable = _vector(variables, wanted, width)
+    if (
+        variable is None and (variable := variables.get(wanted)) is not None
+    ):  # perhaps a map of the cells
+        fits = variable.stored is not None and math.prod(variable.shape) == width
+        variable = replace(variable, shape=(width,)) if fits else None
+    if variable is None:
         return None
-    values = np.asarray(entry.values())
+    values = np.asarray(variable.values())
     if values.dtype.kind == "O" or not np.isin(values, (0, 1)).all():
         raise DataError(f'{name}: "{wanted}" is no mask of true and false. Choose another.')
     return values == 1

@@ -14,10 +14,10 @@ import numpy as np
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.cf import text_of
-from dimpipe.io.arrays.container import Entry
+from dimpipe.io.arrays.container import Variable
 from dimpipe.io.arrays.hierarchy import assembled
 from dimpipe.io.request import Request
-from dimpipe.io.sparse.variables import compressed_entry
+from dimpipe.io.sparse.variables import compressed_variable
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.stored import (
     INFLATING_RATE,
@@ -38,8 +38,8 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
 
 
-def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
-    arrays: dict[str, Entry] = {}
+def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
+    arrays: dict[str, Variable] = {}
     groups: dict[str, dict[str, Any]] = {}
 
     def visit(key: str, node: Any) -> None:
@@ -51,8 +51,10 @@ def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
             groups[key] = {"_index": node.dtype.names[0]}
             arrays.update({f"{key}/{one}": _field(node, path, one) for one in node.dtype.names})
         elif isinstance(node, h5py.Dataset) and node.shape and not bare and key[0] != "#":
-            entry = _entry(node, path, key, attributes)
-            arrays[key] = _from_matlab(entry, path, key) if "MATLAB_class" in attributes else entry
+            variable = _variable(node, path, key, attributes)
+            arrays[key] = (
+                _from_matlab(variable, path, key) if "MATLAB_class" in attributes else variable
+            )
 
     try:
         with h5py.File(path, "r", locking=False) as file:
@@ -68,7 +70,7 @@ def hdf5_entries(path: Path, request: Request) -> dict[str, Entry]:
         if "MATLAB_sparse" in attributes and f"{key}/data" in arrays:
             data, rows, starts = (arrays.pop(f"{key}/{part}") for part in ("data", "ir", "jc"))
             shape = (attributes["MATLAB_sparse"], starts.shape[0] - 1)
-            arrays[key] = compressed_entry(
+            arrays[key] = compressed_variable(
                 f"{path}/{key}", shape, data, rows, starts, by_rows=False
             )
     return assembled(str(path), arrays, groups)
@@ -82,22 +84,22 @@ def _attributes(node: Any) -> dict[str, Any]:
     return attributes
 
 
-def _entry(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Entry:
+def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Variable:
     names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in node.dims]
     dimensions = tuple(names) if all(names) else ()
-    entry = Entry(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
+    variable = Variable(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
     if node.dtype.kind in "biufc":
-        return replace(entry, stored=partial(_stored, path, key))
+        return replace(variable, stored=partial(_stored, path, key))
     if h5py.check_string_dtype(node.dtype):
-        return replace(entry, items=partial(_texts, path.absolute(), key))
-    return entry
+        return replace(variable, items=partial(_texts, path.absolute(), key))
+    return variable
 
 
-def _field(node: Any, path: Path, field: str) -> Entry:
+def _field(node: Any, path: Path, field: str) -> Variable:
     kind, load = node.dtype[field], partial(_field_values, path.absolute(), node.name, field)
     if kind.base.kind in "biuf":
-        return Entry(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
-    return Entry(node.shape, np.dtype(object), items=load)
+        return Variable(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
+    return Variable(node.shape, np.dtype(object), items=load)
 
 
 def _field_values(path: Path, key: str, field: str, start: int, stop: int | None) -> Array:
@@ -117,14 +119,14 @@ def _texts(path: Path, key: str, start: int, stop: int) -> Array:
         return texts[start:stop] if file[key].ndim == 1 else texts[...].reshape(-1)[start:stop]
 
 
-def _from_matlab(entry: Entry, path: Path, key: str) -> Entry:
+def _from_matlab(variable: Variable, path: Path, key: str) -> Variable:
     """MATLAB's first axis is HDF5's last."""
-    kind = text_of(entry.attributes["MATLAB_class"])
+    kind = text_of(variable.attributes["MATLAB_class"])
     if kind == "cell":
-        return Entry(entry.shape[::-1], np.dtype(object), items=partial(_cells, path, key))
-    if entry.attributes.get("MATLAB_empty") or kind == "char" or entry.stored is None:
-        return Entry((0,), np.dtype(object))
-    return Entry(entry.shape[::-1], entry.dtype, lambda: reversed_axes(_stored(path, key)))
+        return Variable(variable.shape[::-1], np.dtype(object), items=partial(_cells, path, key))
+    if variable.attributes.get("MATLAB_empty") or kind == "char" or variable.stored is None:
+        return Variable((0,), np.dtype(object))
+    return Variable(variable.shape[::-1], variable.dtype, lambda: reversed_axes(_stored(path, key)))
 
 
 def _cells(path: Path, key: str, start: int, stop: int) -> Array:
@@ -150,10 +152,10 @@ def open_dataset(dataset: Any, name: str) -> Stored:
     stored = dataset.id.get_storage_size() > 0
     if plain and stored and (offset := dataset.id.get_offset()) is not None:
         return RawArray(path, offset, dataset.shape, dataset.dtype)
-    return _Dataset(dataset, path, name, plain)
+    return _Hdf5Array(dataset, path, name, plain)
 
 
-class _Dataset(Stored):
+class _Hdf5Array(Stored):
     def __init__(self, dataset: Any, path: Path, name: str, plain: bool) -> None:
         self.path, self.key, self.name = path.absolute(), dataset.name, name
         self.shape, self.dtype = dataset.shape, dataset.dtype.newbyteorder("=")

@@ -12,70 +12,72 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.io.arrays.cf import text_of
-from dimpipe.io.arrays.container import Entry
-from dimpipe.io.sparse.variables import compressed_entry
+from dimpipe.io.arrays.container import Variable
+from dimpipe.io.sparse.variables import compressed_variable
 from dimpipe.storage.labels import as_text, with_missing
 
 Groups = Mapping[str, Mapping[str, Any]]
 """The attributes of each group, the root being ""."""
 
 
-def assembled(name: str, arrays: Mapping[str, Entry], groups: Groups) -> dict[str, Entry]:
-    entries = dict(arrays)
+def assembled(name: str, arrays: Mapping[str, Variable], groups: Groups) -> dict[str, Variable]:
+    variables = dict(arrays)
     for key, attributes in groups.items():
         parts = {part: arrays[at] for part in _PARTS if (at := posixpath.join(key, part)) in arrays}
         whole = _whole(f"{name}/{key}".rstrip("/"), key, parts, attributes)
         if whole is not None:
             for part in parts:
-                del entries[posixpath.join(key, part)]
-            entries[key] = whole
-    for key in [key for key in entries if "/__categories/" in key]:  # AnnData before 0.8
-        if (column := key.replace("/__categories/", "/")) in entries:
-            entries[column] = _categorical(entries[column], entries.pop(key))
-    for key in [key for key in entries if key.endswith("_categories")]:  # and before 0.7
+                del variables[posixpath.join(key, part)]
+            variables[key] = whole
+    for key in [key for key in variables if "/__categories/" in key]:  # AnnData before 0.8
+        if (column := key.replace("/__categories/", "/")) in variables:
+            variables[column] = _categorical(variables[column], variables.pop(key))
+    for key in [key for key in variables if key.endswith("_categories")]:  # and before 0.7
         for frame in ("obs", "var") if key.startswith("uns/") else ():
             column = f"{frame}/{key.removeprefix('uns/').removesuffix('_categories')}"
-            if column in entries and entries[column].dtype.kind == "i":
-                entries[column] = _categorical(entries[column], entries[key])
+            if column in variables and variables[column].dtype.kind == "i":
+                variables[column] = _categorical(variables[column], variables[key])
     for key in groups:  # Cell Ranger before 3.0
-        if f"{key}/genes" in entries and f"{key}/barcodes" in entries:
-            entries.setdefault(f"{key}/features/id", entries[f"{key}/genes"])
+        if f"{key}/genes" in variables and f"{key}/barcodes" in variables:
+            variables.setdefault(f"{key}/features/id", variables[f"{key}/genes"])
     if "obs" in groups and "var" in groups:
-        _label_anndata(entries, groups)
-    return entries
+        _label_anndata(variables, groups)
+    return variables
 
 
 _PARTS = ("data", "indices", "indptr", "shape", "codes", "categories", "values", "mask")
 
 
 def _whole(
-    name: str, key: str, parts: dict[str, Entry], attributes: Mapping[str, Any]
-) -> Entry | None:
+    name: str, key: str, parts: dict[str, Variable], attributes: Mapping[str, Any]
+) -> Variable | None:
     kind = text_of(attributes.get("encoding-type", attributes.get("h5sparse_format", "")))
     if {"data", "indices", "indptr"} <= parts.keys():
         stored = parts["data"], parts["indices"], parts["indptr"]
         if kind.startswith(("csr", "csc")):
             shape = attributes.get("shape", attributes.get("h5sparse_shape", ()))
-            return compressed_entry(name, shape, *stored, by_rows=kind.startswith("csr"))
+            return compressed_variable(name, shape, *stored, by_rows=kind.startswith("csr"))
         if "shape" in parts:  # 10x: genes by cells, a cell at a time
-            cells = compressed_entry(name, parts["shape"].values()[::-1], *stored, by_rows=True)
+            cells = compressed_variable(name, parts["shape"].values()[::-1], *stored, by_rows=True)
             names = {"ids": f"{key}/barcodes", "columns": f"{key}/features/id"}
-            return replace(cells, companions=names, principal=True)
+            return replace(cells, label_keys=names, is_main=True)
     if kind == "categorical" and {"codes", "categories"} <= parts.keys():
         return _categorical(parts["codes"], parts["categories"])
     if kind.startswith("nullable") and {"values", "mask"} <= parts.keys():
         values = parts["values"]
         if values.items is not None:
             return values
-        return Entry(values.shape, values.dtype, items=_lazy(_masked, values, parts["mask"]))
+        return Variable(values.shape, values.dtype, items=_lazy(_masked, values, parts["mask"]))
     return None
 
 
-def _categorical(codes: Entry, categories: Entry) -> Entry:
-    return Entry(codes.shape, np.dtype(object), items=_lazy(_categories, codes, categories))
+def _categorical(codes: Variable, categories: Variable) -> Variable:
+    return Variable(codes.shape, np.dtype(object), items=_lazy(_categories, codes, categories))
 
 
-def _lazy(build: Callable[[Entry, Entry], Array], *parts: Entry) -> Callable[[int, int], Array]:
+def _lazy(
+    build: Callable[[Variable, Variable], Array], *parts: Variable
+) -> Callable[[int, int], Array]:
     """Reads the whole column when first asked for any of it."""
     built: list[Array] = []
 
@@ -87,12 +89,12 @@ def _lazy(build: Callable[[Entry, Entry], Array], *parts: Entry) -> Callable[[in
     return read
 
 
-def _categories(codes: Entry, categories: Entry) -> Array:
+def _categories(codes: Variable, categories: Variable) -> Array:
     names = as_text(np.asarray(categories.values())) if categories.length else np.empty(0, object)
     return np.append(names, "")[np.clip(codes.values(), -1, len(names))]
 
 
-def _masked(values: Entry, mask: Entry) -> Array:
+def _masked(values: Variable, mask: Variable) -> Array:
     return with_missing(values.values(), mask.values().astype(bool))
 
 
@@ -106,13 +108,13 @@ _NAMES_OF_COLUMNS = {
 }
 
 
-def _label_anndata(entries: dict[str, Entry], groups: Groups) -> None:
+def _label_anndata(variables: dict[str, Variable], groups: Groups) -> None:
     def index(frame: str) -> str:
         return f"{frame}/{text_of(groups.get(frame, {}).get('_index', '_index'))}"
 
-    for key, entry in entries.items():
-        if (top := key.partition("/")[0]) in _NAMES_OF_COLUMNS and len(entry.shape) == 2:
+    for key, variable in variables.items():
+        if (top := key.partition("/")[0]) in _NAMES_OF_COLUMNS and len(variable.shape) == 2:
             names = {"ids": index("obs")}
             if frame := _NAMES_OF_COLUMNS[top]:
                 names["columns"] = index(frame)
-            entries[key] = replace(entry, companions=names, principal=key == "X")
+            variables[key] = replace(variable, label_keys=names, is_main=key == "X")

@@ -14,9 +14,9 @@ from scipy.io.matlab import MatReadError, matfile_version
 
 from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Entry
-from dimpipe.io.request import Request, admit
-from dimpipe.io.sparse.variables import compressed_entry
+from dimpipe.io.arrays.container import Variable
+from dimpipe.io.request import Request, check_memory
+from dimpipe.io.sparse.variables import compressed_variable
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded
 
@@ -25,24 +25,24 @@ _SAVE_AS_HDF5 = "save it with -v7.3, which is read a part at a time"
 _INFLATION = 8
 
 
-def matlab_entries(path: Path, request: Request) -> dict[str, Entry]:
+def matlab_variables(path: Path, request: Request) -> dict[str, Variable]:
     with _reading(path):
-        variables = None if matfile_version(path)[0] == 2 else scipy.io.whosmat(path)
-    if variables is None:
-        from dimpipe.io.arrays.hdf5 import hdf5_entries
+        listed = None if matfile_version(path)[0] == 2 else scipy.io.whosmat(path)
+    if listed is None:
+        from dimpipe.io.arrays.hdf5 import hdf5_variables
 
-        return hdf5_entries(path, request)
-    entries = {}
-    for key, shape, kind in variables:
+        return hdf5_variables(path, request)
+    variables = {}
+    for key, shape, kind in listed:
         if kind == "sparse":
-            entries[key] = Entry(shape, FLOAT64, sparse=partial(_sparse, path, key))
+            variables[key] = Variable(shape, FLOAT64, sparse=partial(_sparse, path, key))
         elif kind in ("char", "cell"):
-            entries[key] = Entry(shape, np.dtype(object), items=partial(_texts, path, key))
+            variables[key] = Variable(shape, np.dtype(object), items=partial(_texts, path, key))
         elif kind in np.sctypeDict or kind == "logical":
             dtype = np.dtype(bool if kind == "logical" else kind)
             stored = partial(_dense, path, key, math.prod(shape) * dtype.itemsize)
-            entries[key] = Entry(shape, dtype, stored)
-    return entries
+            variables[key] = Variable(shape, dtype, stored)
+    return variables
 
 
 @contextmanager
@@ -63,22 +63,24 @@ def _load(path: Path, key: str) -> Any:
 
 
 def _dense(path: Path, key: str, size: int) -> Loaded:
-    admit(f"{path}: loading {key}", 2 * size, _SAVE_AS_HDF5)
+    check_memory(f"{path}: loading {key}", 2 * size, _SAVE_AS_HDF5)
     values = _load(path, key)
     # A logical sparse matrix is listed as logical.
     return Loaded(values if isinstance(values, np.ndarray) else values.toarray())
 
 
 def _sparse(path: Path, key: str, request: Request) -> Source:
-    admit(f"{path}: loading {key}", _INFLATION * path.stat().st_size, _SAVE_AS_HDF5)
+    check_memory(f"{path}: loading {key}", _INFLATION * path.stat().st_size, _SAVE_AS_HDF5)
     matrix = _load(path, key).tocsc()
     data, indices, indptr = (
-        Entry(part.shape, part.dtype, partial(Loaded, part))
+        Variable(part.shape, part.dtype, partial(Loaded, part))
         for part in (matrix.data, matrix.indices, matrix.indptr)
     )
-    entry = compressed_entry(f"{path}/{key}", matrix.shape, data, indices, indptr, by_rows=False)
-    assert entry.sparse is not None
-    return entry.sparse(request)
+    variable = compressed_variable(
+        f"{path}/{key}", matrix.shape, data, indices, indptr, by_rows=False
+    )
+    assert variable.sparse is not None
+    return variable.sparse(request)
 
 
 def _texts(path: Path, key: str, start: int, stop: int) -> Array:

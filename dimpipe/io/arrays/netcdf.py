@@ -11,7 +11,7 @@ from scipy.io import netcdf_file
 
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Entry
+from dimpipe.io.arrays.container import Variable
 from dimpipe.io.files import open_stream
 from dimpipe.io.request import Request
 from dimpipe.storage.stored import RawArray
@@ -20,32 +20,32 @@ from dimpipe.storage.stored import RawArray
 _DEFAULT_FILL = {"_FillValue": 9.969209968386869e36}
 
 
-def netcdf_entries(path: Path, request: Request) -> dict[str, Entry]:
+def netcdf_variables(path: Path, request: Request) -> dict[str, Variable]:
     return {
-        key: replace(entry, attributes={**_DEFAULT_FILL, **entry.attributes})
-        if entry.dtype.kind == "f"
-        else entry
-        for key, entry in _variables(path, request).items()
+        key: replace(variable, attributes={**_DEFAULT_FILL, **variable.attributes})
+        if variable.dtype.kind == "f"
+        else variable
+        for key, variable in _variables(path, request).items()
     }
 
 
-def _variables(path: Path, request: Request) -> dict[str, Entry]:
+def _variables(path: Path, request: Request) -> dict[str, Variable]:
     with open_stream(path) as (_, file):
         magic = file.read(4)
     if magic == b"CDF\x05":
         raise DataError(f'{path} is in the CDF-5 format. Convert it with "nccopy -k nc4".')
     if not magic.startswith(b"CDF"):
-        from dimpipe.io.arrays.hdf5 import hdf5_entries
+        from dimpipe.io.arrays.hdf5 import hdf5_variables
 
-        return hdf5_entries(path, request)
+        return hdf5_variables(path, request)
     try:
         with netcdf_file(path, mmap=True) as file:
-            return {key: _entry(path, file.variables[key]) for key in file.variables}
+            return {key: _variable(path, file.variables[key]) for key in file.variables}
     except (ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
         raise DataError(f"{path} is not a whole NetCDF file ({error}). Copy it again.") from None
 
 
-def _entry(path: Path, variable: Any) -> Entry:
+def _variable(path: Path, variable: Any) -> Variable:
     values, mapped = variable.data, variable.data
     while isinstance(mapped.base, np.ndarray):
         mapped = mapped.base
@@ -53,9 +53,9 @@ def _entry(path: Path, variable: Any) -> Entry:
     record = values.strides[0] if variable.isrec else 0
     stored = partial(RawArray, path, offset, values.shape, values.dtype, record)
     if values.dtype.kind == "S":  # a text is a row of characters
-        return Entry(values.shape[:1], np.dtype(object), items=partial(_texts, stored()))
+        return Variable(values.shape[:1], np.dtype(object), items=partial(_texts, stored()))
     attributes = dict(variable._attributes)
-    return Entry(values.shape, values.dtype, stored, None, None, attributes, variable.dimensions)
+    return Variable(values.shape, values.dtype, stored, None, None, attributes, variable.dimensions)
 
 
 def _texts(characters: RawArray, start: int, stop: int) -> Array:

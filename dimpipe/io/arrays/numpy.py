@@ -17,9 +17,9 @@ from numpy.lib import format as npy
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.errors import DataError, JobError
-from dimpipe.io.arrays.container import Entry
+from dimpipe.io.arrays.container import Variable
 from dimpipe.io.request import Request
-from dimpipe.io.sparse.variables import compressed_entry, coordinate_entry
+from dimpipe.io.sparse.variables import compressed_variable, coordinate_variable
 from dimpipe.io.writing import BandedTable
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.scratch import Room, Spool
@@ -34,30 +34,30 @@ _UNPACKED_AT_ONCE = 2 * MB
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-def npy_entries(path: Path, request: Request) -> dict[str, Entry]:
+def npy_variables(path: Path, request: Request) -> dict[str, Variable]:
     with _reading(path, "NPY"), path.open("rb") as file:
-        entry = _entry(file, path.stat().st_size, partial(RawArray, path))
-    return {"": entry}
+        variable = _variable(file, path.stat().st_size, partial(RawArray, path))
+    return {"": variable}
 
 
-def npz_entries(path: Path, request: Request) -> dict[str, Entry]:
-    entries = {}
+def npz_variables(path: Path, request: Request) -> dict[str, Variable]:
+    variables = {}
     with _reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             packed = member.compress_type != zipfile.ZIP_STORED
             opener = partial(_unpacked, request.room) if packed else _in_place
             with archive.open(member) as file:
-                entry = _entry(file, member.file_size, partial(opener, path, member))
-            entries[member.filename.removesuffix(".npy")] = replace(entry, costly=packed)
-    if not {"format", "shape", "data"} <= entries.keys() or entries["format"].items is None:
-        return entries
-    [layout], shape = entries["format"].items(0, 1), entries["shape"].values()
-    if layout in ("csr", "csc") and {"indices", "indptr"} <= entries.keys():
-        parts = entries["data"], entries["indices"], entries["indptr"]
-        return {"": compressed_entry(str(path), shape, *parts, by_rows=layout == "csr")}
-    if {"row", "col"} <= entries.keys():
-        parts = entries["data"], entries["row"], entries["col"]
-        return {"": coordinate_entry(str(path), shape, *parts)}
+                variable = _variable(file, member.file_size, partial(opener, path, member))
+            variables[member.filename.removesuffix(".npy")] = replace(variable, packed=packed)
+    if not {"format", "shape", "data"} <= variables.keys() or variables["format"].items is None:
+        return variables
+    [layout], shape = variables["format"].items(0, 1), variables["shape"].values()
+    if layout in ("csr", "csc") and {"indices", "indptr"} <= variables.keys():
+        parts = variables["data"], variables["indices"], variables["indptr"]
+        return {"": compressed_variable(str(path), shape, *parts, by_rows=layout == "csr")}
+    if {"row", "col"} <= variables.keys():
+        parts = variables["data"], variables["row"], variables["col"]
+        return {"": coordinate_variable(str(path), shape, *parts)}
     raise DataError(f'{path} holds a sparse matrix as "{layout}". Save its .tocsr() instead.')
 
 
@@ -71,19 +71,19 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _entry(file: IO[bytes], size: int, opener: Opener) -> Entry:
+def _variable(file: IO[bytes], size: int, opener: Opener) -> Variable:
     first_version = npy.read_magic(file) == (1, 0)
     header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
     shape, column_major, dtype = header(file)
     if dtype.kind in "OV":
-        return Entry(shape, dtype)
+        return Variable(shape, dtype)
     if file.tell() + math.prod(shape) * dtype.itemsize > size:
         raise ValueError("it is cut short")
     if dtype.kind not in "biufc":
         flat = partial(opener, file.tell(), (math.prod(shape),), dtype)
-        return Entry(shape, dtype, items=partial(_texts, cache(flat)))
+        return Variable(shape, dtype, items=partial(_texts, cache(flat)))
     stored = partial(opener, file.tell(), shape[::-1] if column_major else shape, dtype)
-    return Entry(shape, dtype, (lambda: reversed_axes(stored())) if column_major else stored)
+    return Variable(shape, dtype, (lambda: reversed_axes(stored())) if column_major else stored)
 
 
 def _texts(stored: Callable[[], Stored], start: int, stop: int) -> Array:

@@ -15,7 +15,7 @@ from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.io.arrays.cf import coding_of
-from dimpipe.io.arrays.container import Entry, read_container
+from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.arrays.hierarchy import assembled
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import as_text
@@ -33,37 +33,37 @@ _CELLS = "feature_cell"
 
 def read_zarr(path: Path, request: Request) -> Dataset:
     notices: list[str] = []
-    data = read_container(str(path), zarr_entries(path, request, notices), request)
+    data = read_container(str(path), zarr_variables(path, request, notices), request)
     return replace(data, notices=(*data.notices, *notices))
 
 
-def zarr_entries(
+def zarr_variables(
     path: Path, request: Request, notices: list[str] | None = None
-) -> dict[str, Entry]:
+) -> dict[str, Variable]:
     root, name = open_zarr(path), str(path)
-    entry = partial(_entry, request, [] if notices is None else notices)
+    variable = partial(_variable, request, [] if notices is None else notices)
     if isinstance(root, zarr.Array):
-        return {"": entry(root, name, {})}
+        return {"": variable(root, name, {})}
     nodes = {"": root, **dict(root.members(None))}
     groups = {key: dict(node.attrs) for key, node in nodes.items() if isinstance(node, zarr.Group)}
     members: dict[str, dict[str, Any]] = {}
     for key in nodes.keys() - groups.keys():
         members.setdefault(posixpath.dirname(key), {})[posixpath.basename(key)] = nodes[key]
     arrays = {
-        key: entry(node, f"{name}/{key}", members[posixpath.dirname(key)])
+        key: variable(node, f"{name}/{key}", members[posixpath.dirname(key)])
         for key, node in nodes.items()
         if key not in groups
     }
-    entries = assembled(name, arrays, groups)
-    if "X" in entries and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
+    variables = assembled(name, arrays, groups)
+    if "X" in variables and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
         grid = None if request.options.transpose else load_grid(root, name)
-        entries["X"] = replace(entries["X"], companions=LABEL_ARRAYS, principal=True, grid=grid)
-    return entries
+        variables["X"] = replace(variables["X"], label_keys=LABEL_ARRAYS, is_main=True, grid=grid)
+    return variables
 
 
-def _entry(
+def _variable(
     request: Request, notices: list[str], array: Any, name: str, siblings: Mapping[str, Any]
-) -> Entry:
+) -> Variable:
     attributes = dict(array.attrs)
     dimensions = getattr(array.metadata, "dimension_names", None)
     if "_ARRAY_DIMENSIONS" in attributes:  # Xarray in version 2, where the fill value means none
@@ -73,10 +73,10 @@ def _entry(
     elif isinstance(fill := attributes.get("_FillValue"), str) and len(fill) == 12:
         attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
     named = tuple(dimensions) if dimensions and all(dimensions) else ()
-    entry = Entry(array.shape, array.dtype, attributes=attributes, dimensions=named)
+    variable = Variable(array.shape, array.dtype, attributes=attributes, dimensions=named)
     check = partial(_check, request, attributes, siblings)
     if array.dtype.kind not in "biufc":
-        return replace(entry, items=_Texts(array, name, check) if array.ndim == 1 else None)
+        return replace(variable, items=_Texts(array, name, check) if array.ndim == 1 else None)
 
     def stored() -> Stored:
         values = ZarrArray(array, name)
@@ -84,7 +84,7 @@ def _entry(
             notices.extend(check(values.files))
         return values
 
-    return replace(entry, stored=stored)
+    return replace(variable, stored=stored)
 
 
 def _check(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, named
-from dimpipe.io.csv.header import Top
+from dimpipe.io.csv.header import FirstRows
 from dimpipe.io.csv.lines import pieces, wrong_encoding
 from dimpipe.io.csv.separators import JUDGED_ROWS, SEPARATORS, find_separator, rows_of, usual_width
 from dimpipe.io.options import Input
@@ -52,12 +52,12 @@ def sniff(path: Path, name: str, options: Input, earlier: list[Dialect]) -> Dial
         glance = _judged(path, name, options, _GLANCE, earlier[0].separator)
         # Integers alone do not show the decimal mark, but beside commas it is a point.
         marked = any(one.kind == "number" and not one.whole for one in glance.columns)
-        if _output_meta(glance) == _output_meta(earlier[0]) and (marked or glance.separator == ","):
+        if _signature(glance) == _signature(earlier[0]) and (marked or glance.separator == ","):
             return replace(glance, columns=earlier[0].columns)
     return _judged(path, name, options, _ENOUGH)
 
 
-def _output_meta(dialect: Dialect) -> object:
+def _signature(dialect: Dialect) -> object:
     columns = [(column.name, column.kind, column.extent) for column in dialect.columns]
     return dialect.decimal, dialect.lines_above, columns
 
@@ -80,7 +80,7 @@ def _judged(path: Path, name: str, options: Input, enough: Sizes, separator: str
     full = [cells for _, cells in rows if len(cells) == width]
     cells: Sequence[Sequence[str]] = list(zip(*full[1:] or full, strict=True))
     below = [column_of(column, missing) for column in cells]
-    header, start = Top(name, rows, below, missing).header_and_start(options.header)
+    header, start = FirstRows(name, rows, below, missing).header_and_start(options.header)
     names = [str(position) for position in range(width)]
     if header is not None:
         names = rows[header][1][:width]

@@ -10,7 +10,7 @@ from dimpipe.io.tables.roles import Column
 
 
 @dataclass(frozen=True)
-class Top:
+class FirstRows:
     """A table's first rows, and what its columns hold further down."""
 
     name: str

@@ -27,7 +27,7 @@ from dimpipe.units import MB, counted
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     path: Path
     name: str
     dialect: Dialect
@@ -96,7 +96,7 @@ _WIDE = 500
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedPiece:
     features: Array
     labels: dict[str, Any]
     """An Arrow column for each."""
@@ -105,11 +105,11 @@ class Parsed:
 class Parser:
     """Arrow converts cells as it parses. A piece that it refuses is tidied and converted here."""
 
-    def __init__(self, text: Text, roles: Roles, options: Input) -> None:
+    def __init__(self, text: TextFile, roles: Roles, options: Input) -> None:
         self.text, self.roles, self.options, self.dialect = text, roles, options, text.dialect
         self.columns, self.features = self.dialect.columns, np.array(roles.features, np.intp)
         self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
-        self.worded: frozenset[int] = frozenset()
+        self.text_columns: frozenset[int] = frozenset()
         """Columns that began empty and then turned out to hold text."""
         self.notices: list[str] = []
         separator = re.escape(self.dialect.separator.encode())
@@ -118,7 +118,7 @@ class Parser:
         self._wide = len(self._span) >= _WIDE and 4 * len(self.features) > len(self._span)
         self._wide &= not any(at in self._span for at in roles.labels.values())
 
-    def attempt(self, piece: Piece) -> tuple[Piece, bytes, Parsed | None]:
+    def attempt(self, piece: Piece) -> tuple[Piece, bytes, ParsedPiece | None]:
         """A piece's rows, and their values if they need no tidying. Any thread may do this."""
         text = self._without_totals(piece.text) if piece.last else piece.text
         text = single_spaced(text) if self.dialect.separator == " " else text
@@ -131,7 +131,7 @@ class Parser:
         blank = np.isnan(values[np.isnan(values[:, :1]).all(axis=1)]).all(axis=1).any()
         return piece, text, None if blank and self._blank.search(text) else parsed
 
-    def settle(self, piece: Piece, text: bytes, parsed: Parsed | None) -> Parsed:
+    def settle(self, piece: Piece, text: bytes, parsed: ParsedPiece | None) -> ParsedPiece:
         """Takes each attempt, in order."""
         if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
             self.text.check_rows(piece.number, strict=True)
@@ -153,7 +153,7 @@ class Parser:
         return self._without_totals(text[:line])
 
     def _numeric(self) -> list[int]:
-        return [at for at in self.roles.features if at not in self.worded]
+        return [at for at in self.roles.features if at not in self.text_columns]
 
     def _table(self, text: bytes, *, typed: bool) -> Any:
         types = dict.fromkeys(self.roles.labels.values(), pa.string())
@@ -183,26 +183,26 @@ class Parser:
             ),
         )
 
-    def _parsed(self, table: Any) -> Parsed:
+    def _parsed(self, table: Any) -> ParsedPiece:
         labels = {label: table[str(at)] for label, at in self.roles.labels.items()}
         if not (len(table) and self.roles.features):
-            return Parsed(np.empty((len(table), len(self.features))), labels)
+            return ParsedPiece(np.empty((len(table), len(self.features))), labels)
         names = list(map(str, self.roles.features))
-        if self.worded or pa.bool_() in table.schema.types:
+        if self.text_columns or pa.bool_() in table.schema.types:
             nothing = pa.nulls(len(table), pa.float64())
             columns = [
-                nothing if at in self.worded else table[str(at)].cast(pa.float64())
+                nothing if at in self.text_columns else table[str(at)].cast(pa.float64())
                 for at in self.roles.features
             ]
             table = pa.table(columns, names)
         [batch] = table.select(names).combine_chunks().to_batches()
-        return Parsed(self._decoded(batch.to_tensor(null_to_nan=True).to_numpy()), labels)
+        return ParsedPiece(self._decoded(batch.to_tensor(null_to_nan=True).to_numpy()), labels)
 
     def _decoded(self, values: Array) -> Array:
         codes = self.options.missing_numbers
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
-    def _in_one_column(self, text: bytes) -> Parsed | None:
+    def _in_one_column(self, text: bytes) -> ParsedPiece | None:
         """Parses a long run of features as one column, and the cells around it as a table."""
         mark, span = self.dialect.separator.encode(), self._span
         runs, around = [], []
@@ -234,7 +234,9 @@ class Parser:
         values = numbers(cells[0]).reshape(-1, len(span))
         if not np.array_equal(self.features, span):
             values = values.take(self.features - span.start, axis=1)
-        return Parsed(self._decoded(values), {one: table[str(at)] for one, at in places.items()})
+        return ParsedPiece(
+            self._decoded(values), {one: table[str(at)] for one, at in places.items()}
+        )
 
     def _tidied(self, text: bytes, number: int) -> Any:
         try:
@@ -249,7 +251,7 @@ class Parser:
             if bad < 0:
                 columns[str(at)] = cells.cast(pa.float64())
             elif at in self.undecided and self._is_text(cells):
-                self.worded |= {at}
+                self.text_columns |= {at}
                 self.undecided.remove(at)
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))

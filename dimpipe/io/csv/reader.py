@@ -15,17 +15,17 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
 from dimpipe.io.csv.dialect import sniff
-from dimpipe.io.csv.parsing import Parser, Text
+from dimpipe.io.csv.parsing import Parser, TextFile
 from dimpipe.io.prefetch import (
     DECODING_SHARE,
     SHORT_FILE,
-    mapped_ahead,
-    parts_in_hand,
+    prefetch_depth,
+    prefetch_map,
     threads_for,
 )
-from dimpipe.io.request import Request, no_rows, spare_memory, stand_in
+from dimpipe.io.request import Request, no_rows, placeholder_labels, spare_memory
 from dimpipe.io.tables.labels import collectors
-from dimpipe.io.tables.roles import as_fields, left_out, oriented, roles_of, with_keys
+from dimpipe.io.tables.roles import dataset_fields, left_out, oriented, roles_of, with_keys
 from dimpipe.storage.flat import flat_source
 from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
@@ -53,12 +53,12 @@ def read_table(
     size = min(size, max(affordable, _SMALLEST_PIECE), _LARGEST_PIECE)
     alone = request.planning or path.stat().st_size < SHORT_FILE
     threads = 1 if alone else threads_for(_BYTES_PER_BYTE * size)
-    text = Text(path, name, dialect, options.encoding, size, sheet)
+    text = TextFile(path, name, dialect, options.encoding, size, sheet)
     parser, width = Parser(text, roles, options), len(roles.features)
     spool, starts, share = Spool(request.room, FLOAT64, (width,)), [], 1.0
     labels = collectors(roles.labels, request, dialect.missing, dialect.decimal)
     lengths, pieces = [], text.pieces("" if request.planning else f"parsing {path.name}")
-    with closing(pieces), closing(mapped_ahead(parser.attempt, pieces, threads)) as attempts:
+    with closing(pieces), closing(prefetch_map(parser.attempt, pieces, threads)) as attempts:
         for piece, rows_text, attempt in attempts:
             starts.append(spool.length)
             lengths.append(len(piece.text))
@@ -80,24 +80,28 @@ def read_table(
         rows = round(spool.length / share)
         source: Source = Unparsed(name, (rows, max(width, 1)), FLOAT64)
     else:
-        source = _Parsed(flat_source(spool.finish(), name), text, starts)
+        source = _LineNumbered(flat_source(spool.finish(), name), text, starts)
     if share < 1:
-        found = {label: stand_in(request, label, seen, rows) for label, seen in found.items()}
+        found = {
+            label: placeholder_labels(request, label, seen, rows) for label, seen in found.items()
+        }
         notices.append(f"{name}: rows are estimated from its start.")
     names = np.array([dialect.columns[at].name for at in roles.features], object)
-    fields = as_fields(found, request)
+    fields = dataset_fields(found, request)
     data = Dataset(source, names if width else None, notices=tuple(notices), **fields)
     data = replace(
-        data, reader_bytes=_BYTES_PER_BYTE * sum(nlargest(parts_in_hand(threads), lengths))
+        data, reader_bytes=_BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), lengths))
     )
-    if parser.worded:
-        worded = np.isin(roles.features, list(parser.worded))
-        notice = left_out(name, names[worded].tolist(), "as text or dates")
-        data = replace(data.select_columns(np.flatnonzero(~worded)), notices=(*notices, notice))
+    if parser.text_columns:
+        text_columns = np.isin(roles.features, list(parser.text_columns))
+        notice = left_out(name, names[text_columns].tolist(), "as text or dates")
+        data = replace(
+            data.select_columns(np.flatnonzero(~text_columns)), notices=(*notices, notice)
+        )
     return oriented(data, request)
 
 
-def _check_target(values: Any, column: str, text: Text, starts: list[int]) -> None:
+def _check_target(values: Any, column: str, text: TextFile, starts: list[int]) -> None:
     """One word among measurements would turn each of them into a class."""
     if (row := stray_word(values)) is not None:
         raise DataError(
@@ -106,15 +110,15 @@ def _check_target(values: Any, column: str, text: Text, starts: list[int]) -> No
         )
 
 
-def _place(text: Text, starts: list[int], row: int) -> str:
+def _place(text: TextFile, starts: list[int], row: int) -> str:
     piece = bisect_right(starts, row) - 1
     return text.place(piece, row - starts[piece])
 
 
-class _Parsed(Wrapped):
+class _LineNumbered(Wrapped):
     """Parsed rows that know their lines."""
 
-    def __init__(self, inner: Source, text: Text, starts: list[int]) -> None:
+    def __init__(self, inner: Source, text: TextFile, starts: list[int]) -> None:
         super().__init__(inner)
         self.text, self.starts = text, starts
 

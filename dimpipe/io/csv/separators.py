@@ -51,7 +51,7 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 @dataclass(frozen=True)
-class _Split:
+class _SeparatorScore:
     """What a separator makes of the usual row."""
 
     even: bool = False
@@ -61,7 +61,7 @@ class _Split:
     rows: int = 0
 
     @classmethod
-    def of(cls, lines: Sequence[str], separator: str) -> "_Split":
+    def of(cls, lines: Sequence[str], separator: str) -> "_SeparatorScore":
         try:
             rows = list(rows_of(lines, separator, 0))[-JUDGED_ROWS:]
         except csv.Error:
@@ -82,7 +82,7 @@ def find_separator(lines: Sequence[str]) -> str:
 
     Libraries' sniffers do not favour numbers, and so split "1,5;2,5" or "Lee, Ann;2,5" at commas.
     """
-    splits = {separator: _Split.of(lines, separator) for separator in SEPARATORS.values()}
+    splits = {separator: _SeparatorScore.of(lines, separator) for separator in SEPARATORS.values()}
     spaced = splits.pop(" ")
     ranks = {key: (one.even, one.numbers, one.rows, -one.words) for key, one in splits.items()}
     best = max(ranks, key=ranks.__getitem__)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dimpipe.io.prefetch import mapped_ahead, threads_for
+from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.tables.arrow import arrow_bands
 from dimpipe.io.writing import BandedTable
 from dimpipe.units import FORMULA, MB
@@ -34,7 +34,7 @@ def write_csv(table: BandedTable, path: Path, separator: str, *, compress: bool)
 
     bands = enumerate(arrow_bands(table, _BAND_BYTES))
     with path.open("wb") as file:
-        file.writelines(mapped_ahead(formatted, bands, threads_for(_FORMATTING_BYTES)))
+        file.writelines(prefetch_map(formatted, bands, threads_for(_FORMATTING_BYTES)))
 
 
 def _escape_formulas(column: Any) -> Any:

@@ -18,7 +18,7 @@ from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.columns import long_extent
 from dimpipe.io.csv.cells import MISSING, may_be_dates, named
 from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet, vector_lengths
-from dimpipe.io.request import Request, no_rows, stand_in
+from dimpipe.io.request import Request, no_rows, placeholder_labels
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
@@ -26,8 +26,8 @@ from dimpipe.io.tables.roles import (
     Column,
     Kind,
     Roles,
-    as_fields,
     assign_roles,
+    dataset_fields,
     left_out,
     named_like_an_id,
     oriented,
@@ -63,7 +63,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
             for label, at in with_keys(name, roles, columns, request).labels.items()
             if not label.startswith(KEY) or at >= len(schema) or _is_plain(schema.types[at])
         }
-        labels = as_fields(_labels(file, wanted, partitions, request), request)
+        labels = dataset_fields(_labels(file, wanted, partitions, request), request)
     if not fields:
         return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
     kinds = dict(zip(schema.names, schema.types, strict=True))
@@ -232,4 +232,8 @@ def _labels(
         for batch in islice(batches, 1 if skips else None):
             labels[label].append(batch.column(0))
     found = {label: collector.finish() for label, collector in labels.items()}
-    return {one: stand_in(request, one, found[one], rows) for one in found} if skips else found
+    return (
+        {one: placeholder_labels(request, one, found[one], rows) for one in found}
+        if skips
+        else found
+    )

@@ -13,11 +13,11 @@ import scipy.io
 from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Entry, read_container
+from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.csv.lines import Piece, pieces
 from dimpipe.io.files import open_stream
-from dimpipe.io.request import Request, admit
-from dimpipe.io.sparse.sorting import Triplets, admit_sorting, from_triplets
+from dimpipe.io.request import Request, check_memory
+from dimpipe.io.sparse.sorting import Triplets, check_sorting_memory, from_triplets
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded
@@ -28,16 +28,16 @@ _HEAD = re.compile(rb"(%%MatrixMarket[^\n]*\n)(?:\s*%[^\n]*\n)*\s*([0-9][^\n]*)\
 _BLANK_LINES = re.compile(rb"\n\s*\n")
 
 
-def market_entries(path: Path, request: Request) -> dict[str, Entry]:
-    return {"": _entry(path, flipped=False)}
+def market_variables(path: Path, request: Request) -> dict[str, Variable]:
+    return {"": _variable(path, flipped=False)}
 
 
 def read_10x(folder: Path, request: Request) -> Dataset:
     """The file has a row for each gene; here a row is a cell."""
     [matrix] = folder.glob("*matrix.mtx*")
     names = {"ids": "barcodes", "columns": "gene_ids"}
-    entries = {"": replace(_entry(matrix, flipped=True), companions=names)}
-    cells, genes = entries[""].shape
+    variables = {"": replace(_variable(matrix, flipped=True), label_keys=names)}
+    cells, genes = variables[""].shape
     for key, patterns, count in [
         ("barcodes", ["*barcodes.tsv*"], cells),
         ("gene_ids", ["*features.tsv*", "*genes.tsv*"], genes),
@@ -46,8 +46,8 @@ def read_10x(folder: Path, request: Request) -> Dataset:
         if not found:
             raise DataError(f"{folder} lacks its {patterns[0].strip('*')}. Copy it again.")
         items = _first_column(found[0], count)
-        entries[key] = Entry((count,), items.dtype, items=lambda a, b, of=items: of[a:b])  # type: ignore[misc]
-    return read_container(str(folder), entries, request)
+        variables[key] = Variable((count,), items.dtype, items=lambda a, b, of=items: of[a:b])  # type: ignore[misc]
+    return read_container(str(folder), variables, request)
 
 
 def _first_column(path: Path, count: int) -> Array:
@@ -62,23 +62,23 @@ def _first_column(path: Path, count: int) -> Array:
     return items
 
 
-def _entry(path: Path, *, flipped: bool) -> Entry:
+def _variable(path: Path, *, flipped: bool) -> Variable:
     first = next(pieces(path, MB), None)
     head = first and _HEAD.match(first.text)
     if not head:
         raise _invalid(path, "it has no header")
     rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
     if layout == "array":
-        admit(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
+        check_memory(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
         whole = b"".join(piece.text for piece in pieces(path, _PIECE_BYTES))
         values = _parsed(path, scipy.io.mmread, whole)
-        return Entry(values.shape, values.dtype, lambda: Loaded(values))
+        return Variable(values.shape, values.dtype, lambda: Loaded(values))
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
 
     def source(request: Request) -> Source:
         swap = flipped != request.options.transpose
         shape = (columns, rows) if swap else (rows, columns)
-        admit_sorting(str(path), shape, count)
+        check_sorting_memory(str(path), shape, count)
         if request.skips(12 * count):
             return Unparsed(str(path), shape, dtype, count / (rows * columns))
         counts: list[int] = []
@@ -92,7 +92,7 @@ def _entry(path: Path, *, flipped: bool) -> Entry:
             raise _invalid(path, f"it has {sum(counts):,} entries, and its header says {count:,}")
         return sorted_rows
 
-    return Entry((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
+    return Variable((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
 
 
 def _triplets(swap: bool, part: Any) -> Triplets:

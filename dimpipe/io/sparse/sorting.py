@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import Array, DType, Matrix, Workspace
-from dimpipe.io.prefetch import mapped_ahead, threads_for
-from dimpipe.io.request import admit
+from dimpipe.io.prefetch import prefetch_map, threads_for
+from dimpipe.io.request import check_memory
 from dimpipe.io.sparse.source import CsrSource, damaged
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.source import Tile, check_matrix
@@ -24,8 +24,8 @@ ENTRIES_AT_ONCE = 2**20
 _BYTES_PER_ENTRY, _BYTES_PER_LINE = 64, 32
 
 
-def admit_sorting(name: str, shape: tuple[int, int], entries: int) -> None:
-    admit(f"{name}: sorting its entries into rows", _part_bytes(shape, entries))
+def check_sorting_memory(name: str, shape: tuple[int, int], entries: int) -> None:
+    check_memory(f"{name}: sorting its entries into rows", _part_bytes(shape, entries))
 
 
 def _part_bytes(shape: tuple[int, int], entries: int = ENTRIES_AT_ONCE) -> int:
@@ -54,7 +54,7 @@ def from_triplets(
     threads, index = threads_for(_part_bytes(shape)), np.int32 if max(shape) < 2**31 else np.int64
     spools = [Spool(room, index), Spool(room, index), Spool(room, dtype)]
     indptr, edges, last, in_order = np.zeros(shape[0] + 1, np.int64), [0], (-1, -1), True
-    for run, rows in mapped_ahead(lambda part: _sorted(name, shape, *read(part)), parts, threads):
+    for run, rows in prefetch_map(lambda part: _sorted(name, shape, *read(part)), parts, threads):
         if run.nnz:
             in_order = in_order and last < (rows[0], run.indices[0])
             last = rows[-1], run.indices[-1]
@@ -72,7 +72,7 @@ def from_triplets(
         start + np.searchsorted(runs[0].span(start, stop), tops) for start, stop in pairwise(edges)
     ]
     data, indices = Spool(room, dtype), Spool(room, index)
-    merged = mapped_ahead(partial(_merged, runs, cuts, shape[1]), enumerate(bands), threads)
+    merged = prefetch_map(partial(_merged, runs, cuts, shape[1]), enumerate(bands), threads)
     for span, band in zip(bands, merged, strict=True):
         indptr[span.start : span.stop + 1] = data.length + band.indptr.astype(np.int64)
         data.append(band.data)

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from dimpipe.io.arrays.container import Entry
-from dimpipe.io.prefetch import mapped_ahead, threads_for
+from dimpipe.io.arrays.container import Variable
+from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.sparse import sorting
 from dimpipe.io.sparse.source import CsrSource, damaged
@@ -16,24 +16,26 @@ from dimpipe.units import MB
 _UNPACKING_BYTES = 48 * MB
 
 
-def compressed_entry(
-    name: str, shape: Any, data: Entry, indices: Entry, indptr: Entry, *, by_rows: bool
-) -> Entry:
+def compressed_variable(
+    name: str, shape: Any, data: Variable, indices: Variable, indptr: Variable, *, by_rows: bool
+) -> Variable:
     """CSR, or CSC, which is sorted into rows when it is opened."""
     shape = tuple(map(int, shape))
     opener = partial(_compressed, name, shape, (data, indices, indptr), by_rows)
-    return Entry(shape, data.dtype, sparse=opener)
+    return Variable(shape, data.dtype, sparse=opener)
 
 
-def coordinate_entry(name: str, shape: Any, data: Entry, rows: Entry, columns: Entry) -> Entry:
+def coordinate_variable(
+    name: str, shape: Any, data: Variable, rows: Variable, columns: Variable
+) -> Variable:
     shape = tuple(map(int, shape))
-    return Entry(
+    return Variable(
         shape, data.dtype, sparse=partial(_coordinates, name, shape, (rows, columns, data))
     )
 
 
 def _compressed(
-    name: str, shape: Any, parts: tuple[Entry, ...], by_rows: bool, request: Request
+    name: str, shape: Any, parts: tuple[Variable, ...], by_rows: bool, request: Request
 ) -> Source:
     sorts = by_rows == request.options.transpose
     if outline := _meta(name, shape, parts[0], request, sorts):
@@ -45,7 +47,7 @@ def _compressed(
     return sorting.transposed(source, request.room) if sorts else source
 
 
-def _coordinates(name: str, shape: Any, parts: tuple[Entry, ...], request: Request) -> Source:
+def _coordinates(name: str, shape: Any, parts: tuple[Variable, ...], request: Request) -> Source:
     if outline := _meta(name, shape, parts[2], request, sorts=True):
         return outline
     rows, columns, data = _opened(name, parts)
@@ -62,24 +64,24 @@ def _coordinates(name: str, shape: Any, parts: tuple[Entry, ...], request: Reque
     return sorting.from_triplets(name, shape, data.dtype, triplets, starts, request.room)
 
 
-def _meta(name: str, shape: Any, data: Entry, request: Request, sorts: bool) -> Source | None:
+def _meta(name: str, shape: Any, data: Variable, request: Request, sorts: bool) -> Source | None:
     if len(shape) != 2 or len(data.shape) != 1:
         raise damaged(name, f"its shape is {shape}")
     shape = shape[::-1] if request.options.transpose else shape
     if sorts:
-        sorting.admit_sorting(name, shape, data.shape[0])
-    if (sorts or data.costly) and request.skips(8 * data.shape[0]):
+        sorting.check_sorting_memory(name, shape, data.shape[0])
+    if (sorts or data.packed) and request.skips(8 * data.shape[0]):
         return Unparsed(name, shape, data.dtype, data.shape[0] / max(shape[0] * shape[1], 1))
     return None
 
 
-def _opened(name: str, parts: tuple[Entry, ...]) -> list[Stored]:
+def _opened(name: str, parts: tuple[Variable, ...]) -> list[Stored]:
     """Side by side, since each may have to be unpacked."""
 
-    def opened(part: Entry) -> Stored:
+    def opened(part: Variable) -> Stored:
         if part.stored is None or len(part.shape) != 1:
             raise damaged(name, "one of its arrays is not a list of numbers")
         return part.stored()
 
-    threads = threads_for(_UNPACKING_BYTES) if parts[0].costly else 1
-    return list(mapped_ahead(opened, parts, threads))
+    threads = threads_for(_UNPACKING_BYTES) if parts[0].packed else 1
+    return list(prefetch_map(opened, parts, threads))

@@ -23,7 +23,7 @@ _TRIED_FIRST = 16
 _LONG_INTEGER = "^[-+]?[0-9]{16,}$"
 
 
-class Ids:
+class IdCollector:
     """In scratch if they are many. They are integers for as long as that loses nothing."""
 
     def __init__(self, request: Request) -> None:
@@ -79,7 +79,7 @@ def _read_ids(letters: Stored, ends: Stored, start: int, stop: int) -> Array:
     return np.fromiter((text[first:last].decode() for first, last in spans), object, stop - start)
 
 
-class Values:
+class LabelCollector:
     """A target or groups: numbers, with NaN for none; or text, with "" for none."""
 
     def __init__(self, missing: Collection[str], codes: Collection[float], decimal: str) -> None:
@@ -126,10 +126,12 @@ class Values:
 
 def collectors(
     labels: Collection[str], request: Request, missing: Collection[str], decimal: str = "."
-) -> dict[str, Ids | Values]:
+) -> dict[str, IdCollector | LabelCollector]:
     codes = request.options.missing_numbers
     return {
-        one: Values(missing, codes, decimal) if one in ("target", "groups") else Ids(request)
+        one: LabelCollector(missing, codes, decimal)
+        if one in ("target", "groups")
+        else IdCollector(request)
         for one in labels
     }
 

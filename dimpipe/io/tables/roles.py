@@ -10,7 +10,7 @@ import numpy as np
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.io.columns import Extent, Heading, check_rounding, option_name, select_from_matrix
+from dimpipe.io.columns import ColumnLookup, Extent, check_rounding, option_name, select_from_matrix
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Transposed
@@ -52,19 +52,19 @@ class Roles:
 
 def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Roles:
     options, names = request.options, [column.name for column in columns]
-    heading = Heading(name, len(names), names)
+    lookup = ColumnLookup(name, len(names), names)
     if options.transpose:  # its labels and its wanted columns are those of the turned table
         request = replace(request, wanted=None)
-    labels = _labels(heading, request)
+    labels = _labels(lookup, request)
     wanted = request.wanted if request.wanted and request.wanted.names is not None else None
     if wanted is not None:
         chosen = named = wanted.positions(name, names)
         excluded = set()
     else:
         selectors = options.columns or []
-        chosen = heading.select(selectors, "columns") if selectors else list(range(len(names)))
-        named = [at for one in selectors if isinstance(one, str) for at in heading.find(one)]
-        excluded = set(heading.select(options.exclude, "exclude"))
+        chosen = lookup.select(selectors, "columns") if selectors else list(range(len(names)))
+        named = [at for one in selectors if isinstance(one, str) for at in lookup.find(one)]
+        excluded = set(lookup.select(options.exclude, "exclude"))
     asked = set(named) - excluded - set(labels.values())
     free = sorted(set(range(len(names))) - asked - set(labels.values()))
     first_named = next((at for at, one in enumerate(names) if one), 1)
@@ -120,11 +120,11 @@ def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Reque
     options = request.options
     if not request.keys or options.transpose:
         return roles
-    heading = Heading(name, len(columns), [column.name for column in columns])
+    lookup = ColumnLookup(name, len(columns), [column.name for column in columns])
     used = {*roles.features, *(at for label, at in roles.labels.items() if label != "ids")}
     for selector in options.exclude:
         with suppress(DataError):  # of several files, not all need have it
-            used.update(heading.select([selector], "exclude"))
+            used.update(lookup.select([selector], "exclude"))
     joined = any(isinstance(one, LabelFile) and one.id for one in options.labels.values())
     named = roles.labels.get("ids") if "ids" in request.own_labels or joined else None
     keys = {
@@ -136,7 +136,7 @@ def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Reque
     return replace(roles, labels=roles.labels | keys)
 
 
-def as_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
+def dataset_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
     """Gathered labels as a Dataset's fields. A plan that has not read the keys has none."""
     fields = {label: values for label, values in labels.items() if not label.startswith(KEY)}
     read = labels.keys() - fields.keys() - request.guessed
@@ -148,17 +148,17 @@ def left_out(name: str, columns: Sequence[str], why: str) -> str:
     return f"{name}: {count} left out {why}: {listing(columns)}." if columns else ""
 
 
-def _labels(heading: Heading, request: Request) -> dict[str, int]:
+def _labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
     labels = {
-        label: heading.one(column, option_name(label))
+        label: lookup.one(column, option_name(label))
         for label, column in request.own_labels.items()
         if label == "ids" or not request.options.transpose
-        if label not in request.optional or column in heading.names
+        if label not in request.optional or column in lookup.names
     }
     for other in request.options.labels.values():
         # A file that is joined by "name" is joined to the column "name" here.
-        if isinstance(other, LabelFile) and other.id is not None and other.id in heading.names:
-            labels.setdefault("ids", heading.one(other.id, "id"))
+        if isinstance(other, LabelFile) and other.id is not None and other.id in lookup.names:
+            labels.setdefault("ids", lookup.one(other.id, "id"))
     return labels
 
 
