@@ -1,4 +1,4 @@
-"""The list of steps. A step's module is imported only when a job or a user asks for it."""
+"""What is looked up by name: the steps, above all. A module is imported when it is asked for."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,10 +26,18 @@ STEPS = {
     "select_embedded": "selection.embedded.step.EmbeddedSelector",
 }
 
+# `Dataset` lies below the engine, but offers its users these two ways to be computed.
+COLLECT, TO_DASK = "engine.rows.collect", "engine.rows.to_dask"
+
+
+def resolve(path: str) -> Any:
+    """The object at a dotted path inside the package."""
+    module, _, attribute = path.rpartition(".")
+    return getattr(import_module(f"dimpipe.{module}"), attribute)
+
 
 def step_class(name: str) -> Any:
-    module, _, attribute = STEPS[name].rpartition(".")
-    return getattr(import_module(f"dimpipe.{module}"), attribute)
+    return resolve(STEPS[name])
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

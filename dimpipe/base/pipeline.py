@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import sparray
 
-from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import matrix_bytes
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Scan, Step, StepPlan, warn, with_target
@@ -62,22 +62,16 @@ class Pipeline:
 
     def plan(self, data: Dataset) -> list[StepPlan]:
         """What each step will do; raises whatever can be known to fail before data is read."""
-        plans: list[StepPlan] = []
-        shared = False
-        scan, scanning = self.prescan(), None
-        if scan is not None:
-            scanning = scan.plan(data := scan.supposed(data))
+        scanning = None
+        if (scan := self.prescan()) is not None:
+            data = scan.supposed(data)
+            scanning = scan.plan(data)
             data = scanning.output if scanning else data
-        for position, step in enumerate(self.steps):
+        plans: list[StepPlan] = []
+        while len(plans) < len(self):
             with reserving(sum(plan.model_bytes for plan in plans)):
-                if not shared:
-                    data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
-                plan = replace(step.plan(data), input=data)
-            if shared and plan.scatter is not None:
-                plan = replace(plan, passes=plan.passes - 1)
-            shared = step.shares_moments and data.scatter_wanted is not None
-            plans.append(plan)
-            data = plan.output
+                plans += _plan_together(self.steps[len(plans) :], data)
+            data = plans[-1].output
         if scanning is not None:
             access = max(plans[0].access, scanning.access, key=lambda way: way.peak)
             plans[0] = replace(plans[0], passes=plans[0].passes + scanning.passes, access=access)
@@ -130,20 +124,24 @@ class Pipeline:
         Without `transform`, they are returned as the last step found them.
         """
         self.efforts = []
-        learned_bytes = 0
+        learned_bytes, pending = 0, list(plans)
         for position, step in enumerate(self.steps):
             with reserving(learned_bytes) as session:
                 started, passes = time.perf_counter(), len(session.passes)
                 if position == 0 and (scan := self.prescan()):
                     data = scan.run(data)
-                data = replace(data, scatter_wanted=self._scatter_wanted(position, data))
-                rows = step.fit_dataset(data, plans[position] if plans else None)
+                if not (pending and pending[0].suits(data)):
+                    replanned = _plan_together(self.steps[position:], data)
+                    pending[: len(replanned)] = replanned
+                    del replanned  # a plan refers to its input, which may be rows in memory
+                rows = step.fit_dataset(data, pending.pop(0))
                 learned_bytes += _model_bytes(step)
                 if transform or position < len(self) - 1:
                     with reserving(_model_bytes(step)):
                         data = rows or step.transform_dataset(data)
                 del rows
-                if data.scatter_wanted is None and data.moments is not None:
+                wants_scatter = step.shares_moments and pending and pending[0].scatter is not None
+                if data.moments is not None and not wants_scatter:
                     data = replace(data, moments=replace(data.moments, scatter=None))
                 seconds = time.perf_counter() - started
                 self.efforts.append(Effort(len(session.passes) - passes, seconds))
@@ -155,14 +153,19 @@ class Pipeline:
         warn(x, data, self.notices())
         return rows
 
-    def _scatter_wanted(self, position: int, data: Dataset) -> DType | None:
-        """The finest scatter matrix that a later step could take from this step's pass."""
-        wanted = []
-        for step, following in zip(self.steps[position:], self.steps[position + 1 :], strict=False):
-            if not step.shares_moments:
-                break
-            wanted.append(following.plan(replace(data, scatter_wanted=None)).scatter)
-        return max((dtype for dtype in wanted if dtype is not None), default=None)
+
+def _plan_together(steps: Sequence[Step], data: Dataset) -> list[StepPlan]:
+    """Plans for the first of these steps, and for those after it that could share its pass."""
+    step, *later = steps
+    plan = replace(step.plan(data), input=data)
+    if not (step.shares_moments and later):
+        return [plan]
+    with reserving(plan.model_bytes):
+        following, *rest = _plan_together(later, plan.output)
+    if following.scatter is not None:
+        plan = step.plan_with_scatter(data, plan, following.scatter)
+        following = replace(following, passes=following.passes - 1)
+    return [plan, following, *rest]
 
 
 def _model_bytes(step: Step) -> int:

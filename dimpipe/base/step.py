@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import ValidationError, create_model, model_validator
 
 from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.moments import squares_suit_float32
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.outputs import Columns, ModelTable, StepFigure
 from dimpipe.data.alignment import Features
@@ -61,7 +62,10 @@ class StepPlan:
 
 def _planned_by(data: Dataset) -> tuple[Any, ...]:
     layout = data.source, data.shape, data.dtype, data.density, len(data.stages)
-    edits = data.view.shift is None, data.view.scale is None, data.scatter_wanted
+    scale = data.view.scale
+    # A plan supposes that the scales to be learned are moderate, and may choose float32 for them.
+    moderate = scale is None or squares_suit_float32(scale**2)
+    edits = data.view.shift is None, scale is None, moderate
     return *layout, *edits, data.task, data.duplicates is None
 
 
@@ -148,6 +152,10 @@ class Step:
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
         raise NotImplementedError
+
+    def plan_with_scatter(self, data: Dataset, plan: StepPlan, precision: DType) -> StepPlan:
+        """For a step that `shares_moments`: its plan, if the next step wants the scatter matrix."""
+        return plan
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         """Learn. Return the transformed rows only if fitting found more than `_transform` would."""

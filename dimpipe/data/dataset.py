@@ -8,8 +8,10 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.points import as_dense
 from dimpipe.data.edits import RowMap, Stage, View
 from dimpipe.data.grid import Grid
+from dimpipe.registry import COLLECT, TO_DASK, resolve
 from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
@@ -41,18 +43,10 @@ class Dataset:
     view: View = field(default_factory=View)
     moments: Moments | None = None
     """The moments of the values that come out, if a pass has found them."""
-    scatter_wanted: DType | None = None
-    """A later step needs the whole scatter matrix: a pass for column moments should bring it."""
     source_columns: Array | None = None
     """The source's own column names, for messages, once `columns` no longer holds them."""
-    copies: dict[Any, Source] = field(default_factory=dict)
-    """Scratch copies of the source, shared with every dataset made from this one."""
     grid: Grid | None = None
     """Where the columns lie in a map or an image, or among those of a file that names none."""
-    reader_bytes: int = 0
-    """What reading has added to the process: a format's library, and a parser's buffers."""
-    finite: set[Source] = field(default_factory=set)
-    """Sources in which a pass has found every value finite; shared likewise."""
     task: Literal["classification", "regression"] | None = None
     """What the target is, if its values leave that open and a prescan has settled it."""
     duplicates: Array | None = None
@@ -116,16 +110,11 @@ class Dataset:
 
     def to_numpy(self) -> Array:
         """All the values, in memory."""
-        from dimpipe.engine.rows import collect
-
-        rows = collect(self)
-        return rows if isinstance(rows, np.ndarray) else rows.toarray()
+        return as_dense(resolve(COLLECT)(self))
 
     def to_dask(self) -> Any:
         """The values as a lazy Dask array."""
-        from dimpipe.engine.rows import to_dask
-
-        return to_dask(self)
+        return resolve(TO_DASK)(self)
 
     def rescaled(self, shift: Array | None, scale: Array | None = None) -> Self:
         """The values `(x - shift) / scale`."""
@@ -198,7 +187,6 @@ class Dataset:
             grid=self._grid_of(columns, row_map.width),
             source_columns=self.stored_names(),
             moments=None,
-            scatter_wanted=None,
         )
 
     def meta(self, width: int, dtype: DType | None = None) -> Self:
@@ -209,17 +197,17 @@ class Dataset:
 
     def with_values(self, values: Source | Matrix, columns: Array | None = None) -> Self:
         """The same rows' labels, on values that have been computed."""
-        source = (
-            values if isinstance(values, Source) else MemorySource(values, self.name, owned=True)
-        )
-        labels = (self.ids, self.target, self.groups, self.notices)
-        grid = self._grid_of(columns, source.shape[1])
+        if not isinstance(values, Source):
+            values = MemorySource(values, self.name, owned=True)
+        values.reader_bytes = self.source.reader_bytes
         return type(self)(
-            source,
+            values,
             columns,
-            *labels,
-            grid=grid,
-            reader_bytes=self.reader_bytes,
+            ids=self.ids,
+            target=self.target,
+            groups=self.groups,
+            notices=self.notices,
+            grid=self._grid_of(columns, values.shape[1]),
             task=self.task,
             duplicates=self.duplicates,
             duplicates_known=self.duplicates_known,
@@ -245,7 +233,7 @@ def held_bytes(*datasets: Dataset) -> int:
         sizes |= {id(one): one.nbytes for one in [*labels, *data.keys.values()] if one is not None}
         if data.columns is not None:
             sizes[id(data.columns)] = data.columns.nbytes + _NAME_BYTES * len(data.columns)
-    return sum(sizes.values()) + max(data.reader_bytes for data in datasets)
+    return sum(sizes.values()) + max(data.source.reader_bytes for data in datasets)
 
 
 def _pick(values: Array | None, chosen: Array) -> Array | None:

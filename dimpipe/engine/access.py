@@ -1,8 +1,10 @@
-"""Suits a source to a pass: copied to scratch if its chunks are in the way, or kept decoded."""
+"""Plans how a pass reads a dataset, and rechunks a source whose chunks lie across the pass."""
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import zarr
 
@@ -10,7 +12,15 @@ from dimpipe.arrays.core import Matrix
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.graph import map_tiles
-from dimpipe.engine.memory import Footprint, fits, over_budget, schedule, spare_bytes
+from dimpipe.engine.memory import (
+    LEAST_CACHED_BYTES,
+    Footprint,
+    fits,
+    over_budget,
+    persist_room,
+    schedule,
+    spare_bytes,
+)
 from dimpipe.engine.session import current
 from dimpipe.engine.tasks import journal_key
 from dimpipe.engine.writing import ArraySpec, scratch_output
@@ -18,14 +28,11 @@ from dimpipe.errors import BudgetError
 from dimpipe.storage.cache import LoadedSource, TileCache
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.flat import narrowed
-from dimpipe.storage.source import Axis, MemorySource, MetaSource, Source, Tile
+from dimpipe.storage.source import Axis, MetaSource, Source, Tile
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
-from dimpipe.units import MB
 
-# A cache leaves some of the spare budget for the steps that follow, and must be worth having.
-_CACHE_SHARE, _LEAST_CACHED = 0.6, 0.5
-_POOLED_SHARE, _LEAST_POOLED = 0.4, 16 * MB
-_UNSTORED = MemorySource, DaskSource, TileCache, LoadedSource
+# Each source's rechunked copies, which last as long as it does.
+_SCRATCH_COPIES: WeakKeyDictionary[Source, dict[Axis, Source]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,76 +41,65 @@ class Access:
 
     axis: Axis
     peak: int
+    """The projected resident size of the process."""
     scratch: int = 0
     """Bytes of scratch space, if the source must be copied first."""
 
 
 def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Access:
     """Plan a pass without making it. Raises `BudgetError` if even a copy would not help."""
-    data = _with_copy(data, axis)
+    data = with_scratch_copy(data, axis)
     try:
         return Access(axis, schedule(data, footprint, axis).peak)
     except BudgetError as direct:
         if data.source.density is not None:
             raise
         try:
-            copying = _Copying.of(data, axis)
-            after = schedule(replace(data, source=copying.meta()), footprint, axis)
+            rechunking = _Rechunking.of(data, axis)
+            after = schedule(replace(data, source=rechunking.meta()), footprint, axis)
         except BudgetError as copied:
             raise min(direct, copied, key=lambda error: error.needed) from None
-        return Access(axis, max(after.peak, copying.peak), data.source.nbytes)
+        return Access(axis, max(after.peak, rechunking.peak), data.source.nbytes)
 
 
-def arranged(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
+def rechunked(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
     """The same dataset, on a source that a pass along `axis` can read inside the budget."""
     if fits(data, footprint, axis):
-        shared = pooled(data, axis)
-        return shared if shared is data or fits(shared, footprint, axis) else data
+        loaded = rechunked_in_memory(data, axis)
+        return loaded if loaded is data or fits(loaded, footprint, axis) else data
     if access(data, footprint, axis).scratch:
-        data.copies[data.source, axis] = _Copying.of(data, axis).run()
-    return _with_copy(data, axis)
+        _SCRATCH_COPIES.setdefault(data.source, {})[axis] = _Rechunking.of(data, axis).run()
+    return with_scratch_copy(data, axis)
 
 
-def pooled(data: Dataset, axis: Axis) -> Dataset:
-    """If one task would have to read the whole source, all threads share it instead."""
-    source, available = data.source, capacity()
-    spanning = [source.chunk_shape[side] >= source.shape[side] for side in (axis, 1 - axis)]
-    stored = source.density is None and not isinstance(source, _UNSTORED)
-    if spanning != [True, False] or not stored or available.cluster or available.threads == 1:
+def rechunked_in_memory(data: Dataset, axis: Axis) -> Dataset:
+    """If the chunks would leave one task to read the whole source, load it for all threads."""
+    source = data.source
+    one_task = source.spans(axis) and not source.spans(axis.other)
+    if not one_task or source.density is not None or capacity().threads == 1:
         return data
-    suitable = _LEAST_POOLED <= source.nbytes <= _POOLED_SHARE * spare_bytes(data)
-    if not suitable or narrowed(source, data.first_view.columns) is not source:
+    if not is_worth_caching(source) or source.nbytes > persist_room(data):
+        return data
+    if narrowed(source, data.first_view.columns) is not source:  # most chunks are never read
         return data
     return replace(data, source=LoadedSource(source, axis))
 
 
-def cached(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Dataset:
-    """For several passes like this one: keeps as much decoded as the budget has left beside it.
-
-    Touching fresh memory is slow, so it pays from about the third pass.
-    """
-    data = arranged(data, footprint, axis)
-    room = cache_bytes(data, schedule(data, footprint, axis).peak)
-    return replace(data, source=TileCache(data.source, room)) if room else data
+def is_worth_caching(source: Source) -> bool:
+    """Whether it is stored, not tiny, and read by this process, which would hold the cache."""
+    stored = not (source.in_memory or isinstance(source, DaskSource | TileCache))
+    return stored and source.nbytes >= LEAST_CACHED_BYTES and not capacity().cluster
 
 
-def cache_bytes(data: Dataset, peak: int) -> int:
-    """What `cached` adds to a pass with this peak."""
-    source = data.source
-    if isinstance(source, _UNSTORED) or capacity().cluster:
-        return 0
-    whole = source.nbytes + 8 * source.shape[0]
-    room = min(int(_CACHE_SHARE * (current().memory - peak)), whole)
-    return room if room >= _LEAST_CACHED * whole else 0
-
-
-def _with_copy(data: Dataset, axis: Axis) -> Dataset:
-    return replace(data, source=data.copies.get((data.source, axis), data.source))
+def with_scratch_copy(data: Dataset, axis: Axis) -> Dataset:
+    """The same dataset, on the copy that an earlier pass along `axis` made, if one did."""
+    copy = _SCRATCH_COPIES.get(data.source, {}).get(axis)
+    return data if copy is None else replace(data, source=copy)
 
 
 @dataclass(frozen=True)
-class _Copying:
-    """One read of the source, in tiles of whole chunks, each cut into slices across `axis`."""
+class _Rechunking:
+    """A copy to scratch: one read of the source in tiles, each written as several new chunks."""
 
     source: Source
     tile: tuple[int, int]
@@ -112,9 +108,9 @@ class _Copying:
     peak: int
 
     @classmethod
-    def of(cls, data: Dataset, axis: Axis) -> "_Copying":
+    def of(cls, data: Dataset, axis: Axis) -> "_Rechunking":
         source, spare = data.source, spare_bytes(data)
-        shape, other = source.shape, 1 - axis
+        shape, other = source.shape, axis.other
         tile = [min(chunk, size) for chunk, size in zip(source.chunk_shape, shape, strict=True)]
 
         def cost(rows: int, columns: int) -> int:
@@ -129,37 +125,34 @@ class _Copying:
         while tile[other] < shape[other] and 4 * threads * cost(*tile) <= spare:
             tile[other] *= 2
         tile = [min(length, size) for length, size in zip(tile, shape, strict=True)]
-        # A band of the copy should be about a block, and no chunk may straddle two tiles.
+        # A band of new chunks should be about a block, and no chunk may straddle two tiles.
         band = max(1, min(2 * CHUNK_BYTES // (shape[other] * source.dtype.itemsize), tile[axis]))
         if tile[axis] < shape[axis]:
             band = next(length for length in range(band, 0, -1) if tile[axis] % length == 0)
-        chunks = [band if side == axis else tile[side] for side in Axis]
-        peak = standing + threads * cost(*tile)
-        return cls(source, (tile[0], tile[1]), (chunks[0], chunks[1]), threads, peak)
+        chunks = (band, tile[1]) if axis is Axis.ROWS else (tile[0], band)
+        return cls(source, (tile[0], tile[1]), chunks, threads, standing + threads * cost(*tile))
 
     def meta(self) -> Source:
         source = self.source
-        return MetaSource(source.name, source.shape, source.dtype, chunks=self.chunks)
+        meta = MetaSource(source.name, source.shape, source.dtype, chunks=self.chunks)
+        meta.reader_bytes = source.reader_bytes
+        return meta
 
     def run(self) -> Source:
-        source, (height, width) = self.source, self.tile
+        source = self.source
         spec = ArraySpec(source.shape, source.dtype, self.chunks)
         copy = scratch_output(spec, journal_key(source, self.tile, self.chunks), source.name)
-        tiles = [
-            Tile(_span(top, height, source.shape[0]), _span(left, width, source.shape[1]))
-            for top in range(0, source.shape[0], height)
-            for left in range(0, source.shape[1], width)
-        ]
-        tiles = [tile for tile in tiles if not copy.holds(tile)]
-        map_tiles(
-            source, tiles, partial(_write_tile, copy.array), self.threads, "copying to scratch"
-        )
+        tiles = [Tile(*spans) for spans in product(*map(_spans, source.shape, self.tile))]
+        unwritten = [tile for tile in tiles if not copy.holds(tile)]
+        write = partial(_write_tile, copy.array)
+        map_tiles(source, unwritten, write, self.threads, "copying to scratch")
         copy.confirm()
+        copy.source.reader_bytes = source.reader_bytes
         return copy.source
 
 
-def _span(start: int, length: int, size: int) -> slice:
-    return slice(start, min(start + length, size))
+def _spans(size: int, length: int) -> list[slice]:
+    return [slice(start, min(start + length, size)) for start in range(0, size, length)]
 
 
 def _write_tile(array: zarr.Array[Any], tile: Tile, values: Matrix) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -22,6 +23,9 @@ from dimpipe.storage.source import Axis, Loader, Source, Tile
 
 Consumer = Callable[[Iterator[Block]], Any]
 """What a task does with its run of blocks."""
+
+# Sources in which a pass has found every value finite, so that later passes need not check.
+_ALL_FINITE: WeakSet[Source] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consume
         return DataNode(None, run), List(*(_loader(source, read.tile) for read in run))
 
     source = narrowed(data.source, data.first_view.columns)
-    checked = data.source in data.finite
+    checked = data.source in _ALL_FINITE
     reader = BlockReader(data.stages, data.view, plan.axis, plan.block_length, checked)
     work, upstream = _Work(reader, consume), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
@@ -69,7 +73,7 @@ def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[An
     view = data.first_view
     whole = data.keep is None and view.columns is None and options.get("merge")
     if whole and not view.allow_missing:
-        data.finite.add(data.source)
+        _ALL_FINITE.add(data.source)
     return results
 
 

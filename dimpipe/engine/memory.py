@@ -17,6 +17,14 @@ NUMBA_BYTES = 160 * MB
 Rather than add it, say `numba=True` to a `Footprint`, a `StepPlan` or `reserving`.
 """
 
+LEAST_CACHED_BYTES = 4 * MB
+"""A smaller source is read again as quickly as it is cached."""
+
+# Persisted values leave part of the free memory to the steps that follow.
+_PERSISTED_SHARE = 0.6
+# The share of the spare budget that is kept for passes that have not been planned yet.
+_UNPLANNED_SHARE = 1 / 3
+
 # Small enough to stay in the processor's cache, large enough that Python's share of time is small.
 _BLOCK_BYTES = 8 * MB
 # Each block costs a merge, so it should outweigh the summary; past the cap that gains little.
@@ -95,6 +103,12 @@ def fits(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> bool:
 def spare_bytes(data: Dataset) -> int:
     """What the budget has left while this dataset is in use."""
     return int((current().memory - standing_bytes(data)) / _ALLOCATOR_SLACK)
+
+
+def persist_room(data: Dataset, peak: int | None = None) -> int:
+    """The memory that values may take to be kept at hand, beside passes with this peak."""
+    free = (1 - _UNPLANNED_SHARE) * spare_bytes(data) if peak is None else current().memory - peak
+    return int(_PERSISTED_SHARE * free)
 
 
 def over_budget(work: str, needed: int, otherwise: str = "") -> BudgetError:

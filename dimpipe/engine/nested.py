@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import standing_bytes
 from dimpipe.engine.passes import map_tasks
+from dimpipe.engine.persist import persist_source
 from dimpipe.engine.progress import Silent
 from dimpipe.engine.session import Capacity, Session, current, using
 from dimpipe.errors import BudgetError
@@ -57,6 +59,15 @@ def map_fits(
                 results.append(result)
                 current().passes.extend(passes)
     return results + [function(shared, item) for item in items[len(results) :]]
+
+
+def persist_if_small(data: Dataset, passes: Access) -> Dataset:
+    """The same dataset, with a small stored source decoded once for all the fits to come."""
+    if data.source.nbytes > SMALL_STORED_BYTES:
+        return data
+    persisted = persist_source(data, passes)
+    # A cache of some tiles is no use to fits that each cut their own.
+    return persisted if persisted.source.in_memory else data
 
 
 def in_this_thread(**settings: Any) -> AbstractContextManager[Session]:

@@ -8,7 +8,7 @@ from dask.task_spec import DataNode
 
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import arranged
+from dimpipe.engine.access import rechunked
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.graph import block_tasks, pass_key, reads_by_task, run_pass
 from dimpipe.engine.memory import Footprint, schedule
@@ -43,7 +43,7 @@ def reduce_blocks(
     reading along `axis` inside the budget, the data is first copied to scratch. A pass that is not
     `pure`, since it fills something in, is made again when a run is resumed.
     """
-    data = arranged(data, footprint, axis)
+    data = rechunked(data, footprint, axis)
     plan = schedule(data, footprint, axis)
     key = pass_key(data, plan, label, summarize if pure else None)
     tasks = block_tasks(data, plan, reads_by_task(data, plan), partial(_fold, summarize))

@@ -1,40 +1,127 @@
-"""Plans for rows that `rows.persist` will keep in memory or spill to scratch."""
+"""Keeps values at hand for the passes to come, so that they are computed or decoded only once.
 
-from dataclasses import dataclass
+One rule says where. Values go in memory if they fit in `memory.persist_room`. If they do not,
+those that are costly to make again go to scratch, and the others are read again.
+
+- `persist` keeps a dataset's rows, with all its edits applied. That takes a pass.
+- `persist_source` keeps only the stored values, as the first pass reads them. The edits stay
+  pending, so datasets that differ in them can share it.
+- `persist_decompressed` is for a reader, which does not know yet what memory the steps will need.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.rows import kept_bytes, output_dtype, plan_writing, stays_sparse
-from dimpipe.engine.session import reserving
+from dimpipe.engine.access import Access, is_worth_caching, with_scratch_copy
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.memory import LEAST_CACHED_BYTES, persist_room
+from dimpipe.engine.rows import collect, output_dtype, plan_writing, spill, stays_sparse
+from dimpipe.engine.session import current, reserving
+from dimpipe.storage.cache import LoadedSource, ScratchCache, TileCache
 from dimpipe.storage.source import MemorySource, MetaSource
+from dimpipe.storage.stored import INFLATING_RATE, Stored
 from dimpipe.storage.zarr.writing import CHUNK_BYTES
 from dimpipe.units import format_size
 
 
+def persist(data: Dataset, *, label: str) -> Dataset:
+    """The same rows, computed once: in memory if they fit, or else in scratch.
+
+    Scratch arrays are dense, so sparse rows that do not fit are left as they are.
+    """
+    if size := persisted_bytes(data):
+        with reserving(size):
+            values = collect(data, label=label)
+    elif stays_sparse(data):
+        return data
+    else:
+        values = spill(data, label)
+    return replace(data.with_values(values, data.columns), moments=data.moments)
+
+
+def is_worth_persisting(data: Dataset) -> bool:
+    """Whether many passes gain by `persist`: the rows are computed, or are stored and few."""
+    if data.stages:
+        return True
+    return not data.source.in_memory and _output_bytes(data) <= persist_room(data)
+
+
+def persisted_bytes(data: Dataset) -> int:
+    """The memory in which `persist` would keep these rows, or 0 if it would not."""
+    size = _output_bytes(data)
+    # Workers read scratch faster than they can be sent rows. Sparse rows cannot go there, so they
+    # are sent if that is much less than reading the source again.
+    worth_sending = stays_sparse(data) and 2 * size <= data.source.nbytes
+    if capacity().cluster and not worth_sending:
+        return 0
+    return size if size <= persist_room(data) else 0
+
+
+def _output_bytes(data: Dataset) -> int:
+    dense = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
+    if stays_sparse(data):  # an index for each value
+        return max(round(2 * dense * (data.density or 0)), 1)
+    return dense
+
+
 @dataclass(frozen=True)
 class PersistPlan:
+    """What `persist` would do."""
+
     rows: Dataset
-    """A stand-in for the rows, for planning passes over them. It cannot be read."""
+    """The meta of the persisted rows, for planning passes over them."""
     peak: int
     """The projected size of the process while they are computed."""
     where: str
 
 
 def plan_persist(data: Dataset) -> PersistPlan:
-    kept = kept_bytes(data)
-    with reserving(kept or 0):
+    size, dtype, width = persisted_bytes(data), output_dtype(data), data.shape[1]
+    with reserving(size):
         peak = plan_writing(data).peak
-    if kept is None and stays_sparse(data):
+    if size:
+        density = data.density if stays_sparse(data) else None
+        source, where = MetaSource(data.name, data.shape, dtype, density), "in memory"
+        source.resident_bytes, source.read_rate = size, MemorySource.read_rate
+    elif stays_sparse(data):
         return PersistPlan(data, peak, "read from the input")
-    source = _planned(data, kept)
-    place = "on scratch disk" if kept is None else "in memory"
-    return PersistPlan(data.with_values(source), peak, f"{format_size(source.nbytes)} {place}")
-
-
-def _planned(data: Dataset, kept: int | None) -> MetaSource:
-    dtype, width = output_dtype(data), data.shape[1]
-    if kept is None:
+    else:
         chunks = max(CHUNK_BYTES // (width * dtype.itemsize), 1), width
-        return MetaSource(data.name, data.shape, dtype, chunks=chunks)
-    source = MetaSource(data.name, data.shape, dtype, data.density if stays_sparse(data) else None)
-    source.resident_bytes, source.read_rate = kept, MemorySource.read_rate
-    return source
+        source, where = MetaSource(data.name, data.shape, dtype, chunks=chunks), "on scratch disk"
+    return PersistPlan(data.with_values(source), peak, f"{format_size(source.nbytes)} {where}")
+
+
+def persist_source(data: Dataset, passes: Access) -> Dataset:
+    """The same dataset, on a source that stays decoded, as far as it fits beside these passes.
+
+    Fresh memory is slow to touch, so this pays from about the third pass.
+    """
+    data = with_scratch_copy(data, passes.axis)
+    source, size = data.source, cache_bytes(data, passes.peak)
+    if passes.scratch or not size:
+        return data
+    if source.density is None and size >= source.nbytes:
+        return replace(data, source=LoadedSource(source, passes.axis))
+    return replace(data, source=TileCache(source, size))
+
+
+def cache_bytes(data: Dataset, peak: int) -> int:
+    """What `persist_source` adds to passes with this peak: the whole source, half or more, or 0."""
+    if not is_worth_caching(data.source):
+        return 0
+    whole = data.source.nbytes + 8 * data.source.shape[0]  # and CSR's row pointers
+    size = min(persist_room(data, peak), whole)
+    return size if 2 * size >= whole else 0
+
+
+def persist_decompressed(values: Stored, files: int = 1) -> Stored:
+    """The same array, kept in scratch as it is read if it is slow to decompress.
+
+    That pays only while the system's file cache can hold it, and all `files` like it.
+    """
+    slow = values.read_rate <= INFLATING_RATE
+    if slow and LEAST_CACHED_BYTES <= values.nbytes * files <= current().memory:
+        with suppress(OSError):  # there is no scratch space
+            return ScratchCache(values, current().scratch)
+    return values

@@ -13,20 +13,15 @@ from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import TileRead
-from dimpipe.engine.access import Access, access, arranged
-from dimpipe.engine.executor import capacity, current_client
+from dimpipe.engine.access import Access, access, rechunked
+from dimpipe.engine.executor import current_client
 from dimpipe.engine.graph import TaskReads, block_tasks, pass_key, row_reads, run_pass, task_edges
-from dimpipe.engine.memory import Footprint, Schedule, schedule, spare_bytes
+from dimpipe.engine.memory import Footprint, Schedule, schedule
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.session import reserving
 from dimpipe.engine.writing import ArraySpec, OutputArray, open_output, scratch_output
 from dimpipe.errors import BudgetError
-from dimpipe.storage.source import Axis
+from dimpipe.storage.source import Axis, Source
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
-
-# Rows are kept in memory only if they leave most of the budget to the passes that follow.
-_KEPT_SHARE = 0.4
-_SENT_SHARE = 0.5
 
 
 def output_dtype(data: Dataset) -> DType:
@@ -80,31 +75,12 @@ def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
     return by_rows
 
 
-def kept_bytes(data: Dataset) -> int | None:
-    """The memory in which `persist` would keep these rows; None if it would not."""
-    size = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
-    if stays_sparse(data):
-        size = round(2 * size * (data.density or 0))
-    # Workers read scratch sooner than they are sent rows. But sparse rows are never spilled, and
-    # sending a few of them is better than reading the whole source for them again.
-    few_sparse = stays_sparse(data) and size <= _SENT_SHARE * data.source.nbytes
-    allowed = few_sparse or not capacity().cluster
-    return size if allowed and size <= _KEPT_SHARE * spare_bytes(data) else None
-
-
-def persist(data: Dataset, *, label: str) -> Dataset:
-    """The same rows, computed once for the passes to come: kept if they fit, or else spilled."""
-    if (size := kept_bytes(data)) is not None:
-        with reserving(size):
-            values = collect(data, label=label)
-    elif stays_sparse(data):
-        return data
-    else:
-        bands = _Bands.of(data)
-        output = scratch_output(bands.spec(), bands.key(), data.name)
-        bands.write(output, label)
-        values = output.source
-    return replace(data.with_values(values, data.columns), moments=data.moments)
+def spill(data: Dataset, label: str) -> Source:
+    """Store the rows in a scratch array, which lasts as long as the source that is returned."""
+    bands = _Bands.of(data)
+    output = scratch_output(bands.spec(), bands.key(), data.name)
+    bands.write(output, label)
+    return output.source
 
 
 def write_rows(data: Dataset, group: zarr.Group, name: str) -> None:
@@ -161,7 +137,7 @@ class _Bands:
     @classmethod
     def of(cls, data: Dataset) -> "_Bands":
         footprint = _writing_footprint(data)
-        data = arranged(data, footprint, Axis.ROWS)
+        data = rechunked(data, footprint, Axis.ROWS)
         plan = schedule(data, footprint)
         rows, width = data.shape
         longest = max(CHUNK_BYTES // (width * output_dtype(data).itemsize), 1)

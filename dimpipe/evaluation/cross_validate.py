@@ -9,6 +9,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
+from dimpipe.engine.nested import persist_if_small
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError
 from dimpipe.evaluation.candidates import (
@@ -20,7 +21,6 @@ from dimpipe.evaluation.candidates import (
     preparing,
 )
 from dimpipe.evaluation.fit_tree import Walk, on_training_rows
-from dimpipe.evaluation.loading import loaded
 from dimpipe.evaluation.results import Evaluation, Setting, described
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits
@@ -52,13 +52,14 @@ class Contest:
         self.branches = branches(dict(enumerate(settled)))
         # A wrapper spreads its own work, and is resumed subset by subset.
         self.side_by_side = choosing or not any(one.wraps_learner for one in candidates[0].steps)
-        self._room = 0
-        """What the plan leaves of the budget."""
+        self._access: Access | None = None
+        """As planned."""
 
     def run(self) -> Evaluation:
         examiner, judge = copy.copy(self.examiner), self.examiner.judge
         examiner.check_classes()
-        examiner.data = loaded(examiner.data, self._room)
+        if self._access is not None:
+            examiner.data = persist_if_small(examiner.data, self._access)
         work = [(split, branch) for split in range(len(examiner)) for branch in self.branches]
         outcomes: list[list[SplitResult]] = [[] for _ in self.candidates]
         with reserving(examiner.held_bytes):
@@ -90,7 +91,7 @@ class Contest:
             standing = session.reserved + division.train.held_bytes
             side_by_side = standing + capacity().threads * max(most.peak - standing, 0)
             most = replace(most, peak=side_by_side)
-        self._room = session.memory - most.peak
+        self._access = most
         return StepPlan(
             f"{described(examiner.judge.scoring, self._learners(), examiner.method)}, {what}",
             passes=len(examiner) * sum(passes for _, passes in plans),

@@ -8,18 +8,16 @@ from typing import Any, Protocol
 
 from dimpipe.base.pipeline import Effort, Pipeline
 from dimpipe.engine.executor import capacity
-from dimpipe.engine.nested import in_this_thread
+from dimpipe.engine.nested import SMALL_STORED_BYTES, in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import current, reserving
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.candidates import Branch, Leaf
-from dimpipe.evaluation.loading import STORED_BYTES
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.train_test import TrainTestSplit, through
 from dimpipe.learners.problem import LearnerError
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.dask_source import DaskSource
-from dimpipe.storage.source import MemorySource
 from dimpipe.units import MB
 
 Scored = list[tuple[int, SplitResult]]
@@ -146,8 +144,8 @@ def _limits(division: TrainTestSplit, units: int) -> dict[str, Any] | None:
     sides = (division.train, division.test, division.held_out or division.test)
     sources, offered, session = {side.source for side in sides}, capacity(), current()
     size, slots = sum(source.nbytes for source in sources), offered.workers * offered.threads
-    stored = [source for source in sources if not isinstance(source, MemorySource)]
-    if stored and (size > STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
+    stored = [source for source in sources if not source.in_memory]
+    if stored and (size > SMALL_STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
         return None
     if slots == 1 or units < offered.threads or (2 * units < slots and size > _SMALL_BYTES):
         return None

@@ -79,7 +79,8 @@ class Splits:
     @property
     def held_bytes(self) -> int:
         """What stays in memory beside a division's training rows: labels, a few times over."""
-        labels = self.data.held_bytes - self.data.source.resident_bytes - self.data.reader_bytes
+        source = self.data.source
+        labels = self.data.held_bytes - source.resident_bytes - source.reader_bytes
         targets = 0 if self.target is None else 2 * self.target.values.nbytes
         masks, separate = 3 * self.data.shape[0], self.test.held_bytes if self.test else 0
         return 2 * labels + targets + masks + separate

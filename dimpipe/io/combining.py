@@ -39,7 +39,6 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
         first.columns,
         notices=tuple(notices.values()),
         grid=first.grid,
-        reader_bytes=max(part.reader_bytes for part in parts),
         keys=keys,
         **labels,
     )

@@ -106,7 +106,8 @@ def _open_files(request: Request) -> Dataset:
             short = formats == {TEXT} and all(one.stat().st_size < SHORT_FILE for one in paths)
             threads = threads_for(_SHORT_FILE_WORK) if short and len(paths) > 2 else 1
             data = _stacked(paths, replace(request, files=len(paths)), threads)
-    return replace(data, reader_bytes=data.reader_bytes + library_bytes)
+    data.source.reader_bytes += library_bytes
+    return data
 
 
 def _readable(path: AnyPath) -> AnyPath:

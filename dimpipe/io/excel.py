@@ -36,7 +36,8 @@ def read_excel(path: Path, request: Request) -> Dataset:
         ) from None
     options = request.options.model_copy(update={"separator": ",", "encoding": "utf-8"})
     data = read_table(copy.path, str(path), replace(request, options=options), copy)
-    return replace(data, reader_bytes=data.reader_bytes + size)
+    data.source.reader_bytes += size
+    return data
 
 
 def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:

@@ -1,7 +1,6 @@
 """What a reader is asked for, and the memory that it may use."""
 
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import over_budget
+from dimpipe.engine.persist import persist_decompressed
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.options import Input
-from dimpipe.storage.cache import ScratchCache
 from dimpipe.storage.labels import labels_from
 from dimpipe.storage.scratch import Room
-from dimpipe.storage.stored import INFLATING_RATE, Stored
+from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
 
 QUICK_BYTES = 32 * MB
@@ -24,7 +23,6 @@ QUICK_BYTES = 32 * MB
 
 _MOST_KEPT_BYTES = 32 * MB
 _KEPT_SHARE = 0.05
-_FEWEST_REMEMBERED_BYTES = 8 * MB
 
 
 @dataclass(frozen=True)
@@ -62,12 +60,7 @@ class Request:
         return Room(current().scratch, kept // self.files)
 
     def for_many_passes(self, values: Stored) -> Stored:
-        """What is slow to decompress goes to scratch as it is read, if a file cache can hold it."""
-        slow = values.read_rate <= INFLATING_RATE and not (self.planning or self.once)
-        if slow and _FEWEST_REMEMBERED_BYTES <= values.nbytes * self.files <= current().memory:
-            with suppress(OSError):  # there is no scratch space
-                return ScratchCache(values, current().scratch)
-        return values
+        return values if self.planning or self.once else persist_decompressed(values, self.files)
 
     def array(self, present: Container[str]) -> str | None:
         """The array that was asked for, unless it is optional and absent."""
@@ -116,7 +109,8 @@ def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> An
 def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
     """The first rows of a sorted file show one class or one group, which is no cause to refuse."""
     if "groups" in request.guessed and data.groups is not None:
-        data = replace(data, groups=None, reader_bytes=data.reader_bytes + data.groups.nbytes)
+        data.source.reader_bytes += data.groups.nbytes
+        data = replace(data, groups=None)
     if "target" not in request.guessed or data.target is None:
         return data
     target = data.target

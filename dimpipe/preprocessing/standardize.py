@@ -5,12 +5,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, DType
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import access
 from dimpipe.params import doc
-from dimpipe.stats.moments import column_moments, finite, plan_column_moments
+from dimpipe.stats.moments import (
+    column_moments,
+    finite,
+    plan_column_moments,
+    scatter_footprint,
+    scatter_moments,
+)
 from dimpipe.units import counted
 
 
@@ -33,17 +40,23 @@ class Standardize(Step):
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
         width, parameters = data.shape[1], self.checked()
+        shift = np.zeros(width) if parameters.with_mean else None
         return StepPlan(
             "means and variances",
             passes=1,
             access=plan_column_moments(data),
-            output=data.rescaled(np.zeros(width) if parameters.with_mean else None, np.ones(width)),
+            output=data.rescaled(shift, np.ones(width) if parameters.with_std else None),
             model_bytes=3 * 8 * width,
         )
 
+    def plan_with_scatter(self, data: Dataset, plan: StepPlan, precision: DType) -> StepPlan:
+        reading = access(data, scatter_footprint(data, precision))
+        return replace(plan, access=reading, scatter=precision)
+
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
-        require_rows(data, self.name)
-        moments = column_moments(data)
+        moments = (
+            column_moments(data) if plan.scatter is None else scatter_moments(data, plan.scatter)
+        )
         if self.checked().with_std:
             finite(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance

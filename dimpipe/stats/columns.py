@@ -12,23 +12,20 @@ import scipy.sparse
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
-from dimpipe.data.dataset import Dataset
+from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.data.edits import View
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.rows import kept_bytes, persist
-from dimpipe.engine.session import current, reserving
+from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes
+from dimpipe.engine.session import current, holding
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import finite
-from dimpipe.storage.source import MemorySource
 
 Subset = tuple[int, ...]
 """Column numbers, in increasing order."""
 
 FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
-# A copy of stored rows is worth keeping for later passes only if it is a small part of the budget.
-_COPY_SHARE = 0.25
 _ENTRY_BYTES = 16
 
 
@@ -55,14 +52,11 @@ class StackedRows:
 
     @property
     def held_bytes(self) -> int:
-        """A source that the parts share, and its reader, count once."""
-        sources = {part.source: part.source.resident_bytes for part in self.parts}
-        own = (part.held_bytes - sources[part.source] - part.reader_bytes for part in self.parts)
-        return sum(own) + sum(sources.values()) + max(part.reader_bytes for part in self.parts)
+        return held_bytes(*self.parts)
 
     @property
     def spare_bytes(self) -> int:
-        with reserving(self.held_bytes - self.parts[0].held_bytes):
+        with holding(*self.parts):
             return spare_bytes(self.parts[0])
 
     def select_columns(self, columns: Array) -> Self:
@@ -75,23 +69,20 @@ class StackedRows:
         """The same rows, computed once if they are computed, and kept if they are small."""
         parts: list[Dataset] = []
         for part in self.parts:
-            with reserving(sum(done.source.resident_bytes for done in parts)):
-                parts.append(persist(part, label="keeping rows") if self._copies(part) else part)
+            with holding(*self.parts, *parts):
+                keep = is_worth_persisting(part)
+                parts.append(persist(part, label="keeping rows") if keep else part)
         return replace(self, parts=tuple(parts))
 
     @property
     def kept_bytes(self) -> int:
         """The most that `for_many_passes` adds."""
-        return sum(kept_bytes(part) or 0 for part in self.parts if self._copies(part))
-
-    def _copies(self, part: Dataset) -> bool:
-        small = 8 * math.prod(self.shape) < _COPY_SHARE * self.spare_bytes
-        return bool(part.stages) or (small and not isinstance(part.source, MemorySource))
+        return sum(persisted_bytes(part) for part in self.parts if is_worth_persisting(part))
 
     def access(self, footprint: Footprint) -> Access:
         ways = []
         for part in self.parts:
-            with reserving(self.held_bytes - part.held_bytes):
+            with holding(*self.parts):
                 ways.append(access(part, footprint))
         return max(ways, key=lambda way: way.peak)
 
@@ -99,7 +90,7 @@ class StackedRows:
         """As `reduce_blocks`, with each block's `rows` counted from the start of the first part."""
         total, first = None, 0
         for part in self.parts:
-            with reserving(self.held_bytes - part.held_bytes):
+            with holding(*self.parts):
                 moved = partial(_moved, summarize, first)
                 summary = reduce_blocks(part, moved, footprint, label=label)
             if total is None:

@@ -9,7 +9,7 @@ from dimpipe.arrays.core import FLOAT64, Array, DType
 from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import Access, access
+from dimpipe.engine.access import Access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import cheapest_access
@@ -51,8 +51,6 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
 
 
 def plan_column_moments(data: Dataset) -> Access:
-    if data.scatter_wanted is not None:
-        return access(data, scatter_footprint(data, data.scatter_wanted))
     return cheapest_access(data, _column_footprint(data))
 
 
@@ -60,8 +58,6 @@ def column_moments(data: Dataset) -> Moments:
     """Means and variances, read whichever way the layout allows."""
     if data.moments is not None:
         return in_range(data, data.moments)
-    if data.scatter_wanted is not None:
-        return scatter_moments(data, data.scatter_wanted)
     footprint, label = _column_footprint(data), "means and variances"
     if plan_column_moments(data).axis is Axis.ROWS:
         return in_range(data, reduce_blocks(data, Block.column_moments, footprint, label=label))

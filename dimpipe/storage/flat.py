@@ -98,20 +98,21 @@ class _Decoded(Wrapped):
         return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
 
 
-class Transposed(Source):
+class Transposed(Wrapped):
     """A dense source whose columns are the samples."""
 
     def __init__(self, inner: Source) -> None:
-        self.inner, self.name, self.dtype = inner, inner.name, inner.dtype
+        super().__init__(inner)
         self.shape, self.chunk_shape = inner.shape[::-1], inner.chunk_shape[::-1]
-        self.read_rate, self.resident_bytes = inner.read_rate, inner.resident_bytes
-        self.readable = inner.readable
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
         return self.inner.read(Tile(tile.columns, tile.rows), workspace).T
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return self.inner.tile_bytes(columns, rows)
+
+    def cuts(self, start: int, stop: int, length: int) -> list[int]:
+        return Source.cuts(self, start, stop, length)
 
     def describe_row(self, row: int) -> str:
         return f"sample {row:,}"

@@ -28,6 +28,10 @@ class Axis(IntEnum):
     ROWS = 0
     COLUMNS = 1
 
+    @property
+    def other(self) -> "Axis":
+        return Axis(1 - self)
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -56,6 +60,8 @@ class Source(ABC):
     """Rough bytes per second on one core; solvers weigh passes against arithmetic by it."""
     resident_bytes: int = 0
     """Memory that dimpipe holds for it throughout. A caller's own array does not count."""
+    reader_bytes: int = 0
+    """What opening it added to the process for good: a format's library, a parser's buffers."""
     in_memory: bool = False
     """Whether a read is only a view of values that are held."""
     readable: bool = True
@@ -76,6 +82,10 @@ class Source(ABC):
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         """Edges from row `start` to `stop`, at most `length` apart, that split no chunk."""
         return [start, *range(start - start % length + length, stop, length), stop]
+
+    def spans(self, axis: Axis) -> bool:
+        """Whether one chunk reaches from end to end along this axis."""
+        return self.chunk_shape[axis] >= self.shape[axis]
 
     def describe_row(self, row: int) -> str:
         return f"row {row:,}"
@@ -118,13 +128,10 @@ class Wrapped(Source):
     """Behaves as the source that it stands on, but for what a subclass changes."""
 
     def __init__(self, inner: Source) -> None:
-        self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape, inner.dtype
-        self.chunk_shape, self.density, self.read_rate = (
-            inner.chunk_shape,
-            inner.density,
-            inner.read_rate,
-        )
-        self.resident_bytes, self.readable = inner.resident_bytes, inner.readable
+        self.inner, self.name, self.readable = inner, inner.name, inner.readable
+        self.shape, self.chunk_shape = inner.shape, inner.chunk_shape
+        self.dtype, self.density, self.read_rate = inner.dtype, inner.density, inner.read_rate
+        self.resident_bytes, self.reader_bytes = inner.resident_bytes, inner.reader_bytes
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         return self.inner.read(tile, workspace)

@@ -9,7 +9,6 @@ from sklearn.decomposition import FastICA
 
 import dimpipe
 from dimpipe.decomposition.ica import unmixing
-from dimpipe.engine import rows
 
 
 def mixed(count=10_000, seed=0):
@@ -107,7 +106,7 @@ def test_starts_stop_once_most_agree():
 def test_spilled_rows_give_the_same_answer_and_are_removed(monkeypatch, tmp_path):
     x = mixed(2000)[0]
     kept = dimpipe.ICA().fit(x)
-    monkeypatch.setattr(rows, "_KEPT_SHARE", 0)
+    monkeypatch.setattr("dimpipe.engine.persist.persist_room", lambda data: 0)
     with dimpipe.settings(scratch=tmp_path):
         assert_allclose(dimpipe.ICA().fit(x).components_, kept.components_, atol=1e-8)
     assert list(tmp_path.iterdir()) == []

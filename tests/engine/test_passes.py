@@ -1,5 +1,4 @@
 import gc
-import pickle
 
 import dask.array as da
 import numpy as np
@@ -17,10 +16,10 @@ from dimpipe.base.inputs import as_dataset
 from dimpipe.engine import operands
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import map_tasks, reduce_blocks
-from dimpipe.engine.rows import persist, write_rows
+from dimpipe.engine.persist import persist
+from dimpipe.engine.rows import write_rows
 from dimpipe.engine.session import LIBRARY_BYTES, _cgroup_limits
 from dimpipe.storage.source import Axis
-from dimpipe.storage.zarr.chunks import Chunks
 from tests.oracles import centred, matrices, store, with_spectrum
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -127,6 +126,20 @@ def test_standardize_covariance_and_pca_share_one_pass():
     assert_allclose(pipeline[-1].explained_variance_, np.linalg.eigvalsh(correlation)[:-4:-1])
 
 
+def test_a_pipeline_asks_each_step_for_its_plan_once():
+    asked = []
+
+    class Counting(PCA):
+        def plan(self, data):
+            asked.append(data.shape)
+            return super().plan(data)
+
+    for first in (Standardize(), Standardize(with_std=False), Covariance()):
+        Pipeline([first, Counting(2)]).fit(X)
+        Pipeline([first, Counting(2)]).fit_dataset(as_dataset(X))
+    assert asked == [X.shape] * 6
+
+
 def test_a_layout_that_does_not_fit_goes_to_scratch_once(tmp_path):
     x = np.random.default_rng(0).standard_normal((200_000, 40)) * np.arange(1, 41)
     by_columns = store(tmp_path / "x.zarr", x, (200_000, 1), compressors=None)
@@ -186,32 +199,6 @@ def test_a_fit_passes_on_what_opening_a_store_found(model):
     x[:15, :3] = 0  # Zarr writes no chunk for the first ten rows of these
     with pytest.warns(UserWarning, match="chunk"):
         model.fit(zarr.create_array({}, data=x, chunks=(10, 3)))
-
-
-@pytest.mark.parametrize(("shape", "chunks"), [((400, 30), (400, 2)), ((40, 300), (7, 300))])
-def test_threads_share_one_decoding_of_chunks_that_span_the_source(
-    shape, chunks, small_blocks, monkeypatch
-):
-    monkeypatch.setattr("dimpipe.engine.access._LEAST_POOLED", 0)
-    monkeypatch.setattr("dimpipe.storage.cache._BAND_BYTES", 1)
-    x, decoded, read = np.random.default_rng(0).random(shape), [], Chunks.read
-    stored = zarr.create_array({}, data=x, chunks=chunks)
-    monkeypatch.setattr(Chunks, "read", lambda *call: decoded.append(call[1]) or read(*call))
-    pca = PCA(3, solver="covariance" if shape[0] > shape[1] else "gram")
-    with dimpipe.settings(threads=3):
-        scores = pca.fit_transform(as_dataset(stored)).to_numpy()
-    assert len(decoded) == len(set(decoded))
-    expected = np.linalg.svd(x - x.mean(axis=0), compute_uv=False)[:3]
-    np.testing.assert_allclose(np.linalg.norm(scores, axis=0), expected)
-
-
-@pytest.mark.parametrize("chunks", [(400, 2), (50, 30)], ids=["pooled", "cached"])
-def test_lazy_rows_can_travel_though_their_source_was_kept_decoded(chunks, tmp_path, monkeypatch):
-    monkeypatch.setattr("dimpipe.engine.access._LEAST_POOLED", 0)
-    stored = zarr.create_array(tmp_path, data=with_spectrum(400, 30), chunks=chunks)
-    with dimpipe.settings(threads=2):
-        scores = PCA(3, solver="randomized").fit_transform(stored)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(scores)).compute(), scores.compute())
 
 
 def test_a_pass_never_gives_blas_more_threads_than_it_was_allowed():

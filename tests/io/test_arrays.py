@@ -15,7 +15,6 @@ from PIL import ExifTags, Image
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.arrays.core import Workspace
-from dimpipe.io import request
 from dimpipe.io.arrays import hdf5
 from dimpipe.storage.source import Tile
 
@@ -220,7 +219,7 @@ def test_a_valid_range_in_other_units_is_ignored_but_a_large_mask_is_not(tmp_pat
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
 def test_gzip_is_inflated_once_for_several_passes(tmp_path, monkeypatch, small_blocks, dtype):
     monkeypatch.setattr(hdf5, "_SMALLEST_OWN_CHUNK", 0)
-    monkeypatch.setattr(request, "_FEWEST_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("dimpipe.engine.persist.LEAST_CACHED_BYTES", 0)
     x = (200 * np.random.default_rng(0).random((300, 7))).astype(dtype)
     save_hdf5(tmp_path / "x.h5", x, chunks=(40, 2), compression=1, shuffle=True)
     data = dimpipe.read(tmp_path / "x.h5")

@@ -12,8 +12,7 @@ from dimpipe.decomposition.factorization import Factorization
 from dimpipe.decomposition.ica.picard import Contrast, excess_kurtosis
 from dimpipe.decomposition.ica.unmixing import best_unmixing, unmixing_peak
 from dimpipe.decomposition.pca.step import PCA
-from dimpipe.engine.persist import plan_persist
-from dimpipe.engine.rows import persist
+from dimpipe.engine.persist import persist, plan_persist
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
 from dimpipe.linalg.eigen import canonical_signs

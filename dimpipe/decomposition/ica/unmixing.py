@@ -11,8 +11,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.ica.picard import Contrast, Unmixing, unmix, unmixing_footprint
 from dimpipe.engine.access import access
-from dimpipe.engine.persist import plan_persist
-from dimpipe.engine.rows import persist
+from dimpipe.engine.persist import persist, plan_persist
 from dimpipe.engine.session import reserving
 from dimpipe.stats.sampling import draw_rows, rows_at
 

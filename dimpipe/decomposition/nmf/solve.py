@@ -12,11 +12,10 @@ from dimpipe.decomposition.nmf.descent import Descent, descend
 from dimpipe.decomposition.nmf.objective import Objective, Penalty, footprint
 from dimpipe.decomposition.nmf.sampling import sample_size, scaled_rows, survey, survey_footprint
 from dimpipe.decomposition.nmf.start import nndsvd, random_start
-from dimpipe.engine.access import Access, access, cache_bytes, cached
+from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.memory import NUMBA_BYTES
-from dimpipe.engine.persist import plan_persist
-from dimpipe.engine.rows import persist
+from dimpipe.engine.persist import cache_bytes, persist, persist_source, plan_persist
 from dimpipe.engine.session import Session, reserving
 from dimpipe.linalg.spectrum.choice import attempts
 from dimpipe.linalg.spectrum.problem import Problem
@@ -69,7 +68,8 @@ class Factorizing:
             del spectrum
             sample = sample and replace(sample, precision=precision)
             with reserving(sample.data.held_bytes if sample else 0):
-                rows = cached(self.data, footprint(self.data, self.count))
+                reading = access(self.data, footprint(self.data, self.count))
+                rows = persist_source(self.data, reading)
             whole = replace(whole, data=rows, precision=precision)
 
             best = self._descend(whole, sample, start)
@@ -107,7 +107,7 @@ class Factorizing:
             return descend(whole, start, self.tol, self.max_iter)
 
     def _svd(self, rows: Dataset) -> Problem:
-        return Problem(replace(rows, scatter_wanted=None), False, self.count, self.seed)
+        return Problem(rows, False, self.count, self.seed)
 
     def _sample_dtype(self) -> DType:
         return FLOAT32 if np.can_cast(self.data.dtype, FLOAT32) else FLOAT64

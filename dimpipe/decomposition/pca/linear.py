@@ -15,7 +15,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.components import ComponentStep
 from dimpipe.decomposition.pca.whitening import whitening_spectrum
-from dimpipe.engine.access import cache_bytes
+from dimpipe.engine.persist import cache_bytes
 from dimpipe.errors import DataError, JobError
 from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.linalg.projection import project

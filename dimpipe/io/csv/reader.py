@@ -89,9 +89,7 @@ def read_table(
     names = np.array([dialect.columns[at].name for at in roles.features], object)
     fields = dataset_fields(found, request)
     data = Dataset(source, names if width else None, notices=tuple(notices), **fields)
-    data = replace(
-        data, reader_bytes=_BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), lengths))
-    )
+    source.reader_bytes = _BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), lengths))
     if parser.text_columns:
         text_columns = np.isin(roles.features, list(parser.text_columns))
         notice = left_out(name, names[text_columns].tolist(), "as text or dates")

@@ -108,7 +108,7 @@ def triangular_factor(problem: Problem, *, pivoting: bool = False) -> tuple[Arra
     """R, and the moments. With `pivoting`, small lines keep their digits beside large ones."""
     known = problem.data.moments
     if known is None or known.precision != FLOAT64:
-        known = column_moments(replace(problem.data, moments=None, scatter_wanted=None))
+        known = column_moments(replace(problem.data, moments=None))
     data, axis = problem.knowing(replace(known, scatter=None)).operand(), problem.axis
     summarize, footprint = partial(_Triangle.of, axis, pivoting), tsqr_footprint(problem.size)
     triangle = reduce_blocks(data, summarize, footprint, label="TSQR", axis=axis)

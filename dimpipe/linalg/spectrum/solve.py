@@ -10,9 +10,10 @@ from dimpipe.arrays.core import FLOAT64, Array, roundoff
 from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import cached, pooled
+from dimpipe.engine.access import rechunked_in_memory
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
+from dimpipe.engine.persist import persist_source
 from dimpipe.engine.session import reserving
 from dimpipe.linalg.eigen import (
     NEGLIGIBLE,
@@ -25,7 +26,7 @@ from dimpipe.linalg.eigen import (
 from dimpipe.linalg.projection import project
 from dimpipe.linalg.spectrum.choice import Attempt, Solver, attempts
 from dimpipe.linalg.spectrum.direct import solve_squared, solve_tsqr, triangular_factor
-from dimpipe.linalg.spectrum.krylov import first_width, krylov_footprint, solve_krylov
+from dimpipe.linalg.spectrum.krylov import solve_krylov
 from dimpipe.linalg.spectrum.problem import TOLERANCE, Problem, Solution
 from dimpipe.stats.moments import column_moments
 from dimpipe.storage.source import Axis
@@ -114,10 +115,9 @@ def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, 
     for attempt in attempts(problem, solver):
         problem = replace(problem, axis=attempt.access.axis)
         if not attempt.access.scratch:  # kept for the passes that follow, too
-            problem = replace(problem, data=pooled(problem.data, problem.axis))
+            problem = replace(problem, data=rechunked_in_memory(problem.data, problem.axis))
         if attempt.solver == "randomized" and isinstance(problem.n_components, int):
-            footprint = krylov_footprint(problem, first_width(problem))
-            problem = replace(problem, data=cached(problem.data, footprint, problem.axis))
+            problem = replace(problem, data=persist_source(problem.data, attempt.access))
         solution = _solve(problem, attempt)
         if solution is None:
             continue
