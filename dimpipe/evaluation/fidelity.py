@@ -15,7 +15,7 @@ from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
-from dimpipe.neighbors.trustworthiness import trustworthiness
+from dimpipe.manifold.trustworthiness import trustworthiness
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
 
 TRUSTWORTHINESS, RECONSTRUCTION = "trustworthiness", "reconstruction_error"

@@ -11,8 +11,8 @@ from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.gaussian.lda_rows import LdaFromRows
 from dimpipe.learners.gaussian.models import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
 from dimpipe.learners.gaussian.scorer import GaussianScorer
-from dimpipe.learners.knn.by_prefix import score_growing
-from dimpipe.learners.knn.scorer import NeighbourScorer, scored_from_votes
+from dimpipe.learners.knn.prefixes import score_prefixes
+from dimpipe.learners.knn.scorer import KnnScorer, scored_from_votes
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.linear.least_squares import LeastSquares
 from dimpipe.learners.linear.logistic import LogisticScorer
@@ -146,20 +146,20 @@ class Knn(Learner, title="knn"):
     n_neighbors: Annotated[Count, doc("How many neighbours.")] = 5
 
     def estimator(self, problem: LearningProblem) -> Any:
-        from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
+        from dimpipe.learners.knn.estimators import KnnClassifier, KnnRegressor
 
-        return (NeighbourClassifier if problem.n_classes else NeighbourRegressor)(self.n_neighbors)
+        return (KnnClassifier if problem.n_classes else KnnRegressor)(self.n_neighbors)
 
     def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
         served = scored_from_votes(problem) or problem.scoring == BRIER
-        return NeighbourScorer(problem, self.n_neighbors) if served else None
+        return KnnScorer(problem, self.n_neighbors) if served else None
 
     def class_loss(self) -> str:
         return BRIER  # a vote often gives a class no chance at all, where log loss is unbounded
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
         grows = scored_from_votes(problem)
-        scores = score_growing(problem, order, sizes, self.n_neighbors) if grows else None
+        scores = score_prefixes(problem, order, sizes, self.n_neighbors) if grows else None
         return scores or super().score_leading(problem, order, sizes)
 
 

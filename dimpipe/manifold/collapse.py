@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from dimpipe.arrays.core import Array
+from dimpipe.manifold.connectivity import edge_matrix
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.graph import edge_matrix
 
 # The span of an axis is that of its middle 90% of rows, in standard deviations: 3.3 if normal.
 NARROW, COLLAPSED = 2.0, 1.0

@@ -17,14 +17,14 @@ from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.manifold.collapse import COLLAPSED, NARROW, isolated_rows, narrow_axes, remote_rows
+from dimpipe.manifold.connectivity import Joining
 from dimpipe.manifold.eigensolver.smallest import ENTRY_BYTES
 from dimpipe.manifold.graph import Graph
 from dimpipe.manifold.placing import PLACED_AT_ONCE, Formula, Placing
+from dimpipe.manifold.trustworthiness import trustworthiness
 from dimpipe.neighbors.approximate import approximation_bytes, quickest_index
 from dimpipe.neighbors.exact import Neighbours, search_bytes
-from dimpipe.neighbors.graph import Joining
 from dimpipe.neighbors.search import own_search_bytes
-from dimpipe.neighbors.trustworthiness import trustworthiness
 from dimpipe.params import Count, Seed, doc
 from dimpipe.stats.landmarks import point_dtype, row_bytes, sample_rows, suits_sparse_points
 from dimpipe.stats.sampling import draw_rows, gathering_footprint

@@ -7,9 +7,9 @@ import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.manifold.clumps import FEWEST_CLUMPS, clump_radius, thinned
+from dimpipe.manifold.connectivity import near_repeats, repeats
 from dimpipe.neighbors.approximate import ApproximateIndex, quickest_index
-from dimpipe.neighbors.graph import near_repeats, repeats
-from dimpipe.neighbors.search import nearest_neighbours
+from dimpipe.neighbors.search import kneighbors
 from dimpipe.stats.sampling import draw_rows
 
 
@@ -75,7 +75,7 @@ class Graph:
             self.points, self.positions = self.points[kept], self.positions[kept]
         count = min(self.linked, len(kept) - 1)
         index = quickest_index(self.points, count)
-        self.neighbours = nearest_neighbours(index, count)
+        self.neighbours = kneighbors(index, count)
         self.recall = None
         if isinstance(index, ApproximateIndex):
             self.recall, index = index.recall, index.exact

@@ -11,10 +11,10 @@ from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import JobError
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.linalg.kernels.features import centred_eigenpairs
+from dimpipe.manifold.connectivity import edge_matrix, join_pieces
 from dimpipe.manifold.embedding import Embedding, Layout
 from dimpipe.manifold.placing import Formula
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.graph import edge_matrix, join_pieces
 from dimpipe.params import Count, doc
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.units import first_few

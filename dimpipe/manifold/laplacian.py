@@ -9,11 +9,11 @@ from scipy.sparse import csr_array, diags_array, eye_array
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
+from dimpipe.manifold.connectivity import edge_matrix, join_pieces
 from dimpipe.manifold.eigensolver.smallest import smallest_eigenpairs, solver_bytes
 from dimpipe.manifold.embedding import Embedding, Layout, signed
 from dimpipe.manifold.placing import Formula, weighted_mean
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.graph import edge_matrix, join_pieces
 from dimpipe.params import Count, doc
 
 # An edge lighter than this holds nothing together.

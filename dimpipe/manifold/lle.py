@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components, laplacian
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
+from dimpipe.manifold.connectivity import edge_matrix, join_pieces
 from dimpipe.manifold.eigensolver.smallest import (
     smallest_eigenpairs,
     smallest_singular_pairs,
@@ -18,7 +19,6 @@ from dimpipe.manifold.eigensolver.smallest import (
 from dimpipe.manifold.embedding import Embedding, Layout, signed
 from dimpipe.manifold.placing import Formula, weighted_mean
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.graph import edge_matrix, join_pieces
 from dimpipe.params import doc
 
 # A local direction with less than this share of the variance is only rounding.

@@ -8,8 +8,8 @@ import numpy as np
 from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.data.block import Block
 from dimpipe.errors import DataError
+from dimpipe.manifold.connectivity import COINCIDENT
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.graph import COINCIDENT
 from dimpipe.neighbors.search import Index
 from dimpipe.stats.landmarks import rows_like_points
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.neighbors.exact import ExactIndex, Neighbours
-from dimpipe.neighbors.search import Index, exact_index
+from dimpipe.neighbors.search import Index, build_index
 from dimpipe.stats.kmeans import kmeans
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.units import MB
@@ -81,7 +81,7 @@ class ApproximateIndex:
 
 def quickest_index(reference: Matrix, count: int) -> Index:
     """Approximate for very many dense rows that suit no tree, if that keeps a high recall."""
-    exact = exact_index(reference)
+    exact = build_index(reference)
     if not isinstance(exact, ExactIndex) or exact.tree or len(reference) <= _MOST_EXACT_ROWS:
         return exact
     own = draw_rows(len(reference), 2 * _RECALL_QUERIES, seed=1)

@@ -24,11 +24,11 @@ class Index(Protocol):
     def search(self, queries: Matrix, count: int, own: Array | None = None) -> Neighbours: ...
 
 
-def exact_index(reference: Matrix) -> Index:
+def build_index(reference: Matrix) -> Index:
     return (ExactIndex if isinstance(reference, np.ndarray) else SparseIndex).of(reference)
 
 
-def nearest_neighbours(
+def kneighbors(
     index: Index, count: int, queries: Matrix | None = None, *, label: str = "neighbours"
 ) -> Neighbours:
     """Without `queries`: each row's neighbours among the other rows."""

@@ -26,7 +26,7 @@ from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.clusters import silhouette
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.knn import scorer as neighbours
-from dimpipe.learners.knn.estimators import NeighbourClassifier, NeighbourRegressor
+from dimpipe.learners.knn.estimators import KnnClassifier, KnnRegressor
 from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.splitters import Ordered, Shuffled
 from dimpipe.stats.columns import StackedRows
@@ -258,7 +258,7 @@ def test_a_class_that_a_fold_never_trains_on():
 def test_running_distances_break_ties_as_the_plain_search_does():
     x, y = problem(3, 700)
     x = (np.random.default_rng(0).integers(0, 3, x.shape) - 0.3) / 0.7
-    assert_as_refitted("knn", NeighbourClassifier(5), x, y, "accuracy")
+    assert_as_refitted("knn", KnnClassifier(5), x, y, "accuracy")
 
 
 @pytest.mark.parametrize("levels", [3, 30, 10**6])
@@ -266,12 +266,12 @@ def test_running_distances_break_ties_as_the_plain_search_does():
 def test_shortlists_and_trees_find_the_neighbours_of_the_plain_search(levels, unit, monkeypatch):
     random = np.random.default_rng(0)
     x = random.integers(levels, size=(400, 12)) / 7 * unit * np.geomspace(1, 4, 12)
-    y, model = random.standard_normal(400), NeighbourRegressor(5)
+    y, model = random.standard_normal(400), KnnRegressor(5)
     forward = [[(*first, last) for last in range(3, 12)] for first in [(), (0,), (0, 1, 2)]]
-    monkeypatch.setattr(neighbours.NeighbourScorer, "tasks_per_thread", 1)
+    monkeypatch.setattr(neighbours.KnnScorer, "tasks_per_thread", 1)
     monkeypatch.setattr(neighbours, "_ROWS_FOR_A_TREE", 50)
     assert_as_refitted("knn", model, x, y, "r2", [*forward, [(1, 2)]])
-    classes, model = np.digitize(y, [-1, 0]), NeighbourClassifier(5)
+    classes, model = np.digitize(y, [-1, 0]), KnnClassifier(5)
     assert_as_refitted("knn", model, x, classes, "neg_brier_score", [*forward, [(1, 2)]])
 
 

@@ -14,7 +14,7 @@ from sklearn.neighbors import kneighbors_graph
 import dimpipe
 from dimpipe import LLE, DimpipeError, Isomap, LaplacianEigenmaps
 from dimpipe.manifold import embedding
-from dimpipe.neighbors.trustworthiness import trustworthiness
+from dimpipe.manifold.trustworthiness import trustworthiness
 from dimpipe.result.model import load_model, save_model
 from tests.manifold.test_embeddings import METHODS, agreement, every_method
 

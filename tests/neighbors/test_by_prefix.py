@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from dimpipe.base.inputs import as_dataset
 from dimpipe.learners.choices import Knn
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.knn import by_prefix as growing
+from dimpipe.learners.knn import prefixes as growing
 from dimpipe.learners.target import Target
 from dimpipe.neighbors.by_prefix import GrowingIndex, search_all_pairs
 from dimpipe.stats.columns import StackedRows
@@ -43,4 +43,4 @@ def test_growing_scores_are_those_of_scikit_learn_at_each_size(monkeypatch, few)
         KNeighborsRegressor(3).fit(part[:500], y[:500]).score(part[500:], y[500:])
         for part in (x[:, order[:size]] for size in sizes)
     ]
-    assert_allclose(growing.score_growing(problem, order, sizes, 3).values[:, 0], expected)
+    assert_allclose(growing.score_prefixes(problem, order, sizes, 3).values[:, 0], expected)

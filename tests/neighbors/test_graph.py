@@ -7,13 +7,13 @@ from scipy.sparse.linalg import splu
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_swiss_roll
 
+from dimpipe.manifold.connectivity import edge_matrix, join_pieces, repeats
 from dimpipe.manifold.eigensolver.fill import factor_entries
 from dimpipe.manifold.eigensolver.lanczos import lowest_vectors
 from dimpipe.neighbors import approximate
 from dimpipe.neighbors.approximate import quickest_index
 from dimpipe.neighbors.exact import ExactIndex
-from dimpipe.neighbors.graph import edge_matrix, join_pieces, repeats
-from dimpipe.neighbors.search import exact_index, nearest_neighbours
+from dimpipe.neighbors.search import build_index, kneighbors
 
 RANDOM = np.random.default_rng(0)
 TURN = np.linalg.qr(RANDOM.standard_normal((20, 3)))[0].T
@@ -47,9 +47,7 @@ def test_the_recall_that_is_reported_holds_for_other_rows(monkeypatch):
     random = np.random.default_rng(0)
     x = np.sin(random.random((20_000, 6)) @ random.normal(0, 2, (6, 40)))
     index = quickest_index(x, 10)
-    found, truth = (
-        nearest_neighbours(one, 10, x[:1000] + 0.01).rows for one in (index, index.exact)
-    )
+    found, truth = (kneighbors(one, 10, x[:1000] + 0.01).rows for one in (index, index.exact))
     recall = np.mean([np.isin(left, right) for left, right in zip(found, truth, strict=True)])
     assert 0.97 < recall < 1
     assert index.recall == pytest.approx(recall, abs=0.01)
@@ -63,7 +61,7 @@ def test_rows_without_structure_are_searched_exactly(monkeypatch):
 
 def test_single_links_complete_the_minimum_spanning_tree():
     x = np.random.default_rng(0).random((300, 2))
-    near = nearest_neighbours(exact_index(x), 1)
+    near = kneighbors(build_index(x), 1)
     edges = edge_matrix(near.rows, near.distances)
     edges = edges.maximum(edges.T)
     joining = join_pieces(x, edges, links=1)
@@ -75,7 +73,7 @@ def test_single_links_complete_the_minimum_spanning_tree():
 
 def test_closed_sets_that_share_a_row_leading_to_both_are_pieces():
     x = np.array([0, 1, 2, 10, 18.5, 19.5, 20.5])[:, None]
-    joining = join_pieces(x, edge_matrix(nearest_neighbours(exact_index(x), 2).rows), links=1)
+    joining = join_pieces(x, edge_matrix(kneighbors(build_index(x), 2).rows), links=1)
     assert joining.piece_sizes.tolist() == [4, 3]
 
 

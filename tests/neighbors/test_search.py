@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from dimpipe.neighbors import exact as neighbours
 from dimpipe.neighbors import pairs
 from dimpipe.neighbors import search as neighbour_search
-from dimpipe.neighbors.search import exact_index, nearest_neighbours
+from dimpipe.neighbors.search import build_index, kneighbors
 
 
 @pytest.fixture(autouse=True)
@@ -26,8 +26,8 @@ def test_ties_go_to_the_lower_row_even_after_rounding(seed, width, count):
     distances = cdist(whole, whole) + np.diag(np.full(90, np.inf))
     expected = np.argsort(distances, axis=1, kind="stable")[:, :count]
     for rows in (whole, whole.astype("f4") - 1, scipy.sparse.csr_array(whole / 0.7)):
-        assert_array_equal(nearest_neighbours(exact_index(rows), count).rows, expected)
-    assert_array_equal(nearest_neighbours(exact_index((whole - 1.37) / 0.7), count).rows, expected)
+        assert_array_equal(kneighbors(build_index(rows), count).rows, expected)
+    assert_array_equal(kneighbors(build_index((whole - 1.37) / 0.7), count).rows, expected)
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1, 1e60])
@@ -35,7 +35,7 @@ def test_tight_clusters_far_apart_agree_with_direct_distances(scale):
     random = np.random.default_rng(0)
     rows = (random.standard_normal((200, 5)) + 1e7 * random.integers(0, 2, (200, 1))) * scale
     found, distances = (
-        nearest_neighbours(exact_index(rows[:120]), 4, rows[120:]),
+        kneighbors(build_index(rows[:120]), 4, rows[120:]),
         cdist(rows[120:], rows[:120]),
     )
     assert_array_equal(found.rows, np.argsort(distances, axis=1)[:, :4])
@@ -48,7 +48,7 @@ def test_pairs_measured_once_give_both_rows_their_neighbours(count, gap, monkeyp
     monkeypatch.setattr(pairs, "_TILE", 300)
     random = np.random.default_rng(0)
     rows = random.standard_normal((700, 20)) + gap * random.integers(0, 2, (700, 1))
-    found = nearest_neighbours(exact_index(rows), count)
+    found = kneighbors(build_index(rows), count)
     distances = cdist(rows, rows) + np.diag(np.full(700, np.inf))
     assert_allclose(found.distances, np.sort(distances, axis=1)[:, :count], rtol=1e-9)
     assert_allclose(found.distances, np.take_along_axis(distances, found.rows, 1), rtol=1e-12)

@@ -25,12 +25,12 @@ class _Neighbours(BaseEstimator):
         return self.y_[self.index_.search(X, self.n_neighbors).rows]
 
 
-class NeighbourRegressor(RegressorMixin, _Neighbours):
+class KnnRegressor(RegressorMixin, _Neighbours):
     def predict(self, X: Array) -> Array:
         return self._neighbours(X).mean(axis=1)
 
 
-class NeighbourClassifier(ClassifierMixin, _Neighbours):
+class KnnClassifier(ClassifierMixin, _Neighbours):
     def fit(self, X: Array, y: Array) -> Self:
         self.classes_, codes = np.unique(y, return_inverse=True)
         return super().fit(X, codes)

@@ -26,7 +26,7 @@ _SPARE_CELLS = 2**18
 _ROWS_FOR_REPEATS = 256
 
 
-class NeighbourScorer(InMemory):
+class KnnScorer(InMemory):
     method = "by distances that grow a column at a time"
     tasks_per_thread = 4
 

@@ -10,7 +10,7 @@ from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import map_tasks
-from dimpipe.neighbors.exact import ExactIndex, search_bytes
+from dimpipe.neighbors import build_index, search_bytes
 from dimpipe.params import Count, doc
 from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
 from dimpipe.stats.sampling import gather_rows
@@ -56,7 +56,7 @@ class Relief(Filter, title="relief"):
         shared = (
             values,
             y,
-            [(span, ExactIndex.of(values[span])) for span in spans],
+            [(span, build_index(values[span])) for span in spans],
             self.n_neighbors,
         )
         starts = range(0, len(y), _QUERIES_PER_TASK)

@@ -13,7 +13,7 @@ from dimpipe.learners.knn.scorer import check_searchable, score_votes, votes, vo
 from dimpipe.learners.problem import FitError, LearningProblem, Scores
 from dimpipe.neighbors.by_prefix import GROUP, GrowingIndex, search_all_pairs, spatial_order
 from dimpipe.neighbors.exact import search_bytes
-from dimpipe.neighbors.search import exact_index, nearest_neighbours
+from dimpipe.neighbors.search import build_index, kneighbors
 from dimpipe.stats.columns import gather_columns, table_footprint
 
 # NumPy measures this many differences in the time that loading the compiled search takes.
@@ -23,7 +23,7 @@ _BLAS_ADVANTAGE = 4
 _QUERIES_PER_TASK = 4 * GROUP
 
 
-def score_growing(
+def score_prefixes(
     problem: LearningProblem, order: Array, sizes: Sequence[int], count: int
 ) -> Scores | None:
     """For one split, whose training rows come first. None if they do not fit in memory."""
@@ -51,10 +51,7 @@ def score_growing(
     if few:
         predicted = votes(search_all_pairs(train, test, distinct, count), *voting)
     elif not grows:
-        found = (
-            nearest_neighbours(exact_index(train[:size].T), count, test[:size].T)
-            for size in distinct
-        )
+        found = (kneighbors(build_index(train[:size].T), count, test[:size].T) for size in distinct)
         predicted = np.column_stack([votes(one.rows, *voting) for one in found])
     else:
         queue, predicted = spatial_order(test), np.empty((tested, len(distinct)))

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.search import exact_index, nearest_neighbours
+from dimpipe.neighbors.search import build_index, kneighbors
 
 COINCIDENT = 1e-4
 """A row this much nearer to a point than a last neighbour is may be taken for that point."""
@@ -117,8 +117,8 @@ def _nearest_elsewhere(points: Matrix, labels: Array, starts: Array) -> tuple[Ar
         sides += [(labels > 0) & ((labels - 1) >> bit & 1 == value) for value in (0, 1)]
     for side in sides:
         targets, asking = np.flatnonzero(side), np.flatnonzero(~side[starts])
-        index = exact_index(points[targets])
-        found = nearest_neighbours(index, 1, points[starts[asking]], label="joining")
+        index = build_index(points[targets])
+        found = kneighbors(index, 1, points[starts[asking]], label="joining")
         nearer = found.distances[:, 0] < distances[asking]
         ends[asking[nearer]] = targets[found.rows[nearer, 0]]
         distances[asking[nearer]] = found.distances[nearer, 0]
