@@ -141,7 +141,7 @@ def _tasks_at_once() -> int:
 
 
 def _paths(dtype: DType, graph: Matrix, sources: Array) -> Array:
-    from dimpipe.manifold.isomap_loops import shortest_paths
+    from dimpipe.manifold.isomap.loops import shortest_paths
 
     out = np.empty((graph.shape[0], len(sources)), dtype)
     # Short unsigned indices keep more of the graph in the processor's cache.

@@ -102,7 +102,7 @@ def _combined(
 
 def _grams(rows: Matrix, points: Matrix, patches: Array) -> Array:
     """Of the steps from each row to its patch, scaled to a trace of 1."""
-    from dimpipe.manifold.lle_loops import local_grams
+    from dimpipe.manifold.lle.loops import local_grams
 
     grams = local_grams(rows, points, patches)
     grams /= np.maximum(np.trace(grams, axis1=1, axis2=2), np.finfo(float).tiny)[:, None, None]

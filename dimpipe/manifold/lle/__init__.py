@@ -1,0 +1,1 @@
+"""Locally linear embedding, and local tangent space alignment."""
