@@ -47,7 +47,7 @@ class Scalar(str):
     """Text from YAML, with what its type may need to know to interpret it."""
 
     folder = ""
-    """Where its file is, in case it is a path."""
+    """The folder of the YAML file, against which a relative path is resolved."""
     quoted = False
 
 
@@ -90,11 +90,11 @@ def _is_local(path: str) -> bool:
     return bool(path) and not path.startswith(EXAMPLE) and "://" not in path
 
 
-def _spell(path: str, info: SerializationInfo) -> str:
+def _serialized_path(path: str, info: SerializationInfo) -> str:
     return os.path.realpath(path) if info.context == ABSOLUTE_PATHS and _is_local(path) else path
 
 
-def _locate(value: Any) -> Any:
+def _resolved_path(value: Any) -> Any:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(path, str) and SECRET_IN_URL.search(path):
         raise mistake_at((), NO_SECRETS)
@@ -107,7 +107,9 @@ def _locate(value: Any) -> Any:
     return short if os.path.realpath(short) == os.path.realpath(joined) else joined
 
 
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_locate), PlainSerializer(_spell)]
+Location = Annotated[
+    str, Field(min_length=1), BeforeValidator(_resolved_path), PlainSerializer(_serialized_path)
+]
 """A path. One that was written in a file is relative to that file."""
 Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
@@ -122,7 +124,7 @@ Size = Annotated[
 
 
 def mistake_at(place: KeyPath, message: str) -> PydanticCustomError:
-    """A complaint, already a whole sentence, about a place below the value being validated."""
+    """An error with a finished message. `place` is the keys from the validated value to it."""
     return PydanticCustomError("worded", "{message}", {"message": message, "place": place})
 
 
@@ -203,8 +205,9 @@ def _sentence(name: str, details: ErrorDetails) -> str:
     if kind == "literal_error":
         choices = details["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{name} cannot be {_shown(found)}. {suggestion(str(found), choices)}"
-    wanted = _PLAIN_WORDS.get(kind.split("_")[0] if kind.endswith(("_type", "_parsing")) else "")
-    complaint = wanted or details["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    complaint = details["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if kind.endswith(("_type", "_parsing")):
+        complaint = _PLAIN_WORDS.get(kind.split("_")[0], complaint)
     return f"{name} {complaint}, not {_shown(found)}."
 
 
@@ -310,7 +313,9 @@ def with_parameter(choice: Any, path: list[str], value: Any) -> dict[str, Any]:
     """A choice with one parameter changed. The path may start with the choice's name or omit it."""
     written = choice.as_written() if isinstance(choice, Choice) else choice
     [(name, parameters)] = ({written: {}} if isinstance(written, str) else written).items()
-    return {name: _with_value(parameters, path[path[0] == name and len(path) > 1 :], value)}
+    if path[0] == name and len(path) > 1:
+        path = path[1:]
+    return {name: _with_value(parameters, path, value)}
 
 
 def _with_value(mapping: dict[str, Any] | None, path: list[str], value: Any) -> dict[str, Any]:

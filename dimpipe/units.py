@@ -38,10 +38,11 @@ def format_size(size: float, *, round_up: bool = False) -> str:
 
 def counted(count: int, noun: str) -> str:
     """The count with its noun: "1 row", "1,200 rows", "2 passes"."""
-    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{ending}"
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def first_few(values: Any, style: str, most: int = 8) -> str:
     """The start of a sequence, each value in a style such as "{:.1%}"."""
-    return ", ".join(map(style.format, values[:most])) + ", ..." * (len(values) > most)
+    shown = ", ".join(map(style.format, values[:most]))
+    return f"{shown}, ..." if len(values) > most else shown

@@ -15,6 +15,7 @@ DType: TypeAlias = np.dtype[Any]
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
+# NumPy's inner loop is slow over fewer cells than this.
 _SHORTEST_LOOP = 512
 
 
@@ -40,7 +41,7 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
 
 
 def subtract_row(values: Array, row: Array, out: Array) -> Array:
-    """`values - row`, in `out`. NumPy's loop is slow along short rows, so those are joined."""
+    """`values - row`, in `out`. Short rows are reshaped into longer ones first, for speed."""
     together = _SHORTEST_LOOP // len(row)
     if together < 4 or len(values) < together or not values.flags.c_contiguous:
         return np.subtract(values, row, out=out)
@@ -53,7 +54,7 @@ def subtract_row(values: Array, row: Array, out: Array) -> Array:
 
 @dataclass(eq=False)
 class Total:
-    """A float64 sum of arrays of any precision, which spares each term a conversion of its own."""
+    """A summary that adds arrays of any precision in float64, converting only the first."""
 
     term: Array
 
@@ -87,7 +88,7 @@ class Workspace:
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
     def give_up(self, values: Array) -> bool:
-        """If `values` fills one of the buffers, never reuse that one, so that it can be kept."""
+        """Let the caller keep `values` without a copy, if it is a whole buffer. Says if it was."""
         for name, buffer in self._buffers.items():
             if values.base is buffer and values.nbytes == buffer.nbytes:
                 del self._buffers[name]

@@ -19,7 +19,7 @@ _ORIGIN_STRIDE = 16
 _SLAB_CELLS = 2**18
 # Sums of float32 squares outside this range have overflowed, or lost digits to underflow.
 _FLOAT32_SQUARES = (1e-24, 1e36)
-# The float64 square of anything under this is zero.
+# The float64 square of anything smaller than this is zero.
 _UNDERFLOWING = 1e-162
 # Copying out more than this share of the columns is slower than looking at them all.
 _FEW_COLUMNS = 1 / 8
@@ -27,7 +27,10 @@ _FEW_COLUMNS = 1 / 8
 
 @dataclass(eq=False)
 class Moments:
-    """The mean is kept as `origin + offset`, so that a huge mean costs a merge no digits."""
+    """The moments of some rows. `+=` merges in those of more rows.
+
+    The mean is kept as `origin + offset`, so that merging loses no digits to a huge mean.
+    """
 
     count: int
     origin: Array
@@ -49,8 +52,9 @@ class Moments:
         if not isinstance(values, np.ndarray):
             from dimpipe.arrays.sparse import mean_and_squares
 
-            return cls(count, *mean_and_squares(values))._measuring(values)
-        origin, sums, squares = _origin(values), *np.zeros((2, values.shape[1]))
+            return cls(count, *mean_and_squares(values))._with_magnitude(values)
+        origin = _origin(values)
+        sums, squares = np.zeros((2, values.shape[1]))
         height = max(_SLAB_CELLS // values.shape[1], 1)
         for top in range(0, count, height):
             part = values[top : top + height]
@@ -59,7 +63,7 @@ class Moments:
             subtract_row(slab, origin, slab)
             sums += np.ones(len(slab)) @ slab
             squares += np.einsum("ij,ij->j", slab, slab)
-        return cls(count, origin, sums / count, squares - sums**2 / count)._measuring(values)
+        return cls(count, origin, sums / count, squares - sums**2 / count)._with_magnitude(values)
 
     @classmethod
     def of(cls, values: Matrix, precision: DType, workspace: Workspace) -> Self:
@@ -76,7 +80,7 @@ class Moments:
         add_outer(scatter, -len(values) * offset, offset)
         squares = scatter.diagonal().copy()
         found = cls(len(values), origin.astype(FLOAT64), offset, squares, scatter, None, precision)
-        return found._measuring(values)
+        return found._with_magnitude(values)
 
     @classmethod
     def of_sparse(cls, values: Matrix, workspace: Workspace) -> Self:
@@ -84,7 +88,8 @@ class Moments:
         from dimpipe.arrays.sparse import inner_products
 
         columns = cls.of_columns(values, workspace)
-        # Only a mean above the spread cancels digits, and such a column is mostly filled anyway.
+        # Centre only the columns whose mean exceeds their spread. Only there would digits cancel,
+        # and such columns are mostly non-zero, so centring them costs little sparsity.
         origin = np.where(columns.count * columns.mean**2 > columns.squares, columns.origin, 0)
         offset = (columns.origin - origin) + columns.offset
         scatter = inner_products(about(values, origin) if origin.any() else values)
@@ -95,7 +100,7 @@ class Moments:
     def consuming(cls, values: Array) -> Self:
         """As `of`, for values known to be in range, which it overwrites.
 
-        The scatter keeps their type until it is merged: for wide blocks, copies cost real time.
+        The scatter stays in their type until it is merged, which spares a large copy.
         """
         shares = np.full(len(values), 1 / len(values), values.dtype)
         origin = shares @ values
@@ -104,7 +109,7 @@ class Moments:
         origin, offset, squares = np.array([origin, shares @ values, scatter.diagonal()], FLOAT64)
         return cls(len(values), origin, offset, squares, scatter, None, values.dtype)
 
-    def _measuring(self, values: Matrix) -> Self:
+    def _with_magnitude(self, values: Matrix) -> Self:
         """Fills in `magnitude`, looking at the values only where their moments vanish."""
         self.magnitude = np.abs(self.mean) + np.sqrt(np.abs(self.squares) / self.count)
         blank = np.flatnonzero(self.magnitude == 0)
@@ -152,11 +157,8 @@ class Moments:
         if scatter is not None:
             scatter = scatter / scale
             scatter /= scale[:, None]
-        origin, offset, squares = (
-            moved.origin / scale,
-            self.offset / scale,
-            self.squares / scale / scale,
-        )
+        origin, offset = moved.origin / scale, self.offset / scale
+        squares = self.squares / scale / scale
         return replace(self, origin=origin, offset=offset, squares=squares, scatter=scatter)
 
     def select(self, columns: Array) -> Self:
@@ -178,13 +180,13 @@ def add_outer(matrix: Array, left: Array, right: Array) -> None:
 
 
 def _origin(values: Array) -> Array:
-    """Near the mean. Averaging differences from one row makes it exact for a constant column."""
+    """A point near the mean. It is exact for a constant column, as it averages differences."""
     first = values[0].astype(FLOAT64)
     return first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)
 
 
 def _any_in_columns(values: Matrix, columns: Array) -> Array:
-    """For columns whose squares are all zero."""
+    """Whether each of these columns, whose squares all round to zero, has a non-zero value."""
     if not isinstance(values, np.ndarray):
         tiny = (np.abs(values.data) < 10 * _UNDERFLOWING) & (values.data != 0)
         return np.isin(columns, values.indices[tiny])

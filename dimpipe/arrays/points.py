@@ -9,7 +9,7 @@ from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, csr_view
 _CENTRAL_ROWS = 128
 
 TIE = 1e-10
-"""Squared distances this close, relatively, differ only by rounding: the lower row wins."""
+"""Squared distances within this relative difference are tied, and the earlier row is nearer."""
 
 
 def as_dense(rows: Matrix) -> Array:
@@ -23,7 +23,7 @@ def matrix_bytes(rows: Matrix) -> int:
 
 
 def squared_lengths(rows: Matrix, dtype: DType | None = None) -> Array:
-    """In `dtype`, by default that of the rows."""
+    """Each row's squared norm, in `dtype` or else in the rows' own."""
     if isinstance(rows, np.ndarray):
         return np.einsum("ij,ij->i", rows, rows, dtype=dtype)
     squares = np.square(rows.data, dtype=dtype)
@@ -37,7 +37,7 @@ def unit_rows(rows: Matrix) -> Matrix:
 
 
 def central_point(rows: Matrix) -> Array:
-    """Column medians, roughly: outliers do not move them, and most sparse columns have none."""
+    """Rough column medians. Outliers do not move them, and for most sparse columns they are 0."""
     rows = rows[:: max(rows.shape[0] // _CENTRAL_ROWS, 1)]
     columns = np.flatnonzero(2 * (rows != 0).sum(axis=0) >= rows.shape[0])
     point = np.zeros(rows.shape[1])

@@ -1,6 +1,6 @@
 """Compiled loops over CSR blocks. Importing this module loads Numba, so callers wait until needed.
 
-SciPy has the two products too, but built without wide vector instructions.
+SciPy has `times` and `transposed_times` too, but built without wide vector instructions.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ Parts = tuple[Array, Array, Array]
 
 # Reordering sums lets the loops vectorise; NaN and infinity keep their meaning.
 _compiled = compiled(fastmath={"reassoc", "contract"})
-# Columns that are mirrored together, so that the rows they become stay in the cache.
+# A matrix is made symmetric this many columns at a time, so that they stay in the cache.
 _STRIP = 16
 
 
@@ -39,13 +39,13 @@ def inner_products(matrix: Matrix) -> Array:
 
 
 def mean_and_squares(matrix: Matrix) -> tuple[Array, Array, Array]:
-    """Each column's mean, what rounding left out of it, and the sum of squares about the two."""
+    """Each column's mean, as an origin and a small offset, and its sum of squares about that."""
     return _mean_and_squares(matrix.data, _unsigned(matrix.indices), *matrix.shape)
 
 
 def strictly_increasing(matrix: Matrix) -> bool:
     """Whether each row's indices are sorted and none is repeated."""
-    return _disorders(matrix.indices, matrix.indptr) == 0
+    return _count_unsorted(matrix.indices, matrix.indptr) == 0
 
 
 def _parts(matrix: Matrix, like: Array) -> Parts:
@@ -121,21 +121,26 @@ def _mean_and_squares(
 
 
 @_compiled
-def _disorders(indices: Array, indptr: Array) -> int:
+def _count_unsorted(indices: Array, indptr: Array) -> int:
     count = 0
     for row in range(len(indptr) - 1):
-        places = indices[indptr[row] : indptr[row + 1]]
-        for at in range(len(places) - 1):
-            count += places[at] >= places[at + 1]
+        targets = indices[indptr[row] : indptr[row + 1]]
+        for at in range(len(targets) - 1):
+            count += targets[at] >= targets[at + 1]
     return count
 
 
 def sparse_products(rows: Matrix, columns: Matrix, out: Array) -> None:
+    """`rows @ columns`, dense, in `out`."""
     _products(_parts(rows, out), _parts(columns, out), out)
 
 
 def sparse_manhattan(rows: Matrix, columns: Matrix, out: Array) -> None:
-    """|x - y| is |x| + |y|, less twice the smaller where the two have the same sign."""
+    """The Manhattan distance from each row of `rows` to each column of `columns`, in `out`.
+
+    |x - y| is |x| + |y|, less twice the smaller where the two have the same sign. So only the
+    entries that both have need a visit.
+    """
     _overlaps(_parts(rows, out), _parts(columns, out), abs(columns).sum(axis=0, dtype=float), out)
 
 
@@ -147,9 +152,9 @@ def _products(rows: Parts, columns: Parts, out: Array) -> None:
         sums[:] = 0
         for at in range(indptr[row], indptr[row + 1]):
             value, span = data[at], slice(starts[indices[at]], starts[indices[at] + 1])
-            theirs, places = values[span], points[span]
-            for entry in range(len(places)):
-                sums[places[entry]] += value * theirs[entry]
+            theirs, targets = values[span], points[span]
+            for entry in range(len(targets)):
+                sums[targets[entry]] += value * theirs[entry]
 
 
 @_compiled
@@ -160,9 +165,9 @@ def _overlaps(rows: Parts, columns: Parts, lengths: Array, out: Array) -> None:
         for at in range(indptr[row], indptr[row + 1]):
             size, sign = abs(np.float64(data[at])), np.sign(data[at])
             span = slice(starts[indices[at]], starts[indices[at] + 1])
-            theirs, places = values[span], points[span]
+            theirs, targets = values[span], points[span]
             length += size
-            for entry in range(len(places)):
-                sums[places[entry]] -= 2 * min(size, max(sign * theirs[entry], 0.0))
+            for entry in range(len(targets)):
+                sums[targets[entry]] -= 2 * min(size, max(sign * theirs[entry], 0.0))
         for point in range(len(sums)):
             out[row, point] = max(sums[point] + length, 0.0)

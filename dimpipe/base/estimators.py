@@ -14,6 +14,8 @@ from dimpipe.registry import step_class
 
 
 class SklearnMixin(Step, TransformerMixin, BaseEstimator):
+    """What a step needs to be a scikit-learn transformer."""
+
     # `set_output` wraps only the methods that a subclass of its mixin defines.
     def transform(self, X: Any) -> Any:
         return super().transform(X)
@@ -47,7 +49,7 @@ class SklearnMixin(Step, TransformerMixin, BaseEstimator):
 
 @cache
 def estimator_class(name: str) -> Any:
-    """It is `dimpipe.PCA`, and so on: by that name it is pickled."""
+    """The class `dimpipe.PCA` for "pca", and so on. Pickle finds it again by that public name."""
     step = step_class(name)
     return type(
         step.__name__, (SklearnMixin, step), {"__module__": "dimpipe", "__doc__": step.__doc__}

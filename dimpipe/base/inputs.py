@@ -20,7 +20,7 @@ from dimpipe.storage.zarr.source import ZarrSource
 
 
 def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
-    """A frame that has the `wanted` columns may hold anything in its others."""
+    """`x` as a Dataset. If a frame has all the `wanted` columns, its others are ignored."""
     if isinstance(x, Dataset):
         return x
     if isinstance(x, str | os.PathLike):
@@ -56,7 +56,7 @@ def like(x: Any, data: Dataset) -> Any:
 
 
 def _is(x: Any, module: str, name: str) -> bool:
-    # Whoever has such an object has imported its module; we need not.
+    """`isinstance` without an import: if the module is not loaded, `x` is not of its class."""
     return module in sys.modules and isinstance(x, getattr(sys.modules[module], name))
 
 

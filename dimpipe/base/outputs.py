@@ -20,7 +20,7 @@ class ModelTable:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One line over whole numbers."""
+    """A line plot, whose `x` is whole numbers."""
 
     title: str
     axis_names: tuple[str, str]
@@ -43,15 +43,19 @@ class Components:
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
+    """A correlation matrix, shown as a heat map."""
+
     matrix: Array
 
 
 @dataclass(frozen=True, eq=False)
 class KeptColumns:
+    """The columns that a selector kept, with their scores."""
+
     order: Array
     """The kept columns' numbers, in the order in which to list them."""
     scores: Array
-    """Of every input column."""
+    """One for each input column."""
     caption: str = ""
 
 

@@ -78,7 +78,7 @@ class Pipeline:
         return plans
 
     def prescan(self) -> Scan | None:
-        """One for all the steps, so that they agree. Its passes count as the first step's."""
+        """The steps' scans as one, so that they agree. Its passes count as the first step's."""
         scans = [scan for step in self.steps if (scan := step.prescan())]
         return reduce(or_, scans) if scans else None
 
@@ -121,7 +121,7 @@ class Pipeline:
         """Fit every step, and return the training rows as the last one leaves them.
 
         Each step follows its plan, if there are `plans` and its input turns out as planned.
-        Without `transform`, they are returned as the last step found them.
+        Without `transform`, the last step's input is returned instead.
         """
         self.efforts = []
         learned_bytes, pending = 0, list(plans)
@@ -138,8 +138,9 @@ class Pipeline:
                 learned_bytes += _model_bytes(step)
                 if transform or position < len(self) - 1:
                     with reserving(_model_bytes(step)):
-                        data = rows or step.transform_dataset(data)
+                        data = step.transform_dataset(data) if rows is None else rows
                 del rows
+                # The scatter matrix is large, so it is kept only for a step that shares the pass.
                 wants_scatter = step.shares_moments and pending and pending[0].scatter is not None
                 if data.moments is not None and not wants_scatter:
                     data = replace(data, moments=replace(data.moments, scatter=None))

@@ -37,15 +37,18 @@ class StepPlan:
     """What a step will do with data of some shape, under the current budget."""
 
     method: str
+    """In words, for `dimpipe plan`."""
     passes: int
     access: Access
+    """How it reads the data, with the peak memory of the whole fit."""
     output: Dataset
-    """An outline of its output, for planning later steps. It cannot be read."""
+    """The meta of its output, for planning later steps. It cannot be read."""
     more_passes: str = ""
     """When it would need more than `passes`."""
     model_bytes: int = 0
+    """The size of what it learns."""
     scatter: DType | None = None
-    """The precision of its first pass, if that finds the scatter matrix; others can share it."""
+    """If its first pass finds the scatter matrix, in what precision. Steps can share that pass."""
     held_bytes: int = 0
     """What the fit keeps between its passes. The engine leaves room for it in each of them."""
     numba: bool = False
@@ -57,10 +60,11 @@ class StepPlan:
 
     def suits(self, data: Dataset) -> bool:
         """Whether this data turned out as it was planned, so that the plan stands."""
-        return self.input is not None and _planned_by(self.input) == _planned_by(data)
+        return self.input is not None and _planning_facts(self.input) == _planning_facts(data)
 
 
-def _planned_by(data: Dataset) -> tuple[Any, ...]:
+def _planning_facts(data: Dataset) -> tuple[Any, ...]:
+    """The facts about a dataset on which a plan depends."""
     layout = data.source, data.shape, data.dtype, data.density, len(data.stages)
     scale = data.view.scale
     # A plan supposes that the scales to be learned are moderate, and may choose float32 for them.
@@ -70,15 +74,15 @@ def _planned_by(data: Dataset) -> tuple[Any, ...]:
 
 
 class Scan(Protocol):
-    """A look at the whole input, whose answers stay on the dataset. `|` joins two into one."""
+    """Reads the input before any step, and notes its findings on the dataset. `|` joins two."""
 
     def __or__(self, other: Any, /) -> Self: ...
 
     def plan(self, data: Dataset) -> StepPlan | None:
-        """None if it has nothing to read."""
+        """Its plan, or None if it has nothing to read."""
 
     def supposed(self, data: Dataset) -> Dataset:
-        """With the answers that need no reading."""
+        """The dataset with those findings that need no reading."""
 
     def run(self, data: Dataset) -> Dataset: ...
 
@@ -92,13 +96,13 @@ class Step:
     """
 
     name: ClassVar[str]
-    """In a job."""
+    """What a job calls it."""
     shorthand: ClassVar[str] = ""
     """The parameter that a job may give alone, as in `weight: coslat`."""
     dimensions: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Names for the axes of learned arrays. Axes of one name must have one length."""
     shares_moments: ClassVar[bool] = False
-    """Whether its one pass finds moments that hold for its output too."""
+    """Whether its output carries the moments that its pass found, for the next step to use."""
     role: ClassVar[Role] = Role.REDUCES
     invertible: ClassVar[bool] = False
     """Whether it has `inverse_transform`."""
@@ -170,11 +174,14 @@ class Step:
         return None
 
     def settled_for(self, data: Dataset) -> Self:
-        """For fitting on parts of this data: with whatever it infers from the labels fixed."""
+        """A step for fitting on folds of this data, with what it infers from the labels fixed."""
         return self
 
     def nested_parameter(self) -> str | None:
-        """The count, if there is one, whose lower values give some of the columns of this fit."""
+        """A parameter, such as "n_components", whose lower values give a subset of the output.
+
+        A sweep then fits the largest value only, and gets the others from `truncated`.
+        """
         return None
 
     def column_order(self) -> Array:
@@ -182,6 +189,7 @@ class Step:
         return np.arange(len(self.get_feature_names_out()))
 
     def leading_columns(self, size: int) -> Array:
+        """The output columns that a fit with this lower `nested_parameter` would give."""
         return np.sort(self.column_order()[:size])
 
     def truncated(self, size: int) -> Self:
@@ -251,7 +259,7 @@ class Step:
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         data, rows = self._fit_input(X, y)
-        return like(X, rows or self._transform(data))
+        return like(X, self._transform(data) if rows is None else rows)
 
     def transform(self, X: Any) -> Any:
         return like(X, self.transform_dataset(as_dataset(X, self.features.names)))
@@ -322,7 +330,7 @@ class Step:
         return data, rows
 
     def _aligned(self, data: Dataset) -> Dataset:
-        """The columns of training: by name or coordinate where there are any, else by position."""
+        """The columns that were fitted, matched by name or coordinate, or else by position."""
         self.require_fitted()
         data = self.features.taken_from(data)
         if data.shape[1] != self.n_features_in_:
@@ -344,7 +352,7 @@ class Step:
 
 
 def warn(x: Any, data: Dataset, notices: list[str]) -> None:
-    """Give a fit's notices, and those of opening `x`, unless the caller did that."""
+    """Warn of a fit's notices, and of those from opening `x` if it was not a Dataset already."""
     for notice in notices if isinstance(x, Dataset) else [*data.notices, *notices]:
         warnings.warn(notice, stacklevel=4)
 

@@ -11,7 +11,7 @@ from dimpipe.errors import DataError, listing
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """What is known of the columns that are wanted."""
+    """The columns that a model or a first file has, by their names or their grid."""
 
     names: Array | None
     grid: Grid | None
@@ -19,7 +19,7 @@ class Features:
     """Whose columns they are, for messages."""
 
     def taken_from(self, data: Dataset) -> Dataset:
-        """By name or by coordinate if both sides have them. The caller checks the count."""
+        """These columns of `data`, matched by name or coordinate. The caller checks the count."""
         if self.names is not None and data.columns is not None:
             return data.select_columns(self.positions(data.name, data.columns.tolist()))
         if self.grid is None:

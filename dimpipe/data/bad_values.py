@@ -7,14 +7,14 @@ from dimpipe.errors import DataError
 from dimpipe.storage.source import Source
 
 _MISSING_REMEDY = 'Start with an "impute" step, or set "drop_incomplete_rows: true" under "input".'
-# It starts as scikit-learn's sentence does, which its checks look for.
+# scikit-learn's estimator checks look for the first four words.
 _NEGATIVE_RULE = "Negative values in data cannot be split into non-negative factors."
 
 
 class BadValueError(DataError):
-    """A NaN or infinity, by source row and input column, before a dataset has put it in words.
+    """NaN, infinity, or a negative value where a step can take none. A task raises it.
 
-    A finite value is a negative one, met by a step that can take none.
+    `depth` is how many row maps the value had been through: 0 if it is in the input itself.
     """
 
     def __init__(self, row: int, column: int, value: float, depth: int) -> None:
@@ -26,7 +26,7 @@ class BadValueError(DataError):
         return type(self), (self.row, self.column, self.value, self.depth)
 
     def explained(self, source: Source, names: Array | None) -> DataError:
-        """`names` are those of the source's own columns."""
+        """The error for the user. `names` are those of the source's own columns."""
         place = f"{source.name}, {source.describe_row(self.row)}"
         if self.depth:
             return DataError(f"{place}: {self._fault_of_a_step()}")
@@ -60,7 +60,7 @@ def check_finite(
         return
     dense = isinstance(values, np.ndarray)
     stored = values if dense else values.data
-    # A sum by BLAS is the quickest way to see that all is well.
+    # Column sums by BLAS are the quickest test: they are finite only if every value is.
     if dense and values.itemsize in (4, 8):
         sums = np.ones(len(values), values.dtype) @ values
         if np.isfinite(sums).all():

@@ -17,15 +17,16 @@ class Block:
 
     raw: Matrix
     rows: slice
-    """Its place among the dataset's rows."""
+    """Which of the dataset's rows it holds."""
     columns: Array | slice
-    """Its place among the dataset's columns."""
+    """Which of the dataset's columns it holds."""
     source_rows: Array | range
     """Its rows' numbers in the source, which no row filter changes."""
     workspace: Workspace
     shift: Array | None = None
     scale: Array | None = None
     shifts_products: bool = False
+    """See `View.shifts_products`."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,6 +37,7 @@ class Block:
         return not isinstance(self.raw, np.ndarray)
 
     def dense(self, dtype: DType = FLOAT64) -> Array:
+        """The values as a dense array, shifted and scaled."""
         values, remainder = self._shifted(self.filled().raw, dtype)
         if remainder is None and self.scale is None:
             return values
@@ -84,7 +86,7 @@ class Block:
         return Moments.of_sparse(self.raw, self.workspace).rescaled(self.shift, self.scale)
 
     def shifted(self, by: Array) -> "Block":
-        """This block less a row."""
+        """This block with the vector `by` subtracted from each row."""
         by = by if self.scale is None else by * self.scale
         return replace(
             self, shift=by if self.shift is None else self.shift + by, shifts_products=False
@@ -98,9 +100,9 @@ class Block:
         return replace(self, raw=self.raw.toarray(out=cells))
 
     def _shifted(self, raw: Matrix, dtype: DType) -> tuple[Matrix, Array | None]:
-        """The values less as much of the shift as they can take, and the rest of the shift.
+        """The values, shifted as far as possible, and the part of the shift that remains.
 
-        Sparse values can take none of it, and float32 only its leading digits.
+        All of it remains for sparse values. For float32, the digits that float32 cannot hold do.
         """
         untouched = self.shift is None or self.shifts_products
         if not isinstance(raw, np.ndarray) or (untouched and raw.dtype == dtype):

@@ -16,7 +16,7 @@ from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
 ROW_LABELS = ("ids", "target", "groups")
-# A short Python string.
+# The size of a column's name, as a short Python string.
 _NAME_BYTES = 72
 
 
@@ -46,15 +46,15 @@ class Dataset:
     source_columns: Array | None = None
     """The source's own column names, for messages, once `columns` no longer holds them."""
     grid: Grid | None = None
-    """Where the columns lie in a map or an image, or among those of a file that names none."""
+    """The columns' positions in a map or an image, or in a file whose columns have no names."""
     task: Literal["classification", "regression"] | None = None
     """What the target is, if its values leave that open and a prescan has settled it."""
     duplicates: Array | None = None
-    """A number that copies of a row share, if a prescan has found any in the input."""
+    """For each row, a number that it shares with its copies. None if no row has a copy."""
     duplicates_known: bool = False
-    """Whether one has looked."""
+    """Whether a prescan has looked for copies."""
     keys: dict[str, Any] = field(default_factory=dict)
-    """Columns that are named like ids, if they were asked for. They are held as `ids` are."""
+    """Table columns that are named like ids, if the reader was asked for them. Like `ids`."""
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {self.describe()}>"
@@ -95,7 +95,7 @@ class Dataset:
 
     @property
     def first_view(self) -> View:
-        """The one through which the source is seen."""
+        """The view that applies to the source itself, before any row map."""
         return self.stages[0].view if self.stages else self.view
 
     @property
@@ -167,15 +167,15 @@ class Dataset:
         return replace(self, view=replace(self.view, allow_missing=True))
 
     def shifting_products(self) -> Self:
-        """The same values, multiplied before they are shifted, as sparse ones always are."""
+        """The same values, with `(x - shift) @ f` found as `x @ f - shift @ f`, as for CSR."""
         return replace(self, view=replace(self.view, shifts_products=True))
 
     def squared_shift(self) -> float:
-        """Rounding in products grows with this, if the shift is taken from them afterwards."""
+        """The squared length of `shift / scale`. Rounding in `shifting_products` grows with it."""
         shift, scale = self.view.shift, self.view.scale
-        return (
-            0.0 if shift is None else float(np.sum((shift / (1 if scale is None else scale)) ** 2))
-        )
+        if shift is None:
+            return 0.0
+        return float(np.sum((shift if scale is None else shift / scale) ** 2))
 
     def mapped(self, row_map: RowMap, columns: Array | None = None) -> Self:
         """New rows, computed from these each time they are read."""
@@ -190,13 +190,13 @@ class Dataset:
         )
 
     def meta(self, width: int, dtype: DType | None = None) -> Self:
-        """A stand-in, for plans, for rows of this width that a step would compute from these."""
+        """For plans: like the rows of this width that a step would compute, but unreadable."""
         dtype = dtype or self.float_dtype
         held = 8 * width * self.shape[1]
         return self.mapped(RowMap(_unreadable, width, dtype, row_bytes=8 * width, held_bytes=held))
 
     def with_values(self, values: Source | Matrix, columns: Array | None = None) -> Self:
-        """The same rows' labels, on values that have been computed."""
+        """A dataset of these computed values, with the same row labels and no pending edits."""
         if not isinstance(values, Source):
             values = MemorySource(values, self.name, owned=True)
         values.reader_bytes = self.source.reader_bytes
@@ -214,7 +214,7 @@ class Dataset:
         )
 
     def _grid_of(self, columns: Array | None, width: int) -> Grid | None:
-        """New values lie on the same grid if they keep these very columns."""
+        """The grid of new values: the same one, if they have the same columns."""
         return self.grid if columns is self.columns and width == self.shape[1] else None
 
     def stored_names(self) -> Array | None:
@@ -241,4 +241,4 @@ def _pick(values: Array | None, chosen: Array) -> Array | None:
 
 
 def _unreadable(block: object) -> Matrix:
-    raise RuntimeError("an outline is only for planning")
+    raise RuntimeError("a meta is only for planning")

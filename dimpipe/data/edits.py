@@ -1,7 +1,7 @@
 """The edits pending on a dataset, and how a worker applies them to a tile as it is read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -22,7 +22,7 @@ class View:
     allow_missing: bool = False
     """Let NaN through to the method. Infinity is never allowed."""
     shifts_products: bool = False
-    """Whether a method has found the shift small enough to take from products, which is quicker."""
+    """Find `(x - shift) @ f` as `x @ f - shift @ f`: quicker, and accurate for a small shift."""
 
     def block(
         self,
@@ -62,18 +62,18 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class TileRead:
-    """One read of a pass."""
+    """One tile that a pass reads."""
 
     tile: Tile
     first_row: int
-    """The place of its first kept row among the dataset's rows."""
+    """The number, in the dataset, of its first kept row."""
     keep: Array | None = None
     """Which of its rows a filter keeps."""
 
 
 @dataclass(frozen=True, eq=False)
 class BlockReader:
-    """Everything between a source's tile and a method's block; one shared key in a graph."""
+    """Turns a source's tiles into the blocks that a method sees. All tasks share one."""
 
     stages: tuple[Stage, ...]
     view: View
@@ -81,10 +81,6 @@ class BlockReader:
     block_length: int
     checked: bool = False
     """Whether an earlier pass has found every value of the source finite."""
-    views: tuple[View, ...] = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "views", (*(stage.view for stage in self.stages), self.view))
 
     def blocks(self, read: TileRead, loader: Loader, workspace: Workspace) -> Iterator[Block]:
         values = loader(workspace)
@@ -105,7 +101,8 @@ class BlockReader:
     def _row_block(
         self, values: Matrix, rows: slice, source_rows: Array | range, workspace: Workspace
     ) -> Block:
-        for depth, view in enumerate(self.views):
+        views = [*(stage.view for stage in self.stages), self.view]
+        for depth, view in enumerate(views):
             if view.columns is not None:
                 values = _take_columns(values, view.columns)
             if depth or not self.checked:
@@ -122,14 +119,14 @@ class BlockReader:
     ) -> Iterator[Block]:
         view, band = self.view, read.tile.columns
         if view.columns is None:
-            places = stored = np.arange(band.start, band.stop)
+            positions = stored = np.arange(band.start, band.stop)
         else:
-            places = np.flatnonzero((view.columns >= band.start) & (view.columns < band.stop))
-            stored = view.columns[places]
+            positions = np.flatnonzero((view.columns >= band.start) & (view.columns < band.stop))
+            stored = view.columns[positions]
         if read.keep is not None:
             source_rows = np.flatnonzero(read.keep)
-        for start, stop in _even_spans(len(places), self.block_length):
-            at = places[start:stop]
+        for start, stop in _even_spans(len(positions), self.block_length):
+            at = positions[start:stop]
             if view.columns is None:
                 part = values[:, start:stop]
             else:

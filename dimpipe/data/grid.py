@@ -12,12 +12,14 @@ from dimpipe.errors import DataError, listing
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """Named dimensions, and which of their cells the columns of a dataset are."""
+
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
     coordinates: dict[str, Array] = field(default_factory=dict)
     """The values along each dimension that has any."""
     cells: Array | None = None
-    """Each column's place in the flattened grid, unless the columns are all of it in order."""
+    """Each column's index in the flattened grid; None if they are all the cells, in order."""
 
     def __str__(self) -> str:
         pairs = zip(self.dimensions, self.shape, strict=True)
@@ -29,6 +31,7 @@ class Grid:
 
     @property
     def places(self) -> Array:
+        """Each column's index in the flattened grid."""
         return np.arange(self.size) if self.cells is None else self.cells
 
     def select(self, columns: Array) -> Self:

@@ -27,6 +27,7 @@ _SUPERVISION_SECONDS = 0.5
 
 
 def current_client() -> Any:
+    """The Dask client on which passes run, or None if they run on threads."""
     if (cluster := current().cluster) is not None:
         return cluster.client()
     if "distributed" not in sys.modules:  # then there can be none, and it is slow to import
@@ -38,7 +39,7 @@ def current_client() -> Any:
 
 
 def capacity() -> Capacity:
-    """What schedules are made for. A job fixes it, so that its plan holds whoever joins."""
+    """The workers and threads to plan for. A job fixes them, though workers come and go."""
     if (planned := current().capacity) is not None:
         return planned
     if (client := current_client()) is None:
@@ -60,8 +61,8 @@ def execute(
     """The values of the `wanted` keys. Progress advances as each leaf is computed."""
     if (client := current_client()) is not None:
         return _on_cluster(client, graph, wanted, leaves, advance)
-    places = {key: place for place, key in enumerate(leaves)}
-    return _on_threads(graph, wanted, places, advance, threads)
+    order = {key: position for position, key in enumerate(leaves)}
+    return _on_threads(graph, wanted, order, advance, threads)
 
 
 def _on_threads(
@@ -72,7 +73,8 @@ def _on_threads(
             advance()
 
     def first_to_last(graph: Graph, state: dict[str, Any]) -> None:
-        # Disks read ahead, and of two bad values the earlier is met first. Dask pops from the end.
+        # Run in row order, so that the disk can read ahead and the first bad value is the one
+        # reported. Dask takes the next task from the end of this list.
         state["ready"].sort(key=lambda key: -leaves.get(key, 0))
 
     callbacks = [(None, first_to_last, None, after_task, None)]
@@ -96,17 +98,19 @@ def _on_threads(
             raise min(bad_values, key=lambda bad: (bad.row, bad.column)) from None
 
 
-class _Unique(dict[Any, Any]):
-    """A graph whose keys are new. Dask would otherwise hash every operand in it to name it."""
+class _UnhashedGraph(dict[Any, Any]):
+    """A graph with a random token. For a plain dict, Dask would hash every operand in it."""
 
 
-normalize_token.register(_Unique, lambda graph: uuid.uuid4().hex)
+normalize_token.register(_UnhashedGraph, lambda graph: uuid.uuid4().hex)
 
 
 def submit(client: Any, graph: Graph, wanted: list[Any]) -> list[Any]:
+    """Futures for the `wanted` keys."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # operands must survive a worker
-        return list(client.get(_Unique(graph), wanted, sync=False))
+        # Dask advises scattering large operands, but scattered data is lost with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return list(client.get(_UnhashedGraph(graph), wanted, sync=False))
 
 
 def _on_cluster(
@@ -114,7 +118,8 @@ def _on_cluster(
 ) -> list[Any]:
     from distributed import KilledWorker
 
-    # Waiting on leaves that are to be merged would keep all of their values in memory.
+    # A future for each leaf would keep its value in memory until the end. So progress follows a
+    # tiny task, a tick, that depends on the leaf and returns nothing.
     kept = set(wanted).intersection(leaves)
     ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves if key not in kept}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
@@ -148,7 +153,7 @@ def _next_finished(finished: "SimpleQueue[Any]") -> Any:
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[Any]:
-    """A worker may die even now, and then what it held waits for its replacement."""
+    """Gather results, while still replacing any worker that dies holding one."""
     gathering = client.gather(futures, asynchronous=True)
     gathered = asyncio.run_coroutine_threadsafe(gathering, client.loop.asyncio_loop)
     while not wait([gathered], _SUPERVISION_SECONDS).done:
@@ -172,7 +177,7 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Never more than the process has been allowed already."""
+    """Limit BLAS and OpenMP to this many threads, or to fewer if they have fewer already."""
     pools = _thread_pools().lib_controllers
     with _thread_pools().limit(limits={one.prefix: min(count, one.num_threads) for one in pools}):
         yield

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 from weakref import WeakSet
 
+import dask
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
@@ -30,14 +31,16 @@ _ALL_FINITE: WeakSet[Source] = WeakSet()
 
 @dataclass(frozen=True)
 class TaskReads:
-    """The reads of each task. They are listed only when its wave comes: there may be millions."""
+    """The tiles that each of `count` tasks reads. There may be millions, so they come on demand."""
 
     count: int
-    reads: Callable[[int], list[TileRead]]
+    of_task: Callable[[int], list[TileRead]]
 
 
 @dataclass(frozen=True, eq=False)
 class _Work:
+    """What the tasks of a pass share."""
+
     reader: BlockReader
     consume: Consumer
     idle: list[Workspace] = field(default_factory=list)
@@ -48,8 +51,10 @@ class _Work:
 
 
 def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consumer) -> Tasks:
+    """Tasks that each read their tiles and give `consume` the blocks."""
+
     def arguments(number: int) -> tuple[Any, Any]:
-        run = runs.reads(number)
+        run = runs.of_task(number)
         return DataNode(None, run), List(*(_loader(source, read.tile) for read in run))
 
     source = narrowed(data.source, data.first_view.columns)
@@ -60,19 +65,23 @@ def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consume
 
 
 def pass_key(data: Dataset, plan: Schedule, *work: Any) -> str | None:
+    """The journal's key for doing this work on this data, cut up in this way."""
     cuts = plan.axis, plan.tile_length, plan.block_length, plan.tasks
     return journal_key(data.source, data.keep, data.stages, data.view, cuts, work)
 
 
-def run_pass(data: Dataset, tasks: Tasks, label: str, **options: Any) -> list[Any]:
+def run_pass(
+    data: Dataset, tasks: Tasks, label: str, *, merge: bool = False, key: str | None = None
+) -> list[Any]:
     """`run_tasks`, with a bad value put in the user's terms."""
     try:
-        results = run_tasks(tasks, label, **options)
+        results = run_tasks(tasks, label, merge=merge, key=key)
     except BadValueError as bad:
         raise bad.explained(data.source, data.stored_names()) from None
+    # A pass that writes, and so does not merge, skips the rows that a resumed run finds written.
     view = data.first_view
-    whole = data.keep is None and view.columns is None and options.get("merge")
-    if whole and not view.allow_missing:
+    saw_everything = merge and data.keep is None and view.columns is None
+    if saw_everything and not view.allow_missing:
         _ALL_FINITE.add(data.source)
     return results
 
@@ -116,7 +125,11 @@ def _visit(function: Callable[[Tile, Matrix], Any], tile: Tile, loader: Loader) 
 
 
 def _graph_of(source: Source) -> Graph:
-    return source.graph() if isinstance(source, DaskSource) else {}
+    """The graph that computes the source's blocks, if it is a Dask array."""
+    if not isinstance(source, DaskSource):
+        return {}
+    [optimized] = dask.optimize(source.array)
+    return dict(optimized.__dask_graph__())
 
 
 def _loader(source: Source, tile: Tile) -> Any:
@@ -129,25 +142,30 @@ def _loader(source: Source, tile: Tile) -> Any:
 
 def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
     """Every tile that holds wanted values, shared evenly among the tasks."""
-    (rows, width), length = data.source.shape, plan.tile_length
     if plan.axis is Axis.COLUMNS:
-        chosen = data.view.columns
-        bands = (
-            range(-(-width // length)) if chosen is None else np.unique(chosen // length).tolist()
-        )
-        spans = [slice(band * length, min((band + 1) * length, width)) for band in bands]
-        reads = [TileRead(Tile(slice(0, rows), span), 0, data.keep) for span in spans]
+        reads = _column_reads(data, plan.tile_length)
         edges = task_edges(data, plan, len(reads))
         return TaskReads(len(edges) - 1, lambda task: reads[edges[task] : edges[task + 1]])
+    rows, length = data.source.shape[0], plan.tile_length
     edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
-    firsts = edges
+    first_rows = edges
     if data.keep is not None:
         kept = (int(np.count_nonzero(data.keep[low:high])) for low, high in pairwise(edges))
-        firsts = list(accumulate(kept, initial=0))
+        first_rows = list(accumulate(kept, initial=0))
     return TaskReads(
         len(edges) - 1,
-        lambda task: row_reads(data, plan, edges[task], edges[task + 1], firsts[task]),
+        lambda task: row_reads(data, plan, edges[task], edges[task + 1], first_rows[task]),
     )
+
+
+def _column_reads(data: Dataset, length: int) -> list[TileRead]:
+    """The bands of `length` columns that hold any of the dataset's columns."""
+    rows, width = data.source.shape
+    starts: Any = range(0, width, length)
+    if data.view.columns is not None:
+        starts = (np.unique(data.view.columns // length) * length).tolist()
+    tiles = (Tile(slice(0, rows), slice(start, min(start + length, width))) for start in starts)
+    return [TileRead(tile, 0, data.keep) for tile in tiles]
 
 
 def task_edges(data: Dataset, plan: Schedule, count: int) -> list[int]:

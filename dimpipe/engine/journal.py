@@ -14,18 +14,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from dimpipe.engine import serialization as records
+from dimpipe.engine import serialization
 from dimpipe.storage.paths import AnyPath, make_folder, names_in, write_whole
 from dimpipe.units import GB, MB
 
 LARGEST_BYTES = 2 * GB
-"""Of finished passes. Past it, only the progress of the pass under way is kept."""
+"""The limit on stored results. Past it, only the checkpoint of the running pass is kept."""
 
-# A result that is quicker to compute than this many bytes a second is not worth keeping.
+# A result that was computed at more bytes a second than this is quicker to redo than to store.
 _WORTHWHILE_RATE = 100 * MB
-# Small results wait to be written together, for a tenth of the run so far within these limits.
+# Small results are buffered and written together. They wait for a tenth of the run so far, within
+# these limits in seconds, or until there are this many bytes.
 _SHORTEST_WAIT, _LONGEST_WAIT, _MOST_WAITING_BYTES = 0.5, 15.0, 2 * MB
-_UNDER_WAY = "under-way.zip"
+_CHECKPOINT = "under-way.zip"
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, EOFError, KeyError, FileNotFoundError)
 
 
@@ -38,19 +39,22 @@ class Checkpoint:
 
 
 class Journal:
+    """A folder of Zip files, whose entries are pickled checkpoints named by their keys."""
+
     def __init__(self, folder: AnyPath, identity: str = "") -> None:
         """`identity` stands for all that keys do not cover: the stored input, and the code."""
         self.folder = folder
         self.reused = 0
         """Passes that were taken from an earlier run, whole or in part."""
         self.stopping = False
-        """Set when the run is cut off, so that its scratch outlives it."""
+        """Set when the run is cut off, so that its scratch arrays are kept for the next."""
         self._key: str | None = identity
         self._files: dict[str, str] = {}
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0
         self._started = self._flushed = time.monotonic()
-        for name in sorted(names_in(folder), key=lambda name: name != _UNDER_WAY):
+        # The checkpoint comes first, so that a finished result of the same pass replaces it.
+        for name in sorted(names_in(folder), key=lambda name: name != _CHECKPOINT):
             if name.endswith(".zip"):
                 self._index(name)
 
@@ -59,41 +63,41 @@ class Journal:
         return time.monotonic() - self._started
 
     def next_key(self, work: Any) -> str | None:
-        """Every pass takes a key, in order. None from the first that cannot be described."""
+        """The key of the next pass. Once one pass cannot be digested, it is None for good."""
         if self._key is not None:
-            self._key = records.digest((self._key, work))
+            self._key = serialization.digest((self._key, work))
         return self._key
 
     def recall(self, key: str | None) -> Checkpoint:
+        """What an earlier run stored under this key; nothing done, if it is absent or damaged."""
         if key not in self._files:
             return Checkpoint()
         with suppress(*_DAMAGE), ExitStack() as files:
-            archive = zipfile.ZipFile(
-                files.enter_context((self.folder / self._files[key]).open("rb"))
-            )
-            entry = files.enter_context(archive.open(key))
-            found: Checkpoint = records.load(entry)
+            file = files.enter_context((self.folder / self._files[key]).open("rb"))
+            entry = files.enter_context(zipfile.ZipFile(file).open(key))
+            found: Checkpoint = serialization.load(entry)
             entry.read()  # reaching the end checks the checksum
             self.reused += 1
             return found
         return Checkpoint()
 
     def save_checkpoint(self, key: str, progress: Checkpoint) -> None:
+        """Store how far the running pass has come, in place of the last checkpoint."""
         self.flush()
-        if records.stored_size(progress) is not None:
-            self._write(_UNDER_WAY, {key: partial(records.dump, progress)})
+        if serialization.stored_size(progress) is not None:
+            self._write(_CHECKPOINT, {key: partial(serialization.dump, progress)})
 
     def save_result(self, key: str, outcome: Checkpoint, seconds: float) -> None:
-        """Stores it at once, since the caller goes on to change it."""
-        size = records.stored_size(outcome)
+        """Store a finished pass if that pays. It is pickled now, as the caller may change it."""
+        size = serialization.stored_size(outcome)
         if size is None or size > _WORTHWHILE_RATE * seconds or self._bytes + size > LARGEST_BYTES:
             return
         self._bytes += size
         if size > _MOST_WAITING_BYTES:
             self.flush()
-            self._write(f"{key}.zip", {key: partial(records.dump, outcome)})
+            self._write(f"{key}.zip", {key: partial(serialization.dump, outcome)})
             return
-        records.dump(outcome, buffer := io.BytesIO())
+        serialization.dump(outcome, buffer := io.BytesIO())
         self._waiting[key] = buffer.getvalue()
         wait = min(max(self.seconds / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
         full = sum(map(len, self._waiting.values())) > _MOST_WAITING_BYTES

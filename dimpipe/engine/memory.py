@@ -25,22 +25,24 @@ _PERSISTED_SHARE = 0.6
 # The share of the spare budget that is kept for passes that have not been planned yet.
 _UNPLANNED_SHARE = 1 / 3
 
-# Small enough to stay in the processor's cache, large enough that Python's share of time is small.
+# The usual size of a block: it stays in the processor's cache, yet Python's overhead is small.
 _BLOCK_BYTES = 8 * MB
-# Each block costs a merge, so it should outweigh the summary; past the cap that gains little.
+# Each block costs a merge of summaries, so it should be several times a summary's size.
 _BLOCK_TO_SUMMARY = 4
+# Each block also reads all the arrays that its row maps hold, so it should be several times their
+# size, or have this many rows.
+_BLOCK_TO_OPERANDS, _LINES_FOR_OPERANDS = 4, 64
+# Larger blocks than this gain little on either count.
 _LARGEST_BLOCK_BYTES = 64 * MB
-# Each block also reads the arrays that a row map holds; this many rows make up for that.
-_LINES_FOR_OPERANDS = 64
 # Longer float32 sums would gather more rounding than the error estimates allow for.
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
 _TASKS_PER_THREAD = 8
-# A task costs milliseconds on a cluster, or when its summary is large.
+# Fewer where each task costs milliseconds: on a cluster, or when its summary is large.
 _COSTLY_TASKS_PER_THREAD = 2
-_TASK_BYTES = 1 * GB
-_MOST_TASKS = 2**16
-# A pass that touches less memory than this is over before a journal could help.
+# Very large data gets more tasks, of about this size.
+_TASK_BYTES, _MOST_TASKS = 1 * GB, 2**16
+# A pass that touches less memory than this ends too soon for a checkpoint to help.
 _BRIEF_BYTES = 250 * MB
 # A thread holds its running total, a block's summary and one temporary.
 _SUMMARIES_PER_THREAD = 3
@@ -56,8 +58,9 @@ class Footprint:
     cell: int = 8
     """Working memory for each cell of a block; with sparse blocks, for each stored one."""
     line: int = 0
-    """And for each of its rows, or each of its columns in a pass by columns."""
+    """Working memory for each row of a block, or each column in a pass by columns."""
     summary: int = 0
+    """The size of one block's summary."""
     held: int = 0
     """Held throughout: operands, a solver's state, a result that is being gathered."""
     thread: int = 0
@@ -67,13 +70,15 @@ class Footprint:
     densifies: bool = False
     """Whether it asks sparse blocks for their dense values."""
     sums_in_float32: bool = True
-    """Whether it may, which limits the length of a block."""
+    """Whether it may add up rows in float32, which limits the length of a block."""
     numba: bool = False
     """Whether it runs compiled loops."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How a pass is cut up and run."""
+
     axis: Axis
     tile_length: int
     """Rows (or columns) in one read."""
@@ -84,6 +89,7 @@ class Schedule:
     peak: int
     """The projected resident size of the process."""
     brief: bool
+    """Whether the pass is too short to be worth a checkpoint."""
 
 
 def schedule(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Schedule:
@@ -112,10 +118,12 @@ def persist_room(data: Dataset, peak: int | None = None) -> int:
 
 
 def over_budget(work: str, needed: int, otherwise: str = "") -> BudgetError:
+    """The refusal of some work, with the budget that it needs and any other remedy."""
     figure = format_size(needed, round_up=True)
+    alternative = f", or {otherwise}" if otherwise else ""
     return BudgetError(
         f"{work} needs {figure} of memory, but the budget is {format_size(current().memory)}. "
-        f'Set "memory: {figure.replace(" ", "")}" or more{otherwise and ", or "}{otherwise}.',
+        f'Set "memory: {figure.replace(" ", "")}" or more{alternative}.',
         needed,
     )
 
@@ -129,57 +137,70 @@ def standing_bytes(*datasets: Dataset, numba: bool = False) -> int:
 
 
 def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Schedule]:
-    """From the quickest to the smallest: blocks shrink a little before a thread is given up."""
+    """Schedules from the quickest to the smallest. Blocks shrink before a thread is given up."""
     source, available = data.source, capacity()
-    extent, across = source.shape[axis], source.shape[1 - axis]
+    extent, across = source.shape[axis], source.shape[axis.other]
     chunk = min(source.chunk_shape[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
-    wanted = min(_BLOCK_TO_SUMMARY * footprint.summary, _LARGEST_BLOCK_BYTES)
-    operands = sum(stage.row_map.held_bytes for stage in data.stages)
-    for_operands = min(4 * operands, _LINES_FOR_OPERANDS * line_bytes, _LARGEST_BLOCK_BYTES)
-    wanted = max(wanted, footprint.summary, for_operands, _BLOCK_BYTES)
-    longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
-    ideal = max(1, min(wanted // max(line_bytes, 1), longest))
+    ideal = _ideal_block_length(data, footprint, extent, line_bytes)
     standing = standing_bytes(data, numba=footprint.numba)
     costly = available.cluster or footprint.summary > _BLOCK_BYTES
-    each = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
+    tasks_per_thread = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
     touched = max(source.nbytes, extent * line_bytes)
-    by_size, brief = min(touched // _TASK_BYTES, _MOST_TASKS), touched < _BRIEF_BYTES
+    tasks_by_size = min(touched // _TASK_BYTES, _MOST_TASKS)
+    brief = touched < _BRIEF_BYTES
 
     for threads in range(available.threads, 0, -1):
+        slots = threads * available.workers
+        many_tasks = max(tasks_per_thread, tasks_by_size // slots) * slots
         halvings = 4 if threads > 1 else ideal.bit_length()
         for block in (max(ideal >> halving, 1) for halving in range(halvings)):
             tile = max(block // chunk, 1) * chunk
-            tiles = -(-extent // tile)
-            reading = source.tile_bytes(*((tile, across) if axis is Axis.ROWS else (across, tile)))
-            working = reading + block * line_bytes + footprint.thread + _THREAD_BYTES
-            working += _SUMMARIES_PER_THREAD * footprint.summary
-            slots = threads * available.workers
-            for tasks in (max(each * slots, by_size // slots * slots), slots):
-                tasks = min(tasks, tiles)
-                # Finished summaries wait for their neighbours, one at each level of the tree.
+            tile_shape = (tile, across) if axis is Axis.ROWS else (across, tile)
+            per_thread = source.tile_bytes(*tile_shape) + block * line_bytes + _THREAD_BYTES
+            per_thread += footprint.thread + _SUMMARIES_PER_THREAD * footprint.summary
+            for tasks in (many_tasks, slots):
+                tasks = min(tasks, -(-extent // tile))
+                # Finished summaries wait to be merged, one at each level of the tree.
                 waiting = math.ceil(math.log2(tasks)) if tasks > threads else 0
-                during = min(threads, tasks) * working + waiting * footprint.summary
+                during = min(threads, tasks) * per_thread + waiting * footprint.summary
                 used = _ALLOCATOR_SLACK * (footprint.held + max(during, footprint.finish))
                 yield Schedule(axis, tile, block, threads, tasks, standing + int(used), brief)
 
 
+def _ideal_block_length(data: Dataset, footprint: Footprint, extent: int, line_bytes: int) -> int:
+    operands = sum(stage.row_map.held_bytes for stage in data.stages)
+    for_operands = min(_BLOCK_TO_OPERANDS * operands, _LINES_FOR_OPERANDS * line_bytes)
+    larger = min(max(_BLOCK_TO_SUMMARY * footprint.summary, for_operands), _LARGEST_BLOCK_BYTES)
+    size = max(_BLOCK_BYTES, larger, footprint.summary)
+    longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
+    return max(1, min(size // max(line_bytes, 1), longest))
+
+
 def _line_bytes(data: Dataset, footprint: Footprint, axis: Axis) -> int:
     """Working memory for one row of a block (or one column), through every pending stage."""
-    source = data.source
-    width, dtype, density = source.shape[1 - axis], source.dtype, source.density
-    copied = data.keep is not None
-    total = 0.0
+    width, dtype, density = data.source.shape[axis.other], data.source.dtype, data.source.density
+    # Filtering rows or choosing columns copies the values.
+    filtered, total = data.keep is not None, 0.0
     for stage in data.stages:
-        step, cells = stage.row_map, width * (2 * density if density else 1)
-        total += cells * (8 + dtype.itemsize * (copied or stage.view.columns is not None))
-        width, dtype, density, copied = step.width, step.dtype, step.density, False
-        total += step.row_bytes + width * dtype.itemsize * (2 * density if density else 1)
-    copied = copied or data.view.columns is not None
+        row_map = stage.row_map
+        copy = dtype.itemsize if filtered or stage.view.columns is not None else 0
+        total += _cells(width, density) * (8 + copy) + row_map.row_bytes
+        width, dtype, density = row_map.width, row_map.dtype, row_map.density
+        total += _cells(width, density) * dtype.itemsize
+        filtered = False
+    copied = filtered or data.view.columns is not None
     if density is not None and footprint.densifies:
-        if data.view.columns is not None:  # only the chosen columns are filled in
-            total += 2 * density * width * dtype.itemsize * (1 + (data.keep is not None))
-            width = len(data.view.columns) if axis is Axis.ROWS else width
+        if data.view.columns is not None:  # they are chosen first, and only then made dense
+            sparse_copies = 1 if data.keep is None else 2
+            total += sparse_copies * _cells(width, density) * dtype.itemsize
+            if axis is Axis.ROWS:
+                width = len(data.view.columns)
         density, copied = None, True
-    cells = width * (1 if density is None else 2 * density)
-    return int(total + cells * (footprint.cell + dtype.itemsize * copied)) + footprint.line
+    copy = dtype.itemsize if copied else 0
+    return int(total + _cells(width, density) * (footprint.cell + copy)) + footprint.line
+
+
+def _cells(width: int, density: float | None) -> float:
+    """The cells in a line. A sparse entry counts twice, for its index."""
+    return width if density is None else 2 * density * width

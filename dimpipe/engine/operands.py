@@ -23,14 +23,17 @@ _ON_WORKERS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Operands:
-    """One key in a graph, so that each worker gets one copy."""
+    """The value that all tasks share. It is one key in the graph, so each worker gets one copy.
+
+    If it is `packed`, it is a pickle whose large arrays travel apart from it.
+    """
 
     def __init__(self, value: Any, threads: int, *, packed: bool = False) -> None:
         self._value, self._threads, self._packed = value, threads, packed
         self._unpacked: Any = None
         self._unpacking = Lock()
-        self.turns = Semaphore(threads)
-        """A worker may have more threads than the budget lets work at once."""
+        self.running = Semaphore(threads)
+        """Limits the tasks that run at once, since a worker may have more threads than fit."""
 
     def __getstate__(self) -> tuple[Any, int, bool]:
         return self._value, self._threads, self._packed
@@ -47,10 +50,11 @@ class Operands:
         return self._unpacked[0]
 
 
-def sent_ahead(value: Any, threads: int, client: Any) -> tuple[Operands, list[Any]]:
+def packed_for_cluster(value: Any, threads: int, client: Any) -> tuple[Operands, list[Any]]:
     """The operands without their large arrays, and futures for those, each sent only once.
 
-    They are tasks and not scattered data, so that losing a worker does not lose them.
+    Each array is sent as a task, not scattered, so the scheduler can send it again if its worker
+    dies.
     """
     large: list[Array] = []
 

@@ -40,8 +40,8 @@ def reduce_blocks(
     """Summarize every block and merge the summaries in order.
 
     `summarize` must return arrays of its own, not views of the block. If the layout does not allow
-    reading along `axis` inside the budget, the data is first copied to scratch. A pass that is not
-    `pure`, since it fills something in, is made again when a run is resumed.
+    reading along `axis` inside the budget, the data is first copied to scratch. If `summarize` has
+    side effects, such as filling an array, say it is not `pure`: a resumed run then repeats it.
     """
     data = rechunked(data, footprint, axis)
     plan = schedule(data, footprint, axis)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 Advance = Callable[[], None]
 
-# A log gets its first estimate early, and then few enough lines to read the next morning.
+# A log gets its first line early. The wait between lines then doubles, up to a limit.
 _FIRST_LINE_SECONDS = 1.0
 _LONGEST_SILENCE_SECONDS = 60.0
 
@@ -23,6 +23,8 @@ class Progress(Protocol):
 
 
 class Silent:
+    """Shows nothing."""
+
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         yield lambda: None
@@ -32,6 +34,8 @@ class Silent:
 
 
 class Bar:
+    """A bar that disappears when the work ends."""
+
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         from rich import progress
@@ -54,7 +58,7 @@ class Bar:
 
 
 class Log:
-    """Work that ends within a second is not mentioned."""
+    """Timestamped lines. Work that ends within a second is not mentioned."""
 
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:

@@ -25,6 +25,7 @@ from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
 
 
 def output_dtype(data: Dataset) -> DType:
+    """The type of the rows once their shift and scale are applied."""
     edited = data.view.shift is not None or data.view.scale is not None
     return data.float_dtype if edited else data.dtype
 
@@ -64,7 +65,7 @@ def _dense_part(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any
 
 
 def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
-    """For work that can go either way: by rows, unless only columns can be read without a copy."""
+    """Plan a pass that can go either way: by rows, unless only columns need no scratch copy."""
     by_rows = access(data, footprint)
     if by_rows.scratch and Axis.COLUMNS in data.axes:
         try:
@@ -117,9 +118,8 @@ def _stack(dtype: DType, sparse: bool, blocks: Iterator[Block]) -> Matrix:
 
 def _writing_footprint(data: Dataset) -> Footprint:
     itemsize = output_dtype(data).itemsize
-    chunk = min(
-        max(CHUNK_BYTES, data.shape[1] * itemsize), data.shape[0] * data.shape[1] * itemsize
-    )
+    row = data.shape[1] * itemsize
+    chunk = min(max(CHUNK_BYTES, row), data.shape[0] * row)
     # The band being filled, and Zarr's copies of it.
     return Footprint(cell=itemsize, thread=4 * chunk, densifies=True)
 
@@ -141,7 +141,7 @@ class _Bands:
         plan = schedule(data, footprint)
         rows, width = data.shape
         longest = max(CHUNK_BYTES // (width * output_dtype(data).itemsize), 1)
-        # Whole tiles to a band, and no fewer bands than tasks, where that can be had.
+        # If it can, a band holds whole tiles, and is short enough for every task to get one.
         tiles = min(longest, rows // plan.tasks + plan.tile_length // 2) // plan.tile_length
         length = min(max(tiles, 1) * plan.tile_length, longest, rows)
         starts = np.arange(0, rows, length)
@@ -165,6 +165,7 @@ class _Bands:
         return pass_key(self.data, self.plan, self.length)
 
     def write(self, output: OutputArray, label: str) -> None:
+        """Write the bands that are not there yet."""
         missing = np.flatnonzero(~output.written[:, 0])
         edges = task_edges(self.data, self.plan, len(missing))
 
@@ -179,6 +180,7 @@ class _Bands:
 
 
 def _write_bands(array: zarr.Array[Any], blocks: Iterator[Block]) -> None:
+    """Gather consecutive blocks into whole chunks, and write each when it is full."""
     band = np.empty(array.chunks, array.dtype)
     for block in blocks:
         values, row = block.dense(array.dtype), block.rows.start

@@ -18,10 +18,11 @@ from dimpipe.storage.source import MemorySource, Source
 _ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 _PLAIN = {"slice", "range", "set", "frozenset", "complex", "bytearray"}
 _SPARSE = {"csr_array", "csr_matrix", "csc_array", "coo_array"}
+_MODULES = ("numpy._core.multiarray", "numpy._core.numeric", "scipy.sparse._c")
 
 
 def digest(value: Any) -> str | None:
-    """Equal for equal work in any process; None for a value that cannot be described."""
+    """A hash that is the same for equal values in any process; None if it cannot be pickled."""
     pickler = _Digester()
     try:
         pickler.dump(value)
@@ -31,6 +32,8 @@ def digest(value: Any) -> str | None:
 
 
 class _Digester(cloudpickle.Pickler):
+    """Pickles into a hash, with a short, repeatable substitute for each awkward kind of value."""
+
     def __init__(self) -> None:
         self.hashed = hashlib.sha256()
         super().__init__(_Sink(self.hashed.update), protocol=5)
@@ -41,7 +44,8 @@ class _Digester(cloudpickle.Pickler):
             return tuple, ((value.shape, value.dtype.str, _checksum(value)),)
         if isinstance(value, MemorySource):
             return tuple, ((value.values,),)
-        # The job's fingerprint covers stored input, and earlier digests cover scratch.
+        # Their contents need no hash: the job's fingerprint covers the input, and the keys of
+        # earlier passes cover what they wrote to scratch.
         if isinstance(value, Source | zarr.Array):
             return tuple, ((value.shape, str(value.dtype)),)
         if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order
@@ -49,7 +53,7 @@ class _Digester(cloudpickle.Pickler):
         # Cloudpickle would copy a class method's code, and never end if that names its class.
         if isinstance(value, MethodType):
             return tuple, ((value.__self__, value.__name__),)
-        if isinstance(value, PurePath):
+        if isinstance(value, PurePath):  # scratch folders differ from run to run
             return tuple, ()
         return super().reducer_override(value)
 
@@ -65,6 +69,8 @@ def _checksum(values: np.ndarray[Any, Any]) -> int:
 
 
 class _Sink:
+    """A file that hands what is written to a function."""
+
     def __init__(self, write: Any) -> None:
         self.write = write
 
@@ -88,10 +94,10 @@ def dump(value: Any, file: Any) -> None:
 
 
 def load(file: IO[bytes]) -> Any:
-    return _DataOnly(file).load()
+    return _DataUnpickler(file).load()
 
 
-class _DataOnly(pickle.Unpickler):
+class _DataUnpickler(pickle.Unpickler):
     """Builds arrays, plain containers and dimpipe's own dataclasses, and nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
@@ -104,6 +110,3 @@ class _DataOnly(pickle.Unpickler):
             if isinstance(found, type) and dataclasses.is_dataclass(found):
                 return found
         raise pickle.UnpicklingError(f"{module}.{name} is not data")
-
-
-_MODULES = ("numpy._core.multiarray", "numpy._core.numeric", "scipy.sparse._c")

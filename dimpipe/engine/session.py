@@ -1,4 +1,4 @@
-"""The settings under which passes run, and the count of those that have."""
+"""The settings under which passes run, and the list of the passes made so far."""
 
 import os
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from dimpipe.units import MB, parse_size
 LIBRARY_BYTES = 256 * MB
 """Python and the libraries that every job loads."""
 
-# The rest is left for the file cache and for other programs.
+# The default budget's share of the memory. The rest is for the file cache and other programs.
 _DEFAULT_SHARE = 0.5
 
 
@@ -54,6 +54,8 @@ def _cgroup_limits(
 
 @dataclass(frozen=True)
 class Capacity:
+    """What there is to run tasks on."""
+
     workers: int
     threads: int
     """In each worker."""
@@ -62,8 +64,10 @@ class Capacity:
 
 
 class Cluster(Protocol):
+    """Workers that a job starts and looks after."""
+
     def client(self) -> Any:
-        """Starts the cluster the first time."""
+        """The Dask client. The first call starts the cluster."""
 
     def supervise(self) -> None:
         """Called often while tasks run: replaces lost workers, or raises."""
@@ -71,6 +75,8 @@ class Cluster(Protocol):
 
 @dataclass(frozen=True)
 class Session:
+    """What `current()` returns, and `using` changes inside a `with` block."""
+
     memory: int = field(default_factory=default_memory)
     threads: int = field(default_factory=cache(cpu_count))
     reserved: int = LIBRARY_BYTES

@@ -1,8 +1,8 @@
 """Runs the tasks of a pass in waves, merging their results and keeping the journal.
 
-A wave is one Dask graph. Waves keep graphs small however large the data, and give the journal a
-moment at which the progress of a long pass is a few summaries. Summaries merge in one fixed binary
-tree, wherever the waves are cut, so a result repeats bit for bit.
+A wave is one Dask graph. Waves keep graphs small however large the data, and between two of them
+a long pass can save a checkpoint of a few summaries. Summaries merge in one fixed binary tree,
+wherever the waves are cut, so a result repeats bit for bit.
 """
 
 import copy
@@ -17,11 +17,11 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dimpipe.engine.executor import Graph, current_client, execute, slots
 from dimpipe.engine.journal import Checkpoint
-from dimpipe.engine.operands import Operands, sent_ahead
+from dimpipe.engine.operands import Operands, packed_for_cluster
 from dimpipe.engine.session import current
 
 _LARGEST_WAVE = 4096
-# With a journal, a wave aims at a quarter of the run so far, within these seconds.
+# With a journal, a wave should last a quarter of the run so far, within these limits in seconds.
 _SHORTEST_WAVE, _LONGEST_WAVE = 5.0, 30.0
 
 
@@ -40,22 +40,23 @@ class Tasks:
     """Known to be too short to be worth cutting into waves."""
 
     def graph(self, start: int, stop: int, client: Any = None) -> tuple[Graph, list[Any]]:
+        """The graph of these tasks, and their keys."""
         operands, large = Operands(self.operands, self.threads), list[Any]()
         if client is not None:
-            operands, large = sent_ahead(self.operands, self.threads, client)
+            operands, large = packed_for_cluster(self.operands, self.threads, client)
         token = uuid.uuid4().hex
         shared = f"operands-{token}"
         graph = self.upstream | {shared: DataNode(shared, operands)}
         leaves = [(f"task-{token}", number, 0) for number in range(start, stop)]
         common = self.function, TaskRef(shared), List(*(TaskRef(future.key) for future in large))
         for key in leaves:
-            # As producers of data, they are spread over workers and not drawn to their operands.
+            # `_data_producer` makes Dask spread them, not run them all where the operands are.
             graph[key] = Task(key, _call, *common, *self.arguments(key[1]), _data_producer=True)
         return graph, leaves
 
 
 def _call(function: Callable[..., Any], shared: Operands, large: list[Any], *arguments: Any) -> Any:
-    with shared.turns:
+    with shared.running:
         return function(shared.value(large), *arguments)
 
 
@@ -91,8 +92,9 @@ def run_tasks(
 
 
 def _wave_size(tasks: Tasks, label: str, *, journaled: bool) -> int:
+    """How many tasks go in the next wave."""
     session = current()
-    if tasks.upstream:  # cutting would compute whatever its blocks share again and again
+    if tasks.upstream:  # each wave would compute again whatever the Dask array's blocks share
         return tasks.count
     width = slots(tasks.threads)
     largest = max(_LARGEST_WAVE, 8 * width)
@@ -122,7 +124,7 @@ def _run_wave(
     summaries = execute(graph, roots, leaves, tasks.threads, advance)
     for _, high in spans:
         state.results.append(summaries.pop(0))
-        # As in counting in binary: one summary for each bit of the number of tasks done.
+        # Only the roots of whole subtrees remain: one for each set bit in the count of tasks done.
         while len(state.results) > high.bit_count():
             _merge_last_two(state.results)
     state.done = stop
@@ -140,6 +142,7 @@ def _subtrees(start: int, stop: int) -> list[tuple[int, int]]:
 
 
 def _add_tree(graph: Graph, leaves: list[Any], add: Callable[[Any, Any], Any]) -> Any:
+    """Add the tasks that merge these leaves to the graph, and return the root's key."""
     if len(leaves) == 1:
         return leaves[0]
     half = len(leaves) // 2
@@ -159,6 +162,7 @@ def _merge_last_two(summaries: list[Any]) -> None:
 
 
 def _merged(left: Any, right: Any) -> Any:
+    """`left += right`. A task whose rows were all filtered out has None for its summary."""
     if left is None or right is None:
         return right if left is None else left
     with np.errstate(over="ignore", invalid="ignore"):

@@ -23,7 +23,7 @@ from dimpipe.storage.zarr.source import ZarrSource
 from dimpipe.storage.zarr.writing import create_array
 
 KEPT_SCRATCH = "kept-"
-"""How the names of scratch folders begin that a resumed run can use."""
+"""The prefix of the scratch folders that a resumed run can use."""
 
 _WRITTEN_BY = "dimpipe_written_by"
 _CHUNKS_PER_CHECK = 64
@@ -31,6 +31,8 @@ _CHUNKS_PER_CHECK = 64
 
 @dataclass(frozen=True)
 class ArraySpec:
+    """The arguments for creating an array."""
+
     shape: tuple[int, int]
     dtype: DType
     chunks: tuple[int, int]
@@ -39,6 +41,8 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class OutputArray:
+    """An array that a pass is to fill."""
+
     source: ZarrSource
     written: Array
     """For each chunk, whether it is there already."""
@@ -48,19 +52,20 @@ class OutputArray:
         return self.source.chunks.array
 
     def holds(self, tile: Tile) -> bool:
+        """Whether every chunk under this tile is written."""
         spans = zip((tile.rows, tile.columns), self.array.chunks, strict=True)
         under = tuple(slice(part.start // size, -(-part.stop // size)) for part, size in spans)
         return bool(self.written[under].all())
 
     def confirm(self) -> None:
-        """A worker that sees another disk than we do would leave chunks missing here."""
+        """Check that every chunk is there. It is not, if a worker wrote to a disk of its own."""
         check_chunks(self.source.chunks)
 
 
 def open_output(
     group: zarr.Group, name: str, spec: ArraySpec, key: str | None, title: str
 ) -> OutputArray:
-    """`key` is the journal's key for the work that fills it."""
+    """A new array, or the one that an earlier run began for the work with this journal key."""
     earlier = group.get(name) if key else None
     if isinstance(earlier, zarr.Array) and earlier.attrs.get(_WRITTEN_BY) == key:
         source = ZarrSource(earlier.with_config({"write_empty_chunks": True}), title)
@@ -90,28 +95,29 @@ def scratch_output(spec: ArraySpec, key: str | None, title: str) -> OutputArray:
 
 
 def _discard(folder: AnyPath, journal: Journal | None) -> None:
-    # A job removes all of its scratch when it ends; the collector must not wait on a network.
+    # The garbage collector calls this, so it must not wait on a network. Remote scratch is
+    # removed when the job ends.
     if not (journal and journal.stopping) and not is_remote(folder):
         with suppress(OSError):
             remove(folder)
 
 
 def _sound_chunks(chunks: Chunks) -> Array:
-    """Those that are there and pass their checksums; a crash can leave one that does not."""
+    """A mask of the chunks that exist and pass their checksums, which after a crash some do not."""
     sound = present_chunks(chunks)
-    places = np.argwhere(sound)
-    if len(places) and (journal := current().journal):
+    positions = np.argwhere(sound)
+    if len(positions) and (journal := current().journal):
         journal.reused += 1
-    batches = np.array_split(places, range(_CHUNKS_PER_CHECK, len(places), _CHUNKS_PER_CHECK))
+    batches = np.array_split(positions, range(_CHUNKS_PER_CHECK, len(positions), _CHUNKS_PER_CHECK))
     tasks = Tasks(_check, chunks, lambda at: [batches[at]], len(batches), capacity().threads)
     verdicts = run_tasks(tasks, "checking written chunks", reads=False)
     sound[sound] = [verdict for batch in verdicts for verdict in batch]
     return sound
 
 
-def _check(chunks: Chunks, places: Array) -> list[bool]:
+def _check(chunks: Chunks, positions: Array) -> list[bool]:
     workspace, verdicts = Workspace(), []
-    for position in places.tolist():
+    for position in positions.tolist():
         try:
             verdicts.append(chunks.read(tuple(position), workspace, None) is not None)
         except DataError:

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-import dask
 import numpy as np
 import scipy.sparse
 
@@ -36,12 +35,8 @@ class DaskSource(Source):
     def tile_bytes(self, rows: int, columns: int) -> int:
         return round(_BLOCKS_IN_FLIGHT * super().tile_bytes(rows, columns) * (self.density or 1))
 
-    def graph(self) -> dict[Any, Any]:
-        [optimized] = dask.optimize(self.array)
-        return dict(optimized.__dask_graph__())
-
     def blocks_under(self, tile: Tile) -> tuple[list[list[Any]], Tile, tuple[int, ...]]:
-        """The keys of the blocks that a tile touches, its place among them, and their shape."""
+        """The keys of the blocks that a tile touches, the tile within them, and their shape."""
         spans, inner, shape = [], [], []
         for edges, part in zip(self._edges, (tile.rows, tile.columns), strict=True):
             first = bisect_right(edges, part.start) - 1
@@ -53,6 +48,7 @@ class DaskSource(Source):
 
 
 def loader_of_blocks(blocks: list[list[Matrix]], inner: Tile, shape: tuple[int, ...]) -> Loader:
+    """The loader of a tile, from the computed Dask blocks under it."""
     return partial(_assemble, blocks, inner, shape)
 
 
@@ -74,7 +70,7 @@ def _assemble(
 
 
 def unmasked(values: Any) -> Any:
-    """Masked cells become NaN: whatever lies under a mask is not data."""
+    """A plain array, with NaN for any masked cells."""
     if np.ma.is_masked(values):
         return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     return np.asarray(values)

@@ -1,4 +1,4 @@
-"""A stored array as a matrix, and sources that stand on another source."""
+"""A stored array as a matrix: flattened, decoded, transposed, or read for a few columns only."""
 
 import math
 from dataclasses import dataclass
@@ -13,13 +13,15 @@ from dimpipe.storage.stored import Loaded, Stored
 
 
 def flat_source(values: Stored, name: str) -> Source:
-    """The first axis is the rows; the others flatten into columns."""
+    """A stored array as a source."""
     if isinstance(values, Loaded) and values.values.ndim == 2:
         return MemorySource(values.values, name, owned=True)
     return Flat(values, name)
 
 
 class Flat(Source):
+    """An array whose first axis is the rows. The other axes flatten into columns."""
+
     def __init__(self, values: Stored, name: str) -> None:
         self.values, self.name, self.dtype = values, name, values.dtype
         shape = values.shape
@@ -45,7 +47,7 @@ class Flat(Source):
 
 @dataclass(frozen=True)
 class Coding:
-    """How stored numbers stand for values: `stored * scale + offset`, unless they are a code."""
+    """CF packing: a value is `stored * scale + offset`, or NaN for a missing-value code."""
 
     missing: tuple[float, ...] = ()
     """Stored numbers that mean no value."""
@@ -62,7 +64,7 @@ class Coding:
     def decode(self, stored: Array, out: Array) -> Array:
         out[...] = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
         with np.errstate(over="ignore"):
-            # In the stored type: 1e20 as a float32 is not 1e20.
+            # Compare in the values' own type, since 1e20 as a float32 is not 1e20.
             low, high, *codes = np.array([*self.valid, *self.missing]).astype(out.dtype)
         for beyond, limit in ((np.less, low), (np.greater, high)):
             if np.isfinite(limit):
@@ -94,7 +96,8 @@ class _Decoded(Wrapped):
         return values
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        own = rows * columns * (self.dtype.itemsize + 1 + 4 * bool(self.density))
+        index = 4 if self.density else 0
+        own = rows * columns * (self.dtype.itemsize + index + 1)  # and a byte for a mask
         return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
 
 
@@ -119,7 +122,10 @@ class Transposed(Wrapped):
 
 
 def narrowed(source: Source, columns: Array | None) -> Source:
-    """For a pass that looks at these columns alone. The others may then hold anything."""
+    """A source that reads only the chunks under these columns, if that is a quarter or fewer.
+
+    Its other columns hold arbitrary values.
+    """
     height, width = source.chunk_shape
     if columns is None or height == 1 or source.density is not None:
         return source
@@ -135,7 +141,7 @@ class _Narrowed(Wrapped):
         self.starts = starts
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
-        # Column by column, so that the memory of those not read is never touched.
+        # Column-major, so that the pages of the unread columns are never touched.
         values = workspace.array("narrowed", tile.shape[::-1], self.dtype).T
         first, last = tile.columns.start, tile.columns.stop
         for start in self.starts:

@@ -11,14 +11,14 @@ import numpy as np
 from dimpipe.arrays.core import Array, DType
 
 BAND = 2**16
-"""How many labels are handled at once. No more than this are simply kept as an array."""
+"""How many labels are read at once. Up to this many are simply held as an array."""
 LONGEST_EXACT = 2**53
 """Float64 holds every integer up to this."""
 
 
 @dataclass(frozen=True, eq=False)
 class StoredLabels:
-    """Indexed as an array is. A mask gives another lazy one; any other index reads values."""
+    """A lazy array of labels. A mask gives another lazy array; any other index reads values."""
 
     read: Callable[[int, int], Array]
     stored: int
@@ -68,7 +68,7 @@ class StoredLabels:
 
 
 def labels_from(read: Callable[[int, int], Array], count: int, files: int = 1) -> Any:
-    """`files` is how many such lists will be stacked."""
+    """Labels as an array if they are few, counting all `files` alike, or else as a lazy one."""
     return read(0, count) if count * files <= BAND else StoredLabels(read, count)
 
 
@@ -79,13 +79,13 @@ def in_bands(labels: Any) -> Iterator[Array]:
 def concatenate_labels(parts: Sequence[Any]) -> Any:
     """The labels of several files as one. If any are text, all become text."""
     edges = list(accumulate(map(len, parts), initial=0))
-    read = partial(_across, parts, edges, common_type(parts))
+    read = partial(_read_across, parts, edges, common_type(parts))
     lazy = any(isinstance(part, StoredLabels) for part in parts)
     return StoredLabels(read, edges[-1]) if lazy else read(0, edges[-1])
 
 
 def common_type(parts: Sequence[Any]) -> DType:
-    """One that keeps every label distinct: text, if no type of number does."""
+    """A type that keeps all these labels distinct: text, if no type of number does."""
     types = {part.dtype for part in parts}
     if any(one.kind not in "biuf" for one in types):
         return np.dtype(object)
@@ -110,15 +110,17 @@ def with_missing(values: Array, absent: Array) -> Array:
     return np.where(absent, np.nan, values)
 
 
-def _across(parts: Sequence[Any], edges: list[int], dtype: DType, start: int, stop: int) -> Array:
-    pieces = [
+def _read_across(
+    parts: Sequence[Any], edges: list[int], dtype: DType, start: int, stop: int
+) -> Array:
+    slices = [
         part[max(start - first, 0) : stop - first]
         for part, first, last in zip(parts, edges, edges[1:], strict=False)
         if first < stop and start < last
     ]
     if dtype.kind == "O":
-        pieces = [as_text(piece) for piece in pieces]
-    return np.concatenate(pieces, dtype=dtype)
+        slices = [as_text(values) for values in slices]
+    return np.concatenate(slices, dtype=dtype)
 
 
 def as_text(values: Array) -> Array:

@@ -16,7 +16,7 @@ from dimpipe.params import NO_SECRETS, SECRET_IN_URL
 
 AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
 
-# Seconds to wait before each new try. The storage libraries retry some faults themselves first.
+# Seconds to wait before each retry. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
 _LOGIN, _QUERY = re.compile(r"(?<=://)[^\s/]*@"), re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
@@ -30,7 +30,7 @@ def as_path(path: Any) -> AnyPath:
     try:
         from upath import UPath
 
-        # Workers and other runs change the store, so a remembered listing would mislead.
+        # Workers and other runs change the store, so a cached listing would be stale.
         remote = UPath(path.rstrip("/"), use_listings_cache=False)
         local = remote.fs.protocol in ("file", ("file", "local"))
     except (ImportError, ValueError) as error:
@@ -47,6 +47,7 @@ def as_path(path: Any) -> AnyPath:
 
 @contextmanager
 def reaching(url: AnyPath) -> Iterator[None]:
+    """Report any error inside as a failure to reach this URL."""
     try:
         yield
     except Exception as error:  # each storage library has errors of its own
@@ -57,7 +58,7 @@ def reaching(url: AnyPath) -> Iterator[None]:
 
 
 def without_secrets(message: object) -> str:
-    """A storage library may quote an endpoint with its password, or a signed URL."""
+    """The message without the logins and queries of its URLs, which may hold credentials."""
     return _QUERY.sub(r"\1", _LOGIN.sub("", str(message)))
 
 
@@ -77,13 +78,13 @@ def names_in(folder: AnyPath) -> set[str]:
 
 
 def make_folder(folder: AnyPath) -> None:
-    """An object store has no folders, and asking for one could make a bucket."""
+    """Create a local folder. An object store needs none, and asking could create a bucket."""
     if not is_remote(folder):
         folder.mkdir(parents=True, exist_ok=True)
 
 
 def remove(path: AnyPath) -> None:
-    """A file or a whole folder, if it is there."""
+    """Remove a file or a whole folder, if it is there."""
     with suppress(FileNotFoundError):
         if is_remote(path):
             path.fs.rm(path.path, recursive=True)
@@ -94,7 +95,7 @@ def remove(path: AnyPath) -> None:
 
 
 def write_whole(path: AnyPath, write: Callable[[Any], object]) -> None:
-    """A file that appears all at once, as any object in a store does."""
+    """Write a file atomically: locally by renaming it, while an object store always does."""
     draft = path if is_remote(path) else path.with_name(f".{path.name}.partial")
     with draft.open("wb") as file:
         write(file)
@@ -112,13 +113,13 @@ def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
 
 class _Retrying(WrapperStore[Any]):
     async def get(self, *arguments: Any, **options: Any) -> Any:
-        return await _patiently(lambda: self._store.get(*arguments, **options))
+        return await _with_retries(lambda: self._store.get(*arguments, **options))
 
     async def set(self, *arguments: Any, **options: Any) -> None:
-        await _patiently(lambda: self._store.set(*arguments, **options))
+        await _with_retries(lambda: self._store.set(*arguments, **options))
 
 
-async def _patiently(request: Callable[[], Awaitable[Any]]) -> Any:
+async def _with_retries(request: Callable[[], Awaitable[Any]]) -> Any:
     pauses = iter(_PAUSES)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Temporary space, which lasts as long as something refers to it."""
+"""Temporary files and folders, and parsed values that spill to them when they are many."""
 
 import os
 import tempfile
@@ -25,7 +25,7 @@ def scratch_folder(parent: AnyPath | None) -> AnyPath:
 
 
 class ScratchFile:
-    """It lasts as long as something in this process refers to it."""
+    """A temporary file, removed when nothing in this process refers to it any more."""
 
     def __init__(self, folder: Path | None, suffix: str = "") -> None:
         descriptor, name = tempfile.mkstemp(suffix, "dimpipe-", folder)
@@ -35,7 +35,7 @@ class ScratchFile:
 
 
 def _remove(name: str) -> None:
-    with suppress(OSError):  # its folder went first
+    with suppress(OSError):  # its folder may have been removed already
         os.remove(name)
 
 
@@ -49,7 +49,7 @@ class Room:
 
 
 class Spool:
-    """An array that grows along its first axis."""
+    """An array that grows along its first axis: in memory at first, and then in a file."""
 
     def __init__(self, room: Room, dtype: DTypeLike, row: tuple[int, ...] = ()) -> None:
         self.room, self.dtype, self.row = room, np.dtype(dtype), row
@@ -77,13 +77,15 @@ class Spool:
 
 
 class _Spilled(RawArray):
+    """Holds on to its scratch file, so that the file lasts."""
+
     def __init__(self, file: ScratchFile, shape: tuple[int, ...], dtype: DType) -> None:
         super().__init__(file.path, 0, shape, dtype)
         self.file = file
 
 
 class Unparsed(MetaSource):
-    """What a source would be like once parsed; enough for a plan."""
+    """The meta of a file that a plan does not parse."""
 
     readable = False
     read_rate = RawArray.read_rate

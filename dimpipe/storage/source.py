@@ -15,9 +15,9 @@ from dimpipe.units import MB
 Loader = Callable[[Workspace], Matrix]
 
 DECODING_COPIES = 2
-"""Of a chunk, while it is read: its stored bytes and its values."""
+"""Copies of a chunk in memory while it is read: its stored bytes and its values."""
 SPARSE_COPIES = 4
-"""What a stored entry takes in a read, in values: with its index, and for rows above the mean."""
+"""The memory to allow a sparse entry, in values: 2 with its index, doubled for fuller rows."""
 
 _GLANCE_BYTES, _GLANCE_ROWS = 2 * MB, 1000
 
@@ -65,7 +65,7 @@ class Source(ABC):
     in_memory: bool = False
     """Whether a read is only a view of values that are held."""
     readable: bool = True
-    """False for the outline that a plan takes of a file too long to parse."""
+    """False for the meta that a plan uses for a file too long to parse."""
 
     @abstractmethod
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
@@ -99,7 +99,7 @@ class Source(ABC):
 
 
 class MetaSource(Source):
-    """A source that is planned for but does not exist yet: in raw scratch, or in these `chunks`."""
+    """The shape, type and chunks of a source that does not exist yet, for planning passes."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class MetaSource(Source):
         self.chunk_shape = chunks or self.chunk_shape
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        raise NotImplementedError("a stand-in is only for planning")
+        raise NotImplementedError("a meta is only for planning")
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         if self.resident_bytes:
@@ -125,7 +125,7 @@ class MetaSource(Source):
 
 
 class Wrapped(Source):
-    """Behaves as the source that it stands on, but for what a subclass changes."""
+    """Behaves as the source that it wraps, but for what a subclass changes."""
 
     def __init__(self, inner: Source) -> None:
         self.inner, self.name, self.readable = inner, inner.name, inner.readable
@@ -147,11 +147,12 @@ class Wrapped(Source):
 
 
 def glance_height(source: Source) -> int:
+    """How many rows `first_rows` reads."""
     return max(min(_GLANCE_BYTES // (8 * source.shape[1]), _GLANCE_ROWS, source.shape[0]), 1)
 
 
 def first_rows(source: Source) -> Matrix:
-    """A few, to judge the others by."""
+    """The first few rows, as a cheap sample."""
     tile = Tile(slice(0, glance_height(source)), slice(0, source.shape[1]))
     return source.read(tile, Workspace())
 
@@ -180,6 +181,8 @@ def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, 
 
 
 class MemorySource(Source):
+    """A dense or CSR matrix that is already in memory."""
+
     read_rate = 2e10
     in_memory = True
 
@@ -198,14 +201,14 @@ class MemorySource(Source):
 
     def loader(self, tile: Tile) -> Loader:
         if self.density is not None and tile.shape[1] < self.shape[1]:
-            return super().loader(tile)  # cutting out sparse columns copies, so it waits its turn
+            return super().loader(tile)  # slicing CSR columns copies, so leave it to the task
         # A view, so that a worker is sent its tile and not the whole matrix.
-        return partial(as_loaded, self.read(tile, Workspace()))
+        return partial(_already_read, self.read(tile, Workspace()))
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return 0
 
 
-def as_loaded(values: Matrix, workspace: Workspace) -> Matrix:
-    """The loader of values that are already here."""
+def _already_read(values: Matrix, workspace: Workspace) -> Matrix:
+    """The loader of a tile that needs no reading."""
     return values

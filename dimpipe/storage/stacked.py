@@ -15,6 +15,8 @@ from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """One of the stacked sources."""
+
     source: Source
     columns: Array | None
     """Which of its columns to take, in order, if not simply all."""
@@ -28,11 +30,9 @@ class StackedSource(Source):
         self.shape = self._edges[-1], width
         self.dtype = np.result_type(*{source.dtype for source in sources})
         self._picked = any(part.columns is not None for part in parts)
-        height = max(min(source.chunk_shape[0], source.shape[0]) for source in sources)
-        self.chunk_shape = (
-            height,
-            width if self._picked else max(one.chunk_shape[1] for one in sources),
-        )
+        chunk_height = max(min(source.chunk_shape[0], source.shape[0]) for source in sources)
+        chunk_width = width if self._picked else max(source.chunk_shape[1] for source in sources)
+        self.chunk_shape = chunk_height, chunk_width
         if sources[0].density is not None:
             filled = sum((one.density or 0) * one.shape[0] for one in sources)
             self.density = filled / self.shape[0]
@@ -54,22 +54,18 @@ class StackedSource(Source):
         return partial(_stack, reads, tile.shape, self.dtype)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
+        sources = [part.source for part in self.parts]
         reading = max(
-            source.tile_bytes(
-                min(rows, source.shape[0]), source.shape[1] if self._picked else columns
-            )
-            for source in (part.source for part in self.parts)
+            one.tile_bytes(min(rows, one.shape[0]), one.shape[1] if self._picked else columns)
+            for one in sources
         )
-        # A pass by rows stops at each file's end, and hands on a tile that needs no change.
-        whole_rows = columns >= self.shape[1]
-        if (
-            whole_rows
-            and not self._picked
-            and all(p.source.dtype == self.dtype for p in self.parts)
-        ):
+        # A pass by rows stops at each file's end, so a tile that needs no change is not copied.
+        unchanged = not self._picked and all(source.dtype == self.dtype for source in sources)
+        if unchanged and columns >= self.shape[1]:
             return reading
+        copies = 2 if self._picked else 1
         share = 1 if self.density is None else SPARSE_COPIES * self.density
-        return reading + round((1 + self._picked) * share * super().tile_bytes(rows, columns))
+        return reading + round(copies * share * super().tile_bytes(rows, columns))
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         cuts = [start]

@@ -1,4 +1,4 @@
-"""A region of a chunked array: the chunks under it, and a buffer that they fill quickly."""
+"""Arrays of any number of axes that can be read a region at a time."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from dimpipe.errors import DataError
 
 Region = tuple[slice, ...]
 
-# Copying a chunk into rows goes at a crawl if each row gets fewer bytes than this.
+# Copying a chunk into a row-major buffer is very slow if each row gets fewer bytes than this.
 _SHORTEST_RUN = 64
 
 
@@ -22,22 +22,24 @@ def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 
 
-def few_long_columns(shape: tuple[int, ...], chunk: tuple[int, ...], dtype: DType) -> bool:
-    return chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
-
-
 def buffer_for(
-    region: Region, chunk: tuple[int, ...], dtype: DType, workspace: Workspace, turned: bool = False
+    region: Region,
+    chunk: tuple[int, ...],
+    dtype: DType,
+    workspace: Workspace,
+    column_major: bool = False,
 ) -> Array:
-    """Column-major for a matrix whose chunks are `turned` so, or are a few long columns."""
+    """A buffer for the region. It is column-major if the chunks are, or if they are narrow."""
     shape = extent(region)
-    if len(shape) == 2 and (turned or few_long_columns(shape, chunk, dtype)):
-        return workspace.array("tile", shape[::-1], dtype).T
+    if len(shape) == 2:
+        narrow = chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
+        if column_major or narrow:
+            return workspace.array("tile", shape[::-1], dtype).T
     return workspace.array("tile", shape, dtype)
 
 
 def chunks_under(region: Region, chunk: tuple[int, ...]) -> Iterator[Any]:
-    """Each chunk's position, and the overlap's place in the chunk and in the region."""
+    """For each chunk under a region: its position, and their overlap as slices of each."""
     spans = [_overlaps(part, size) for part, size in zip(region, chunk, strict=True)]
     return (zip(*overlap, strict=True) for overlap in product(*spans))
 
@@ -53,10 +55,12 @@ def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
 
 
 INFLATING_RATE = 3e8
-"""Bytes a second from gzip and its kin, which is slow enough to be worth doing only once."""
+"""The `read_rate` of gzip and zlib, in bytes a second."""
 
 
 class Stored(ABC):
+    """An array in a file. `Flat` makes a `Source` of it."""
+
     shape: tuple[int, ...]
     dtype: DType
     """In the machine's byte order."""
@@ -69,7 +73,7 @@ class Stored(ABC):
 
     @abstractmethod
     def read(self, region: Region, workspace: Workspace) -> Array:
-        """Valid until the next read with this workspace. Never modified."""
+        """The values, valid until the next read with this workspace. Never modified."""
 
     def whole(self) -> Array:
         return self.read(tuple(slice(0, size) for size in self.shape), Workspace())
@@ -84,6 +88,8 @@ class Stored(ABC):
 
 
 class Loaded(Stored):
+    """An array that is already in memory."""
+
     read_rate = 2e10
 
     def __init__(self, values: Array) -> None:
@@ -126,7 +132,11 @@ _SHORTEST_READ = 4096
 
 
 class RawArray(Stored):
-    """In C order from `offset`. A `record` is the bytes from one row to the next, if not packed."""
+    """Uncompressed values in a file, in C order from `offset`.
+
+    `record` is the stride in bytes between rows, if there are gaps between them. The file is read,
+    not mapped, since a memory map would count as resident memory.
+    """
 
     read_rate = 6e9
 
@@ -154,8 +164,8 @@ class RawArray(Stored):
         ]
         runs = values.reshape(math.prod(values.shape[:outer]), -1).view(np.uint8)
         with self.path.open("rb") as file:
-            for place, run in zip(product(*steps), runs, strict=True):
-                file.seek(self.offset + inside + sum(place))
+            for offsets, run in zip(product(*steps), runs, strict=True):
+                file.seek(self.offset + inside + sum(offsets))
                 if file.readinto(run.data) != run.nbytes:
                     raise DataError(f"{self.name} is cut short. Copy it again.")
         return native(values)

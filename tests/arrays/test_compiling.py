@@ -37,6 +37,7 @@ def run_kernel(tmp_path):
     scratch.chmod(0o1777)
     command = [*AS_NOBODY * root, sys.executable, install / "kernel.py"]
     environment = {"HOME": install, "TMPDIR": scratch, "PATH": os.environ["PATH"]}
+    environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     return lambda: subprocess.check_output(command, env=environment, text=True).strip()
 
 

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import dimpipe
 from dimpipe.base.inputs import as_dataset
-from dimpipe.engine import journal, tasks
-from dimpipe.engine import serialization as records
+from dimpipe.engine import journal, serialization, tasks
 from dimpipe.engine.journal import Checkpoint, Journal
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import map_tasks, reduce_blocks
@@ -116,10 +115,10 @@ def test_the_journal_stays_inside_its_bound(tmp_path, monkeypatch):
     assert 50_000 < sum(file.stat().st_size for file in tmp_path.iterdir()) < 110_000
 
 
-@pytest.mark.parametrize("code", [print, np.load, zipfile.ZipFile, records.load])
+@pytest.mark.parametrize("code", [print, np.load, zipfile.ZipFile, serialization.load])
 def test_reading_a_journal_runs_no_code(code):
     with pytest.raises(pickle.UnpicklingError, match="is not data"):
-        records.load(io.BytesIO(pickle.dumps(code)))
+        serialization.load(io.BytesIO(pickle.dumps(code)))
 
 
 @pytest.mark.parametrize("shape", [(200, 8), (8, 200)])

@@ -205,8 +205,8 @@ def test_a_pass_never_gives_blas_more_threads_than_it_was_allowed():
     import sklearn.svm  # noqa: F401  (its OpenMP keeps its own, higher limit)
     from threadpoolctl import threadpool_info, threadpool_limits
 
-    from dimpipe.engine import executor as engine
+    from dimpipe.engine import executor
 
-    engine._thread_pools.cache_clear()
-    with threadpool_limits(1, "blas"), engine.blas_threads(2):
+    executor._thread_pools.cache_clear()
+    with threadpool_limits(1, "blas"), executor.blas_threads(2):
         assert {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"} == {1}

@@ -10,7 +10,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.storage.zarr.chunks import Chunks, Position
 
-# The fill value is common if it makes up this share. One class among ten does not.
+# The share of cells from which the fill value counts as common. One class in ten is below it.
 _COMMON = 0.2
 # A last chunk of so few cells can hold only the fill value by chance, if that occurs at all.
 _FEW_CELLS = 4
@@ -30,17 +30,18 @@ def unexplained_absence(chunks: Chunks, present: Array) -> Position | None:
 
 
 def _scopes(present: Array) -> list[Array]:
-    """A table's columns are unlike each other, so each column of chunks is judged by itself."""
+    """Masks of the chunks to judge together. In a table, that is each column of chunks."""
     if present.ndim != 2:
         return [np.ones_like(present)]
     columns = np.arange(present.shape[1])
-    gaps = np.count_nonzero(~present, axis=0)
-    # A lone absence is the likeliest loss.
-    suspects = sorted(np.flatnonzero(gaps), key=lambda column: gaps[column])[:_SAMPLED_COLUMNS]
+    absences = np.count_nonzero(~present, axis=0)
+    # Columns with the fewest absent chunks come first, as those are the likeliest to be lost.
+    suspects = sorted(np.flatnonzero(absences), key=absences.__getitem__)[:_SAMPLED_COLUMNS]
     return [np.broadcast_to(columns == column, present.shape) for column in suspects]
 
 
 def _explained(chunks: Chunks, absent: Array, evidence: Array) -> bool:
+    """Whether the `evidence` chunks make it plausible that the absent ones were all fill."""
     few = absent.sum() == 1 and np.prod(_extent(chunks, _first(absent))) <= _FEW_CELLS
     for sample in (evidence, evidence & _touching(absent)):
         share = _share_of_fill(chunks, _spread(sample))
@@ -63,14 +64,15 @@ def _are_sorted_labels(chunks: Chunks, absent: Array, evidence: Array) -> bool:
     if chunks.array.dtype.kind not in "biuf":
         return False
     stored = {*_spread(evidence), *_spread(evidence & _touching(absent))}
-    outlines, workspace = {position: np.zeros(1) for position in _spread(absent)}, Workspace()
+    # Each chunk is summed up by three values, less the fill value: first, nearest to it, and last.
+    sketches, workspace = {position: np.zeros(1) for position in _spread(absent)}, Workspace()
     for position in stored:
         steps = _read(chunks, position, workspace).astype(float) - float(chunks.fill_value)
         if (steps != np.round(steps)).any() or not _is_monotonic(steps):
             return False
-        outlines[position] = np.array([steps[0], steps[np.abs(steps).argmin()], steps[-1]])
-    found = np.concatenate([outlines[position] for position in stored])
-    whole = np.concatenate([outlines[position] for position in sorted(outlines)])
+        sketches[position] = np.array([steps[0], steps[np.abs(steps).argmin()], steps[-1]])
+    found = np.concatenate([sketches[position] for position in stored])
+    whole = np.concatenate([sketches[position] for position in sorted(sketches)])
     return bool((found == 1).all() or (np.abs(found).min() <= 1 and _is_monotonic(whole)))
 
 
@@ -79,11 +81,10 @@ def _is_monotonic(values: Array) -> bool:
 
 
 def _is_border(present: Array) -> bool:
-    """Whether the same margins are absent from every row, on both sides, as no accident does."""
+    """Whether every row lacks the same margins on both sides, like padding and unlike a loss."""
     if present.ndim == 1:
         return False
-    places = np.nonzero(present)
-    box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in places)
+    box = tuple(slice(int(along.min()), int(along.max()) + 1) for along in np.nonzero(present))
     margins = [
         (span.start > 0, span.stop < size) for span, size in zip(box, present.shape, strict=True)
     ]
@@ -93,6 +94,7 @@ def _is_border(present: Array) -> bool:
 
 
 def _touching(absent: Array) -> Array:
+    """A mask of the chunks next to an absent one."""
     near = np.zeros_like(absent)
     for axis in range(absent.ndim):
         source, target = np.moveaxis(absent, axis, 0), np.moveaxis(near, axis, 0)
@@ -105,15 +107,15 @@ def _spread(mask: Array) -> list[Position]:
     """A few of the marked chunks, from the first to the last."""
     marked = np.flatnonzero(mask)
     picks = np.linspace(0, len(marked) - 1, min(len(marked), _SAMPLED_CHUNKS)).round().astype(int)
-    return [_position(place, mask) for place in marked[picks]]
+    return [_position(index, mask) for index in marked[picks]]
 
 
 def _first(mask: Array) -> Position:
     return _position(np.argmax(mask), mask)
 
 
-def _position(place: Any, grid: Array) -> Position:
-    return tuple(map(int, np.unravel_index(place, grid.shape)))
+def _position(index: Any, grid: Array) -> Position:
+    return tuple(map(int, np.unravel_index(index, grid.shape)))
 
 
 def _extent(chunks: Chunks, position: Position) -> Position:

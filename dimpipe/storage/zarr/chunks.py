@@ -25,7 +25,7 @@ from dimpipe.storage.zarr.encoding import CHECKSUM_BYTES, Encoding
 
 Position = tuple[int, ...]
 Indexes = dict[str, Array | None]
-"""Those of the shards that one read has met, by their keys."""
+"""The indexes of the shards that one read has opened so far, by their keys."""
 
 ABSENT = 2**64 - 1
 """What a shard's index holds in place of the offset of a chunk that was not written."""
@@ -33,7 +33,8 @@ ABSENT = 2**64 - 1
 COMPLETE = "dimpipe_every_chunk_written"
 """The attribute that marks our own arrays, in which no chunk may be absent."""
 
-_ZARRS_COPIES = 6
+# Copies of a chunk in memory while Zarr's own reader decodes it.
+_ZARR_COPIES = 6
 
 
 class Chunks:
@@ -58,19 +59,20 @@ class Chunks:
             sharding = metadata["codecs"][0]["configuration"]
             self._index = Encoding.of_codecs(sharding["index_codecs"], np.dtype(np.uint64))
             self._index_first = sharding.get("index_location") == "start"
-            self.encoding = self._index and Encoding.of_codecs(sharding["codecs"], array.dtype)
+            inner = Encoding.of_codecs(sharding["codecs"], array.dtype)
+            self.encoding = None if self._index is None else inner
         if self.encoding and array.dtype.kind not in "biuf":
             self.encoding = None
 
     @property
     def decoding_bytes(self) -> int:
         """Memory that decoding takes: the stored bytes and a decoded chunk, or Zarr's copies."""
-        copies = DECODING_COPIES if self.encoding else _ZARRS_COPIES
+        copies = DECODING_COPIES if self.encoding else _ZARR_COPIES
         return copies * math.prod(self.shape) * self.array.dtype.itemsize
 
     @property
     def fill_value(self) -> Any:
-        """What an absent chunk reads as. Version 2 need not name one."""
+        """What an absent chunk reads as. An array of Zarr version 2 may not say."""
         named = self.array.fill_value
         if named is not None:
             return named
@@ -87,7 +89,7 @@ class Chunks:
         if self._index is None:
             return None
         index = np.empty((*self.per_file, 2), self._index.dtype)
-        size = index.nbytes + CHECKSUM_BYTES * self._index.checksum
+        size = index.nbytes + (CHECKSUM_BYTES if self._index.checksum else 0)
         encoded = self._fetch(key, 0 if self._index_first else -size, size, workspace)
         if encoded is None:
             return None
@@ -186,6 +188,6 @@ class Chunks:
         )
 
 
-def _cover(shape: Position, piece: Position) -> Position:
-    """How many pieces cover each axis."""
-    return tuple(-(-size // part) for size, part in zip(shape, piece, strict=True))
+def _cover(shape: Position, chunk: Position) -> Position:
+    """How many chunks cover each axis."""
+    return tuple(-(-size // part) for size, part in zip(shape, chunk, strict=True))

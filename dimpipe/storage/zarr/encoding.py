@@ -13,7 +13,7 @@ from dimpipe.arrays.core import Array
 CHECKSUM_BYTES = 4
 
 _COMPRESSORS = {"zstd", "blosc", "lz4", "gzip", "zlib"}
-# A codec leaves the end of a buffer as it was if the chunk decodes short.
+# Put at the end of the buffer before decoding. If it is still there, the chunk may be too short.
 _MARKER = b"\xa5dimpipe"
 
 
@@ -39,7 +39,7 @@ class Encoding:
 
     @classmethod
     def of_version_2(cls, metadata: Any, dtype: np.dtype[Any]) -> "Encoding | None":
-        compressor = metadata["compressor"] and metadata["compressor"]["id"]
+        compressor = metadata["compressor"]["id"] if metadata["compressor"] else None
         if metadata["filters"] or (compressor and compressor not in _COMPRESSORS):
             return None
         return cls(dtype, compressor, checksum=False, column_major=metadata["order"] == "F")

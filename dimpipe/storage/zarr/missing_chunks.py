@@ -22,7 +22,7 @@ def check_chunks(
 ) -> list[str]:
     """Refuse absences that look like damage, and return notices about the others.
 
-    Among `labels` a long run of the fill value is usual; among data, whole rows of it are not.
+    Whole rows of the fill value are suspect in data, but usual in an array of `labels`.
     """
     if planning and math.prod(chunks.grid) > _MOST_LISTED_IN_A_PLAN:
         return []
@@ -35,7 +35,7 @@ def check_chunks(
     if chunks.complete:
         first = np.unravel_index(np.argmin(present), present.shape)
         raise chunks.missing(tuple(map(int, first)))
-    # NaN makes nothing up: it is refused, or filled and counted, as any other gap is.
+    # A fill value of NaN (unequal to itself) invents no data: it is handled as a missing value.
     if not accept_absent and fill == fill:
         _refuse_losses(chunks, present, labels)
     return [
@@ -68,6 +68,7 @@ def _refuse_losses(chunks: Chunks, present: Array, labels: bool) -> None:
 
 
 def present_chunks(chunks: Chunks) -> Array:
+    """A mask over the grid of chunks, from listing the store."""
     present = np.zeros(chunks.grid, bool)
     workspace = Workspace()
     for key in _keys(chunks):

@@ -35,8 +35,8 @@ class ZarrArray(Stored):
             self.read_rate = INFLATING_RATE
 
     def read(self, region: Region, workspace: Workspace) -> Array:
-        turned = bool(self.files.encoding and self.files.encoding.column_major)
-        values = buffer_for(region, self.chunks, self.dtype, workspace, turned)
+        column_major = bool(self.files.encoding and self.files.encoding.column_major)
+        values = buffer_for(region, self.chunks, self.dtype, workspace, column_major)
         if values.size:
             read_region(self.files, region, values, workspace)
         return values

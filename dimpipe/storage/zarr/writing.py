@@ -32,7 +32,7 @@ def create_array(
     compress: bool = False,
     attributes: dict[str, Any] | None = None,
 ) -> zarr.Array[Any]:
-    """Computed floats hardly compress, so by default they are stored raw, which is far quicker."""
+    """A new array, uncompressed by default: computed floats hardly compress, and it is slow."""
     return group.create_array(
         name,
         shape=shape,
@@ -62,7 +62,7 @@ def write_region(array: zarr.Array[Any], region: Region, values: Array) -> None:
         raw = bytes_of(np.ascontiguousarray(chunk, chunks.encoding.dtype))
         path = chunks.folder / chunks.key(position)
         path.parent.mkdir(parents=True, exist_ok=True)
-        # As Zarr names it. Two workers may be writing this chunk, if one was given up for lost.
+        # The draft has a unique name, as in Zarr: a worker presumed dead may still be writing.
         draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
         try:
             with draft.open("wb") as file:
@@ -77,9 +77,8 @@ def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple
     """Store an array a chunk at a time, so that no second copy is made."""
     values: Any = array if isinstance(array, StoredLabels) else np.asarray(array)
     text = _is_text(values.dtype)
-    row_bytes = math.prod(values.shape[1:]) * (
-        _TYPICAL_TEXT_BYTES if text else values.dtype.itemsize
-    )
+    cell_bytes = _TYPICAL_TEXT_BYTES if text else values.dtype.itemsize
+    row_bytes = math.prod(values.shape[1:]) * cell_bytes
     height = max(1, CHUNK_BYTES // max(row_bytes, 1))
     chunks = (min(height, len(values)), *values.shape[1:]) if values.ndim else ()
     compress = values.dtype.kind != "f"
