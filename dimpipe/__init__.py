@@ -1,29 +1,16 @@
 """Dimensionality reduction and feature selection for data larger than memory.
 
-Names are imported on first use, so that the command line starts quickly.
+Names are imported on first use, so that the command line starts quickly. `__init__.pyi` declares
+them for editors and type checkers.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dimpipe.registry import STEPS as _STEPS
-
-if TYPE_CHECKING:
-    from dimpipe.base.pipeline import Pipeline as Pipeline
-    from dimpipe.data.dataset import Dataset as Dataset
-    from dimpipe.engine.session import settings as settings
-    from dimpipe.errors import DimpipeError as DimpipeError
-    from dimpipe.io.dispatch import read as read
-    from dimpipe.job.apply import apply as apply
-    from dimpipe.job.convert import convert as convert
-    from dimpipe.job.plan import plan as plan
-    from dimpipe.job.run import run as run
-    from dimpipe.result.export import export as export
-    from dimpipe.result.model import load as load
+from dimpipe import registry as _registry
 
 __version__ = "0.1.0"
 
-_PATHS = [
+_PUBLIC = [
     "data.dataset.Dataset",
     "base.pipeline.Pipeline",
     "engine.session.settings",
@@ -36,19 +23,18 @@ _PATHS = [
     "result.export.export",
     "result.model.load",
 ]
-_MODULES = {name: module for module, _, name in (path.rpartition(".") for path in _PATHS)}
+_PATHS = {path.rpartition(".")[2]: path for path in _PUBLIC}
+_STEP_NAMES = {path.rpartition(".")[2]: name for name, path in _registry.STEPS.items()}
 
-_ESTIMATORS = {path.rpartition(".")[2]: name for name, path in _STEPS.items()}
-
-__all__ = sorted(_MODULES | _ESTIMATORS)
+__all__ = sorted(_PATHS | _STEP_NAMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _ESTIMATORS:
-        return import_module("dimpipe.base.estimators").estimator_class(_ESTIMATORS[name])
-    if name not in _MODULES:
+    if name in _STEP_NAMES:
+        return _registry.resolve("base.estimators.estimator_class")(_STEP_NAMES[name])
+    if name not in _PATHS:
         raise AttributeError(f"module 'dimpipe' has no attribute {name!r}")
-    return getattr(import_module(f"dimpipe.{_MODULES[name]}"), name)
+    return _registry.resolve(_PATHS[name])
 
 
 def __dir__() -> list[str]:

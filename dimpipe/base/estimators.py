@@ -20,8 +20,9 @@ class SklearnMixin(Step, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         return super().transform(X)
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
-        return super().fit_transform(X, y)
+    def fit_transform(self, X: Any, y: Any = None, *more: Any, **options: Any) -> Any:
+        """A selector also takes `groups`."""
+        return super().fit_transform(X, y, *more, **options)
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; `learner__n_neighbors` also reaches into a choice."""
