@@ -20,9 +20,9 @@ from dimpipe.job.apply import apply as apply
 from dimpipe.job.convert import convert as convert
 from dimpipe.job.plan import plan as plan
 from dimpipe.job.run import run as run
-from dimpipe.manifold.isomap import Isomap as _Isomap
+from dimpipe.manifold.isomap.step import Isomap as _Isomap
 from dimpipe.manifold.laplacian import LaplacianEigenmaps as _LaplacianEigenmaps
-from dimpipe.manifold.lle import LLE as _LLE
+from dimpipe.manifold.lle.step import LLE as _LLE
 from dimpipe.preprocessing.impute import Impute as _Impute
 from dimpipe.preprocessing.log1p import Log1p as _Log1p
 from dimpipe.preprocessing.normalize import Normalize as _Normalize
