@@ -10,7 +10,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.target import Target
 
-# Copies join groups into one only while that leaves enough others to make folds of.
+# Groups that share copies of a row are merged, unless one would then hold more rows than this.
 _LARGEST_JOINED_SHARE = 0.5
 
 
@@ -22,7 +22,7 @@ class Folds:
     """
 
     part: Array
-    """Of each row."""
+    """Each row's part."""
     train: Array
     """Splits x parts, true where the split trains on the part."""
     test: Array
@@ -39,7 +39,7 @@ class Folds:
         return self.train.shape[1]
 
     def training(self, split: int) -> Array:
-        """A mask over the rows."""
+        """A mask of the rows that this split trains on."""
         return self.train[split][self.part]
 
     def testing(self, split: int) -> Array:
@@ -62,9 +62,10 @@ class Labels:
         return cls(data.name, data.shape[0], target, data.groups, seed, data.duplicates)
 
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
-        """Each row's group, if rows have groups; and each unit's size and class.
+        """The units that a splitter deals out: single rows, or groups and copies of one row.
 
-        Copies of a row are a group too. A group counts for the class of which it holds the
+        Returns each row's unit (None if units are single rows), and each unit's size and class.
+        A group counts for the class of which it holds the
         largest share, so that those with a rare class are spread even if it is their minority.
         """
         classes = np.zeros(self.rows, np.int8)
@@ -89,7 +90,7 @@ class Labels:
         return group, sizes, leading
 
     def shuffled(self, classes: Array) -> Array:
-        """The units in a random order, class by class."""
+        """The units' numbers, sorted by class and shuffled within each."""
         order = np.arange(len(classes), dtype=np.min_scalar_type(len(classes)))
         np.random.default_rng(self.seed).shuffle(order)
         return order[np.argsort(classes[order], kind="stable")] if classes.any() else order
@@ -103,7 +104,7 @@ class Labels:
 
 
 def group_codes(labels: Array) -> Array:
-    """Each label's place among the different ones."""
+    """Each label's index among the distinct labels."""
     names = labels.astype(str) if labels.dtype == object else labels
     return np.unique(names, return_inverse=True)[1]
 

@@ -50,11 +50,11 @@ class InMemory:
         )
 
     def task_bytes(self, size: int) -> int:
-        """What a task needs besides its split."""
+        """The memory that a task needs besides its `SplitValues`."""
         raise NotImplementedError
 
     def shared_bytes(self, size: int) -> int:
-        """What all the tasks of a process need between them."""
+        """The memory that all the tasks of a process share, such as Numba's."""
         return 0
 
     def _working_bytes(self, size: int) -> int:
@@ -80,7 +80,7 @@ class InMemory:
             ]
             shared = self.work, self.problem.without_rows(), table
             outcomes = map_tasks(_task, shared, items, label=f"scoring {len(some):,} subsets")
-            del shared, table  # so that the next table does not stand beside this one
+            del shared, table  # frees these columns before the next are loaded
             for (family, split), outcome in zip(items, outcomes, strict=True):
                 scores.put((run.start + np.array(family.places), split), outcome)
         return scores

@@ -1,4 +1,4 @@
-"""What every learner offers, and how one is put to work on a dataset."""
+"""The base class of learners, and the choice of the scorer that suits a subset's size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Learner(UsesTarget):
     """Whether it is fitted by log loss, so that its probabilities need no temperature scaling."""
 
     def for_target(self, target: Target | None) -> "Learner":
-        """The learner that does the work."""
+        """The learner to use on this target. Only `auto` gives another than itself."""
         return self
 
     def probabilistic(self) -> bool:
@@ -43,7 +43,7 @@ class Learner(UsesTarget):
         return True
 
     def class_loss(self) -> str | None:
-        """The scoring of classes that tells subsets apart however rare a class is."""
+        """The default scoring for ranking subsets on classes, if it has a proper loss."""
         return LOG_LOSS if self.probabilistic() else None
 
     def estimator(self, problem: LearningProblem) -> Any:
@@ -51,7 +51,7 @@ class Learner(UsesTarget):
         raise NotImplementedError
 
     def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
-        """One that gives the scores of `refitting_scorer` sooner, if it serves this scoring."""
+        """A scorer that shares work between subsets, if there is one for this scoring."""
         return None
 
     def refitting_scorer(self, problem: LearningProblem) -> Scorer:
@@ -101,7 +101,7 @@ class Learner(UsesTarget):
     def problem(
         self, rows: StackedRows, target: Target | None, folds: Folds, scoring: str | None, seed: int
     ) -> LearningProblem:
-        """With no `scoring`, it is the one to rank subsets on."""
+        """The problem to score. If `scoring` is None, it gets the default for ranking subsets."""
         classes = target is not None and target.n_classes > 0
         by_default = scoring is None
         loss = self.class_loss() if classes and by_default else None
@@ -121,13 +121,13 @@ class Learner(UsesTarget):
         )
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
-        """Of the first so many columns of `order`, for each size."""
+        """Scores of the first columns of `order`, at each of the sizes."""
         scorer = self.scorer(problem)
         scorer.plan(max(sizes))
         return scorer.score([tuple(np.sort(order[:size]).tolist()) for size in sizes])
 
     def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
-        """For many sparse columns, if it can do without filling them in."""
+        """A scorer that keeps many sparse columns sparse, if the learner has one."""
         estimator = self.estimator(problem)
         tags = estimator.__sklearn_tags__() if hasattr(estimator, "__sklearn_tags__") else None
         return Refit(problem, estimator, sparse=True) if tags and tags.input_tags.sparse else None

@@ -7,7 +7,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.learners.folds import linked_units
 from dimpipe.learners.target import Task, is_ambiguous
-from dimpipe.learners.target_kind import means_jump, plan_smoothness
+from dimpipe.learners.target_kind import means_jump, plan_means_jump
 from dimpipe.stats.duplicates import (
     differ_at_a_glance,
     find_duplicates,
@@ -44,7 +44,7 @@ class Prescan:
             aims.append("for identical rows")
             more = "or one if a few columns do not tell all rows apart" * is_glanced_at(data)
         if reads_task:
-            ways.append(plan_smoothness(data))
+            ways.append(plan_means_jump(data))
             aims.append("for whether the target is classes or numbers")
             output = replace(output, task="regression")
         peak = max(ways, key=lambda way: way.peak)

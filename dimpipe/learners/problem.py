@@ -1,4 +1,4 @@
-"""What a learner is scored on, and what it gives back."""
+"""The data, folds and scoring of a cross-validation, and the subsets that are scored on them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,12 +30,13 @@ from dimpipe.learners.scoring.metrics import (
     OF_ERRORS,
     OVER_CLASSES,
     SILHOUETTE,
+    ClassCounts,
 )
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.columns import StackedRows, Subset
 
-# So many rows nearly always show that a fold can be scored, without a look at the others.
-_GLANCE = 4096
+# Folds are checked on this many evenly spaced rows first, which nearly always settles it.
+_CHECKED_FIRST = 4096
 # Labels are counted in bands of this many rows, so that no temporary array is as long as they are.
 _BAND = 2**18
 
@@ -45,7 +46,7 @@ class LearnerError(DataError):
 
 
 class FitError(Exception):
-    """The same, about a family's member, before it has been put in the user's terms."""
+    """A failure on one subset of a `SubsetGroup`. Scorers turn it into a `LearnerError`."""
 
     def __init__(self, member: int, reason: str) -> None:
         self.member, self.reason = member, reason
@@ -53,16 +54,16 @@ class FitError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Subsets x splits."""
+    """The scores of some subsets, as subsets x splits."""
 
     values: Array
-    """Of a tempered problem, at each temperature along a last axis, until one is chosen."""
+    """Under temperature scaling there is a third axis, until the temperature is chosen."""
     correct: Array
     """How many test rows were given their own class; NaN if that was not counted."""
 
     @classmethod
     def uncounted(cls, values: Array) -> Self:
-        """Of one split."""
+        """Scores of one split, for a scoring that counts no right answers."""
         return cls(values, np.full(len(values), np.nan))
 
     @classmethod
@@ -76,10 +77,12 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class LearningProblem(LabelledData):
+    """What a learner is cross-validated on. Its `of_` methods turn model outputs into scores."""
+
     folds: Folds
     scoring: str
     learner: str
-    """Its name, for messages."""
+    """The learner's name, for messages."""
     names: Array | None
     """The columns' names, for messages."""
     seed: int = 0
@@ -97,7 +100,7 @@ class LearningProblem(LabelledData):
 
     @cached_property
     def class_counts(self) -> Array:
-        """Parts x classes; with no classes, one column."""
+        """Rows in each of parts x classes. A numeric target counts as one class."""
         classes, part = max(self.n_classes, 1), self.folds.part
         counts = np.zeros(self.folds.parts * classes, np.int64)
         for start in range(0, len(part), _BAND):
@@ -116,14 +119,14 @@ class LearningProblem(LabelledData):
         return np.bincount(trained, minlength=self.n_classes) / len(trained)
 
     def without_rows(self) -> Self:
-        """What a task needs: the rows themselves reach it as a table."""
+        """A copy to send to tasks, which get the values as `LoadedColumns`."""
         return replace(self, rows=StackedRows(()))
 
     def check_folds(self) -> None:
-        """Refuse folds on which the scoring would be only a stand-in for itself."""
+        """Refuse folds on which the scoring is undefined, where scikit-learn gives a constant."""
         if self.scoring not in (*NEED_VARIETY, *OVER_CLASSES, SILHOUETTE):
             return
-        strides = max(len(self.folds.part) // _GLANCE, 1), 1
+        strides = max(len(self.folds.part) // _CHECKED_FIRST, 1), 1
         enough = any if self.scoring in OVER_CLASSES else all
         if enough(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
             return
@@ -149,17 +152,18 @@ class LearningProblem(LabelledData):
 
     @property
     def nbytes(self) -> int:
-        """Of the folds, and of the target as it is used."""
+        """The memory of the folds and of the encoded target."""
         return self.folds.part.nbytes + (0 if self.target is None else self.y.nbytes)
 
     @property
     def fewest_training_rows(self) -> int:
         return int((self.folds.train @ self.part_sizes).min())
 
-    def of_classes(self, hits: Array, said: Array, true: Array) -> Scores:
+    def of_classes(self, true_positives: Array, n_predicted: Array, n_true: Array) -> Scores:
         """Scores from counts whose last axis is the class."""
-        counts = (part.astype(float) for part in np.broadcast_arrays(hits, said, true))
-        return Scores(OF_CLASSES[self.scoring](*counts), hits.sum(-1).astype(float))
+        arrays = np.broadcast_arrays(true_positives, n_predicted, n_true)
+        counts = ClassCounts(*(array.astype(float) for array in arrays))
+        return Scores(getattr(counts, self.scoring)(), counts.true_positives.sum(-1))
 
     def of_errors(self, errors: Array, squares: Array, rows: Array) -> Scores:
         values = OF_ERRORS[self.scoring](np.maximum(errors, 0), squares, rows)
@@ -173,9 +177,10 @@ class LearningProblem(LabelledData):
             errors = ((predicted - true) ** 2).sum(axis=1)
             return self.of_errors(errors, np.asarray(len(true) * true.var()), np.asarray(len(true)))
         count, codes = self.n_classes, predicted.astype(np.intp, copy=False)
+        # One count for each predicted class and whether it was right.
         counts = [np.bincount(2 * row + (row == true), minlength=2 * count) for row in codes]
-        misses, hits = np.reshape(counts, (-1, count, 2)).transpose(2, 0, 1)
-        return self.of_classes(hits, misses + hits, np.bincount(true, minlength=count))
+        wrong, right = np.reshape(counts, (-1, count, 2)).transpose(2, 0, 1)
+        return self.of_classes(right, wrong + right, np.bincount(true, minlength=count))
 
     def of_logits(self, logits: Array, true: Array, priors: Array | None = None) -> Scores:
         """Scores of one split, from subsets x classes x rows. Tempering needs the priors."""
@@ -194,7 +199,10 @@ class LearningProblem(LabelledData):
         return self._by_sklearn(logits, true)
 
     def of_indicators(self, fitted: Array, true: Array, trained: Array) -> Scores:
-        """The same, of least squares on indicators. `trained` marks the classes that it saw."""
+        """Scores of one split, from least squares on class indicators, as subsets x classes x rows.
+
+        `trained` marks the classes that had training rows.
+        """
         if self.scoring not in OF_ERRORS:
             return self.of_logits(np.where(trained[:, None], fitted, -np.inf), true)
         errors = fitted - (true == np.arange(self.n_classes)[:, None])
@@ -218,11 +226,11 @@ class LearningProblem(LabelledData):
 
 
 class Scorer(Protocol):
-    """Scores subsets of one problem's columns. Making one reads nothing."""
+    """Cross-validates a learner on subsets of columns. Creating one reads no data."""
 
     method: str
     more_passes: str
-    """When it needs more than one."""
+    """Words for `dimpipe plan`, if it may need more than one pass."""
 
     def plan(self, size: int) -> Access:
         """How it would read the data for subsets of this size; raises if they cannot fit."""
@@ -235,8 +243,9 @@ class SubsetGroup:
     """Subsets of one size with few columns between them, so that they can share work."""
 
     places: list[int]
-    """In their batch."""
+    """The subsets' positions in the batch that is being scored."""
     columns: Array
+    """Every column that any of them holds."""
     members: Array
     """A row for each subset, of increasing positions in `columns`."""
 
@@ -254,7 +263,7 @@ class SubsetGroup:
         return self.columns[self.members[member]]
 
     def shared_and_own(self) -> tuple[Array, Array]:
-        """The positions that every member holds, and a row of the others for each."""
+        """Positions in `columns`: those that all subsets hold, and a row of the rest for each."""
         everywhere = np.bincount(self.members.ravel()) == len(self.members)
         own = self.members[~everywhere[self.members]].reshape(len(self.members), -1)
         return np.flatnonzero(everywhere), own
@@ -263,7 +272,7 @@ class SubsetGroup:
 def group_subsets(
     subsets: Sequence[Subset], most: int, spare_columns: int
 ) -> Iterator[SubsetGroup]:
-    """Of at most `most` subsets, with at most `spare_columns` more columns than any one has."""
+    """Groups of up to `most` subsets of one size, which span `spare_columns` more at most."""
     by_size: dict[int, list[int]] = {}
     for place, subset in enumerate(subsets):
         by_size.setdefault(len(subset), []).append(place)

@@ -84,7 +84,7 @@ def _score(
 
 
 def _logits(model: Any, test: Matrix, problem: LearningProblem, trained: Array) -> Array:
-    """Classes x rows. Like scikit-learn, it ranks two classes by `decision_function` if it can."""
+    """The model's outputs as classes x rows. For roc_auc, `decision_function` is preferred."""
     logits = np.full((problem.n_classes, test.shape[0]), -np.inf)
     by_decision = problem.scoring == "roc_auc" and hasattr(model, "decision_function")
     if problem.probabilistic and not by_decision:

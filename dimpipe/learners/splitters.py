@@ -40,7 +40,7 @@ class Splitter(Choice):
         raise NotImplementedError
 
 
-# Placing a group by itself takes microseconds, so only the largest are: of all, and of each class.
+# Assigning groups one by one is slow, so only the largest are: overall, and of each class.
 _PLACED_SINGLY, _PLACED_SINGLY_PER_FOLD = 2000, 4
 
 Splits = Annotated[Count, Field(ge=2, le=10_000), doc("How many folds.")]
@@ -54,7 +54,7 @@ class Shuffled(Splitter, title="shuffled"):
     def folds(self, labels: Labels) -> Folds:
         count = self.n_splits
         group, sizes, classes = labels.units(count)
-        count = min(count, len(sizes))  # as when one row is left out, but with its copies
+        count = min(count, len(sizes))  # leave-one-out has fewer folds if rows have copies
         order = labels.shuffled(classes)
         if group is None:
             part = np.empty(len(order), np.min_scalar_type(-count))
@@ -107,7 +107,7 @@ class Holdout(Splitter, title="holdout"):
     def folds(self, labels: Labels) -> Folds:
         group, sizes, classes = labels.units(2)
         order = labels.shuffled(classes)
-        # A unit is held out whenever the running share reaches another whole one.
+        # Evenly spaced units of an order that is sorted by class make a stratified sample.
         wanted = min(max(round(self.test_size * len(order)), 1), len(order) - 1)
         drawn = np.zeros(len(sizes), bool)
         drawn[(2 * np.arange(wanted) + 1) * len(order) // (2 * wanted)] = True
@@ -200,7 +200,7 @@ class Ordered(Splitter, title="ordered"):
         return f"{self.n_splits} ordered folds"
 
     def _tests(self, units: int) -> tuple[int, int]:
-        """The length of each, and their number."""
+        """The length of each test span, and how many there are."""
         return units // (self.n_splits + 1), self.n_splits
 
 
@@ -231,7 +231,7 @@ class Given(Splitter, title="given"):
         if hasattr(splits, "split"):
             target = None if labels.target is None else labels.target.labels
             splits = splits.split(np.empty((labels.rows, 0)), target, labels.groups)
-        # Each split cuts every part so far into rows that it trains on, tests and leaves out.
+        # A part is a set of rows with one role (0 unused, 1 train, 2 test) in every split so far.
         part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
         for train, test in splits:
             role = np.zeros(labels.rows, np.int8)

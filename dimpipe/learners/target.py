@@ -25,7 +25,7 @@ _MOST_CLASSES = 10_000
 _MOST_LONE_ROWS = 0.1
 # Fractions are classes only on request, and if they repeat more clearly than that.
 _MOST_FRACTIONS, _MOST_LONE_FRACTIONS = 1000, 0.05
-# Frequencies tell a quantity from codes only if they differ by this factor.
+# Frequencies can show that values are a quantity only if they differ by at least this factor.
 _UNEVEN = 4
 _LARGEST_VALUE = np.float64(1e150)
 
@@ -33,12 +33,12 @@ _LARGEST_VALUE = np.float64(1e150)
 @dataclass(frozen=True, eq=False)
 class Target:
     values: Array
-    """Numbers, or each row's place among the classes."""
+    """Numbers, or each row's index into `classes`."""
     classes: Array | None = None
 
     @classmethod
     def of(cls, data: Dataset, user: str, task: Task = "auto") -> Self:
-        """`user` names whatever needs the target, for messages."""
+        """The dataset's target, checked and encoded. `user` names what needs it, for messages."""
         if data.target is None:
             raise DataError(
                 f"{data.name}: {user} requires y to be passed, but the target y is None. "
@@ -78,7 +78,7 @@ class Target:
         return whole.varying(sample)
 
     def followed_by(self, data: Dataset, user: str) -> Self:
-        """With the target of other rows after it. They may hold classes of their own."""
+        """This target with that of other rows appended. They may bring new classes."""
         other = self.of(data, user, self.task)
         if self.classes is None:
             return type(self)(np.concatenate([self.values, other.values]))
@@ -86,7 +86,7 @@ class Target:
         return type(self)(codes.astype(np.min_scalar_type(-len(classes))), classes)
 
     def varying(self, data: Dataset) -> Self:
-        """The same target, if there is anything in it to learn."""
+        """This target, unless it is constant: then it raises."""
         if self.values.min() == self.values.max():
             raise DataError(
                 f"{data.name}: every row has the same target (one class), so there is nothing to "
@@ -164,7 +164,7 @@ def _all_whole(values: Array) -> bool:
 
 
 def _complete(data: Dataset, labels: Array) -> Array:
-    """Plain numbers or text, with nothing missing."""
+    """The labels as plain numbers or text. Raises if any is missing."""
     if labels.dtype.kind in "OT":
         # A missing value is None, or differs from itself.
         entries = labels.tolist()

@@ -1,4 +1,4 @@
-"""Tells codes from quantities by how the features' means change from one value to the next.
+"""Decides whether a target of many whole numbers is class codes or a quantity, from the features.
 
 The means of neighbouring codes are as far apart as those of any two; those of neighbouring
 quantities are close. Each squared distance is estimated as the product of the differences in two
@@ -23,17 +23,17 @@ from dimpipe.stats.columns import unscaled
 # Neighbouring values share a bin where there are many, or many columns. Bins of codes still jump.
 _FEWEST_BINS, _MOST_BINS, _MOST_MEANS = 21, 256, 2**19
 _FEWEST_COMPARED = 8
-# In standard errors: a column's means differ, and those of neighbours do.
+# Thresholds, in standard errors: that one column's means differ, and that all together do.
 _DIFFERING, _JUMPING = 5.0, 3.5
 # No one bin, as with an outlier in each half, counts for more standard errors than this.
 _CLIP = 3.0
-# Neighbours among codes are at least this far apart, as a share of the mean squared distance.
+# For codes, adjacent bins lie at least this share of the mean squared distance apart.
 _ROUGH = 1 / 3
 # A spread under this share of the mean is rounding.
 _ROUNDING = 1e-12
 
 
-def plan_smoothness(data: Dataset) -> Access:
+def plan_means_jump(data: Dataset) -> Access:
     return access(_features(data), _footprint(data))
 
 
@@ -46,7 +46,7 @@ def means_jump(data: Dataset, values: Array, units: Array | None) -> bool:
     count = min(len(distinct), _bins(features))
     cells, sizes = _halves(ranks * count // len(distinct), count, units)
     del ranks
-    summarize = partial(_Sums.of, cells, 2 * count)
+    summarize = partial(_CellSums.of, cells, 2 * count)
     sums = reduce_blocks(features, summarize, _footprint(data), label="reading the target's kind")
     means, sizes = sums.standardized_means().reshape(count, 2, -1), sizes.reshape(count, 2)
     whole = sizes.all(axis=1)
@@ -87,8 +87,8 @@ def _halves(bins: Array, count: int, units: Array | None) -> tuple[Array, Array]
 
 
 @dataclass(eq=False)
-class _Sums:
-    """Of the values less `origin`, leaving out gaps."""
+class _CellSums:
+    """Sums of the values less `origin` in each cell (half of a bin), leaving out missing ones."""
 
     origin: Array
     counts: Array
@@ -129,7 +129,7 @@ class _Sums:
         return self
 
     def standardized_means(self) -> Array:
-        """Of each cell. They are 0 in a constant column, and in a cell with only gaps."""
+        """Each cell's means as z-scores; 0 in a constant column, or where all are missing."""
         rows = np.maximum(self.counts.sum(axis=0), 1)
         mean = self.sums.sum(axis=0) / rows
         variance = self.squares / rows - mean**2
@@ -139,7 +139,7 @@ class _Sums:
 
 
 def _jump(first: Array, second: Array, sizes: Array) -> bool:
-    """From each half's means, as bins x columns, and the units in a half of each bin."""
+    """Whether adjacent bins differ, from each half's means (bins x columns) and sizes."""
     roots = np.sqrt(sizes)[:, None]
     one, other = (np.clip(half * roots, -_CLIP, _CLIP) for half in (first, second))
     differing = np.sum(one * other, axis=0) > _DIFFERING * np.sqrt(len(sizes))
@@ -156,7 +156,7 @@ def _jump(first: Array, second: Array, sizes: Array) -> bool:
         return False
     if differing.any():
         return True
-    # No column shows it alone. Bins that do not match show how much all together give by chance.
+    # No single column is significant. Test all together, against the products of unrelated bins.
     matched = products * roots * roots.T
     chance = np.sqrt(np.mean(matched[weights > 0] ** 2) * len(sizes))
     return bool(np.trace(matched) > _JUMPING * chance)

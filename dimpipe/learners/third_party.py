@@ -28,7 +28,7 @@ _TYPES = {
 
 
 def _typed(value: Any) -> Any:
-    """No declaration says what these parameters are, so here alone YAML's spelling does."""
+    """Gives YAML scalars the type that their spelling suggests, since nothing declares one."""
     if isinstance(value, dict):
         # Keys have lost their quotes, so one of digits is a number, as in `class_weight`.
         return {
@@ -118,7 +118,7 @@ def is_estimator(candidate: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """A parameter as JSON can hold it, for the record."""
+    """A parameter in a form that JSON can hold, for `run.json` and the saved model."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float):

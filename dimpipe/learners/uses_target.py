@@ -1,4 +1,4 @@
-"""What learners and filter criteria share: the kind of target that they take."""
+"""The base of learners and filter criteria, which says what kind of target each takes."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -33,7 +33,7 @@ class UsesTarget(Choice):
     """The one kind of target that it takes, if there is only one."""
     supervised: ClassVar[bool] = True
     default_max_rows: ClassVar[int | None] = None
-    """The size of its sample, if it has to draw one."""
+    """The default of `max_rows`, if it must hold the rows in memory."""
 
     @property
     def label(self) -> str:

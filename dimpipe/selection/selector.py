@@ -37,11 +37,11 @@ _Columns = Annotated[
 
 
 class Selector(Step):
-    """The chosen columns come out as they went in, in their own order."""
+    """The base of selection steps. The kept columns come out unchanged, in their input order."""
 
     role = Role.SELECTS
     scored_by: ClassVar[str] = "learner"
-    """The parameter that holds its `UsesTarget`."""
+    """The name of the parameter that holds its learner or criterion."""
     dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
 
     _: KW_ONLY
@@ -73,10 +73,10 @@ class Selector(Step):
         return np.flatnonzero(self.support_) if indices else self.support_
 
     def prescan(self) -> Prescan:
-        parameters, assessor = self.checked(), self._target_user()
-        task = assessor.wanted_task(_scoring(parameters), parameters.task)
+        parameters, user = self.checked(), self._target_user()
+        task = user.wanted_task(_scoring(parameters), parameters.task)
         shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
-        return Prescan(frozenset([task] if assessor.supervised else []), shuffles)
+        return Prescan(frozenset([task] if user.supervised else []), shuffles)
 
     def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
         prescan = self.prescan()
@@ -99,12 +99,12 @@ class Selector(Step):
         return getattr(self.checked(), self.scored_by)
 
     def evaluation_defaults(self) -> dict[str, Any]:
-        parameters, usual = self.checked(), {}
+        parameters, defaults = self.checked(), {}
         if parameters.task != "auto" and self._target_user().supervised:
-            usual["task"] = parameters.task
+            defaults["task"] = parameters.task
         if isinstance(getattr(parameters, "cv", None), Ordered):
-            usual["cv"] = parameters.cv
-        return usual
+            defaults["cv"] = parameters.cv
+        return defaults
 
     def _transform(self, data: Dataset) -> Dataset:
         chosen = data.select_columns(np.flatnonzero(self.support_))
@@ -140,7 +140,7 @@ class Selector(Step):
         return tuple(sorted(forced))
 
     def _sizes(self, data: Dataset) -> tuple[int, int]:
-        """The smallest and the largest that may be chosen."""
+        """The fewest and the most columns that may be kept."""
         wanted, width, forced = self.checked().n_features, data.shape[1], len(self._forced(data))
         if isinstance(wanted, Range):
             smallest, largest = wanted.first, wanted.last
@@ -159,7 +159,7 @@ class Selector(Step):
         return max(smallest, forced, 1), min(largest, width)
 
     def _output_meta(self, data: Dataset) -> Dataset:
-        """For plans: the most columns that may come out, the forced ones among them."""
+        """The widest output that it may give, for planning later steps."""
         forced = np.array(self._forced(data), np.intp)
         order = np.concatenate([forced, np.setdiff1d(np.arange(data.shape[1]), forced)])
         chosen = np.sort(order[: self._sizes(data)[1]])
@@ -171,12 +171,14 @@ class Selector(Step):
         chosen = np.flatnonzero(self.support_)
         self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
-        if hasattr(parameters := self.checked(), "cv") and (said := parameters.cv.findings(sample)):
-            [self.duplicates_] = said
+        if hasattr(parameters := self.checked(), "cv") and (
+            findings := parameters.cv.findings(sample)
+        ):
+            [self.duplicates_] = findings
 
     def _sampled(self, data: Dataset, sample: Dataset) -> str:
-        """For plans."""
-        return f", on a sample of {sample.shape[0]:,} rows" * (sample is not data)
+        """Words for `dimpipe plan`, if a sample is used."""
+        return "" if sample is data else f", on a sample of {sample.shape[0]:,} rows"
 
     def _for_target(self) -> str:
         """How the target was read, since whole numbers could have been either."""

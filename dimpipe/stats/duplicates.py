@@ -21,8 +21,8 @@ from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.source import MemorySource
 
-# Rows in memory that differ in so many of their columns need no pass.
-_GLANCES = (1, 4, 64)
+# Rows in memory are first compared on this many columns. If all differ there, no pass is needed.
+_QUICK_WIDTHS = (1, 4, 64)
 # Cells are hashed so many at a time, to stay in the processor's cache.
 _BAND_CELLS = 2**15
 _BAND_ROWS = 2**18
@@ -30,11 +30,11 @@ _BAND_ROWS = 2**18
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**19, 4, 20_000
 # Chance is ruled out with no simulation if it accounts for less than this share of the repeats.
 _NEGLIGIBLE = 0.01
-# A row that independent columns give so many times is a common one, and no copy.
+# A row that occurs this often in simulated data is simply common, and its repeats are no copies.
 _COMMON = 3
-# Nor is one that makes up more than this share of the rows: no fold could hold it.
+# Nor are those of a row that makes up more than this share of the data: no fold could hold them.
 _LARGEST_SHARE = 0.1
-# For each row, if any repeat: the simulation, and then the drawing of folds.
+# Memory for each row, if any repeat: for the simulation, and later for drawing folds.
 _REPEATING_BYTES = 64
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -46,7 +46,7 @@ def is_glanced_at(data: Dataset) -> bool:
 
 def differ_at_a_glance(data: Dataset) -> bool:
     """Whether a few columns show, with no pass, that no two rows are identical."""
-    return is_glanced_at(data) and any(_differ_in(data, count) for count in _GLANCES)
+    return is_glanced_at(data) and any(_differ_in(data, count) for count in _QUICK_WIDTHS)
 
 
 def plan_duplicates(data: Dataset) -> Access:
@@ -82,11 +82,11 @@ def find_duplicates(data: Dataset) -> Array | None:
 @dataclass(eq=False)
 class _Hashed:
     hashes: list[Array]
-    """Of the rows."""
+    """One for each row."""
     sample: list[Array]
     """The hashed cells of some rows."""
     nonzero: Array
-    """A count for each column."""
+    """How many of each column's values are not zero."""
 
     @classmethod
     def of(cls, weights: Array, sampled: Array, block: Block) -> Self:
@@ -126,11 +126,11 @@ def _footprint(data: Dataset) -> Footprint:
 
 def _needed_if_repeating(data: Dataset) -> int:
     working = _REPEATING_BYTES * data.shape[0] + 48 * _sample_size(data) * data.shape[1]
-    return current().reserved + data.held_bytes + NUMBA_BYTES * data.sparse + working
+    return current().reserved + data.held_bytes + (NUMBA_BYTES if data.sparse else 0) + working
 
 
 def _weights(width: int) -> Array:
-    """Odd, so that multiplying by one loses nothing."""
+    """A random multiplier for each column. Odd ones are invertible modulo 2^64."""
     return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
 
 

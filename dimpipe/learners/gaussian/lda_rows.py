@@ -1,4 +1,4 @@
-"""Linear discriminant analysis of more columns than their moments are worth, from the rows."""
+"""Linear discriminant analysis from the rows themselves, for wide or sparse data."""
 
 from functools import partial
 
@@ -89,7 +89,7 @@ def _estimated_shrinkage(rows: CentredRows, squares: Array, varies: Array) -> fl
 
 
 def _shortest_solution(rows: CentredRows, squares: Array, sides: Array) -> Array:
-    """By the pseudo-inverse of the correlations. A column constant in each class stands apart."""
+    """The weights by a pseudo-inverse. A column constant in each class is solved by itself."""
     scale = squares**-0.5
     centred = (as_dense(rows.values) - rows.means[rows.groups]) * scale
     values, vectors = np.linalg.eigh(centred @ centred.T)

@@ -12,7 +12,7 @@ import numpy as np
 from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array
 
-# Rows are taken a tile at a time, turned so that each column is a vector in the nearest cache.
+# Rows are transposed this many at a time, so that loops over them vectorise and stay in cache.
 _TILE = 256
 # Up to this many, counting each class with vector instructions beats counting row by row.
 _FEW_CLASSES = 8
@@ -26,7 +26,7 @@ _inlined = compiled(fastmath={"contract"}, inline="always")
 
 
 @_compiled
-def tally(
+def add_class_counts(
     values: Array,
     rows: Array,
     truth: Array,
@@ -35,13 +35,13 @@ def tally(
     models: tuple[Array, ...],
     counts: Array,
 ) -> None:
-    """Add to `counts[model, 0 or 1, class]` the right answers and the predictions on these rows.
+    """Add to `counts[model, 0 or 1, class]` the true positives and the predictions.
 
     A model predicts the first class with the largest logit.
     """
     classes = counts.shape[2]
     tile, logits = np.zeros((len(columns), _TILE)), np.empty((classes, _TILE))
-    best, said = np.empty(_TILE), np.empty(_TILE, np.int64)
+    best, predicted = np.empty(_TILE), np.empty(_TILE, np.int64)
     for start in range(0, len(rows), _TILE):
         true = truth[start : start + _TILE]
         count = len(true)
@@ -49,23 +49,23 @@ def tally(
         for model in range(len(members)):
             _logits(logits, tile, count, model, members[model], models, best)
             best[:] = -np.inf
-            said[:] = 0
+            predicted[:] = 0
             for label in range(classes):
                 for at in range(count):
-                    said[at] = label if logits[label, at] > best[at] else said[at]
+                    predicted[at] = label if logits[label, at] > best[at] else predicted[at]
                     best[at] = max(best[at], logits[label, at])
             if classes > _FEW_CLASSES:
                 for at in range(count):
-                    counts[model, 0, said[at]] += said[at] == true[at]
-                    counts[model, 1, said[at]] += 1
+                    counts[model, 0, predicted[at]] += predicted[at] == true[at]
+                    counts[model, 1, predicted[at]] += 1
                 continue
             for label in range(classes):
-                hits = predictions = 0
+                true_positives = n_predicted = 0
                 for at in range(count):
-                    predictions += said[at] == label
-                    hits += (said[at] == label) & (true[at] == label)
-                counts[model, 0, label] += hits
-                counts[model, 1, label] += predictions
+                    n_predicted += predicted[at] == label
+                    true_positives += (predicted[at] == label) & (true[at] == label)
+                counts[model, 0, label] += true_positives
+                counts[model, 1, label] += n_predicted
 
 
 @_compiled
@@ -140,7 +140,7 @@ def _exponentiate(values: Array, top: Array, count: int, scale: float) -> None:
 
 @_compiled
 def _sum_of_logs(proba: Array, products: Array) -> float:
-    """As the log of products, since a logarithm costs as much as dozens of multiplications."""
+    """The sum of log(proba), taken as the log of products: logarithms are far slower."""
     for lane in range(_PRODUCTS):
         product = 1.0
         for depth in range(_TILE // _PRODUCTS):

@@ -1,4 +1,4 @@
-"""The classifiers that moments determine. Where scikit-learn's are defined, these match them."""
+"""Fits classifiers from the moments of each class. They match scikit-learn's where it has them."""
 
 from typing import Any, Literal
 
@@ -20,8 +20,8 @@ from dimpipe.stats.stack import Stack
 Shrinkage = float | Literal["auto"] | None
 
 LEAST_WITHIN_SHARE = 1e-8
-"""Of its whole variance, a column has at least this within classes. So one that is constant in
-each class separates them, and is not taken for a constant."""
+"""The least within-class variance of a column, as a share of its total variance. With this floor,
+a column that is constant in each class separates the classes perfectly instead of being ignored."""
 
 # The mean squared correlation of more columns is estimated from this many of them.
 _CORRELATED_COLUMNS = 500
@@ -54,6 +54,7 @@ def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: Subs
 
 
 def correlation_stride(size: int) -> int:
+    """Every how many columns are used to estimate the mean squared correlation."""
     return -(-size // _CORRELATED_COLUMNS)
 
 
@@ -68,15 +69,16 @@ def oas_shrinkage(squares: Any, sampled: Any, columns: Any, rows: Any) -> Array:
 
 
 def _estimated_shrinkage(correlations: Array, together: Stack, members: Array) -> Array:
-    """Splits x subsets."""
+    """The shrinkage of each of splits x subsets."""
     sampled = members[:, :: correlation_stride(members.shape[1])]
     held = np.zeros((len(members), correlations.shape[1]))
     np.put_along_axis(held, sampled, 1, axis=1)
     squares = correlations**2
     np.einsum("...ii->...i", squares)[...] = 0
-    counts = (together.varies[:, some].sum(axis=2) for some in (sampled, members))
+    n_sampled = together.varies[:, sampled].sum(axis=2)
+    n_varying = together.varies[:, members].sum(axis=2)
     sums = ((held @ squares) * held).sum(axis=2)
-    return oas_shrinkage(sums, next(counts), next(counts), together.counts[:, None])
+    return oas_shrinkage(sums, n_sampled, n_varying, together.counts[:, None])
 
 
 def fit_ridge(

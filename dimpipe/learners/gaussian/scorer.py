@@ -1,4 +1,4 @@
-"""Classifiers fitted from the moments of each class in each fold, and tested a batch in a pass."""
+"""Scores classifiers that are fitted from moments: one pass to fit all, and one to test a batch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,15 +28,15 @@ from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 from dimpipe.stats.stack import Stack
 
-# The models that one pass tests.
+# One pass tests as many models as fit in this much memory.
 _MODEL_BYTES = 2**24
-# Logits that are held for a scoring stand beside their parts and the copies that scoring makes.
+# A scoring such as roc_auc needs all logits at once: the blocks, their join, and its own copies.
 _LOGIT_COPIES = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    """A family's classifiers, as `learners.gaussian.loops` takes them, for each split."""
+    """A group's classifiers for each split, in the form that `loops` describes."""
 
     origin: Array
     constant: Array
@@ -80,7 +80,7 @@ class Models:
 
 
 FitModels = Callable[[Stack, Stack, SubsetGroup], Models]
-"""From the training moments of splits x classes, and of each split's classes together."""
+"""Fits a group's models from training moments: by split and class, and by split alone."""
 
 Fitted = list[tuple[SubsetGroup, Models]]
 
@@ -90,7 +90,7 @@ class GaussianScorer:
     problem: LearningProblem
     fit: FitModels
     covariance: Literal["shared", "diagonal", "own"] = "shared"
-    """What the fit needs of each class."""
+    """Which covariances the fit needs: one for all classes, or each one's diagonal or matrix."""
     method = "from the moments of each class in each fold"
     more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
 
@@ -205,8 +205,8 @@ class GaussianScorer:
             return rows.reduce(of_block, self._footprint(), "testing subsets")
 
         if problem.scoring in OF_CLASSES:
-            hits, said = summed(_tally_block).transpose(2, 1, 0, 3)
-            return problem.of_classes(hits, said, tested)
+            true_positives, n_predicted = summed(_class_counts_of_block).transpose(2, 1, 0, 3)
+            return problem.of_classes(true_positives, n_predicted, tested)
         if problem.scoring == LOG_LOSS:
             priors = trained / trained.sum(axis=1, keepdims=True)
             losses = summed(_log_losses_of_block, priors).swapaxes(0, 1)
@@ -235,8 +235,8 @@ def _spans(fitted: Fitted) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
 
 
-def _tally_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> Array:
-    """Splits x models x (right answers, predictions) x classes."""
+def _class_counts_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> Array:
+    """Counts, as splits x models x (true positives, predictions) x classes."""
     values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
     classes = fitted[0][1].constant.shape[2]
     counts = np.zeros((len(folds), spans[-1].stop, 2, classes), np.int64)
@@ -244,20 +244,25 @@ def _tally_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> Ar
         for (family, models), span in zip(fitted, spans, strict=True):
             own = counts[split, span]
             if len(family.members) == 1 and not models.diagonal:
-                said = models.logits(split, values.take(rows, axis=0), family)[0].argmax(axis=0)
-                own[0] = [np.bincount(one, minlength=classes) for one in (said[said == true], said)]
+                predicted = models.logits(split, values.take(rows, axis=0), family)[0].argmax(
+                    axis=0
+                )
+                own[0] = [
+                    np.bincount(one, minlength=classes)
+                    for one in (predicted[predicted == true], predicted)
+                ]
             else:
-                from dimpipe.learners.gaussian.loops import tally
+                from dimpipe.learners.gaussian.loops import add_class_counts
 
                 subsets = family.columns, family.members
-                tally(values, rows, true, *subsets, models.of_split(split), own)
+                add_class_counts(values, rows, true, *subsets, models.of_split(split), own)
     return counts
 
 
 def _log_losses_of_block(
     priors: Array, folds: Folds, truth: Array, fitted: Fitted, block: Block
 ) -> Array:
-    """Splits x models x temperatures."""
+    """Summed log losses, as splits x models x temperatures."""
     values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
     losses = np.zeros((len(folds), spans[-1].stop, TEMPERATURES))
     for split, rows, true in _tests_in(folds, truth, block):
@@ -277,7 +282,7 @@ def _log_losses_of_block(
 
 
 def _logits_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> list[list[Array]]:
-    """A list of one entry, so that blocks merge by joining: each split's logits."""
+    """Each split's logits, inside a list of one so that `+=` collects those of all blocks."""
     values, by_split = block.dense(), []
     for split, rows, _ in _tests_in(folds, truth, block):
         tested = values.take(rows, axis=0)

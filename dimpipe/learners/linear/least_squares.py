@@ -19,13 +19,13 @@ SPARE_COLUMNS = 128
 
 
 def algebra_bytes(sets: int, size: int, width: int) -> int:
-    """For the moments of one family's columns in this many sets of rows, and their solutions."""
+    """The memory to hold and solve one group's moments, in `sets` sets of rows."""
     columns = min(size + SPARE_COLUMNS, width) + 1
     return 8 * sets * columns * (5 * columns + FAMILY_SIZE) + 2**24
 
 
 def penalized(scatter: Array, counts: Array, alpha: float, standardize: bool) -> Array:
-    """With ridge's penalty on the diagonal: alpha, times each column's variance if standardized."""
+    """The scatter matrices plus ridge's penalty: alpha, or alpha x each column's variance."""
     matrices = scatter.copy()
     diagonal = np.einsum("...ii->...i", matrices)
     diagonal += alpha * diagonal / counts[:, None] if standardize else alpha

@@ -44,7 +44,7 @@ def _score_family(
     codes = np.searchsorted(present, split.y_train)
     if len(present) == 1:
         raise FitError(0, "a fold trains on one class alone. Use fewer folds, or more rows.")
-    # Standard columns, with the penalty to match, have the same optimum and a better condition.
+    # Rescaling the columns and their penalties together keeps the optimum and helps convergence.
     train, test, truth = split.train, split.test, indicators(codes, len(present))
     origin = train[:, :1].copy()  # about one of its values, a constant column is exactly zero
     train -= origin
@@ -84,7 +84,9 @@ def _score_family(
 
 
 class _SharedStart:
-    """For two classes: the gradient and curvature at the shared fit, for any one more column."""
+    """For two classes: the gradient and Hessian at the fit of the shared columns, extended by any
+    one more column. It saves each subset the first Newton step's pass over the rows.
+    """
 
     def __init__(self, base: Objective, weights: Array, columns: Array) -> None:
         self.gradient, chances = base.gradient(weights)

@@ -8,8 +8,8 @@ from dimpipe.arrays.core import Array
 from dimpipe.learners.problem import SubsetGroup
 
 JITTER = 1e-12
-"""Added to a unit diagonal, it makes a repeated column harmless, as a pseudo-inverse would."""
-# Past this an inverse has lost too many digits to be updated.
+"""Added to a unit diagonal. It makes a repeated column harmless, as a pseudo-inverse would."""
+# An inverse with larger entries than this has lost too many digits for a rank-one update.
 _LARGEST_INVERSE = 1e6
 _BATCH_CELLS = 2**20
 
@@ -44,8 +44,10 @@ def solve_family(matrices: Array, sides: Array, varies: Array, family: SubsetGro
 def solve_shrunk_family(
     matrices: Array, sides: Array, shrinkage: Array, family: SubsetGroup
 ) -> Array:
-    """The same for matrices with a unit diagonal, whose other entries are multiplied by
-    1 - shrinkage. That is systems x subsets, so subsets share eigenvectors and not a factor.
+    """Like `solve_family`, with the off-diagonal entries multiplied by 1 - shrinkage.
+
+    The matrices have a unit diagonal, and `shrinkage` is systems x subsets. Since each subset has
+    its own, subsets share an eigendecomposition and not a Cholesky factor.
     """
     members, kept = family.members, (1 - shrinkage)[..., None, None]
     shared, own = family.shared_and_own()
@@ -73,7 +75,7 @@ def solve_shrunk_family(
 
 
 def _shrunk_solver(matrices: Array, shrinkage: Array) -> Callable[[Array], Array]:
-    """Solves for sides that are systems x subsets x unknowns x sides."""
+    """A function that solves the shrunk systems, for systems x subsets x unknowns x sides."""
     values, vectors = np.linalg.eigh(matrices)
     shrunk = 1 + (1 - shrinkage)[..., None] * (values[:, None] - 1)
     inverse, vectors = 1 / np.maximum(shrunk, JITTER)[..., None], vectors[:, None]
@@ -102,7 +104,7 @@ def submatrices(matrices: Array, members: Array) -> Array:
 
 
 def _with_one_more(matrices: Array, sides: Array, shared: Array, added: Array) -> Array:
-    """Eliminates the shared unknowns once; each added one is then a division."""
+    """Solves subsets that each add one unknown to the shared ones, by the Schur complement."""
     links = matrices[:, shared[:, None], added]
     both = np.concatenate([links, sides[:, shared]], axis=2)
     solved = np.linalg.solve(matrices[:, shared[:, None], shared], both)
@@ -114,7 +116,7 @@ def _with_one_more(matrices: Array, sides: Array, shared: Array, added: Array) -
 
 
 def _with_one_less(matrices: Array, sides: Array, members: Array) -> Array | None:
-    """Inverts the whole once; leaving out an unknown is then a rank-one correction."""
+    """Solves subsets that each lack one unknown, by rank-one updates of the whole inverse."""
     inverse = np.linalg.inv(matrices)
     if np.abs(inverse).max() > _LARGEST_INVERSE:
         return None

@@ -12,7 +12,7 @@ from dimpipe.arrays.points import about, as_dense, central_point
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
 
-# The share of the first residual at which a fit ends. Choosing a class needs fewer digits.
+# Relative tolerances of conjugate gradients. Predicting a class needs fewer digits than a number.
 _SOLVED, CLASSES_SOLVED = 1e-10, 1e-7
 _MOST_STEPS = 20_000
 # Squares about the means that are under this share of those about zero are only rounding.
@@ -62,7 +62,7 @@ class CentredRows:
     """Z, the rows less their group's mean. Z is never formed from sparse rows."""
 
     values: Matrix
-    """Near the origin, so that taking out the means loses few digits."""
+    """The rows, shifted to lie near the origin so that subtracting the means loses few digits."""
     groups: Array
     means: Array
     squares: Array
@@ -94,27 +94,20 @@ class CentredRows:
     def _conjugate_gradients(
         self, penalties: Array, sides: Array, tolerance: float
     ) -> Array | None:
-        """For every side at once, with the diagonal as the preconditioner."""
+        """Solves all sides as one system, scaled to a unit diagonal and to sides of unit length."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
         from dimpipe.arrays.sparse import times
 
-        turned, diagonal = self.values.T.tocsr(), (self.squares + penalties)[:, None]
-        weights, residual = np.zeros(sides.shape), sides.copy()
-        direction = residual / diagonal
-        size = first = _dots(residual, direction)
-        for _ in range(_MOST_STEPS):
-            if (size <= tolerance**2 * first).all():
-                return weights
-            fitted = times(self.values, direction) - (self.means @ direction)[self.groups]
-            change = times(turned, fitted) + penalties[:, None] * direction
-            length = size / np.maximum(_dots(direction, change), 1e-300)
-            weights += length * direction
-            residual -= length * change
-            scaled = residual / diagonal
-            size, before = _dots(residual, scaled), size
-            direction *= size / np.maximum(before, 1e-300)
-            direction += scaled
-        return None
+        transposed, scale = self.values.T.tocsr(), (self.squares + penalties)[:, None] ** -0.5
 
+        def product(flat: Array) -> Array:
+            weights = scale * flat.reshape(sides.shape)
+            fitted = times(self.values, weights) - (self.means @ weights)[self.groups]
+            return (scale * (times(transposed, fitted) + penalties[:, None] * weights)).ravel()
 
-def _dots(left: Array, right: Array) -> Array:
-    return np.einsum("ij,ij->j", left, right)
+        lengths = np.linalg.norm(scale * sides, axis=0)
+        unit_sides = (scale * sides / np.where(lengths > 0, lengths, 1)).ravel()
+        system = LinearOperator((sides.size, sides.size), product, dtype=float)
+        solution, failed = cg(system, unit_sides, rtol=tolerance, maxiter=_MOST_STEPS)
+        return None if failed else scale * solution.reshape(sides.shape) * lengths

@@ -71,7 +71,7 @@ def _of_class_shares(problem: LearningProblem) -> list[float]:
 
 
 def _share_score(problem: LearningProblem, shares: Array, tested: Array) -> float:
-    """Every row of one class has the same loss, so one of each stands for them."""
+    """The score of predicting these class shares for test rows with these class counts."""
     scoring, labels = problem.scoring, np.arange(len(shares))
     if scoring in OF_CLASSES:
         guessed = labels == shares.argmax()

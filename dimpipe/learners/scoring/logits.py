@@ -33,19 +33,19 @@ def log_softmax(logits: Array) -> Array:
 
 
 def log_losses(logits: Array, true: Array) -> Array:
-    """Models x rows."""
+    """Each row's log loss, as models x rows."""
     return -np.maximum(log_softmax(logits)[:, true, np.arange(len(true))], np.log(EPSILON))
 
 
 def brier_losses(logits: Array, true: Array) -> Array:
-    """Models x rows. For two classes only one is counted, as in scikit-learn."""
+    """Each row's Brier loss, as models x rows. It is halved for two classes, as in scikit-learn."""
     errors = np.exp(log_softmax(logits))
     errors[:, true, np.arange(len(true))] -= 1
     return (errors**2).sum(axis=1) / (2 if logits.shape[1] == 2 else 1)
 
 
 def tempered_log_losses(logits: Array, true: Array, priors: Array) -> Array:
-    """Models x temperatures, summed over the rows. The priors themselves are not tempered."""
+    """Summed log losses, as models x temperatures. The priors are not tempered."""
     log_priors = np.log(np.where(priors > 0, priors, 1))[:, None]
     likelihoods = logits - log_priors
     losses = [log_losses(logits, true).sum(axis=1)]
@@ -57,7 +57,9 @@ def tempered_log_losses(logits: Array, true: Array, priors: Array) -> Array:
 
 
 def at_best_temperature(scores: Array, tested: Array) -> Array:
-    """From subsets x splits x temperatures, given each split's number of test rows.
+    """Each subset's scores at its best temperature, from subsets x splits x temperatures.
+
+    `tested` is each split's number of test rows.
 
     A classifier whose model does not suit the columns, such as LDA on sparse counts, is
     overconfident: its log loss on a telling column is worse than on noise. Temperature scaling
@@ -70,7 +72,7 @@ def at_best_temperature(scores: Array, tested: Array) -> Array:
 
 
 def roc_auc(decisions: Array, true: Array) -> float:
-    """From classes x rows: each class against the rest, averaged over those that have rows."""
+    """The area under the ROC curve, of classes x rows. For many classes, one against the rest."""
     if len(decisions) == 2:
         return _area(decisions[1] - decisions[0], true == 1)
     return float(np.mean([_area(decisions[label], true == label) for label in np.unique(true)]))
@@ -87,7 +89,7 @@ def _area(values: Array, positive: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Predictions:
-    """Stands in for a fitted estimator. What it is given as rows is its own output."""
+    """Poses as a fitted estimator for scikit-learn's scorers. Its `X` is the predictions."""
 
     classes_: Array | None
 

@@ -1,6 +1,7 @@
-"""Scores under scikit-learn's names. The common ones come from tallies, which merge."""
+"""Scores under scikit-learn's names. The common ones come from sums, which merge over blocks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -17,27 +18,46 @@ AUCS = ("roc_auc", "roc_auc_ovr")
 
 
 def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, or 0 where bottom is not positive."""
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def _mean_where(values: Array, counted: Array) -> Array:
-    return (values * counted).sum(-1) / counted.sum(-1)
+def _weighted_mean(values: Array, weights: Array) -> Array:
+    return (values * weights).sum(-1) / weights.sum(-1)
 
 
-def _matthews(hits: Array, said: Array, true: Array) -> Array:
-    rows = true.sum(-1)
-    spreads = (rows**2 - (said**2).sum(-1)) * (rows**2 - (true**2).sum(-1))
-    return ratio(hits.sum(-1) * rows - (said * true).sum(-1), np.sqrt(spreads))
+@dataclass(frozen=True, eq=False)
+class ClassCounts:
+    """Counts of test rows, with the class on the last axis."""
+
+    true_positives: Array
+    n_predicted: Array
+    n_true: Array
+
+    def accuracy(self) -> Array:
+        return self.true_positives.sum(-1) / self.n_true.sum(-1)
+
+    def balanced_accuracy(self) -> Array:
+        return _weighted_mean(ratio(self.true_positives, self.n_true), self.n_true > 0)
+
+    def f1_macro(self) -> Array:
+        return _weighted_mean(self._f1(), self.n_predicted + self.n_true > 0)
+
+    def f1_weighted(self) -> Array:
+        return _weighted_mean(self._f1(), self.n_true)
+
+    def _f1(self) -> Array:
+        return ratio(2 * self.true_positives, self.n_predicted + self.n_true)
+
+    def matthews_corrcoef(self) -> Array:
+        rows = self.n_true.sum(-1)
+        covariance = self.true_positives.sum(-1) * rows - (self.n_predicted * self.n_true).sum(-1)
+        variances = [rows**2 - (counts**2).sum(-1) for counts in (self.n_predicted, self.n_true)]
+        return ratio(covariance, np.sqrt(variances[0] * variances[1]))
 
 
-OF_CLASSES: dict[str, Callable[[Array, Array, Array], Array]] = {
-    "accuracy": lambda hits, said, true: hits.sum(-1) / true.sum(-1),
-    "balanced_accuracy": lambda hits, said, true: _mean_where(ratio(hits, true), true > 0),
-    "f1_macro": lambda hits, said, true: _mean_where(ratio(2 * hits, said + true), said + true > 0),
-    "f1_weighted": lambda hits, said, true: _mean_where(ratio(2 * hits, said + true), true),
-    "matthews_corrcoef": _matthews,
-}
-"""From each class's counts, on the last axis, of right answers, of predictions and of rows."""
+OF_CLASSES = ("accuracy", "balanced_accuracy", "f1_macro", "f1_weighted", "matthews_corrcoef")
+"""The scorings that are methods of `ClassCounts`."""
 
 OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "r2": lambda errors, squares, rows: np.where(
@@ -46,16 +66,16 @@ OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "neg_mean_squared_error": lambda errors, squares, rows: -errors / rows,
     "neg_root_mean_squared_error": lambda errors, squares, rows: -np.sqrt(errors / rows),
 }
-"""From the sum of squared errors, the target's own sum of squares, and the number of rows."""
+"""Scorings of the sum of squared errors, the target's sum of squares and the number of rows."""
 
 OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
-"""Those that scikit-learn takes for the class 1, of two."""
+"""Scorings that scikit-learn computes for the class labelled 1, of two classes."""
 
 NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef", *AUCS)
-"""Those that have no value on rows with one target, where scikit-learn puts a constant."""
+"""Scorings that are undefined on rows that all have the same target."""
 
 OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
-"""Those that are mere accuracy, or no more telling, on rows of one class."""
+"""Averages over classes, which reduce to accuracy on rows of one class."""
 
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 

@@ -25,8 +25,8 @@ _IDLE_ROUNDS = 50
 _ELITE = 0.2
 
 
-class Space:
-    """Draws subsets of the allowed sizes."""
+class SubsetSpace:
+    """The subsets of the allowed sizes, as boolean masks, with ways to draw and change them."""
 
     def __init__(self, trials: Trials, random: np.random.Generator) -> None:
         self.trials, self.random, self.width = trials, random, trials.width
@@ -37,7 +37,7 @@ class Space:
         return len(self.trials) / (self.trials.rule.evaluations or np.inf)
 
     def sizes(self, count: int) -> Array:
-        """Evenly spread in the logarithm, since small subsets are the ones worth having."""
+        """Random sizes, log-uniform since small subsets are the ones worth having."""
         logs = self.random.uniform(np.log(self.smallest + 1), np.log(self.largest + 2), count)
         return self.allowed(np.exp(logs).astype(int) - 1)
 
@@ -48,18 +48,18 @@ class Space:
         return self.allowed(sizes + self.random.integers(-1, 2, len(sizes)))
 
     def draw(self, sizes: Array, weights: Array | float = 1.0) -> Array:
-        """Without replacement, in proportion to the weights."""
+        """Masks of these sizes, with columns drawn in proportion to the weights (Gumbel top-k)."""
         return self.top(np.log(weights) + self.random.gumbel(size=(len(sizes), self.width)), sizes)
 
     def top(self, keys: Array, sizes: Array) -> Array:
         return np.argsort(np.argsort(-keys, axis=1), axis=1) < sizes[:, None]
 
     def repaired(self, masks: Array) -> Array:
-        """With columns added or dropped at random, where the size is not allowed."""
+        """The masks, with columns added or dropped at random until each size is allowed."""
         return self.top(masks + self.random.random(masks.shape), self.allowed(masks.sum(axis=1)))
 
     def stepped(self, masks: Array) -> Array:
-        """Each with one column swapped, added or dropped."""
+        """A random neighbour of each mask: one column is swapped, added or dropped."""
         keys, each = masks + self.random.random(masks.shape), np.arange(len(masks))
         leaving, joining = keys.argmax(axis=1), keys.argmin(axis=1)
         change = self.near(masks.sum(axis=1)) - masks.sum(axis=1)
@@ -70,7 +70,7 @@ class Space:
 
 
 def _order(masks: Array, scores: Array) -> Array:
-    """Best first; of equals, the smaller."""
+    """The masks' positions, best first. Of equals, the smaller subset comes first."""
     by_size = np.argsort(masks.sum(axis=1), kind="stable")
     return by_size[best_first(scores[by_size])]
 
@@ -85,11 +85,11 @@ def _fittest(masks: Array, scores: Array, count: int) -> tuple[Array, Array]:
 class _Stochastic(Search):
     default_max_evaluations = 2000
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         raise NotImplementedError
 
     def run(self, trials: Trials, random: np.random.Generator) -> None:
-        rounds = self.rounds(Space(trials, random))
+        rounds = self.rounds(SubsetSpace(trials, random))
         masks, idle = next(rounds), 0
         while idle < _IDLE_ROUNDS:
             before = len(trials)
@@ -110,21 +110,21 @@ class Random(_Stochastic, title="random"):
     ] = False
     batch_size: Annotated[Population, doc("Subsets in a round.")] = 50
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         sizes = space.sizes(self.batch_size)
-        chances = np.full(space.width, max(sizes.mean(), 1) / (space.width + 1))
+        proba = np.full(space.width, max(sizes.mean(), 1) / (space.width + 1))
         while True:
-            masks = space.draw(sizes, chances / (1 - chances))
+            masks = space.draw(sizes, proba / (1 - proba))
             scores = yield masks
             sizes = space.sizes(self.batch_size)
             if self.adaptive:
                 elite, _ = _fittest(masks, scores, max(round(_ELITE * len(masks)), 1))
-                chances += 0.3 * (elite.mean(axis=0) - chances)
-                chances = np.clip(chances, 1 / (space.width + 2), 0.9)
+                proba += 0.3 * (elite.mean(axis=0) - proba)
+                proba = np.clip(proba, 1 / (space.width + 2), 0.9)
                 sizes = space.near(space.random.choice(elite.sum(axis=1), self.batch_size))
 
     def describe(self) -> str:
-        return "adaptive " * self.adaptive + self.name
+        return f"adaptive {self.name}" if self.adaptive else self.name
 
 
 class Genetic(_Stochastic, title="genetic"):
@@ -133,7 +133,7 @@ class Genetic(_Stochastic, title="genetic"):
     population: Annotated[Population, doc("Subsets in a generation.")] = 40
     mutation: Annotated[Rate, doc("The chance that a child has a column changed.")] = 0.6
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         random, count = space.random, self.population
         masks = space.draw(space.sizes(count))
         masks, scores = _fittest(masks, (yield masks), count)
@@ -155,7 +155,7 @@ class AntColony(_Stochastic, title="ant_colony"):
     n_ants: Annotated[Population, doc("Subsets in a round.")] = 30
     evaporation: Annotated[Rate, doc("The share of the pheromone that each round renews.")] = 0.25
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         pheromone, sizes = np.ones(space.width), space.sizes(self.n_ants)
         elite, elite_scores = np.zeros((0, space.width), bool), np.zeros(0)
         while True:
@@ -175,7 +175,7 @@ class ParticleSwarm(_Stochastic, title="particle_swarm"):
     n_particles: Annotated[Population, doc("Subsets in a round.")] = 30
     inertia: Annotated[Rate, doc("The share of its velocity that a particle keeps.")] = 0.95
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         random, masks = space.random, space.draw(space.sizes(self.n_particles))
         own, own_scores = masks, (yield masks)
         # Velocities are log odds. At the limit, about one stray column still joins each subset.
@@ -199,7 +199,7 @@ class Annealing(_Stochastic, title="annealing"):
 
     n_chains: Annotated[Count, Field(le=10_000), doc("Chains, which are scored together.")] = 4
 
-    def rounds(self, space: Space) -> Rounds:
+    def rounds(self, space: SubsetSpace) -> Rounds:
         # The chains start from the best of a first draw, whose spread sets the temperature.
         masks = space.draw(space.sizes(5 * self.n_chains))
         drawn = yield masks

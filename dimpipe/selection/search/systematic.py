@@ -1,4 +1,4 @@
-"""Searches that draw nothing at random."""
+"""The deterministic searches: rank, exhaustive, forward and backward."""
 
 import math
 from itertools import chain, combinations, islice
@@ -95,7 +95,7 @@ class _Sequential(Search):
         return self.grows and not self.floating
 
     def describe(self) -> str:
-        return "floating " * self.floating + self.name
+        return f"floating {self.name}" if self.floating else self.name
 
 
 def _best_move(

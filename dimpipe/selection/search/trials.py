@@ -1,4 +1,4 @@
-"""Stands between a search and a criterion: remembers scores, forces columns in, and stops."""
+"""`Search`, which proposes subsets, and `Trials`, which scores and records them."""
 
 import math
 from array import array
@@ -13,7 +13,7 @@ from dimpipe.params import Choice
 from dimpipe.stats.columns import Subset
 
 Criterion = Callable[[Sequence[Subset]], Array]
-"""Subsets x folds, or x 1 if there are no folds. Higher is better."""
+"""Scores a batch, as subsets x folds (one column if there are no folds). Higher is better."""
 
 # Scores that agree to about this many bits are tied, so rounding does not decide between them.
 _BITS = 34
@@ -49,7 +49,7 @@ class Stopping:
     patience: int | None = None
     tolerance: float = 0.0
     baseline: Baseline | None = None
-    """If the size is to be found, and the score is a likelihood."""
+    """Given if the size is `auto` and the score can be read as a likelihood."""
     lookahead: int | None = None
     """For a search that grows: how far it goes beyond the size that the evidence supports."""
 
@@ -67,7 +67,10 @@ class Trial:
 
 
 class Trials:
-    """A search sees only the free columns, numbered from 0 to `width`, and counts only those."""
+    """The record of a search. It adds the forced columns to each subset, and scores none twice.
+
+    A search sees only the other columns, numbered from 0 to `width`.
+    """
 
     def __init__(self, criterion: Criterion, columns: int, forced: Subset, rule: Stopping) -> None:
         self.criterion, self.forced, self.rule = criterion, forced, rule
@@ -76,7 +79,7 @@ class Trials:
         self.smallest = max(rule.smallest - len(forced), 0)
         self.largest = rule.largest - len(forced)
         self.best: dict[int, Trial] = {}
-        """For each size, with every column under its own number."""
+        """The best subset of each size, by the dataset's own column numbers."""
         self.entered: list[int] = []
         """The free columns in the order in which a search that nests took them."""
         self.ended = ""
@@ -122,7 +125,7 @@ class Trials:
         least = min(gap.values())
         allowed = [self.best[size] for size in sorted(gap) if gap[size] == least]
         best = allowed[best_first(np.array([trial.score for trial in allowed]))[0]]
-        slack = best.error * parsimonious
+        slack = best.error if parsimonious else 0.0
         if rule.baseline:
             slack = min(slack, _MOST_GAIN_FORGONE * max(best.score - rule.baseline.score, 0))
         enough = round_for_ties(best.score - slack)
@@ -170,7 +173,7 @@ class Trials:
 
 @dataclass(frozen=True)
 class Extent:
-    """How much a search may ask for."""
+    """How many subsets a search may score, for planning."""
 
     subsets: int
     largest: int
@@ -180,9 +183,9 @@ class Extent:
 
 class Search(Choice):
     default_max_evaluations: ClassVar[int | None] = None
-    """The budget of a search that would not end by itself."""
+    """Set by a search that would never end by itself."""
     default_patience: ClassVar[int | None] = None
-    """Under `n_features: auto`, for a search that would otherwise go on to every column."""
+    """Set by a search that grows, for `n_features: auto`, or it would go on to every column."""
 
     def run(self, trials: Trials, random: np.random.Generator) -> None:
         raise NotImplementedError
