@@ -75,6 +75,8 @@ def generated(case, planted):
 
 
 def suits(kind, case):
+    if kind.name == "kernel_ridge" and case.shape == "tall" and CASES.index(case) % 3 != 1:
+        return False  # its time grows with the cube of the rows, so it has the rare classes alone
     return kind.supervised and (kind.only != "classification" or case.target != "numeric")
 
 

@@ -65,7 +65,8 @@ def rows_and_targets(seed):
     x = np.maximum(
         factors @ (mixing * [[3], [2], [1]]) + 0.3 * random.normal(size=(120, 8)) - 0.5, 0
     )
-    x[:, 0] += 0.01  # no row is empty
+    # No two rows are alike, even normalized: copies are found in the input, before any step.
+    x[:, :2] += 0.02 * random.random((120, 2))
     return x * np.geomspace(0.2, 30, 8), factors.argmax(axis=1), factors @ [1, -1, 0.5]
 
 
@@ -113,6 +114,8 @@ def test_after_any_leading_steps(name, parameters, data):
     allowed = [steps for steps, negative in LEADING[1:] if not (negative and positive)]
     if name == "factor_analysis":  # component scores are uncorrelated, and determine no factor
         allowed = [steps for steps in allowed if steps[-1][0] != "pca"]
+    if parameters.get("criterion") == "variance":  # standardized columns tie, and are refused
+        allowed = [steps for steps in allowed if steps[-1][0] != "standardize"]
     # Turned by the step's place, so that few examples for each step cover every list between them.
     turn = LAST.index((name, parameters)) + data.draw(st.integers(0, len(allowed) - 1))
     x, classes, numbers = rows_and_targets(data.draw(st.integers(1, 20)))

@@ -12,7 +12,7 @@ TARGETS = {
     "numbers": (_random.random(ROWS), "ridge", "r2"),
     "counts": (_random.integers(0, 10**6, ROWS), "knn", "r2"),
     "two classes": (_random.integers(0, 2, ROWS), "logistic", "roc_auc"),
-    "sorted classes": (np.repeat([3, 4], ROWS // 2), "logistic", "roc_auc"),
+    "sorted classes": (np.repeat([3, 4], ROWS // 2), "logistic", "neg_log_loss"),
 }
 
 

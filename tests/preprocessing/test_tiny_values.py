@@ -60,11 +60,11 @@ def test_a_weight_does_not_hide_it(stored, weight):
         Pipeline([Weight({"2": weight}), Standardize()]).fit(X * np.where(ONE, stored, 1))
 
 
-def test_a_filter_names_a_tiny_column_too():
-    with pytest.raises(DimpipeError, match="column 2: the values are too small"):
-        dimpipe.FilterSelector("correlation", n_features=1).fit(
-            X * np.where(ONE, 1e-170, 1), X[:, 2]
-        )
+def test_a_correlation_of_tiny_values_is_right():
+    fitted = dimpipe.FilterSelector("correlation", n_features=1).fit(
+        X * np.where(ONE, 1e-170, 1), X[:, 2]
+    )
+    np.testing.assert_allclose(fitted.scores_, np.abs(np.corrcoef(X.T)[2]))
 
 
 @every_form

@@ -88,9 +88,10 @@ def test_groups_keep_repeated_rows_from_flattering_the_score():
     x, y = random.standard_normal((200, 3))[groups], random.integers(2, size=200)[groups]
     x += 1e-6 * random.standard_normal(x.shape)  # exact copies would share a fold by themselves
     learner = {"knn": {"n_neighbors": 1}}
-    assert WrapperSelector(learner, n_features=3).fit(x, y).search_score_ > 0.95
+    selector = WrapperSelector(learner, n_features=3, scoring="accuracy")
+    assert selector.fit(x, y).search_score_ > 0.95
     for cv in (5, GroupKFold(5)):
-        assert WrapperSelector(learner, n_features=3, cv=cv).fit(x, y, groups).search_score_ < 0.7
+        assert selector.set_params(cv=cv).fit(x, y, groups).search_score_ < 0.7
 
 
 def test_a_grid_search_reaches_into_a_choice():
@@ -190,8 +191,8 @@ def test_a_score_that_one_row_cannot_have_is_refused_for_leave_one_out(learner, 
         WrapperSelector(learner, n_features=1, cv=len(X), scoring=scoring).fit(X, y)
 
 
-def test_the_lasso_gives_no_weight_to_values_too_small_to_square():
-    with pytest.warns(UserWarning, match="weight to only 0"):
+def test_the_lasso_refuses_values_too_small_to_square():
+    with pytest.raises(DataError, match="too small to square"):
         dimpipe.EmbeddedSelector("lasso", 1).fit(X * 1e-160, Y)
 
 

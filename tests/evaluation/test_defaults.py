@@ -1,0 +1,91 @@
+"""The default learner and scoring, the baseline, and the reference space of a comparison."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
+
+import dimpipe
+from dimpipe.errors import JobError
+
+PCA = {"pca": {"n_components": 2}}
+
+
+def run(folder, x, y=None, **sections):
+    np.savez(folder / "data.npz", X=x, **({} if y is None else {"y": y}))
+    source = {"path": folder / "data.npz", "array": "X"} | ({} if y is None else {"target": "y"})
+    return dimpipe.run({"input": source, "output": folder / "out", **sections}, overwrite=True)
+
+
+def table(result):
+    return pd.read_csv(result.path / "evaluation.csv", index_col="candidate")
+
+
+def classes(counts):
+    y = np.repeat(np.arange(len(counts)), counts)
+    return np.random.default_rng(0).normal(size=(len(y), 4)) + y[:, None], y
+
+
+@pytest.mark.parametrize(
+    ("counts", "scoring", "baseline"),
+    [
+        ([150, 50], "accuracy", 0.75),
+        ([160, 40], "roc_auc", 0.5),
+        ([160, 20, 20], "roc_auc_ovr", 0.5),
+    ],
+)
+def test_a_constant_guess_cannot_win_the_headline(tmp_path, counts, scoring, baseline):
+    result = run(tmp_path, *classes(counts), steps=[PCA], evaluate=True)
+    assert set(table(result).scoring) == {scoring}
+    assert_allclose(table(result).baseline, baseline)
+    assert f"{baseline:#.4g} is the baseline" in str(result)
+    assert "baseline" in (result.path / "report.html").read_text()
+
+
+def test_a_class_too_rare_for_every_fold_is_scored_by_log_loss(tmp_path):
+    found = table(run(tmp_path, *classes([197, 3]), steps=[PCA], evaluate=True))
+    assert set(found.scoring) == {"neg_log_loss"}
+
+
+def test_the_area_on_a_holdout_is_scikit_learns_and_has_an_error(tmp_path):
+    (x, y), test = classes([900, 100]), np.arange(1000) % 4 == 0
+    np.savez(tmp_path / "test.npz", X=x[test], y=y[test])
+    section = {"test": str(tmp_path / "test.npz"), "learner": "lda"}
+    found = table(run(tmp_path, x[~test], y[~test], steps=[PCA], evaluate=section))
+    model = LinearDiscriminantAnalysis().fit(x[~test], y[~test])
+    decisions, draws = model.decision_function(x[test]), np.random.default_rng(0)
+    assert_allclose(found.score["all features"], roc_auc_score(y[test], decisions))
+    again = [
+        roc_auc_score(y[test][at], decisions[at]) for at in draws.integers(250, size=(50, 250))
+    ]
+    assert 0.5 < found.standard_error["all features"] / np.std(again) < 2.5
+
+
+@pytest.mark.parametrize("scoring", ["trustworthiness", "neg_reconstruction_error"])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_leaving_a_huge_column_unscaled_wins_no_comparison(tmp_path, scoring, gaps):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 2)) @ random.normal(size=(2, 10)) + random.normal(
+        0, 0.5, (400, 10)
+    )
+    x = np.c_[x, random.normal(0, 1000, 400)]
+    x[::7, 3] = np.nan if gaps else x[::7, 3]
+    lists = {
+        "raw": ["impute", PCA],
+        "scaled": [{"impute": {"strategy": "median"}}, "standardize", PCA],
+    }
+    found = table(run(tmp_path, x, compare=lists, evaluate={"scoring": scoring}))
+    assert found.chosen.to_dict() == {"raw": False, "scaled": True}
+    assert found.baseline.nunique() == 1 and (found.score > found.baseline).all()
+
+
+def test_a_result_from_before_a_correction_is_not_already_done(tmp_path):
+    job = {"input": "example:wine", "steps": ["standardize", "select_filter"], "output": tmp_path}
+    manifest = dimpipe.run(job).path / "run.json"
+    assert dimpipe.run(job).reused
+    manifest.write_text(manifest.read_text().replace('"revisions"', '"unknown"'))
+    with pytest.raises(JobError, match=r"select_filter.*corrected since.*--overwrite"):
+        dimpipe.run(job)
+    assert not dimpipe.run(job, overwrite=True).reused
