@@ -143,7 +143,7 @@ class Pipeline:
                 # The scatter matrix is large, so it is kept only for a step that shares the pass.
                 wants_scatter = step.shares_moments and pending and pending[0].scatter is not None
                 if data.moments is not None and not wants_scatter:
-                    data = replace(data, moments=replace(data.moments, scatter=None))
+                    data = replace(data, moments=data.moments.diagonal())
                 seconds = time.perf_counter() - started
                 self.efforts.append(Effort(len(session.passes) - passes, seconds))
         return data

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ValidationError, create_model, model_validator
 
 from dimpipe.arrays.core import Array, DType
-from dimpipe.arrays.moments import squares_suit_float32
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.outputs import Columns, ModelTable, StepFigure
 from dimpipe.data.alignment import Features

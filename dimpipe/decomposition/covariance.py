@@ -12,7 +12,7 @@ from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import access
 from dimpipe.registry import unique_names
-from dimpipe.stats.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.stats.moments import check_spreads, scatter_footprint, scatter_moments
 from dimpipe.units import counted
 
 
@@ -45,8 +45,8 @@ class Covariance(Step):
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
-        moments = finite(data, scatter_moments(data))
-        self.location_, self.covariance_ = moments.mean, moments.covariance()
+        moments = check_spreads(data, scatter_moments(data))
+        self.location_, self.covariance_ = moments.mean, moments.scatter / (moments.count - 1)
         self.n_samples_ = moments.count
         constant = moments.variance == 0
         self.covariance_[constant] = self.covariance_[:, constant] = 0

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.ranges import LARGEST_VALUE
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.params import doc
@@ -27,7 +28,6 @@ _MOST_LONE_ROWS = 0.1
 _MOST_FRACTIONS, _MOST_LONE_FRACTIONS = 1000, 0.05
 # Frequencies can show that values are a quantity only if they differ by at least this factor.
 _UNEVEN = 4
-_LARGEST_VALUE = np.float64(1e150)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +175,7 @@ def _complete(data: Dataset, labels: Array) -> Array:
     else:
         missing = np.zeros(len(labels), bool)
     if labels.dtype.kind == "f":
-        missing = ~((labels < _LARGEST_VALUE) & (labels > -_LARGEST_VALUE))
+        missing = ~((labels < LARGEST_VALUE) & (labels > -LARGEST_VALUE))
     elif labels.dtype.kind == "U":
         missing = labels == ""
     if missing.any():

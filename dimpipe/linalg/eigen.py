@@ -137,6 +137,15 @@ def without_rounding(factor: Array, noise: Array) -> Array:
     return cleaned
 
 
+def square_root_rows(scatter: Array) -> Array:
+    """A pivoted Cholesky factor R with `R.T @ R == scatter`, and as few rows as its rank."""
+    sizes = np.sqrt(np.maximum(scatter.diagonal(), 0))
+    units = np.where(sizes > 0, sizes, 1)
+    correlation = scatter / units / units[:, None]
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(correlation.T, overwrite_a=True)
+    return np.triu(factor[:rank])[:, np.argsort(order)] * sizes
+
+
 def canonical_signs(axes: Array) -> Array:
     """The sign that makes each row's largest entry positive; a near tie goes to the first."""
     signs = np.ones(len(axes))

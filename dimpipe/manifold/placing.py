@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.arrays.ranges import check_not_too_large
 from dimpipe.data.block import Block
-from dimpipe.errors import DataError
 from dimpipe.manifold.connectivity import COINCIDENT
 from dimpipe.neighbors.exact import Neighbours
 from dimpipe.neighbors.search import Index
@@ -42,19 +43,17 @@ class Placing:
             span = slice(top, top + PLACED_AT_ONCE)
             band = rows[span] if sparse else np.ascontiguousarray(rows[span])
             near = self.index.search(band, self.count)
-            # A row too remote to measure has no neighbours, and gets no number.
-            lost = ~np.isfinite(near.distances[:, -1])
-            if lost.any():
-                raise DataError(
-                    f"row {source_rows[top + int(lost.argmax())]:,}: its values are too "
-                    "large to square (over 1e150). Rescale or correct them."
-                )
+            check_not_too_large(near.distances[:, -1], partial(_values_in_row, source_rows[span]))
             out[span] = self.places[near.rows[:, 0]]
             new = np.flatnonzero(near.distances[:, 0] > COINCIDENT * near.distances[:, -1])
             if len(new):
                 theirs = Neighbours(near.rows[new], near.distances[new])
                 out[top + new] = self.formula(band[new], points, theirs)
         return out
+
+
+def _values_in_row(source_rows: Array | range, position: int) -> str:
+    return f"row {source_rows[position]:,}: its values"
 
 
 def weighted_mean(weights: Array, places: Array, neighbours: Neighbours) -> Array:

@@ -12,8 +12,8 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import access
 from dimpipe.params import doc
 from dimpipe.stats.moments import (
+    check_spreads,
     column_moments,
-    finite,
     plan_column_moments,
     scatter_footprint,
     scatter_moments,
@@ -58,7 +58,7 @@ class Standardize(Step):
             column_moments(data) if plan.scatter is None else scatter_moments(data, plan.scatter)
         )
         if self.checked().with_std:
-            finite(data, moments)
+            check_spreads(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance
         self.scale_ = np.where(self.var_ > 0, np.sqrt(self.var_), 1.0)
         self.n_samples_seen_ = moments.count

@@ -10,7 +10,6 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
-from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.data.edits import View
@@ -20,7 +19,7 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes
 from dimpipe.engine.session import current, holding
 from dimpipe.errors import BudgetError
-from dimpipe.stats.moments import finite
+from dimpipe.stats.moments import check_magnitudes
 
 Subset = tuple[int, ...]
 """Column numbers, in increasing order."""
@@ -143,7 +142,9 @@ def gather_columns(rows: StackedRows, dtype: DType = FLOAT64) -> Array:
     while parts:
         span, values = parts.pop()
         table[:, span[0] : span[1]] = values
-    _check_range(rows, np.maximum(table.max(axis=1), -table.min(axis=1).astype(float)))
+    check_magnitudes(
+        unscaled(rows.parts[0]), np.maximum(table.max(axis=1), -table.min(axis=1).astype(float))
+    )
     return table
 
 
@@ -151,17 +152,9 @@ def gather_sparse(rows: StackedRows) -> tuple[Matrix, Array]:
     """Every row as CSR, and the row that is still to be taken from each."""
     parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
     values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
-    _check_range(rows, abs(values).max(axis=0).toarray())
+    check_magnitudes(unscaled(rows.parts[0]), abs(values).max(axis=0).toarray())
     shift = np.zeros(rows.shape[1]) if view.shift is None else view.shift
     return values, shift if view.scale is None else shift / view.scale
-
-
-def _check_range(rows: StackedRows, largest: Array) -> None:
-    """Refuse columns whose squares overflow or underflow, given each one's largest size."""
-    zeros = np.zeros(len(largest))
-    with np.errstate(over="ignore"):
-        squares = rows.shape[0] * largest**2
-    finite(unscaled(rows.parts[0]), Moments(1, zeros, zeros, squares, magnitude=largest))
 
 
 def _unshifted(block: Block) -> list[Matrix]:

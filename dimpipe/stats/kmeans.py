@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, Matrix, row_range
-from dimpipe.arrays.moments import squares_suit_float32
 from dimpipe.arrays.points import about, central_point, products, squared_lengths, transposed
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.stats.sampling import draw_rows
 
 BAND_CELLS = 2**21

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from dimpipe.arrays.core import FLOAT32, Array, DType, Matrix
 from dimpipe.arrays.points import as_dense
+from dimpipe.arrays.ranges import SMALLEST_VALUE, check_not_too_large
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
@@ -23,7 +24,6 @@ _ROWS_PER_CENTRE = 5
 _ITERATIONS = 2
 # Above this share of stored cells, dense products are quicker than sparse ones.
 _SPARSE_DENSITY = 0.05
-_SMALLEST_VALUE, _LARGEST_VALUE = 1e-140, 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,15 +86,11 @@ def sample_rows(data: Dataset, positions: Array, sparse: bool, label: str) -> Ma
     """The rows at these positions, to serve as points."""
     rows = gather_rows(data, positions, point_dtype(data), label=label)
     largest = max(float(rows.max()), -float(rows.min()))
-    if 0 < largest < _SMALLEST_VALUE:
+    if 0 < largest < SMALLEST_VALUE:
         raise DataError(
             f"{data.name}: the values are too small to square (all under 1e-140). Rescale them."
         )
-    if largest > _LARGEST_VALUE:
-        raise DataError(
-            f"{data.name}: some values are too large to square (over 1e150). Rescale them, or "
-            "replace the code that stands for a missing value."
-        )
+    check_not_too_large(largest, f"{data.name}: some values")
     return rows if sparse else np.ascontiguousarray(as_dense(rows))
 
 

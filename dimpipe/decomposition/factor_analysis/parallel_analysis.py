@@ -23,9 +23,8 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.linalg.eigen import leading_eigenpairs
+from dimpipe.linalg.eigen import leading_eigenpairs, square_root_rows
 from dimpipe.stats.column_stats import entries_of
-from dimpipe.stats.stack import square_root_rows
 
 Shuffle = Callable[[np.random.Generator], Array]
 

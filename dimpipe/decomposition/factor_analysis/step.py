@@ -28,7 +28,7 @@ from dimpipe.engine.access import access
 from dimpipe.errors import DataError, listing
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.params import Count, Fraction, doc
-from dimpipe.stats.moments import finite, scatter_footprint, scatter_moments
+from dimpipe.stats.moments import check_spreads, scatter_footprint, scatter_moments
 from dimpipe.stats.sampling import gather_rows, gathering_footprint
 from dimpipe.units import counted
 
@@ -232,14 +232,13 @@ def _is_wide(data: Dataset) -> bool:
 def _correlations(data: Dataset) -> tuple[Moments, Array]:
     """The columns' moments, and the varying ones' correlations as `fit_factors` takes them."""
     if not _is_wide(data):
-        moments = finite(data, scatter_moments(data))
+        moments = check_spreads(data, scatter_moments(data))
         varying = np.flatnonzero(moments.variance)
         lengths = np.sqrt(moments.squares[varying])
-        assert moments.scatter is not None
         return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
     rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = finite(data, Moments.of_columns(rows, Workspace()))
+        moments = check_spreads(data, Moments.of_columns(rows, Workspace()))
     varying = np.flatnonzero(moments.variance)
     rows -= moments.origin
     rows -= moments.offset

@@ -21,7 +21,7 @@ from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.linalg.kernels.features import (
     NO_VARIANCE,
     FeatureBasis,
-    centred_eigenpairs,
+    centered_eigenpairs,
     doubly_centred,
     rounding_floor,
 )
@@ -87,7 +87,7 @@ def exact_components(data: Dataset, kernel: Kernel, rows: Matrix, count: int) ->
     """With every row a landmark, the approximation is the kernel matrix itself."""
     matrix = _finite(data, kernel.against(rows)(rows))
     means = matrix.mean(axis=0)
-    values, weights = centred_eigenpairs(matrix, count)
+    values, weights = centered_eigenpairs(matrix, count)
     return Components(values, weights, means @ weights)
 
 
@@ -186,9 +186,9 @@ def _block_moments(columns: KernelColumns, whitener: Array | None, block: Block)
     values = kernel_block(columns, block)
     with np.errstate(over="ignore", invalid="ignore"):
         if whitener is None:
-            return Moments.consuming(values)
+            return Moments.of_overwritten(values)
         features = block.workspace.array("features", (len(values), whitener.shape[1]), FLOAT64)
-        return Moments.consuming(np.matmul(values, whitener, out=features))
+        return Moments.of_overwritten(np.matmul(values, whitener, out=features))
 
 
 def _approximation_error(

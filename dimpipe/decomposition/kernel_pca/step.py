@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, WrapValidator
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
-from dimpipe.arrays.moments import squares_suit_float32
 from dimpipe.arrays.points import matrix_bytes
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.base.outputs import Curve, StepFigure
 from dimpipe.base.step import Step, StepPlan, require_rows
 from dimpipe.data.block import Block

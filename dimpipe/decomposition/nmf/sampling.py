@@ -13,6 +13,7 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.points import squared_lengths
+from dimpipe.arrays.ranges import check_not_too_large
 from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
@@ -20,7 +21,6 @@ from dimpipe.data.edits import RowMap
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import stays_sparse
-from dimpipe.errors import DataError
 from dimpipe.stats.sampling import rows_at
 
 # Enough rows to settle which local minimum the components fall into. With too few for its
@@ -108,11 +108,7 @@ def survey_footprint(data: Dataset, size: int) -> Footprint:
 def survey(data: Dataset, size: int, seed: int) -> Survey:
     summarize = partial(Survey.of, SignCheck.of(data), size, seed)
     found = reduce_blocks(data, summarize, survey_footprint(data, size), label="checking values")
-    if not found.squares < 1e280:
-        raise DataError(
-            f"{data.name}: the values are too large to square (over 1e140). "
-            "Rescale them, or replace the code that stands for a missing value."
-        )
+    check_not_too_large(found.squares**0.5, f"{data.name}: the values")
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
-from dimpipe.arrays.moments import squares_suit_float32
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.nmf.descent import Descent, descend
 from dimpipe.decomposition.nmf.objective import Objective, Penalty, footprint

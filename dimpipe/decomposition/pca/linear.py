@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, roundoff
-from dimpipe.arrays.moments import squares_suit_float32
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.block import Block

@@ -14,7 +14,7 @@ from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.linalg.spectrum.choice import Solver
 from dimpipe.linalg.spectrum.problem import Problem
 from dimpipe.linalg.spectrum.solve import Spectrum, graded_spectrum, leading_spectrum
-from dimpipe.stats.moments import finite
+from dimpipe.stats.moments import check_spreads
 
 # A spread within this many roundings of the stored values, or of float64 sums, is no signal.
 _STORED_ROUNDINGS, _SUMMED_ROUNDINGS = 2, 64
@@ -30,7 +30,7 @@ def whitening_spectrum(problem: Problem, solver: Solver) -> tuple[Spectrum, Arra
     noise = _rounding(problem, found.moments)
     resolved = found.variances > NEGLIGIBLE * found.variances.max()
     if not resolved.all():
-        finite(problem.data, found.moments)
+        check_spreads(problem.data, found.moments)
     if (
         resolved.sum() < min(most_rank, len(resolved))
         and spreads.max() > _LIKE_UNITS * spreads.min()

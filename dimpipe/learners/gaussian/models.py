@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.moments import Moments
 from dimpipe.learners.gaussian.scorer import Models
 from dimpipe.learners.linear.least_squares import penalized
 from dimpipe.learners.linear.solving import (
@@ -15,7 +16,6 @@ from dimpipe.learners.linear.solving import (
     unit_diagonal,
 )
 from dimpipe.learners.problem import SubsetGroup
-from dimpipe.stats.stack import Stack
 
 Shrinkage = float | Literal["auto"] | None
 
@@ -29,7 +29,9 @@ _CORRELATED_COLUMNS = 500
 _LARGEST_VARIANCE_RATIO = 1e6
 
 
-def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: SubsetGroup) -> Models:
+def fit_lda(
+    shrinkage: Shrinkage, by_class: Moments, together: Moments, family: SubsetGroup
+) -> Models:
     """Gaussian classes with one covariance: w = cov^-1 (class mean - mean).
 
     Shrinkage moves the covariance towards its diagonal, so it does not depend on units.
@@ -37,7 +39,7 @@ def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: Subs
     scatter, members = by_class.scatter[:, 0].copy(), family.members
     squares = np.einsum("...ii->...i", scatter)
     np.maximum(squares, LEAST_WITHIN_SHARE * together.squares, out=squares)
-    covariance = scatter / together.counts[:, None, None]
+    covariance = scatter / together.count[:, None, None]
     centres = _centres(by_class, together).mT
     if not shrinkage:
         weights = solve_family(covariance, centres, together.varies, family)
@@ -50,7 +52,7 @@ def fit_lda(shrinkage: Shrinkage, by_class: Stack, together: Stack, family: Subs
         weights = solve_shrunk_family(correlations, centres * scale[..., None], amounts, family)
         weights *= scale[:, members, None]
     constant = _log_priors(by_class) - (weights * centres[:, members]).sum(axis=2) / 2
-    return Models(together.means, constant, linear=weights.mT)
+    return Models(together.mean, constant, linear=weights.mT)
 
 
 def correlation_stride(size: int) -> int:
@@ -68,7 +70,7 @@ def oas_shrinkage(squares: Any, sampled: Any, columns: Any, rows: Any) -> Array:
     return top / np.maximum((rows + 1) * others, top)
 
 
-def _estimated_shrinkage(correlations: Array, together: Stack, members: Array) -> Array:
+def _estimated_shrinkage(correlations: Array, together: Moments, members: Array) -> Array:
     """The shrinkage of each of splits x subsets."""
     sampled = members[:, :: correlation_stride(members.shape[1])]
     held = np.zeros((len(members), correlations.shape[1]))
@@ -78,49 +80,49 @@ def _estimated_shrinkage(correlations: Array, together: Stack, members: Array) -
     n_sampled = together.varies[:, sampled].sum(axis=2)
     n_varying = together.varies[:, members].sum(axis=2)
     sums = ((held @ squares) * held).sum(axis=2)
-    return oas_shrinkage(sums, n_sampled, n_varying, together.counts[:, None])
+    return oas_shrinkage(sums, n_sampled, n_varying, together.count[:, None])
 
 
 def fit_ridge(
-    alpha: float, standardize: bool, by_class: Stack, together: Stack, family: SubsetGroup
+    alpha: float, standardize: bool, by_class: Moments, together: Moments, family: SubsetGroup
 ) -> Models:
     """Least squares on an indicator of each class."""
-    matrices = penalized(together.scatter, together.counts, alpha, standardize)
-    sides = (_centres(by_class, together) * by_class.counts[..., None]).mT
+    matrices = penalized(together.scatter, together.count, alpha, standardize)
+    sides = (_centres(by_class, together) * by_class.count[..., None]).mT
     weights = solve_family(matrices, sides, together.varies, family)
-    shares = np.where(by_class.counts > 0, by_class.counts / together.counts[:, None], -np.inf)
-    return Models(together.means, shares[:, None].repeat(len(family.members), 1), weights.mT)
+    shares = np.where(by_class.count > 0, by_class.count / together.count[:, None], -np.inf)
+    return Models(together.mean, shares[:, None].repeat(len(family.members), 1), weights.mT)
 
 
 def fit_naive_bayes(
-    smoothing: float, by_class: Stack, together: Stack, family: SubsetGroup
+    smoothing: float, by_class: Moments, together: Moments, family: SubsetGroup
 ) -> Models:
     """Gaussian classes whose columns are independent."""
     members = family.members
-    whole = (together.squares * together.varies / together.counts[:, None])[:, members]
+    whole = (together.squares * together.varies / together.count[:, None])[:, members]
     floors = smoothing * np.minimum(whole.max(axis=2)[..., None], _LARGEST_VARIANCE_RATIO * whole)
-    variances = by_class.squares / np.maximum(by_class.counts, 1)[..., None]
+    variances = by_class.squares / np.maximum(by_class.count, 1)[..., None]
     variances = variances[:, :, members].swapaxes(1, 2) + floors[:, :, None]
     # A column that is constant in training says nothing, whatever it holds later.
     varies = (whole > 0)[:, :, None]
     variances = np.where(varies, variances, 1)
     constant = _log_priors(by_class) - np.log(variances).sum(axis=3) / 2
     whitening = (varies * (2 * variances) ** -0.5)[..., None]
-    return Models(together.means, constant, None, _centres(by_class, together), whitening)
+    return Models(together.mean, constant, None, _centres(by_class, together), whitening)
 
 
-def fit_qda(shrinkage: float, by_class: Stack, together: Stack, family: SubsetGroup) -> Models:
+def fit_qda(shrinkage: float, by_class: Moments, together: Moments, family: SubsetGroup) -> Models:
     """Gaussian classes, each with its own covariance.
 
     A class whose covariance is singular is given the pooled variances, as if from one more row for
     each column.
     """
     members, identity = family.members, np.eye(len(family.columns))
-    counts = np.maximum(by_class.counts, 1)[..., None, None]
+    counts = np.maximum(by_class.count, 1)[..., None, None]
     covariances = (1 - shrinkage) * by_class.scatter / counts + shrinkage * identity
     # In units of the pooled spreads. A column that is constant in training says nothing.
     pooled = np.maximum(by_class.squares.sum(axis=1), LEAST_WITHIN_SHARE * together.squares)
-    scale = np.where(together.varies, pooled / together.counts[:, None], np.inf)[:, None] ** -0.5
+    scale = np.where(together.varies, pooled / together.count[:, None], np.inf)[:, None] ** -0.5
     covariances *= scale[..., None] * scale[..., None, :]
     diagonals = np.einsum("...ii->...i", covariances)
     flat = ~by_class.varies & (shrinkage == 0)
@@ -136,13 +138,13 @@ def fit_qda(shrinkage: float, by_class: Stack, together: Stack, family: SubsetGr
     roots = roots.swapaxes(1, 2)
     constant = _log_priors(by_class) - np.log(np.einsum("...ii->...i", roots)).sum(axis=3)
     whitening = np.linalg.inv(roots) * scale[:, 0, members][:, :, None, None] / np.sqrt(2)
-    return Models(together.means, constant, None, _centres(by_class, together), whitening)
+    return Models(together.mean, constant, None, _centres(by_class, together), whitening)
 
 
-def _centres(by_class: Stack, together: Stack) -> Array:
-    return (by_class.means - together.means[:, None]) * (by_class.counts > 0)[..., None]
+def _centres(by_class: Moments, together: Moments) -> Array:
+    return (by_class.mean - together.mean[:, None]) * (by_class.count > 0)[..., None]
 
 
-def _log_priors(by_class: Stack) -> Array:
+def _log_priors(by_class: Moments) -> Array:
     with np.errstate(divide="ignore"):
-        return np.log(by_class.counts / by_class.counts.sum(axis=1, keepdims=True))[:, None]
+        return np.log(by_class.count / by_class.count.sum(axis=1, keepdims=True))[:, None]

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
@@ -26,7 +27,6 @@ from dimpipe.learners.scoring.logits import LEAST_TEMPERED_SHARE, TEMPERATURES, 
 from dimpipe.learners.scoring.metrics import LOG_LOSS, OF_CLASSES
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
-from dimpipe.stats.stack import Stack
 
 # One pass tests as many models as fit in this much memory.
 _MODEL_BYTES = 2**24
@@ -79,7 +79,7 @@ class Models:
         )
 
 
-FitModels = Callable[[Stack, Stack, SubsetGroup], Models]
+FitModels = Callable[[Moments, Moments, SubsetGroup], Models]
 """Fits a group's models from training moments: by split and class, and by split alone."""
 
 Fitted = list[tuple[SubsetGroup, Models]]
@@ -184,7 +184,7 @@ class GaussianScorer:
 
     def _fit_family(self, family: SubsetGroup) -> Models:
         folds, classes = self.problem.folds, self.problem.n_classes
-        cells = self._moments.of_columns(family.columns)
+        cells = self._moments.select(family.columns)
         by_class = cells.pooled_by_class(folds.train)
         together = cells.pooled(folds.train.repeat(classes, axis=1))
         return self.fit(by_class, together, family)

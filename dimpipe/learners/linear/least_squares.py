@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
 from dimpipe.learners.problem import LearningProblem, Scores, SubsetGroup, group_subsets
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
-from dimpipe.stats.stack import Stack
 
 FAMILY_SIZE = 256
 SPARE_COLUMNS = 128
@@ -50,7 +50,7 @@ class LeastSquares:
 
     def __init__(self, problem: LearningProblem, alpha: float, standardize: bool) -> None:
         self.problem, self.alpha, self.standardize = problem, alpha, standardize
-        self._last: dict[bytes, tuple[Stack, Stack]] = {}
+        self._last: dict[bytes, tuple[Moments, Moments]] = {}
 
     def plan(self, size: int) -> Access:
         return self._grouping(size).plan()
@@ -85,45 +85,45 @@ class LeastSquares:
             scores.put(family.places, self._score_family(family))
         return scores
 
-    def _sides(self, columns: Array) -> tuple[Stack, Stack]:
+    def _sides(self, columns: Array) -> tuple[Moments, Moments]:
         """The training and test moments. Each round of a search often wants the same ones."""
         if (key := columns.tobytes()) not in self._last:
             self._last.clear()
             problem, folds = self.problem, self.problem.folds
             if problem.n_classes:
-                parts = self._moments.of_columns(columns)
+                parts = self._moments.select(columns)
             else:
-                parts = self._moments.of_columns(np.append(columns, problem.rows.shape[1]))
-            pool: Any = _with_indicators if problem.n_classes else Stack.pooled
+                parts = self._moments.select(np.append(columns, problem.rows.shape[1]))
+            pool: Any = _with_indicators if problem.n_classes else Moments.pooled
             self._last[key] = pool(parts, folds.train), pool(parts, folds.test)
         return self._last[key]
 
     def _score_family(self, family: SubsetGroup) -> Scores:
         train, test = self._sides(family.columns)
         x, y = slice(len(family.columns)), slice(len(family.columns), None)
-        matrices = penalized(train.scatter[:, x, x], train.counts, self.alpha, self.standardize)
+        matrices = penalized(train.scatter[:, x, x], train.count, self.alpha, self.standardize)
         solved = solve_family(matrices, train.scatter[:, x, y], train.varies[:, x], family)
         # Splits x subsets x outputs x columns, with zeros for the columns that a subset lacks.
         splits, subsets, _, outputs = solved.shape
         weights = np.zeros((splits, subsets, outputs, len(family.columns)))
         np.put_along_axis(weights, family.members[None, :, None], solved.mT, axis=3)
-        flat, gaps = weights.reshape(splits, subsets * outputs, -1), test.means - train.means
+        flat, gaps = weights.reshape(splits, subsets * outputs, -1), test.mean - train.mean
         bias = gaps[:, None, y] - (flat @ gaps[:, x, None]).reshape(splits, subsets, outputs)
         slopes = (flat @ test.scatter[:, x, x]).reshape(weights.shape)
         slopes -= 2 * test.scatter[:, None, y, x]
         errors = test.squares[:, None, y] + (slopes * weights).sum(axis=3)
-        errors += test.counts[:, None, None] * bias**2
+        errors += test.count[:, None, None] * bias**2
         squares = (test.squares * test.varies)[:, y].mean(axis=1)
-        return self.problem.of_errors(errors.mean(axis=2).T, squares, test.counts)
+        return self.problem.of_errors(errors.mean(axis=2).T, squares, test.count)
 
 
-def _with_indicators(cells: Stack, members: Array) -> Stack:
+def _with_indicators(cells: Moments, members: Array) -> Moments:
     """The moments of unions of parts, with an indicator of each class after the columns."""
     by_class = cells.pooled_by_class(members)
-    counts = by_class.counts
+    counts = by_class.count
     together = cells.pooled(members.repeat(counts.shape[1], axis=1))
-    shares = counts / together.counts[:, None]
-    cross = counts[..., None] * (by_class.means - together.means[:, None])
+    shares = counts / together.count[:, None]
+    cross = counts[..., None] * (by_class.mean - together.mean[:, None])
     own = counts[..., None] * (np.eye(counts.shape[1]) - shares[:, None])
     scatter = np.block([[together.scatter, cross.mT], [cross, own]])
-    return Stack(together.counts, np.hstack([together.means, shares]), scatter)
+    return Moments(together.count, np.hstack([together.mean, shares]), scatter)

@@ -93,7 +93,7 @@ class FeatureBasis:
         return pairs.values, axes / np.sqrt(np.where(pairs.values, pairs.values, 1))
 
 
-def centred_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+def centered_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """Classical scaling of a kernel matrix, which is centred in place.
 
     Gives up to `count` positive eigenvalues, and the weights that turn its rows into scores.

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, DType
-from dimpipe.arrays.moments import squares_suit_float32
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.engine.access import Access, access
 from dimpipe.errors import BudgetError
 from dimpipe.linalg.spectrum.direct import squared_footprint, tsqr_footprint

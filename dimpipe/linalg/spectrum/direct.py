@@ -8,7 +8,8 @@ import numpy as np
 import scipy.linalg
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, roundoff
-from dimpipe.arrays.moments import Moments, squares_suit_float32
+from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.data.block import Block
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
@@ -44,7 +45,6 @@ def solve_squared(problem: Problem, precision: DType) -> Solution | None:
     mean_row = None
     if problem.axis is Axis.ROWS:
         moments = scatter_moments(problem.data, precision)
-        assert moments.scatter is not None
         matrix, precision = moments.scatter, moments.precision
         if not problem.centre:
             mean_row = np.sqrt(moments.count) * moments.mean
@@ -109,7 +109,7 @@ def triangular_factor(problem: Problem, *, pivoting: bool = False) -> tuple[Arra
     known = problem.data.moments
     if known is None or known.precision != FLOAT64:
         known = column_moments(replace(problem.data, moments=None))
-    data, axis = problem.knowing(replace(known, scatter=None)).operand(), problem.axis
+    data, axis = problem.knowing(known.diagonal()).operand(), problem.axis
     summarize, footprint = partial(_Triangle.of, axis, pivoting), tsqr_footprint(problem.size)
     triangle = reduce_blocks(data, summarize, footprint, label="TSQR", axis=axis)
     return triangle.factor, known

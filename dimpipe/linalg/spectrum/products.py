@@ -1,16 +1,16 @@
 """Passes that form a problem's matrix, or multiply by it, reading each block once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Total
-from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.moments import Moments, add_outer
 from dimpipe.data.block import Block
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.linalg.spectrum.problem import Problem
-from dimpipe.stats.moments import ColumnPieces, in_range, side_by_side
+from dimpipe.stats.moments import ColumnPieces, check_range, join_columns
 from dimpipe.storage.source import Axis
 
 
@@ -31,14 +31,13 @@ def multiply(
         ).value, data.moments
     if axis is Axis.COLUMNS:
         sums = run(data, partial(_ColumnSums.of, problem.centre, factor, precision))
-        return sums.product.value, side_by_side(data, sums.pieces)
+        return sums.product.value, join_columns(data, sums.pieces)
     assert factor is not None
-    moments = in_range(data, run(data, partial(_probed_moments, factor, factor.astype(FLOAT64))))
-    assert moments.scatter is not None
-    product, mean = moments.scatter, moments.mean
+    found = run(data, partial(_RowSums.of, factor, factor.astype(FLOAT64)))
+    moments, product = check_range(data, found.moments), found.product
     if not problem.centre:
-        product += moments.count * mean[:, None] * (mean @ factor)
-    return product, replace(moments, scatter=None, probe=None)
+        add_outer(product, moments.count * moments.mean, moments.mean @ factor)
+    return product, moments
 
 
 def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Total:
@@ -48,10 +47,25 @@ def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -
     return Total(block.scatter_times(factor) if axis is Axis.ROWS else block.gram_times(factor)[1])
 
 
-def _probed_moments(factor: Array, probe: Array, block: Block) -> Moments:
-    moments = block.column_moments()
-    product = _product(Axis.ROWS, factor, factor.dtype, block.shifted(moments.mean))
-    return replace(moments, scatter=product.value, probe=probe)
+@dataclass(eq=False)
+class _RowSums:
+    """The moments of some rows, and their centred scatter matrix times `factor`."""
+
+    moments: Moments
+    product: Array
+    factor: Array
+
+    @classmethod
+    def of(cls, factor: Array, factor64: Array, block: Block) -> Self:
+        moments = block.column_moments()
+        product = block.shifted(moments.mean).scatter_times(factor)
+        return cls(moments, product.astype(FLOAT64, copy=False), factor64)
+
+    def __iadd__(self, other: Self) -> Self:
+        gap = self.moments.merge(other.moments)
+        self.product += other.product
+        add_outer(self.product, gap, gap @ self.factor)
+        return self
 
 
 @dataclass(eq=False)

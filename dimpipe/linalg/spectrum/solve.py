@@ -121,7 +121,7 @@ def _best_solution(problem: Problem, solver: Solver) -> tuple[Problem, Attempt, 
         solution = _solve(problem, attempt)
         if solution is None:
             continue
-        solution = replace(solution, moments=replace(solution.moments, scatter=None))
+        solution = replace(solution, moments=solution.moments.diagonal())
         problem = problem.knowing(solution.moments)
         tried.append((problem, attempt, solution))
         if problem.worst_error(solution.pairs) <= _tolerance(problem, attempt):

@@ -10,7 +10,7 @@ from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import JobError
 from dimpipe.linalg.eigen import canonical_signs
-from dimpipe.linalg.kernels.features import centred_eigenpairs
+from dimpipe.linalg.kernels.features import centered_eigenpairs
 from dimpipe.manifold.connectivity import edge_matrix, join_pieces
 from dimpipe.manifold.embedding import Embedding, Layout
 from dimpipe.manifold.placing import Formula
@@ -85,7 +85,7 @@ class Isomap(Embedding):
 
         products = -0.5 * np.square(self.geodesics_[landmarks], dtype=float)
         means = products.mean(axis=0)
-        values, weights = centred_eigenpairs(products, parameters.n_components)
+        values, weights = centered_eigenpairs(products, parameters.n_components)
         padding = (0, parameters.n_components - len(values))
         self.eigenvalues_ = np.pad(values, padding) * self.unit_**2
         weights = np.pad(weights, ((0, 0), padding)) * self.unit_

@@ -12,6 +12,7 @@ from dimpipe.engine.session import reserving
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
+from dimpipe.linalg.eigen import square_root_rows
 from dimpipe.stats.columns import (
     gather_columns,
     gather_sparse,
@@ -19,7 +20,6 @@ from dimpipe.stats.columns import (
     table_footprint,
 )
 from dimpipe.stats.grouped import Grouping
-from dimpipe.stats.stack import square_root_rows
 
 MOST_STEPS = 150
 # A column's squares about its mean, as a share of those about zero, that are only rounding.
@@ -99,19 +99,19 @@ class Study(LabelledData):
         return not self._grouping().outweighs_rows
 
     def plan_least_squares(self) -> Access:
-        return self._grouping().plan_stack() if self._moments_suit() else self.plan_rows()
+        return self._grouping().plan_full_moments() if self._moments_suit() else self.plan_rows()
 
     def for_least_squares(self) -> Design:
         """One pass, however many rows there are."""
         if not self._moments_suit():
             return self.from_rows()
-        parts, width = self._grouping().stack(), self.rows.shape[1]
-        overall = parts.means[parts.counts.argmax()]
-        overall = overall + parts.counts @ (parts.means - overall) / parts.counts.sum()
+        parts, width = self._grouping().full_moments(), self.rows.shape[1]
+        overall = parts.mean[parts.count.argmax()]
+        overall = overall + parts.count @ (parts.mean - overall) / parts.count.sum()
         roots = [square_root_rows(scatter) for scatter in parts.scatter]
         part = np.repeat(np.arange(len(roots)), [len(root) for root in roots])
-        sizes = np.sqrt(parts.counts)
-        roots.append(sizes[:, None] * (parts.means - overall))
+        sizes = np.sqrt(parts.count)
+        roots.append(sizes[:, None] * (parts.mean - overall))
         ones, part = np.append(np.zeros(len(part)), sizes), np.append(part, np.arange(len(sizes)))
         rows = np.concatenate(roots, out=np.empty((len(ones), len(overall)), order="F"))
         masks = self.folds.train[:, part], self.folds.test[:, part]

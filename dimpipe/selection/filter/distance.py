@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import reserving
@@ -20,7 +21,6 @@ from dimpipe.selection.filter.higher_moments import column_shapes, plan_shapes
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
-from dimpipe.stats.stack import Stack
 
 # This share of a column's variance is added within each class, so that a column which is constant
 # in one, or repeats another, gives a large distance and not an infinite one.
@@ -39,7 +39,7 @@ class _Distance(Filter):
     joint = True
     own_covariances: ClassVar[bool] = False
 
-    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
         """From each class to the later ones, for each subset. `floor` adds to a covariance."""
         raise NotImplementedError
 
@@ -58,9 +58,9 @@ class _Distance(Filter):
         return self._grouping(evidence, size).plan()
 
     def ranking(self, evidence: Evidence) -> Ranking:
-        trust, classes = self._trust(evidence), by_class(evidence).stack()
+        trust, classes = self._trust(evidence), by_class(evidence).full_moments()
         floor = _floors(classes)[:, None, None]
-        alone = Stack(classes.counts, classes.means[..., None], classes.scatter[..., None, None])
+        alone = Moments(classes.count, classes.mean[..., None], classes.scatter[..., None, None])
         if trust is not None:
             alone = _shrunk(alone, trust[..., None])
         return Ranking(self._mean_over_pairs(alone, floor))
@@ -72,13 +72,13 @@ class _Distance(Filter):
         self, trust: Array | None, moments: GroupMoments, subsets: Sequence[Subset]
     ) -> Array:
         scores = np.empty((len(subsets), 1))
-        cells = len(moments.counts) * max(map(len, subsets)) ** 2
+        cells = len(moments.count) * max(map(len, subsets)) ** 2
         most = int(np.clip(_BATCH_CELLS // cells, 1, FAMILY_SIZE))
         for family in group_subsets(subsets, most, SPARE_COLUMNS):
-            classes, members = moments.of_columns(family.columns), family.members
+            classes, members = moments.select(family.columns), family.members
             floors = _floors(classes)
-            each = Stack(
-                classes.counts, classes.means[:, members], submatrices(classes.scatter, members)
+            each = Moments(
+                classes.count, classes.mean[:, members], submatrices(classes.scatter, members)
             )
             if trust is not None:
                 each = _shrunk(each, trust[:, family.columns[members]])
@@ -87,27 +87,27 @@ class _Distance(Filter):
             )
         return scores
 
-    def _mean_over_pairs(self, classes: Stack, floor: Array) -> Array:
-        counts = classes.counts
+    def _mean_over_pairs(self, classes: Moments, floor: Array) -> Array:
+        counts = classes.count
         total = np.zeros(len(floor))
         for one, distances in enumerate(self.pairs(classes, floor)):
             total += counts[one] * counts[one + 1 :] @ distances
         return total / ((counts.sum() ** 2 - counts @ counts) / 2)
 
 
-def _shrunk(classes: Stack, trust: Array) -> Stack:
+def _shrunk(classes: Moments, trust: Array) -> Moments:
     """With each class's covariance drawn towards the pooled one, column by column."""
-    freedom = np.maximum(classes.counts - 1, 1)[:, None, None, None]
-    pooled = classes.scatter.sum(axis=0) / max(classes.counts.sum() - len(classes.counts), 1)
+    freedom = np.maximum(classes.count - 1, 1)[:, None, None, None]
+    pooled = classes.scatter.sum(axis=0) / max(classes.count.sum() - len(classes.count), 1)
     own, rest = np.sqrt(trust), np.sqrt(1 - trust)
     scatter = classes.scatter * own[..., None] * own[..., None, :]
     scatter += freedom * pooled * rest[..., None] * rest[..., None, :]
     return replace(classes, scatter=scatter)
 
 
-def _floors(classes: Stack) -> Array:
-    overall = classes.pooled(np.ones((1, len(classes.counts)), bool))
-    return np.where(overall.varies, _FLOOR * overall.squares / overall.counts, 1)[0]
+def _floors(classes: Moments) -> Array:
+    overall = classes.pooled(np.ones((1, len(classes.count)), bool))
+    return np.where(overall.varies, _FLOOR * overall.squares / overall.count, 1)[0]
 
 
 def _whitened(covariances: Array, vectors: Array) -> tuple[Array, Array]:
@@ -125,8 +125,8 @@ def _lengths(means: Array) -> Iterator[Array]:
     return (np.linalg.norm(means[one + 1 :] - mean, axis=2) for one, mean in enumerate(means))
 
 
-def _chernoff(weight: float, classes: Stack, floor: Array) -> Iterator[Array]:
-    means, freedom = classes.means, np.maximum(classes.counts - 1, 1)
+def _chernoff(weight: float, classes: Moments, floor: Array) -> Iterator[Array]:
+    means, freedom = classes.mean, np.maximum(classes.count - 1, 1)
     covariances = classes.scatter / freedom[:, None, None, None] + floor
     _, logs = _whitened(covariances, means)
     for one in range(len(means) - 1):
@@ -139,17 +139,17 @@ def _chernoff(weight: float, classes: Stack, floor: Array) -> Iterator[Array]:
 class Euclidean(_Distance, title="euclidean"):
     """The distance between class means."""
 
-    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
-        return _lengths(classes.means)
+    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
+        return _lengths(classes.mean)
 
 
 class Mahalanobis(_Distance, title="mahalanobis"):
     """The distance between class means, in units of the covariance within classes."""
 
-    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
-        freedom = max(classes.counts.sum() - len(classes.counts), 1)
+    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
+        freedom = max(classes.count.sum() - len(classes.count), 1)
         pooled = classes.scatter.sum(axis=0) / freedom + floor
-        return _lengths(_whitened(pooled, classes.means - classes.means[0])[0])
+        return _lengths(_whitened(pooled, classes.mean - classes.mean[0])[0])
 
 
 class _OwnCovariances(_Distance):
@@ -173,7 +173,7 @@ class _OwnCovariances(_Distance):
 class Bhattacharyya(_OwnCovariances, title="bhattacharyya"):
     """The distance between Gaussian classes, which counts differences of covariance too."""
 
-    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
         return _chernoff(0.5, classes, floor)
 
 
@@ -182,5 +182,5 @@ class Chernoff(_OwnCovariances, title="chernoff"):
 
     s: Annotated[Fraction, doc("The exponent. A half gives the Bhattacharyya distance.")] = 0.5
 
-    def pairs(self, classes: Stack, floor: Array) -> Iterator[Array]:
+    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
         return _chernoff(self.s, classes, floor)

@@ -15,7 +15,7 @@ from dimpipe.engine.memory import NUMBA_BYTES, Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import reserving
 from dimpipe.stats.columns import unscaled
-from dimpipe.stats.moments import finite
+from dimpipe.stats.moments import check_range
 
 # A spread below this share of the mean is the mean's own rounding.
 _ROUNDING = 64 * np.finfo(float).eps
@@ -121,7 +121,8 @@ def column_shapes(data: Dataset, y: Array, n_classes: int) -> Shapes:
     with reserving(_compiler_bytes(data)):
         sums = reduce_blocks(unscaled(data), summarize, footprint, label="shapes of columns")
     # Nothing is squared in the column's own units, so only a sum can overflow.
-    finite(data, Moments(sums.count, sums.powers[0], sums.powers[1], sums.products.sum(axis=0)))
+    totals = Moments(sums.count, sums.powers[0], sums.products.sum(axis=0), offset=sums.powers[1])
+    check_range(data, totals)
     shift, scale = data.view.shift, data.view.scale
     return sums.shapes(0.0 if shift is None else shift, 1.0 if scale is None else scale)
 

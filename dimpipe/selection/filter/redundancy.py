@@ -178,7 +178,7 @@ class Cfs(_Pairwise, title="cfs"):
         scores = np.empty((len(subsets), 1))
         most = int(np.clip(2**20 // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
         for family in group_subsets(subsets, most, SPARE_COLUMNS):
-            stack = moments.of_columns(np.append(family.columns, -1))
+            stack = moments.select(np.append(family.columns, -1))
             sizes, members = (
                 np.abs(unit_diagonal(stack.scatter, stack.varies)[0][0]),
                 family.members,
