@@ -15,7 +15,7 @@ from dimpipe.arrays.core import Array, Matrix, Workspace
 from dimpipe.arrays.points import matrix_bytes
 from dimpipe.storage.scratch import ScratchFile
 from dimpipe.storage.source import Axis, MemorySource, Source, Tile, Wrapped
-from dimpipe.storage.stored import RawArray, Region, Stored
+from dimpipe.storage.stored import RawArray, Region, Stored, is_narrow
 from dimpipe.units import MB
 
 _BAND_BYTES = 4 * MB
@@ -73,7 +73,8 @@ class LoadedSource(Wrapped):
         values = self.inner.read(tile, workspace)
         with self._allocating:
             if self._values is None:  # in the source's memory order, so that copying is quick
-                self._values = np.empty_like(values, shape=self.shape)
+                narrow = is_narrow(self.inner.chunk_shape, self.shape, self.dtype)
+                self._values = np.empty_like(values, order="F" if narrow else "K", shape=self.shape)
         self._values[tile.rows, tile.columns] = values
         del self._unread[band]
 

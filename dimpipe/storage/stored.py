@@ -22,6 +22,11 @@ def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
 
 
+def is_narrow(chunk: tuple[int, ...], shape: tuple[int, ...], dtype: DType) -> bool:
+    """Whether a matrix's chunks are a few long columns each."""
+    return chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
+
+
 def buffer_for(
     region: Region,
     chunk: tuple[int, ...],
@@ -31,10 +36,8 @@ def buffer_for(
 ) -> Array:
     """A buffer for the region. It is column-major if the chunks are, or if they are narrow."""
     shape = extent(region)
-    if len(shape) == 2:
-        narrow = chunk[1] < min(shape[1], chunk[0], _SHORTEST_RUN // dtype.itemsize)
-        if column_major or narrow:
-            return workspace.array("tile", shape[::-1], dtype).T
+    if len(shape) == 2 and (column_major or is_narrow(chunk, shape, dtype)):
+        return workspace.array("tile", shape[::-1], dtype).T
     return workspace.array("tile", shape, dtype)
 
 
