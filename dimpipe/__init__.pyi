@@ -11,8 +11,8 @@ from dimpipe.decomposition.factor_analysis.step import FactorAnalysis as _Factor
 from dimpipe.decomposition.ica.step import ICA as _ICA
 from dimpipe.decomposition.kernel_pca.step import KernelPCA as _KernelPCA
 from dimpipe.decomposition.nmf.step import NMF as _NMF
-from dimpipe.decomposition.pca.step import PCA as _PCA
-from dimpipe.decomposition.pca.svd import SVD as _SVD
+from dimpipe.decomposition.pca import PCA as _PCA
+from dimpipe.decomposition.pca import SVD as _SVD
 from dimpipe.engine.session import settings as settings
 from dimpipe.errors import DimpipeError as DimpipeError
 from dimpipe.io.dispatch import read as read
@@ -24,8 +24,8 @@ from dimpipe.manifold.isomap.step import Isomap as _Isomap
 from dimpipe.manifold.laplacian import LaplacianEigenmaps as _LaplacianEigenmaps
 from dimpipe.manifold.lle.step import LLE as _LLE
 from dimpipe.preprocessing.impute import Impute as _Impute
-from dimpipe.preprocessing.log1p import Log1p as _Log1p
-from dimpipe.preprocessing.normalize import Normalize as _Normalize
+from dimpipe.preprocessing.rowwise import Log1p as _Log1p
+from dimpipe.preprocessing.rowwise import Normalize as _Normalize
 from dimpipe.preprocessing.standardize import Standardize as _Standardize
 from dimpipe.preprocessing.weight import Weight as _Weight
 from dimpipe.result.export import export as export

@@ -27,8 +27,7 @@ from dimpipe.job.context import RunContext
 from dimpipe.job.resources import budgeted
 from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
-from dimpipe.preprocessing.log1p import Log1p
-from dimpipe.preprocessing.normalize import Normalize
+from dimpipe.preprocessing.rowwise import Log1p, Normalize
 from dimpipe.preprocessing.weight import Weight
 from dimpipe.result.atomic import check_free, table_format
 from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manifest

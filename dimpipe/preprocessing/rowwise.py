@@ -1,15 +1,21 @@
-"""What steps share that change each row by itself and keep sparse data sparse."""
+"""`log1p` and `normalize`: steps that edit each row by itself, and keep sparse data sparse."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated, Any, Literal
 
-from dimpipe.arrays.core import DType, Matrix
-from dimpipe.base.step import StepPlan
+import numpy as np
+from pydantic import Field
+
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import cheapest_access, stays_sparse
+from dimpipe.params import doc
 
 
 def edited_rows(data: Dataset, edit: Callable[[Matrix], None], held_bytes: int = 0) -> Dataset:
@@ -34,3 +40,108 @@ def _edited(edit: Callable[[Matrix], None], dtype: DType, block: Block) -> Matri
 def plan_without_pass(method: str, output: Dataset, model_bytes: int = 0) -> StepPlan:
     access = cheapest_access(output, Footprint())
     return StepPlan(method, passes=0, access=access, output=output, model_bytes=model_bytes)
+
+
+class Log1p(Step):
+    """Replace each value x with log(1 + x).
+
+    Values must be over -1. It takes no pass, and sparse data stays sparse.
+    """
+
+    name = "log1p"
+    role = Role.PREPARES
+    invertible = True
+    takes_negative = False
+
+    def plan(self, data: Dataset) -> StepPlan:
+        return plan_without_pass(self.findings()[0], self._transform(data))
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        pass
+
+    def _transform(self, data: Dataset) -> Dataset:
+        return edited_rows(data, partial(_each_value, np.log1p))
+
+    def inverse_transform(self, X: Any) -> Any:
+        return like(X, edited_rows(self._aligned(as_dataset(X)), partial(_each_value, np.expm1)))
+
+    def inputs_used(self, outputs: Array) -> Array:
+        return outputs
+
+    def findings(self) -> list[str]:
+        return ["each value x replaced with log(1 + x)"]
+
+
+def _each_value(function: Callable[..., Any], values: Matrix) -> None:
+    cells = values if isinstance(values, np.ndarray) else values.data
+    with np.errstate(divide="ignore"):  # the pass names the row
+        function(cells, out=cells)
+
+
+# The squares in a row that is shorter than this may underflow. Magnified, they cannot.
+_SHORTEST, _MAGNIFICATION = 1e-140, 2.0**600
+
+
+class Normalize(Step):
+    """Scale each row to a norm of 1, or to a given sum.
+
+    A row whose norm or sum is 0 is left as it is. It takes no pass, and sparse data stays sparse.
+    """
+
+    name = "normalize"
+    role = Role.PREPARES
+
+    norm: Annotated[Literal["l2", "l1", "max"], doc("The norm that becomes 1.")] = "l2"
+    target_sum: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        doc("Give each row this sum instead, such as 10000 for counts in cells."),
+    ] = None
+
+    def plan(self, data: Dataset) -> StepPlan:
+        return plan_without_pass(self.findings()[0], self._transform(data))
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        pass
+
+    def _transform(self, data: Dataset) -> Dataset:
+        parameters = self.checked()
+        measure = parameters.norm if parameters.target_sum is None else "sum"
+        return edited_rows(data, partial(_normalize, measure, parameters.target_sum or 1))
+
+    def findings(self) -> list[str]:
+        parameters = self.checked()
+        if parameters.target_sum is None:
+            return [f"rows scaled to a norm of 1 ({parameters.norm})"]
+        return [f"rows scaled to a sum of {parameters.target_sum:,.10g}"]
+
+
+def _normalize(measure: str, size: float, values: Matrix) -> None:
+    cells = values if isinstance(values, np.ndarray) else values.data
+    sizes = _sizes(measure, values)
+    if measure == "l2" and cells.dtype == FLOAT64 and (short := sizes < _SHORTEST).any():
+        cells *= _for_each_cell(np.where(short, _MAGNIFICATION, 1), values)
+        sizes = _sizes(measure, values)
+    # A size that overflowed gives NaN, which the next step reports, and not a row of zeros.
+    divisors = np.where(sizes == 0, 1, np.where(np.isinf(sizes), np.nan, sizes / size))
+    cells /= _for_each_cell(divisors, values)
+
+
+def _sizes(measure: str, values: Matrix) -> Array:
+    dense = isinstance(values, np.ndarray)
+    cells = values if dense else values.data
+    terms = {"sum": np.positive, "l2": np.square}.get(measure, np.abs)(cells, dtype=FLOAT64)
+    gather = np.maximum if measure == "max" else np.add
+    sizes = gather.reduce(terms, axis=1) if dense else _by_row(gather, terms, values.indptr)
+    return np.sqrt(sizes) if measure == "l2" else sizes
+
+
+def _for_each_cell(of_rows: Array, values: Matrix) -> Array:
+    if isinstance(values, np.ndarray):
+        return of_rows[:, None]
+    return np.repeat(of_rows, np.diff(values.indptr))
+
+
+def _by_row(gather: np.ufunc, terms: Array, indptr: Array) -> Array:
+    sizes, filled = np.zeros(len(indptr) - 1), np.diff(indptr) > 0
+    sizes[filled] = gather.reduceat(terms, indptr[:-1][filled])
+    return sizes

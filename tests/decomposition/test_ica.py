@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import FastICA
 
 import dimpipe
-from dimpipe.decomposition.ica import unmixing
+from dimpipe.decomposition.ica import starts
 
 
 def mixed(count=10_000, seed=0):
@@ -81,7 +81,7 @@ def test_starting_on_a_sample_ends_at_the_same_answer_in_fewer_passes(monkeypatc
     x = mixed()[0]
     with dimpipe.settings() as direct:
         expected = dimpipe.ICA().fit(x).mixing_
-    monkeypatch.setattr(unmixing, "_FEWEST_ROWS", 2000)
+    monkeypatch.setattr(starts, "_FEWEST_ROWS", 2000)
     with dimpipe.settings() as sampled:
         assert_allclose(dimpipe.ICA().fit(x).mixing_, expected, atol=2e-3)
     assert sampled.passes.count("unmixing") < direct.passes.count("unmixing") / 3
@@ -90,15 +90,15 @@ def test_starting_on_a_sample_ends_at_the_same_answer_in_fewer_passes(monkeypatc
 def test_starts_tried_in_float32_end_at_the_float64_answer(monkeypatch):
     x = mixed()[0]
     expected = dimpipe.ICA(tol=1e-10).fit(x).mixing_
-    monkeypatch.setattr(unmixing, "_FLOAT32_VALUES", 0)
+    monkeypatch.setattr(starts, "_FLOAT32_VALUES", 0)
     assert_allclose(dimpipe.ICA(tol=1e-10).fit(x).mixing_, expected, atol=1e-7)
 
 
 def test_starts_stop_once_most_agree():
     passes = []
-    for starts in (2, 3, 4):
+    for n_init in (2, 3, 4):
         with dimpipe.settings() as session:
-            dimpipe.ICA(n_init=starts).fit(mixed()[0])
+            dimpipe.ICA(n_init=n_init).fit(mixed()[0])
         passes.append(len(session.passes))
     assert passes[0] == passes[1] < passes[2]
 

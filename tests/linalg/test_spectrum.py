@@ -11,7 +11,7 @@ import dimpipe
 from dimpipe import PCA, SVD, Pipeline, Standardize
 from dimpipe.base.inputs import as_dataset
 from dimpipe.data.dataset import Dataset
-from dimpipe.linalg.spectrum import choice, krylov
+from dimpipe.linalg.spectrum import krylov, planning
 from dimpipe.storage.source import Source
 from dimpipe.storage.zarr.chunks import Chunks
 from tests.oracles import assert_spectrum, centred, squared_singular_values, store, with_spectrum
@@ -41,7 +41,7 @@ def hard_matrices(shape):
 @pytest.fixture
 def float32_first(monkeypatch):
     """Small inputs then take the path of large ones."""
-    monkeypatch.setattr(choice, "_FLOAT32_FLOPS", 0)
+    monkeypatch.setattr(planning, "_FLOAT32_FLOPS", 0)
 
 
 def exact(kind, x):

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 import dimpipe
 from dimpipe import DimpipeError
-from dimpipe.preprocessing import medians
+from dimpipe.preprocessing import impute as impute_module
 from tests.oracles import matrices
 
 LAYOUTS = st.sampled_from([np.asarray, scipy.sparse.csr_array, lambda x: da.from_array(x, (7, -1))])
@@ -26,7 +26,7 @@ def dense(rows):
 @pytest.mark.parametrize("strategy", ["mean", "median", "constant"])
 @given(x=matrices(), layout=LAYOUTS, ties=st.booleans())
 def test_impute_agrees_with_scikit_learn(strategy, x, layout, ties, monkeypatch):
-    monkeypatch.setattr(medians, "_MOST_BINS", 4)
+    monkeypatch.setattr(impute_module, "_MOST_BINS", 4)
     x = x.round() if ties else x**5
     x[1:][np.random.default_rng(0).random(x[1:].shape) < 0.3] = np.nan
     expected = SimpleImputer(strategy=strategy, fill_value=2.5).fit_transform(x)

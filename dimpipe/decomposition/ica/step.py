@@ -8,10 +8,10 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
-from dimpipe.decomposition.factorization import Factorization
+from dimpipe.decomposition.base import Factorization
 from dimpipe.decomposition.ica.picard import Contrast, excess_kurtosis
-from dimpipe.decomposition.ica.unmixing import best_unmixing, unmixing_peak
-from dimpipe.decomposition.pca.step import PCA
+from dimpipe.decomposition.ica.starts import best_unmixing, unmixing_peak
+from dimpipe.decomposition.pca import PCA
 from dimpipe.engine.persist import persist, plan_persist
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError

@@ -8,16 +8,15 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
 from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.data.dataset import Dataset
-from dimpipe.decomposition.nmf.descent import Descent, descend
+from dimpipe.decomposition.nmf.descent import Descent, descend, nndsvd, random_start
 from dimpipe.decomposition.nmf.objective import Objective, Penalty, footprint
 from dimpipe.decomposition.nmf.sampling import sample_size, scaled_rows, survey, survey_footprint
-from dimpipe.decomposition.nmf.start import nndsvd, random_start
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.persist import cache_bytes, persist, persist_source, plan_persist
 from dimpipe.engine.session import Session, reserving
-from dimpipe.linalg.spectrum.choice import attempts
+from dimpipe.linalg.spectrum.planning import attempts
 from dimpipe.linalg.spectrum.problem import Problem
 from dimpipe.linalg.spectrum.solve import leading_spectrum
 

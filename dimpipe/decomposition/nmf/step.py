@@ -13,7 +13,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
-from dimpipe.decomposition.factorization import Factorization
+from dimpipe.decomposition.base import Factorization
 from dimpipe.decomposition.nmf.objective import WEIGHT_COPIES, Fit, Penalty, Weights
 from dimpipe.decomposition.nmf.sampling import SignCheck
 from dimpipe.decomposition.nmf.solve import Factorizing, numba_bytes

@@ -24,9 +24,9 @@ from dimpipe.linalg.eigen import (
     without_rounding,
 )
 from dimpipe.linalg.projection import project
-from dimpipe.linalg.spectrum.choice import Attempt, Solver, attempts
 from dimpipe.linalg.spectrum.direct import solve_squared, solve_tsqr, triangular_factor
 from dimpipe.linalg.spectrum.krylov import solve_krylov
+from dimpipe.linalg.spectrum.planning import Attempt, Solver, attempts
 from dimpipe.linalg.spectrum.problem import TOLERANCE, Problem, Solution
 from dimpipe.stats.moments import column_moments
 from dimpipe.storage.source import Axis

@@ -11,7 +11,7 @@ from dimpipe.arrays.core import FLOAT64, Array, roundoff
 from dimpipe.arrays.moments import Moments
 from dimpipe.errors import BudgetError
 from dimpipe.linalg.eigen import NEGLIGIBLE
-from dimpipe.linalg.spectrum.choice import Solver
+from dimpipe.linalg.spectrum.planning import Solver
 from dimpipe.linalg.spectrum.problem import Problem
 from dimpipe.linalg.spectrum.solve import Spectrum, graded_spectrum, leading_spectrum
 from dimpipe.stats.moments import check_spreads

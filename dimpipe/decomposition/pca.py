@@ -1,4 +1,4 @@
-"""What `pca` and `svd` share: fitting leading axes, projecting onto them, and going back."""
+"""The `pca` and `svd` steps. Their solvers are in `linalg.spectrum`."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,15 +13,15 @@ from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
-from dimpipe.decomposition.components import ComponentStep
-from dimpipe.decomposition.pca.whitening import whitening_spectrum
+from dimpipe.decomposition.base import ComponentStep
 from dimpipe.engine.persist import cache_bytes
 from dimpipe.errors import DataError, JobError
 from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.linalg.projection import project
-from dimpipe.linalg.spectrum.choice import KRYLOV_PASSES, Solver, attempts, expected_components
+from dimpipe.linalg.spectrum.planning import KRYLOV_PASSES, Solver, attempts, expected_components
 from dimpipe.linalg.spectrum.problem import TOLERANCE, Problem
 from dimpipe.linalg.spectrum.solve import leading_spectrum
+from dimpipe.linalg.spectrum.whitening import whitening_spectrum
 from dimpipe.params import Count, Fraction, Seed, doc, expecting
 from dimpipe.storage.source import Axis
 from dimpipe.units import counted, first_few
@@ -215,3 +215,34 @@ def _squared_distance(axes: Array, block: Block) -> Array:
     rows = block.dense()
     residual = rows - (rows @ axes.T) @ axes
     return np.einsum("ij,ij->i", residual, residual)[:, None]
+
+
+class PCA(LinearProjection):
+    """Principal component analysis: the directions of greatest variance.
+
+    Rows become (x - mean) @ components.T, with the training mean. One pass for tall data, two for
+    wide data, and about six when both sides are large. Sparse data is centred without filling it.
+    """
+
+    name = "pca"
+    centres = True
+
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
+        rows = super()._fit(data, plan)
+        left_out = min(data.shape) - self.n_components_
+        rest = max(self.total_variance_ - self.explained_variance_.sum(), 0)
+        self.noise_variance_ = float(rest / left_out) if left_out else 0.0
+        return rows
+
+
+class SVD(LinearProjection):
+    """Truncated singular value decomposition, without centring.
+
+    Rows become x @ components.T. Components are in order of singular value; `explained_variance`
+    is the variance of each output column, so it need not fall. Passes are as for `pca`.
+    """
+
+    name = "svd"
+    centres = False
+
+    n_components: Components = 2

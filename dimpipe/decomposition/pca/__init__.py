@@ -1,1 +1,0 @@
-"""The `pca` and `svd` steps."""
