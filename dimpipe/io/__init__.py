@@ -1,1 +1,12 @@
-"""File formats, each with its reader and any writer."""
+"""File formats, each with its reader and any writer.
+
+`dispatch` opens an input, in these stages:
+
+1. `options` says what the user asked for, and `request` adds what the caller needs.
+2. `files` finds the files, and `formats` tells which reader each needs.
+3. That reader returns a Dataset, with the features that `columns` chooses.
+4. `combining` stacks several files, and joins labels from another.
+5. `missing` leaves out empty columns and incomplete rows.
+
+`writing` hands a table to the writer of its format.
+"""

@@ -1,4 +1,4 @@
-"""Turns `columns` and `exclude` into positions."""
+"""Chooses the features and labels among a file's columns, and checks that float64 holds them."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -18,18 +18,23 @@ from dimpipe.io.request import Request, placeholder_labels
 from dimpipe.storage.labels import LONGEST_EXACT, too_long
 from dimpipe.storage.source import Source, first_rows
 
+Limits = tuple[int, int]
+"""The least and the greatest of a column's first values."""
+
 _SAMPLE_ROWS = 1000
+# Rounding harms a column that spans fewer steps of float64 than this.
+_FEWEST_STEPS = 2**20
 
 
 @dataclass(frozen=True)
 class ColumnLookup:
-    """The columns of a file, as options refer to them."""
+    """Finds a file's columns by the names, patterns, positions and masks that options give."""
 
     file: str
     width: int
     names: Sequence[str] = ()
     mask: Callable[[str], Array | None] = lambda name: None
-    """The stored mask of that name, if there is one."""
+    """Takes a name, and returns the mask that the file stores under it, if any."""
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -39,7 +44,7 @@ class ColumnLookup:
         return positions
 
     def find(self, name: str) -> list[int]:
-        """By name; or failing that by position, from 0 or back from -1."""
+        """The positions of the columns so named; failing that, `name` read as an index."""
         if name in self._positions:
             return self._positions[name]
         if re.fullmatch("-?[0-9]{1,12}", name) and -self.width <= int(name) < self.width:
@@ -47,6 +52,7 @@ class ColumnLookup:
         return []
 
     def one(self, name: str, option: str) -> int:
+        """The position of the only column so named. `option` is for messages."""
         found = self.find(name)
         if len(found) > 1:
             raise DataError(
@@ -58,7 +64,7 @@ class ColumnLookup:
         return found[0]
 
     def select(self, selectors: Sequence[str | Span], option: str) -> list[int]:
-        """In the order given, each once."""
+        """The positions that the selectors match, in the order given and each once."""
         found = (at for selector in selectors for at in self._matches(selector, option))
         return list(dict.fromkeys(found))
 
@@ -93,6 +99,7 @@ def lookup_of(data: Dataset) -> ColumnLookup:
 
 
 def option_name(label: str) -> str:
+    """The option of `input` that sets a label."""
     return "id" if label == "ids" else label
 
 
@@ -100,14 +107,17 @@ def select_from_matrix(
     data: Dataset, request: Request, labels: dict[str, str], lookup: ColumnLookup | None = None
 ) -> Dataset:
     """Take `labels` out of the matrix's own columns, and then choose the features."""
-    lookup, options, taken = lookup or lookup_of(data), request.options, set()
-    data = with_grid(data) if labels or options.columns or options.exclude else data
+    lookup, options = lookup or lookup_of(data), request.options
+    if labels or options.columns or options.exclude:
+        data = with_grid(data)
+    taken = set()
     for label, name in labels.items():
-        as_fitted = request.wanted is None or data.columns is not None
-        as_fitted = as_fitted or _same_width(data, request)
-        if label in request.optional and not (as_fitted and lookup.find(name)):
+        if label in request.optional and not (
+            _may_hold_labels(data, request) and lookup.find(name)
+        ):
             continue
-        taken.add(position := lookup.one(name, option_name(label)))
+        position = lookup.one(name, option_name(label))
+        taken.add(position)
         data = data.labelled(label, _label(data.select_columns([position]), label, request))
     if request.wanted is not None:
         return request.wanted.taken_from(data)
@@ -134,19 +144,23 @@ def without_column(data: Dataset, name: str, label: str, request: Request) -> Da
     return replace(data.select_columns(others), notices=(*data.notices, notice))
 
 
-def _same_width(data: Dataset, request: Request) -> bool:
-    grid = request.wanted.grid if request.wanted else None
+def _may_hold_labels(data: Dataset, request: Request) -> bool:
+    """False for new rows whose unnamed columns are not as many as in the file of training."""
+    if request.wanted is None or data.columns is not None:
+        return True
+    grid = request.wanted.grid
     return grid is not None and grid.size == data.shape[1]
 
 
 def with_grid(data: Dataset) -> Dataset:
-    """Before unnamed columns are left out: a grid remembers which, for new rows."""
+    """Give unnamed columns a flat grid, which records for new rows which of them are kept."""
     if data.columns is not None or data.grid is not None:
         return data
     return replace(data, grid=Grid(("column",), (data.shape[1],)))
 
 
 def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
+    """Lay the columns out on a grid of the `shape` that the user gave."""
     if not shape:
         return data
     flat = data.grid or Grid(("column",), (data.shape[1],))
@@ -160,6 +174,7 @@ def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
 
 
 def _label(column: Dataset, label: str, request: Request) -> Array:
+    """The values of one column, or placeholders if a plan should not read them."""
     rows = column.shape[0]
     if not column.source.readable:
         return placeholder_labels(request, label, (), rows)
@@ -175,30 +190,26 @@ def _values(data: Dataset) -> Array:
 
 
 def whole_if_possible(values: Array) -> Array:
-    """Classes are often kept as floats."""
+    """Floats as integers if all are whole, since classes are often stored as floats."""
     if values.dtype.kind != "f" or not (np.abs(values) < 2**53).all():
         return values
     return values.astype(np.int64) if (values == np.rint(values)).all() else values
 
 
-Extent = tuple[int, int]
-"""The least and the greatest of a column's first values."""
+def long_limits(values: Iterable[int]) -> Limits | None:
+    """The limits of a column's first integers, or None if float64 holds them all exactly.
 
-# Rounding harms a column that spans fewer steps of float64 than this.
-_FEWEST_STEPS = 2**20
-
-
-def long_extent(values: Iterable[int]) -> Extent | None:
-    """None if float64 holds them all. Later, longer ones then dwarf their own rounding."""
+    Longer ones further down then do no harm: they are far apart from these, compared with rounding.
+    """
     ordered = sorted(values)
     if not ordered or max(-ordered[0], ordered[-1]) <= LONGEST_EXACT:
         return None
     return ordered[0], ordered[-1]
 
 
-def check_rounding(name: str, extents: Iterable[tuple[object, Extent | None]]) -> list[str]:
+def check_rounding(name: str, columns: Iterable[tuple[object, Limits | None]]) -> list[str]:
     """Refuse a feature that varies only in the digits that it would lose, and report the others."""
-    rounded = {column: extent for column, extent in extents if extent}
+    rounded = {column: limits for column, limits in columns if limits}
     for column, (low, high) in rounded.items():
         if 0 < (high - low) * LONGEST_EXACT < _FEWEST_STEPS * max(-low, high):
             raise DataError(
@@ -210,16 +221,14 @@ def check_rounding(name: str, extents: Iterable[tuple[object, Extent | None]]) -
 
 
 def check_stored_integers(data: Dataset, stored: Source) -> list[str]:
-    """The same for a dense matrix, of which `data` is some columns, decoded."""
+    """`check_rounding` for a dense matrix. `data` is some columns of `stored`, decoded."""
     wide = stored.dtype.kind in "iu" and stored.dtype.itemsize == 8
     if not wide or not stored.readable or data.sparse:
         return []
-    places = np.arange(data.shape[1]) if data.view.columns is None else data.view.columns
-    if not too_long(values := first_rows(stored)[:, places]):
+    chosen = np.arange(data.shape[1]) if data.view.columns is None else data.view.columns
+    if not too_long(values := first_rows(stored)[:, chosen]):
         return []
-    present = ~np.isnan(first_rows(data.source)[:, places])
-    extents = (
-        long_extent(one[kept].tolist()) for one, kept in zip(values.T, present.T, strict=True)
-    )
-    names = places if data.columns is None else data.columns
-    return check_rounding(data.name, zip(names, extents, strict=True))
+    present = ~np.isnan(first_rows(data.source)[:, chosen])
+    limits = (long_limits(values[present[:, at], at].tolist()) for at in range(len(chosen)))
+    names = chosen if data.columns is None else data.columns
+    return check_rounding(data.name, zip(names, limits, strict=True))

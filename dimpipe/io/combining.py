@@ -17,8 +17,12 @@ from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.labels import BAND, as_text, concatenate_labels, in_bands
 from dimpipe.storage.stacked import Part, StackedSource
 
+# An id's position in the sorted order, and two copies of its hash.
+_BYTES_PER_ID = 40
+
 
 def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
+    """The parts one under another, with their columns in the first part's order."""
     parts = _without_stray_empty_columns(parts)
     first = parts[0]
     parts = [first, *(_lined_up(part, first) for part in parts[1:])]
@@ -45,16 +49,20 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
 
 
 def _key(part: Dataset, name: str) -> Any:
-    """Blank in a file that lacks it."""
+    """One of a part's `keys`, or blanks if it has no such column."""
     return part.keys.get(name, np.broadcast_to(np.array("", object), part.shape[0]))
 
 
 def _without_stray_empty_columns(parts: Sequence[Dataset]) -> list[Dataset]:
-    """A column of text in one file may be empty in the next, where it passes for a feature."""
+    """Drop the columns that only some parts have, where they hold no value.
+
+    A column of text is left out of one file, but passes for a feature in a file where it is empty.
+    """
     names = [part.columns for part in parts if part.columns is not None]
     if len(names) < len(parts):
         return list(parts)
-    common, kept = set.intersection(*map(set, names)), []
+    common = set.intersection(*map(set, names))
+    kept = []
     for part, own in zip(parts, names, strict=True):
         stray = np.array([name not in common for name in own])
         if common and stray.any():
@@ -87,15 +95,13 @@ def _lined_up(part: Dataset, first: Dataset) -> Dataset:
 
 
 def _kind(data: Dataset) -> str:
+    layout = "sparse" if data.sparse else "dense"
     names = "no column names" if data.columns is None else "column names"
-    return f"{'sparse' if data.sparse else 'dense'}, with {names}"
-
-
-# An id's place in the sorted order, and its hash twice.
-_BYTES_PER_ID = 40
+    return f"{layout}, with {names}"
 
 
 def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> Dataset:
+    """Attach the `values` of another file as a label: by id if both have ids, else by position."""
     if label != "ids" and ids is not None and data.ids is not None:
         return data.labelled(label, values[_positions(data, file.path, ids)])
     if label != "ids" and file.id is not None:
@@ -114,7 +120,10 @@ def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> D
 
 
 def _positions(data: Dataset, name: str, ids: Any) -> Array:
-    """Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory."""
+    """The position among `ids` of each row's id.
+
+    Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory.
+    """
     assert data.ids is not None
     check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
     hashes = np.empty(len(ids), "S16")

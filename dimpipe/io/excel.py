@@ -11,8 +11,9 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError, suggestion
-from dimpipe.io.csv.reader import read_table
-from dimpipe.io.request import Request, check_memory, no_rows
+from dimpipe.io.csv.reader import read_csv
+from dimpipe.io.files import no_rows, reading
+from dimpipe.io.request import Request, check_memory
 from dimpipe.storage.scratch import ScratchFile
 
 # Memory for each byte of a workbook's XML, since a sheet is loaded whole.
@@ -20,27 +21,25 @@ _BYTES_PER_BYTE = 4
 
 
 def read_excel(path: Path, request: Request) -> Dataset:
+    decimal = request.options.decimal or "."
     copy = ScratchFile(current().scratch, ".csv")
-    try:
+    with reading(path, "Excel workbook", CalamineError, zipfile.BadZipFile):
         with zipfile.ZipFile(path) as archive:
             size = _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())
         check_memory(f"{path}: loading it", size, "save it as CSV")
         with CalamineWorkbook.from_path(path) as workbook:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
             with copy.path.open("w", encoding="utf-8", newline="") as file:
-                rows, mark = sheet.iter_rows(preserve_errors=True), request.options.decimal or "."
-                csv.writer(file).writerows(_cells(row, mark) for row in rows)
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise DataError(
-            f"{path} is not a whole Excel workbook ({error}). Copy it again, or correct its name."
-        ) from None
+                rows = sheet.iter_rows(preserve_errors=True)
+                csv.writer(file).writerows(_cells(row, decimal) for row in rows)
     options = request.options.model_copy(update={"separator": ",", "encoding": "utf-8"})
-    data = read_table(copy.path, str(path), replace(request, options=options), copy)
+    data = read_csv(copy.path, replace(request, options=options), str(path), copy)
     data.source.reader_bytes += size
     return data
 
 
 def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
+    """The sheet that was asked for, or else the only one that holds a table."""
     names = workbook.sheet_names
     if wanted is not None and wanted not in names:
         raise DataError(f'{path} has no sheet "{wanted}". {suggestion(wanted, names)}')
@@ -59,13 +58,14 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
 
 
 def _cells(row: list[Any], decimal: str) -> list[Any]:
-    """The writer spells fractions itself, far more quickly."""
-    plain = float if decimal == "." else None
-    return [cell if type(cell) is plain and cell % 1 else _text(cell, decimal) for cell in row]
+    """A row for `csv.writer`. Fractions are left to it where possible, since it is far quicker."""
+    if decimal != ".":
+        return [_text(cell, decimal) for cell in row]
+    return [cell if type(cell) is float and cell % 1 else _text(cell, decimal) for cell in row]
 
 
 def _text(cell: Any, decimal: str) -> str:
-    """True numbers get the mark that was set for those typed as text, or it would group them."""
+    """A cell as text. Numbers take the user's decimal mark, as those typed as text have it."""
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
     if isinstance(cell, CellError):

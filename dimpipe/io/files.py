@@ -1,4 +1,4 @@
-"""Finds the files of an input, opens them, and notices when they have changed."""
+"""Finds the files of an input, locally or at URLs, opens them, and notices any change."""
 
 import atexit
 import glob
@@ -25,45 +25,56 @@ _DECOMPRESSORS = {
     ".bz2": ("bz2", "builtins:OSError"),
     ".xz": ("lzma", "lzma:LZMAError"),
 }
+# Whichever of these an object store gives changes when an object does.
+_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
+_MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
 
 
-def extension(path: Path) -> str:
-    """In lower case, and under any compression: `.csv` for `A.CSV.gz`."""
-    suffix = path.suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix in _DECOMPRESSORS else suffix
+def input_paths(options: Input) -> list[AnyPath]:
+    """Every file or folder that an input is read from, its labels included."""
+    others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
+    return expand_all([*options.paths, *others])
 
 
-@contextmanager
-def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The file's contents, decompressed; and the file itself, whose position shows progress."""
-    with path.open("rb") as file:
-        if path.suffix.lower() not in _DECOMPRESSORS:
-            yield file, file
-            return
-        module, damage = map(resolve_name, _DECOMPRESSORS[path.suffix.lower()])
-        try:
-            yield module.open(_ShortReads(file)), file
-        except (EOFError, OSError, damage) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise DataError(
-                f"{path} is not a whole {path.suffix} file ({error}). Copy it again, or correct "
-                "its name."
-            ) from None
+def expand_all(patterns: Iterable[str]) -> list[AnyPath]:
+    """The paths of several patterns. A built-in example has none."""
+    return [path for one in patterns if not one.startswith(EXAMPLE) for path in expand(one)]
 
 
-class _ShortReads(io.RawIOBase):
-    """Keeps a decompressor from reading far ahead, since a plan judges length by the position."""
+def expand(pattern: str) -> list[AnyPath]:
+    """The paths that a name, a glob or a URL stands for. It is an error if there are none."""
+    if "://" in pattern:
+        return natural_order(_expand_url(pattern))
+    path = Path(pattern)
+    if path.exists():
+        return [path]
+    if glob.has_magic(pattern):
+        # Only the part below the deepest existing folder is a pattern: that may have "[" in it.
+        base = next(folder for folder in path.parents if folder.exists())
+        matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
+        paths = [base / match for match in matches if not _is_marker(Path(match).name)]
+        if not paths:
+            raise DataError(f"No file matches {pattern}. Check the pattern.")
+        return natural_order(paths)
+    siblings = [entry.name for entry in path.parent.glob("*")]
+    hint = suggestion(path.name, siblings) if siblings else "Check the path."
+    raise DataError(f"{path} does not exist. {hint}")
 
-    def __init__(self, file: Any) -> None:
-        self.file = file
 
-    def readinto(self, buffer: Any) -> int:
-        return self.file.readinto(memoryview(buffer)[: 2**15])
+def _expand_url(pattern: str) -> list[AnyPath]:
+    url = as_path(pattern)
+    with reaching(pattern):
+        if not glob.has_magic(pattern):
+            found = [url] if url.exists() else []
+        else:
+            found = [as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
+    if not found:
+        raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
+    return found
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
-    """part2 comes before part10."""
+    """The paths sorted with their numbers by value, so that part2 comes before part10."""
 
     def key(path: Path) -> tuple[list[Any], str]:
         parts = re.split("([0-9]+)", str(path).casefold())
@@ -85,41 +96,73 @@ def _is_marker(name: str) -> bool:
     return name.startswith((".", "~$")) or bool(_MARKER.fullmatch(name))
 
 
-_MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
+def extension(path: Path) -> str:
+    """The suffix in lower case, ignoring any compression: `.csv` for `A.CSV.gz`."""
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in _DECOMPRESSORS else suffix
 
 
-def expand(pattern: str) -> list[AnyPath]:
-    if "://" in pattern:
-        return natural_order(expand_url(pattern))
-    path = Path(pattern)
-    if path.exists():
-        return [path]
-    if glob.has_magic(pattern):
-        # A folder that exists is meant as it is written, brackets and all.
-        base = next(folder for folder in path.parents if folder.exists())
-        matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
-        paths = [base / match for match in matches if not _is_marker(Path(match).name)]
-        if not paths:
-            raise DataError(f"No file matches {pattern}. Check the pattern.")
-        return natural_order(paths)
-    neighbours = [entry.name for entry in path.parent.glob("*")]
-    hint = suggestion(path.name, neighbours) if neighbours else "Check the path."
-    raise DataError(f"{path} does not exist. {hint}")
+def local_copy(url: AnyPath) -> Path:
+    """Download a file or a folder to scratch, until the process ends."""
+    folder = scratch_folder(current().scratch)
+    atexit.register(remove, folder)
+    current().progress.say(f"copying {url} to scratch")
+    with reaching(url):
+        url.fs.get(url.path, str(folder / url.name), recursive=url.is_dir())
+    return Path(folder / url.name)
 
 
-def input_paths(options: Input) -> list[AnyPath]:
-    """Every file or folder that an input is read from."""
-    others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
-    patterns = [one for one in (*options.paths, *others) if not one.startswith(EXAMPLE)]
-    return [path for pattern in patterns for path in expand(pattern)]
+@contextmanager
+def open_stream(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The file's contents, decompressed; and the file itself, whose position shows progress."""
+    with path.open("rb") as file:
+        if path.suffix.lower() not in _DECOMPRESSORS:
+            yield file, file
+            return
+        module, damage = map(resolve_name, _DECOMPRESSORS[path.suffix.lower()])
+        with reading(path, f"{path.suffix} file", EOFError, OSError, damage):
+            yield module.open(_ShortReads(file)), file
+
+
+class _ShortReads(io.RawIOBase):
+    """Keeps a decompressor from reading far ahead: a plan estimates rows by file position."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def readinto(self, buffer: Any) -> int:
+        return self.file.readinto(memoryview(buffer)[: 2**15])
+
+
+@contextmanager
+def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report a library's `errors` as damage to the file. Those of the operating system pass."""
+    try:
+        yield
+    except errors as error:
+        if getattr(error, "errno", None):
+            raise
+        raise not_whole(path, kind, str(error)) from None
+
+
+def not_whole(path: Path, kind: str, cause: str) -> DataError:
+    return DataError(f"{path} is not a whole {kind} ({cause}). Copy it again, or correct its name.")
+
+
+class NoRowsError(DataError):
+    """A file has no rows. Among several files, it is skipped."""
+
+
+def no_rows(name: str) -> NoRowsError:
+    return NoRowsError(f"{name} is empty: it has no rows. Check that it was written in full.")
 
 
 def fingerprint(paths: list[AnyPath]) -> str:
-    """Changes when any file under these paths does, judging by name, size and time."""
+    """A hash of the names, sizes and times of all the files under these paths."""
     digest = hashlib.sha256()
     for path in paths:
         if is_remote(path):
-            for line in versions(path):
+            for line in _versions(path):
                 digest.update(os.fsencode(line))
             continue
         for file in _files(path):
@@ -137,34 +180,9 @@ def _files(path: Path) -> Iterator[str]:
         yield from (os.path.join(folder, file) for file in sorted(files))
 
 
-# Whichever of these a store gives changes when an object does.
-_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
-
-
-def expand_url(pattern: str) -> list[AnyPath]:
-    url = as_path(pattern)
-    with reaching(pattern):
-        if not glob.has_magic(pattern):
-            found = [url] if url.exists() else []
-        else:
-            found = [as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
-    if not found:
-        raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
-    return found
-
-
-def versions(url: AnyPath) -> Iterator[str]:
-    """A line for each object under a URL."""
+def _versions(url: AnyPath) -> Iterator[str]:
+    """A line for each object under a URL, which changes when the object does."""
     with reaching(url):
         objects = url.fs.find(url.path, detail=True)
     for name, details in sorted(objects.items()):
         yield "\0".join([name, *(str(details.get(field)) for field in _VERSION_FIELDS)])
-
-
-def local_copy(url: AnyPath) -> Path:
-    folder = scratch_folder(current().scratch)
-    atexit.register(remove, folder)
-    current().progress.say(f"copying {url} to scratch")
-    with reaching(url):
-        url.fs.get(url.path, str(folder / url.name), recursive=url.is_dir())
-    return Path(folder / url.name)

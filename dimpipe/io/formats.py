@@ -1,56 +1,92 @@
-"""The formats that can be read, and how a path shows which it is in."""
+"""The formats that can be read, and which of them each file of an input is in."""
 
+from collections import Counter
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from dimpipe.errors import DataError
-from dimpipe.io.files import extension
+from dimpipe.errors import DataError, listing
+from dimpipe.io.files import contents, expand, extension, local_copy
+from dimpipe.storage.paths import AnyPath, is_remote
 from dimpipe.units import MB
 
-_ARROW_BYTES, _HDF5_BYTES = 64 * MB, 24 * MB
+_ARROW_BYTES, _HDF5_BYTES, _MARKET_BYTES = 64 * MB, 24 * MB, 64 * MB
 
 
 @dataclass(frozen=True, eq=False)
 class Format:
-    """Its functions are named as `module.function`, and imported when a file needs them."""
+    """A file format. Its functions are given by name, and imported when a file needs them."""
 
     extensions: str
+    library_bytes: int
+    """The memory that its library adds to the process."""
     reader: str = ""
     """Takes a path and a request, and returns a Dataset."""
     variables: str = ""
-    """For a container: takes the same, and returns its arrays."""
-    library_bytes: int = 0
-    """What its library adds to the process."""
+    """For a container of arrays: takes a path and a request, and returns its variables."""
 
 
-def function(name: str) -> Any:
-    module, attribute = name.rsplit(".", 1)
-    return getattr(import_module(f"dimpipe.io.{module}"), attribute)
+def resolve(function: str) -> Any:
+    return resolve_name(f"dimpipe.io.{function}")
 
 
-TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", "csv.reader.read_text", "", _ARROW_BYTES)
-IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", library_bytes=16 * MB)
-_MARKET = Format(".mtx", variables="sparse.market.market_variables", library_bytes=64 * MB)
-ZARR = Format(".zarr", "arrays.zarr.read_zarr", "arrays.zarr.zarr_variables")
-_TEN_X = Format("", "sparse.market.read_10x", library_bytes=64 * MB)
+TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv")
+IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
+_MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
+_TEN_X = Format("", _MARKET_BYTES, "sparse.market:read_10x")
+_ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
 _FILES = [
     TEXT,
-    Format(".parquet .pq .parq", "parquet.reader.read_parquet", "", _ARROW_BYTES),
-    Format(".xlsx .xlsm", "excel.read_excel", "", _ARROW_BYTES),
-    Format(".npy", variables="arrays.numpy.npy_variables"),
-    Format(".npz", variables="arrays.numpy.npz_variables"),
-    Format(".mat", "", "arrays.matlab.matlab_variables", _HDF5_BYTES),
-    Format(".h5 .hdf5 .hdf .he5 .h5ad", "", "arrays.hdf5.hdf5_variables", _HDF5_BYTES),
-    Format(".nc .nc4 .cdf", "", "arrays.netcdf.netcdf_variables", _HDF5_BYTES),
+    Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet"),
+    Format(".xlsx .xlsm", _ARROW_BYTES, "excel:read_excel"),
+    Format(".npy", 0, variables="arrays.numpy:npy_variables"),
+    Format(".npz", 0, variables="arrays.numpy:npz_variables"),
+    Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables"),
+    Format(".h5 .hdf5 .hdf .he5 .h5ad", _HDF5_BYTES, variables="arrays.hdf5:hdf5_variables"),
+    Format(".nc .nc4 .cdf", _HDF5_BYTES, variables="arrays.netcdf:netcdf_variables"),
     _MARKET,
     IMAGE,
 ]
 _BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
 
 
-def format_of_file(file: Path) -> Format | None:
+def find_files(patterns: list[str]) -> list[tuple[Path, Format]]:
+    """Each file or store to read, with its format."""
+    found = [readable_path(path) for pattern in patterns for path in expand(pattern)]
+    return [file for path in found for file in _files_in(path)]
+
+
+def readable_path(path: AnyPath) -> AnyPath:
+    """A path that readers can open. At a URL, any format but Zarr is first copied to scratch."""
+    return local_copy(path) if is_remote(path) and find_format(path) != _ZARR else path
+
+
+def _files_in(path: Path) -> list[tuple[Path, Format]]:
+    """A file or store itself, or else the data files in a folder, which must be of one format."""
+    if not path.is_dir() or find_format(path):
+        return [(path, format_of(path))]
+    if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
+        return [(rows, _ZARR) for rows in expand(str(path / "data.zarr"))]
+    known = (file for file in contents(path) if not _is_note(file))
+    files = [(file, format) for file in known if (format := _format_of_file(file))]
+    kinds = Counter(format for _, format in files)
+    if kinds[IMAGE] > len(files) / 2:
+        return [(file, format) for file, format in files if format == IMAGE]
+    if len(kinds) != 1:
+        held = listing(sorted({extension(file) or file.name for file in contents(path)}))
+        raise DataError(
+            f"{path} should hold data files of one format, but holds {held or 'nothing'}. Name a "
+            f"file in it, or a pattern such as {path / '*.csv'}."
+        )
+    return files
+
+
+def _is_note(file: Path) -> bool:
+    return file.stem.lower() in ("readme", "license", "licence") and find_format(file) == TEXT
+
+
+def _format_of_file(file: Path) -> Format | None:
     format = _BY_EXTENSION.get(suffix := extension(file))
     if format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower():
         raise DataError(f"{file} cannot be read while it is compressed. Unpack it first.")
@@ -58,20 +94,20 @@ def format_of_file(file: Path) -> Format | None:
 
 
 def find_format(path: Path) -> Format | None:
-    """None for an unknown file, and for a folder that only holds other files."""
+    """The format of a file or store, or None for an unknown file or a plain folder."""
     if not path.is_dir():
-        return format_of_file(path)
+        return _format_of_file(path)
     if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
-        return ZARR
+        return _ZARR
     if len(list(path.glob("*matrix.mtx*"))) == 1:
         return _TEN_X
-    return ZARR if path.suffix.lower() == ".zarr" else None
+    return _ZARR if path.suffix.lower() == ".zarr" else None
 
 
 def format_of(path: Path) -> Format:
     format = find_format(path)
     if format is None:
-        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, ZARR))
+        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, _ZARR))
         raise DataError(
             f"{path}: its name does not show a format that dimpipe reads. Save it as, or rename "
             f"it to, one of {usual}."

@@ -29,17 +29,14 @@ _BATCH_BYTES, _LONGEST_BATCH = 1 * MB, 100
 
 
 def read_images(name: str, paths: list[Path], request: Request) -> Dataset:
-    # Pillow warns of odd metadata, and of large images, which the budget already rules on.
+    # Pillow warns of odd metadata, and of large images, which are checked against the budget here.
     with warnings.catch_warnings(action="ignore"):
         first = _pixels(paths[0])
         if request.skips(first.nbytes * len(paths)):
             source: Source = Unparsed(name, (len(paths), first.size), first.dtype)
         else:
             source = flat_source(_decode_all(paths, first, request), name)
-    root = name if os.path.isdir(name) else os.path.commonpath([p.parent.absolute() for p in paths])
-    inside = cache(lambda folder: Path(os.path.relpath(folder or ".", root)).as_posix())
-    places = (f"{inside(folder)}/{file}" for folder, file in map(os.path.split, paths))
-    ids = np.array([place.removeprefix("./") for place in places], object)
+    ids = _relative_paths(name, paths)
     folders = np.array([one.rpartition("/")[0] for one in ids], object)
     data = Dataset(
         decoded(source, Coding(request.options.missing_numbers)),
@@ -50,9 +47,17 @@ def read_images(name: str, paths: list[Path], request: Request) -> Dataset:
     return select_from_matrix(data, request, request.own_labels)
 
 
+def _relative_paths(name: str, paths: list[Path]) -> Array:
+    """Each image's path inside the folder `name`, or inside the folder that holds them all."""
+    root = name if os.path.isdir(name) else os.path.commonpath([p.parent.absolute() for p in paths])
+    relative = cache(lambda folder: Path(os.path.relpath(folder or ".", root)).as_posix())
+    joined = (f"{relative(folder)}/{file}" for folder, file in map(os.path.split, paths))
+    return np.array([path.removeprefix("./") for path in joined], object)
+
+
 def _decode_all(paths: list[Path], first: Array, request: Request) -> Stored:
     def decode(batch: list[Path]) -> Array:
-        return np.stack([_like(first, paths[0], path) for path in batch])
+        return np.stack([_pixels_like(first, paths[0], path) for path in batch])
 
     count = max(min(_BATCH_BYTES // first.nbytes, _LONGEST_BATCH), 1)
     batches = [paths[start : start + count] for start in range(0, len(paths), count)]
@@ -65,7 +70,8 @@ def _decode_all(paths: list[Path], first: Array, request: Request) -> Stored:
     return spool.finish()
 
 
-def _like(first: Array, first_path: Path, path: Path) -> Array:
+def _pixels_like(first: Array, first_path: Path, path: Path) -> Array:
+    """An image's pixels, which must have the shape and type of the first image's."""
     pixels = _pixels(path)
     if first.ndim == 3 and pixels.ndim == 2:  # a grey image among colour ones
         pixels = np.repeat(pixels[..., None], 3, axis=2)
@@ -92,7 +98,8 @@ def _pixels(path: Path) -> Array:
             if image.mode in ("L", "I", "F") or image.mode.startswith("I;"):
                 return np.asarray(image)
             palette = np.reshape(image.getpalette() or [], (-1, 3))
-            grey = image.mode in ("1", "LA") or (len(palette) and not np.ptp(palette, axis=1).any())
+            grey_palette = len(palette) > 0 and not np.ptp(palette, axis=1).any()
+            grey = image.mode in ("1", "LA") or grey_palette
             return np.asarray(image.convert("L" if grey else "RGB"))
     except DimpipeError:
         raise

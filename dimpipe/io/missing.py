@@ -17,11 +17,12 @@ from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.source import first_rows, glance_height
 from dimpipe.units import MB, counted
 
-# A bare matrix stored in long columns would have to be decoded whole for its first rows.
-_DEAREST_GLANCE = 64 * MB
+# A matrix with no names is not searched for empty columns if its first rows lie in chunks this big.
+_MOST_DECODED_BYTES = 64 * MB
 
 
 def handle_missing(data: Dataset, request: Request) -> Dataset:
+    """Leave out empty columns, and drop or refuse rows that lack a target or a group."""
     floats = data.dtype.kind == "f" and data.source.readable
     scans = floats and not request.skips(data.source.nbytes)
     if floats and request.wanted is None and not data.sparse:
@@ -32,7 +33,10 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
         if (values := getattr(data, label)) is not None and label not in request.optional
     }
     if request.options.drop_incomplete_rows:
-        return _without_rows(data, [*lacking.values(), *([_incomplete(data)] if scans else [])])
+        masks = list(lacking.values())
+        if scans:
+            masks.append(_incomplete(data))
+        return _without_rows(data, masks)
     for label, absent in lacking.items():
         if absent.any() and label in request.options.labels:
             raise DataError(
@@ -44,12 +48,14 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
 
 
 def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
-    """Only a column that begins with no values needs a pass. A plan takes it to be empty."""
+    """Leave out the columns that have no value.
+
+    Only those whose first rows are empty need a pass. Without `scans`, they are taken to be empty.
+    """
     empty = _begins_empty(data)
     if empty.any() and scans:
-        empty[empty] = (
-            column_stats(data.select_columns(np.flatnonzero(empty))).missing == data.shape[0]
-        )
+        suspects = data.select_columns(np.flatnonzero(empty))
+        empty[empty] = column_stats(suspects).missing == data.shape[0]
     if empty.all() and scans:
         raise DataError(f"{data.name}: every value is missing. Check that it was written in full.")
     if empty.all() or not empty.any():
@@ -62,24 +68,28 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
 
 
 def _begins_empty(data: Dataset) -> Array:
+    """Whether each column has no value in the first rows. False if those are costly to read."""
     source = data.source
     height, width = source.shape
     rows = glance_height(source)
     bare = data.columns is None and data.grid is None
     decoded = min(source.chunk_shape[0], height) * width * source.dtype.itemsize
-    if (bare and decoded > _DEAREST_GLANCE) or source.tile_bytes(rows, width) > spare_memory():
+    if (bare and decoded > _MOST_DECODED_BYTES) or source.tile_bytes(rows, width) > spare_memory():
         return np.zeros(data.shape[1], bool)
     empty = np.isnan(first_rows(source)).all(axis=0)
     return empty if data.view.columns is None else empty[data.view.columns]
 
 
 def _incomplete(data: Dataset) -> Array:
+    """A mask of the rows that lack a feature."""
     footprint = Footprint(held=2 * data.shape[0])
-    parts = reduce_blocks(data.allowing_missing(), _with_gaps, footprint, label="finding gaps")
+    parts = reduce_blocks(
+        data.allowing_missing(), _incomplete_in_block, footprint, label="finding gaps"
+    )
     return np.concatenate(parts)
 
 
-def _with_gaps(block: Block) -> list[Array]:
+def _incomplete_in_block(block: Block) -> list[Array]:
     if not block.sparse:
         return [np.isnan(block.raw).any(axis=1)]
     before = np.append(0, np.cumsum(np.isnan(block.raw.data)))

@@ -19,10 +19,12 @@ from dimpipe.params import Count, Location, Natural, PathSection, Section, doc
 
 
 def _as_text(value: Any) -> Any:
+    """A number as its text, since YAML reads a column named 2020 as a number."""
     return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
 
 
 def _listed(value: Any) -> Any:
+    """Several values as a list, and a single one as a list of one."""
     several = hasattr(value, "__iter__") and not isinstance(value, str | dict | Section)
     return list(value) if several else [value]
 
@@ -36,7 +38,7 @@ def _known_encoding(name: str) -> str:
 
 
 def _or_section(section: type[Section]) -> WrapValidator:
-    """A mapping can only be the section, so that its own mistakes are the ones reported."""
+    """Accept a name or a `section`. A faulty mapping gets only the section's errors."""
 
     def validate(value: Any, handler: Any) -> Any:
         if isinstance(value, dict):
@@ -134,18 +136,19 @@ class Input(PathSection, title="input", serialize_by_alias=True):
 
     @property
     def path(self) -> str:
-        """As messages name it."""
+        """The paths in short, for messages."""
         more = len(self.paths) - 1
         return f"{self.paths[0]} and {more:,} more" if more else self.paths[0]
 
     @property
     def labels(self) -> dict[str, str | LabelFile]:
-        """Those that are asked for, by their names in a Dataset."""
+        """Where to find each label that is asked for, keyed by its field in a Dataset."""
         asked = {"ids": self.id, "target": self.target, "groups": self.groups}
         return {label: where for label, where in asked.items() if where is not None}
 
     @property
     def missing_numbers(self) -> tuple[float, ...]:
+        """The `missing_values` that are numbers."""
         numbers = []
         for code in self.missing_values:
             with suppress(ValueError):

@@ -1,6 +1,7 @@
-"""Decodes the parts of a stream on several threads.
+"""A threaded `map` that works a bounded distance ahead of its consumer.
 
-This is no pass: the parts are found only by reading on, and their results are needed in order.
+Readers use it in place of a Dask graph when the parts of a file are found only by reading on, and
+their results are needed in order.
 """
 
 from collections import deque
@@ -17,27 +18,28 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 DECODING_SHARE = 0.3
-"""Of the spare memory, for the parts that are in hand."""
+"""The share of the spare memory that prefetched parts may take."""
 SHORT_FILE = 1 * MB
-"""A shorter one is left to one thread, and several such are read side by side."""
+"""A shorter file is parsed by one thread, and several such files are parsed at once."""
 # Past this, the one thread that reads and stores cannot keep up with the others.
 _MOST_THREADS = 8
 
 
 def threads_for(part_bytes: int) -> int:
-    """How many parts that each take so much memory can be decoded at once."""
+    """How many threads may decode, if each part takes `part_bytes` of memory."""
     fitting = int(DECODING_SHARE * spare_memory()) // (2 * max(part_bytes, 1))
     return max(min(current().threads, _MOST_THREADS, fitting), 1)
 
 
 def prefetch_depth(threads: int) -> int:
+    """How many parts `prefetch_map` holds at once."""
     return 1 if threads == 1 else 2 * threads
 
 
 def prefetch_map(
     function: Callable[[Item], Outcome], items: Iterable[Item], threads: int
 ) -> Generator[Outcome, None, None]:
-    """As `map`, working ahead of its reader. It pays if `function` releases the GIL."""
+    """`map`, in order, on several threads. It pays if `function` releases the GIL."""
     if threads == 1:
         yield from map(function, items)
         return

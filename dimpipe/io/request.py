@@ -1,4 +1,4 @@
-"""What a reader is asked for, and the memory that it may use."""
+"""What a reader is asked for, the memory that it may use, and what a plan may leave unread."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,6 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import over_budget
 from dimpipe.engine.persist import persist_decompressed
 from dimpipe.engine.session import current
-from dimpipe.errors import DataError
 from dimpipe.io.options import Input
 from dimpipe.storage.labels import labels_from
 from dimpipe.storage.scratch import Room
@@ -21,33 +20,40 @@ from dimpipe.units import MB
 QUICK_BYTES = 32 * MB
 """A plan parses or scans no more than this."""
 
-_MOST_KEPT_BYTES = 32 * MB
-_KEPT_SHARE = 0.05
+MOST_UNSPILLED_BYTES = 32 * MB
+"""Parsed values beyond this, or beyond a share of the spare memory, go to scratch."""
+_UNSPILLED_SHARE = 0.05
+# Integers with more distinct values than this, most of them seen once, are not classes.
+_FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
 class Request:
+    """The user's options, with what the calling command needs of a reader."""
+
     options: Input
     wanted: Features | None = None
     """Take these columns, instead of choosing by `columns` and `exclude`."""
     optional: frozenset[str] = frozenset()
-    """Labels, and "array", if the file need not have them."""
+    """The labels that the file may lack; "array" among them means the same of that option."""
     planning: bool = False
     """Only the shape is needed: a long file may be judged from its start."""
     once: bool = False
-    """One pass will be made, so nothing is worth keeping for another."""
+    """Only one pass will be made, so nothing is worth caching."""
     labels_only: str = ""
-    """The file is a table of this label, read as its target: its features are not needed."""
+    """The label that this file supplies to another. It is read as the target, without features."""
     keys: bool = False
     """Whether a table's columns that are named like ids are read too, to see if they repeat."""
     files: int = 1
-    """How many share the memory, and a plan's time."""
+    """How many files share the memory, and the bytes that a plan may read."""
+
+    # Readers fill in the rest. Copies made by `replace` share them.
     guessed: set[str] = field(default_factory=set)
-    """The labels that a plan has not read in full; shared with requests made from this one."""
+    """The labels for which a plan has only placeholders."""
     label_columns: dict[int, str] = field(default_factory=dict)
-    """The column that a table of labels was read from, by its position; shared likewise."""
+    """The position and name of the column that was read under `labels_only`."""
     dialects: list[Any] = field(default_factory=list)
-    """How the first text table is written, once it has been read; shared likewise."""
+    """The dialect of the first text table, with which later ones are compared."""
 
     @property
     def own_labels(self) -> dict[str, str]:
@@ -56,10 +62,12 @@ class Request:
 
     @property
     def room(self) -> Room:
-        kept = min(_MOST_KEPT_BYTES, int(_KEPT_SHARE * spare_memory()))
-        return Room(current().scratch, kept // self.files)
+        """Where this file's parsed values may go."""
+        in_memory = min(MOST_UNSPILLED_BYTES, int(_UNSPILLED_SHARE * spare_memory()))
+        return Room(current().scratch, in_memory // self.files)
 
     def for_many_passes(self, values: Stored) -> Stored:
+        """The same values, decompressed only once if they will be read again."""
         return values if self.planning or self.once else persist_decompressed(values, self.files)
 
     def array(self, present: Container[str]) -> str | None:
@@ -68,7 +76,7 @@ class Request:
         return None if "array" in self.optional and (wanted or "") not in present else wanted
 
     def skips(self, size: int) -> bool:
-        """Whether so many bytes are too many to go through now."""
+        """Whether this is a plan, and `size` bytes are more than it should read."""
         return self.planning and size * self.files > QUICK_BYTES
 
 
@@ -77,25 +85,13 @@ def spare_memory() -> int:
 
 
 def check_memory(work: str, size: int, otherwise: str = "") -> None:
-    """Refuse, before it starts, work that cannot be done a part at a time and does not fit."""
+    """Refuse work that needs `size` bytes at once, if the budget has no room for them."""
     if size > spare_memory():
         raise over_budget(work, current().reserved + size, otherwise)
 
 
-class NoRowsError(DataError):
-    """One file among several may be so."""
-
-
-def no_rows(name: str) -> NoRowsError:
-    return NoRowsError(f"{name} is empty: it has no rows. Check that it was written in full.")
-
-
-# More values than this, most of them seen once, are measurements and will not come again.
-_FEW_VALUES = 20
-
-
 def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> Any:
-    """Labels for every row, of the same kind as those that were `seen`."""
+    """Made-up labels for a plan: one for each row, of the same kind as those that were `seen`."""
     request.guessed.add(label)
     if label not in ("target", "groups"):
         return labels_from(np.arange, rows)
@@ -107,9 +103,12 @@ def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> An
 
 
 def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
-    """The first rows of a sorted file show one class or one group, which is no cause to refuse."""
+    """Drop placeholder groups, and give a placeholder target at least two classes.
+
+    The first rows of a sorted file may show only one of either, which should not fail a plan.
+    """
     if "groups" in request.guessed and data.groups is not None:
-        data.source.reader_bytes += data.groups.nbytes
+        data.source.reader_bytes += data.groups.nbytes  # the run will hold them
         data = replace(data, groups=None)
     if "target" not in request.guessed or data.target is None:
         return data

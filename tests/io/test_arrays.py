@@ -62,7 +62,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_any_tile_of_a_container_is_that_of_the_flattened_array(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "_SMALLEST_OWN_CHUNK", 0)
+    monkeypatch.setattr(hdf5, "SMALLEST_INFLATED_CHUNK", 0)
     WRITERS[name](tmp_path / name, CUBE)
     data = dimpipe.read(tmp_path / name, target="Y")
     assert data.grid.shape == (5, 6) and data.target.tolist() == LABELS.tolist()
@@ -218,7 +218,7 @@ def test_a_valid_range_in_other_units_is_ignored_but_a_large_mask_is_not(tmp_pat
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
 def test_gzip_is_inflated_once_for_several_passes(tmp_path, monkeypatch, small_blocks, dtype):
-    monkeypatch.setattr(hdf5, "_SMALLEST_OWN_CHUNK", 0)
+    monkeypatch.setattr(hdf5, "SMALLEST_INFLATED_CHUNK", 0)
     monkeypatch.setattr("dimpipe.engine.persist.LEAST_CACHED_BYTES", 0)
     x = (200 * np.random.default_rng(0).random((300, 7))).astype(dtype)
     save_hdf5(tmp_path / "x.h5", x, chunks=(40, 2), compression=1, shuffle=True)
@@ -242,7 +242,7 @@ def test_images_are_turned_as_their_metadata_says(tmp_path):
 
 @pytest.mark.parametrize("x", [CUBE, np.zeros((300, 7))])
 def test_a_compressed_npz_is_unpacked_in_parts_and_checked(tmp_path, monkeypatch, x):
-    monkeypatch.setattr("dimpipe.io.arrays.numpy._UNPACKED_AT_ONCE", 50)
+    monkeypatch.setattr("dimpipe.io.arrays.numpy.UNPACKED_AT_ONCE", 50)
     np.savez_compressed(path := tmp_path / "x.npz", x)
     assert_array_equal(dimpipe.read(path).to_numpy(), x.reshape(len(x), -1))
     np.savez_compressed(path, np.random.default_rng(0).integers(0, 256, (200, 100), np.uint8))

@@ -41,9 +41,9 @@ def read(tmp_path):
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(text, "SHORT_FILE", 0)
-    monkeypatch.setattr(text, "_SMALLEST_PIECE", 64)
-    monkeypatch.setattr(text, "_LARGEST_PIECE", 2000)
-    monkeypatch.setattr(request, "_MOST_KEPT_BYTES", 100)
+    monkeypatch.setattr(text, "SMALLEST_PIECE", 64)
+    monkeypatch.setattr(text, "LARGEST_PIECE", 2000)
+    monkeypatch.setattr(request, "MOST_UNSPILLED_BYTES", 100)
 
 
 SAME = {
@@ -334,14 +334,14 @@ def test_totals_are_left_out_wherever_the_pieces_end(read, monkeypatch, blank_ro
     rows = "".join(f"s{at:02},{at:02}.5\n" for at in range(40))
     content = f"name,a\n{rows}Total,800.0\nMean,20.0\n" + ",\n" * blank_rows
     for size in range(100, 140):
-        monkeypatch.setattr(text, "_LARGEST_PIECE", size)
+        monkeypatch.setattr(text, "LARGEST_PIECE", size)
         assert read(content).to_numpy().ravel().tolist() == [at + 0.5 for at in range(40)]
 
 
 @pytest.mark.parametrize("note", ["plain", "a, b", "one\ntwo"])
 @pytest.mark.parametrize("chosen", [slice(None), slice(None, None, -2)])
 def test_a_wide_table_reads_as_pandas_wrote_it(read, monkeypatch, note, chosen):
-    monkeypatch.setattr(text, "_LARGEST_PIECE", 30_000)
+    monkeypatch.setattr(text, "LARGEST_PIECE", 30_000)
     x = np.random.default_rng(0).random((12, 600))
     x[3, 0] = x[4, -1] = x[5, 77] = np.nan
     frame = pd.DataFrame(x, [f"r{at}" for at in range(12)]).add_prefix("g")

@@ -40,7 +40,7 @@ def test_long_labels_stay_distinct_beside_a_gap(tmp_path, name, gap):
 
 @pytest.mark.parametrize("first", [LONG, 10**20])
 def test_long_labels_stay_distinct_from_piece_to_piece(tmp_path, monkeypatch, first):
-    monkeypatch.setattr(text, "_LARGEST_PIECE", 200)
+    monkeypatch.setattr(text, "LARGEST_PIECE", 200)
     labels = [*range(first, first + 40), *range(100)]
     rows = "".join(f"1.5,{label}\n" for label in labels)
     (tmp_path / "x.csv").write_text(f"a,site\n{rows}2.5,\n")

@@ -20,7 +20,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 
 @given(st.sets(st.integers(1, 59), max_size=6), st.booleans())
 def test_row_groups_do_not_change_the_rows(tmp_path, small_blocks, monkeypatch, cuts, as_list):
-    monkeypatch.setattr(parquet, "_SLAB_BYTES", 100)
+    monkeypatch.setattr(parquet, "BATCH_BYTES", 100)
     table = pa.table({"vector": list(X)} if as_list else FRAME)
     edges = [0, *sorted(cuts), 60]
     with pq.ParquetWriter(tmp_path / "x.parquet", table.schema) as writer:

@@ -27,8 +27,8 @@ GENES, CELLS = [f"g{at}" for at in range(12)], [f"c{at}" for at in range(40)]
 @pytest.fixture(autouse=True)
 def many_runs_on_disk(monkeypatch):
     monkeypatch.setattr(sorting, "ENTRIES_AT_ONCE", 16)
-    monkeypatch.setattr(market, "_PIECE_BYTES", 100)
-    monkeypatch.setattr(request, "_MOST_KEPT_BYTES", 64)
+    monkeypatch.setattr(market, "PIECE_BYTES", 100)
+    monkeypatch.setattr(request, "MOST_UNSPILLED_BYTES", 64)
 
 
 def save_anndata(path, matrix):

@@ -19,7 +19,7 @@ TARGETS = {
 @pytest.fixture(autouse=True)
 def long_files(monkeypatch):
     monkeypatch.setattr(request, "QUICK_BYTES", 5000)
-    monkeypatch.setattr(text, "_LARGEST_PIECE", 20_000)
+    monkeypatch.setattr(text, "LARGEST_PIECE", 20_000)
 
 
 def saved(folder, form, target):

@@ -25,15 +25,18 @@ def is_time(dimension: str) -> bool:
 
 
 def referenced(attributes: Mapping[str, Any]) -> list[str]:
-    """The arrays that serve this one, and so are not data themselves."""
+    """The names of a variable's bounds and coordinates, which are not data themselves."""
     keys = ("bounds", "climatology", "coordinates")
     return [name for key in keys for name in text_of(attributes.get(key, "")).split()]
 
 
 def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
+    """How to decode a variable: its missing values, scale, offset and valid range."""
+
     def numbers(key: str) -> list[float]:
         with suppress(TypeError, ValueError):
-            return [x for x in np.ravel(attributes.get(key, ())).astype(float).tolist() if x == x]
+            values = np.ravel(attributes.get(key, ())).astype(float)
+            return values[~np.isnan(values)].tolist()
         return []
 
     coding = Coding(
@@ -48,7 +51,7 @@ def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
 def _valid_range(
     attributes: Mapping[str, Any], dtype: DType, coding: Coding
 ) -> tuple[float, float]:
-    """In stored numbers. Limits that are floats, on packed integers, are in the unpacked units."""
+    """The valid range in stored units. Float limits on packed integers are in unpacked units."""
     whole = np.ravel(attributes.get("valid_range", ()))
     given = whole if len(whole) == 2 else (attributes.get(f"valid_{end}") for end in ("min", "max"))
     limits = [-math.inf, math.inf]
@@ -58,7 +61,8 @@ def _valid_range(
         value = float(limit[0])
         if limit.dtype.kind == "f" and dtype.kind in "iu" and coding.scale:
             value = round((value - coding.offset) / coding.scale, 0)
-            side ^= coding.scale < 0
+            if coding.scale < 0:
+                side = 1 - side
         elif coding.unsigned:
             value %= 2 ** (8 * dtype.itemsize)
         limits[side] = value
@@ -85,7 +89,7 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     """A coordinate or a label, decoded. Times become ISO 8601 text, in any calendar."""
     if stored.dtype.kind not in "biuf":
         return as_text(stored)
-    # Coordinates have no gaps, and theirs are often stale: longitudes are shifted, say.
+    # A coordinate's valid range is ignored, since it is often stale, as after shifting longitudes.
     coding = replace(coding_of(attributes, stored.dtype), valid=Coding().valid)
     if too_long(stored) and coding == Coding(coding.missing):
         stored = with_missing(stored, np.isin(stored, [int(code) for code in coding.missing]))

@@ -12,7 +12,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, DType
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
-from dimpipe.errors import DataError, suggestion
+from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
@@ -27,6 +27,7 @@ from dimpipe.io.columns import (
     select_from_matrix,
     whole_if_possible,
 )
+from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands, labels_from
@@ -37,21 +38,22 @@ from dimpipe.storage.stored import Permuted, Stored
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """An array that has not been read. It has one of `stored`, `sparse` and `items`."""
+    """An array that has not been read. At most one of `stored`, `sparse` and `items` is set."""
 
     shape: tuple[int, ...]
     dtype: DType
     stored: Callable[[], Stored] | None = None
+    """Opens dense numbers."""
     sparse: Callable[[Request], Source] | None = None
-    """Gives CSR rows, minding `transpose`."""
+    """Opens a sparse matrix as CSR rows, transposed if the request says so."""
     items: Callable[[int, int], Array] | None = None
     """Reads part of a list of text or categories."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     dimensions: tuple[str, ...] = ()
     label_keys: Mapping[str, str] = field(default_factory=dict)
-    """The arrays that its format makes its labels, by their names in a Dataset."""
+    """For each label of a Dataset, the variable that holds it by the rules of the format."""
     is_main: bool = False
-    """Whether its format makes it the data."""
+    """Whether it is the data by the rules of the format, as AnnData's X is."""
     grid: Grid | None = None
     """The grid of a matrix that was stored flat."""
     packed: bool = False
@@ -59,13 +61,10 @@ class Variable:
 
     @property
     def length(self) -> int | None:
-        """Of a vector, which MATLAB keeps as one row or one column."""
+        """Its length if it is a readable vector. MATLAB keeps one as a row or as a column."""
         size = math.prod(self.shape)
-        return size if self.shape and size == max(self.shape) and self.readable else None
-
-    @property
-    def readable(self) -> bool:
-        return self.stored is not None or self.items is not None
+        readable = self.stored is not None or self.items is not None
+        return size if readable and self.shape and size == max(self.shape) else None
 
     def values(self, files: int = 1) -> Any:
         """A vector's values, which stay on disk if they are many."""
@@ -80,18 +79,18 @@ Variables = Mapping[str, Variable]
 
 
 def read_container(name: str, variables: Variables, request: Request) -> Dataset:
-    options = request.options
+    """The matrix among some variables, with its labels. A lone unnamed array has the key ""."""
     key = _choose(name, variables, request)
-    variable, place = variables[key], f"{name}/{key}" if key else name
-    axes = _axes(variable, options.transpose)
-    stored = _source(variable, axes, place, request)
+    variable = variables[key]
+    axes = _axes(variable, request.options.transpose)
+    stored = _source(variable, axes, f"{name}/{key}" if key else name, request)
     data = _decoded(stored, variable, request)
     data = replace(data, **_own_labels(variables, key, axes, data.shape, request))
     in_matrix = {}
     for label, wanted in request.own_labels.items():
         if (found := _vector(variables, wanted, data.shape[0])) is not None:
             values = found.values(request.files)
-            data = data.labelled(label, values if label == "ids" else in_memory(values))
+            data = data.labelled(label, values if label == "ids" else _in_memory(values))
         elif lookup_of(data).find(wanted) or len(variables) == 1:
             in_matrix[label] = wanted
         elif label not in request.optional:
@@ -101,7 +100,27 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
     return replace(data, notices=(*data.notices, *check_stored_integers(data, stored)))
 
 
+def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tuple[Any, Any, str]:
+    """The values in a container of labels, its ids if it has any, and the values' key."""
+    vectors = {key: variable for key, variable in variables.items() if variable.length}
+    others = [key for key in vectors if key != file.id]
+    if not others:
+        raise DataError(f"{file.path} holds no list of plain numbers or text. Save one in it.")
+    if not file.column and len(others) > 1:
+        raise DataError(f'{file.path} holds {listing(others)}. Name one as its "column".')
+    column = file.column or others[0]
+    for key in (column, file.id):
+        if key is not None and key not in vectors:
+            raise DataError(f'{file.path} has no array "{key}". {suggestion(key, vectors)}')
+    values = vectors[column].values()
+    ids = None if file.id is None else vectors[file.id].values()
+    if ids is not None and len(ids) != len(values):
+        raise DataError(f'{file.path}: "{column}" and "{file.id}" differ in length. Correct them.')
+    return values if label == "ids" else _in_memory(values), ids, column
+
+
 def _choose(name: str, variables: Variables, request: Request) -> str:
+    """The key of the matrix: the one asked for, or else the only plausible one."""
     if (wanted := request.array(variables)) is not None and "" not in variables:
         if wanted.strip("/") not in variables:
             raise DataError(f'{name} has no array "{wanted}". {suggestion(wanted, variables)}')
@@ -132,34 +151,33 @@ def _choose(name: str, variables: Variables, request: Request) -> str:
 
 def _shapes(variables: Variables, keys: list[str], most: int = 20) -> str:
     shapes = ", ".join(f"{key} {variables[key].shape}" for key in keys[:most])
-    return shapes + f" and {len(keys) - most:,} more" * (len(keys) > most)
+    return f"{shapes} and {len(keys) - most:,} more" if len(keys) > most else shapes
 
 
 def _axes(variable: Variable, transpose: bool) -> tuple[int, ...]:
-    """The samples' axis first: the last under `transpose`, or else time, or else the first."""
+    """The axes, led by the samples': the last under `transpose`, or else time, or the first."""
     axes = range(len(variable.shape))
-    times = [axis for axis, dimension in enumerate(variable.dimensions) if is_time(dimension)]
-    samples = [len(axes) - 1] if transpose else times or [0]
-    return tuple(sorted(axes, key=lambda axis: axis != samples[0]))
+    times = (axis for axis, dimension in enumerate(variable.dimensions) if is_time(dimension))
+    samples = len(axes) - 1 if transpose else next(times, 0)
+    return tuple(sorted(axes, key=lambda axis: axis != samples))
 
 
 def _source(variable: Variable, axes: tuple[int, ...], name: str, request: Request) -> Source:
     if variable.sparse is not None:
-        source = variable.sparse(request)
-    elif variable.stored is None:
+        return variable.sparse(request)
+    if variable.stored is None:
         raise DataError(
             f'{name}: expected numbers, found {variable.dtype}. Choose another "array".'
         )
-    elif variable.packed and axes and request.skips(size := math.prod(variable.shape)):
+    if variable.packed and axes and request.skips(size := math.prod(variable.shape)):
         rows = variable.shape[axes[0]]
-        source = Unparsed(name, (rows, size // rows), variable.dtype)
-    else:
-        values = request.for_many_passes(variable.stored())
-        source = flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
-    return source
+        return Unparsed(name, (rows, size // rows), variable.dtype)
+    values = request.for_many_passes(variable.stored())
+    return flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
 
 
 def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
+    """The stored numbers, decoded by their CF attributes and the user's `missing_values`."""
     coding, notices = coding_of(variable.attributes, variable.dtype), []
     if has_stale_range(coding, source):
         coding = replace(coding, valid=Coding().valid)
@@ -171,7 +189,7 @@ def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
 def _own_labels(
     variables: Variables, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
 ) -> dict[str, Any]:
-    """What the format says of the rows and columns: label_keys, coordinates and a grid."""
+    """What the file itself says of the rows and columns, as fields of a Dataset."""
     variable = variables[key]
     sizes = [variable.shape[axis] for axis in axes]
     names = [variable.dimensions[axis] if variable.dimensions else f"axis_{axis}" for axis in axes]
@@ -190,17 +208,18 @@ def _own_labels(
     swap = {"ids": "columns", "columns": "ids"}
     for label, other in variable.label_keys.items():
         role = swap.get(label) if request.options.transpose else label
-        if role and other in variables and variables[other].length == shape[role == "columns"]:
+        length = shape[1] if role == "columns" else shape[0]
+        if role and other in variables and variables[other].length == length:
             labels[role] = variables[other].values(request.files)
     if labels.get("columns") is not None:
         labels["columns"] = as_text(np.asarray(labels["columns"]))
     for label in {"target", "groups"} & set(labels):
-        labels[label] = in_memory(labels[label])
+        labels[label] = _in_memory(labels[label])
     return labels
 
 
-def in_memory(values: Any) -> Array:
-    """A target or groups. Equal texts share one string, so that a row costs eight bytes."""
+def _in_memory(values: Any) -> Array:
+    """A target or groups as an array. Equal texts share one string, to cost 8 bytes a row."""
     if values.dtype.kind != "O":
         return whole_if_possible(np.asarray(values))
     shared: dict[str, str] = {}
@@ -209,7 +228,7 @@ def in_memory(values: Any) -> Array:
 
 
 def _vector(variables: Variables, wanted: str, length: int) -> Variable | None:
-    """By its whole key, or by the last part of it: `obs/cluster` or `cluster`."""
+    """A vector of this length, by its key or the end of it: `obs/cluster` or `cluster`."""
     keys = [wanted.strip("/"), *sorted((k for k in variables if k.endswith(f"/{wanted}")), key=len)]
     return next(
         (variables[k] for k in keys if k in variables and variables[k].length == length), None
@@ -229,14 +248,13 @@ def _no_vector(name: str, variables: Variables, wanted: str, option: str, rows: 
 
 
 def _mask(name: str, variables: Variables, width: int, wanted: str) -> Array | None:
+    """A stored mask of the columns: a vector, or a map with a cell for each."""
     variable = _vector(variables, wanted, width)
-    if (
-        variable is None and (variable := variables.get(wanted)) is not None
-    ):  # perhaps a map of the cells
-        fits = variable.stored is not None and math.prod(variable.shape) == width
-        variable = replace(variable, shape=(width,)) if fits else None
     if variable is None:
-        return None
+        cells = variables.get(wanted)
+        if cells is None or cells.stored is None or math.prod(cells.shape) != width:
+            return None
+        variable = replace(cells, shape=(width,))
     values = np.asarray(variable.values())
     if values.dtype.kind == "O" or not np.isin(values, (0, 1)).all():
         raise DataError(f'{name}: "{wanted}" is no mask of true and false. Choose another.')

@@ -16,6 +16,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.container import Variable
 from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.variables import compressed_variable
 from dimpipe.storage.labels import as_text
@@ -36,6 +37,9 @@ from dimpipe.storage.zarr.encoding import inflated
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # Before version 0.7, AnnData kept each of these as one array of records.
 _OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+# Smaller chunks are left to h5py, since Python's work on each would outweigh what threads gain.
+SMALLEST_INFLATED_CHUNK = 2**15
 
 
 def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
@@ -56,16 +60,9 @@ def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
                 _from_matlab(variable, path, key) if "MATLAB_class" in attributes else variable
             )
 
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            visit("", file)
-            file.visititems(visit)
-    except (OSError, RuntimeError, KeyError) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise DataError(
-            f"{path} is not a whole HDF5 file ({error}). Copy it again, or correct its name."
-        ) from None
+    with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), _open(path) as file:
+        visit("", file)
+        file.visititems(visit)
     for key, attributes in groups.items():
         if "MATLAB_sparse" in attributes and f"{key}/data" in arrays:
             data, rows, starts = (arrays.pop(f"{key}/{part}") for part in ("data", "ir", "jc"))
@@ -74,6 +71,10 @@ def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
                 f"{path}/{key}", shape, data, rows, starts, by_rows=False
             )
     return assembled(str(path), arrays, groups)
+
+
+def _open(path: Path, **options: Any) -> Any:
+    return h5py.File(path, "r", locking=False, **options)
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -96,6 +97,7 @@ def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Va
 
 
 def _field(node: Any, path: Path, field: str) -> Variable:
+    """One field of an array of records."""
     kind, load = node.dtype[field], partial(_field_values, path.absolute(), node.name, field)
     if kind.base.kind in "biuf":
         return Variable(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
@@ -103,24 +105,31 @@ def _field(node: Any, path: Path, field: str) -> Variable:
 
 
 def _field_values(path: Path, key: str, field: str, start: int, stop: int | None) -> Array:
-    with h5py.File(path, "r", locking=False) as file:
+    with _open(path) as file:
         values = file[key].fields(field)[start:stop]
     return values if values.dtype.kind in "biuf" else as_text(values.astype(bytes))
 
 
 def _stored(path: Path, key: str) -> Stored:
-    with h5py.File(path, "r", locking=False) as file:
-        return open_dataset(file[key], f"{path}/{key}")
+    """A dataset of numbers. A contiguous one is read directly, without h5py's lock."""
+    with _open(path) as file:
+        dataset = file[key]
+        holder = Path(dataset.file.filename)  # a link may have led to another file
+        plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
+        written = dataset.id.get_storage_size() > 0
+        if plain and written and (offset := dataset.id.get_offset()) is not None:
+            return RawArray(holder, offset, dataset.shape, dataset.dtype)
+        return _Hdf5Array(dataset, holder, f"{path}/{key}", plain)
 
 
 def _texts(path: Path, key: str, start: int, stop: int) -> Array:
-    with h5py.File(path, "r", locking=False) as file:
+    with _open(path) as file:
         texts = file[key].asstr("utf-8", "replace")
         return texts[start:stop] if file[key].ndim == 1 else texts[...].reshape(-1)[start:stop]
 
 
 def _from_matlab(variable: Variable, path: Path, key: str) -> Variable:
-    """MATLAB's first axis is HDF5's last."""
+    """A dataset as MATLAB sees it, with its axes reversed."""
     kind = text_of(variable.attributes["MATLAB_class"])
     if kind == "cell":
         return Variable(variable.shape[::-1], np.dtype(object), items=partial(_cells, path, key))
@@ -137,25 +146,17 @@ def _cells(path: Path, key: str, start: int, stop: int) -> Array:
             raise DataError(f"{path}/{key}: its cells are not text. Save it with cellstr.")
         return cell[...].astype("<u2").tobytes().decode("utf-16-le", "replace")
 
-    with h5py.File(path, "r", locking=False) as file:
+    with _open(path) as file:
         return np.array([text(file[at]) for at in file[key][...].reshape(-1)[start:stop]], object)
 
 
-_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-# For smaller chunks, Python's work on each would outweigh what threads gain.
-_SMALLEST_OWN_CHUNK = 2**15
-
-
-def open_dataset(dataset: Any, name: str) -> Stored:
-    path = Path(dataset.file.filename)  # a link may have led to another file
-    plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
-    stored = dataset.id.get_storage_size() > 0
-    if plain and stored and (offset := dataset.id.get_offset()) is not None:
-        return RawArray(path, offset, dataset.shape, dataset.dtype)
-    return _Hdf5Array(dataset, path, name, plain)
-
-
 class _Hdf5Array(Stored):
+    """A dataset that is read through h5py.
+
+    h5py lets one thread in at a time, so large gzip chunks are fetched raw and inflated here, if
+    the type is `plain`: laid out as NumPy's is.
+    """
+
     def __init__(self, dataset: Any, path: Path, name: str, plain: bool) -> None:
         self.path, self.key, self.name = path.absolute(), dataset.name, name
         self.shape, self.dtype = dataset.shape, dataset.dtype.newbyteorder("=")
@@ -164,18 +165,20 @@ class _Hdf5Array(Stored):
         self._filters = [layout.get_filter(at)[0] for at in range(layout.get_nfilters())]
         size = math.prod(self.chunks) * self.dtype.itemsize
         known = self._filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
-        self._own = plain and known and dataset.dtype.isnative and size >= _SMALLEST_OWN_CHUNK
+        self._inflates = (
+            plain and known and dataset.dtype.isnative and size >= SMALLEST_INFLATED_CHUNK
+        )
         self.decoding_bytes = 3 * size
         self.read_rate = INFLATING_RATE if self._filters else 3e9
 
     def read(self, region: Region, workspace: Workspace) -> Array:
-        if self._own:
+        if self._inflates:
             values = buffer_for(region, self.chunks, self.dtype, workspace)
         else:
             values = workspace.array("tile", extent(region), self.dtype)
         try:
-            with h5py.File(self.path, "r", locking=False, rdcc_nbytes=0) as file:
-                if values.size and self._own:
+            with _open(self.path, rdcc_nbytes=0) as file:
+                if values.size and self._inflates:
                     self._inflate(file[self.key], region, values)
                 elif values.size:
                     file[self.key].read_direct(values, region)
@@ -193,13 +196,10 @@ class _Hdf5Array(Stored):
                 skipped, encoded = dataset.id.read_direct_chunk(corner)
             except (OSError, RuntimeError):  # never written
                 skipped = True
-            if skipped:
-                out[in_region] = dataset[
-                    tuple(
-                        slice(edge + part.start, edge + part.stop)
-                        for edge, part in zip(corner, in_chunk, strict=True)
-                    )
-                ]
+            if skipped:  # h5py knows the fill value, and which filters this chunk skipped
+                parts = zip(corner, in_chunk, strict=True)
+                stored = tuple(slice(edge + part.start, edge + part.stop) for edge, part in parts)
+                out[in_region] = dataset[stored]
                 continue
             size = math.prod(self.chunks) * self.dtype.itemsize
             raw = inflated(encoded, size)
@@ -209,7 +209,7 @@ class _Hdf5Array(Stored):
 
 
 def _unshuffled(planes: Array) -> Array:
-    """Interleaves the values' first bytes, their second and so on; shifts beat strided copies."""
+    """Undo the shuffle filter, by interleaving planes of bytes. Shifts beat strided copies."""
     if len(planes) not in (2, 4, 8):
         return np.ascontiguousarray(planes.T)
     while len(planes) > 1:

@@ -2,8 +2,6 @@
 
 import math
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,20 +11,21 @@ import scipy.io
 from scipy.io.matlab import MatReadError, matfile_version
 
 from dimpipe.arrays.core import FLOAT64, Array
-from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Variable
+from dimpipe.io.files import reading
 from dimpipe.io.request import Request, check_memory
-from dimpipe.io.sparse.variables import compressed_variable
+from dimpipe.io.sparse.variables import open_compressed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded
 
 _SAVE_AS_HDF5 = "save it with -v7.3, which is read a part at a time"
 # How much larger than the file a compressed sparse variable is taken to be.
 _INFLATION = 8
+_ERRORS = (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error)
 
 
 def matlab_variables(path: Path, request: Request) -> dict[str, Variable]:
-    with _reading(path):
+    with reading(path, "MATLAB file", *_ERRORS):
         listed = None if matfile_version(path)[0] == 2 else scipy.io.whosmat(path)
     if listed is None:
         from dimpipe.io.arrays.hdf5 import hdf5_variables
@@ -45,20 +44,8 @@ def matlab_variables(path: Path, request: Request) -> dict[str, Variable]:
     return variables
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise DataError(
-            f"{path} is not a whole MATLAB file ({error}). Copy it again, or correct its name."
-        ) from None
-
-
 def _load(path: Path, key: str) -> Any:
-    with _reading(path):
+    with reading(path, "MATLAB file", *_ERRORS):
         return scipy.io.loadmat(path, variable_names=[key], spmatrix=False)[key]
 
 
@@ -72,15 +59,11 @@ def _dense(path: Path, key: str, size: int) -> Loaded:
 def _sparse(path: Path, key: str, request: Request) -> Source:
     check_memory(f"{path}: loading {key}", _INFLATION * path.stat().st_size, _SAVE_AS_HDF5)
     matrix = _load(path, key).tocsc()
-    data, indices, indptr = (
+    parts = tuple(
         Variable(part.shape, part.dtype, partial(Loaded, part))
         for part in (matrix.data, matrix.indices, matrix.indptr)
     )
-    variable = compressed_variable(
-        f"{path}/{key}", matrix.shape, data, indices, indptr, by_rows=False
-    )
-    assert variable.sparse is not None
-    return variable.sparse(request)
+    return open_compressed(f"{path}/{key}", matrix.shape, parts, request, by_rows=False)
 
 
 def _texts(path: Path, key: str, start: int, stop: int) -> Array:

@@ -12,25 +12,23 @@ from scipy.io import netcdf_file
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Variable
-from dimpipe.io.files import open_stream
 from dimpipe.io.request import Request
 from dimpipe.storage.stored import RawArray
 
-# What the library leaves in a float that was never written, or masked, if no code is declared.
+# NetCDF's fill value for floats that were never written, unless a variable declares its own.
 _DEFAULT_FILL = {"_FillValue": 9.969209968386869e36}
 
 
 def netcdf_variables(path: Path, request: Request) -> dict[str, Variable]:
-    return {
-        key: replace(variable, attributes={**_DEFAULT_FILL, **variable.attributes})
-        if variable.dtype.kind == "f"
-        else variable
-        for key, variable in _variables(path, request).items()
-    }
+    variables = _variables(path, request)
+    for key, variable in variables.items():
+        if variable.dtype.kind == "f":
+            variables[key] = replace(variable, attributes={**_DEFAULT_FILL, **variable.attributes})
+    return variables
 
 
 def _variables(path: Path, request: Request) -> dict[str, Variable]:
-    with open_stream(path) as (_, file):
+    with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"CDF\x05":
         raise DataError(f'{path} is in the CDF-5 format. Convert it with "nccopy -k nc4".')
@@ -46,6 +44,7 @@ def _variables(path: Path, request: Request) -> dict[str, Variable]:
 
 
 def _variable(path: Path, variable: Any) -> Variable:
+    """A classic variable, located by its offset in SciPy's memory map of the file."""
     values, mapped = variable.data, variable.data
     while isinstance(mapped.base, np.ndarray):
         mapped = mapped.base
@@ -55,7 +54,9 @@ def _variable(path: Path, variable: Any) -> Variable:
     if values.dtype.kind == "S":  # a text is a row of characters
         return Variable(values.shape[:1], np.dtype(object), items=partial(_texts, stored()))
     attributes = dict(variable._attributes)
-    return Variable(values.shape, values.dtype, stored, None, None, attributes, variable.dimensions)
+    return Variable(
+        values.shape, values.dtype, stored, attributes=attributes, dimensions=variable.dimensions
+    )
 
 
 def _texts(characters: RawArray, start: int, stop: int) -> Array:

@@ -6,7 +6,6 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from numpy.lib import format as npy
 from dimpipe.arrays.core import Array, DType
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.arrays.container import Variable
+from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.variables import compressed_variable, coordinate_variable
 from dimpipe.io.writing import BandedTable
@@ -27,22 +27,22 @@ from dimpipe.storage.stored import RawArray, Stored, reversed_axes
 from dimpipe.units import MB
 
 Opener = Callable[[int, tuple[int, ...], DType], Stored]
-"""Takes the length of the header, and the shape in C order."""
+"""Opens an NPY file's values, given the length of its header, the shape in C order and the type."""
 
-_UNPACKED_AT_ONCE = 2 * MB
+UNPACKED_AT_ONCE = 2 * MB
 # A member's local header ends with the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def npy_variables(path: Path, request: Request) -> dict[str, Variable]:
-    with _reading(path, "NPY"), path.open("rb") as file:
-        variable = _variable(file, path.stat().st_size, partial(RawArray, path))
-    return {"": variable}
+    with reading(path, "NPY file", *_ERRORS), path.open("rb") as file:
+        return {"": _variable(file, path.stat().st_size, partial(RawArray, path))}
 
 
 def npz_variables(path: Path, request: Request) -> dict[str, Variable]:
     variables = {}
-    with _reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
+    with reading(path, "NPZ file", *_ERRORS), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             packed = member.compress_type != zipfile.ZIP_STORED
             opener = partial(_unpacked, request.room) if packed else _in_place
@@ -51,7 +51,8 @@ def npz_variables(path: Path, request: Request) -> dict[str, Variable]:
             variables[member.filename.removesuffix(".npy")] = replace(variable, packed=packed)
     if not {"format", "shape", "data"} <= variables.keys() or variables["format"].items is None:
         return variables
-    [layout], shape = variables["format"].items(0, 1), variables["shape"].values()
+    # The rest is for the files of `scipy.sparse.save_npz`.
+    layout, shape = variables["format"].items(0, 1)[0], variables["shape"].values()
     if layout in ("csr", "csc") and {"indices", "indptr"} <= variables.keys():
         parts = variables["data"], variables["indices"], variables["indptr"]
         return {"": compressed_variable(str(path), shape, *parts, by_rows=layout == "csr")}
@@ -59,16 +60,6 @@ def npz_variables(path: Path, request: Request) -> dict[str, Variable]:
         parts = variables["data"], variables["row"], variables["col"]
         return {"": coordinate_variable(str(path), shape, *parts)}
     raise DataError(f'{path} holds a sparse matrix as "{layout}". Save its .tocsr() instead.')
-
-
-@contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(
-            f"{path} is not a whole {kind} file ({error}). Copy it again, or correct its name."
-        ) from None
 
 
 def _variable(file: IO[bytes], size: int, opener: Opener) -> Variable:
@@ -93,6 +84,7 @@ def _texts(stored: Callable[[], Stored], start: int, stop: int) -> Array:
 def _in_place(
     path: Path, member: zipfile.ZipInfo, header: int, shape: tuple[int, ...], dtype: DType
 ) -> Stored:
+    """An uncompressed member of an archive, read where it lies."""
     with path.open("rb") as file:
         return RawArray(path, _seek_contents(file, member) + header, shape, dtype)
 
@@ -110,21 +102,23 @@ def _unpacked(
     shape: tuple[int, ...],
     dtype: DType,
 ) -> Stored:
+    """A compressed member of an archive, unpacked into memory or scratch."""
     spool, rest = Spool(room, dtype), b""
-    with _reading(path, "NPZ"):
+    with reading(path, "NPZ file", *_ERRORS):
         for part in _contents(path, member):
-            part, header = rest + part[header:], max(header - len(part), 0)
-            count = len(part) // dtype.itemsize
-            spool.append(np.frombuffer(part, dtype, count))
-            rest = part[count * dtype.itemsize :]
+            values = rest + part[header:]
+            header = max(header - len(part), 0)
+            count = len(values) // dtype.itemsize
+            spool.append(np.frombuffer(values, dtype, count))
+            rest = values[count * dtype.itemsize :]
     return spool.finish(shape)
 
 
 def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """NumPy's own compression goes to ISA-L, which is quicker than `zipfile`'s zlib."""
+    """A member's bytes, in parts. Deflate goes to ISA-L, which is quicker than `zipfile`."""
     if member.compress_type != zipfile.ZIP_DEFLATED:
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            yield from iter(partial(file.read, _UNPACKED_AT_ONCE), b"")
+            yield from iter(partial(file.read, UNPACKED_AT_ONCE), b"")
         return
     from isal import igzip_lib, isal_zlib
 
@@ -133,10 +127,10 @@ def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
         _seek_contents(file, member)
         while not inflater.eof:
             packed = b""
-            if inflater.needs_input and not (packed := file.read(_UNPACKED_AT_ONCE // 2)):
+            if inflater.needs_input and not (packed := file.read(UNPACKED_AT_ONCE // 2)):
                 raise EOFError("it is cut short")
             try:
-                part = inflater.decompress(packed, _UNPACKED_AT_ONCE)
+                part = inflater.decompress(packed, UNPACKED_AT_ONCE)
             except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
                 raise ValueError(error) from None
             checksum = isal_zlib.crc32(part, checksum)

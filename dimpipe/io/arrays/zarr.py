@@ -40,6 +40,7 @@ def read_zarr(path: Path, request: Request) -> Dataset:
 def zarr_variables(
     path: Path, request: Request, notices: list[str] | None = None
 ) -> dict[str, Variable]:
+    """The variables of a store. Opening one adds to `notices` if it has absent chunks."""
     root, name = open_zarr(path), str(path)
     variable = partial(_variable, request, [] if notices is None else notices)
     if isinstance(root, zarr.Array):
@@ -66,7 +67,8 @@ def _variable(
 ) -> Variable:
     attributes = dict(array.attrs)
     dimensions = getattr(array.metadata, "dimension_names", None)
-    if "_ARRAY_DIMENSIONS" in attributes:  # Xarray in version 2, where the fill value means none
+    # Xarray's missing value is the fill value in Zarr version 2, and a base64 float in version 3.
+    if "_ARRAY_DIMENSIONS" in attributes:
         dimensions = attributes["_ARRAY_DIMENSIONS"]
         if array.metadata.fill_value is not None:
             attributes["_FillValue"] = array.fill_value
@@ -90,17 +92,17 @@ def _variable(
 def _check(
     request: Request, attributes: Mapping[str, Any], siblings: Mapping[str, Any], chunks: Chunks
 ) -> list[str]:
-    """`check_chunks`, minding what the array stands for. Labels give no notices."""
+    """Refuse an array whose absent chunks look lost. Returns notices, unless it is a vector."""
     array, part = chunks.array, posixpath.basename(chunks.name)
     sparse = {"data", "indices", "indptr"} <= siblings.keys()
     vector = array.size == max(array.shape) and not (sparse and part == "data")
-    gaps = coding_of(attributes, array.dtype).missing
+    missing = coding_of(attributes, array.dtype).missing
     if not vector:
-        gaps += tuple(request.options.missing_numbers)
+        missing += tuple(request.options.missing_numbers)
     accepted = (
         request.options.accept_absent_rows
-        or chunks.fill_value in gaps
-        # AnnData's columns with no gap, or with one category, have no chunk at all.
+        or chunks.fill_value in missing
+        # AnnData's columns with no missing value, or with one category, have no chunk at all.
         or (part == "mask" and "values" in siblings)
         or (part == "codes" and "categories" in siblings and siblings["categories"].size == 1)
     )
@@ -111,7 +113,10 @@ def _check(
 
 
 def _check_absent_indices(chunks: Chunks, indptr: Any) -> None:
-    """Only a row's first entry can be in column 0, however common that is."""
+    """Refuse an absent chunk of a sparse matrix's indices, unless they can all be 0.
+
+    Within a row indices differ, so that is so only if each entry of the chunk begins a row.
+    """
     starts, length = np.unique(read_whole(indptr, chunks.name)), chunks.shape[0]
     for at in np.flatnonzero(~present_chunks(chunks)).tolist():
         first, last = at * length, min((at + 1) * length, int(starts[-1]))

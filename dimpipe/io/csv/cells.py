@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
-from dimpipe.io.columns import long_extent
+from dimpipe.io.columns import long_limits
 from dimpipe.io.tables.roles import Column, Kind
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
@@ -14,7 +14,8 @@ MINUS = "\N{MINUS SIGN}"
 THOUSANDS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 
 NUMBER = re.compile(rf"[-+{MINUS}]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf)", re.I)
-_DRESSED_NUMBER = re.compile(
+# With a currency, a per cent sign, brackets or grouped thousands.
+_FORMATTED_NUMBER = re.compile(
     rf"\(?[-+{MINUS}]?[$€£]?\s?-?([0-9]{{1,3}}([.,{THOUSANDS}][0-9]{{3}})+|[0-9]+)([.,][0-9]+)?"
     r"\s?[%$€£]?\)?-?"
 )
@@ -22,7 +23,7 @@ _DRESSED_NUMBER = re.compile(
 _WHOLE = re.compile(r"-?[0-9]+(\.0)?")
 _NAMED_LIKE_A_DATE = re.compile("date|day|datum", re.I)
 _COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
-# Spreadsheets' days from 1910 to 2099 lie here. Measurements do too, so the name must be plain.
+# Spreadsheets' day numbers from 1910 to 2099. Measurements lie here too, so a stricter name counts.
 _SERIAL_DATES = range(3654, 73051)
 _NAMED_A_DATE = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(birth|start|end)?(date|datum|datetime|timestamp|dob)(?![a-z]))"
@@ -32,16 +33,16 @@ _PLAIN_LETTERS = re.compile("[-+.0-9eE]*")
 # Fewer digits always fit a float64.
 _LONG_DIGITS = 16
 _CONVINCING_CELLS = 100
-# Labels with more numbers than this, and no more words, are measurements.
+# Labels are measurements if they have more distinct integers than this, and at most so many words.
 _MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
 # 1,234 is a thousand in one country, and little over one in the next.
-_EITHER = re.compile("[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-# People write these for no value, but only they can say so.
+_AMBIGUOUS = re.compile("[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+# These often mean no value. They do not make a column text, but must be in "missing_values".
 _PLACEHOLDER = re.compile(r"[-?.*\N{EN DASH}\N{EM DASH}]+|#.*[!?]|n\.?a\.?|missing", re.I)
 
 
 def is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or _DRESSED_NUMBER.fullmatch(cell))
+    return bool(NUMBER.fullmatch(cell) or _FORMATTED_NUMBER.fullmatch(cell))
 
 
 def all_plain(cells: Sequence[str]) -> bool:
@@ -56,25 +57,28 @@ def all_plain(cells: Sequence[str]) -> bool:
 def column_of(cells: Sequence[str], missing: frozenset[str]) -> Column:
     """What a column's cells show, before it has a name."""
     filled = cells if missing.isdisjoint(cells) else [one for one in cells if one not in missing]
-    whole, extent = all_whole(filled), None
+    whole, limits = all_whole(filled), None
     if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
-        extent = long_extent(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
-    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), extent)
+        limits = long_limits(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
+    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), limits)
 
 
-def named(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
-    """Only its name can show that a column of numbers holds dates."""
+def with_name(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
+    """The column with its name. Numbers count as text if the name shows them to be dates."""
     kind = column.kind
     if kind == "number" and may_be_dates(name):
         filled = [cell for cell in cells if cell not in missing]
-        compact = bool(filled) and all(map(_COMPACT_DATE.fullmatch, filled))
-        days = (re.split("[.,]", cell)[0] for cell in filled)
-        serial = bool(filled) and all(
-            day.isdecimal() and int(day[:9]) in _SERIAL_DATES for day in days
-        )
-        if (compact and _NAMED_LIKE_A_DATE.search(name)) or (serial and _NAMED_A_DATE.search(name)):
+        if filled and _are_dates(name, filled):
             kind = "text"
-    return Column(name, kind, column.whole, column.distinct, column.extent)
+    return Column(name, kind, column.whole, column.distinct, column.limits)
+
+
+def _are_dates(name: str, cells: list[str]) -> bool:
+    if _NAMED_LIKE_A_DATE.search(name) and all(map(_COMPACT_DATE.fullmatch, cells)):
+        return True
+    days = (re.split("[.,]", cell)[0] for cell in cells)
+    serial = all(day.isdecimal() and int(day[:9]) in _SERIAL_DATES for day in days)
+    return serial and bool(_NAMED_A_DATE.search(name))
 
 
 def may_be_dates(name: str) -> bool:
@@ -108,14 +112,14 @@ def _kind(filled: Sequence[str]) -> Kind:
 
 
 def decimal_mark(name: str, separator: str, cells: Iterable[tuple[int, str]]) -> str:
-    """The mark that these numbered cells show beyond doubt."""
+    """The decimal mark of these cells, given with their lines. It is an error if in doubt."""
     sure, whole = {".": 0, ",": 0}, False
     doubtful: dict[str, tuple[int, str]] = {}
     for line, cell in cells:
         mark = max(".,", key=cell.rfind)
         if mark not in cell:
             whole = True
-        elif _EITHER.fullmatch(cell):
+        elif _AMBIGUOUS.fullmatch(cell):
             doubtful.setdefault(mark, (line, cell))
         elif NUMBER.fullmatch(cell) or ("." in cell and "," in cell):
             sure[mark] += 1
@@ -123,7 +127,9 @@ def decimal_mark(name: str, separator: str, cells: Iterable[tuple[int, str]]) ->
                 break
     if any(sure.values()):
         return max(sure, key=sure.__getitem__)
-    doubt = doubtful.get(",") or (doubtful.get(".") if separator == ";" and whole else None)
+    doubt = doubtful.get(",")
+    if doubt is None and separator == ";" and whole:  # European files group thousands with points
+        doubt = doubtful.get(".")
     if doubt is None:
         return "."
     raise DataError(

@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from dimpipe.errors import DataError
-from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, named
+from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, with_name
 from dimpipe.io.csv.header import FirstRows
 from dimpipe.io.csv.lines import pieces, wrong_encoding
 from dimpipe.io.csv.separators import JUDGED_ROWS, SEPARATORS, find_separator, rows_of, usual_width
+from dimpipe.io.files import no_rows
 from dimpipe.io.options import Input
-from dimpipe.io.request import no_rows
 from dimpipe.io.tables.roles import Column
 from dimpipe.units import MB, counted
 
@@ -25,26 +25,31 @@ _SAMPLE_BYTES = 200_000
 _READ_BYTES = 2**16
 
 Sizes = list[tuple[int, int]]
-"""A sample ends when it has the lines and the bytes of any of these."""
+"""Pairs of lines and bytes. A sample ends when it has both numbers of any pair."""
 _ENOUGH = [(_MOST_LINES, 0), (JUDGED_ROWS, _SAMPLE_BYTES), (12, 2 * MB)]
 _GLANCE = [(12, 0)]
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a text table is written, and what its columns hold."""
+
     separator: str
     """A space stands for any run of spaces and tabs."""
     decimal: str
     columns: list[Column]
     missing: frozenset[str]
     lines_above: int
-    """Before the first row of data."""
+    """The lines before the first row of data."""
     bytes_above: int
     notices: tuple[str, ...]
 
 
 def sniff(path: Path, name: str, options: Input, earlier: list[Dialect]) -> Dialect:
-    """A glance is enough for a file that looks like the first, which is kept in `earlier`."""
+    """The dialect of a file. That of an input's first file is kept in `earlier`.
+
+    A later file is judged from only a few lines, if those agree with the first file.
+    """
     if not earlier:
         earlier.append(_judged(path, name, options, _ENOUGH))
         return earlier[0]
@@ -58,80 +63,94 @@ def sniff(path: Path, name: str, options: Input, earlier: list[Dialect]) -> Dial
 
 
 def _signature(dialect: Dialect) -> object:
-    columns = [(column.name, column.kind, column.extent) for column in dialect.columns]
+    """What must agree for two files to count as written in the same way."""
+    columns = [(column.name, column.kind, column.limits) for column in dialect.columns]
     return dialect.decimal, dialect.lines_above, columns
 
 
 def _judged(path: Path, name: str, options: Input, enough: Sizes, separator: str = "") -> Dialect:
+    """The dialect that a sample of the first lines shows."""
     lines, sample_end = _sample(path, name, options, enough)
-    first, missing = options.skip_rows, frozenset((*MISSING, *options.missing_values))
+    missing = frozenset((*MISSING, *options.missing_values))
     # numpy.savetxt writes its header as a comment.
     texts = [re.sub("^#+ ", "", line) if line.startswith("#") else line for line in lines]
     separator = separator or SEPARATORS.get(options.separator or "") or find_separator(texts)
     try:
-        rows = list(rows_of(texts, separator, first))
+        rows = list(rows_of(texts, separator, options.skip_rows))
     except csv.Error as error:
         raise DataError(
             f"{name} is not a table ({error}). Check its quotes and its name."
         ) from None
     if not rows:
         raise no_rows(name)
+
+    # Guess that one row is a header, to learn what the columns hold and so find the real header.
     width = usual_width(rows)
     full = [cells for _, cells in rows if len(cells) == width]
-    cells: Sequence[Sequence[str]] = list(zip(*full[1:] or full, strict=True))
-    below = [column_of(column, missing) for column in cells]
+    by_column: Sequence[Sequence[str]] = list(zip(*(full[1:] or full), strict=True))
+    below = [column_of(cells, missing) for cells in by_column]
     header, start = FirstRows(name, rows, below, missing).header_and_start(options.header)
-    names = [str(position) for position in range(width)]
-    if header is not None:
-        names = rows[header][1][:width]
-        # R's write.table gives its row names no header.
-        names = [""] * (len(names) < width and below[-1].kind != "empty") + names
-        names += [""] * (width - len(names))
-    elif width > 1 and below[-1].kind == "empty" and not any(cells[-1] for cells in full):
-        names[-1] = ""  # a separator ends each line
-    data = [row for row in rows[start:] if len(row[1]) == width]
-    if not data or len(data) != len(full) - 1:
-        cells = list(zip(*(cells for _, cells in data), strict=True)) or [()] * width
-        below = [column_of(column, missing) for column in cells]
-    columns = [named(*parts, missing) for parts in zip(below, names, cells, strict=True)]
+    names = _names(None if header is None else rows[header][1], below, full)
+    data = [(line, cells) for line, cells in rows[start:] if len(cells) == width]
+    if not data or len(data) != len(full) - 1:  # the guess was wrong
+        by_column = list(zip(*(cells for _, cells in data), strict=True)) or [()] * width
+        below = [column_of(cells, missing) for cells in by_column]
+    columns = [with_name(*parts, missing) for parts in zip(below, names, by_column, strict=True)]
+
     numeric = [at for at, column in enumerate(columns) if column.kind == "number"]
     numbers = ((line, cells[at]) for line, cells in data for at in numeric if cells[at])
-    above = rows[start - 1][0] if start else first
-    titles = start - (header is not None)
-    notices = [f"{name}: {counted(titles, 'line')} above the table skipped."] * bool(titles)
+    decimal = options.decimal or decimal_mark(name, separator, numbers)
+    above = rows[start - 1][0] if start else options.skip_rows
+    bytes_above = sample_end - len("".join(lines[above - options.skip_rows :]).encode())
+    notices = []
+    titles = start if header is None else header
+    if titles:
+        notices.append(f"{name}: {counted(titles, 'line')} above the table skipped.")
     if header is None and options.header is None:
         notices.append(f"{name}: no header was found, so columns are named 0, 1 and so on.")
     elif options.header is None and all(map(is_number, names[1:] or names)):
         notices.append(f'{name}: line {above:,} is taken as the header; "header: false" undoes it.')
-    return Dialect(
-        separator,
-        options.decimal or decimal_mark(name, separator, numbers),
-        columns,
-        missing,
-        above,
-        sample_end - len("".join(lines[above - first :]).encode()),
-        tuple(notices),
-    )
+    return Dialect(separator, decimal, columns, missing, above, bytes_above, tuple(notices))
+
+
+def _names(header: list[str] | None, columns: list[Column], rows: list[list[str]]) -> list[str]:
+    """A name for each column: from the header, or else its position."""
+    width, last_is_empty = len(columns), columns[-1].kind == "empty"
+    if header is None:
+        names = [str(position) for position in range(width)]
+        if width > 1 and last_is_empty and not any(cells[-1] for cells in rows):
+            names[-1] = ""  # a separator ends each line
+        return names
+    names = header[:width]
+    if len(names) < width and not last_is_empty:
+        names.insert(0, "")  # R's write.table gives its row names no header
+    return names + [""] * (width - len(names))
 
 
 def _sample(path: Path, name: str, options: Input, sizes: Sizes) -> tuple[list[str], int]:
     """The first lines after those to skip, and the bytes up to their end."""
     found = pieces(path, _READ_BYTES, options.encoding)
     every = (line for piece in found for line in piece.text.splitlines(keepends=True))
-    skipped, size, quoted = sum(map(len, islice(every, options.skip_rows))), 0, False
+    skipped = sum(map(len, islice(every, options.skip_rows)))
+    size = quotes = 0
     lines: list[bytes] = []
     for line in every:
         lines.append(line)
-        size, quoted = size + len(line), quoted != line.count(b'"') % 2
+        size += len(line)
+        quotes += line.count(b'"')
         enough = any(len(lines) >= count and size >= least for count, least in sizes)
-        if (enough and not quoted) or len(lines) > 2 * _MOST_LINES or size > _MOST_SAMPLE_BYTES:
+        if (
+            (enough and quotes % 2 == 0)
+            or len(lines) > 2 * _MOST_LINES
+            or size > _MOST_SAMPLE_BYTES
+        ):
             break
     try:
         text = b"".join(lines).decode("utf-8-sig")
-        before = text[: text.find("\0") + 1].encode()  # no table holds a NUL
+        up_to_fault = text[: text.find("\0") + 1].encode()  # a NUL shows a wrong encoding
     except UnicodeDecodeError as error:
-        before = error.object[: error.end]
-    if before:
-        place = f"{name}, line {options.skip_rows + len(before.splitlines()):,}"
+        up_to_fault = error.object[: error.end]
+    if up_to_fault:
+        place = f"{name}, line {options.skip_rows + len(up_to_fault.splitlines()):,}"
         raise wrong_encoding(place, options.encoding)
     return io.StringIO(text, newline="").readlines(), skipped + size

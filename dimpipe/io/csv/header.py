@@ -19,13 +19,15 @@ class FirstRows:
     missing: frozenset[str]
 
     def header_and_start(self, has_header: bool | None) -> tuple[int | None, int]:
+        """The positions of the header, if there is one, and of the first row of data."""
         if not any(column.kind == "number" for column in self.below):
             first, *later = (cells[-1] for _, cells in self.rows)
             # Among words alone, a first row is data if its label comes again.
             start = 0 if first and first in later else min(len(self.rows), JUDGED_ROWS)
         else:
-            looks = (at for at, (_, cells) in enumerate(self.rows) if self._is_data(cells))
-            start = next(looks, len(self.rows))
+            data_rows = (at for at, (_, cells) in enumerate(self.rows) if self._is_data(cells))
+            start = next(data_rows, len(self.rows))
+        # The header is the fullest row above the data, if it names about half of the columns.
         header = max(range(start), key=self._fullness, default=None)
         if header is not None and 2 * self._fullness(header) <= self._filled_columns() - 1:
             header = None
@@ -53,26 +55,30 @@ class FirstRows:
         return len(numbers) > len(words)
 
     def _fullness(self, at: int) -> float:
+        """How many columns a row would name, or -1 if its length does not suit a header."""
         cells, width = self.rows[at][1], len(self.below)
-        fitting = len(cells) >= width - 1 and not any(cells[width:])
-        filled = sum(cell not in self.missing for cell in cells[len(cells) >= width > 1 :])
-        return filled - 0.25 * (len(cells) != width) if fitting else -1
+        if len(cells) < width - 1 or any(cells[width:]):
+            return -1
+        # The first cell does not count, since a title has one and a header of row names may not.
+        counted = cells[1:] if len(cells) >= width > 1 else cells
+        filled = sum(cell not in self.missing for cell in counted)
+        return filled if len(cells) == width else filled - 0.25
 
     def _names_columns(self, at: int) -> bool:
         """Whether a row of numbers is a header, of years, wavelengths or pandas' 0, 1, 2."""
         line, cells = self.rows[at]
         numbers, words = self._over_numbers(cells)
-        later = [row for _, row in self.rows[at + 1 : at + 6] if len(row) == len(cells)]
+        next_rows = [row for _, row in self.rows[at + 1 : at + 6] if len(row) == len(cells)]
+        later = [self._over_numbers(row)[0] for row in next_rows]
         first = self.below[0]
         if not cells[0] and first.distinct and (first.whole or first.kind == "text"):
             return True
-        axis = later and _is_axis(numbers)
-        axis = axis and not any(_is_axis(self._over_numbers(row)[0]) for row in later)
+        axis = bool(later) and _is_axis(numbers) and not any(map(_is_axis, later))
         # 0, 1, 2 is a likely row in a narrow table of integers.
         likely_data = numbers[:1] == ["0"] and len(numbers) < 5 and all(c.whole for c in self.below)
         if axis and (words or not likely_data):
             return True
-        if axis or words or _are_codes(numbers, [self._over_numbers(row)[0] for row in later]):
+        if axis or words or _are_codes(numbers, later):
             raise DataError(
                 f"{self.name}, line {line:,}: this may be a header or a row of data "
                 f'({listing(words or numbers, 3)}). Set "header: true" or "header: false" under '
@@ -82,7 +88,7 @@ class FirstRows:
 
 
 def _are_codes(cells: list[str], later: list[list[str]]) -> bool:
-    """Distinct integers, such as hours or samples' numbers, over rows that look otherwise."""
+    """Whether cells are distinct integers, such as hours, over rows that look otherwise."""
     if len(set(cells)) < max(len(cells), 3) or not all(map(str.isdigit, cells)) or not later:
         return False
     counting = cells == [str(position + 1) for position in range(len(cells))]
@@ -90,6 +96,7 @@ def _are_codes(cells: list[str], later: list[list[str]]) -> bool:
 
 
 def _is_axis(cells: list[str]) -> bool:
+    """Whether cells rise or fall as an axis does: years, positions, even steps or a long run."""
     try:
         values = [float(cell.replace(",", ".")) for cell in cells]
     except ValueError:

@@ -3,10 +3,10 @@
 import io
 import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from dimpipe.engine.progress import Silent
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.files import open_stream
@@ -19,22 +19,25 @@ _BLANK_ROWS = re.compile(rb"[\r\n\t ,;|]*+")
 
 @dataclass(frozen=True)
 class Piece:
+    """Whole rows of a file, as UTF-8."""
+
     number: int
     text: bytes
     quotes: int
+    """How many quotation marks it holds."""
     share: float
-    """About how much of the file ends with it."""
+    """About what share of the file has been read by its end."""
     last: bool
-    """The last piece is a long one, so that the rows which end a table are seen among others."""
+    """The last piece is never short, so that rows of totals can be compared with those above."""
 
 
 def pieces(
     path: Path, size: int, encoding: str = "utf-8", *, start: int = 0, label: str = ""
 ) -> Generator[Piece, None, None]:
-    """From `start` bytes into the UTF-8. With a `label`, a long file shows its progress."""
+    """Pieces of about `size` bytes, from byte `start`. With a `label`, progress is shown."""
     length, done = max(path.stat().st_size, 1), 0
-    track = current().progress.track(label, _PROGRESS_STEPS) if label and length > size else None
-    with open_stream(path) as (stream, file), track or nullcontext(lambda: None) as advance:
+    progress = current().progress if label and length > size else Silent()
+    with open_stream(path) as (stream, file), progress.track(label, _PROGRESS_STEPS) as advance:
         decoded = io.TextIOWrapper(stream, encoding, newline="")
         # Arrow checks UTF-8 itself, in the cells that it keeps as text.
         read = stream.read if encoding == "utf-8" else lambda size: decoded.read(size).encode()
@@ -59,7 +62,7 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
 def _cut(
     path: Path, read: Callable[[int], bytes], size: int, start: int
 ) -> Iterator[tuple[bytes, int, float]]:
-    """Each piece, its count of quotes, and the share of what has been read that ends with it."""
+    """Each piece, its count of quotes, and the share of the bytes read so far that it ends."""
     held = b""
     while start > 0 and (held := read(size)):
         held, start = held[start:], start - len(held)
@@ -71,7 +74,9 @@ def _cut(
                 f"{path} has a line of over {format_size(LONGEST_LINE)}. If it is no text "
                 "table, correct its name; otherwise save it as Parquet or NPY."
             )
-        if end and not (len(held) < LONGEST_LINE and _BLANK_ROWS.fullmatch(more, size // 2)):
+        # If only blank rows follow, what is held may be the end of the table, and so must wait.
+        maybe_last = len(held) < LONGEST_LINE and _BLANK_ROWS.fullmatch(more, size // 2)
+        if end and not maybe_last:
             end, quotes = _outside_quotes(held, end)
             given += end
             yield held[:end], quotes, given / (given + len(held) - end + len(more))
@@ -82,7 +87,7 @@ def _cut(
 
 
 def _line_end(text: bytes, before: int) -> int:
-    """Just after the last line that ends before a place, never between a CR and its LF."""
+    """The position after the last line end before `before`, or 0. A CRLF is never split."""
     end = text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
     return 0 if end and text[end - 1 : end + 1] == b"\r\n" else end
 

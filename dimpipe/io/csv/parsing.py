@@ -25,23 +25,34 @@ from dimpipe.io.tables.roles import Roles
 from dimpipe.storage.scratch import ScratchFile
 from dimpipe.units import MB, counted
 
+_FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
+_TOTALS = re.compile(
+    rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
+)
+# "Total" in the last row is only a label if it also occurs in this many bytes above.
+_TAIL_BYTES = 2 * MB
+# Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
+_WIDE = 500
+
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text table's file. It yields pieces, and reads one again to find the line of a fault."""
+
     path: Path
     name: str
     dialect: Dialect
     encoding: str
     piece_bytes: int
     sheet: ScratchFile | None = None
-    """Keeps the file, if it is a copy of a workbook's sheet, whose lines are called rows."""
+    """If the file is a scratch copy of a workbook's sheet, this keeps it from being deleted."""
 
     def pieces(self, label: str = "") -> Generator[Piece, None, None]:
         start = self.dialect.bytes_above
         return pieces(self.path, self.piece_bytes, self.encoding, start=start, label=label)
 
     def rows(self, piece: int, strict: bool = False) -> Iterator[Row]:
-        """Those of one piece, slowly, with their lines. Only faults need them."""
+        """The rows of one piece, with their line numbers. Slow, and only for messages."""
         line, found = self.dialect.lines_above, self.pieces()
         for earlier in islice(found, piece):
             line += len(earlier.text.splitlines())
@@ -60,9 +71,10 @@ class TextFile:
 
     def place(self, piece: int, row: int) -> str:
         line, _ = next(islice(self.rows(piece), row, None))
-        return f"{'row' if self.sheet else 'line'} {line:,}"
+        return f"row {line:,}" if self.sheet else f"line {line:,}"
 
     def check_rows(self, number: int, strict: bool = False) -> None:
+        """Refuse any row of a piece that has the wrong number of cells."""
         width = len(self.dialect.columns)
         for line, cells in self.rows(number, strict):
             if len(cells) != width:
@@ -85,16 +97,6 @@ class TextFile:
         )
 
 
-_FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
-_TOTALS = re.compile(
-    rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
-)
-# How far above a row of totals its word is looked for, in case it is only a label.
-_TAIL_BYTES = 2 * MB
-# Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
-_WIDE = 500
-
-
 @dataclass(frozen=True)
 class ParsedPiece:
     features: Array
@@ -103,23 +105,32 @@ class ParsedPiece:
 
 
 class Parser:
-    """Arrow converts cells as it parses. A piece that it refuses is tidied and converted here."""
+    """Turns pieces of text into features and labels.
 
-    def __init__(self, text: TextFile, roles: Roles, options: Input) -> None:
-        self.text, self.roles, self.options, self.dialect = text, roles, options, text.dialect
-        self.columns, self.features = self.dialect.columns, np.array(roles.features, np.intp)
+    Arrow's typed parser is tried first. A piece that it refuses is parsed as text and cleaned up.
+    """
+
+    def __init__(self, file: TextFile, roles: Roles, options: Input) -> None:
+        self.file, self.roles, self.options = file, roles, options
+        self.dialect, self.columns = file.dialect, file.dialect.columns
+        self.features = np.array(roles.features, np.intp)
         self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
+        """Columns that have been empty so far, and may yet hold numbers or text."""
         self.text_columns: frozenset[int] = frozenset()
         """Columns that began empty and then turned out to hold text."""
         self.notices: list[str] = []
         separator = re.escape(self.dialect.separator.encode())
-        self._blank = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
-        self._span = range(min(roles.features, default=0), max(roles.features, default=0) + 1)
-        self._wide = len(self._span) >= _WIDE and 4 * len(self.features) > len(self._span)
-        self._wide &= not any(at in self._span for at in roles.labels.values())
+        self._blank_line = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
+        span = range(min(roles.features, default=0), max(roles.features, default=0) + 1)
+        self._span = span
+        self._wide = (
+            len(span) >= _WIDE
+            and len(self.features) > len(span) / 4
+            and not any(at in span for at in roles.labels.values())
+        )
 
     def attempt(self, piece: Piece) -> tuple[Piece, bytes, ParsedPiece | None]:
-        """A piece's rows, and their values if they need no tidying. Any thread may do this."""
+        """A piece, the text of its rows, and their values or None. Safe on any thread."""
         text = self._without_totals(piece.text) if piece.last else piece.text
         text = single_spaced(text) if self.dialect.separator == " " else text
         try:
@@ -127,35 +138,38 @@ class Parser:
             parsed = parsed or self._parsed(self._table(text, typed=True))
         except pa.ArrowInvalid:
             return piece, text, None
-        values = parsed.features
-        blank = np.isnan(values[np.isnan(values[:, :1]).all(axis=1)]).all(axis=1).any()
-        return piece, text, None if blank and self._blank.search(text) else parsed
+        # Arrow reads a line of separators alone as a row of NaN, but it is no row.
+        suspects = parsed.features[np.isnan(parsed.features[:, :1]).all(axis=1)]
+        if np.isnan(suspects).all(axis=1).any() and self._blank_line.search(text):
+            return piece, text, None
+        return piece, text, parsed
 
-    def settle(self, piece: Piece, text: bytes, parsed: ParsedPiece | None) -> ParsedPiece:
-        """Takes each attempt, in order."""
+    def finish(self, piece: Piece, text: bytes, parsed: ParsedPiece | None) -> ParsedPiece:
+        """An attempt's values, parsed the slow way if it failed. Call it in the file's order."""
         if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
-            self.text.check_rows(piece.number, strict=True)
+            self.file.check_rows(piece.number, strict=True)
         if parsed is None:
-            parsed = self._parsed(self._tidied(self._blank.sub(b"", text), piece.number))
+            parsed = self._parsed(self._tidied(self._blank_line.sub(b"", text), piece.number))
         if self.undecided:
             filled = ~np.isnan(parsed.features).all(axis=0)
             self.undecided -= set(self.features[filled].tolist())
         return parsed
 
     def _without_totals(self, text: bytes) -> bytes:
-        """A spreadsheet's last rows may sum up the others, each under a word of its own."""
+        """The last piece, less any final rows such as "Total" or "Mean"."""
         rows = text.rstrip(b"\r\n\t ,;|")
         line = max(rows.rfind(b"\n"), rows.rfind(b"\r")) + 1
         found = _TOTALS.match(rows, line) if line else None
         if found is None or found[1] in rows[max(line - _TAIL_BYTES, 0) : line]:
             return text
-        self.notices.append(f'{self.text.name}: the summary "{found[1].decode()}" is left out.')
+        self.notices.append(f'{self.file.name}: the summary "{found[1].decode()}" is left out.')
         return self._without_totals(text[:line])
 
     def _numeric(self) -> list[int]:
         return [at for at in self.roles.features if at not in self.text_columns]
 
     def _table(self, text: bytes, *, typed: bool) -> Any:
+        """The features and labels as an Arrow table; unless `typed`, all as text."""
         types = dict.fromkeys(self.roles.labels.values(), pa.string())
         number, flag = (pa.float64(), pa.bool_()) if typed else (pa.string(), pa.string())
         for at in self._numeric():
@@ -199,33 +213,39 @@ class Parser:
         return ParsedPiece(self._decoded(batch.to_tensor(null_to_nan=True).to_numpy()), labels)
 
     def _decoded(self, values: Array) -> Array:
+        """The values, with NaN for the user's numeric codes of a missing value."""
         codes = self.options.missing_numbers
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _in_one_column(self, text: bytes) -> ParsedPiece | None:
-        """Parses a long run of features as one column, and the cells around it as a table."""
+        """Parse a wide run of features as one long column, and the cells around it as a table.
+
+        None if the lines cannot be split so, as when a quoted cell holds a separator.
+        """
         mark, span = self.dialect.separator.encode(), self._span
         runs, around = [], []
         for line in filter(None, text.splitlines()):
             *before, rest = line.split(mark, span.start)
             run, *after = rest.rsplit(mark, len(self.columns) - span.stop)
             runs.append(run)
-            around.append(mark.join([*before, b"0", *after]))
-        letters = np.frombuffer(lines := bytearray(mark).join([*runs, b""]), np.uint8)
-        ends, edges = letters == ord(mark), accumulate((len(run) + 1 for run in runs), initial=0)
+            around.append(mark.join([*before, b"0", *after]))  # one cell stands for the run
+        lines = bytearray(mark).join([*runs, b""])
+        letters = np.frombuffer(lines, np.uint8)
+        ends = letters == ord(mark)
+        edges = accumulate((len(run) + 1 for run in runs), initial=0)
         if any(np.count_nonzero(ends[start:stop]) != len(span) for start, stop in pairwise(edges)):
             return None
         # Each separator becomes a line end, in place and without the GIL.
         flips = ends.view(np.uint8)
         flips *= ord(mark) ^ ord("\n")
         letters ^= flips
-        places = {
+        positions = {
             label: at if at < span.start else at - len(span) + 1
             for label, at in self.roles.labels.items()
         }
         try:
             cells = self._read(lines, 1, {0: pa.float64()}, ignore_empty_lines=False)
-            types = dict.fromkeys([span.start, *places.values()], pa.string())
+            types = dict.fromkeys([span.start, *positions.values()], pa.string())
             table = self._read(b"\n".join(around), len(self.columns) - len(span) + 1, types)
         except pa.ArrowInvalid:
             return None
@@ -235,16 +255,18 @@ class Parser:
         if not np.array_equal(self.features, span):
             values = values.take(self.features - span.start, axis=1)
         return ParsedPiece(
-            self._decoded(values), {one: table[str(at)] for one, at in places.items()}
+            self._decoded(values), {one: table[str(at)] for one, at in positions.items()}
         )
 
     def _tidied(self, text: bytes, number: int) -> Any:
+        """Parse every cell as text, and then convert the features or report the first fault."""
         try:
             table = self._table(text, typed=False)
         except pa.ArrowInvalid as error:
-            self.text.check_rows(number)
-            raise DataError(f"{self.text.name} is not a table ({error}). Check it.") from None
-        columns, faults = dict(zip(table.column_names, table.columns, strict=True)), []
+            self.file.check_rows(number)
+            raise DataError(f"{self.file.name} is not a table ({error}). Check it.") from None
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        faults = []
         for at in self._numeric():
             cells = self._plain(columns[str(at)], self.columns[at].kind == "flag")
             bad = pc.index(pc.match_substring_regex(cells, _FLOAT), False).as_py()
@@ -256,19 +278,21 @@ class Parser:
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
         if faults:
-            raise self.text.not_a_number(number, *min(faults))
+            raise self.file.not_a_number(number, *min(faults))
         return pa.table(columns)
 
     def _plain(self, cells: Any, flags: bool) -> Any:
-        """Numbers as Arrow reads them, null for gaps, and anything else left unreadable."""
+        """Cells rewritten as Arrow reads numbers, or null if missing. Words stay unreadable."""
         cells = pc.utf8_trim_whitespace(cells)
         cells = pc.if_else(pc.is_in(cells, from_texts(self.dialect.missing)), None, cells)
-        for words, digit in ((TRUE, "1"), (FALSE, "0")) if flags else ():
-            cells = pc.if_else(pc.is_in(cells, from_texts(words)), digit, cells)
+        if flags:
+            cells = pc.if_else(pc.is_in(cells, from_texts(TRUE)), "1", cells)
+            cells = pc.if_else(pc.is_in(cells, from_texts(FALSE)), "0", cells)
         cells = pc.replace_substring(cells, MINUS, "-")
         mark = self.dialect.decimal
         other = ".,".replace(mark, "")
-        between = f"[{THOUSANDS}{other if self.options.decimal else ''}]"
+        # The other mark may group thousands only if the user has set the decimal one.
+        between = f"[{THOUSANDS}{other}]" if self.options.decimal else f"[{THOUSANDS}]"
         grouped = f"^[-+]?[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+([{mark}][0-9]*)?$"
         joined = pc.replace_substring_regex(cells, between, "")
         cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from heapq import nlargest
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
 from dimpipe.io.csv.dialect import sniff
 from dimpipe.io.csv.parsing import Parser, TextFile
+from dimpipe.io.files import no_rows
 from dimpipe.io.prefetch import (
     DECODING_SHARE,
     SHORT_FILE,
@@ -23,105 +24,128 @@ from dimpipe.io.prefetch import (
     prefetch_map,
     threads_for,
 )
-from dimpipe.io.request import Request, no_rows, placeholder_labels, spare_memory
+from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.labels import collectors
-from dimpipe.io.tables.roles import dataset_fields, left_out, oriented, roles_of, with_keys
+from dimpipe.io.tables.roles import assign_roles, dataset_fields, left_out, oriented, with_keys
 from dimpipe.storage.flat import flat_source
 from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
 from dimpipe.units import MB
 
-_SMALLEST_PIECE, _LARGEST_PIECE = 1 * MB, 16 * MB
+SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
+"""The limits on the bytes of text that are parsed at once."""
 # A piece should stay in the processor's cache, but hold many rows.
 _USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 100
-# A cell of one digit takes two bytes as text, and eight as a number, in Arrow and again in a block.
+# Memory for each byte parsed: a one-digit cell is two bytes, but eight in Arrow and eight in NumPy.
 _BYTES_PER_BYTE = 12
 
 
-def read_text(path: Path, request: Request) -> Dataset:
-    return read_table(path, str(path), request)
+@dataclass(frozen=True)
+class _Rows:
+    """The rows that have been parsed."""
+
+    features: Spool
+    labels: dict[str, Any]
+    starts: list[int]
+    """The first row of each piece."""
+    share: float
+    """How much of the file they are: less than 1 if a plan stopped early."""
+    buffer_bytes: int
+    """The most memory that parsing them took."""
 
 
-def read_table(
-    path: Path, name: str, request: Request, sheet: ScratchFile | None = None
+def read_csv(
+    path: Path, request: Request, name: str = "", sheet: ScratchFile | None = None
 ) -> Dataset:
-    options = request.options
+    """Read a text table. For a copy of a `sheet`, messages give its workbook's `name`."""
+    name, options = name or str(path), request.options
     dialect = sniff(path, name, options, request.dialects)
-    roles = with_keys(name, roles_of(name, dialect.columns, request), dialect.columns, request)
-    size = max(_USUAL_PIECE, _PIECE_PER_COLUMN * len(dialect.columns))
+    columns = dialect.columns
+    roles = with_keys(name, assign_roles(name, columns, request), columns, request)
+    file = TextFile(path, name, dialect, options.encoding, _piece_bytes(len(columns)), sheet)
+    parser = Parser(file, roles, options)
+    rows = _parse(parser, request)
+    labels = rows.labels
+    if "target" in labels.keys() - request.optional and request.labels_only in ("", "target"):
+        _check_target(labels["target"], columns[roles.labels["target"]].name, file, rows.starts)
+
+    notices = [*dialect.notices, *roles.notices, *parser.notices]
+    height, width = round(rows.features.length / rows.share), len(roles.features)
+    if rows.share < 1:
+        labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}
+        notices.append(f"{name}: rows are estimated from its start.")
+    if rows.share < 1 or not width:
+        source: Source = Unparsed(name, (height, max(width, 1)), FLOAT64)
+    else:
+        source = _LineNumbered(flat_source(rows.features.finish(), name), file, rows.starts)
+    source.reader_bytes = rows.buffer_bytes
+    names = np.array([columns[at].name for at in roles.features], object)
+    data = Dataset(source, names if width else None, **dataset_fields(labels, request))
+    if parser.text_columns:
+        text = np.isin(roles.features, list(parser.text_columns))
+        notices.append(left_out(name, names[text].tolist(), "as text or dates"))
+        data = data.select_columns(np.flatnonzero(~text))
+    return oriented(replace(data, notices=tuple(notices)), request)
+
+
+def _piece_bytes(width: int) -> int:
+    wanted = max(_USUAL_PIECE, _PIECE_PER_COLUMN * width)
     affordable = int(DECODING_SHARE * spare_memory() / (2 * _BYTES_PER_BYTE))
-    size = min(size, max(affordable, _SMALLEST_PIECE), _LARGEST_PIECE)
-    alone = request.planning or path.stat().st_size < SHORT_FILE
-    threads = 1 if alone else threads_for(_BYTES_PER_BYTE * size)
-    text = TextFile(path, name, dialect, options.encoding, size, sheet)
-    parser, width = Parser(text, roles, options), len(roles.features)
-    spool, starts, share = Spool(request.room, FLOAT64, (width,)), [], 1.0
-    labels = collectors(roles.labels, request, dialect.missing, dialect.decimal)
-    lengths, pieces = [], text.pieces("" if request.planning else f"parsing {path.name}")
+    return min(wanted, max(affordable, SMALLEST_PIECE), LARGEST_PIECE)
+
+
+def _parse(parser: Parser, request: Request) -> _Rows:
+    """Parse the pieces on several threads, and gather them in order."""
+    file, dialect = parser.file, parser.dialect
+    serial = request.planning or file.path.stat().st_size < SHORT_FILE
+    threads = 1 if serial else threads_for(_BYTES_PER_BYTE * file.piece_bytes)
+    features = Spool(request.room, FLOAT64, (len(parser.features),))
+    labels = collectors(parser.roles.labels, request, dialect.missing, dialect.decimal)
+    starts, sizes, share = [], [], 1.0
+    pieces = file.pieces("" if request.planning else f"parsing {file.path.name}")
     with closing(pieces), closing(prefetch_map(parser.attempt, pieces, threads)) as attempts:
-        for piece, rows_text, attempt in attempts:
-            starts.append(spool.length)
-            lengths.append(len(piece.text))
-            parsed = parser.settle(piece, rows_text, attempt)
-            spool.append(parsed.features)
+        for piece, text, attempt in attempts:
+            starts.append(features.length)
+            sizes.append(len(piece.text))
+            parsed = parser.finish(piece, text, attempt)
+            features.append(parsed.features)
             for label, column in parsed.labels.items():
                 labels[label].append(column)
-            if not piece.last and request.skips(round(sum(lengths) / piece.share)):
+            if not piece.last and request.skips(round(sum(sizes) / piece.share)):
                 share = piece.share
                 break
     pa.default_memory_pool().release_unused()
-    if not spool.length:
-        raise no_rows(name)
-    found: dict[str, Any] = {label: one.finish() for label, one in labels.items()}
-    if "target" in found.keys() - request.optional and request.labels_only in ("", "target"):
-        _check_target(found["target"], dialect.columns[roles.labels["target"]].name, text, starts)
-    notices = [*dialect.notices, *roles.notices, *parser.notices]
-    if share < 1 or not width:
-        rows = round(spool.length / share)
-        source: Source = Unparsed(name, (rows, max(width, 1)), FLOAT64)
-    else:
-        source = _LineNumbered(flat_source(spool.finish(), name), text, starts)
-    if share < 1:
-        found = {
-            label: placeholder_labels(request, label, seen, rows) for label, seen in found.items()
-        }
-        notices.append(f"{name}: rows are estimated from its start.")
-    names = np.array([dialect.columns[at].name for at in roles.features], object)
-    fields = dataset_fields(found, request)
-    data = Dataset(source, names if width else None, notices=tuple(notices), **fields)
-    source.reader_bytes = _BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), lengths))
-    if parser.text_columns:
-        text_columns = np.isin(roles.features, list(parser.text_columns))
-        notice = left_out(name, names[text_columns].tolist(), "as text or dates")
-        data = replace(
-            data.select_columns(np.flatnonzero(~text_columns)), notices=(*notices, notice)
-        )
-    return oriented(data, request)
+    if not features.length:
+        raise no_rows(file.name)
+    gathered = {label: collector.finish() for label, collector in labels.items()}
+    buffer_bytes = _BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), sizes))
+    return _Rows(features, gathered, starts, share, buffer_bytes)
 
 
-def _check_target(values: Any, column: str, text: TextFile, starts: list[int]) -> None:
-    """One word among measurements would turn each of them into a class."""
+def _check_target(values: Any, column: str, file: TextFile, starts: list[int]) -> None:
+    """Refuse a word among measurements, since it would turn each of them into a class."""
     if (row := stray_word(values)) is not None:
         raise DataError(
-            f'{text.name}, {_place(text, starts, row)}, column "{column}": "{values[row][:60]}" is '
+            f'{file.name}, {_place(file, starts, row)}, column "{column}": "{values[row][:60]}" is '
             'not a number, as the other labels are. Correct it, or list it under "missing_values".'
         )
 
 
-def _place(text: TextFile, starts: list[int], row: int) -> str:
+def _place(file: TextFile, starts: list[int], row: int) -> str:
+    """The line of the file that holds a row, for messages."""
     piece = bisect_right(starts, row) - 1
-    return text.place(piece, row - starts[piece])
+    return file.place(piece, row - starts[piece])
 
 
 class _LineNumbered(Wrapped):
-    """Parsed rows that know their lines."""
+    """A source whose messages name a row by its line in the file."""
 
-    def __init__(self, inner: Source, text: TextFile, starts: list[int]) -> None:
+    def __init__(self, inner: Source, file: TextFile, starts: list[int]) -> None:
         super().__init__(inner)
-        self.text, self.starts = text, starts
+        self.file, self.starts = file, starts
 
     def loader(self, tile: Tile) -> Loader:
         return self.inner.loader(tile)
 
     def describe_row(self, row: int) -> str:
-        return _place(self.text, self.starts, row)
+        return _place(self.file, self.starts, row)

@@ -10,11 +10,11 @@ import numpy as np
 from dimpipe.io.csv.cells import NUMBER
 
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
-"""By their names in a job, the most telling first. A space stands for any run of blanks."""
+"""By their names in a job. The earlier wins a tie. A space stands for any run of blanks."""
 JUDGED_ROWS = 30
 
 Row = tuple[int, list[str]]
-"""The number of its last line, and its cells."""
+"""A row: the number of its last line, and its cells."""
 
 _OTHER_BLANKS = b"\t\v\f"
 _JUDGED_CELLS = 100
@@ -23,7 +23,7 @@ _JUDGED_CELLS = 100
 def rows_of(
     lines: Iterable[str], separator: str, first: int, strict: bool = False
 ) -> Iterator[Row]:
-    """Those that are not blank."""
+    """The rows that are not blank. `first` is the number of lines above these."""
     if separator == " ":
         lines = (b" ".join(line.encode().split()).decode() for line in lines)
     reader = csv.reader(lines, delimiter=separator, strict=strict)
@@ -33,7 +33,7 @@ def rows_of(
 
 
 def single_spaced(text: bytes) -> bytes:
-    """With one space between the cells of a line, and none at its ends."""
+    """The text with one space between the cells of a line, and none at its ends."""
     if any(blank in text for blank in _OTHER_BLANKS):
         text = text.translate(bytes.maketrans(_OTHER_BLANKS, b"   "))
     letters = np.frombuffer(text, np.uint8)
@@ -52,13 +52,14 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 @dataclass(frozen=True)
 class _SeparatorScore:
-    """What a separator makes of the usual row."""
+    """How well a separator splits the lines: the numbers and words in the median row."""
 
     even: bool = False
     """Whether it cuts most rows into the same number of cells."""
     numbers: int = 0
     words: int = 0
     rows: int = 0
+    """How many rows have the usual number of cells."""
 
     @classmethod
     def of(cls, lines: Sequence[str], separator: str) -> "_SeparatorScore":
@@ -68,17 +69,17 @@ class _SeparatorScore:
             return cls()
         width = usual_width(rows)
         even = [cells for _, cells in rows if len(cells) == width]
-        # Of a long row, a share stands for the whole.
+        # A long row is judged by a sample of its cells.
         step = width // _JUDGED_CELLS + 1
-        shares = [[cell for cell in cells[::step] if cell] for cells in even] or [[]]
-        counts = [sum(bool(NUMBER.fullmatch(cell)) for cell in cells) for cells in shares]
-        numbers, cells = sorted(zip(counts, map(len, shares), strict=True))[len(counts) // 2]
+        samples = [[cell for cell in cells[::step] if cell] for cells in even] or [[]]
+        counts = [sum(bool(NUMBER.fullmatch(cell)) for cell in cells) for cells in samples]
+        numbers, cells = sorted(zip(counts, map(len, samples), strict=True))[len(counts) // 2]
         mostly = width > 1 and 2 * len(even) > len(rows)
         return cls(mostly, step * numbers, step * (cells - numbers), len(even))
 
 
 def find_separator(lines: Sequence[str]) -> str:
-    """The one that sets most numbers apart in rows of equal length.
+    """The separator that sets most numbers apart in rows of equal length.
 
     Libraries' sniffers do not favour numbers, and so split "1,5;2,5" or "Lee, Ann;2,5" at commas.
     """
@@ -87,10 +88,11 @@ def find_separator(lines: Sequence[str]) -> str:
     ranks = {key: (one.even, one.numbers, one.rows, -one.words) for key, one in splits.items()}
     best = max(ranks, key=ranks.__getitem__)
     plain = splits[best]
-    # Only the header tells "Lyon 1,5" from "Sample 1,5".
+    # "Lyon 1,5" splits as well at the space as at the comma; then the header decides.
     headed = best == "," and spaced.words == plain.words and spaced.rows > plain.rows
     tidier = spaced.words < plain.words or headed
-    # One more number alone shows no more than a name such as "Sample 1".
-    if spaced.even and (not plain.even or spaced.numbers - plain.numbers >= (0 if tidier else 2)):
+    # Otherwise spaces must find two more numbers, since one may come from the name "Sample 1".
+    margin = 0 if tidier else 2
+    if spaced.even and (not plain.even or spaced.numbers >= plain.numbers + margin):
         return " "
     return best if plain.even else max(";,", key=ranks.__getitem__)

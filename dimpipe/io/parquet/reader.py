@@ -11,14 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dimpipe.arrays.core import FLOAT32, FLOAT64
+from dimpipe.arrays.core import FLOAT32, FLOAT64, DType
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
 from dimpipe.errors import DataError, listing, suggestion
-from dimpipe.io.columns import long_extent
-from dimpipe.io.csv.cells import MISSING, may_be_dates, named
+from dimpipe.io.columns import long_limits
+from dimpipe.io.csv.cells import MISSING, may_be_dates, with_name
+from dimpipe.io.files import no_rows
 from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet, vector_lengths
-from dimpipe.io.request import Request, no_rows, placeholder_labels
+from dimpipe.io.request import Request, placeholder_labels
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
@@ -28,10 +29,10 @@ from dimpipe.io.tables.roles import (
     Roles,
     assign_roles,
     dataset_fields,
+    find_labels,
     left_out,
     named_like_an_id,
     oriented,
-    roles_of,
     with_keys,
 )
 from dimpipe.storage.flat import Coding, decoded
@@ -40,6 +41,7 @@ from dimpipe.storage.scratch import Unparsed
 
 _SAMPLE_ROWS = 1000
 _PARTITION = re.compile("([^=]+)=(.*)")
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
 def read_parquet(path: Path, request: Request) -> Dataset:
@@ -53,7 +55,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         columns = _columns(file, name) + [Column(key, "text") for key in partitions]
         array = _array(name, schema, request)
         if array is None:
-            roles = roles_of(name, columns, _with_index(request, schema))
+            roles = assign_roles(name, columns, _with_index(request, schema))
             fields = [Field(columns[at].name) for at in roles.features]
         else:
             roles = _beside_array(name, columns, array, _with_index(request, schema))
@@ -66,22 +68,37 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         labels = dataset_fields(_labels(file, wanted, partitions, request), request)
     if not fields:
         return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
-    kinds = dict(zip(schema.names, schema.types, strict=True))
-    types = {_element(kinds.get(field.name, pa.string()), field.name, name) for field in fields}
-    single = types <= {pa.float32(), pa.float16()}
-    # A pass gives each row group to one thread, which leaves the others idle if there are few.
-    available = capacity()
-    threads = (
-        1 if available.cluster else max(available.threads // (len(heights) * request.files), 1)
+    source = ParquetSource(
+        path, name, fields, _dtype(name, schema, fields), heights, _threads(heights, request)
     )
-    source = ParquetSource(path, name, fields, FLOAT32 if single else FLOAT64, heights, threads)
     names = None if array else np.array([field.name for field in fields], object)
     coded = decoded(source, Coding(options.missing_numbers))
     return oriented(Dataset(coded, names, notices=roles.notices, **labels), request)
 
 
+def _dtype(name: str, schema: Any, fields: list[Field]) -> DType:
+    """Float32 if every feature is a float that it holds, and otherwise float64."""
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    elements = set()
+    for field in fields:
+        kind = kinds.get(field.name, pa.string())  # a partition is text
+        element = _inner(kind) or kind
+        if not (_is_number(element) or pa.types.is_null(element)):
+            raise DataError(
+                f'{name}, column "{field.name}": expected numbers, found {kind}. Convert it.'
+            )
+        elements.add(element)
+    return FLOAT32 if elements <= {pa.float32(), pa.float16()} else FLOAT64
+
+
+def _threads(heights: list[int], request: Request) -> int:
+    """Arrow's threads in one read: those left idle by a pass, which uses one per row group."""
+    available = capacity()
+    return 1 if available.cluster else max(available.threads // (len(heights) * request.files), 1)
+
+
 def _partitions(path: Path) -> list[tuple[str, str]]:
-    """Spark keeps a column that it partitions by in the names of folders: year=2020."""
+    """The columns and values that Spark keeps in the names of folders, such as year=2020."""
     matches = takewhile(bool, (_PARTITION.fullmatch(part) for part in path.parent.parts[::-1]))
     pairs = [(unquote(match[1]), unquote(match[2])) for match in matches if match]
     return [(key, "" if value == "__HIVE_DEFAULT_PARTITION__" else value) for key, value in pairs]
@@ -92,10 +109,13 @@ def _is_number(kind: Any) -> bool:
     return any(check(kind) for check in checks)
 
 
+def _is_number_or_text(kind: Any) -> bool:
+    return _is_number(kind) or str(kind) in ("string", "large_string", "string_view")
+
+
 def _is_plain(kind: Any) -> bool:
     """Whether a column holds numbers or text, perhaps as categories."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return _is_number(kind) or str(kind) in ("string", "large_string", "string_view")
+    return _is_number_or_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
 def _inner(kind: Any) -> Any:
@@ -106,17 +126,8 @@ def _inner(kind: Any) -> Any:
     return kind.value_type if any(check(kind) for check in lists) else None
 
 
-_SPARK_VECTOR = ["type", "size", "indices", "values"]
-
-
-def _element(kind: Any, column: str, name: str) -> Any:
-    element = _inner(kind) or kind
-    if not (_is_number(element) or pa.types.is_null(element)):
-        raise DataError(f'{name}, column "{column}": expected numbers, found {kind}. Convert it.')
-    return element
-
-
 def _columns(file: Any, name: str) -> list[Column]:
+    """Describe each column. Only those that may be ids, dates or long integers are sampled."""
     schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
         raise DataError(f"{name}: several columns have one name. Give each its own.")
@@ -125,7 +136,7 @@ def _columns(file: Any, name: str) -> list[Column]:
         field.name
         for at, field in enumerate(schema)
         if at == 0 or field.name in long or named_like_an_id(field.name) or may_be_dates(field.name)
-        if _is_number(field.type) or str(field.type) in ("string", "large_string", "string_view")
+        if _is_number_or_text(field.type)
     ]
     sample = next(file.iter_batches(_SAMPLE_ROWS, columns=sampled)) if sampled else None
     return [
@@ -146,22 +157,22 @@ def _perhaps_long(file: Any) -> set[str]:
 
 
 def _column(field: Any, sample: Any) -> Column:
-    kind: Kind = (
-        "number" if _is_number(field.type) else "empty" if field.type == pa.null() else "text"
-    )
+    kind: Kind = "number" if _is_number(field.type) else "text"
+    if field.type == pa.null():
+        kind = "empty"
     integers = pa.types.is_integer(field.type)
     if sample is None:
         return Column(field.name, kind, integers)
-    # Databases export their keys as decimals, and a gap turns pandas' into floats.
-    whole = kind == "number" and not (np.modf(numbers(sample))[0] ** 2 > 0).any()
+    # Ids need not be of an integer type: databases write decimals, and pandas floats beside a NaN.
+    whole = kind == "number" and not (np.abs(np.modf(numbers(sample))[0]) > 0).any()
     distinct = pc.count_distinct(sample).as_py() == len(sample)
     present = sample.drop_null().to_pylist()
-    column = Column("", kind, whole, distinct, long_extent(present) if integers else None)
-    return named(column, field.name, (str(one).removesuffix(".0") for one in present), MISSING)
+    column = Column("", kind, whole, distinct, long_limits(present) if integers else None)
+    return with_name(column, field.name, (str(one).removesuffix(".0") for one in present), MISSING)
 
 
 def _with_index(request: Request, schema: Any) -> Request:
-    """pandas notes which columns were its index."""
+    """The request, with the index that pandas noted in the file as ids and not as features."""
     noted = (schema.pandas_metadata or {}).get("index_columns", [])
     index = [column for column in noted if column in schema.names]
     options = request.options
@@ -176,7 +187,7 @@ def _with_index(request: Request, schema: Any) -> Request:
 
 
 def _array(name: str, schema: Any, request: Request) -> str | None:
-    """The list column that is the data, if one is."""
+    """The name of the list column that holds the features, or None if plain columns do."""
     options = request.options
     lists = [one.name for one in schema if _inner(one.type) and _is_number(_inner(one.type))]
     if request.labels_only or (request.wanted and request.wanted.names is not None):
@@ -200,9 +211,8 @@ def _array(name: str, schema: Any, request: Request) -> str | None:
 
 
 def _beside_array(name: str, columns: list[Column], array: str, request: Request) -> Roles:
-    options = request.options.model_copy(update={"columns": None, "exclude": []})
-    request = replace(request, options=options, labels_only="target")
-    labels = assign_roles(name, columns, request).labels
+    """The roles of the other columns when a list column is the data: labels, or left out."""
+    labels = find_labels(name, columns, request)
     others = [one.name for at, one in enumerate(columns) if at not in labels.values()]
     others.remove(array)
     notice = left_out(name, others, f'beside the list column "{array}"')
@@ -210,6 +220,7 @@ def _beside_array(name: str, columns: list[Column], array: str, request: Request
 
 
 def _length(file: Any, name: str, array: str) -> int:
+    """The length of the first list that is not empty."""
     for batch in file.iter_batches(16, columns=[array]):
         if (lengths := vector_lengths(batch.column(0))).max() > 0:
             return int(lengths[lengths > 0][0])
@@ -219,14 +230,14 @@ def _length(file: Any, name: str, array: str) -> int:
 def _labels(
     file: Any, wanted: dict[str, str], partitions: dict[str, str], request: Request
 ) -> dict[str, Any]:
+    """Read the column that is `wanted` for each label. A plan reads one batch of a long file."""
     rows, options = file.metadata.num_rows, request.options
     skips = request.skips(8 * rows)
     labels = collectors(wanted, request, options.missing_values)
     for label, column in wanted.items():
         if column in partitions:
-            labels[label].append(
-                pa.repeat(from_texts([partitions[column]])[0], 1 if skips else rows)
-            )
+            value = from_texts([partitions[column]])[0]
+            labels[label].append(pa.repeat(value, 1 if skips else rows))
             continue
         batches = file.iter_batches(columns=[column], use_threads=False)
         for batch in islice(batches, 1 if skips else None):

@@ -19,10 +19,10 @@ from dimpipe.io.tables.arrow import from_numbers, numbers
 from dimpipe.storage.source import Source, Tile, check_matrix
 from dimpipe.units import MB
 
-# Decoded at once: enough to spread the cost of a call, and little enough to stay in cache.
-_SLAB_BYTES = 4 * MB
+# The size of a batch: enough to spread the cost of a call, and little enough to stay in cache.
+BATCH_BYTES = 4 * MB
 _DECODING_COPIES = 4
-# Plain columns of a row group are decoded together up to this size; more leave the nearer cache.
+# Plain columns of a row group are decoded together up to this size, to stay in L2 cache.
 _COLUMNS_BYTES = 1 * MB
 # Arrow's own readers hold a page or two for each open column.
 _PAGE_BYTES = 4 * MB
@@ -48,6 +48,8 @@ class Field:
 
 
 class ParquetSource(Source):
+    """A matrix whose columns are the `fields`, in row groups of the given `heights`."""
+
     read_rate = 1e9
 
     def __init__(
@@ -61,21 +63,23 @@ class ParquetSource(Source):
     ) -> None:
         """`threads` is how many columns Arrow may decode at once in one read."""
         self.path, self.name, self.fields, self.dtype = path.absolute(), name, fields, dtype
-        self._tops = list(accumulate(heights, initial=0))
-        self._lefts = list(accumulate((field.width or 1 for field in fields), initial=0))
-        self.shape = check_matrix(name, (self._tops[-1], self._lefts[-1]), dtype)
+        self._row_edges = list(accumulate(heights, initial=0))
+        self._column_edges = list(accumulate((field.width or 1 for field in fields), initial=0))
+        self.shape = check_matrix(name, (self._row_edges[-1], self._column_edges[-1]), dtype)
         self._widest = max(field.width or 1 for field in fields)
         self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
         self.chunk_shape = max(heights), self._widest
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
         lists = self._widest > 1
-        values = workspace.array("tile", tile.shape if lists else tile.shape[::-1], self.dtype)
-        values = values if lists else values.T
-        fields = _under(self._lefts, tile.columns)
+        if lists:
+            values = workspace.array("tile", tile.shape, self.dtype)
+        else:  # column-major, as the file is
+            values = workspace.array("tile", tile.shape[::-1], self.dtype).T
+        fields = _overlapping(self._column_edges, tile.columns)
         with open_parquet(self.path, self.name) as file:
-            for group in _under(self._tops, tile.rows):
-                top, bottom = self._tops[group : group + 2]
+            for group in _overlapping(self._row_edges, tile.rows):
+                top, bottom = self._row_edges[group : group + 2]
                 count = 1 if lists else max(_COLUMNS_BYTES // (8 * max(bottom - top, 1)), 1)
                 count = max(count, self._threads)
                 for first in range(0, len(fields), count):
@@ -83,13 +87,18 @@ class ParquetSource(Source):
         return values
 
     def _fill(self, file: Any, group: int, fields: range, tile: Tile, out: Array) -> None:
-        names, top = [self.fields[at].name for at in fields], self._tops[group]
-        height = max(_SLAB_BYTES // (8 * self._widest), 1)
+        """Decode some fields of one row group into their part of the tile."""
+        names = [self.fields[at].name for at in fields]
+        height = max(BATCH_BYTES // (8 * self._widest), 1)
+        bottom = self._row_edges[group]
         for batch in file.iter_batches(height, [group], names, use_threads=self._threads > 1):
-            start, stop = max(top, tile.rows.start), min(top + len(batch), tile.rows.stop)
+            top, bottom = bottom, bottom + len(batch)
+            start, stop = max(top, tile.rows.start), min(bottom, tile.rows.stop)
+            if start >= stop:  # the tile begins in a later batch
+                continue
             rows = slice(start - tile.rows.start, stop - tile.rows.start)
-            for at in fields if start < stop else ():
-                field, left = self.fields[at], self._lefts[at] - tile.columns.start
+            for at in fields:
+                field, left = self.fields[at], self._column_edges[at] - tile.columns.start
                 column = batch.column(field.name).slice(start - top, stop - start)
                 if field.width is None:
                     out[rows, left] = numbers(column)
@@ -97,11 +106,11 @@ class ParquetSource(Source):
                     cells = self._vectors(column, field, start)[:, max(-left, 0) :]
                     target = out[rows, max(left, 0) : left + field.width]
                     target[...] = cells[:, : target.shape[1]]
-            top += len(batch)
-            if top >= tile.rows.stop:
+            if bottom >= tile.rows.stop:
                 return
 
     def _vectors(self, column: Any, field: Field, first_row: int) -> Array:
+        """Lists or Spark vectors, dense or sparse, as rows. A null gives a row of NaN."""
         lengths = vector_lengths(column)
         if len(odd := np.flatnonzero((lengths != field.width) & (lengths >= 0))):
             raise DataError(
@@ -119,24 +128,24 @@ class ParquetSource(Source):
             entries, dense = column.filter(from_numbers(sparse)), dense & ~sparse
             lists = entries.field("indices")
             rows = np.repeat(np.flatnonzero(sparse), numbers(pc.list_value_length(lists)))
-            places = numbers(lists.flatten())
-            if len(places) and not 0 <= places.min() <= places.max() < shape[1]:
+            indices = numbers(lists.flatten())
+            if len(indices) and not 0 <= indices.min() <= indices.max() < shape[1]:
                 raise DataError(
                     f'{self.name}: "{field.name}" has an index out of range. Rewrite it.'
                 )
-            cells[rows, places] = numbers(entries.field("values").flatten())
+            cells[rows, indices] = numbers(entries.field("values").flatten())
             column = column.field("values")
         cells[dense] = numbers(column.filter(from_numbers(dense)).flatten()).reshape(-1, shape[1])
         return cells
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        decoding = _DECODING_COPIES * _SLAB_BYTES + _PAGE_BYTES
+        decoding = _DECODING_COPIES * BATCH_BYTES + _PAGE_BYTES
         return super().tile_bytes(rows, columns) + self._threads * decoding
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
-        """At the ends of row groups, which need not be equal."""
+        """Cut at the ends of row groups, which need not be equal, and inside long ones."""
         cuts, previous = [start], start
-        for edge in [*(top for top in self._tops if start < top < stop), stop]:
+        for edge in [*(top for top in self._row_edges if start < top < stop), stop]:
             if edge - cuts[-1] > length and previous > cuts[-1]:
                 cuts.append(previous)
             cuts += range(cuts[-1] + length, edge, length)
@@ -144,7 +153,8 @@ class ParquetSource(Source):
         return [*cuts, stop]
 
 
-def _under(edges: list[int], span: slice) -> range:
+def _overlapping(edges: list[int], span: slice) -> range:
+    """Which of the intervals between these edges overlap the span."""
     return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
 
 

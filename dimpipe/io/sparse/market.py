@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.core import FLOAT64
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.csv.lines import Piece, pieces
-from dimpipe.io.files import open_stream
+from dimpipe.io.files import not_whole, open_stream
 from dimpipe.io.request import Request, check_memory
 from dimpipe.io.sparse.sorting import Triplets, check_sorting_memory, from_triplets
 from dimpipe.storage.scratch import Unparsed
@@ -23,7 +23,8 @@ from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded
 from dimpipe.units import MB
 
-_PIECE_BYTES = 4 * MB
+PIECE_BYTES = 4 * MB
+_KIND = "Matrix Market file"
 _HEAD = re.compile(rb"(%%MatrixMarket[^\n]*\n)(?:\s*%[^\n]*\n)*\s*([0-9][^\n]*)\n?", re.IGNORECASE)
 _BLANK_LINES = re.compile(rb"\n\s*\n")
 
@@ -33,7 +34,7 @@ def market_variables(path: Path, request: Request) -> dict[str, Variable]:
 
 
 def read_10x(folder: Path, request: Request) -> Dataset:
-    """The file has a row for each gene; here a row is a cell."""
+    """A 10x folder with a row for each cell, though its file has one for each gene."""
     [matrix] = folder.glob("*matrix.mtx*")
     names = {"ids": "barcodes", "columns": "gene_ids"}
     variables = {"": replace(_variable(matrix, flipped=True), label_keys=names)}
@@ -45,12 +46,12 @@ def read_10x(folder: Path, request: Request) -> Dataset:
         found = [path for pattern in patterns for path in folder.glob(pattern)]
         if not found:
             raise DataError(f"{folder} lacks its {patterns[0].strip('*')}. Copy it again.")
-        items = _first_column(found[0], count)
-        variables[key] = Variable((count,), items.dtype, items=lambda a, b, of=items: of[a:b])  # type: ignore[misc]
+        variables[key] = _names(found[0], count)
     return read_container(str(folder), variables, request)
 
 
-def _first_column(path: Path, count: int) -> Array:
+def _names(path: Path, count: int) -> Variable:
+    """The first column of a file of barcodes or genes."""
     with open_stream(path) as (stream, _):
         lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
         items = np.array([line.split("\t")[0].strip() for line in lines if line.strip()], object)
@@ -59,18 +60,18 @@ def _first_column(path: Path, count: int) -> Array:
             f"{path} has {len(items):,} names, but the matrix beside it has {count:,}. Copy the "
             "folder again."
         )
-    return items
+    return Variable((count,), items.dtype, items=lambda start, stop: items[start:stop])
 
 
 def _variable(path: Path, *, flipped: bool) -> Variable:
     first = next(pieces(path, MB), None)
-    head = first and _HEAD.match(first.text)
-    if not head:
-        raise _invalid(path, "it has no header")
+    head = None if first is None else _HEAD.match(first.text)
+    if head is None:
+        raise not_whole(path, _KIND, "it has no header")
     rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
     if layout == "array":
         check_memory(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
-        whole = b"".join(piece.text for piece in pieces(path, _PIECE_BYTES))
+        whole = b"".join(piece.text for piece in pieces(path, PIECE_BYTES))
         values = _parsed(path, scipy.io.mmread, whole)
         return Variable(values.shape, values.dtype, lambda: Loaded(values))
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
@@ -82,14 +83,16 @@ def _variable(path: Path, *, flipped: bool) -> Variable:
         if request.skips(12 * count):
             return Unparsed(str(path), shape, dtype, count / (rows * columns))
         counts: list[int] = []
-        body = pieces(path, _PIECE_BYTES, start=head.end(), label=f"parsing {path.name}")
+        body = pieces(path, PIECE_BYTES, start=head.end(), label=f"parsing {path.name}")
         # SciPy parses on threads of its own, so only the sorting goes to ours.
         parts = (_entries(path, head[1], (rows, columns), counts, piece) for piece in body)
         sorted_rows = from_triplets(
             str(path), shape, dtype, partial(_triplets, swap), parts, request.room
         )
         if sum(counts) != count:
-            raise _invalid(path, f"it has {sum(counts):,} entries, and its header says {count:,}")
+            raise not_whole(
+                path, _KIND, f"it has {sum(counts):,} entries, and its header says {count:,}"
+            )
         return sorted_rows
 
     return Variable((columns, rows) if flipped else (rows, columns), dtype, sparse=source)
@@ -102,14 +105,18 @@ def _triplets(swap: bool, part: Any) -> Triplets:
 def _entries(
     path: Path, banner: bytes, shape: tuple[int, int], counts: list[int], piece: Piece
 ) -> Any:
-    """SciPy reads only whole files, so each piece is given a header of its own."""
+    """Parse a piece, and add the number of its entries to `counts`.
+
+    SciPy reads only whole files, so the piece is given a header of its own.
+    """
     text = piece.text.strip()
     letters = np.frombuffer(text, np.uint8)
     breaks = letters[:-1] == ord("\n")
     if (breaks & (letters[1:] <= ord(" "))).any():
         text = _BLANK_LINES.sub(b"\n", text)
         breaks = np.frombuffer(text, np.uint8) == ord("\n")
-    counts.append(count := int(np.count_nonzero(breaks)) + bool(text))
+    count = int(np.count_nonzero(breaks)) + 1 if text else 0
+    counts.append(count)
     whole = b"%s%d %d %d\n%s\n" % (banner, *shape, count, text)
     return _parsed(path, scipy.io.mmread, whole, spmatrix=False)
 
@@ -118,10 +125,4 @@ def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:
     try:
         return parse(io.BytesIO(text), **options)
     except (ValueError, OverflowError) as error:
-        raise _invalid(path, re.sub(r"^Line \d+: ", "", str(error)).rstrip(".")) from None
-
-
-def _invalid(path: Path, cause: str) -> DataError:
-    return DataError(
-        f"{path} is not a whole Matrix Market file ({cause}). Copy it again, or correct its name."
-    )
+        raise not_whole(path, _KIND, re.sub(r"^Line \d+: ", "", str(error)).rstrip(".")) from None

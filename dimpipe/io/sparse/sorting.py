@@ -1,4 +1,7 @@
-"""Sorts a sparse matrix into rows, out of core: runs of entries first, then bands of all runs."""
+"""Sorts the entries of a sparse matrix into rows, by an external merge sort.
+
+Each part of the input is sorted into a run. Then each band of rows is merged from all the runs.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -49,11 +52,14 @@ def from_triplets(
     parts: Iterable[Part],
     room: Room,
 ) -> CsrSource:
-    """`read` is called for each part, on any thread."""
+    """A CSR source of the entries that `read` returns for each part, on any thread."""
     check_matrix(name, shape, dtype)
-    threads, index = threads_for(_part_bytes(shape)), np.int32 if max(shape) < 2**31 else np.int64
+    threads = threads_for(_part_bytes(shape))
+    index = np.int32 if max(shape) < 2**31 else np.int64
     spools = [Spool(room, index), Spool(room, index), Spool(room, dtype)]
-    indptr, edges, last, in_order = np.zeros(shape[0] + 1, np.int64), [0], (-1, -1), True
+    indptr = np.zeros(shape[0] + 1, np.int64)
+    edges = [0]  # between the runs
+    in_order, last = True, (-1, -1)  # the row and column of the last entry so far
     for run, rows in prefetch_map(lambda part: _sorted(name, shape, *read(part)), parts, threads):
         if run.nnz:
             in_order = in_order and last < (rows[0], run.indices[0])
@@ -68,6 +74,7 @@ def from_triplets(
 
     bands = _even_bands(indptr)
     tops = [0, *(band.stop for band in bands)]
+    # Where each band begins in each run.
     cuts = [
         start + np.searchsorted(runs[0].span(start, stop), tops) for start, stop in pairwise(edges)
     ]
@@ -83,14 +90,16 @@ def from_triplets(
 def _sorted(
     name: str, shape: tuple[int, int], rows: Array, columns: Array, values: Array
 ) -> tuple[Matrix, Array]:
-    for places, size in zip((rows, columns), shape, strict=True):
-        if len(places) and not 0 <= places.min() <= places.max() < size:
+    """Some entries as a CSR matrix, and the row of each."""
+    for indices, size in zip((rows, columns), shape, strict=True):
+        if len(indices) and not 0 <= indices.min() <= indices.max() < size:
             raise damaged(name, f"an index lies outside 0 to {size - 1:,}")
     run = scipy.sparse.coo_array((values, (rows, columns)), shape).tocsr()
     return run, _row_numbers(run, 0)
 
 
 def _merged(runs: list[Stored], cuts: list[Array], width: int, band: tuple[int, slice]) -> Matrix:
+    """One band of rows, gathered from all the runs."""
     number, span = band
     rows, columns, values = (
         np.concatenate([part.span(cut[number], cut[number + 1]) for cut in cuts]) for part in runs
@@ -100,11 +109,12 @@ def _merged(runs: list[Stored], cuts: list[Array], width: int, band: tuple[int, 
 
 
 def _row_numbers(band: Matrix, first: int) -> Array:
-    """Of each entry."""
+    """The row of each entry, in a band that begins at row `first`."""
     stop = first + band.shape[0]
     return np.arange(first, stop, dtype="i4" if stop < 2**31 else "i8").repeat(np.diff(band.indptr))
 
 
 def _even_bands(indptr: Array) -> list[slice]:
+    """Bands of rows that each hold about `ENTRIES_AT_ONCE` entries."""
     cuts = np.searchsorted(indptr, np.arange(ENTRIES_AT_ONCE, indptr[-1], ENTRIES_AT_ONCE))
     return [slice(*edges) for edges in pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist())]

@@ -1,5 +1,6 @@
 """Sparse matrices in files. Compiled loops trust indices, so each read checks them."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -40,10 +41,14 @@ class CsrSource(Source):
         return partial(_read_rows, *stored, indptr, tile.columns)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        """For the fullest run of so many rows, wherever it starts."""
+        """The memory to read the fullest run of so many rows, wherever it starts."""
+        # The index pointers are sampled, about eight to a run.
         step = max(rows // 8, 1)
         marks = np.append(self.indptr[::step], self.indptr[-1])
-        reach = min(-(-rows // step) + (step > 1), len(marks) - 1)
+        reach = math.ceil(rows / step)
+        if step > 1:  # the run may start between two marks
+            reach += 1
+        reach = min(reach, len(marks) - 1)
         fullest = int((marks[reach:] - marks[:-reach]).max())
         beyond = max(fullest - rows * int(self.indptr[-1]) // self.shape[0], 0)
         entry = self.dtype.itemsize + self.indices.dtype.itemsize + 4
@@ -65,14 +70,17 @@ def _read_rows(
 
     start, stop = int(indptr[0]), int(indptr[-1])
     values = data.span(start, stop, workspace.inner(-1)).astype(dtype, copy=False)
-    places = indices.span(start, stop, workspace.inner(-2))
-    # Seen as unsigned, a negative index is too large, unless its type is too small to tell.
-    seen = places.view(f"u{places.itemsize}") if places.itemsize >= 4 else places.astype(np.uint64)
-    if len(places) and seen.max() >= width:
+    positions = indices.span(start, stop, workspace.inner(-2))
+    # As unsigned, a negative index is too large. A small type is widened first, to make sure.
+    if positions.itemsize >= 4:
+        unsigned = positions.view(f"u{positions.itemsize}")
+    else:
+        unsigned = positions.astype(np.uint64)
+    if len(positions) and unsigned.max() >= width:
         raise damaged(name, f"an index lies outside 0 to {width - 1:,}")
     small = max(width, stop - start) < 2**31
-    places = places.astype(np.int32 if small else np.int64, copy=False)
-    rows = csr_view(values, places, indptr - start, width)
+    positions = positions.astype(np.int32 if small else np.int64, copy=False)
+    rows = csr_view(values, positions, indptr - start, width)
     if not strictly_increasing(rows):
         rows = rows.copy()
         rows.sum_duplicates()

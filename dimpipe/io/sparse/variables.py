@@ -13,33 +13,36 @@ from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
 
+# The memory for unpacking one array.
 _UNPACKING_BYTES = 48 * MB
 
 
 def compressed_variable(
     name: str, shape: Any, data: Variable, indices: Variable, indptr: Variable, *, by_rows: bool
 ) -> Variable:
-    """CSR, or CSC, which is sorted into rows when it is opened."""
+    """A CSR matrix if `by_rows`; otherwise CSC, which is sorted into rows when it is opened."""
     shape = tuple(map(int, shape))
-    opener = partial(_compressed, name, shape, (data, indices, indptr), by_rows)
+    opener = partial(open_compressed, name, shape, (data, indices, indptr), by_rows=by_rows)
     return Variable(shape, data.dtype, sparse=opener)
 
 
 def coordinate_variable(
     name: str, shape: Any, data: Variable, rows: Variable, columns: Variable
 ) -> Variable:
+    """A COO matrix, which is sorted into rows when it is opened."""
     shape = tuple(map(int, shape))
     return Variable(
-        shape, data.dtype, sparse=partial(_coordinates, name, shape, (rows, columns, data))
+        shape, data.dtype, sparse=partial(_open_coordinates, name, shape, (rows, columns, data))
     )
 
 
-def _compressed(
-    name: str, shape: Any, parts: tuple[Variable, ...], by_rows: bool, request: Request
+def open_compressed(
+    name: str, shape: Any, parts: tuple[Variable, ...], request: Request, *, by_rows: bool
 ) -> Source:
+    """The rows of the matrix whose `parts` are its data, indices and index pointers."""
     sorts = by_rows == request.options.transpose
-    if outline := _meta(name, shape, parts[0], request, sorts):
-        return outline
+    if meta := _meta(name, shape, parts[0], request, sorts):
+        return meta
     data, indices, indptr = _opened(name, parts)
     if not sorts:
         data, indices = map(request.for_many_passes, (data, indices))
@@ -47,9 +50,11 @@ def _compressed(
     return sorting.transposed(source, request.room) if sorts else source
 
 
-def _coordinates(name: str, shape: Any, parts: tuple[Variable, ...], request: Request) -> Source:
-    if outline := _meta(name, shape, parts[2], request, sorts=True):
-        return outline
+def _open_coordinates(
+    name: str, shape: Any, parts: tuple[Variable, ...], request: Request
+) -> Source:
+    if meta := _meta(name, shape, parts[2], request, sorts=True):
+        return meta
     rows, columns, data = _opened(name, parts)
     if not rows.shape == columns.shape == data.shape:
         raise damaged(name, "its arrays differ in length")
@@ -65,6 +70,7 @@ def _coordinates(name: str, shape: Any, parts: tuple[Variable, ...], request: Re
 
 
 def _meta(name: str, shape: Any, data: Variable, request: Request, sorts: bool) -> Source | None:
+    """Check the shape and the memory. If a plan should not read on, return a source for it."""
     if len(shape) != 2 or len(data.shape) != 1:
         raise damaged(name, f"its shape is {shape}")
     shape = shape[::-1] if request.options.transpose else shape
@@ -76,7 +82,7 @@ def _meta(name: str, shape: Any, data: Variable, request: Request, sorts: bool) 
 
 
 def _opened(name: str, parts: tuple[Variable, ...]) -> list[Stored]:
-    """Side by side, since each may have to be unpacked."""
+    """The arrays, opened on several threads if they must be unpacked."""
 
     def opened(part: Variable) -> Stored:
         if part.stored is None or len(part.shape) != 1:

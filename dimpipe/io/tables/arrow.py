@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy by their buffers. PyArrow's own conversions would import pandas."""
+"""Converts between Arrow and NumPy through buffers, since PyArrow's own way imports pandas."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -25,7 +25,7 @@ def from_texts(texts: Iterable[str]) -> Any:
     return pa.LargeStringArray.from_buffers(len(encoded), *buffers)
 
 
-def in_one_piece(column: Any) -> Any:
+def unchunked(column: Any) -> Any:
     if not isinstance(column, pa.ChunkedArray):
         return column
     if column.num_chunks < 2:
@@ -34,11 +34,14 @@ def in_one_piece(column: Any) -> Any:
 
 
 def stored_numbers(column: Any) -> Array:
-    """A view, in which a null may be any number."""
-    column, kind = in_one_piece(column), column.type
-    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+    """A view of a column's numbers. The value at a null is arbitrary."""
+    column, kind = unchunked(column), column.type
+    if pa.types.is_floating(kind):
+        letter = "f"
+    elif pa.types.is_integer(kind):
+        letter = "i" if pa.types.is_signed_integer(kind) else "u"
+    else:
         return stored_numbers(column.cast(pa.float64()))
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     dtype = np.dtype(f"{letter}{kind.byte_width}")
     if not len(column):
         return np.empty(0, dtype)
@@ -50,7 +53,7 @@ def nulls(column: Any) -> Array:
 
 
 def numbers(column: Any) -> Array:
-    """With NaN for nulls."""
+    """A column's numbers, with NaN for nulls."""
     values = stored_numbers(column)
     return np.where(nulls(column), np.nan, values) if column.null_count else values
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array
 from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.request import Request
-from dimpipe.io.tables.arrow import from_numbers, from_texts, in_one_piece, nulls, stored_numbers
+from dimpipe.io.tables.arrow import from_numbers, from_texts, nulls, stored_numbers, unchunked
 from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_missing
 from dimpipe.storage.scratch import Spool
 from dimpipe.storage.stored import Stored
@@ -24,20 +24,23 @@ _LONG_INTEGER = "^[-+]?[0-9]{16,}$"
 
 
 class IdCollector:
-    """In scratch if they are many. They are integers for as long as that loses nothing."""
+    """Gathers ids, in scratch if they are many.
+
+    They are kept as integers until one is not; from then on, as UTF-8 bytes and their offsets.
+    """
 
     def __init__(self, request: Request) -> None:
         room, self.files = request.room, request.files
-        self.whole: Spool | None = Spool(room, np.int64)
-        self.text, self.ends = Spool(room, np.uint8), Spool(room, np.int64)
-        self.ends.append(np.zeros(1))
+        self.integers: Spool | None = Spool(room, np.int64)
+        self.text, self.offsets = Spool(room, np.uint8), Spool(room, np.int64)
+        self.offsets.append(np.zeros(1))
 
     def append(self, column: Any) -> None:
-        if self.whole is not None:
+        if self.integers is not None:
             if (integers := _integers(column)) is not None:
-                self.whole.append(integers)
+                self.integers.append(integers)
                 return
-            earlier, self.whole = self.whole.finish(), None
+            earlier, self.integers = self.integers.finish(), None
             for band in in_bands(labels_from(earlier.span, earlier.shape[0])):
                 self._append_text(from_numbers(band))
         self._append_text(column)
@@ -47,17 +50,18 @@ class IdCollector:
             return
         _, offsets, letters = text.buffers()
         ends = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
-        self.ends.append(ends[1:] - ends[0] + self.text.length)
+        self.offsets.append(ends[1:] - ends[0] + self.text.length)
         self.text.append(np.frombuffer(letters or b"", np.uint8)[ends[0] : ends[-1]])
 
     def finish(self) -> Any:
-        if self.whole is not None:
-            return labels_from(self.whole.finish().span, self.whole.length, self.files)
-        read = partial(_read_ids, self.text.finish(), self.ends.finish())
-        return labels_from(read, self.ends.length - 1, self.files)
+        if self.integers is not None:
+            return labels_from(self.integers.finish().span, self.integers.length, self.files)
+        read = partial(_read_ids, self.text.finish(), self.offsets.finish())
+        return labels_from(read, self.offsets.length - 1, self.files)
 
 
 def _integers(column: Any) -> Array | None:
+    """A column as int64, or None if that would change any id, as it would "007"."""
     with suppress(pa.ArrowInvalid):
         if pa.types.is_integer(column.type) and not column.null_count:
             return stored_numbers(column.cast(pa.int64()))
@@ -68,7 +72,8 @@ def _integers(column: Any) -> Array | None:
 
 
 def _cast(text: Any, kind: Any) -> Any:
-    text[:_TRIED_FIRST].cast(kind)  # Arrow words an error for every cell that fails
+    """Cast a few cells first, to fail early: Arrow builds a message for every cell that fails."""
+    text[:_TRIED_FIRST].cast(kind)
     return text.cast(kind)
 
 
@@ -80,7 +85,7 @@ def _read_ids(letters: Stored, ends: Stored, start: int, stop: int) -> Array:
 
 
 class LabelCollector:
-    """A target or groups: numbers, with NaN for none; or text, with "" for none."""
+    """Gathers a target or groups: as numbers with NaN for none, or as text with "" for none."""
 
     def __init__(self, missing: Collection[str], codes: Collection[float], decimal: str) -> None:
         self.missing, self.codes, self.decimal = from_texts(missing), list(codes), decimal
@@ -94,7 +99,7 @@ class LabelCollector:
             column = pc.if_else(pc.is_in(column, self.missing), nothing, column)
             if (numbers := self._numbers(column)) is None:
                 coded = pc.coalesce(column, _EMPTY).dictionary_encode()
-                texts = self._sharing(coded.dictionary.to_pylist())
+                texts = self._interned(coded.dictionary.to_pylist())
                 self.parts.append(texts[stored_numbers(coded.indices)])
                 return
             column = numbers
@@ -102,6 +107,7 @@ class LabelCollector:
         self.parts.append(with_missing(values, nulls(column) | np.isin(values, self.codes)))
 
     def _numbers(self, text: Any) -> Any:
+        """The text as numbers, or None if a cell is no number or float64 would round it."""
         with suppress(pa.ArrowInvalid):
             return _cast(text, pa.int64())
         with suppress(pa.ArrowInvalid):
@@ -110,7 +116,8 @@ class LabelCollector:
                 return numbers
         return None
 
-    def _sharing(self, texts: list[str]) -> Array:
+    def _interned(self, texts: list[str]) -> Array:
+        """The texts, with one string object for all that are equal."""
         return np.array([self.shared.setdefault(text, text) for text in texts], object)
 
     def finish(self) -> Array:
@@ -127,6 +134,7 @@ class LabelCollector:
 def collectors(
     labels: Collection[str], request: Request, missing: Collection[str], decimal: str = "."
 ) -> dict[str, IdCollector | LabelCollector]:
+    """A collector for each label. `missing` are the texts that stand for no value."""
     codes = request.options.missing_numbers
     return {
         one: LabelCollector(missing, codes, decimal)
@@ -137,5 +145,6 @@ def collectors(
 
 
 def _text(column: Any) -> Any:
-    column = in_one_piece(column)
+    """A column as trimmed text, with "" for nulls."""
+    column = unchunked(column)
     return pc.coalesce(pc.utf8_trim_whitespace(column.cast(pa.large_string())), _EMPTY)

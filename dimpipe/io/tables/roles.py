@@ -10,7 +10,7 @@ import numpy as np
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.io.columns import ColumnLookup, Extent, check_rounding, option_name, select_from_matrix
+from dimpipe.io.columns import ColumnLookup, Limits, check_rounding, option_name, select_from_matrix
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Transposed
@@ -20,7 +20,7 @@ from dimpipe.units import counted
 Kind = Literal["number", "flag", "empty", "text"]
 
 KEY = "key:"
-"""Begins the label under which a reader gathers one of a dataset's `keys`."""
+"""The prefix of the labels that become a Dataset's `keys`: its columns that look like ids."""
 
 _ROW_NAMES = re.compile(
     r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
@@ -31,7 +31,7 @@ _NAMED_LIKE_AN_ID = re.compile(r"(?i:(.*[._ -])?id|id[._ -].*)|.*[a-z]I[Dd]")
 
 @dataclass(frozen=True)
 class Column:
-    """As far as the table's first rows show."""
+    """What a table's first rows show of one column."""
 
     name: str
     kind: Kind
@@ -39,47 +39,38 @@ class Column:
     """Whether it holds only integers."""
     distinct: bool = False
     """Whether every row has a value of its own."""
-    extent: Extent | None = None
-    """Of integers that are too long for float64."""
+    limits: Limits | None = None
+    """Its least and greatest integers, if they are too long for float64."""
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The positions of a table's features and labels, and notices of the columns left out."""
+
     features: list[int]
     labels: dict[str, int]
     notices: tuple[str, ...]
 
 
 def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Roles:
-    options, names = request.options, [column.name for column in columns]
-    lookup = ColumnLookup(name, len(names), names)
-    if options.transpose:  # its labels and its wanted columns are those of the turned table
-        request = replace(request, wanted=None)
-    labels = _labels(lookup, request)
-    wanted = request.wanted if request.wanted and request.wanted.names is not None else None
-    if wanted is not None:
-        chosen = named = wanted.positions(name, names)
-        excluded = set()
-    else:
-        selectors = options.columns or []
-        chosen = lookup.select(selectors, "columns") if selectors else list(range(len(names)))
-        named = [at for one in selectors if isinstance(one, str) for at in lookup.find(one)]
-        excluded = set(lookup.select(options.exclude, "exclude"))
-    asked = set(named) - excluded - set(labels.values())
-    free = sorted(set(range(len(names))) - asked - set(labels.values()))
-    first_named = next((at for at, one in enumerate(names) if one), 1)
-    keys = [at for at in free if _is_key(columns[at], leading=at < first_named)]
-    if "ids" not in labels and (found := _id_column(columns, free, keys)) is not None:
-        labels["ids"] = found
+    """Choose the labels and features. Text and ids are features only if the user names them."""
     if request.labels_only:
-        return Roles([], labels, ())
-    aside = excluded | set(labels.values())
-    text = [at for at in chosen if at not in aside and columns[at].kind == "text"]
-    keys = [at for at in set(keys) & set(chosen) - aside if columns[at].kind == "number"]
+        return Roles([], _labels_of_label_file(name, columns, request), ())
+    lookup = _lookup(name, columns)
+    names = lookup.names
+    labels = _named_labels(lookup, request)
+    chosen, named, excluded = _selection(lookup, request)
+    labels = _with_id_column(columns, labels, named - excluded)
+    taken = excluded | set(labels.values())
+    chosen = [at for at in chosen if at not in taken]
+
     # A named column of text is read as numbers, so that the error shows its first cell.
-    text = [at for at in text if at not in asked]
-    aside |= {*text, *keys, *(at for at in chosen if not names[at] and columns[at].kind == "empty")}
-    features = [at for at in chosen if at not in aside]
+    text = [at for at in chosen if at not in named and columns[at].kind == "text"]
+    keys = sorted(set(chosen).intersection(_keys(columns)) - named)
+    keys = [at for at in keys if columns[at].kind == "number"]
+    blank = [at for at in chosen if not names[at] and columns[at].kind == "empty"]
+    unused = {*text, *keys, *blank}
+    features = [at for at in chosen if at not in unused]
     if not features:
         raise DataError(
             f"{name} has no column of numbers to use: it has {listing(names)}. Check "
@@ -87,18 +78,39 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
         )
     notices = [
         left_out(name, [names[at] for at in text], "as text or dates"),
-        left_out(name, [names[at] for at in sorted(keys)], 'as ids ("columns" can name them)'),
-        *check_rounding(name, ((names[at], columns[at].extent) for at in features)),
+        left_out(name, [names[at] for at in keys], 'as ids ("columns" can name them)'),
+        *check_rounding(name, ((names[at], columns[at].limits) for at in features)),
     ]
     return Roles(features, labels, tuple(filter(None, notices)))
 
 
-def roles_of(name: str, columns: Sequence[Column], request: Request) -> Roles:
-    """As `assign_roles`. In a table of labels, a lone column beside the ids need not be named."""
-    roles = assign_roles(name, columns, request)
-    if not request.labels_only:
-        return roles
-    labels = roles.labels if len(columns) > 1 else {"target": 0}
+def find_labels(name: str, columns: Sequence[Column], request: Request) -> dict[str, int]:
+    """The positions of the labels, in a table whose columns are not to be features."""
+    return _with_id_column(columns, _named_labels(_lookup(name, columns), request), set())
+
+
+def _lookup(name: str, columns: Sequence[Column]) -> ColumnLookup:
+    return ColumnLookup(name, len(columns), [column.name for column in columns])
+
+
+def _selection(lookup: ColumnLookup, request: Request) -> tuple[list[int], set[int], set[int]]:
+    """The columns that are chosen, those of them named one by one, and those that are excluded."""
+    options, wanted = request.options, request.wanted
+    # Under `transpose`, the wanted names are those of the table's rows.
+    if wanted is not None and wanted.names is not None and not options.transpose:
+        chosen = wanted.positions(lookup.file, list(lookup.names))
+        return chosen, set(chosen), set()
+    selectors = options.columns or []
+    chosen = lookup.select(selectors, "columns") if selectors else list(range(lookup.width))
+    named = {at for one in selectors if isinstance(one, str) for at in lookup.find(one)}
+    return chosen, named, set(lookup.select(options.exclude, "exclude"))
+
+
+def _labels_of_label_file(name: str, columns: Sequence[Column], request: Request) -> dict[str, int]:
+    """The ids and values in a table of labels. A lone column beside the ids need not be named."""
+    labels = find_labels(name, columns, request)
+    if len(columns) == 1:
+        labels = {"target": 0}
     others = [at for at, one in enumerate(columns) if at not in labels.values() and one.name]
     if "target" in labels and "ids" not in labels and any(columns[at].distinct for at in others):
         raise DataError(
@@ -110,17 +122,18 @@ def roles_of(name: str, columns: Sequence[Column], request: Request) -> Roles:
             f"{name} has the columns {listing(column.name for column in columns)}. Name one as "
             'its "column".'
         )
-    labels = {"target": others[0]} | labels if others else labels
+    if "target" not in labels:
+        labels["target"] = others[0]
     request.label_columns[labels["target"]] = columns[labels["target"]].name
-    return Roles([], labels, ())
+    return labels
 
 
 def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Request) -> Roles:
-    """With the ids, and columns named like ids, among the labels, unless they are excluded."""
+    """Add to the labels the columns whose repeats should be looked for, unless excluded."""
     options = request.options
     if not request.keys or options.transpose:
         return roles
-    lookup = ColumnLookup(name, len(columns), [column.name for column in columns])
+    lookup = _lookup(name, columns)
     used = {*roles.features, *(at for label, at in roles.labels.items() if label != "ids")}
     for selector in options.exclude:
         with suppress(DataError):  # of several files, not all need have it
@@ -137,18 +150,24 @@ def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Reque
 
 
 def dataset_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
-    """Gathered labels as a Dataset's fields. A plan that has not read the keys has none."""
-    fields = {label: values for label, values in labels.items() if not label.startswith(KEY)}
-    read = labels.keys() - fields.keys() - request.guessed
-    return fields | {"keys": {one.removeprefix(KEY): labels[one] for one in labels if one in read}}
+    """Gathered labels as the keywords of a Dataset. Placeholders for keys are dropped."""
+    fields: dict[str, Any] = {"keys": {}}
+    for label, values in labels.items():
+        if not label.startswith(KEY):
+            fields[label] = values
+        elif label not in request.guessed:
+            fields["keys"][label.removeprefix(KEY)] = values
+    return fields
 
 
 def left_out(name: str, columns: Sequence[str], why: str) -> str:
+    """A notice of the columns that are left out, or "" if there are none."""
     count = counted(len(columns), "column")
     return f"{name}: {count} left out {why}: {listing(columns)}." if columns else ""
 
 
-def _labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
+def _named_labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
+    """The positions of the labels that options name. Under `transpose`, only ids are a column."""
     labels = {
         label: lookup.one(column, option_name(label))
         for label, column in request.own_labels.items()
@@ -162,8 +181,17 @@ def _labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
     return labels
 
 
+def _keys(columns: Sequence[Column]) -> list[int]:
+    """The positions of the columns that identify rows."""
+    first_named = next((at for at, column in enumerate(columns) if column.name), 1)
+    return [at for at, column in enumerate(columns) if _is_key(column, leading=at < first_named)]
+
+
 def _is_key(column: Column, *, leading: bool) -> bool:
-    """Row names, or a column named like an id that holds no measurements."""
+    """Whether a column holds row names, or is named like an id and holds no measurements.
+
+    A `leading` column comes before every named one, where pandas and R write their row names.
+    """
     if column.kind == "empty":
         return False
     if _ROW_NAMES.fullmatch(column.name) and (column.name or leading or column.kind == "text"):
@@ -177,17 +205,29 @@ def named_like_an_id(name: str) -> bool:
     return bool(_NAMED_LIKE_AN_ID.fullmatch(name))
 
 
-def _id_column(columns: Sequence[Column], free: list[int], keys: list[int]) -> int | None:
-    # A column called "id" says more than the row numbers that R or pandas wrote beside it.
+def _with_id_column(
+    columns: Sequence[Column], labels: dict[str, int], features: set[int]
+) -> dict[str, int]:
+    """The labels, with the likeliest column as the ids if no option names one."""
+    if "ids" in labels:
+        return labels
+    taken = features | set(labels.values())
+    keys = [at for at in _keys(columns) if at not in taken]
     distinct = [at for at in keys if columns[at].distinct]
-    named = [at for at in distinct if columns[at].name.lower() == "id"]
-    row_names = [at for at in keys if _ROW_NAMES.fullmatch(columns[at].name)]
-    first = [0] if free[:1] == [0] and columns[0].kind == "text" and columns[0].distinct else []
-    return next(iter(named + row_names + distinct + first), None)
+    # A column called "id" says more than the row numbers that R or pandas wrote beside it.
+    candidates = [at for at in distinct if columns[at].name.lower() == "id"]
+    candidates += [at for at in keys if _ROW_NAMES.fullmatch(columns[at].name)]
+    candidates += distinct
+    if columns and 0 not in taken and columns[0].kind == "text" and columns[0].distinct:
+        candidates.append(0)
+    return labels | {"ids": candidates[0]} if candidates else labels
 
 
 def oriented(data: Dataset, request: Request) -> Dataset:
-    """Under `transpose`, the header gives the ids, and the ids give the columns' names."""
+    """The table with samples as rows, and with the columns that a model wants.
+
+    Under `transpose`, the header gives the ids, and the ids give the columns' names.
+    """
     if not request.options.transpose:
         return data if request.wanted is None else request.wanted.taken_from(data)
     if data.view.columns is not None:
