@@ -1,4 +1,4 @@
-"""Works out from its first lines how a text table is written."""
+"""Works out from its first lines how a text table is written, and where its header is."""
 
 import csv
 import io
@@ -6,14 +6,28 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
-from dimpipe.errors import DataError
-from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, with_name
-from dimpipe.io.csv.header import FirstRows
+from dimpipe.errors import DataError, listing
+from dimpipe.io.csv.cells import (
+    MISSING,
+    all_plain,
+    all_whole,
+    column_of,
+    decimal_mark,
+    is_number,
+    with_name,
+)
 from dimpipe.io.csv.lines import pieces, wrong_encoding
-from dimpipe.io.csv.separators import JUDGED_ROWS, SEPARATORS, find_separator, rows_of, usual_width
+from dimpipe.io.csv.separators import (
+    JUDGED_ROWS,
+    SEPARATORS,
+    Row,
+    find_separator,
+    rows_of,
+    usual_width,
+)
 from dimpipe.io.files import no_rows
 from dimpipe.io.options import Input
 from dimpipe.io.tables.roles import Column
@@ -154,3 +168,104 @@ def _sample(path: Path, name: str, options: Input, sizes: Sizes) -> tuple[list[s
         place = f"{name}, line {options.skip_rows + len(up_to_fault.splitlines()):,}"
         raise wrong_encoding(place, options.encoding)
     return io.StringIO(text, newline="").readlines(), skipped + size
+
+
+@dataclass(frozen=True)
+class FirstRows:
+    """A table's first rows, and what its columns hold further down."""
+
+    name: str
+    rows: list[Row]
+    below: list[Column]
+    missing: frozenset[str]
+
+    def header_and_start(self, has_header: bool | None) -> tuple[int | None, int]:
+        """The positions of the header, if there is one, and of the first row of data."""
+        if not any(column.kind == "number" for column in self.below):
+            first, *later = (cells[-1] for _, cells in self.rows)
+            # Among words alone, a first row is data if its label comes again.
+            start = 0 if first and first in later else min(len(self.rows), JUDGED_ROWS)
+        else:
+            data_rows = (at for at, (_, cells) in enumerate(self.rows) if self._is_data(cells))
+            start = next(data_rows, len(self.rows))
+        # The header is the fullest row above the data, if it names about half of the columns.
+        header = max(range(start), key=self._fullness, default=None)
+        if header is not None and 2 * self._fullness(header) <= self._filled_columns() - 1:
+            header = None
+        if has_header is False:
+            return None, start if header is None else header
+        if header is None and start < len(self.rows) and (has_header or self._names_columns(start)):
+            header = start
+        return header, start if header is None else header + 1
+
+    def _filled_columns(self) -> int:
+        return sum(column.kind != "empty" for column in self.below)
+
+    def _over_numbers(self, cells: list[str]) -> tuple[list[str], list[str]]:
+        """A row's numbers and words, in the columns that hold numbers below."""
+        pairs = zip(cells, self.below, strict=True)
+        filled = [cell for cell, at in pairs if at.kind == "number" and cell not in self.missing]
+        if all_plain(filled):
+            return filled, []
+        return [c for c in filled if is_number(c)], [c for c in filled if not is_number(c)]
+
+    def _is_data(self, cells: list[str]) -> bool:
+        if len(cells) != len(self.below):
+            return False
+        numbers, words = self._over_numbers(cells)
+        return len(numbers) > len(words)
+
+    def _fullness(self, at: int) -> float:
+        """How many columns a row would name, or -1 if its length does not suit a header."""
+        cells, width = self.rows[at][1], len(self.below)
+        if len(cells) < width - 1 or any(cells[width:]):
+            return -1
+        # The first cell does not count, since a title has one and a header of row names may not.
+        counted = cells[1:] if len(cells) >= width > 1 else cells
+        filled = sum(cell not in self.missing for cell in counted)
+        return filled if len(cells) == width else filled - 0.25
+
+    def _names_columns(self, at: int) -> bool:
+        """Whether a row of numbers is a header, of years, wavelengths or pandas' 0, 1, 2."""
+        line, cells = self.rows[at]
+        numbers, words = self._over_numbers(cells)
+        next_rows = [row for _, row in self.rows[at + 1 : at + 6] if len(row) == len(cells)]
+        later = [self._over_numbers(row)[0] for row in next_rows]
+        first = self.below[0]
+        if not cells[0] and first.distinct and (first.whole or first.kind == "text"):
+            return True
+        axis = bool(later) and _is_axis(numbers) and not any(map(_is_axis, later))
+        # 0, 1, 2 is a likely row in a narrow table of integers.
+        likely_data = numbers[:1] == ["0"] and len(numbers) < 5 and all(c.whole for c in self.below)
+        if axis and (words or not likely_data):
+            return True
+        if axis or words or _are_codes(numbers, later):
+            raise DataError(
+                f"{self.name}, line {line:,}: this may be a header or a row of data "
+                f'({listing(words or numbers, 3)}). Set "header: true" or "header: false" under '
+                '"input".'
+            )
+        return False
+
+
+def _are_codes(cells: list[str], later: list[list[str]]) -> bool:
+    """Whether cells are distinct integers, such as hours, over rows that look otherwise."""
+    if len(set(cells)) < max(len(cells), 3) or not all(map(str.isdigit, cells)) or not later:
+        return False
+    counting = cells == [str(position + 1) for position in range(len(cells))]
+    return (counting and len(cells) > 3) or not any(map(all_whole, later))
+
+
+def _is_axis(cells: list[str]) -> bool:
+    """Whether cells rise or fall as an axis does: years, positions, even steps or a long run."""
+    try:
+        values = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    steps = [after - before for before, after in pairwise(values)]
+    if not steps or not (min(steps) > 0 or max(steps) < 0):
+        return False
+    years = all(cell.isdigit() and 1800 <= int(cell) <= 2100 for cell in cells)
+    counting = cells == [str(position) for position in range(len(cells))]
+    even = len(values) >= 5 and max(steps) - min(steps) < 1e-6 * abs(steps[0])
+    return years or counting or even or len(values) >= 12
