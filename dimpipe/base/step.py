@@ -70,7 +70,8 @@ def _planning_facts(data: Dataset) -> tuple[Any, ...]:
     # A plan supposes that the scales to be learned are moderate, and may choose float32 for them.
     moderate = scale is None or squares_suit_float32(scale**2)
     edits = data.view.shift is None, scale is None, moderate
-    return *layout, *edits, data.task, data.duplicates is None
+    labels = (id(one) for one in (data.target, data.groups, data.duplicates, data.keep))
+    return *layout, *edits, *labels, data.task
 
 
 class Scan(Protocol):

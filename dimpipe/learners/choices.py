@@ -1,9 +1,12 @@
 """The learners that a job can name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
@@ -27,6 +30,9 @@ from dimpipe.params import Count, OneOf, doc, expecting
 _MOST_LOGISTIC_COLUMNS = 2000
 # scikit-learn fits ridge regression to sparse rows by iteration.
 _SPARSE_TOLERANCE = 1e-8
+# With fewer training rows than this for each column, the default ridge tries larger penalties.
+_ROWS_PER_COLUMN, _FEWEST_TUNING_ROWS = 10, 12
+_ALPHAS_PER_ROW = np.array([0.03, 0.3, 3, 30])
 
 _Standardize = Annotated[
     bool, doc("Penalize the weights of standardized columns; false gives scikit-learn's penalty.")
@@ -85,6 +91,32 @@ class Ridge(Linear, title="ridge"):
     @property
     def penalty(self) -> tuple[float, bool]:
         return self.alpha, self.standardize
+
+
+class TunedRidge(Ridge, title="ridge"):
+    """The default for numbers. In an evaluation of many columns, it tunes its penalty.
+
+    With as many columns as rows, a penalty of 1 fits the noise, and scores far below the baseline.
+    """
+
+    def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
+        n_train = problem.fewest_training_rows
+        many = _ROWS_PER_COLUMN * np.array(sizes) > n_train
+        if not many.any() or n_train < _FEWEST_TUNING_ROWS:
+            return super().score_leading(problem, order, sizes)
+        scores = problem.blank_scores(len(sizes))
+        if not many.all():
+            scores.put(~many, super().score_leading(problem, order, list(compress(sizes, ~many))))
+        nested = replace(problem, folds=problem.folds.with_inner_splits(problem.seed))
+        tried = np.array(
+            [
+                Ridge(alpha=alpha).score_leading(nested, order, list(compress(sizes, many))).values
+                for alpha in (self.alpha, *(n_train * _ALPHAS_PER_ROW))
+            ]
+        )
+        best = tried[..., 1:].mean(axis=2).argmax(axis=0)
+        scores.values[many, 0] = tried[best, np.arange(len(best)), 0]
+        return scores
 
 
 class _Gaussian(Learner):
@@ -207,7 +239,7 @@ class Auto(Learner, title="auto"):
         return "the default learner"
 
     def for_target(self, target: Target | None) -> Learner:
-        return Lda(shrinkage="auto") if target and target.n_classes else Ridge()
+        return Lda(shrinkage="auto") if target and target.n_classes else TunedRidge()
 
 
 def _standardized(model: Any, problem: LearningProblem) -> Any:

@@ -12,6 +12,7 @@ from dimpipe.learners.target import Target
 
 # Groups that share copies of a row are merged, unless one would then hold more rows than this.
 _LARGEST_JOINED_SHARE = 0.5
+_INNER_FOLDS, _ROWS_FOR_ONE_INNER_SPLIT = 3, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,15 @@ class Folds:
     @classmethod
     def holding_out(cls, tested: Array) -> Self:
         return cls(tested.astype(np.int8), np.array([[True, False]]), np.array([[False, True]]))
+
+    def with_inner_splits(self, seed: int) -> Self:
+        """This one split, followed by splits of its training rows alone, for tuning."""
+        training = self.training(0)
+        part = np.full(len(training), _INNER_FOLDS, np.int8)
+        part[training] = np.random.default_rng(seed).permutation(training.sum()) % _INNER_FOLDS
+        inner = _INNER_FOLDS if training.sum() < _ROWS_FOR_ONE_INNER_SPLIT else 1
+        test = np.eye(_INNER_FOLDS + 1, dtype=bool)[[-1, *range(inner)]]
+        return type(self)(part, ~test & ~test[0], test)
 
     def __len__(self) -> int:
         return len(self.train)

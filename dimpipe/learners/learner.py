@@ -14,7 +14,13 @@ from dimpipe.learners.folds import Folds
 from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.scoring.logits import at_best_temperature
-from dimpipe.learners.scoring.metrics import BRIER, LOG_LOSS, OF_ONE_CLASS, SILHOUETTE
+from dimpipe.learners.scoring.metrics import (
+    BRIER,
+    LOG_LOSS,
+    OF_ONE_CLASS,
+    SILHOUETTE,
+    SQUARED_ERROR,
+)
 from dimpipe.learners.target import Target, Task
 from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import mistake_at
@@ -24,6 +30,8 @@ from dimpipe.stats.columns import StackedRows, Subset
 _MOST_FILLED_COLUMNS = 500
 # If one class holds more of the rows than this, guessing it is hard to beat on accuracy.
 _DOMINANT_SHARE = 0.75
+# Accuracy overlooks a class with less than this share of the rows of an average class.
+_RARE_SHARE = 0.5
 
 
 class Learner(UsesTarget):
@@ -67,18 +75,38 @@ class Learner(UsesTarget):
             raise mistake_at(("scoring",), f"{self.label} cannot be scored by {scoring}. {remedy}")
         super().check(scoring, task)
 
-    def headline_scoring(self, target: Target | None, folds: Folds) -> str:
-        """The score to report: one that a constant guess cannot win."""
+    def ranking_scoring(self, target: Target | None) -> str:
+        """The default scoring for ranking subsets: one that still tells if a class is rare."""
+        if target is None or not target.n_classes:
+            return SILHOUETTE if target is None else "r2"
+        if loss := self.class_loss():
+            return loss
+        counts = np.unique_counts(target.values).counts
+        if counts.min() >= _RARE_SHARE * counts.mean():
+            return "accuracy"
+        return _area_scoring(target) if self.ranks_classes() else "balanced_accuracy"
+
+    def headline_scoring(
+        self, target: Target | None, folds: Folds, rivals: Sequence["Learner"] = ()
+    ) -> str:
+        """The default scoring to report: one that a constant guess cannot win.
+
+        It suits the `rivals` too, so that their scores can be compared.
+        """
+        learners = [self, *rivals]
         if target is None or not target.n_classes:
             return SILHOUETTE if target is None else "r2"
         counts = np.unique_counts(target.values).counts
         if counts.max() <= _DOMINANT_SHARE * counts.sum():
             return "accuracy"
-        if not all(np.ptp(target.values[folds.testing(split)]) for split in range(len(folds))):
-            return self.class_loss() or "accuracy"
-        if not self.ranks_classes():
-            return "balanced_accuracy"
-        return "roc_auc" if target.n_classes == 2 else "roc_auc_ovr"
+        mixed = [np.ptp(target.values[folds.testing(split)]) > 0 for split in range(len(folds))]
+        if all(mixed) and all(learner.ranks_classes() for learner in learners):
+            return _area_scoring(target)
+        losses = {learner.class_loss() for learner in learners}
+        if all(mixed) or None in losses or (SQUARED_ERROR in losses and len(losses) > 1):
+            return "balanced_accuracy" if any(mixed) else "accuracy"
+        # An area is undefined on a fold that tests one class, but a loss is not.
+        return BRIER if BRIER in losses else str(losses.pop())
 
     def check_scoring(self, target: Target | None, scoring: str) -> None:
         classes = [] if target is None or target.classes is None else target.classes.tolist()
@@ -104,8 +132,7 @@ class Learner(UsesTarget):
         """The problem to score. If `scoring` is None, it gets the default for ranking subsets."""
         classes = target is not None and target.n_classes > 0
         by_default = scoring is None
-        loss = self.class_loss() if classes and by_default else None
-        scoring = scoring or loss or self.headline_scoring(target, folds)
+        scoring = scoring or self.ranking_scoring(target)
         self.check_scoring(target, scoring)
         return LearningProblem(
             rows,
@@ -117,7 +144,7 @@ class Learner(UsesTarget):
             seed,
             probabilistic=classes and self.probabilistic(),
             by_default=by_default,
-            tempered=loss == LOG_LOSS and not self.calibrated,
+            tempered=by_default and scoring == LOG_LOSS and not self.calibrated,
         )
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
@@ -134,6 +161,10 @@ class Learner(UsesTarget):
 
     def scorer(self, problem: LearningProblem) -> Scorer:
         return _BySize(self, problem)
+
+
+def _area_scoring(target: Target) -> str:
+    return "roc_auc" if target.n_classes == 2 else "roc_auc_ovr"
 
 
 @dataclass(eq=False)

@@ -127,7 +127,9 @@ class LearningProblem(LabelledData):
         if self.scoring not in (*NEED_VARIETY, *OVER_CLASSES, SILHOUETTE):
             return
         strides = max(len(self.folds.part) // _CHECKED_FIRST, 1), 1
-        enough = any if self.scoring in OVER_CLASSES else all
+        # An area is 0.5 on a fold of one class, which changes no ranking of subsets.
+        tolerant = self.scoring in OVER_CLASSES or (self.by_default and self.scoring in AUCS)
+        enough = any if tolerant else all
         if enough(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
             return
         fault, remedy = "tests fewer than 3 rows", ""

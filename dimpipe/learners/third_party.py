@@ -110,7 +110,9 @@ class Estimator(Learner, title="estimator"):
             for key, value in built.get_params().items()
             if key.rpartition("__")[2] == "random_state" and value is None
         }
-        return built.set_params(**unseeded)
+        # Scores need a decision for each class, not for each pair. The fit is the same.
+        shapes = [key for key in built.get_params() if key.endswith("decision_function_shape")]
+        return built.set_params(**unseeded, **dict.fromkeys(shapes, "ovr"))
 
 
 def is_estimator(candidate: Any) -> bool:

@@ -1,13 +1,14 @@
 """The `select_wrapper` step."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any
 
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
-from dimpipe.learners.folds import Labels
+from dimpipe.learners.folds import Labels, linked_units
 from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
@@ -37,33 +38,33 @@ class WrapperSelector(SearchingSelector):
     scoring: Scoring = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        parameters, problem = self.checked(), self._problem(data)
-        scorer, outlook = self._scorer(problem), self._outlook(data)
-        with reserving(outlook.record_bytes + problem.nbytes):
-            access = scorer.plan(outlook.size)
+        problem, search = self._problem(data), self._outlook(data)
+        scorer, folds = self._scorer(problem), self.checked().cv.describe()
+        with reserving(search.record_bytes + problem.nbytes):
+            access = scorer.plan(search.size)
         return StepPlan(
-            f"{outlook.words}; {problem.learner} on {parameters.cv.describe()}, {scorer.method}",
+            f"{search.words}; {problem.learner} on {folds}, {scorer.method}",
             passes=1,
             access=access,
             output=self._output_meta(data),
             more_passes=scorer.more_passes,
-            model_bytes=outlook.record_bytes // 8,
+            model_bytes=search.record_bytes // 8,
+            held_bytes=problem.nbytes,
+            choices=problem.without_rows(),
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        problem = self._problem(data)
-        scorer = self._scorer(problem)
-        scorer.plan(self._outlook(data).size)
-        self.learner_, self.scoring_ = problem.learner, problem.scoring
-        self.baseline_ = baseline(problem)
-        gain = evidence(problem, self.baseline_)
-        with reserving(problem.nbytes):
-            self._search(
-                data,
-                problem.rows.parts[0],
-                lambda some: scorer.score(some).values,
-                baseline=gain and Baseline(self.baseline_, gain),
-            )
+        sample = self._sample(data)
+        problem = replace(plan.choices, rows=StackedRows((sample,)), names=data.columns)
+        scorer, base = self._scorer(problem), baseline(problem)
+        gain = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
+        self._search(
+            data,
+            sample,
+            lambda subsets: scorer.score(subsets).values,
+            baseline=Baseline(base, gain) if gain else None,
+        )
+        self.learner_, self.scoring_, self.baseline_ = problem.learner, problem.scoring, base
         if problem.target is not None:
             self.n_classes_ = problem.n_classes
 

@@ -1,4 +1,4 @@
-"""Columns held in memory, for work that needs them whole: all if they fit, or those in use."""
+"""Training and test rows as one matrix, and whole columns of it loaded into memory."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +44,7 @@ class StackedRows:
 
     @property
     def sparse(self) -> bool:
-        """Whether every part is, and under the same shift."""
+        """Whether every part is sparse, with the same pending shift."""
         shift: Any = self.parts[0].view.shift
         alike = (np.array_equal(part.view.shift, shift) for part in self.parts)  # type: ignore[arg-type]
         return all(part.sparse for part in self.parts) and all(alike)
@@ -100,7 +100,7 @@ class StackedRows:
         return total
 
     def room_for(self, footprint: Footprint, work: str) -> Access:
-        """As `access`, for work that a sample of the rows would make fit."""
+        """Like `access`, but a refusal names this work and suggests `max_rows`."""
         try:
             return self.access(footprint)
         except BudgetError as refusal:
@@ -108,7 +108,7 @@ class StackedRows:
 
 
 def unscaled(data: Dataset) -> Dataset:
-    """Without its pending shift and scale."""
+    """The dataset without its pending shift and scale."""
     return replace(data, view=replace(data.view, shift=None, scale=None), moments=None)
 
 
@@ -117,13 +117,13 @@ def _moved(summarize: Callable[[Block], Any], by: int, block: Block) -> Any:
 
 
 def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> Footprint:
-    # The blocks' parts stand beside the whole until it is put together.
+    # The blocks' pieces and the joined array are both alive for a moment.
     held = 2 * rows * columns * dtype.itemsize
     return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
 
 
 def holding_footprint(rows: StackedRows, working: int = 0) -> Footprint:
-    """For all the values, by `gather_sparse` if the rows are sparse."""
+    """The footprint of loading all the values, as CSR if the rows are sparse."""
     if not rows.sparse:
         return table_footprint(*rows.shape, FLOAT64, working)
     # A choice of columns may hold nearly all of the entries.
@@ -149,7 +149,7 @@ def gather_columns(rows: StackedRows, dtype: DType = FLOAT64) -> Array:
 
 
 def gather_sparse(rows: StackedRows) -> tuple[Matrix, Array]:
-    """Every row as CSR, and the row that is still to be taken from each."""
+    """Every row as CSR, and the pending shift, which has not been subtracted."""
     parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
     values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
     check_magnitudes(unscaled(rows.parts[0]), abs(values).max(axis=0).toarray())
@@ -168,7 +168,7 @@ def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array
 @dataclass(frozen=True, eq=False)
 class LoadedColumns:
     columns: Array
-    """Their increasing numbers."""
+    """The columns' numbers, in increasing order."""
     values: Matrix
     """Columns x rows."""
 
@@ -192,7 +192,7 @@ class ColumnLoader:
         return least if widest == size else self._access(widest, size)
 
     def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[LoadedColumns, range]]:
-        """Tables, each with the run of the subsets whose columns it holds."""
+        """Loads of columns, each with the range of the subsets that it serves."""
         size = max(map(len, subsets))
         self._access(size, size)
         widest, width = self._widest(size), self.rows.shape[1]
@@ -230,7 +230,7 @@ class ColumnLoader:
 
 
 class SparseColumnLoader(ColumnLoader):
-    """The same for sparse rows with no shift, which are loaded whole and stay CSR."""
+    """A loader for sparse rows with no shift, which are loaded whole and stay CSR."""
 
     def plan(self, size: int) -> Access:
         footprint = holding_footprint(self.rows, self.working(size))

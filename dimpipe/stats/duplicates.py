@@ -14,7 +14,7 @@ from dimpipe.arrays.core import Array, Matrix
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
-from dimpipe.engine.memory import NUMBA_BYTES, Footprint, over_budget
+from dimpipe.engine.memory import Footprint, over_budget, standing_bytes
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import current
 from dimpipe.stats.columns import unscaled
@@ -74,8 +74,9 @@ def find_duplicates(data: Dataset) -> Array | None:
     repeated, counts = _repeats(np.sort(hashes))
     small = counts <= max(_LARGEST_SHARE * rows, 2)
     repeated, counts = repeated[small], counts[small]
-    if len(repeated) and _expected_pairs(sample, nonzero, rows) > _NEGLIGIBLE * len(repeated):
-        repeated = repeated[_beyond_chance(repeated, counts, sample * weights, nonzero, rows)]
+    terms, nonzero = _merge_one_hot(sample * weights, nonzero, rows)
+    if len(repeated) and _expected_pairs(terms, nonzero, rows) > _NEGLIGIBLE * len(repeated):
+        repeated = repeated[_beyond_chance(repeated, counts, terms, nonzero, rows)]
     return _first_copies(hashes, repeated) if len(repeated) else None
 
 
@@ -126,7 +127,7 @@ def _footprint(data: Dataset) -> Footprint:
 
 def _needed_if_repeating(data: Dataset) -> int:
     working = _REPEATING_BYTES * data.shape[0] + 48 * _sample_size(data) * data.shape[1]
-    return current().reserved + data.held_bytes + (NUMBA_BYTES if data.sparse else 0) + working
+    return standing_bytes(data) + working
 
 
 def _weights(width: int) -> Array:
@@ -187,6 +188,24 @@ def _repeats(ordered: Array) -> tuple[Array, Array]:
 
 def _occurrences(values: Array, ordered: Array) -> Array:
     return np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+
+
+def _merge_one_hot(terms: Array, nonzero: Array, rows: int) -> tuple[Array, Array]:
+    """The sampled hash terms and the nonzero counts, with each one-hot block as one column.
+
+    A block is a run of columns that are never nonzero together, and between them fill most rows.
+    Its columns are far from independent, but its rows repeat just as a category's values do.
+    """
+    present, counts, starts, start = terms.T != 0, nonzero.tolist(), [], 0
+    while start < len(counts):
+        stop, filled, taken = start + 1, counts[start], present[start].copy()
+        while stop < len(counts) and filled + counts[stop] <= rows and not taken @ present[stop]:
+            filled += counts[stop]
+            taken |= present[stop]
+            stop += 1
+        starts += [start] if 2 * filled >= rows else range(start, stop)
+        start = stop
+    return np.add.reduceat(terms, starts, axis=1), np.add.reduceat(nonzero, starts)
 
 
 def _expected_pairs(sample: Array, nonzero: Array, rows: int) -> float:

@@ -62,6 +62,8 @@ class Grouping:
     """Bytes that the caller needs for its algebra on the moments."""
     pool: int = 1
     """Only the sum of the scatter matrices of this many consecutive groups is wanted."""
+    numba: bool = False
+    """Whether the caller's algebra runs compiled loops."""
 
     @property
     def width(self) -> int:
@@ -162,6 +164,7 @@ class Grouping:
             held=self.group.nbytes,
             finish=summary + self.working,
             densifies=not self.diagonal or len(self.rows.parts) > 1,
+            numba=self.numba,
         )
 
     @property
@@ -169,7 +172,7 @@ class Grouping:
         height, width = self.rows.shape
         footprint = holding_footprint(self.rows, self.working)
         more = 24 * height * (self.width - width + 1) + 32 * self.groups * self.width
-        return replace(footprint, held=footprint.held + more)
+        return replace(footprint, held=footprint.held + more, numba=self.numba)
 
     @property
     def _rows_bytes(self) -> int:

@@ -89,3 +89,23 @@ def test_a_result_from_before_a_correction_is_not_already_done(tmp_path):
     with pytest.raises(JobError, match=r"select_filter.*corrected since.*--overwrite"):
         dimpipe.run(job)
     assert not dimpipe.run(job, overwrite=True).reused
+
+
+@pytest.mark.parametrize("width", [150, 400])
+def test_as_many_columns_as_rows_do_not_sink_the_default_for_numbers(tmp_path, width):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(200, width)), random.normal(size=200)
+    null = table(run(tmp_path, x, noise, steps=["standardize"], evaluate=True))
+    assert (abs(null.score - null.baseline) < 3 * null.standard_error).all()
+    y = x[:, :150].sum(axis=1) + noise
+    planted = table(run(tmp_path, x, y, steps=["standardize"], evaluate=True))
+    assert (planted.score > planted.baseline + 3 * planted.standard_error).all()
+
+
+@pytest.mark.parametrize("levels", [(50,), (12, 12), (8, 8, 8)])
+def test_one_hot_rows_that_repeat_are_not_copies(tmp_path, levels):
+    random = np.random.default_rng(0)
+    codes = [random.integers(count, size=1500) for count in levels]
+    x = np.hstack([np.eye(count)[own] for count, own in zip(levels, codes, strict=True)])
+    result = run(tmp_path, x, codes[0] % 2, steps=["standardize"], evaluate=True)
+    assert "identical rows" not in str(result) and (table(result).score == 1).all()

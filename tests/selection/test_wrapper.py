@@ -263,3 +263,21 @@ def test_the_command_shows_an_estimators_warning_once(command, tmp_path):
     )
     printed = command("run", "job.yaml")
     assert printed.status == 0 and printed.err.count("Solver terminated early") == 1
+
+
+@pytest.mark.parametrize("classes", [True, False])
+@pytest.mark.parametrize("grouped", [True, False], ids=["groups", "copies"])
+def test_auto_keeps_little_noise_when_rows_are_not_independent(classes, grouped):
+    random, subject = np.random.default_rng(0), np.repeat(np.arange(40), 15)
+    x = random.normal(size=(40, 200))[subject] + 0.3 * grouped * random.normal(size=(600, 200))
+    y = subject % 2 if classes else random.normal(size=40)[subject]
+    assert WrapperSelector().fit(x, y, subject if grouped else None).n_features_ <= 5
+
+
+def test_an_estimator_with_no_probabilities_finds_the_column_of_a_rare_class():
+    y = np.repeat([0, 1, 2], [245, 245, 10])
+    x = np.random.default_rng(0).normal(size=(500, 8))
+    x[:, 2] += 2 * (y == 1)
+    x[:, 5] += 2 * (y == 2)
+    fitted = WrapperSelector(SVC(decision_function_shape="ovo"), n_features=2).fit(x, y)
+    assert (fitted.scoring_, fitted.get_support(indices=True).tolist()) == ("roc_auc_ovr", [2, 5])

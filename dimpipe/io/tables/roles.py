@@ -26,7 +26,9 @@ _ROW_NAMES = re.compile(
     r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
     re.IGNORECASE,
 )
-_NAMED_LIKE_AN_ID = re.compile(r"(?i:(.*[._ -])?id|id[._ -].*)|.*[a-z]I[Dd]")
+_NAMED_LIKE_AN_ID = re.compile(
+    r"(?i:(.*[._ -]|patient|subject|sample|donor|person|user|customer)?id|id[._ -].*)|.*[a-z]I[Dd]"
+)
 
 
 @dataclass(frozen=True)

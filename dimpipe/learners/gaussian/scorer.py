@@ -13,8 +13,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
-from dimpipe.engine.memory import NUMBA_BYTES, Footprint
-from dimpipe.engine.session import reserving
+from dimpipe.engine.memory import Footprint
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.least_squares import (
     FAMILY_SIZE,
@@ -23,15 +22,20 @@ from dimpipe.learners.linear.least_squares import (
     class_cells,
 )
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup, group_subsets
-from dimpipe.learners.scoring.logits import LEAST_TEMPERED_SHARE, TEMPERATURES, tempered_log_losses
-from dimpipe.learners.scoring.metrics import LOG_LOSS, OF_CLASSES
+from dimpipe.learners.scoring.logits import (
+    LEAST_TEMPERED_SHARE,
+    TEMPERATURES,
+    log_softmax,
+    tempered_log_losses,
+)
+from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
 # One pass tests as many models as fit in this much memory.
 _MODEL_BYTES = 2**24
 # A scoring such as roc_auc needs all logits at once: the blocks, their join, and its own copies.
-_LOGIT_COPIES = 5
+_LOGIT_COPIES, _AREA_COPIES = 5, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,24 +99,19 @@ class GaussianScorer:
     more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
 
     def plan(self, size: int) -> Access:
-        with reserving(NUMBA_BYTES):
-            grouping = self._grouping(size)
-            fitting = grouping.plan()
-            rows, held = self.problem.rows, grouping.kept_bytes + grouping.working
-            with reserving(held), reserving(rows.kept_bytes):
-                testing = rows.room_for(self._footprint(), f"scoring by {self.problem.scoring}")
+        rows, work = self.problem.rows, f"scoring by {self.problem.scoring}"
+        fitting, footprint = self._grouping(size).plan(), self._footprint(size)
+        testing = rows.room_for(replace(footprint, held=footprint.held + rows.kept_bytes), work)
         return max(fitting, testing, key=lambda way: way.peak)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         problem = self.problem
         scores = problem.blank_scores(len(subsets))
-        grouping = self._grouping(max(map(len, subsets)))
-        held = NUMBA_BYTES + self._kept_bytes + grouping.working
+        footprint = self._footprint(max(map(len, subsets)))
         for fitted in self._batches(subsets):
             places = [place for family, _ in fitted for place in family.places]
             try:
-                with reserving(held):
-                    scores.put(places, self._test(fitted, reused=len(subsets) > 1))
+                scores.put(places, self._test(fitted, footprint, reused=len(subsets) > 1))
             except FitError as error:
                 subset = np.array(subsets[places[error.member]])
                 raise problem.failure(subset, error.reason) from None
@@ -130,13 +129,13 @@ class GaussianScorer:
             folds.parts * classes,
             diagonal=self.covariance == "diagonal",
             working=working + 4 * _MODEL_BYTES,
+            numba=True,
             pool=classes if self.covariance == "shared" else 1,
         )
 
     @cached_property
     def _kept_bytes(self) -> int:
-        with reserving(NUMBA_BYTES):
-            return self._grouping(1).kept_bytes
+        return self._grouping(1).kept_bytes
 
     @cached_property
     def _cell(self) -> Array:
@@ -144,20 +143,22 @@ class GaussianScorer:
 
     @cached_property
     def _moments(self) -> GroupMoments:
-        with reserving(NUMBA_BYTES):
-            return self._grouping(1).moments()
+        return self._grouping(1).moments()
 
     @cached_property
     def _kept_rows(self) -> StackedRows:
         return self.problem.rows.for_many_passes()
 
-    def _footprint(self) -> Footprint:
+    def _footprint(self, size: int) -> Footprint:
+        """Of a pass that tests models on subsets of this size."""
         counts = _MODEL_BYTES // 8
         line = 24 + (24 if self.problem.scoring in OF_CLASSES else 48) * self.problem.n_classes
-        held = 2 * self._cell.nbytes
+        held = 2 * self._cell.nbytes + self._kept_bytes + self._grouping(size).working
         if self._logit_bytes:
-            held += _LOGIT_COPIES * max(self._logit_bytes, _MODEL_BYTES // 2)
-        return Footprint(32, line, summary=counts, held=held, densifies=True)
+            held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
+                self._logit_bytes, _MODEL_BYTES // 2
+            )
+        return Footprint(32, line, summary=counts, held=held, densifies=True, numba=True)
 
     @cached_property
     def _logit_bytes(self) -> int:
@@ -165,7 +166,17 @@ class GaussianScorer:
         problem = self.problem
         if problem.scoring in OF_CLASSES or problem.scoring == LOG_LOSS:
             return 0
-        return 8 * problem.n_classes * int((problem.folds.test @ problem.part_sizes).sum())
+        itemsize = 4 if self._ranks_by_log_proba else 8
+        return itemsize * problem.n_classes * int((problem.folds.test @ problem.part_sizes).sum())
+
+    @property
+    def _ranks_by_log_proba(self) -> bool:
+        """Whether the areas of many classes are wanted, for which float32 holds enough digits."""
+        return (
+            self.problem.scoring in AUCS
+            and self.problem.probabilistic
+            and self.problem.n_classes > 2
+        )
 
     def _batches(self, subsets: Sequence[Subset]) -> Iterator[Fitted]:
         folds, classes = self.problem.folds, self.problem.n_classes
@@ -189,7 +200,7 @@ class GaussianScorer:
         together = cells.pooled(folds.train.repeat(classes, axis=1))
         return self.fit(by_class, together, family)
 
-    def _test(self, fitted: Fitted, *, reused: bool) -> Scores:
+    def _test(self, fitted: Fitted, footprint: Footprint, *, reused: bool) -> Scores:
         """One pass over the rows, for all these models."""
         problem, folds = self.problem, self.problem.folds
         columns = np.unique(np.concatenate([family.columns for family, _ in fitted]))
@@ -202,7 +213,7 @@ class GaussianScorer:
 
         def summed(summarize: Callable[..., Any], *more: Any) -> Any:
             of_block = partial(summarize, *more, folds, problem.y, placed)
-            return rows.reduce(of_block, self._footprint(), "testing subsets")
+            return rows.reduce(of_block, footprint, "testing subsets")
 
         if problem.scoring in OF_CLASSES:
             true_positives, n_predicted = summed(_class_counts_of_block).transpose(2, 1, 0, 3)
@@ -213,7 +224,9 @@ class GaussianScorer:
             values = -losses / tested.sum(axis=1)[:, None]
             uncounted = np.full(values.shape[:2], np.nan)
             return Scores(values if problem.tempered else values[..., 0], uncounted)
-        blocks = summed(_logits_of_block)
+        blocks = summed(_logits_of_block, self._ranks_by_log_proba)
+        if self._ranks_by_log_proba:  # they are ranked as they are
+            problem = replace(problem, probabilistic=False)
         by_split = [
             problem.of_logits(np.concatenate(parts, axis=2), problem.y[folds.testing(split)]).values
             for split, parts in enumerate(zip(*blocks, strict=True))
@@ -281,12 +294,13 @@ def _log_losses_of_block(
     return losses
 
 
-def _logits_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> list[list[Array]]:
+def _logits_of_block(
+    as_log_proba: bool, folds: Folds, truth: Array, fitted: Fitted, block: Block
+) -> list[list[Array]]:
     """Each split's logits, inside a list of one so that `+=` collects those of all blocks."""
     values, by_split = block.dense(), []
     for split, rows, _ in _tests_in(folds, truth, block):
         tested = values.take(rows, axis=0)
-        by_split.append(
-            np.concatenate([models.logits(split, tested, one) for one, models in fitted])
-        )
+        logits = np.concatenate([models.logits(split, tested, group) for group, models in fitted])
+        by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
     return [by_split]

@@ -32,13 +32,18 @@ def baseline(problem: LearningProblem) -> float:
     return float(np.mean(scores))
 
 
-def evidence(problem: LearningProblem, base: float) -> Callable[[float], float] | None:
+def evidence(
+    problem: LearningProblem, base: float, units: Array | None
+) -> Callable[[float], float] | None:
     """From a mean score, the log likelihood that it gains over the baseline on held-out rows.
 
-    None unless the scoring is a log loss or a squared error.
+    None unless the scoring is a log loss or a squared error. Rows with one number in `units`
+    are not independent, and count for less.
     """
     folds, scoring = problem.folds, problem.scoring
-    rows = int(folds.test.any(axis=0) @ problem.part_sizes)
+    rows = float(folds.test.any(axis=0) @ problem.part_sizes)
+    if units is not None and problem.target is not None:
+        rows /= _design_effect(problem, units)
     if scoring == LOG_LOSS:
         return lambda score: rows * max(score - base, 0)
     if scoring != BRIER and scoring not in OF_ERRORS:
@@ -55,6 +60,19 @@ def evidence(problem: LearningProblem, base: float) -> Callable[[float], float] 
     return lambda score: (
         -rows * outputs / 2 * math.log(np.clip(squared_error(score) / whole, _PERFECT, 1))
     )
+
+
+def _design_effect(problem: LearningProblem, units: Array) -> float:
+    """How many rows are worth one independent row (Kish), judged by the target within units."""
+    y, sizes = problem.y, np.bincount(units).astype(float)
+    if not problem.n_classes:
+        centered = y - y.mean()
+        return max(float(np.sum(np.bincount(units, centered) ** 2) / (centered @ centered)), 1)
+    # The same ratio, summed over an indicator of each class.
+    shares = np.bincount(y) / len(y)
+    counts = np.unique(units * len(shares) + y, return_counts=True)[1].astype(float)
+    between = counts @ counts - 2 * sizes[units] @ shares[y] + (sizes @ sizes) * (shares @ shares)
+    return max(float(between / (len(y) * (1 - shares @ shares))), 1)
 
 
 def _independent_outputs(counts: Array) -> float:

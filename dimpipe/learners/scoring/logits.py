@@ -73,6 +73,8 @@ def at_best_temperature(scores: Array, tested: Array) -> Array:
 
 def roc_auc(decisions: Array, true: Array) -> float:
     """The area under the ROC curve, of classes x rows. For many classes, one against the rest."""
+    if not np.ptp(true):
+        return 0.5
     if len(decisions) == 2:
         return _area(decisions[1] - decisions[0], true == 1)
     return float(np.mean([_area(decisions[label], true == label) for label in np.unique(true)]))
@@ -80,7 +82,7 @@ def roc_auc(decisions: Array, true: Array) -> float:
 
 def _area(values: Array, positive: Array) -> float:
     """The chance that a positive row outranks a negative one, with ties counting half."""
-    fraction, exponent = np.frexp(values)
+    fraction, exponent = np.frexp(values.astype(float, copy=False))
     values = np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
     positives, negatives = np.sort(values[positive]), np.sort(values[~positive])
     below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
