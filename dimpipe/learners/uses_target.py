@@ -19,6 +19,12 @@ class LabelledData:
     target: Target | None
 
     @property
+    def dataset(self) -> Dataset:
+        """The rows, where they are a single dataset, as in a selection step."""
+        [dataset] = self.rows.parts
+        return dataset
+
+    @property
     def y(self) -> Array:
         assert self.target is not None
         return self.target.values

@@ -1,1 +1,1 @@
-"""Learners that weigh the columns as they fit."""
+"""The `select_embedded` step, and learners that weigh the columns as they fit."""

@@ -1,5 +1,6 @@
-"""Learners fitted to gated columns, on several sets of rows, each with gates of its own."""
+"""Learners on gated columns. Each makes several fits, which have rows and gates of their own."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,22 +11,18 @@ from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
 from dimpipe.linalg.kernels.kernel import Kernel
 from dimpipe.selection.embedded.learner import Design
 
-# The classes' intercepts are free to shift together, unless something holds them.
-_INTERCEPT_SHRINKAGE = 1e-6
-# A fit ends when its gradient is this share of the one that a column of noise would have.
-_SOLVED = 1e-2
+# The share of the L2 penalty that intercepts bear. With none, softmax's could all shift together.
+_INTERCEPT_L2 = 1e-6
 # A Newton step of logistic regression is solved until this share of the gradient is left.
 _NEWTON_FORCING = 0.05
-_MOST_NEWTON_STEPS = 30
-# A kernel's time grows with the cube of its rows, so its objective is summed over blocks of them.
-_MOST_BLOCK_ROWS = 1500
+_MAX_NEWTON_STEPS = 30
 
 
 class GatedFits(Protocol):
     """Gates are fits x columns, and multiply the columns as standardized on each fit's rows."""
 
     def gradient(self, gates: Array) -> Array:
-        """Of each fit's objective, for each training row; 0 where a gate is closed."""
+        """The gradient in the gates of each fit's objective, over its rows. 0 at a closed gate."""
 
     def losses(self, gates: Array, test: Array) -> Array:
         """Each fit's mean loss on the rows of its mask in `test`."""
@@ -35,16 +32,19 @@ class GatedFits(Protocol):
 class LinearFits:
     """Least squares or logistic regression, all the fits at once, by Newton-CG.
 
-    The objective is the least loss + shrinkage x weights^2 / 2. By the envelope theorem, its
-    gradient in the gates needs only the fitted weights.
+    The objective is the minimum of loss + l2 x weights^2 / 2. By the envelope theorem, its gradient
+    in the gates needs only the fitted weights. Unlike the solver in `learners/linear`, this one
+    forms no matrix of columns x columns, so it suits wide and sparse data.
     """
 
     design: Design
     train: Array
     """Fits x rows."""
-    shrinkage: Array
+    l2: Array
     """Each fit's penalty on its squared weights."""
     logistic: bool
+    tol: float = 1e-2
+    """Fitting stops when the gradient is this share of that of a column of noise."""
 
     def __post_init__(self) -> None:
         design, y = self.design, self.design.y
@@ -54,18 +54,20 @@ class LinearFits:
         self.counts, self.truth = self.train @ design.ones**2, y.T[:, None]
         means = y.T @ (self.train * design.ones).T / self.counts
         errors = (self.truth - means[..., None] * design.ones) * self.train
-        self.tolerance = _SOLVED * np.linalg.norm(errors) / np.sqrt(len(self.train))
-        # Outputs x fits x the intercept and the columns. Each fit starts from the last.
+        self.tolerance = self.tol * np.linalg.norm(errors) / np.sqrt(len(self.train))
+        # Outputs x fits x (1 + columns), with the intercept first. They are kept as a warm start.
         self.weights = np.zeros((*means.shape, 1 + design.x.shape[1]))
         if not self.logistic:
             self.weights[..., 0] = means
-        self.columns, self.x, self.centres = np.arange(design.x.shape[1]), design.x, self.means
+        # The columns in use, with their values and means.
+        self.columns = np.arange(design.x.shape[1])
+        self.x, self.centers = design.x, self.means
 
     def gradient(self, gates: Array) -> Array:
         self._fit(gates)
         squares = (self.weights[..., 1:] ** 2).sum(axis=0)
         slopes = np.divide(squares, gates, out=np.zeros(gates.shape), where=gates > 0)
-        return -slopes * (self.shrinkage / self.counts)[:, None]
+        return -slopes * (self.l2 / self.counts)[:, None]
 
     def losses(self, gates: Array, test: Array) -> Array:
         fitted = self._fit(gates)
@@ -76,61 +78,61 @@ class LinearFits:
         return (losses * test).sum(axis=1) / (test @ self.design.ones**2)
 
     def _fit(self, gates: Array) -> Array:
-        """Updates the weights, and gives the fitted values: outputs x fits x rows."""
-        self._hold_open_columns(gates)
-        scales, used = (gates * self.scales)[:, self.columns], np.append(0, 1 + self.columns)
-        shares = np.append(_INTERCEPT_SHRINKAGE, np.ones(len(self.columns)))
-        shrinkage = np.outer(self.shrinkage, shares)
+        """Update the weights. Returns predictions or probabilities, as outputs x fits x rows."""
+        self._drop_closed_columns(gates)
+        scales = (gates * self.scales)[:, self.columns]
+        l2 = np.outer(self.l2, np.append(_INTERCEPT_L2, np.ones(len(self.columns))))
+        used = np.append(0, 1 + self.columns)
         weights = self.weights[..., used]
-        weights[..., 1:] *= scales > 0
-        for _ in range(_MOST_NEWTON_STEPS):
+        weights[..., 1:][:, scales == 0] = 0
+        for _ in range(_MAX_NEWTON_STEPS):
             linear = self._forward(weights, scales)
             fitted = probabilities(linear) if self.logistic else linear
-            gradient = self._backward(fitted - self.truth, scales) + shrinkage * weights
+            gradient = self._backward(fitted - self.truth, scales) + l2 * weights
             if np.linalg.norm(gradient) <= self.tolerance:
                 break
-            step = self._newton_step(fitted, scales, shrinkage, gradient)
+            step = self._newton_step(fitted, scales, l2, gradient)
             if self.logistic:
-                # A step is only trusted while it changes the logits by little.
+                # Shorten a step that changes the logits by more than 1 on average.
                 change = np.abs(self._forward(step, scales)).mean(axis=0)
-                reach = (change * self.train).sum(axis=1) / self.counts
-                step /= np.maximum(reach, 1)[:, None]
+                mean_change = (change * self.train).sum(axis=1) / self.counts
+                step /= np.maximum(mean_change, 1)[:, None]
             weights -= step
         self.weights[..., used] = weights
         return fitted
 
-    def _hold_open_columns(self, gates: Array) -> None:
-        """Narrows `x` to the columns that some fit has open, once that repays the copy."""
+    def _drop_closed_columns(self, gates: Array) -> None:
+        """Keep a copy of just the columns that some fit has open, once a quarter have closed."""
         opened = np.flatnonzero(gates.any(axis=0))
         if 4 * len(opened) < 3 * len(self.columns) or not np.isin(opened, self.columns).all():
             del self.x
             self.columns, self.x = opened, self.design.x[:, opened]
-            self.centres = self.means[:, opened]
+            self.centers = self.means[:, opened]
 
     def _forward(self, weights: Array, scales: Array) -> Array:
+        """Multiply the centred and scaled design by weights."""
         slopes = weights[..., 1:] * scales
-        intercepts = weights[..., 0] - np.einsum("kfj,fj->kf", slopes, self.centres)
+        intercepts = weights[..., 0] - np.einsum("kfj,fj->kf", slopes, self.centers)
         return _product(slopes, self.x.T) + intercepts[..., None] * self.design.ones
 
     def _backward(self, errors: Array, scales: Array) -> Array:
+        """Multiply its transpose, on each fit's training rows, by errors."""
         errors = errors * self.train
         intercepts = (errors @ self.design.ones)[..., None]
-        slopes = _product(errors, self.x) - intercepts * self.centres
+        slopes = _product(errors, self.x) - intercepts * self.centers
         return np.concatenate([intercepts, slopes * scales], axis=-1)
 
-    def _newton_step(
-        self, fitted: Array, scales: Array, shrinkage: Array, gradient: Array
-    ) -> Array:
+    def _newton_step(self, fitted: Array, scales: Array, l2: Array, gradient: Array) -> Array:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        def curvature_times(flat: Array) -> Array:
+        def hessian_times(flat: Array) -> Array:
             direction = flat.reshape(gradient.shape)
             change = self._forward(direction, scales)
             if self.logistic:
                 change = fitted * (change - (fitted * change).sum(axis=0))
-            return (self._backward(change, scales) + shrinkage * direction).ravel()
+            return (self._backward(change, scales) + l2 * direction).ravel()
 
-        operator = LinearOperator((gradient.size,) * 2, curvature_times, dtype=float)
+        operator = LinearOperator((gradient.size,) * 2, hessian_times, dtype=float)
         share = _NEWTON_FORCING if self.logistic else 0.0
         step, _ = cg(operator, gradient.ravel(), rtol=share, atol=self.tolerance / 2)
         return step.reshape(gradient.shape)
@@ -146,8 +148,8 @@ def _product(stack: Array, matrix: Matrix) -> Array:
 class KernelFits:
     """Ridge regression with a Gaussian kernel, one fit at a time.
 
-    A kernel can fit its own rows through any column, so the objective charges for that: it is minus
-    the log marginal likelihood of the Gaussian process, at its best scale.
+    A kernel can fit its training rows with any column, so their loss is no guide. The objective is
+    minus the log marginal likelihood of the Gaussian process, at its best scale.
     With A = kernel + alpha x I, that is (rows x log(y' A^-1 y) + log det A) / 2.
     """
 
@@ -156,6 +158,8 @@ class KernelFits:
     """Fits x rows."""
     alpha: float
     gamma: float
+    block_rows: int = 1500
+    """Time grows with the cube of the rows, so the objective is summed over blocks of this many."""
 
     def __post_init__(self) -> None:
         self.scales = np.array([self.design.scales(rows) for rows in self.train])
@@ -164,15 +168,16 @@ class KernelFits:
         gradient = np.zeros(gates.shape)
         for fit in np.flatnonzero(gates.any(axis=1)).tolist():
             rows, opened = np.flatnonzero(self.train[fit]), np.flatnonzero(gates[fit])
-            blocks, own = -(-len(rows) // _MOST_BLOCK_ROWS), gates[fit, opened]
+            blocks, open_gates = math.ceil(len(rows) / self.block_rows), gates[fit, opened]
             # Dealt in the order of the target, so that every block has its share of a rare class.
             rows = rows[np.lexsort(self.design.y[rows].T)]
             slopes = np.zeros(len(opened))
             for block in (rows[start::blocks] for start in range(blocks)):
-                slopes += self._slopes(self._gated(fit, gates[fit], block), self.design.y[block])
-            if own @ own > 1:
-                slopes -= slopes.sum() * own**2 / (own @ own)
-            gradient[fit, opened] = slopes / own / len(rows)
+                x = self._gated(fit, gates[fit], block)
+                slopes += self._log_scale_gradient(x, self.design.y[block])
+            if open_gates @ open_gates > 1:  # the chain rule, through the kernel's width
+                slopes -= slopes.sum() * open_gates**2 / (open_gates @ open_gates)
+            gradient[fit, opened] = slopes / open_gates / len(rows)
         return gradient
 
     def losses(self, gates: Array, test: Array) -> Array:
@@ -182,42 +187,42 @@ class KernelFits:
             errors = y[tested] - mean
             if gates[fit].any():
                 x = self._gated(fit, gates[fit], train)
-                dual = self._solve(_gaussian(x, x), y[train] - mean)[0]
-                errors -= _gaussian(self._gated(fit, gates[fit], tested), x) @ dual
+                dual = self._solve(_rbf(x, x), y[train] - mean)[0]
+                errors -= _rbf(self._gated(fit, gates[fit], tested), x) @ dual
             losses[fit] = np.vdot(errors, errors) / 2 / len(errors)
         return losses
 
     def _gated(self, fit: int, gates: Array, rows: Array) -> Array:
         """The open columns, in units of the kernel's width."""
-        # The width follows the gates down, so that the kernel does not flatten as they close.
+        # The kernel narrows as gates close, or all its values would approach 1.
         gamma, opened = self.gamma / max(float(gates @ gates), 1), np.flatnonzero(gates)
         x = self.design.x[np.ix_(rows, opened)]
         x *= np.sqrt(gamma) * (gates * self.scales[fit])[opened]
         return x
 
     def _solve(self, kernel: Array, y: Array) -> tuple[Array, Array]:
-        """The weight of each row, and the Cholesky factor of A, which overwrites the kernel."""
+        """The dual coefficients, and the Cholesky factor of A, which overwrites the kernel."""
         from scipy.linalg import cho_solve, cholesky
 
         np.einsum("ii->i", kernel)[...] += self.alpha
         factor = cholesky(kernel.T, overwrite_a=True, check_finite=False)
         return cho_solve((factor, False), y, check_finite=False), factor
 
-    def _slopes(self, x: Array, y: Array) -> Array:
-        """The objective's slope in the logarithm of each column's scale."""
+    def _log_scale_gradient(self, x: Array, y: Array) -> Array:
+        """The objective's gradient in the logarithm of each column's scale."""
         from scipy.linalg.blas import dsyrk
         from scipy.linalg.lapack import dpotri
 
         if not np.ptp(y, axis=0).any():
             return np.zeros(x.shape[1])
-        kernel, y = _gaussian(x, x), y - y.mean(axis=0)
+        kernel, y = _rbf(x, x), y - y.mean(axis=0)
         dual, factor = self._solve(kernel.copy(), y)
         inverse, _ = dpotri(factor, overwrite_c=True)
-        # The slope in each pair's squared distance. One triangle holds each pair once.
+        # The gradient in each pair's squared distance. BLAS fills one triangle: each pair once.
         kernel *= dsyrk(len(y) / np.vdot(dual, y), dual, beta=-1, c=inverse, overwrite_c=True).T
-        ends = kernel.sum(axis=0) + kernel.sum(axis=1)
-        return 2 * (ends @ x**2 - 2 * np.einsum("ij,ij->j", x, kernel @ x))
+        row_totals = kernel.sum(axis=0) + kernel.sum(axis=1)
+        return 2 * (row_totals @ x**2 - 2 * np.einsum("ij,ij->j", x, kernel @ x))
 
 
-def _gaussian(rows: Array, others: Array) -> Array:
+def _rbf(rows: Array, others: Array) -> Array:
     return Kernel("rbf", 1.0).placed(others).against(others)(rows)

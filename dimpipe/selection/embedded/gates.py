@@ -1,11 +1,11 @@
-"""Each column's in-or-out choice, relaxed to a gate in [0, 1] that multiplies it.
+"""Selection by gates: each column is multiplied by a number in [0, 1], which starts at 1.
 
 Each step fits the learner to the gated columns, then takes a projected gradient step on the gates
 against the fit's objective + penalty x sum of gates. The penalty grows from step to step, so the
 gates close in turn, which ranks the columns.
 
-All the rows give the ranking that is used. Each fold ranks the columns again on its training rows
-alone, and its test rows say what the first so many are worth.
+The ranking that is used comes from all the rows. Each fold ranks the columns again on its training
+rows alone, and its test rows give the loss of keeping each number of them.
 """
 
 from dataclasses import dataclass
@@ -15,64 +15,75 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
-from dimpipe.engine.access import Access
 from dimpipe.params import doc
 from dimpipe.selection.embedded.gated_fits import GatedFits, KernelFits, LinearFits
-from dimpipe.selection.embedded.learner import MOST_STEPS, Design, EmbeddedLearner, Path, Study
+from dimpipe.selection.embedded.learner import (
+    MAX_PATH_STEPS,
+    Design,
+    EmbeddedLearner,
+    RegularizationPath,
+)
 
 # A gate that makes no difference closes in ten steps, and none moves by more than twice this.
 _STEP = 0.1
 _PENALTY_GROWTH = 1.2
-# Gates only matter to a learner whose weights are held back: this much for each row, by default.
-_USUAL_SHRINKAGE = 0.1
-# How many sizes are tried one by one from the smallest, and again spread up to the largest.
+# The default L2 penalty for each row. Without one, a weight could grow to undo its gate.
+_DEFAULT_L2 = 0.1
+# This many consecutive sizes are tried from the smallest, and as many spread up to the largest.
 _SIZES = 12
 
 Strength = Annotated[float, Field(gt=0)] | None
 
 
 @dataclass(frozen=True, eq=False)
-class _Descent:
+class _GateHistory:
+    """How the gates closed. The first fit is the one on all the rows."""
+
     ranks: Array
     """Fits x columns: 0 for the gate that closed last."""
     gates: Array
     """Steps x columns, of the first fit."""
     penalties: Array
-    """Of the first fit."""
+    """At each step of the first fit."""
 
 
-def _descend(fits: GatedFits, varying: Array, forced: Array, smallest: int) -> _Descent:
+def _close_gates(fits: GatedFits, varying: Array, forced: Array, smallest: int) -> _GateHistory:
     """Close the gates of every fit, each by its own gradient, until `smallest` are left."""
-    gates, penalties = varying.astype(float), np.zeros(len(varying))
-    lifetimes, last, totals = np.zeros((3, *gates.shape))
-    steps: list[tuple[Array, float]] = []
-    for _ in range(MOST_STEPS):
-        gradient, opened = fits.gradient(gates), gates > 0
-        if steps:
-            penalties = penalties * _PENALTY_GROWTH
-        else:
-            typical = np.abs(gradient * ~forced).sum(axis=1)
-            typical /= np.maximum((opened & ~forced).sum(axis=1), 1)
-            penalties = np.where(typical > 0, typical, 1)
-        steps.append((gates[0].copy(), penalties[0]))
-        lifetimes += opened
-        totals += gates
-        gates -= _STEP * np.clip(gradient / penalties[:, None] + 1, -2, 2) * (opened & ~forced)
-        last[opened] = gates[opened]
-        # Rounding keeps what is left of ten steps of a tenth from counting as open.
+    gates = varying.astype(float)
+    steps_open, last_value, total = np.zeros((3, *gates.shape))
+    first_gates, first_penalties = [], []
+    for step in range(MAX_PATH_STEPS):
+        gradient, is_open = fits.gradient(gates), gates > 0
+        moving = is_open & ~forced
+        if step == 0:
+            # The penalty starts at the mean size of the gradient.
+            mean = np.abs(gradient[:, ~forced]).sum(axis=1) / np.maximum(moving.sum(axis=1), 1)
+            penalties = np.where(mean > 0, mean, 1)
+        first_gates.append(gates[0].copy())
+        first_penalties.append(penalties[0])
+        steps_open += is_open
+        total += gates
+        gates -= np.where(moving, _STEP * np.clip(gradient / penalties[:, None] + 1, -2, 2), 0)
+        last_value[is_open] = gates[is_open]
+        # Rounded, so that ten steps of 0.1 reach exactly 0.
         gates = np.clip(gates.round(9), 0, 1)
-        gates[np.count_nonzero(opened | forced, axis=1) <= smallest] = 0
-        gates[np.count_nonzero((gates > 0) | forced, axis=1) < smallest] = 0
-        gates[~(gates * ~forced).any(axis=1)] = 0
-        if not gates.any():
+        # A fit that is done has all its gates closed, so that it costs no more work.
+        done = np.count_nonzero(is_open | forced, axis=1) <= smallest
+        done |= np.count_nonzero((gates > 0) | forced, axis=1) < smallest
+        done |= ~gates[:, ~forced].any(axis=1)
+        if done.all():
             break
-    # Of gates that closed in one step, the one that overshot zero by least comes first.
-    keys = -totals.round(6), -last.round(6), -lifetimes, np.broadcast_to(~forced, gates.shape)
-    return _Descent(np.lexsort(keys).argsort(axis=1), *map(np.array, zip(*steps, strict=True)))
+        gates[done] = 0
+        penalties = penalties * _PENALTY_GROWTH
+    # Forced columns come first, and then those that stayed open longest. Of gates that closed in
+    # one step, the one that overshot zero by least comes first. `lexsort` takes the last key first.
+    keys = -total.round(6), -last_value.round(6), -steps_open, np.broadcast_to(~forced, gates.shape)
+    ranks = np.lexsort(keys).argsort(axis=1)
+    return _GateHistory(ranks, np.array(first_gates), np.array(first_penalties))
 
 
 def _sizes_to_try(passed: Array, smallest: int, largest: int) -> Array:
-    """From the most columns down: sizes that the gates passed through, and more in the range."""
+    """The sizes that the gates passed through, and more in the range, in decreasing order."""
     first = np.arange(smallest, smallest + _SIZES).clip(max=largest)
     spread = np.geomspace(smallest, largest, _SIZES).round().astype(int)
     sizes = np.unique(np.concatenate([passed[passed >= smallest], first, spread]))
@@ -81,40 +92,43 @@ def _sizes_to_try(passed: Array, smallest: int, largest: int) -> Array:
 
 class _Gated(EmbeddedLearner):
     def fits(self, design: Design, train: Array) -> GatedFits:
-        """One for each mask over the rows."""
+        """The learner, with a fit for each of the row masks in `train`."""
         raise NotImplementedError
 
-    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
+    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
         train = np.vstack([np.ones(len(design.y), bool), design.train])
         varying = np.array([design.scales(rows) > 0 for rows in train])
-        descent = _descend(self.fits(design, train), varying, forced, sizes[0])
-        passed = np.count_nonzero((descent.gates > 0) | forced, axis=1)
+        history = _close_gates(self.fits(design, train), varying, forced, sizes[0])
+        passed = np.count_nonzero((history.gates > 0) | forced, axis=1)
         tried = _sizes_to_try(passed, *sizes)
+        folds = self.fits(design, design.train)
 
-        # Sizes are compared with the open gates at 1, as their columns would be used.
-        folds, ranks = self.fits(design, design.train), descent.ranks
-        losses = [
-            folds.losses(1.0 * (varying & (ranks < size))[1:], design.test) for size in [*tried, 0]
-        ]
+        def held_out_losses(size: int) -> Array:
+            # The kept columns' gates are put back to 1, as the columns would be used.
+            kept = varying & (history.ranks < size)
+            return folds.losses(kept[1:].astype(float), design.test)
+
+        losses = np.array([held_out_losses(size) for size in tried])
         steps = np.array([np.flatnonzero(passed >= size).max(initial=0) for size in tried])
-        weights = descent.gates[steps]
-        weights *= ranks[0] < tried[:, None]
-        return Path(weights, np.array(losses[:-1]), descent.penalties[steps], losses[-1])
+        weights = history.gates[steps]
+        weights[history.ranks[0] >= tried[:, None]] = 0
+        return RegularizationPath(weights, losses, history.penalties[steps], held_out_losses(0))
 
 
 class GatedRidge(_Gated, title="ridge"):
     """Gates on least squares."""
 
     method = "gates on ridge regression"
+    least_squares = True
 
     alpha: Annotated[
         Strength, doc("The penalty on squared weights. By default a tenth of the rows.")
     ] = None
 
     def fits(self, design: Design, train: Array) -> GatedFits:
-        usual = _USUAL_SHRINKAGE * (train @ design.ones**2)
-        shrinkage = np.full(len(train), self.alpha) if self.alpha else usual
-        return LinearFits(design, train, shrinkage, logistic=False)
+        default = _DEFAULT_L2 * (train @ design.ones**2)
+        l2 = np.full(len(train), self.alpha) if self.alpha else default
+        return LinearFits(design, train, l2, logistic=False)
 
 
 class GatedLogistic(_Gated, title="logistic"):
@@ -128,17 +142,11 @@ class GatedLogistic(_Gated, title="logistic"):
         Strength, doc("The inverse of the penalty on squared weights. By default 50 over the rows.")
     ] = None
 
-    def plan(self, study: Study) -> Access:
-        return study.plan_rows()
-
-    def design(self, study: Study) -> Design:
-        return study.from_rows()
-
     def fits(self, design: Design, train: Array) -> GatedFits:
         # The log loss has at most a quarter of the squared error's curvature.
-        usual = _USUAL_SHRINKAGE / 5 * train.sum(axis=1)
-        shrinkage = np.full(len(train), 1 / self.C) if self.C else usual
-        return LinearFits(design, train, shrinkage, logistic=True)
+        default = _DEFAULT_L2 / 5 * train.sum(axis=1)
+        l2 = np.full(len(train), 1 / self.C) if self.C else default
+        return LinearFits(design, train, l2, logistic=True)
 
 
 class GatedKernelRidge(_Gated, title="kernel_ridge"):
@@ -148,17 +156,15 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
 
     default_max_rows = 3000
     method = "gates on kernel ridge regression"
+    takes_sparse = False
 
     alpha: Annotated[float, Field(gt=0), doc("The penalty on the fitted function's size.")] = 1.0
     gamma: Annotated[
         float, Field(gt=0), doc("The kernel is exp(-gamma x the gated mean squared difference).")
     ] = 1.0
 
-    def plan(self, study: Study) -> Access:
-        return study.plan_rows(working=3 * 8 * study.rows.shape[0] ** 2, dense=True)
-
-    def design(self, study: Study) -> Design:
-        return study.from_rows(dense=True)
+    def extra_bytes(self, n_rows: int) -> int:
+        return 3 * 8 * n_rows**2  # kernel matrices
 
     def fits(self, design: Design, train: Array) -> GatedFits:
         return KernelFits(design, train, self.alpha, self.gamma)

@@ -6,113 +6,129 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
-from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.params import doc
-from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path
+from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, RegularizationPath
 
-# From the least penalty that keeps nothing down to a ten-thousandth of it.
+# The penalties to try, as shares of the least one that keeps no column.
 _GRID = np.geomspace(1, 1e-4, 101)[1:]
 _BISECTIONS = 30
 # The path ends once the held-out loss has not improved for this many steps.
 _PATIENCE = 15
-# A fit ends when no weight moves it by this share of the target. A fold's gives only a loss.
-_SOLVED, _FOLD_SOLVED = 1e-9, 1e-5
-_MOST_SWEEPS = 100_000
-# After this many sweeps the weights leap to where they are heading (Bertrand and Massias, 2021).
-_LEAP_SWEEPS = 10
-# A longer one would lose too many of the residuals' digits.
-_LONGEST_LEAP = 1e4
+# A fit has converged when no weight changes its predictions by this share of the target's norm.
+# A fold's fit gives only a loss, and can be rougher.
+_TOL, _FOLD_TOL = 1e-9, 1e-5
+_MAX_SWEEPS = 100_000
+# Anderson acceleration extrapolates from this many sweeps (Bertrand and Massias, 2021).
+_ANDERSON_DEPTH = 10
+# Larger coefficients would lose too many of the residuals' digits.
+_MAX_ANDERSON_COEFFICIENT = 1e4
 
 
-class _Fit:
-    """The lasso on some of the rows, each solution starting from the last."""
+class _LassoSolver:
+    """The lasso on the rows in a mask. Each solution is the warm start of the next."""
 
     def __init__(
-        self, design: Design, rows: Array, forced: Array, standardize: bool, tolerance: float
+        self, design: Design, rows: Array, forced: Array, standardize: bool, tol: float
     ) -> None:
-        self.design, self.forced, self.used = design, forced, rows.astype(float)
-        self.ones, x = design.ones * rows, design.x
+        x, width = design.x, design.x.shape[1]
+        self.design, self.forced = design, forced
+        self.used, self.ones = rows.astype(float), design.ones * rows
         self.count = self.ones @ self.ones
         self.means, self.squares = design.moments(rows)
-        # To standardize a column is to multiply its penalty by its spread, so the rows stay as is.
-        self.units = np.ones(x.shape[1])
-        if standardize:
-            np.sqrt(self.squares / self.count, out=self.units, where=self.squares > 0)
-        self.weights, self.slopes = np.zeros((x.shape[1], design.y.shape[1])), np.zeros(x.shape[1])
+        self.stds = np.sqrt(self.squares / self.count)
+        # To standardize a column is to multiply its penalty by its standard deviation.
+        self.penalty_factors = np.where(standardize & (self.squares > 0), self.stds, 1)
+        self.weights = np.zeros((width, design.y.shape[1]))
+        self.gradient_norms = np.zeros(width)
         self.residuals = design.y.T.copy()
         self.sums = self.residuals @ self.ones
-        self.tolerance = tolerance * np.linalg.norm(self._centred(self.residuals) * rows)
+        self.tolerance = tol * np.linalg.norm(self._training_errors(self.residuals))
         if isinstance(x, np.ndarray):
-            starts = np.arange(x.shape[1] + 1, dtype=np.uint64) * len(x)
-            self.columns = x.T.ravel(), np.empty(0, np.uint32), starts
+            indptr = np.arange(width + 1, dtype=np.uint64) * len(x)
+            self.csc = x.T.ravel(), np.empty(0, np.uint32), indptr
         else:
-            self.columns = x.data, x.indices.astype(np.uint32), x.indptr.astype(np.uint64)
+            self.csc = x.data, x.indices.astype(np.uint32), x.indptr.astype(np.uint64)
+        # Fit the forced columns alone, and find the least penalty that keeps the others out.
         self.alpha = np.inf
-        self.at(np.inf)
-        self.alpha = self.slopes[~forced].max(initial=0) / self.count
+        self.solve(np.inf)
+        self.alpha = self.gradient_norms[~forced].max(initial=0) / self.count
 
-    def at(self, alpha: float) -> Array:
-        """Columns x outputs. Those likely to have weight are worked on, and the rest checked."""
-        penalties = np.where(self.forced, 0, alpha * self.count * self.units)
+    def solve(self, alpha: float) -> Array:
+        """Fit at this penalty. Returns each standardized column's weight, as a norm over outputs.
+
+        Only a working set of columns is swept. Any other that should have weight then joins it.
+        """
+        penalties = np.where(self.forced, 0, alpha * self.count * self.penalty_factors)
         # The strong rule of Tibshirani et al. (2012).
         least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
-        worked = self.forced | self.weights.any(axis=1) | (self.slopes >= least * self.count)
+        working = self.forced | self.weights.any(axis=1)
+        working |= self.gradient_norms >= least * self.count
         while True:
-            self._descend(np.flatnonzero(worked), penalties)
-            errors = self._centred(self.residuals) * self.used
-            slopes = errors @ self.design.x / self.units
-            self.slopes = np.linalg.norm(slopes, axis=0) * (self.squares > 0)
-            if not (missed := (self.slopes > alpha * self.count) & ~worked).any():
+            self._descend(np.flatnonzero(working), penalties)
+            gradient = self._training_errors(self.residuals) @ self.design.x / self.penalty_factors
+            self.gradient_norms = np.where(self.squares > 0, np.linalg.norm(gradient, axis=0), 0)
+            violating = (self.gradient_norms > alpha * self.count) & ~working
+            if not violating.any():
                 break
-            worked |= missed
+            working |= violating
         self.alpha = alpha
-        return self.weights
+        return np.linalg.norm(self.weights, axis=1) * self.stds
 
-    def loss(self, alpha: float, rows: Array) -> float:
-        self.at(alpha)
-        return self._loss(self.residuals, rows)
+    def loss(self, alpha: float, test: Array) -> float:
+        self.solve(alpha)
+        return self._loss(self.residuals, test)
 
-    def baseline(self, rows: Array) -> float:
-        return self._loss(self.design.y.T, rows)
+    def baseline(self, test: Array) -> float:
+        return self._loss(self.design.y.T, test)
 
-    def _loss(self, residuals: Array, rows: Array) -> float:
-        errors = self._centred(residuals)[:, rows]
-        return float(np.vdot(errors, errors) / 2 / (self.design.ones[rows] ** 2).sum())
+    def _loss(self, residuals: Array, test: Array) -> float:
+        errors = self._less_intercept(residuals)[:, test]
+        return float(np.vdot(errors, errors) / 2 / (self.design.ones[test] ** 2).sum())
 
-    def _centred(self, residuals: Array) -> Array:
+    def _less_intercept(self, residuals: Array) -> Array:
         return residuals - np.outer(residuals @ self.ones / self.count, self.design.ones)
+
+    def _training_errors(self, residuals: Array) -> Array:
+        return self._less_intercept(residuals) * self.used
 
     def _sweep(self, columns: Array, penalties: Array) -> float:
         from dimpipe.selection.embedded.lasso_loops import sweep
 
         moments = self.means, self.squares, self.count
         state = self.weights, self.residuals, self.sums
-        return sweep(self.columns, columns, self.used, moments, penalties, state)
+        return sweep(self.csc, columns, self.used, moments, penalties, state)
 
     def _descend(self, columns: Array, penalties: Array) -> None:
-        for _ in range(_MOST_SWEEPS // _LEAP_SWEEPS):
+        for _ in range(_MAX_SWEEPS // _ANDERSON_DEPTH):
             if self._sweep(columns, penalties) <= self.tolerance:
                 return
             active = columns[self.weights[columns].any(axis=1)]
-            trail = [(self.weights[active], self.residuals.copy())]
-            for _ in range(_LEAP_SWEEPS):
+            weights, residuals = [self.weights[active]], [self.residuals.copy()]
+            for _ in range(_ANDERSON_DEPTH):
                 self._sweep(active, penalties)
-                trail.append((self.weights[active], self.residuals.copy()))
-            self._leap(active, penalties[active], *map(np.array, zip(*trail, strict=True)))
+                weights.append(self.weights[active])
+                residuals.append(self.residuals.copy())
+            self._anderson_step(active, penalties[active], np.array(weights), np.array(residuals))
 
-    def _leap(self, active: Array, penalties: Array, weights: Array, residuals: Array) -> None:
-        """To the mixture of the last few weights whose step would be shortest, if it is better."""
+    def _anderson_step(
+        self, active: Array, penalties: Array, weights: Array, residuals: Array
+    ) -> None:
+        """Move to the affine combination of these iterates with the shortest step, if better."""
 
-        def cost(weights: Array, residuals: Array) -> float:
-            errors = self._centred(residuals) * self.used
+        def objective(weights: Array, residuals: Array) -> float:
+            errors = self._training_errors(residuals)
             return np.vdot(errors, errors) / 2 + penalties @ np.linalg.norm(weights, axis=1)
 
-        steps = (np.diff(weights, axis=0) * self.units[active, None]).reshape(_LEAP_SWEEPS, -1)
-        shares = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1])[0]
-        shares = np.concatenate([[0], shares, [1 - shares.sum()]])
-        leap = [np.einsum("i,i...->...", shares, trail) for trail in (weights, residuals)]
-        if np.abs(shares).max() < _LONGEST_LEAP and cost(*leap) < cost(weights[-1], residuals[-1]):
-            self.weights[active], self.residuals = leap
+        steps = np.diff(weights, axis=0) * self.penalty_factors[active, None]
+        steps = steps.reshape(_ANDERSON_DEPTH, -1)
+        free = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1])[0]
+        coefficients = np.concatenate([[0], free, [1 - free.sum()]])
+        if np.abs(coefficients).max() >= _MAX_ANDERSON_COEFFICIENT:
+            return
+        new_weights = np.einsum("i,i...->...", coefficients, weights)
+        new_residuals = np.einsum("i,i...->...", coefficients, residuals)
+        if objective(new_weights, new_residuals) < objective(weights[-1], residuals[-1]):
+            self.weights[active], self.residuals = new_weights, new_residuals
             self.sums = self.residuals @ self.ones
 
 
@@ -122,7 +138,8 @@ class Lasso(EmbeddedLearner, title="lasso"):
     """
 
     method = "the lasso"
-    library_bytes = NUMBA_BYTES
+    least_squares = True
+    numba = True
 
     alpha: Annotated[
         Annotated[float, Field(gt=0)] | None,
@@ -136,40 +153,38 @@ class Lasso(EmbeddedLearner, title="lasso"):
         ),
     ] = True
 
-    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
-        whole = _Fit(design, np.ones(len(design.y), bool), forced, self.standardize, _SOLVED)
+    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
+        smallest, largest = sizes
+        whole = _LassoSolver(design, np.ones(len(design.y), bool), forced, self.standardize, _TOL)
         folds = [
-            _Fit(design, rows, forced, self.standardize, _FOLD_SOLVED) for rows in design.train
+            (_LassoSolver(design, train, forced, self.standardize, _FOLD_TOL), test)
+            for train, test in zip(design.train, design.test, strict=True)
         ]
-        spreads = np.sqrt(whole.squares / whole.count)
-
-        def weights_at(alpha: float) -> Array:
-            return np.linalg.norm(whole.at(alpha), axis=1) * spreads
 
         def size_of(weights: Array) -> int:
             return int(np.count_nonzero((weights > 0) | forced))
 
-        largest = whole.alpha or 1.0
+        previous = whole.alpha or 1.0
         # Forced columns are also tried alone, just above the penalty that admits another.
-        grid = np.append(1.001, _GRID) if forced.any() else _GRID
-        steps, above = [], largest
-        for alpha in [self.alpha] if self.alpha else largest * grid:
-            weights = weights_at(alpha)
-            # Between two penalties of the grid lies one that keeps just the number wanted.
-            for _ in range(0 if self.alpha else _BISECTIONS):
-                if size_of(weights) <= sizes[1]:
+        grid = previous * (np.append(1.001, _GRID) if forced.any() else _GRID)
+        steps = []
+        for alpha in [self.alpha] if self.alpha else grid:
+            weights = whole.solve(alpha)
+            # If too many columns came in at once, bisect for a penalty that keeps just enough.
+            for _ in range(_BISECTIONS):
+                if self.alpha or size_of(weights) <= largest:
                     break
-                between = weights_at(middle := np.sqrt(alpha * above))
-                if size_of(between) >= sizes[1]:
-                    alpha, weights = middle, between
+                middle = np.sqrt(alpha * previous)
+                middle_weights = whole.solve(middle)
+                if size_of(middle_weights) >= largest:
+                    alpha, weights = middle, middle_weights
                 else:
-                    above = middle
-            tests = zip(folds, design.test, strict=True)
-            steps.append((weights, [fit.loss(alpha, test) for fit, test in tests], alpha))
-            above, size = alpha, size_of(weights)
-            stale = len(steps) - 1 - np.argmin([np.mean(losses) for _, losses, _ in steps])
-            if size >= sizes[1] or (size >= sizes[0] and stale >= _PATIENCE):
+                    previous = middle
+            steps.append((weights, [solver.loss(alpha, test) for solver, test in folds], alpha))
+            previous, size = alpha, size_of(weights)
+            since_best = len(steps) - 1 - np.argmin([np.mean(losses) for _, losses, _ in steps])
+            if size >= largest or (size >= smallest and since_best >= _PATIENCE):
                 break
         path, losses, penalties = map(np.array, zip(*steps[::-1], strict=True))
-        baseline = [fit.baseline(test) for fit, test in zip(folds, design.test, strict=True)]
-        return Path(path, losses, penalties, np.array(baseline))
+        baseline = np.array([solver.baseline(test) for solver, test in folds])
+        return RegularizationPath(path, losses, penalties, baseline)

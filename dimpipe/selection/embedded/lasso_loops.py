@@ -1,6 +1,6 @@
 """Coordinate descent for the lasso, on dense or sparse columns. Importing this module loads Numba.
 
-With several outputs, the penalty is on the length of each column's weights.
+With several outputs, the penalty is on the norm of each column's weights.
 """
 
 import numpy as np
@@ -20,33 +20,36 @@ def sweep(
 ) -> float:
     """Give each of these columns its best weights in turn. Returns the largest change in the fit.
 
-    `x` has CSC's values, rows and starts, with no rows if it is dense. `used` is 1 on the rows to
-    fit, and `moments` has the columns' means and squares there, and the count. `state` has the
-    weights, columns x outputs; the residuals, outputs x rows, which leave out the intercept; and
-    their sums, from which that follows.
+    `x` is CSC's data, indices and indptr; if it is dense, the indices are empty.
+    `used` is 1 on the training rows and 0 on the others.
+    `moments` is the columns' means and sums of squares on those rows, and their count.
+    `state` is updated: the weights (columns x outputs), the residuals without an intercept
+    (outputs x rows), and their sums on the training rows, which give the intercept.
     """
-    (values, rows, starts), (means, squares, count), (weights, residuals, sums) = x, moments, state
-    wanted, largest, sparse = np.empty(len(sums)), 0.0, len(rows) > 0
+    values, rows, indptr = x
+    means, squares, count = moments
+    weights, residuals, sums = state
+    products, largest, sparse = np.empty(len(sums)), 0.0, len(rows) > 0
     for column in columns:
-        start, stop, length = starts[column], starts[column + 1], 0.0
+        start, stop, squared_norm = indptr[column], indptr[column + 1], 0.0
         for output in range(len(sums)):
-            slope = weights[column, output] * squares[column] - means[column] * sums[output]
+            product = weights[column, output] * squares[column] - means[column] * sums[output]
             if sparse:
                 for at in range(start, stop):
-                    slope += values[at] * used[rows[at]] * residuals[output, rows[at]]
+                    product += values[at] * used[rows[at]] * residuals[output, rows[at]]
             else:
                 for row in range(stop - start):
-                    slope += values[start + row] * used[row] * residuals[output, row]
-            wanted[output] = slope
-            length += slope * slope
-        kept = 0.0
-        if squares[column] and length > penalties[column] ** 2:
-            kept = (1 - penalties[column] / np.sqrt(length)) / squares[column]
+                    product += values[start + row] * used[row] * residuals[output, row]
+            products[output] = product
+            squared_norm += product * product
+        factor = 0.0  # by soft thresholding
+        if squares[column] and squared_norm > penalties[column] ** 2:
+            factor = (1 - penalties[column] / np.sqrt(squared_norm)) / squares[column]
         for output in range(len(sums)):
-            change = kept * wanted[output] - weights[column, output]
+            change = factor * products[output] - weights[column, output]
             if not change:
                 continue
-            weights[column, output] = kept * wanted[output]
+            weights[column, output] = factor * products[output]
             sums[output] -= change * means[column] * count
             largest = max(largest, change * change * squares[column])
             if sparse:

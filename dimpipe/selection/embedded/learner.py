@@ -1,6 +1,7 @@
-"""What every embedded learner offers: a path from many columns to few."""
+"""`EmbeddedLearner`, which finds a path from many columns to few, and the rows that it is given."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import ClassVar
 
 import numpy as np
@@ -8,33 +9,28 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import about, central_point
 from dimpipe.engine.access import Access
-from dimpipe.engine.session import reserving
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.linalg.eigen import square_root_rows
-from dimpipe.stats.columns import (
-    gather_columns,
-    gather_sparse,
-    holding_footprint,
-    table_footprint,
-)
+from dimpipe.stats.columns import gather_columns, gather_sparse, holding_footprint, table_footprint
 from dimpipe.stats.grouped import Grouping
 
-MOST_STEPS = 150
-# A column's squares about its mean, as a share of those about zero, that are only rounding.
+MAX_PATH_STEPS = 150
+# A column is constant if its sum of squares about the mean is below this share of that about zero,
+# or is so small that it may have underflowed.
 _CONSTANT = 1e-13
 _UNDERFLOWING = 1e-280
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
-    """Steps from the most columns to the fewest."""
+class RegularizationPath:
+    """A learner's fits under a growing penalty, from the most columns to the fewest."""
 
     weights: Array
-    """Steps x columns: not negative, and 0 for a column that is out."""
+    """Steps x columns: each column's importance, which is 0 if the column is out."""
     losses: Array
-    """Steps x folds, on rows that had no part in choosing or weighing that fold's columns."""
+    """Steps x folds, on rows that had no part in choosing or fitting that fold's columns."""
     penalties: Array
     baseline: Array
     """Each fold's loss with no column."""
@@ -42,12 +38,14 @@ class Path:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Nearly centred rows for a model with an intercept: the rows themselves, or a few that stand
-    for them in least squares. Sums over either are the same.
+    """The design matrix of a model with an intercept, and its target. Both are about centred.
+
+    For least squares the rows may be artificial: a few, with the same sums of products in each fold
+    as the real ones. The intercept's column then holds other values than 1.
     """
 
     x: Matrix
-    """Stored column by column, dense or sparse."""
+    """In Fortran order, or CSC."""
     ones: Array
     """The intercept's column."""
     y: Array
@@ -58,100 +56,118 @@ class Design:
 
     def moments(self, rows: Array) -> tuple[Array, Array]:
         """On the rows in a mask: the columns' means, and their sums of squares about those."""
-        ones, x = self.ones * rows, self.x
-        dense, means = isinstance(x, np.ndarray), ones @ x / (ones @ ones)
-        whole = np.einsum("ij,ij,i->j", x, x, rows * 1.0) if dense else (rows * 1.0) @ x.power(2)
-        squares = whole - (ones @ ones) * means**2
-        return means, squares * (squares > _CONSTANT * whole + _UNDERFLOWING)
+        ones, used = self.ones * rows, rows.astype(float)
+        count = ones @ ones
+        means = ones @ self.x / count
+        if isinstance(self.x, np.ndarray):
+            about_zero = np.einsum("ij,ij,i->j", self.x, self.x, used)
+        else:
+            about_zero = used @ self.x.power(2)
+        squares = about_zero - count * means**2
+        return means, np.where(squares > _CONSTANT * about_zero + _UNDERFLOWING, squares, 0)
 
     def scales(self, rows: Array) -> Array:
-        """What standardizes each column on the rows in a mask, or 0 if it is constant there."""
-        spreads = np.sqrt(self.moments(rows)[1] / (rows @ self.ones**2))
-        return np.divide(1, spreads, out=spreads, where=spreads > 0)
+        """On the rows in a mask: 1 over each column's standard deviation, or 0 for a constant."""
+        stds = np.sqrt(self.moments(rows)[1] / (rows @ self.ones**2))
+        return np.divide(1, stds, out=stds, where=stds > 0)
 
 
-@dataclass(frozen=True, eq=False)
-class Study(LabelledData):
-    """What an embedded learner is given."""
+class DesignKind(Enum):
+    """What a `Design` is made from. Each takes one pass."""
 
-    folds: Folds
-
-    def _outputs(self) -> Array:
-        if not self.n_classes:
-            return self.y[:, None]
-        return indicators(self.y, self.n_classes, np.int8).T
-
-    def _working(self, height: int, sparse: bool = False) -> int:
-        """For a design of this height: copies of its columns, the path and the solvers."""
-        width, outputs = self.rows.shape[1], max(self.n_classes, 1) * (len(self.folds) + 1)
-        copies = holding_footprint(self.rows).held if sparse else 16 * height * width
-        path = (3 * MOST_STEPS + 14 * (len(self.folds) + 1)) * width
-        return copies + 8 * (path + 8 * outputs * (height + width))
-
-    def _grouping(self) -> Grouping:
-        (height, width), folds = self.rows.shape, self.folds
-        outputs = self._outputs()
-        stand_ins = min(height, folds.parts * (width + outputs.shape[1] + 1))
-        working = 2 * self._working(stand_ins)
-        return Grouping(self.rows, folds.part, folds.parts, response=outputs, working=working)
-
-    def _moments_suit(self) -> bool:
-        return not self._grouping().outweighs_rows
-
-    def plan_least_squares(self) -> Access:
-        return self._grouping().plan_full_moments() if self._moments_suit() else self.plan_rows()
-
-    def for_least_squares(self) -> Design:
-        """One pass, however many rows there are."""
-        if not self._moments_suit():
-            return self.from_rows()
-        parts, width = self._grouping().full_moments(), self.rows.shape[1]
-        overall = parts.mean[parts.count.argmax()]
-        overall = overall + parts.count @ (parts.mean - overall) / parts.count.sum()
-        roots = [square_root_rows(scatter) for scatter in parts.scatter]
-        part = np.repeat(np.arange(len(roots)), [len(root) for root in roots])
-        sizes = np.sqrt(parts.count)
-        roots.append(sizes[:, None] * (parts.mean - overall))
-        ones, part = np.append(np.zeros(len(part)), sizes), np.append(part, np.arange(len(sizes)))
-        rows = np.concatenate(roots, out=np.empty((len(ones), len(overall)), order="F"))
-        masks = self.folds.train[:, part], self.folds.test[:, part]
-        return Design(rows[:, :width], ones, rows[:, width:].copy(), *masks)
-
-    def plan_rows(self, working: int = 0, *, dense: bool = False) -> Access:
-        height, sparse = self.rows.shape[0], self.rows.sparse and not dense
-        working += self._working(height, sparse)
-        footprint = table_footprint(*self.rows.shape, FLOAT64, working)
-        if sparse:
-            footprint = holding_footprint(self.rows, working)
-        return self.rows.room_for(footprint, f"holding {height:,} rows in memory")
-
-    def from_rows(self, *, dense: bool = False) -> Design:
-        if self.rows.sparse and not dense:
-            x, _ = gather_sparse(self.rows)
-            x = about(x, central_point(x)).tocsc()
-        else:
-            x = gather_columns(self.rows).T
-            x -= x[0].copy()
-            x -= x.mean(axis=0)
-        y, part = self._outputs().astype(float), self.folds.part
-        y = y if self.n_classes else y - y.mean()
-        return Design(x, np.ones(len(y)), y, self.folds.train[:, part], self.folds.test[:, part])
+    MOMENTS = auto()
+    SPARSE_ROWS = auto()
+    DENSE_ROWS = auto()
 
 
 class EmbeddedLearner(UsesTarget):
     method: ClassVar[str]
-    library_bytes: ClassVar[int] = 0
+    """How plans and summaries describe it."""
+    least_squares: ClassVar[bool] = False
+    """Whether it can work from moments, without the real rows."""
+    takes_sparse: ClassVar[bool] = True
+    numba: ClassVar[bool] = False
 
-    def plan(self, study: Study) -> Access:
-        with reserving(self.library_bytes):
-            return study.plan_least_squares()
-
-    def design(self, study: Study) -> Design:
-        return study.for_least_squares()
-
-    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> Path:
-        """A path that passes through these sizes, if it can. It runs as one task.
+    def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
+        """A path that passes through this range of sizes, if it can. It runs as one task.
 
         The columns in the mask `forced` are never penalized, and count towards the sizes.
         """
         raise NotImplementedError
+
+    def extra_bytes(self, n_rows: int) -> int:
+        """The memory that `path` needs beyond a linear model's."""
+        return 0
+
+
+def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Design:
+    if kind is DesignKind.MOMENTS:
+        return _design_from_moments(labelled, folds)
+    if kind is DesignKind.SPARSE_ROWS:
+        x, _ = gather_sparse(labelled.rows)
+        x = about(x, central_point(x)).tocsc()
+    else:
+        x = gather_columns(labelled.rows).T
+        x -= x[0].copy()  # makes a constant column exactly zero
+        x -= x.mean(axis=0)
+    y = _outputs(labelled).astype(float)
+    if not labelled.n_classes:
+        y -= y.mean()
+    return Design(x, np.ones(len(y)), y, folds.train[:, folds.part], folds.test[:, folds.part])
+
+
+def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
+    """Each part of the rows becomes a square root of its scatter matrix, and a row for its mean."""
+    parts, width = _by_part(labelled, folds).full_moments(), labelled.rows.shape[1]
+    origin = parts.mean[parts.count.argmax()]  # keeps a constant column's mean exact
+    mean = origin + parts.count @ (parts.mean - origin) / parts.count.sum()
+    roots = [square_root_rows(scatter) for scatter in parts.scatter]
+    numbers, root_counts = np.arange(len(roots)), np.sqrt(parts.count)
+    part_of_roots = np.repeat(numbers, [len(root) for root in roots])
+    part = np.append(part_of_roots, numbers)
+    ones = np.append(np.zeros(len(part_of_roots)), root_counts)
+    rows = np.empty((len(ones), len(mean)), order="F")
+    np.concatenate([*roots, root_counts[:, None] * (parts.mean - mean)], out=rows)
+    x, y = rows[:, :width], rows[:, width:].copy()
+    return Design(x, ones, y, folds.train[:, part], folds.test[:, part])
+
+
+def _outputs(labelled: LabelledData) -> Array:
+    """The target as rows x outputs: a column of numbers, or indicators of the classes."""
+    if not labelled.n_classes:
+        return labelled.y[:, None]
+    return indicators(labelled.y, labelled.n_classes, np.int8).T
+
+
+def _by_part(labelled: LabelledData, folds: Folds) -> Grouping:
+    """The moments of the columns and the target, in each part of which the folds are made."""
+    (height, width), outputs = labelled.rows.shape, _outputs(labelled)
+    height = min(height, folds.parts * (width + outputs.shape[1] + 1))
+    working = 2 * (16 * height * width + _solver_bytes(labelled, folds, height))
+    return Grouping(labelled.rows, folds.part, folds.parts, response=outputs, working=working)
+
+
+def plan_design(
+    learner: EmbeddedLearner, labelled: LabelledData, folds: Folds
+) -> tuple[DesignKind, Access]:
+    """Choose moments if the learner can use them, and they are smaller than the rows."""
+    if learner.least_squares and not (by_part := _by_part(labelled, folds)).outweighs_rows:
+        return DesignKind.MOMENTS, by_part.plan_full_moments()
+    rows, (height, width) = labelled.rows, labelled.rows.shape
+    working = _solver_bytes(labelled, folds, height) + learner.extra_bytes(height)
+    # The solvers copy the columns that are still in use.
+    if rows.sparse and learner.takes_sparse:
+        kind = DesignKind.SPARSE_ROWS
+        footprint = holding_footprint(rows, working + holding_footprint(rows).held)
+    else:
+        kind = DesignKind.DENSE_ROWS
+        footprint = table_footprint(height, width, FLOAT64, working + 16 * height * width)
+    return kind, rows.room_for(footprint, f"holding {height:,} rows in memory")
+
+
+def _solver_bytes(labelled: LabelledData, folds: Folds, height: int) -> int:
+    """For the path, and the vectors of a fit on all the rows and one on each fold."""
+    width, n_fits = labelled.rows.shape[1], len(folds) + 1
+    path = (3 * MAX_PATH_STEPS + 14 * n_fits) * width
+    vectors = 8 * max(labelled.n_classes, 1) * n_fits * (height + width)
+    return 8 * (path + vectors)

@@ -9,20 +9,28 @@ from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
-from dimpipe.learners.folds import Labels
+from dimpipe.engine.session import reserving
+from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.splitters import CrossValidation
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import OneOf, doc
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
-from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, Path, Study
+from dimpipe.selection.embedded.learner import (
+    Design,
+    EmbeddedLearner,
+    RegularizationPath,
+    load_design,
+    plan_design,
+)
 from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.selection.selector import FeatureCount, Selector
 from dimpipe.stats.columns import StackedRows
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
 _Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS)
-# Over the rows tested. It is twice Akaike's, because each column is the best of many.
-_CHARGE = 4
+# The cost of a column under `auto`. It is twice Akaike's, because each is the best of many.
+_COLUMN_COST = 4
 
 
 class EmbeddedSelector(Selector):
@@ -43,39 +51,49 @@ class EmbeddedSelector(Selector):
     cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 3
 
     def plan(self, data: Dataset) -> StepPlan:
-        learner, study = self.checked().learner, self._study(data)
-        method = learner.method + self._sampled(data, study.rows.parts[0])
-        output, model_bytes = self._output_meta(data), 9 * data.shape[1]
-        return StepPlan(method, 1, learner.plan(study), output, "", model_bytes)
+        learner = self.checked().learner
+        labelled, folds = self._labelled_and_folds(data)
+        with reserving(numba=learner.numba):
+            kind, access = plan_design(learner, labelled, folds)
+        return StepPlan(
+            learner.method + self._sampled(data, labelled.dataset),
+            passes=1,
+            access=access,
+            output=self._output_meta(data),
+            model_bytes=9 * data.shape[1],
+            numba=learner.numba,
+            choices=kind,
+        )
 
-    def _study(self, data: Dataset) -> Study:
-        parameters = self.checked()
-        sample, seed = self._sample(data), parameters.random_state or 0
+    def _labelled_and_folds(self, data: Dataset) -> tuple[LabelledData, Folds]:
+        parameters, sample = self.checked(), self._sample(data)
         target = self._target(data, sample)
-        folds = parameters.cv.folds(Labels.of(sample, target, seed))
-        return Study(StackedRows((sample,)), target, folds)
+        folds = parameters.cv.folds(Labels.of(sample, target, parameters.random_state or 0))
+        return LabelledData(StackedRows((sample,)), target), folds
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        learner, study, sizes = self.checked().learner, self._study(data), self._sizes(data)
-        learner.plan(study)
-        self.n_classes_ = study.n_classes
+        learner, sizes = self.checked().learner, self._sizes(data)
+        labelled, folds = self._labelled_and_folds(data)
         forced = np.zeros(data.shape[1], bool)
         forced[list(self._forced(data))] = True
-        shared = learner, learner.design(study), forced
+        shared = learner, load_design(labelled, folds, plan.choices), forced
         [path] = map_tasks(_path, shared, [sizes], label=learner.name)
+        self.n_classes_ = labelled.n_classes
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
         self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
-        step, size = self._choose(path, study, *sizes)
+        step, size = self._best_step(path, _column_cost(folds, labelled.n_classes), *sizes)
         self.scores_, self.penalty_ = path.weights[step], float(path.penalties[step])
         self.held_out_loss_ = float(self.path_losses_[step])
         self.baseline_loss_ = float(path.baseline.mean())
-        # Of equal weights, the one that stood higher along the way comes first.
-        keys = round_for_ties(path.weights.sum(axis=0)), round_for_ties(self.scores_), forced * 1.0
-        order = np.lexsort([-key for key in keys])
-        self._keep(data, study.rows.parts[0], order[:size])
+        # Forced columns come first. Ties in weight go by the total weight along the path.
+        totals = round_for_ties(path.weights.sum(axis=0))
+        order = np.lexsort([-totals, -round_for_ties(self.scores_), ~forced])
+        self._keep(data, labelled.dataset, order[:size])
 
-    def _choose(self, path: Path, study: Study, smallest: int, largest: int) -> tuple[int, int]:
-        """The step, and how many of its columns to keep."""
+    def _best_step(
+        self, path: RegularizationPath, column_cost: float, smallest: int, largest: int
+    ) -> tuple[int, int]:
+        """The step of the path to use, and how many of its columns to keep."""
         sizes = self.path_sizes_
         allowed = np.flatnonzero((sizes >= smallest) & (sizes <= largest))
         if smallest == largest or len(allowed) < 2:
@@ -85,12 +103,14 @@ class EmbeddedSelector(Selector):
         if self.checked().n_features != "auto":
             step = allowed[round_for_ties(self.path_losses_)[allowed].argmin()]
             return int(step), int(sizes[step])
-        # No column at all is the first candidate. If it wins, as few are kept as may be.
+        # The first candidate is to keep no column. If it wins, the fewest allowed are kept.
         losses = np.vstack([path.baseline, path.losses[allowed]])
-        charges = _charge(study) * np.append(0, sizes[allowed])
-        winner = _first_near_best(losses * (1 + charges)[:, None])
-        step = allowed[max(winner - 1, 0)]
-        return int(step), int(sizes[step]) if winner else smallest
+        costs = column_cost * np.append(0, sizes[allowed])
+        winner = _first_near_best(losses * (1 + costs)[:, None])
+        if winner == 0:
+            return int(allowed[0]), smallest
+        step = allowed[winner - 1]
+        return int(step), int(sizes[step])
 
     def figures(self) -> list[StepFigure]:
         kept = KeptColumns(self._kept_by_score(self.scores_), self.scores_)
@@ -131,18 +151,20 @@ class EmbeddedSelector(Selector):
         return notices
 
 
-def _charge(study: Study) -> float:
+def _column_cost(folds: Folds, n_classes: int) -> float:
     """The share of the held-out loss that a column must save, since noise saves some by luck.
 
-    A sum over the outputs of several classes is steadier, and is charged less.
+    A loss that is summed over many classes varies less, so the share is then smaller.
     """
-    tested = np.count_nonzero(study.folds.test.sum(axis=0)[study.folds.part])
-    return _CHARGE / tested / np.sqrt(max(study.n_classes - 1, 1))
+    n_tested = np.count_nonzero(folds.test.sum(axis=0)[folds.part])
+    return _COLUMN_COST / n_tested / np.sqrt(max(n_classes - 1, 1))
 
 
 def _first_near_best(losses: Array) -> int:
-    """Of candidates x folds, the first within one standard error of the best, unless its gap to
-    the best is over two of its own: a fold that is hard for all says nothing of which is better.
+    """The first candidate within one standard error of the best. `losses` is candidates x folds.
+
+    It must also be within two standard errors of the paired differences: a fold that is hard for
+    every candidate widens the first error, but says nothing of which is better.
     """
     means, folds = round_for_ties(losses.mean(axis=1)), losses.shape[1]
     best = means.argmin()
@@ -153,7 +175,9 @@ def _first_near_best(losses: Array) -> int:
     return int(np.argmax(means <= means[best] + spreads / np.sqrt(folds)))
 
 
-def _path(shared: tuple[EmbeddedLearner, Design, Array], sizes: tuple[int, int]) -> Path:
+def _path(
+    shared: tuple[EmbeddedLearner, Design, Array], sizes: tuple[int, int]
+) -> RegularizationPath:
     learner, design, forced = shared
-    with np.errstate(over="ignore"):  # a saturated probability is no fault
+    with np.errstate(over="ignore"):  # `exp` overflows harmlessly for a probability of 0
         return learner.path(design, sizes, forced)

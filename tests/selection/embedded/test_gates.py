@@ -15,7 +15,6 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 from sklearn.preprocessing import StandardScaler
 
 from dimpipe import EmbeddedSelector
-from dimpipe.selection.embedded import gated_fits
 from dimpipe.selection.embedded.gated_fits import KernelFits, LinearFits
 from dimpipe.selection.embedded.learner import Design
 
@@ -43,30 +42,30 @@ def assert_is_gradient_of(objective, fits):
         assert_allclose(found, np.array(rises) / 2e-4 / rows.sum(), rtol=1e-3, atol=1e-7)
 
 
-def test_the_ridge_gradient_is_that_of_scikit_learns_objective(monkeypatch):
+def test_the_ridge_gradient_is_that_of_scikit_learns_objective():
     def objective(x, gates, rows):
         fitted = Ridge(8).fit(x * gates, NUMBERS[rows])
         errors = fitted.predict(x * gates) - NUMBERS[rows]
         return (errors @ errors + 8 * fitted.coef_ @ fitted.coef_) / 2
 
-    monkeypatch.setattr(gated_fits, "_SOLVED", 1e-9)
-    assert_is_gradient_of(objective, LinearFits(design_of(NUMBERS), TRAIN, np.full(2, 8), False))
+    assert_is_gradient_of(
+        objective, LinearFits(design_of(NUMBERS), TRAIN, np.full(2, 8), False, tol=1e-9)
+    )
 
 
 @pytest.mark.parametrize("y", [NUMBERS > 0, CLASSES], ids=["two", "three"])
-def test_the_logistic_gradient_is_that_of_scikit_learns_objective(y, monkeypatch):
+def test_the_logistic_gradient_is_that_of_scikit_learns_objective(y):
     def objective(x, gates, rows):
         fitted = LogisticRegression(C=0.5, tol=1e-12, solver="newton-cg").fit(x * gates, y[rows])
         loss = log_loss(y[rows], fitted.predict_proba(x * gates), normalize=False)
         return loss + (fitted.coef_**2).sum()
 
-    monkeypatch.setattr(gated_fits, "_SOLVED", 1e-9)
     design = design_of(y if y.dtype == bool else np.eye(3)[y])
-    assert_is_gradient_of(objective, LinearFits(design, TRAIN, np.full(2, 2), True))
+    assert_is_gradient_of(objective, LinearFits(design, TRAIN, np.full(2, 2), True, tol=1e-9))
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
-def test_the_kernel_gradient_is_that_of_the_marginal_likelihood(blocks, monkeypatch):
+def test_the_kernel_gradient_is_that_of_the_marginal_likelihood(blocks):
     def objective(x, gates, rows):
         total, order = 0, NUMBERS[rows].argsort()
         for start in range(blocks):
@@ -77,8 +76,9 @@ def test_the_kernel_gradient_is_that_of_the_marginal_likelihood(blocks, monkeypa
             total -= multivariate_normal(cov=scale * shape).logpdf(y)
         return total
 
-    monkeypatch.setattr(gated_fits, "_MOST_BLOCK_ROWS", 100 // blocks)
-    assert_is_gradient_of(objective, KernelFits(design_of(NUMBERS), TRAIN, 0.5, 2))
+    assert_is_gradient_of(
+        objective, KernelFits(design_of(NUMBERS), TRAIN, 0.5, 2, block_rows=100 // blocks)
+    )
 
 
 @pytest.mark.parametrize("learner", ["ridge", "kernel_ridge"])
