@@ -130,12 +130,18 @@ def test_embedded_learners_keep_what_was_planted_and_little_noise(name, case):
     assert_calibrated(lambda: dimpipe.EmbeddedSelector(name), name, case)
 
 
-@pairs([kind for kind in FILTERS if kind.tests or (kind.peaks and not kind.ranks)])
+@pairs(
+    [
+        kind
+        for kind in FILTERS
+        if kind.has_pvalues or (kind.has_best_size and not kind.scores_columns)
+    ]
+)
 def test_filters_that_find_a_size_keep_what_was_planted_and_little_noise(name, case):
     assert_calibrated(lambda: dimpipe.FilterSelector(name), name, case)
 
 
-@pairs([kind for kind in FILTERS if kind.peaks and kind.ranks])
+@pairs([kind for kind in FILTERS if kind.has_best_size and kind.scores_columns])
 def test_searches_on_information_keep_little_noise(name, case):
     assert len(kept(dimpipe.FilterSelector(name, "forward"), name, case, planted=False)) <= 5
     found = set(kept(dimpipe.FilterSelector(name, "forward"), name, case, planted=True))

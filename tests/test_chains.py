@@ -39,7 +39,7 @@ LAST = [
     *(
         ("select_filter", {"criterion": kind.name, "search": "forward", **SOME})
         for kind in FILTERS
-        if kind.joint and kind.ranks
+        if kind.scores_subsets and kind.scores_columns
     ),
     *(
         ("select_wrapper", {"learner": kind.name, **SOME})

@@ -8,27 +8,30 @@ from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array
 
 _compiled = compiled()
-# Past this variance of a count, a series gives its expected term to about five digits.
+# Past this variance of a count, Taylor's series gives its expected term to about five digits.
 _WIDE_COUNT = 200
 
 
 @_compiled
-def equal_count_edges(ordered: Array, edges: Array) -> None:
-    """Fill in edges x columns, which start as infinity, from each column's sorted values."""
-    count, length = len(edges) + 1, ordered.shape[1]
-    distinct, places = np.empty_like(ordered[0]), np.empty(length, np.int64)
+def fill_quantile_edges(ordered: Array, edges: Array) -> None:
+    """Fill in `edges` (edges x columns, all infinity) from each column's sorted values."""
+    n_bins, length = len(edges) + 1, ordered.shape[1]
+    distinct, ranks = np.empty_like(ordered[0]), np.empty(length, np.int64)
     for column, values in enumerate(ordered):
         last = 0
         for at, value in enumerate(values):
-            last += at > 0 and value != values[at - 1]
-            distinct[last], places[at] = value, last
-        ends = np.arange(last + 1)
-        if last >= count:
-            ends = places[np.arange(1, count) * length // count - 1]
-            # A value that fills a bin gets an edge below it too, or it would hide smaller ones.
-            ends[:-1] -= ends[:-1] == ends[1:]
+            if at > 0 and value != values[at - 1]:
+                last += 1
+            distinct[last], ranks[at] = value, last
+        ends = np.arange(last + 1)  # the rank of the value that ends each bin
+        if last >= n_bins:
+            ends = ranks[np.arange(1, n_bins) * length // n_bins - 1]
+            # A value that fills a whole bin gets an edge just below it too, so that smaller values
+            # do not share its bin.
+            ends[:-1] -= np.where(ends[:-1] == ends[1:], 1, 0)
             ends = np.unique(np.clip(ends, 0, last - 1))
-        # Spare edges set apart any larger value that the sample missed, and then any smaller.
+        # Spare edges go at the sample's maximum and then just below its minimum, so that values
+        # which the sample missed get bins of their own.
         used = min(len(ends), len(edges))
         edges[:used, column] = distinct[ends[:used]]
         if used < len(edges):
@@ -49,34 +52,37 @@ def bin_numbers(values: Array, edges: Array) -> Array:
 
 @_compiled
 def sparse_bin_numbers(values: Array, columns: Array, edges: Array) -> Array:
-    """The same for stored entries, counted round from the bin of zero, so that zero stays zero."""
+    """The bins of stored entries, rotated so that zero is in bin 0 and the matrix stays sparse.
+
+    The bins below that of zero take the highest numbers.
+    """
     bins = np.empty(len(values), np.int32)
     for at, column in enumerate(columns):
         number = 0
         for edge in range(len(edges)):
             number += np.int64(values[at] > edges[edge, column]) - (edges[edge, column] < 0)
-        bins[at] = number + (number < 0) * (len(edges) + 1)
+        bins[at] = number if number >= 0 else number + len(edges) + 1
     return bins
 
 
 @_compiled
 def count_sparse_bins(
-    bins: Array, columns: Array, starts: Array, labels: Array, counts: Array
+    bins: Array, columns: Array, indptr: Array, labels: Array, counts: Array
 ) -> None:
-    """As `count_bins`, for the three arrays of CSR."""
+    """`count_bins` for CSR: every row is counted in bin 0, and stored entries are then moved."""
     sizes = np.bincount(labels)
     for label in range(len(sizes)):
         counts[label, :, 0] += sizes[label]
     for row in range(len(labels)):
         table = counts[labels[row]]
-        for at in range(starts[row], starts[row + 1]):
+        for at in range(indptr[row], indptr[row + 1]):
             table[columns[at], 0] -= 1
             table[columns[at], bins[at]] += 1
 
 
 @_compiled
 def count_bins(bins: Array, labels: Array, counts: Array) -> None:
-    """Add to `counts[label, column, bin]`."""
+    """Add these rows to the contingency tables `counts[label, column, bin]`."""
     for row in range(len(bins)):
         table = counts[labels[row]]
         for column in range(bins.shape[1]):
@@ -84,12 +90,12 @@ def count_bins(bins: Array, labels: Array, counts: Array) -> None:
 
 
 @_compiled
-def split_cells(cells: Array, bins: Array, span: int) -> Array:
-    """Number from 0 the distinct pairs of a row's cell and its bin, which is below `span`."""
-    numbers = np.full((cells.max() + 1) * span, -1, np.int32)
+def split_cells(cells: Array, bins: Array, n_bins: int) -> Array:
+    """Split each row's cell by one more column's bins. The cells in use are numbered from 0."""
+    numbers = np.full((cells.max() + 1) * n_bins, -1, np.int32)
     split, count = np.empty(len(cells), np.int32), 0
     for row in range(len(cells)):
-        pair = cells[row] * span + bins[row]
+        pair = cells[row] * n_bins + bins[row]
         if numbers[pair] < 0:
             numbers[pair] = count
             count += 1
@@ -98,10 +104,10 @@ def split_cells(cells: Array, bins: Array, span: int) -> Array:
 
 
 @_compiled
-def information(counts: Array) -> tuple[Array, Array]:
-    """From labels x columns x bins: the mutual information, and its mean over shuffled labels.
+def information_and_expected(counts: Array) -> tuple[Array, Array]:
+    """Each column's mutual information, and its expected value if the labels were shuffled.
 
-    The mean is the sum of Vinh, Epps and Bailey (2010).
+    `counts` is labels x columns x bins. The expectation is that of Vinh, Epps and Bailey (2010).
     """
     labels, cells = counts[:, 0].sum(axis=1), counts.sum(axis=0)
     rows, found, expected = labels.sum(), np.zeros(len(cells)), np.zeros(len(cells))
@@ -112,7 +118,7 @@ def information(counts: Array) -> tuple[Array, Array]:
                     mean = cells[column, cell] / rows * labels[label]
                     found[column] += count * math.log(count / mean)
     present = labels[(labels > 0) & (labels < rows)]
-    known = {0: 0.0, rows: 0.0}  # by the size of a cell
+    known = {0: 0.0, rows: 0.0}  # a cell's expected terms, by its size
     for column in range(len(cells)):
         for size in cells[column]:
             if size not in known:
@@ -125,7 +131,7 @@ def information(counts: Array) -> tuple[Array, Array]:
 
 @_compiled
 def _expected_term(size: int, label: int, rows: int) -> float:
-    """The mean of k log(k / its mean), where k is hypergeometric."""
+    """E[k log(k / E[k])], for the k rows of a label of this count that fall in a cell."""
     mean = size / rows * label
     variance = mean * (1 - size / rows) * (rows - label) / (rows - 1)
     if variance > _WIDE_COUNT:
@@ -138,21 +144,27 @@ def _expected_term(size: int, label: int, rows: int) -> float:
         total += weight
         # The mean of `count - mean` is zero, and taking it off leaves no large terms to cancel.
         terms += weight * (count * math.log(max(count, 1) / mean) - (count - mean))
+        # From one hypergeometric probability to the next.
         weight *= (size - count) / (count + 1) * (label - count) / (rows - size - label + count + 1)
     return terms / total
 
 
 @_compiled
-def merged_bins(bins: Array, sizes: Array, first: int, levels: int) -> Array:
-    """A column's bins, which hold `sizes` rows, merged into fewer of about equal counts.
+def merged_bins(bins: Array, n_bins: int, first: int, n_merged: int) -> Array:
+    """One column's bins, merged with their neighbours into `n_merged` of about equal counts.
 
-    Bin 0 has the place `first` in the order of values.
+    In the order of the values, bin 0 comes at position `first`: see `sparse_bin_numbers`.
     """
-    numbers, few = np.empty(len(sizes), np.uint8), np.count_nonzero(sizes) <= levels
-    rows = filled = 0
-    for place in range(len(sizes)):
-        size = sizes[place - first]
-        middle = levels * (2 * rows + size) // (2 * len(bins))
-        numbers[place - first] = filled if few else middle
-        rows, filled = rows + size, filled + (size > 0)
-    return numbers[bins]
+    sizes = np.zeros(n_bins, np.int64)
+    for number in bins:
+        sizes[number] += 1
+    merged = np.empty(n_bins, np.uint8)
+    keep_all = np.count_nonzero(sizes) <= n_merged
+    rows_before = bins_before = 0
+    for position in range(n_bins):
+        size = sizes[position - first]
+        by_middle_row = n_merged * (2 * rows_before + size) // (2 * len(bins))
+        merged[position - first] = bins_before if keep_all else by_middle_row
+        rows_before += size
+        bins_before += min(size, 1)
+    return merged[bins]

@@ -1,26 +1,12 @@
-"""What every filter criterion offers."""
+"""`Filter`, the base class of the criteria of `select_filter`."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from dimpipe.arrays.core import Array
-from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.selection.search.trials import Criterion
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence(LabelledData):
-    """What a filter is measured on."""
-
-    seed: int
-    sized: bool
-    """Whether the number of columns to keep is given."""
-
-    @property
-    def data(self) -> Dataset:
-        return self.rows.parts[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,32 +16,39 @@ class Ranking:
     scores: Array
     pvalues: Array | None = None
     order: Array | None = None
-    """The columns from the best down, if their scores alone do not decide that."""
+    """The columns from the best down, if that is not simply the order of their scores."""
 
 
 class Filter(UsesTarget):
-    ranks: ClassVar[bool] = True
-    """Whether a column's score alone means something."""
-    joint: ClassVar[bool] = False
-    """Whether it scores a subset as a whole."""
-    peaks: ClassVar[bool] = False
-    """Whether a subset's score stops rising as it grows, so that there is a best size."""
-    tests: ClassVar[bool] = False
-    """Whether it gives p-values."""
+    """A criterion. Below, `auto_size` means that its score is to decide how many columns stay."""
+
+    scores_columns: ClassVar[bool] = True
+    """Whether it has `rank`."""
+    scores_subsets: ClassVar[bool] = False
+    """Whether it has `subset_scorer`."""
+    has_best_size: ClassVar[bool] = False
+    """Whether a subset's score stops rising as the subset grows."""
+    has_pvalues: ClassVar[bool] = False
     sign: ClassVar[int] = 1
-    """-1 if a lower value is better. `ranking` and `criterion` give the value times this."""
+    """-1 if a lower value is better. `rank` and `subset_scorer` give the value times this."""
     passes: ClassVar[int] = 1
 
-    def bins(self, evidence: Evidence) -> bool:
-        """Whether it cuts the columns into bins."""
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        raise NotImplementedError
+
+    def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
+        raise NotImplementedError
+
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        """Plan its most demanding pass, for subsets of this size. A size of 1 means `rank`."""
+        raise NotImplementedError
+
+    def held_bytes(self, labelled: LabelledData) -> int:
+        """What it keeps in memory from one pass to the next."""
+        return 0
+
+    def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
+        return True
+
+    def uses_bins(self, labelled: LabelledData) -> bool:
         return False
-
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        """For subsets of this size; 1 for a ranking."""
-        raise NotImplementedError
-
-    def ranking(self, evidence: Evidence) -> Ranking:
-        raise NotImplementedError
-
-    def criterion(self, evidence: Evidence) -> Criterion:
-        raise NotImplementedError

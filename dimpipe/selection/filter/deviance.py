@@ -1,12 +1,14 @@
-"""How unlikely a column's sums are, given the shape of its values. Importing this loads Numba.
+"""How unlikely a column's sums are, given its distribution. Importing this module loads Numba.
 
 The mean of n draws reaches m with a probability near exp(-n I(m)), where I is Cramer's rate
 function. So the deviance, 2 n I(m), is near chi-square even where n m^2 is far from it. For a
 binary column it is the G statistic.
 
-I is found for four values that stand in for the column: Lobatto's quadrature, which has the same
-ends and first five moments. Of all such distributions it has the largest moment generating
-function (Markov and Krein), so it can only understate I.
+The column's distribution is replaced by one on four values, its Lobatto quadrature, which has the
+same extremes and first five moments. Of all such distributions that has the largest moment
+generating function (Markov and Krein), so it can only understate I.
+
+A `summary` is one column of `HigherMoments.standardized`.
 """
 
 import numpy as np
@@ -15,111 +17,115 @@ from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array
 
 _compiled = compiled(error_model="numpy")
-# Below this share, a spread of the values between the ends is rounding.
+# A relative spread below this, of the values between the extremes, is only rounding.
 _NEGLIGIBLE = 1e-9
 _TOLERANCE = 1e-12
-_MOST_STEPS = 100
+_MAX_ITER = 100
 
 
 @_compiled
-def quadrature(outline: Array) -> tuple[Array, Array]:
-    """Four values in order, and their shares, from a standardized column's `Shapes.outline`."""
-    low, high, third, fourth, fifth = outline[0], outline[1], outline[2], outline[3], outline[4]
-    values, shares = np.array([low, 0.0, 0.0, high]), np.zeros(4)
-    # The inner two are Gauss's for the distribution weighted by (x - low) (high - x).
-    middle, product = low + high, low * high
+def quadrature(summary: Array) -> tuple[Array, Array]:
+    """The four nodes of the Lobatto quadrature, in order, and their weights."""
+    low, high, third, fourth, fifth = summary
+    nodes, weights = np.array([low, 0.0, 0.0, high]), np.zeros(4)
+    # The inner nodes are the Gauss quadrature of the distribution times (x - low) (high - x).
+    total, product = low + high, low * high
     mass = -product - 1
     if mass > -_NEGLIGIBLE * product:
-        mean = (middle - third) / mass
-        square = (middle * third - fourth - product) / mass
-        cube = (middle * fourth - fifth - product * third) / mass
-        variance, skew = square - mean**2, cube - 3 * mean * square + 2 * mean**3
-        values[1:3], shares[1:3] = mean, 0.5
+        mean = (total - third) / mass
+        square = (total * third - fourth - product) / mass
+        cube = (total * fourth - fifth - product * third) / mass
+        variance = square - mean**2
+        nodes[1:3], weights[1:3] = mean, 0.5
         if variance > _NEGLIGIBLE * (1 + square):
-            centre = skew / (2 * variance)
-            reach = np.sqrt(centre**2 + variance)
-            values[1], values[2] = mean + centre - reach, mean + centre + reach
-            shares[1], shares[2] = (1 + centre / reach) / 2, (1 - centre / reach) / 2
+            center = (cube - 3 * mean * square + 2 * mean**3) / (2 * variance)
+            radius = np.sqrt(center**2 + variance)
+            nodes[1], nodes[2] = mean + center - radius, mean + center + radius
+            weights[1], weights[2] = (1 + center / radius) / 2, (1 - center / radius) / 2
         for at in (1, 2):
-            if low < values[at] < high:
-                shares[at] *= mass / ((values[at] - low) * (high - values[at]))
+            if low < nodes[at] < high:
+                weights[at] *= mass / ((nodes[at] - low) * (high - nodes[at]))
             else:
-                values[at] = shares[at] = 0
-    inner, moment = shares[1] + shares[2], shares[1] * values[1] + shares[2] * values[2]
-    shares[3] = max((-low * (1 - inner) - moment) / (high - low), _TOLERANCE)
-    shares[0] = max(1 - inner - shares[3], _TOLERANCE)
-    return values, shares
+                nodes[at] = weights[at] = 0
+    # The outer weights make the total 1 and the mean 0.
+    inner = weights[1] + weights[2]
+    moment = weights[1] * nodes[1] + weights[2] * nodes[2]
+    weights[3] = max((-low * (1 - inner) - moment) / (high - low), _TOLERANCE)
+    weights[0] = max(1 - inner - weights[3], _TOLERANCE)
+    return nodes, weights
 
 
 @_compiled
-def _cumulants(values: Array, shares: Array, tilt: float) -> tuple[float, float, float]:
-    """The cumulant generating function, and its first two derivatives."""
-    end = values[3] if tilt > 0 else values[0]
+def _cumulants(nodes: Array, weights: Array, tilt: float) -> tuple[float, float, float]:
+    """The cumulant generating function at `tilt`, and its first two derivatives."""
+    end = nodes[3] if tilt > 0 else nodes[0]  # measured from here, no exponential overflows
     total = first = second = 0.0
     for at in range(4):
-        if shares[at] > 0:
-            gap = values[at] - end
-            weight = shares[at] * np.exp(tilt * gap) if gap else shares[at]
-            total += weight
-            first += weight * gap
-            second += weight * gap * gap
+        if weights[at] > 0:
+            gap = nodes[at] - end
+            term = weights[at] * np.exp(tilt * gap) if gap else weights[at]
+            total += term
+            first += term * gap
+            second += term * gap * gap
     first /= total
     return tilt * end + np.log(total), end + first, second / total - first**2
 
 
 @_compiled
-def rate(values: Array, shares: Array, factors: Array, weights: Array, mean: float) -> float:
-    """I(mean), for draws that are multiplied by fixed factors, each in its share of the rows."""
-    sign, reach = np.sign(mean), 0.0
+def _rate(nodes: Array, weights: Array, factors: Array, shares: Array, mean: float) -> float:
+    """I(mean), where each draw is multiplied by one of `factors`, in these shares of the rows."""
+    sign, largest = np.sign(mean), 0.0
     if sign == 0:
         return 0.0
     for factor in factors:
-        reach = max(reach, sign * factor * values[0], sign * factor * values[3])
-    # Newton's method from the tilt of Bennett's inequality. Every tilt gives a lower bound.
-    tilt, low, high, best = np.log1p(abs(mean) * reach) / reach, 0.0, np.inf, 0.0
-    for _ in range(_MOST_STEPS):
-        height, slope, curve = tilt * abs(mean), abs(mean), 0.0
+        largest = max(largest, sign * factor * nodes[0], sign * factor * nodes[3])
+    # I is the maximum over tilts of `value`. Newton's method starts from the tilt of Bennett's
+    # inequality, and bisects whenever it would leave the bracket from `low` to `high`.
+    tilt = np.log1p(abs(mean) * largest) / largest
+    low, high, best = 0.0, np.inf, 0.0
+    for _ in range(_MAX_ITER):
+        value, slope, curvature = tilt * abs(mean), abs(mean), 0.0
         for at in range(len(factors)):
             factor = sign * factors[at]
-            level, first, second = _cumulants(values, shares, tilt * factor)
-            height -= weights[at] * level
-            slope -= weights[at] * factor * first
-            curve += weights[at] * factor**2 * second
-        best = max(best, height)
-        if slope**2 <= _TOLERANCE * curve * best or abs(slope) <= _TOLERANCE * abs(mean):
+            cumulant, first, second = _cumulants(nodes, weights, tilt * factor)
+            value -= shares[at] * cumulant
+            slope -= shares[at] * factor * first
+            curvature += shares[at] * factor**2 * second
+        best = max(best, value)
+        if slope**2 <= _TOLERANCE * curvature * best or abs(slope) <= _TOLERANCE * abs(mean):
             break
         low, high = (tilt, high) if slope > 0 else (low, tilt)
-        step, limit = tilt + slope / curve, min(high, 4 * tilt)
-        tilt = step if low < step < limit else (low + limit) / 2
+        newton, limit = tilt + slope / curvature, min(high, 4 * tilt)
+        tilt = newton if low < newton < limit else (low + limit) / 2
     return best
 
 
 @_compiled
-def of_classes(outlines: Array, grains: Array, sums: Array, counts: Array) -> Array:
-    """Each column's deviance. The columns lie along the first axes."""
-    deviances, one = np.zeros(len(grains)), np.ones(1)
-    for column in range(len(grains)):
-        values, shares = quadrature(outlines[column])
-        own = sums[column].copy()
+def of_classes(summaries: Array, steps: Array, class_sums: Array, counts: Array) -> Array:
+    """Each column's deviance, from its sum in each class. Columns lie along the first axes."""
+    deviances, one = np.zeros(len(steps)), np.ones(1)
+    for column in range(len(steps)):
+        nodes, weights = quadrature(summaries[column])
+        sums = class_sums[column].copy()
         # Yates's correction: half a step goes from the highest class to the lowest.
-        top, bottom = np.argmax(own / np.sqrt(counts)), np.argmin(own / np.sqrt(counts))
-        own[top] = max(own[top] - grains[column] / 2, 0)
-        own[bottom] = min(own[bottom] + grains[column] / 2, 0)
-        for label in range(len(counts)):
-            mean = own[label] / counts[label]
-            if mean <= values[0] * (1 - _TOLERANCE):  # as in most classes of a sparse column
-                deviances[column] -= 2 * counts[label] * np.log(shares[0])
+        top, bottom = np.argmax(sums / np.sqrt(counts)), np.argmin(sums / np.sqrt(counts))
+        sums[top] = max(sums[top] - steps[column] / 2, 0)
+        sums[bottom] = min(sums[bottom] + steps[column] / 2, 0)
+        for label, count in enumerate(counts):
+            mean = sums[label] / count
+            if mean <= nodes[0] * (1 - _TOLERANCE):  # all at the minimum, as is usual if sparse
+                deviances[column] -= 2 * count * np.log(weights[0])
             else:
-                deviances[column] += 2 * counts[label] * rate(values, shares, one, one, mean)
+                deviances[column] += 2 * count * _rate(nodes, weights, one, one, mean)
     return deviances
 
 
 @_compiled
-def of_correlations(outlines: Array, target: Array, correlations: Array, rows: int) -> Array:
-    """The same for a numeric target with this outline."""
-    factors, weights = quadrature(target)
-    deviances = np.empty(len(correlations))
-    for column in range(len(correlations)):
-        values, shares = quadrature(outlines[column])
-        deviances[column] = 2 * rows * rate(values, shares, factors, weights, correlations[column])
-    return deviances
+def correlation_rates(summaries: Array, target_summary: Array, correlations: Array) -> Array:
+    """I of each column's correlation with a numeric target."""
+    factors, shares = quadrature(target_summary)
+    rates = np.empty(len(correlations))
+    for column, correlation in enumerate(correlations):
+        nodes, weights = quadrature(summaries[column])
+        rates[column] = _rate(nodes, weights, factors, shares, correlation)
+    return rates

@@ -1,4 +1,8 @@
-"""Distances between classes, from their moments: the mean over pairs, weighted by their sizes."""
+"""Distances between classes, from their moments: the mean over pairs, weighted by their sizes.
+
+Many subsets are scored at once, so the classes' means are classes x subsets x columns, and their
+scatter matrices have one more axis of columns.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,108 +14,177 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
-from dimpipe.engine.memory import NUMBA_BYTES
-from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
 from dimpipe.learners.problem import group_subsets
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
-from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
-from dimpipe.selection.filter.higher_moments import column_shapes, plan_shapes
+from dimpipe.selection.filter.criterion import Filter, Ranking
+from dimpipe.selection.filter.higher_moments import higher_moments, plan_higher_moments
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
 # This share of a column's variance is added within each class, so that a column which is constant
 # in one, or repeats another, gives a large distance and not an infinite one.
-_FLOOR = 1e-9
+_VAR_SMOOTHING = 1e-9
 _BATCH_CELLS = 2**19
-# The pooled variance counts for as much as this many Gaussian rows of a class's own.
+# In shrinking a class's variance, the pooled one weighs as much as this many Gaussian rows.
 _PRIOR_ROWS = 10
-
-
-def by_class(evidence: Evidence) -> Grouping:
-    return Grouping(evidence.rows, evidence.y, evidence.n_classes, diagonal=True)
 
 
 class _Distance(Filter):
     only = "classification"
-    joint = True
+    scores_subsets = True
     own_covariances: ClassVar[bool] = False
+    """Whether it uses each class's covariance. Shrinking those takes a pass for the kurtosis."""
 
-    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
-        """From each class to the later ones, for each subset. `floor` adds to a covariance."""
+    def distances(self, classes: Moments, smoothing: Array) -> Iterator[Array]:
+        """For each class, later classes x subsets. `smoothing` is added to each covariance."""
         raise NotImplementedError
 
-    def _trust(self, evidence: Evidence) -> Array | None:
-        """Classes x columns: the weight of a class's own variance against the pooled one."""
-        return None
-
-    def _grouping(self, evidence: Evidence, size: int) -> Grouping:
-        pool, width = 1 if self.own_covariances else evidence.n_classes, evidence.data.shape[1]
-        if size == 1:
-            return replace(by_class(evidence), working=96 * evidence.n_classes * width)
-        working = algebra_bytes(evidence.n_classes // pool, size, width) + 64 * _BATCH_CELLS
-        return replace(by_class(evidence), diagonal=False, working=working, pool=pool)
-
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        return self._grouping(evidence, size).plan()
-
-    def ranking(self, evidence: Evidence) -> Ranking:
-        trust, classes = self._trust(evidence), by_class(evidence).full_moments()
-        floor = _floors(classes)[:, None, None]
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        weights, classes = self._own_weights(labelled), self._grouping(labelled, 1).full_moments()
         alone = Moments(classes.count, classes.mean[..., None], classes.scatter[..., None, None])
-        if trust is not None:
-            alone = _shrunk(alone, trust[..., None])
-        return Ranking(self._mean_over_pairs(alone, floor))
+        if weights is not None:
+            alone = _shrunk(alone, weights[..., None])
+        return Ranking(self._mean_over_pairs(alone, _smoothing(classes)[:, None, None]))
 
-    def criterion(self, evidence: Evidence) -> Criterion:
-        return partial(self._score, self._trust(evidence), self._grouping(evidence, 2).moments())
+    def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
+        weights = self._own_weights(labelled)
+        return partial(self._score, weights, self._grouping(labelled, 2).moments())
 
     def _score(
-        self, trust: Array | None, moments: GroupMoments, subsets: Sequence[Subset]
+        self, weights: Array | None, moments: GroupMoments, subsets: Sequence[Subset]
     ) -> Array:
         scores = np.empty((len(subsets), 1))
         cells = len(moments.count) * max(map(len, subsets)) ** 2
         most = int(np.clip(_BATCH_CELLS // cells, 1, FAMILY_SIZE))
-        for family in group_subsets(subsets, most, SPARE_COLUMNS):
-            classes, members = moments.select(family.columns), family.members
-            floors = _floors(classes)
-            each = Moments(
-                classes.count, classes.mean[:, members], submatrices(classes.scatter, members)
-            )
-            if trust is not None:
-                each = _shrunk(each, trust[:, family.columns[members]])
-            scores[family.places, 0] = self._mean_over_pairs(
-                each, submatrices(np.diag(floors), members)
-            )
+        for group in group_subsets(subsets, most, SPARE_COLUMNS):
+            classes, members = moments.select(group.columns), group.members
+            scatter = submatrices(classes.scatter, members)
+            by_subset = Moments(classes.count, classes.mean[:, members], scatter)
+            if weights is not None:
+                by_subset = _shrunk(by_subset, weights[:, group.columns[members]])
+            smoothing = submatrices(np.diag(_smoothing(classes)), members)
+            scores[group.places, 0] = self._mean_over_pairs(by_subset, smoothing)
         return scores
 
-    def _mean_over_pairs(self, classes: Moments, floor: Array) -> Array:
+    def _mean_over_pairs(self, classes: Moments, smoothing: Array) -> Array:
         counts = classes.count
-        total = np.zeros(len(floor))
-        for one, distances in enumerate(self.pairs(classes, floor)):
+        total = np.zeros(len(smoothing))
+        for one, distances in enumerate(self.distances(classes, smoothing)):
             total += counts[one] * counts[one + 1 :] @ distances
         return total / ((counts.sum() ** 2 - counts @ counts) / 2)
 
+    def _own_weights(self, labelled: LabelledData) -> Array | None:
+        """Classes x columns: the weight of a class's own variance against the pooled one."""
+        if not self.own_covariances:
+            return None
+        # A variance from n rows is as precise as one from 2 n / (kurtosis - 1) Gaussian rows.
+        # In a nearly empty column that is about twice the number of values that are not zero.
+        kurtosis = higher_moments(labelled.dataset, labelled.y, labelled.n_classes).kurtosis
+        rows = np.outer(np.bincount(labelled.y) - 1, 2 / (np.maximum(kurtosis, 3) - 1))
+        return rows / (rows + _PRIOR_ROWS)
 
-def _shrunk(classes: Moments, trust: Array) -> Moments:
-    """With each class's covariance drawn towards the pooled one, column by column."""
-    freedom = np.maximum(classes.count - 1, 1)[:, None, None, None]
-    pooled = classes.scatter.sum(axis=0) / max(classes.count.sum() - len(classes.count), 1)
-    own, rest = np.sqrt(trust), np.sqrt(1 - trust)
+    def _grouping(self, labelled: LabelledData, size: int) -> Grouping:
+        """The moments by class that subsets of this size need."""
+        n_classes, width = labelled.n_classes, labelled.rows.shape[1]
+        by_class = Grouping(labelled.rows, labelled.y, n_classes)
+        if size == 1:
+            return replace(by_class, diagonal=True, working=96 * n_classes * width)
+        pool = 1 if self.own_covariances else n_classes
+        working = algebra_bytes(n_classes // pool, size, width) + 64 * _BATCH_CELLS
+        return replace(by_class, working=working, pool=pool)
+
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        moments = self._grouping(labelled, size).plan()
+        if not self.own_covariances:
+            return moments
+        return max(moments, plan_higher_moments(labelled), key=lambda way: way.peak)
+
+    def held_bytes(self, labelled: LabelledData) -> int:
+        return 8 * labelled.n_classes * labelled.rows.shape[1] if self.own_covariances else 0
+
+    def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
+        return self.own_covariances
+
+
+class Euclidean(_Distance, title="euclidean"):
+    """The distance between class means."""
+
+    def distances(self, classes: Moments, smoothing: Array) -> Iterator[Array]:
+        return _euclidean(classes.mean)
+
+
+class Mahalanobis(_Distance, title="mahalanobis"):
+    """The distance between class means, in units of the covariance within classes."""
+
+    def distances(self, classes: Moments, smoothing: Array) -> Iterator[Array]:
+        covariance = _pooled_covariance(classes) + smoothing
+        means, _ = _whitened(covariance, classes.mean - classes.mean[0])
+        return _euclidean(means)
+
+
+class Bhattacharyya(_Distance, title="bhattacharyya"):
+    """The distance between Gaussian classes, which counts differences of covariance too."""
+
+    own_covariances = True
+    passes = 2
+
+    def distances(self, classes: Moments, smoothing: Array) -> Iterator[Array]:
+        return _chernoff(0.5, classes, smoothing)
+
+
+class Chernoff(_Distance, title="chernoff"):
+    """Minus the log of the integral of p^s q^(1-s), for Gaussian classes p and q, in order."""
+
+    own_covariances = True
+    passes = 2
+
+    s: Annotated[Fraction, doc("The exponent. A half gives the Bhattacharyya distance.")] = 0.5
+
+    def distances(self, classes: Moments, smoothing: Array) -> Iterator[Array]:
+        return _chernoff(self.s, classes, smoothing)
+
+
+def _euclidean(means: Array) -> Iterator[Array]:
+    return (np.linalg.norm(means[one + 1 :] - mean, axis=2) for one, mean in enumerate(means))
+
+
+def _chernoff(s: float, classes: Moments, smoothing: Array) -> Iterator[Array]:
+    means, degrees = classes.mean, np.maximum(classes.count - 1, 1)
+    covariances = classes.scatter / degrees[:, None, None, None] + smoothing
+    _, log_dets = _whitened(covariances, means)
+    for one in range(len(means) - 1):
+        later = slice(one + 1, None)
+        mixed = (1 - s) * covariances[one] + s * covariances[later]
+        gaps, log_ratio = _whitened(mixed, means[later] - means[one])
+        log_ratio -= (1 - s) * log_dets[one] + s * log_dets[later]
+        yield (s * (1 - s) * (gaps**2).sum(axis=2) + log_ratio) / 2
+
+
+def _pooled_covariance(classes: Moments) -> Array:
+    return classes.scatter.sum(axis=0) / max(classes.count.sum() - len(classes.count), 1)
+
+
+def _shrunk(classes: Moments, own_weights: Array) -> Moments:
+    """The classes, with each covariance shrunk towards the pooled one, column by column."""
+    degrees = np.maximum(classes.count - 1, 1)[:, None, None, None]
+    own, rest = np.sqrt(own_weights), np.sqrt(1 - own_weights)
     scatter = classes.scatter * own[..., None] * own[..., None, :]
-    scatter += freedom * pooled * rest[..., None] * rest[..., None, :]
+    scatter += degrees * _pooled_covariance(classes) * rest[..., None] * rest[..., None, :]
     return replace(classes, scatter=scatter)
 
 
-def _floors(classes: Moments) -> Array:
+def _smoothing(classes: Moments) -> Array:
+    """What is added to each column's variance within classes."""
     overall = classes.pooled(np.ones((1, len(classes.count)), bool))
-    return np.where(overall.varies, _FLOOR * overall.squares / overall.count, 1)[0]
+    return np.where(overall.varies, _VAR_SMOOTHING * overall.squares / overall.count, 1)[0]
 
 
 def _whitened(covariances: Array, vectors: Array) -> tuple[Array, Array]:
-    """The vectors in units of the covariances, and the covariances' log determinants."""
+    """L^-1 v for each covariance L L' and vector v, and the covariances' log determinants."""
     roots = np.sqrt(covariances) if vectors.shape[-1] == 1 else np.linalg.cholesky(covariances)
     pivots, whitened = np.einsum("...ii->...i", roots), vectors.copy()
     # NumPy has no triangular solve for a stack of matrices.
@@ -119,68 +192,3 @@ def _whitened(covariances: Array, vectors: Array) -> tuple[Array, Array]:
         whitened[..., at] -= np.vecdot(roots[..., at, :at], whitened[..., :at])
         whitened[..., at] /= pivots[..., at]
     return whitened, 2 * np.log(pivots).sum(axis=-1)
-
-
-def _lengths(means: Array) -> Iterator[Array]:
-    return (np.linalg.norm(means[one + 1 :] - mean, axis=2) for one, mean in enumerate(means))
-
-
-def _chernoff(weight: float, classes: Moments, floor: Array) -> Iterator[Array]:
-    means, freedom = classes.mean, np.maximum(classes.count - 1, 1)
-    covariances = classes.scatter / freedom[:, None, None, None] + floor
-    _, logs = _whitened(covariances, means)
-    for one in range(len(means) - 1):
-        mixed = (1 - weight) * covariances[one] + weight * covariances[one + 1 :]
-        gaps, spread = _whitened(mixed, means[one + 1 :] - means[one])
-        spread -= (1 - weight) * logs[one] + weight * logs[one + 1 :]
-        yield (weight * (1 - weight) * (gaps**2).sum(axis=2) + spread) / 2
-
-
-class Euclidean(_Distance, title="euclidean"):
-    """The distance between class means."""
-
-    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
-        return _lengths(classes.mean)
-
-
-class Mahalanobis(_Distance, title="mahalanobis"):
-    """The distance between class means, in units of the covariance within classes."""
-
-    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
-        freedom = max(classes.count.sum() - len(classes.count), 1)
-        pooled = classes.scatter.sum(axis=0) / freedom + floor
-        return _lengths(_whitened(pooled, classes.mean - classes.mean[0])[0])
-
-
-class _OwnCovariances(_Distance):
-    own_covariances = True
-    passes = 2
-
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        with reserving(NUMBA_BYTES + 8 * evidence.n_classes * evidence.data.shape[1]):
-            moments = super().plan(evidence, size)
-        shapes = plan_shapes(evidence.data, evidence.n_classes)
-        return max(moments, shapes, key=lambda way: way.peak)
-
-    def _trust(self, evidence: Evidence) -> Array:
-        # A variance from n rows is as precise as one from 2 n / (kurtosis - 1) Gaussian rows.
-        # In a nearly empty column that is about twice the number of values that are not zero.
-        kurtosis = column_shapes(evidence.data, evidence.y, evidence.n_classes).kurtosis
-        rows = np.outer(np.bincount(evidence.y) - 1, 2 / (np.maximum(kurtosis, 3) - 1))
-        return rows / (rows + _PRIOR_ROWS)
-
-
-class Bhattacharyya(_OwnCovariances, title="bhattacharyya"):
-    """The distance between Gaussian classes, which counts differences of covariance too."""
-
-    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
-        return _chernoff(0.5, classes, floor)
-
-
-class Chernoff(_OwnCovariances, title="chernoff"):
-    """Minus the log of the integral of p^s q^(1-s), for Gaussian classes p and q, in order."""
-
-    s: Annotated[Fraction, doc("The exponent. A half gives the Bhattacharyya distance.")] = 0.5
-
-    def pairs(self, classes: Moments, floor: Array) -> Iterator[Array]:
-        return _chernoff(self.s, classes, floor)

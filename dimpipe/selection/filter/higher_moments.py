@@ -1,4 +1,4 @@
-"""The shape of each column's distribution, and its products with a target, from one pass."""
+"""Each column's extremes, first five moments and products with a target, from one pass."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,72 +11,103 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
-from dimpipe.engine.memory import NUMBA_BYTES, Footprint
+from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.session import reserving
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.moments import check_range
 
 # A spread below this share of the mean is the mean's own rounding.
 _ROUNDING = 64 * np.finfo(float).eps
-# For each column, beside its products: the summary's ten numbers, and as many to make them.
-_FIGURES = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Shapes:
-    """Columns lie along the last axis. A constant one has a deviation of 0 and no products."""
+class HigherMoments:
+    """Statistics of each column, along the last axis. A constant has `std` and `products` of 0.
+
+    The last three are those of the standardized column.
+    """
 
     mean: Array
-    deviation: Array
-    """The standard deviation, with a divisor of n."""
-    least: Array
-    outline: Array
-    """Of the standardized column: its least and greatest values, and its moments 3, 4 and 5."""
-    chunk_shape: Array
-    """Of the standardized column: the wider of the gaps from its ends to the next value."""
+    std: Array
+    """With a divisor of n."""
+    minimum: Array
+    standardized: Array
+    """Five rows: the minimum, the maximum, the skewness, the kurtosis and the fifth moment."""
+    end_gap: Array
+    """From the minimum or the maximum to the next distinct value, whichever is further."""
     products: Array
-    """Of the standardized column: its sum in each class, or its product with a numeric target."""
+    """The sum in each class, or in one row the dot product with a numeric target."""
+
+    @staticmethod
+    def of_vector(values: Array) -> "HigherMoments":
+        return _PowerSums.of(values[:, None], values, 0).finish(0.0, 1.0)
 
     @property
     def kurtosis(self) -> Array:
-        return self.outline[3]
+        return self.standardized[3]
+
+
+def higher_moments(data: Dataset, y: Array, n_classes: int) -> HigherMoments:
+    """One pass. `y` holds class codes, or numbers if `n_classes` is 0."""
+    summarize, footprint = partial(_summarize, y, n_classes), _footprint(data, n_classes)
+    sums = reduce_blocks(unscaled(data), summarize, footprint, label="shapes of columns")
+    # Values are divided by their range before they are squared, so only a sum can overflow.
+    totals = Moments(sums.count, sums.powers[0], sums.products.sum(axis=0), offset=sums.powers[1])
+    check_range(data, totals)
+    shift, scale = data.view.shift, data.view.scale
+    return sums.finish(0.0 if shift is None else shift, 1.0 if scale is None else scale)
+
+
+def plan_higher_moments(labelled: LabelledData) -> Access:
+    return access(unscaled(labelled.dataset), _footprint(labelled.dataset, labelled.n_classes))
+
+
+def _footprint(data: Dataset, n_classes: int) -> Footprint:
+    rows, width = data.shape
+    # Beside its products, a column has ten numbers in the summary, and as many while that is made.
+    summary = 8 * width * (20 + max(n_classes, 1))
+    target = rows * (2 if n_classes else 32)
+    return Footprint(8, 16, summary, target, finish=4 * summary, sums_in_float32=False)
 
 
 @dataclass(eq=False)
-class _Sums:
-    """Laid out as `selection.filter.higher_moments_loops` says."""
+class _PowerSums:
+    """The summary of some rows. `higher_moments_loops` describes its arrays."""
 
     count: int
     extremes: Array
     origin: Array
     powers: Array
     products: Array
-    weights: Array
+    label_weights: Array
 
     @classmethod
     def of(cls, values: Matrix, y: Array, n_classes: int) -> Self:
         from dimpipe.selection.filter.higher_moments_loops import of_dense, of_sparse
 
         count, width = values.shape
-        labels = y.astype(np.intp) if n_classes else np.zeros(count, np.intp)
-        weights = np.ones(count) if n_classes else y.astype(FLOAT64)
+        if n_classes:
+            labels, weights = y.astype(np.intp), np.ones(count)
+        else:
+            labels, weights = np.zeros(count, np.intp), y.astype(FLOAT64)
         products = np.zeros((n_classes or 1, width))
-        # Two types are compiled, whatever is stored.
+        # The loops are compiled for these two types only.
         dtype = FLOAT32 if np.can_cast(values.dtype, FLOAT32) else FLOAT64
         if isinstance(values, np.ndarray):
-            found = of_dense(np.ascontiguousarray(values, dtype), labels, weights, products)
+            sums = of_dense(np.ascontiguousarray(values, dtype), labels, weights, products)
         else:
-            columns = values.indices.view(f"u{values.indices.itemsize}")
-            entries = values.data.astype(dtype, copy=False), columns, values.indptr
-            found = of_sparse(*entries, labels, weights, products)
-        extremes, origin, powers = found
-        totals = np.bincount(labels, weights, len(products))
-        return cls(count, extremes, origin, powers, products, totals)
+            # Numba does not check unsigned indices for being negative.
+            indices = values.indices.view(f"u{values.indices.itemsize}")
+            entries = values.data.astype(dtype, copy=False)
+            sums = of_sparse(entries, indices, values.indptr, labels, weights, products)
+        extremes, origin, powers = sums
+        label_weights = np.bincount(labels, weights, len(products))
+        return cls(count, extremes, origin, powers, products, label_weights)
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
-        return self.extremes, self.origin, self.powers, self.products, self.weights
+        return self.extremes, self.origin, self.powers, self.products, self.label_weights
 
     def __iadd__(self, other: Self) -> Self:
         from dimpipe.selection.filter.higher_moments_loops import merge
@@ -85,64 +116,31 @@ class _Sums:
         self.count += other.count
         return self
 
-    def shapes(self, shift: Array | float, scale: Array | float) -> Shapes:
-        """Of `(x - shift) / scale`."""
+    def finish(self, shift: Array | float, scale: Array | float) -> HigherMoments:
+        """The statistics of `(x - shift) / scale`."""
         from dimpipe.selection.filter.higher_moments_loops import central_moments
 
-        low, above, below, high = self.extremes
-        moments = central_moments(self.powers, self.count)
-        offset = (high - low) * (self.powers[0] / self.count)
-        deviation = (high - low) * np.sqrt(np.maximum(moments[1], 0))
-        varies = (deviation > _ROUNDING * np.abs(self.origin + offset)) & np.isfinite(scale)
-        unit, variance = np.where(varies, deviation, np.inf), np.where(varies, moments[1], 1)
-        sign = np.sign(scale)
-        ends = np.sort((np.array([low, high]) - self.origin - offset) / (sign * unit), axis=0)
-        higher = moments[2:] / (sign * np.sqrt(variance)) ** np.array([[3], [4], [5]])
-        products = self.products - np.outer(self.weights, offset)
-        products /= sign * unit
-        return Shapes(
-            (self.origin - shift + offset) / scale,
-            varies * deviation / np.abs(scale),
-            np.minimum((low - shift) / scale, (high - shift) / scale),
-            np.vstack([ends, higher]),
-            np.where(varies, np.maximum(above - low, high - below), 0) / unit,
-            products,
+        low, next_low, next_high, high = self.extremes
+        moments = central_moments(self.powers, self.count)  # in units of the range
+        offset = (high - low) * (self.powers[0] / self.count)  # from the origin to the mean
+        std = (high - low) * np.sqrt(np.maximum(moments[1], 0))
+        varies = (std > _ROUNDING * np.abs(self.origin + offset)) & np.isfinite(scale)
+        # A negative scale turns the column round, and an infinite unit makes a constant one zero.
+        unit = np.sign(scale) * np.where(varies, std, np.inf)
+        relative_unit = np.sign(scale) * np.sqrt(np.where(varies, moments[1], 1))
+        ends = np.sort((np.array([low, high]) - self.origin - offset) / unit, axis=0)
+        higher = moments[2:] / relative_unit ** np.array([[3], [4], [5]])
+        products = self.products - np.outer(self.label_weights, offset)
+        products /= unit
+        return HigherMoments(
+            mean=(self.origin - shift + offset) / scale,
+            std=np.where(varies, std, 0) / np.abs(scale),
+            minimum=np.minimum((low - shift) / scale, (high - shift) / scale),
+            standardized=np.vstack([ends, higher]),
+            end_gap=np.where(varies, np.maximum(next_low - low, high - next_high), 0) / abs(unit),
+            products=products,
         )
 
 
-def plan_shapes(data: Dataset, n_classes: int) -> Access:
-    with reserving(_compiler_bytes(data)):
-        return access(unscaled(data), _footprint(data, n_classes))
-
-
-def column_shapes(data: Dataset, y: Array, n_classes: int) -> Shapes:
-    """`y` holds the codes of so many classes, or numbers if there are none."""
-    summarize, footprint = partial(_summarize, y, n_classes), _footprint(data, n_classes)
-    with reserving(_compiler_bytes(data)):
-        sums = reduce_blocks(unscaled(data), summarize, footprint, label="shapes of columns")
-    # Nothing is squared in the column's own units, so only a sum can overflow.
-    totals = Moments(sums.count, sums.powers[0], sums.products.sum(axis=0), offset=sums.powers[1])
-    check_range(data, totals)
-    shift, scale = data.view.shift, data.view.scale
-    return sums.shapes(0.0 if shift is None else shift, 1.0 if scale is None else scale)
-
-
-def shape_of(values: Array) -> Shapes:
-    """Of one column that is in memory."""
-    return _Sums.of(values[:, None], values, 0).shapes(0.0, 1.0)
-
-
-def _summarize(y: Array, n_classes: int, block: Block) -> _Sums:
-    return _Sums.of(block.raw, y[block.rows], n_classes)
-
-
-def _footprint(data: Dataset, n_classes: int) -> Footprint:
-    rows, width = data.shape
-    summary = 8 * width * (_FIGURES + max(n_classes, 1))
-    held = rows * (2 if n_classes else 32)
-    return Footprint(8, 16, summary, held, finish=4 * summary, sums_in_float32=False)
-
-
-def _compiler_bytes(data: Dataset) -> int:
-    """The budget already counts it for sparse data."""
-    return 0 if data.sparse or data.source.density is not None else NUMBA_BYTES
+def _summarize(y: Array, n_classes: int, block: Block) -> _PowerSums:
+    return _PowerSums.of(block.raw, y[block.rows], n_classes)

@@ -1,8 +1,10 @@
 """Compiled loops for each column's extremes and sums of powers. Importing this loads Numba.
 
 `extremes` has four rows: the least value, the next least, the next greatest and the greatest.
-`powers` has five: sums of `(x - origin) / range` to the powers 1 to 5, which cannot overflow.
-`products` are sums of `x - origin` times each row's weight, in a row for each label.
+`origin` is a value near the column's mean, so that no digits cancel in the sums.
+`powers` has five rows: sums of `(x - origin) / range` to the powers 1 to 5, which cannot overflow.
+`products` has a row for each label: the sum of `x - origin` times each row's weight.
+`label_weights` is the total weight of each label's rows.
 """
 
 import numpy as np
@@ -17,15 +19,16 @@ _TINY = np.finfo(float).tiny
 
 @_inlined
 def _with_value(
-    low: float, above: float, below: float, high: float, value: float
+    low: float, next_low: float, next_high: float, high: float, value: float
 ) -> tuple[float, float, float, float]:
-    larger = max(value, low) if value != low else above
-    smaller = min(value, high) if value != high else below
-    return min(value, low), min(above, larger), max(below, smaller), max(value, high)
+    """One column's four extremes, once it has this value too."""
+    larger = max(value, low) if value != low else next_low
+    smaller = min(value, high) if value != high else next_high
+    return min(value, low), min(next_low, larger), max(next_high, smaller), max(value, high)
 
 
 @_inlined
-def _note(ends: Array, value: float) -> None:
+def _update_extremes(ends: Array, value: float) -> None:
     ends[0], ends[1], ends[2], ends[3] = _with_value(ends[0], ends[1], ends[2], ends[3], value)
 
 
@@ -45,18 +48,18 @@ def _no_extremes(width: int) -> Array:
 def of_dense(
     values: Array, labels: Array, weights: Array, products: Array
 ) -> tuple[Array, Array, Array]:
-    """The extremes, origin and powers of some rows. It adds to `products`."""
+    """The extremes, origin and powers of dense rows. It also adds to `products`."""
     height, width = values.shape
     extremes, origin, powers = _no_extremes(width), np.zeros(width), np.zeros((5, width))
-    low, above, below, high = extremes[0], extremes[1], extremes[2], extremes[3]
+    low, next_low, next_high, high = extremes[0], extremes[1], extremes[2], extremes[3]
     start = values[0].astype(np.float64)
     for row in range(height):
         given = values[row]
         for at in range(width):
             value = np.float64(given[at])
             origin[at] += value - start[at]
-            low[at], above[at], below[at], high[at] = _with_value(
-                low[at], above[at], below[at], high[at], value
+            low[at], next_low[at], next_high[at], high[at] = _with_value(
+                low[at], next_low[at], next_high[at], high[at], value
             )
     inverse = np.empty(width)
     for at in range(width):
@@ -80,27 +83,28 @@ def of_dense(
 
 @_compiled
 def of_sparse(
-    values: Array, columns: Array, starts: Array, labels: Array, weights: Array, products: Array
+    values: Array, indices: Array, indptr: Array, labels: Array, weights: Array, products: Array
 ) -> tuple[Array, Array, Array]:
-    """The same for the three arrays of CSR. A column with any zero takes zero for its origin."""
+    """`of_dense` for CSR. A column with any zero has its origin there, so zeros add nothing."""
     height, width = len(labels), products.shape[1]
-    # Entries come in no order of columns, so each column's figures lie together.
+    # Entries jump between columns, so each column's numbers are kept together for the cache:
+    # in `sums`, its five powers, then its origin and the inverse of its range.
     ends, stored = _no_extremes(width).T.copy(), np.zeros(width, np.int32)
     for at in range(len(values)):
-        _note(ends[columns[at]], np.float64(values[at]))
-        stored[columns[at]] += 1
+        _update_extremes(ends[indices[at]], np.float64(values[at]))
+        stored[indices[at]] += 1
     origin, sums = np.zeros(width), np.zeros((width, 7))
     for column in range(width):
         if stored[column] < height:
-            _note(ends[column], 0.0)
+            _update_extremes(ends[column], 0.0)
         else:
             origin[column] = ends[column, 0] / 2 + ends[column, 3] / 2
         sums[column, 5] = origin[column]
         sums[column, 6] = _inverse_range(ends[column, 0], ends[column, 3])
     for row in range(height):
         own, weight = products[labels[row]], weights[row]
-        for at in range(starts[row], starts[row + 1]):
-            column = columns[at]
+        for at in range(indptr[row], indptr[row + 1]):
+            column = indices[at]
             deviation = values[at] - sums[column, 5]
             own[column] += weight * deviation
             value = power = deviation * sums[column, 6]
@@ -111,8 +115,9 @@ def of_sparse(
 
 
 @_inlined
-def _add_moved(sums: Array, count: float, scale: float, shift: float, total: Array) -> None:
-    """Add the sums of powers of `scale * x + shift`, given those of x."""
+def _add_shifted(sums: Array, count: float, scale: float, shift: float, total: Array) -> None:
+    """Add to `total` the sums of the powers of `scale * x + shift`, given those of x."""
+    # The binomial theorem, in Horner's form.
     a, b, c = sums[0] * scale, sums[1] * scale**2, sums[2] * scale**3
     d, e = sums[3] * scale**4, sums[4] * scale**5
     moved = count * shift
@@ -125,24 +130,24 @@ def _add_moved(sums: Array, count: float, scale: float, shift: float, total: Arr
 
 @_compiled
 def merge(own: tuple[Array, ...], count: int, other: tuple[Array, ...], other_count: int) -> None:
-    """Add to one set of extremes, origin, powers, products and labels' total weights another."""
+    """Merge the summary `other` into `own`, about a new origin and in units of the new range."""
     extremes, origin, powers, products, weights = own
     other_extremes, other_origin, other_powers, other_products, other_weights = other
     total, share = np.empty(5), other_count / (count + other_count)
-    moves, other_moves = np.empty(len(origin)), np.empty(len(origin))
+    shifts, other_shifts = np.empty(len(origin)), np.empty(len(origin))
     for at in range(len(origin)):
         ends, other_ends = extremes[:, at], other_extremes[:, at]
         span, other_span = ends[3] - ends[0], other_ends[3] - other_ends[0]
         for value in other_ends:
             if np.isfinite(value):
-                _note(ends, value)
+                _update_extremes(ends, value)
         inverse = _inverse_range(ends[0], ends[3])
         middle = origin[at] + share * (other_origin[at] - origin[at])
-        moves[at], other_moves[at] = origin[at] - middle, other_origin[at] - middle
+        shifts[at], other_shifts[at] = origin[at] - middle, other_origin[at] - middle
         total[:] = 0
-        _add_moved(powers[:, at], count, span * inverse, moves[at] * inverse, total)
-        shift = other_moves[at] * inverse
-        _add_moved(other_powers[:, at], other_count, other_span * inverse, shift, total)
+        _add_shifted(powers[:, at], count, span * inverse, shifts[at] * inverse, total)
+        shift = other_shifts[at] * inverse
+        _add_shifted(other_powers[:, at], other_count, other_span * inverse, shift, total)
         origin[at] = middle
         for order in range(5):
             powers[order, at] = total[order]
@@ -150,14 +155,14 @@ def merge(own: tuple[Array, ...], count: int, other: tuple[Array, ...], other_co
         row, other_row = products[label], other_products[label]
         weight, other_weight = weights[label], other_weights[label]
         for at in range(len(origin)):
-            row[at] += other_row[at] + weight * moves[at] + other_weight * other_moves[at]
+            row[at] += other_row[at] + weight * shifts[at] + other_weight * other_shifts[at]
         weights[label] += other_weight
 
 
 @_compiled
 def central_moments(powers: Array, count: int) -> Array:
-    """The means of the powers about the mean, in place of their sums about the origin."""
+    """The first five central moments, in units of the range."""
     moments = np.zeros_like(powers)
     for at in range(powers.shape[1]):
-        _add_moved(powers[:, at], count, 1.0, -powers[0, at] / count, moments[:, at])
+        _add_shifted(powers[:, at], count, 1.0, -powers[0, at] / count, moments[:, at])
     return moments / count

@@ -1,16 +1,17 @@
-"""Criteria from counts of binned values. Entropies are in nats.
+"""Criteria from contingency tables of binned values. Entropies are in nats.
 
-A column alone is scored from counts that merge. A subset's joint bins do not fit a summary, so its
-columns are held in memory, a byte for each value.
+`counts` is always labels x columns x bins. A subset is scored as one column whose bins, or cells,
+are the combinations of its columns' bins. Such tables cannot be summed block by block, so a search
+holds the columns in memory, a byte for each value.
 
-Counts flatter a column that has many bins, so a score against a target is less its mean over
-shuffles of that target.
+A column with many bins seems informative by chance alone, so a score's expected value over
+shuffles of the target is subtracted from it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Annotated, Any
+from functools import cache, lru_cache, partial
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -19,265 +20,308 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
-from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.passes import map_tasks
-from dimpipe.engine.session import reserving
 from dimpipe.learners.problem import SubsetGroup, group_subsets
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Count, doc
 from dimpipe.selection.filter import binning
-from dimpipe.selection.filter.chance import consistency_by_chance
-from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
+from dimpipe.selection.filter.criterion import Filter, Ranking
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import ColumnLoader, LoadedColumns, StackedRows, Subset
 
-_FAMILY_SIZE = 64
+_SUBSETS_PER_TASK = 64
 # A table with fewer rows than this for each degree of freedom is tried with coarser bins too.
-_ROWS_TO_FILL = 25
+_ROWS_PER_DEGREE = 25
 _ROUNDING = 1e-13
+# Consistency by chance is simulated with this many shuffles, for cells whose sizes grow by this
+# factor, and interpolated between them.
+_SHUFFLES = 512
+_SIZE_FACTOR = 1.4
 
 
-def _times_log(counts: Array) -> Array:
-    return counts * np.log(np.maximum(counts, 1))
-
-
-def entropy(counts: Array, axis: Any) -> Array:
+def entropy(counts: Array, axis: int) -> Array:
+    """The entropy of the histograms that lie along this axis."""
     total = counts.sum(axis=axis)
-    return (_times_log(total) - _times_log(counts).sum(axis=axis)) / total
+    return (_x_log_x(total) - _x_log_x(counts).sum(axis=axis)) / total
 
 
 def mutual_information(counts: Array) -> Array:
-    """Beyond chance, from counts of labels x columns x bins."""
-    from dimpipe.selection.filter.binning_loops import information
+    """Each column's mutual information with the labels, beyond chance."""
+    from dimpipe.selection.filter.binning_loops import information_and_expected
 
-    found, by_chance = information(np.ascontiguousarray(counts))
-    return np.where(found - by_chance > _ROUNDING, found - by_chance, 0)
-
-
-def _freedom(counts: Array) -> int:
-    """The degrees of freedom of one column's table."""
-    return (counts.shape[0] - 1) * (counts.shape[2] - 1)
+    information, expected = information_and_expected(np.ascontiguousarray(counts))
+    return _positive_part(information - expected)
 
 
 class Binned(Filter):
-    joint = True
-    peaks = True
+    """The base of criteria that cut the columns into bins."""
+
+    scores_subsets = True
+    has_best_size = True
     passes = 2
 
     n_bins: Annotated[
         Count, Field(ge=2, le=255), doc("Bins for each column, and for a numeric target.")
     ] = 10
 
-    def bins(self, evidence: Evidence) -> bool:
+    def uses_bins(self, labelled: LabelledData) -> bool:
         return True
 
-    def _labels(self, evidence: Evidence) -> tuple[Array, int]:
-        if evidence.target is None:
-            return np.zeros(evidence.data.shape[0], np.int8), 1
-        if evidence.n_classes:
-            return evidence.y, evidence.n_classes
-        return binning.binned_values(evidence.y, self.n_bins), self.n_bins
+    def _labels(self, labelled: LabelledData) -> Array:
+        """Each row's class, or the bin of its numeric target, or 0 if there is no target."""
+        if labelled.target is None:
+            return np.zeros(labelled.rows.shape[0], np.int8)
+        return labelled.y if labelled.n_classes else binning.binned_vector(labelled.y, self.n_bins)
 
-    def _edges(self, evidence: Evidence) -> Array:
-        return binning.draw_edges(evidence.data, self.n_bins, evidence.seed)
+    def _n_labels(self, labelled: LabelledData) -> int:
+        if labelled.target is None:
+            return 1
+        return labelled.n_classes or self.n_bins
 
-    def _bins(self, evidence: Evidence) -> Dataset:
-        return binning.with_edges(evidence.data, self._edges(evidence))
+    def _edges(self, data: Dataset, seed: int) -> Array:
+        return binning.fit_edges(data, self.n_bins, seed, binning.quantile_edges)
 
-    def _output_meta(self, evidence: Evidence) -> Dataset:
-        return binning.with_edges(evidence.data, np.zeros((self.n_bins, evidence.data.shape[1])))
+    def _counts(self, labelled: LabelledData, bins: Dataset) -> Array:
+        labels, n_labels = self._labels(labelled), self._n_labels(labelled)
+        return binning.counts_by_label(bins, self.n_bins, labels, n_labels)
 
-    def _plan_counting(self, evidence: Evidence, tables: int) -> Access:
-        bins = self._output_meta(evidence)
-        with reserving(NUMBA_BYTES):
-            counting = access(bins, binning.counting_footprint(bins, self.n_bins, tables))
-            return max(binning.plan_edges(evidence.data), counting, key=lambda way: way.peak)
+    def _bins_meta(self, data: Dataset) -> Dataset:
+        """A stand-in for the binned data, for planning."""
+        return binning.binned(data, np.zeros((self.n_bins, data.shape[1])))
 
-    def _counts(self, evidence: Evidence, bins: Dataset) -> Array:
-        with reserving(NUMBA_BYTES):
-            return binning.counts_by_label(bins, self.n_bins, *self._labels(evidence))
+    def _plan_counting(self, data: Dataset, n_labels: int) -> Access:
+        bins = self._bins_meta(data)
+        counting = access(bins, binning.counting_footprint(bins, self.n_bins, n_labels))
+        return max(binning.plan_edges(data), counting, key=lambda way: way.peak)
 
 
-class _OfCounts(Binned):
-    def of_counts(self, counts: Array) -> Array:
-        """From counts of labels x columns x bins, where a subset's joint bins are one column."""
+class _Contingency(Binned):
+    """The base of criteria that are a function of one contingency table."""
+
+    def score_tables(self, counts: Array) -> Array:
         raise NotImplementedError
 
-    def spread(self, counts: Array) -> float:
-        """About the standard deviation of one column's score over shuffles of the labels."""
-        rows = counts.sum()
-        return np.sqrt(min(_freedom(counts), rows) / 2) / rows
+    def chance_std(self, counts: Array) -> float:
+        """About the standard deviation of one table's score over shuffles of the labels."""
+        n_rows = counts.sum()
+        return np.sqrt(min(_degrees_of_freedom(counts), n_rows) / 2) / n_rows
 
-    def one_row(self, labels: Array) -> float:
-        """About what one row adds to a score, given the sizes of the classes."""
-        return 1 / labels.sum()
+    def row_weight(self, label_counts: Array) -> float:
+        """About how much one row can add to a score."""
+        return 1 / label_counts.sum()
 
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        counting = self._plan_counting(evidence, self._labels(evidence)[1])
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        bins = binning.binned(labelled.dataset, self._edges(labelled.dataset, seed))
+        return Ranking(self.score_tables(self._counts(labelled, bins)))
+
+    def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
+        data, labels = labelled.dataset, self._labels(labelled)
+        edges = self._edges(data, seed)
+        column_cost = 0.0
+        if self.supervised and auto_size:
+            # The best of p columns of noise gains about as much as log p rows do, so a column must
+            # gain more than that (Foster and George's risk inflation criterion).
+            column_cost = np.log(data.shape[1]) * self.row_weight(np.bincount(labels))
+        joint = _JointBins(self, labels, self._n_labels(labelled), binning.first_bins(data, edges))
+        loader = self._loader(labelled, binning.binned(data, edges))
+        return partial(_score_subsets, loader, joint, column_cost)
+
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        counting = self._plan_counting(labelled.dataset, self._n_labels(labelled))
         if size == 1:
             return counting
-        with reserving(NUMBA_BYTES):
-            holding = self._tables(evidence, self._output_meta(evidence)).plan(size)
-        return max(counting, holding, key=lambda way: way.peak)
+        loading = self._loader(labelled, self._bins_meta(labelled.dataset)).plan(size)
+        return max(counting, loading, key=lambda way: way.peak)
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        return Ranking(self.of_counts(self._counts(evidence, self._bins(evidence))))
+    def _loader(self, labelled: LabelledData, bins: Dataset) -> ColumnLoader:
+        n_rows = bins.shape[0]
+        cell_bytes = 40 + 4 * self.n_bins + 24 * self._n_labels(labelled)
 
-    def criterion(self, evidence: Evidence) -> Criterion:
-        data, edges = evidence.data, self._edges(evidence)
-        tables = self._tables(evidence, binning.with_edges(data, edges))
-        joint = _JointBins(self, *self._labels(evidence), binning.first_bins(data, edges))
-        cost = 0.0
-        if self.supervised and not evidence.sized:
-            # The best of p columns of noise sets about log p rows apart, however sparse they are,
-            # so a column must gain more than that (Foster and George's risk inflation criterion).
-            cost = np.log(data.shape[1]) * self.one_row(np.bincount(joint.labels))
-        return partial(_score, tables, joint, cost)
+        def working_bytes(size: int) -> int:
+            n_cells = min(n_rows, self.n_bins ** min(size, 32))
+            return capacity().threads * (64 * n_rows + n_cells * cell_bytes)
 
-    def _tables(self, evidence: Evidence, bins: Dataset) -> ColumnLoader:
-        rows, span = bins.shape[0], self._labels(evidence)[1]
+        return ColumnLoader(StackedRows((bins,)), working_bytes, binning.BIN_DTYPE)
 
-        def working(size: int) -> int:
-            cells = min(rows, self.n_bins ** min(size, 32))
-            cell = 40 + 4 * self.n_bins + 24 * span
-            return capacity().threads * (64 * rows + cells * cell)
 
-        return ColumnLoader(StackedRows((bins,)), working, binning.BINS)
+class Entropy(_Contingency, title="entropy"):
+    """The joint entropy of the columns, in bins of equal width. It needs no target."""
+
+    supervised = False
+
+    def _edges(self, data: Dataset, seed: int) -> Array:
+        # Bins of equal counts would give every continuous column the same entropy.
+        return binning.fit_edges(data, self.n_bins, seed, binning.uniform_edges)
+
+    def score_tables(self, counts: Array) -> Array:
+        return entropy(counts.sum(axis=0), 1)
+
+
+class ConditionalEntropy(_Contingency, title="conditional_entropy"):
+    """The entropy of the target that the columns leave. Lower is better."""
+
+    sign = -1
+
+    def score_tables(self, counts: Array) -> Array:
+        return mutual_information(counts) - entropy(_label_counts(counts), 0)
+
+
+class MutualInformation(_Contingency, title="mutual_information"):
+    """The information that the columns together give about the target, beyond chance."""
+
+    def score_tables(self, counts: Array) -> Array:
+        return mutual_information(counts)
+
+
+class Consistency(_Contingency, title="consistency"):
+    """The share of rows in the commonest class of the rows with their bins (Liu and Setiono).
+
+    Classes weigh the same, and what chance adds to the share is taken off.
+    """
+
+    def score_tables(self, counts: Array) -> Array:
+        label_counts = _label_counts(counts)
+        shares = counts / np.maximum(label_counts, 1)[:, None, None]
+        gain = shares.max(axis=0).sum(axis=1) - _expected_consistency(counts)
+        return (1 + _positive_part(gain)) / np.count_nonzero(label_counts)
+
+    def chance_std(self, counts: Array) -> float:
+        return np.sqrt(self.row_weight(_label_counts(counts))) / 2
+
+    def row_weight(self, label_counts: Array) -> float:
+        present = label_counts[label_counts > 0]
+        return float(np.mean(1 / present) / len(present))
+
+
+def _expected_consistency(counts: Array) -> Array:
+    """The sum over cells of the largest share of any class that each holds, for shuffled labels."""
+    label_counts, cells = _label_counts(counts), counts.sum(axis=0)
+    sizes, excess = _simulated_excess(tuple(label_counts[label_counts > 0].tolist()))
+    interpolated = np.interp(np.log(np.maximum(cells, 1)), np.log(sizes), excess)
+    return 1 + (interpolated * np.sqrt(cells * (label_counts.sum() - cells))).sum(axis=1)
+
+
+@lru_cache(maxsize=8)
+def _simulated_excess(label_counts: tuple[int, ...]) -> tuple[Array, Array]:
+    """Sizes of cell, and how far the largest share of a class in one exceeds its share of all rows.
+
+    The excess is divided by sqrt(size (rows - size)), which makes it smooth enough to interpolate.
+    """
+    counts, random = np.array(label_counts), np.random.default_rng(0)
+    n_rows = counts.sum()
+    small = np.rint(_SIZE_FACTOR ** np.arange(np.log(n_rows / 2) / np.log(_SIZE_FACTOR) + 1))
+    small = np.minimum(small, n_rows // 2).astype(np.int64)
+    sizes = np.unique([small, n_rows - small])
+    expected = np.empty(len(sizes))
+    for at, size in enumerate(sizes):
+        shares = random.multivariate_hypergeometric(counts, size, _SHUFFLES) / counts
+        largest, total = shares.max(axis=1), shares.sum(axis=1)
+        # The total, whose mean is known, is a control variate.
+        slope = np.cov(largest, total, ddof=0)[0, 1] / total.var() if np.ptp(total) > 1e-12 else 0
+        expected[at] = largest.mean() - slope * (total.mean() - len(counts) * size / n_rows)
+    expected[sizes == 1] = len(counts) / n_rows  # known exactly
+    return sizes, (expected - sizes / n_rows) / np.sqrt(sizes * (n_rows - sizes))
 
 
 @dataclass(frozen=True, eq=False)
 class _JointBins:
     """Scores subsets by the cells that their columns' bins make together.
 
-    Cells soon outnumber the rows, and then show nothing. Coarser bins, and the columns one at a
-    time, can only hold less of the target; so a subset is worth the most that any of them shows.
+    Cells soon outnumber the rows, and the score then falls to that of chance. But coarser bins, or
+    single columns, cannot hold more information than the subset does. So a subset with too many
+    cells gets the highest score of any of those.
     """
 
-    criterion: _OfCounts
+    criterion: _Contingency
     labels: Array
-    span: int
+    n_labels: int
     first_bins: Array
 
-    def score(self, table: LoadedColumns, family: SubsetGroup) -> Array:
-        """Subsets x 2: each one's score, and its spread by chance."""
-        common, own = (family.columns[places].tolist() for places in family.shared_and_own())
-        criterion, rows = self.criterion, len(self.labels)
-        alone = cache(partial(self._alone, table))
-        scores, crowded = np.full((len(own), 2), -np.inf), list(range(len(own)))
-        for levels in _halvings(criterion.n_bins):
-            joined = partial(self._joined, table, alone, levels)
-            base = joined(np.zeros(rows, np.int32), common)
-            waiting, crowded = crowded, []
-            for at in waiting:
-                counts = self._counts(joined(base, own[at]))
-                score = criterion.of_counts(counts)[0]
-                if score > scores[at, 0]:
-                    scores[at] = score, criterion.spread(counts)
-                if family.size > 1 and _ROWS_TO_FILL * _freedom(counts) > rows:
-                    crowded.append(at)
-            if not crowded:
-                return scores
-        single = cache(lambda column: criterion.of_counts(alone(column))[0])
-        for at in crowded:
-            scores[at, 0] = max(scores[at, 0], np.mean(list(map(single, common + own[at]))))
-        return scores
+    def score(self, loaded: LoadedColumns, group: SubsetGroup) -> Array:
+        """Subsets x 2: each one's score, and its standard deviation by chance."""
+        criterion, n_rows = self.criterion, len(self.labels)
+        shared, own = (group.columns[positions].tolist() for positions in group.shared_and_own())
+        results = np.full((len(own), 2), -np.inf)
+        pending = list(range(len(own)))
+        for n_bins in _halvings(criterion.n_bins):
+            shared_cells = self._split(np.zeros(n_rows, np.int32), loaded, shared, n_bins)
+            too_fine = []
+            for member in pending:
+                counts = self._table(self._split(shared_cells, loaded, own[member], n_bins))
+                score = criterion.score_tables(counts)[0]
+                if score > results[member, 0]:
+                    results[member] = score, criterion.chance_std(counts)
+                if group.size > 1 and _ROWS_PER_DEGREE * _degrees_of_freedom(counts) > n_rows:
+                    too_fine.append(member)
+            if not too_fine:
+                return results
+            pending = too_fine
 
-    def _alone(self, table: LoadedColumns, column: int) -> Array:
-        return self._counts(table.values[table.places([column])[0]], self.criterion.n_bins)
+        @cache
+        def score_alone(position: int) -> float:
+            return criterion.score_tables(self._table(loaded.values[position]))[0]
 
-    def _joined(
-        self,
-        table: LoadedColumns,
-        alone: Callable[[int], Array],
-        levels: int,
-        cells: Array,
-        columns: list[int],
-    ) -> Array:
+        for member in pending:
+            alone = [score_alone(position) for position in loaded.places(shared + own[member])]
+            results[member, 0] = max(results[member, 0], np.mean(alone))
+        return results
+
+    def _split(self, cells: Array, loaded: LoadedColumns, columns: list[int], n_bins: int) -> Array:
+        """Each row's cell, once `cells` are split by these columns, with `n_bins` bins each."""
         from dimpipe.selection.filter.binning_loops import merged_bins, split_cells
 
-        for column, place in zip(columns, table.places(columns), strict=True):
-            bins = table.values[place]
-            if levels < self.criterion.n_bins:
-                sizes = alone(column).sum(axis=(0, 1))
-                bins = merged_bins(bins, sizes, self.first_bins[column], levels)
-            cells = split_cells(cells, bins, levels)
+        for column, position in zip(columns, loaded.places(columns), strict=True):
+            bins = loaded.values[position]
+            if n_bins < self.criterion.n_bins:
+                bins = merged_bins(bins, self.criterion.n_bins, self.first_bins[column], n_bins)
+            cells = split_cells(cells, bins, n_bins)
         return cells
 
-    def _counts(self, cells: Array, count: int = 0) -> Array:
-        pairs = cells.astype(np.intp) * self.span + self.labels
-        counts = np.bincount(pairs, minlength=(count or int(cells.max()) + 1) * self.span)
-        return counts.reshape(-1, self.span).T[:, None]
+    def _table(self, cells: Array) -> Array:
+        """The contingency table of each row's cell and label, as labels x 1 x cells."""
+        pairs = cells.astype(np.intp) * self.n_labels + self.labels
+        counts = np.bincount(pairs, minlength=(int(cells.max()) + 1) * self.n_labels)
+        return counts.reshape(-1, self.n_labels).T[:, None]
+
+
+def _score_subsets(
+    loader: ColumnLoader, joint: _JointBins, column_cost: float, subsets: Sequence[Subset]
+) -> Array:
+    results = np.empty((len(subsets), 2))
+    for loaded, served in loader.holding(subsets):
+        batch = subsets[served.start : served.stop]
+        groups = list(group_subsets(batch, _SUBSETS_PER_TASK, len(loaded.columns)))
+        parts = map_tasks(_score_group, (joint, loaded), groups, label="scoring subsets")
+        del loaded  # free these columns before the next are loaded
+        for group, part in zip(groups, parts, strict=True):
+            results[served.start + np.array(group.places)] = part
+    scores, stds = results.T
+    scores -= [column_cost * (len(subset) - 1) for subset in subsets]
+    # A search takes scores by fold. These two have `scores` for their mean and `stds` for their
+    # standard error.
+    return np.column_stack([scores - stds, scores + stds])
+
+
+def _score_group(shared: tuple[_JointBins, LoadedColumns], group: SubsetGroup) -> Array:
+    joint, loaded = shared
+    return joint.score(loaded, group)
 
 
 def _halvings(n_bins: int) -> list[int]:
     return [n_bins] if n_bins == 2 else [n_bins, *_halvings((n_bins + 1) // 2)]
 
 
-def _score(
-    tables: ColumnLoader, joint: _JointBins, cost: float, subsets: Sequence[Subset]
-) -> Array:
-    found = np.empty((len(subsets), 2))
-    with reserving(NUMBA_BYTES):
-        for table, run in tables.holding(subsets):
-            some = subsets[run.start : run.stop]
-            batch = list(group_subsets(some, _FAMILY_SIZE, len(table.columns)))
-            shared = joint, table
-            parts = map_tasks(_score_family, shared, batch, label="scoring subsets")
-            del shared, table  # so that the next table does not stand beside this one
-            for family, values in zip(batch, parts, strict=True):
-                found[run.start + np.array(family.places)] = values
-    found[:, 0] -= [cost * (len(subset) - 1) for subset in subsets]
-    # As two folds, a score less and plus its spread have that spread for their standard error.
-    return found[:, :1] + found[:, 1:] * [-1, 1]
+def _label_counts(counts: Array) -> Array:
+    return counts[:, 0].sum(axis=1)
 
 
-def _score_family(shared: tuple[_JointBins, LoadedColumns], family: SubsetGroup) -> Array:
-    joint, table = shared
-    return joint.score(table, family)
+def _degrees_of_freedom(counts: Array) -> int:
+    return (counts.shape[0] - 1) * (counts.shape[2] - 1)
 
 
-class Entropy(_OfCounts, title="entropy"):
-    """The joint entropy of the columns, in bins of equal width. It needs no target."""
-
-    supervised = False
-
-    def _edges(self, evidence: Evidence) -> Array:
-        # Bins of equal counts would give every continuous column the same entropy.
-        return binning.draw_edges(evidence.data, self.n_bins, evidence.seed, binning.even_edges)
-
-    def of_counts(self, counts: Array) -> Array:
-        return entropy(counts.sum(axis=0), 1)
+def _x_log_x(counts: Array) -> Array:
+    return counts * np.log(np.maximum(counts, 1))
 
 
-class ConditionalEntropy(_OfCounts, title="conditional_entropy"):
-    """The entropy of the target that the columns leave. Lower is better."""
-
-    sign = -1
-
-    def of_counts(self, counts: Array) -> Array:
-        return mutual_information(counts) - entropy(counts[:, 0].sum(axis=1), 0)
-
-
-class MutualInformation(_OfCounts, title="mutual_information"):
-    """The information that the columns together give about the target, beyond chance."""
-
-    def of_counts(self, counts: Array) -> Array:
-        return mutual_information(counts)
-
-
-class Consistency(_OfCounts, title="consistency"):
-    """The share of rows in the commonest class of the rows with their bins (Liu and Setiono).
-
-    Classes weigh the same, and what chance adds to the share is taken off.
-    """
-
-    def of_counts(self, counts: Array) -> Array:
-        labels = counts[:, 0].sum(axis=1)
-        shares = counts / np.maximum(labels, 1)[:, None, None]
-        gain = shares.max(axis=0).sum(axis=1) - consistency_by_chance(counts)
-        return (1 + np.where(gain > _ROUNDING, gain, 0)) / np.count_nonzero(labels)
-
-    def spread(self, counts: Array) -> float:
-        return np.sqrt(self.one_row(counts[:, 0].sum(axis=1))) / 2
-
-    def one_row(self, labels: Array) -> float:
-        return float(np.mean(1 / labels[labels > 0]) / np.count_nonzero(labels))
+def _positive_part(gains: Array) -> Array:
+    return np.where(gains > _ROUNDING, gains, 0)

@@ -1,7 +1,7 @@
-"""Criteria that weigh each column's relevance against its overlap with the others, pair by pair.
+"""Criteria that weigh each column's relevance to the target against its redundancy with the others.
 
-A constant column counts as wholly redundant. By the formulas it overlaps nothing, and would be
-chosen ahead of useful columns.
+A constant column counts as wholly redundant. By the formulas it shares nothing with any other, and
+would be chosen ahead of useful columns.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,211 +13,214 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
-from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices, unit_diagonal
 from dimpipe.learners.problem import SubsetGroup, group_subsets
 from dimpipe.learners.scoring.metrics import ratio
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter import binning
-from dimpipe.selection.filter.criterion import Evidence
-from dimpipe.selection.filter.higher_moments import plan_shapes
+from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.information import Binned, entropy, mutual_information
-from dimpipe.selection.filter.significance import USUAL_FDR, Association, adjusted
+from dimpipe.selection.filter.significance import DEFAULT_FDR, Association, benjamini_hochberg
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
-# The counts that one pass gathers.
-_COUNT_BYTES = 2**23
-_SPARE_COLUMNS = 1024
+_COUNTS_PER_PASS = 2**20
+# Subsets that are scored together have at most this many columns beyond those of one.
+_SPARE_BINNED_COLUMNS = 1024
+_BATCH_CELLS = 2**20
 
 
 @dataclass(eq=False)
-class _Pairs:
-    """A measure between columns, counted for one column against all as subsets come to need it."""
+class _Redundancies:
+    """The matrix of the redundancy of each pair of columns. Its rows are found when first needed.
+
+    A column whose row is needed is an anchor. All but one of a subset's columns must be anchors.
+    """
 
     bins: Dataset
     n_bins: int
     measure: Callable[[Array], Array]
-    known: dict[int, Array] = field(default_factory=dict)
+    rows: dict[int, Array] = field(default_factory=dict)
 
-    def sums(self, family: SubsetGroup) -> Array:
-        """Over the pairs in each subset."""
-        shared, own = (family.columns[places] for places in family.shared_and_own())
+    def sum_over_pairs(self, group: SubsetGroup) -> Array:
+        """For each subset, the sum over the pairs of its columns."""
+        shared, own = (group.columns[positions] for positions in group.shared_and_own())
         if not own.size:
-            shared = np.array(sorted(shared.tolist(), key=lambda one: one not in self.known))
+            # There is just one subset. Spare the row of a column that has none yet.
+            shared = np.array(sorted(shared.tolist(), key=lambda column: column not in self.rows))
             shared, own = shared[:-1], shared[None, -1:]
-        # All but one column of a subset are enough for its pairs.
-        anchors, places = np.unique(own[:, :-1], return_inverse=True)
-        self._count(sorted({*shared.tolist(), *anchors.tolist()} - set(self.known)))
+        anchors, anchor_numbers = np.unique(own[:, :-1], return_inverse=True)
+        self._find_rows(sorted({*shared.tolist(), *anchors.tolist()} - set(self.rows)))
+        # Each column is paired with those after it: first the shared ones, then a subset's own.
         totals = np.zeros(len(own))
-        for at, column in enumerate(shared.tolist(), 1):
-            totals += self.known[column][shared[at:]].sum() + self.known[column][own].sum(axis=1)
-        inner = np.searchsorted(family.columns, own)
-        table = np.array([self.known[column][family.columns] for column in anchors.tolist()])
-        for at, rows in enumerate(places.reshape(len(own), -1).T, 1):
-            totals += table[rows[:, None], inner[:, at:]].sum(axis=1)
+        for after, column in enumerate(shared.tolist(), 1):
+            totals += self.rows[column][shared[after:]].sum() + self.rows[column][own].sum(axis=1)
+        matrix = np.array([self.rows[column][group.columns] for column in anchors.tolist()])
+        positions = np.searchsorted(group.columns, own)
+        for after, numbers in enumerate(anchor_numbers.reshape(len(own), -1).T, 1):
+            totals += matrix[numbers[:, None], positions[:, after:]].sum(axis=1)
         return totals
 
-    def _count(self, anchors: list[int]) -> None:
-        step = anchors_per_pass(self.bins.shape[1], self.n_bins)
+    def _find_rows(self, anchors: list[int]) -> None:
+        step = _anchors_per_pass(self.bins.shape[1], self.n_bins)
         for start in range(0, len(anchors), step):
             some = anchors[start : start + step]
-            with reserving(NUMBA_BYTES + 8 * self.bins.shape[1] * len(self.known)):
-                counts = binning.counts_by_column(self.bins, self.n_bins, some)
-            self.known.update(zip(some, map(self.measure, counts), strict=True))
+            # No plan can know how many rows a random search will come to need.
+            held = 8 * self.bins.shape[1] * len(self.rows)
+            counts = binning.counts_by_column(self.bins, self.n_bins, some, held)
+            self.rows.update(zip(some, map(self.measure, counts), strict=True))
 
 
-def anchors_per_pass(width: int, n_bins: int) -> int:
-    return min(max(_COUNT_BYTES // (8 * width * n_bins**2), 1), width)
+def _anchors_per_pass(width: int, n_bins: int) -> int:
+    return min(max(_COUNTS_PER_PASS // (width * n_bins**2), 1), width)
 
 
 class _Pairwise(Binned):
-    ranks = False
+    scores_columns = False
     passes = 3
 
     def measure(self, counts: Array) -> Array:
+        """The dependence between each column and the labels, which may be another column's bins."""
         raise NotImplementedError
 
-    def most(self) -> float:
-        """That `measure` can be."""
+    def max_measure(self) -> float:
         raise NotImplementedError
 
-    def _relevance(self, evidence: Evidence, counts: Array) -> Array:
-        return self.measure(counts)
-
-    def _overlap(self, counts: Array) -> Array:
-        filled = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
-        return np.where(filled > 1, self.measure(counts), self.most())
-
-    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
-        """From each subset's sum over its columns, and its sum over pairs of them."""
+    def merit(self, relevance: Array, redundancy: Array, size: int) -> Array:
+        """Subsets' scores, from the sum over each one's columns and the sum over its pairs."""
         raise NotImplementedError
 
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        width = evidence.data.shape[1]
-        tables = max(self._labels(evidence)[1], self.n_bins * anchors_per_pass(width, self.n_bins))
-        with reserving(8 * width * size + StackedRows((self._output_meta(evidence),)).kept_bytes):
-            return self._plan_counting(evidence, tables)
+    def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
+        bins = binning.binned(labelled.dataset, self._edges(labelled.dataset, seed))
+        [bins] = StackedRows((bins,)).for_many_passes().parts
+        counts = self._counts(labelled, bins)
+        relevance = self.measure(counts)
+        if auto_size:
+            relevance = np.where(_significant(_g_test(counts), relevance), relevance, 0)
+        return partial(self._score, relevance, _Redundancies(bins, self.n_bins, self._redundancy))
 
-    def criterion(self, evidence: Evidence) -> Criterion:
-        bins = self._bins(evidence)
-        with reserving(NUMBA_BYTES):
-            [bins] = StackedRows((bins,)).for_many_passes().parts
-        relevance = self._relevance(evidence, self._counts(evidence, bins))
-        return partial(self._score, relevance, _Pairs(bins, self.n_bins, self._overlap))
+    def _redundancy(self, counts: Array) -> Array:
+        bins_in_use = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
+        return np.where(bins_in_use > 1, self.measure(counts), self.max_measure())
 
-    def _score(self, relevance: Array, pairs: _Pairs, subsets: Sequence[Subset]) -> Array:
+    def _score(self, relevance: Array, pairs: _Redundancies, subsets: Sequence[Subset]) -> Array:
         scores = np.empty((len(subsets), 1))
-        for family in group_subsets(subsets, len(subsets), _SPARE_COLUMNS):
-            totals, size = relevance[family.columns][family.members].sum(axis=1), family.size
-            scores[family.places, 0] = self.merit(totals, pairs.sums(family), size)
+        for group in group_subsets(subsets, len(subsets), _SPARE_BINNED_COLUMNS):
+            totals = relevance[group.columns][group.members].sum(axis=1)
+            scores[group.places, 0] = self.merit(totals, pairs.sum_over_pairs(group), group.size)
         return scores
+
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        data, width = labelled.dataset, labelled.rows.shape[1]
+        anchor_bins = self.n_bins * _anchors_per_pass(width, self.n_bins)
+        persisted = StackedRows((self._bins_meta(data),)).kept_bytes
+        with reserving(persisted + 8 * width * size):
+            return self._plan_counting(data, max(self._n_labels(labelled), anchor_bins))
 
 
 class Mrmr(_Pairwise, title="mrmr"):
     """Information about the target, less the mean shared with the other columns (Peng et al.)."""
 
-    # Its score rises with every column that is more relevant than redundant, and is not a measure
-    # of the whole subset's worth.
-    peaks = False
+    # Its score rises with every column that is more relevant than redundant.
+    has_best_size = False
 
     def measure(self, counts: Array) -> Array:
         return mutual_information(counts)
 
-    def most(self) -> float:
+    def max_measure(self) -> float:
         return np.log(self.n_bins)
 
-    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
+    def merit(self, relevance: Array, redundancy: Array, size: int) -> Array:
         # Scaled so that a forward search adds the columns that the published greedy rule does.
-        return relevance - overlap / max(size - 1, 1)
+        return relevance - redundancy / max(size - 1, 1)
 
 
 class Cfs(_Pairwise, title="cfs"):
     """Hall's merit: by symmetric uncertainty for classes, and by correlation for numbers."""
 
     def measure(self, counts: Array) -> Array:
-        apart = entropy(counts.sum(axis=0), 1) + entropy(counts.sum(axis=2), 0)
-        return ratio(2 * mutual_information(counts), apart)
+        entropies = entropy(counts.sum(axis=0), 1) + entropy(counts.sum(axis=2), 0)
+        return ratio(2 * mutual_information(counts), entropies)
 
-    def most(self) -> float:
+    def max_measure(self) -> float:
         return 1.0
 
-    def _relevance(self, evidence: Evidence, counts: Array) -> Array:
-        relevance = self.measure(counts)
-        return relevance if evidence.sized else relevance * _credible(_g_test(counts), relevance)
+    def merit(self, relevance: Array, redundancy: Array, size: int) -> Array:
+        return relevance / np.sqrt(size + 2 * redundancy)
 
-    def merit(self, relevance: Array, overlap: Array, size: int) -> Array:
-        return relevance / np.sqrt(size + 2 * overlap)
+    def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
+        if labelled.n_classes:
+            return super().subset_scorer(labelled, seed, auto_size)
+        relevant = np.ones(labelled.rows.shape[1], bool)
+        if auto_size:
+            association = Association.of(labelled)
+            relevant = _significant(association.pvalues(), association.r_squared)
+        moments = _columns_and_target(labelled, 1).moments()
+        return partial(self._score_by_correlation, relevant, moments)
 
-    def bins(self, evidence: Evidence) -> bool:
-        return evidence.n_classes > 0
-
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        if evidence.n_classes:
-            return super().plan(evidence, size)
-        if evidence.sized:
-            return _with_target(evidence, size).plan()
-        with reserving(NUMBA_BYTES):
-            moments = _with_target(evidence, size).plan()
-        return max(moments, plan_shapes(evidence.data, 0), key=lambda way: way.peak)
-
-    def criterion(self, evidence: Evidence) -> Criterion:
-        if evidence.n_classes:
-            return super().criterion(evidence)
-        credible = np.ones(evidence.data.shape[1], bool)
-        if not evidence.sized:
-            association = Association.of(evidence)
-            credible = _credible(association.pvalues(), association.explained)
-        return partial(self._of_correlations, credible, _with_target(evidence, 1).moments())
-
-    def _of_correlations(
-        self, credible: Array, moments: GroupMoments, subsets: Sequence[Subset]
+    def _score_by_correlation(
+        self, relevant: Array, moments: GroupMoments, subsets: Sequence[Subset]
     ) -> Array:
         scores = np.empty((len(subsets), 1))
-        most = int(np.clip(2**20 // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
-        for family in group_subsets(subsets, most, SPARE_COLUMNS):
-            stack = moments.select(np.append(family.columns, -1))
-            sizes, members = (
-                np.abs(unit_diagonal(stack.scatter, stack.varies)[0][0]),
-                family.members,
-            )
-            constant = np.flatnonzero(~stack.varies[0, :-1])
-            sizes[constant, :-1] = sizes[:-1, constant] = 1
-            np.fill_diagonal(sizes, 0)
-            overlap = submatrices(sizes, members).sum(axis=(1, 2)) / 2
-            relevance = (sizes[-1, :-1] * credible[family.columns])[members].sum(axis=1)
-            scores[family.places, 0] = self.merit(relevance, overlap, family.size)
+        most = int(np.clip(_BATCH_CELLS // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
+        for group in group_subsets(subsets, most, SPARE_COLUMNS):
+            selected = moments.select(np.append(group.columns, -1))  # the target comes last
+            [correlations], _ = unit_diagonal(selected.scatter, selected.varies)
+            correlations = np.abs(correlations)
+            constant = np.flatnonzero(~selected.varies[0, :-1])
+            correlations[constant, :-1] = correlations[:-1, constant] = 1
+            np.fill_diagonal(correlations, 0)
+            redundancy = submatrices(correlations, group.members).sum(axis=(1, 2)) / 2
+            relevance = np.where(relevant[group.columns], correlations[-1, :-1], 0)
+            totals = relevance[group.members].sum(axis=1)
+            scores[group.places, 0] = self.merit(totals, redundancy, group.size)
         return scores
 
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        if labelled.n_classes:
+            return super().plan(labelled, size, auto_size)
+        moments = _columns_and_target(labelled, size).plan()
+        if not auto_size:
+            return moments
+        return max(moments, plan_higher_moments(labelled), key=lambda way: way.peak)
 
-def _credible(pvalues: Array, relevance: Array) -> Array:
-    """The columns that pass false discovery control, or else the best.
+    def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
+        return auto_size or self.uses_bins(labelled)
 
-    The merit rises with every column of noise that overlaps no other, so where it is to choose a
-    size, only these have any relevance.
+    def uses_bins(self, labelled: LabelledData) -> bool:
+        return labelled.n_classes > 0
+
+
+def _significant(pvalues: Array, relevance: Array) -> Array:
+    """A mask of the columns that pass false discovery control, or else of the most relevant.
+
+    The merit rises with every independent column of noise. So when it is to choose the size, the
+    other columns' relevance is set to 0.
     """
-    credible = adjusted(pvalues) <= USUAL_FDR
-    if not credible.any():
-        credible[np.argmax(relevance)] = True
-    return credible
+    significant = benjamini_hochberg(pvalues) <= DEFAULT_FDR
+    if not significant.any():
+        significant[np.argmax(relevance)] = True
+    return significant
 
 
 def _g_test(counts: Array) -> Array:
-    """P-values of the information beyond chance."""
+    """Each column's p-value, by a G-test that is centred on the statistic's exact mean."""
     from scipy.special import chdtrc
 
-    from dimpipe.selection.filter.binning_loops import information
+    from dimpipe.selection.filter.binning_loops import information_and_expected
 
-    statistic, mean = 2 * counts[:, 0].sum() * np.array(information(counts))
-    freedom = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)
-    # Small counts can raise the statistic's mean, and its spread with it.
-    freedom = np.maximum(np.maximum(freedom, 1), mean)
-    return chdtrc(freedom, freedom + np.maximum(statistic - mean, 0))
+    statistic, mean = 2 * counts[:, 0].sum() * np.array(information_and_expected(counts))
+    degrees = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)
+    # Small counts can raise the statistic's mean, and its variance with it.
+    degrees = np.maximum(np.maximum(degrees, 1), mean)
+    return chdtrc(degrees, degrees + np.maximum(statistic - mean, 0))
 
 
-def _with_target(evidence: Evidence, size: int) -> Grouping:
-    rows, width = evidence.data.shape
-    together, working = np.zeros(rows, np.int8), algebra_bytes(1, size, width)
-    return Grouping(evidence.rows, together, 1, response=evidence.y[:, None], working=working)
+def _columns_and_target(labelled: LabelledData, size: int) -> Grouping:
+    """All the rows as one group, with the target as a last column."""
+    n_rows, width = labelled.rows.shape
+    group, working = np.zeros(n_rows, np.int8), algebra_bytes(1, size, width)
+    return Grouping(labelled.rows, group, 1, response=labelled.y[:, None], working=working)

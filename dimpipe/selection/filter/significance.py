@@ -1,8 +1,8 @@
-"""Whether a column's mean depends on the target, by a test that holds whatever its shape.
+"""Tests whether a column's mean depends on the target, however the column is distributed.
 
-The F distribution is for Gaussian columns. A few large values that fall by chance in a rare class,
-or on a target's own large values, give an F far out in its tail. So a column is credited only with
-as much explained variance as its deviance bears out, which approximates a permutation test.
+The F distribution assumes Gaussian columns. A few large values that fall by chance in a rare class,
+or on a target's own large values, give an F far out in its tail. So each small p-value is found
+again from the column's deviance, which approximates a permutation test, and the larger is kept.
 """
 
 from dataclasses import dataclass
@@ -11,103 +11,110 @@ from typing import Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.selection.filter.criterion import Evidence, Ranking
-from dimpipe.selection.filter.higher_moments import Shapes, column_shapes, shape_of
+from dimpipe.learners.uses_target import LabelledData
+from dimpipe.selection.filter.criterion import Ranking
+from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
 from dimpipe.selection.search.trials import best_first
 
-USUAL_FDR = 0.05
+DEFAULT_FDR = 0.05
 # Keeps the F of a column that predicts the target perfectly finite.
 _LEAST_UNEXPLAINED = 1e-15
-# A column loses its place only if the F distribution understates its p-value by more than this
-# factor, so that Gaussian columns stay in the order of their scores.
+# A column moves down the ranking only if the F distribution understates its p-value by more than
+# this factor, so that Gaussian columns stay in the order of their scores.
 _LEEWAY = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Association:
-    """Of each column with the target, from one pass."""
+    """How strongly each column is associated with the target, from one pass."""
 
-    shapes: Shapes
-    rows: int
-    counts: Array | None
-    """Of the classes."""
-    target: Shapes | None
-    """If it is numeric."""
-    explained: Array
-    """The share of the column's variance that the classes, or a line in the target, explain."""
+    columns: HigherMoments
+    r_squared: Array
+    """The share of each column's variance that the classes, or a line in the target, explain."""
+    n_rows: int
+    class_counts: Array | None = None
+    numeric_target: HigherMoments | None = None
 
     @classmethod
-    def of(cls, evidence: Evidence) -> Self:
-        y, rows = evidence.y, len(evidence.y)
-        if evidence.n_classes:
-            shapes = column_shapes(evidence.data, y, evidence.n_classes)
-            counts = np.bincount(y, minlength=evidence.n_classes).astype(float)
-            between = np.einsum("k,kj,kj->j", 1 / counts, shapes.products, shapes.products)
-            return cls(shapes, rows, counts, None, np.minimum(between / rows, 1))
-        y = (y - y.mean()) / np.ptp(y)
+    def of(cls, labelled: LabelledData) -> Self:
+        y, n_rows = labelled.y, len(labelled.y)
+        if labelled.n_classes:
+            columns = higher_moments(labelled.dataset, y, labelled.n_classes)
+            counts = np.bincount(y, minlength=labelled.n_classes).astype(float)
+            between = np.einsum("k,kj,kj->j", 1 / counts, columns.products, columns.products)
+            return cls(columns, np.minimum(between / n_rows, 1), n_rows, class_counts=counts)
+        y = (y - y.mean()) / np.ptp(y)  # so that its squares cannot overflow
         y /= y.std()
-        shapes = column_shapes(evidence.data, y, 0)
-        return cls(shapes, rows, None, shape_of(y), np.minimum((shapes.products[0] / rows) ** 2, 1))
+        columns = higher_moments(labelled.dataset, y, 0)
+        r_squared = np.minimum((columns.products[0] / n_rows) ** 2, 1)
+        return cls(columns, r_squared, n_rows, numeric_target=HigherMoments.of_vector(y))
 
-    def f_statistics(self, explained: Array) -> Array:
-        model, residual = self._freedom
-        return explained / np.maximum(1 - explained, _LEAST_UNEXPLAINED) * residual / model
+    def f_statistics(self, r_squared: Array) -> Array:
+        model, residual = self._degrees_of_freedom
+        return r_squared / np.maximum(1 - r_squared, _LEAST_UNEXPLAINED) * residual / model
 
-    def pvalues(self, fdr: float = USUAL_FDR) -> Array:
-        """Never below the F distribution's."""
-        pvalues = self._tail(self.explained)
-        # The others cannot pass, and their p-values are too large for the tails to matter.
-        doubted = np.flatnonzero(pvalues <= max(fdr, USUAL_FDR))
-        pvalues[doubted] = np.maximum(self._tail(self._borne_out(doubted)), pvalues[doubted])
+    def pvalues(self, fdr: float = DEFAULT_FDR) -> Array:
+        """Each column's p-value, which is never below that of the F distribution."""
+        pvalues = self._f_pvalues(self.r_squared)
+        # The other columns cannot pass, and correcting them would only raise their p-values.
+        small = np.flatnonzero(pvalues <= max(fdr, DEFAULT_FDR))
+        corrected = self._f_pvalues(self._gaussian_r_squared(small))
+        pvalues[small] = np.maximum(corrected, pvalues[small])
         return pvalues
 
-    def ranking(self, scores: Array, fdr: float = USUAL_FDR) -> Ranking:
-        """The columns that pass, by their scores, and then the rest by their evidence."""
+    def ranking(self, scores: Array, fdr: float = DEFAULT_FDR) -> Ranking:
+        """Rank the significant columns first, by these scores, and then the rest by p-value."""
         pvalues = self.pvalues(fdr)
-        doubt = np.maximum(self._tail(self.explained), pvalues / _LEEWAY)
-        order = best_first(np.where(adjusted(pvalues) <= fdr, scores, -doubt))
-        return Ranking(scores, pvalues, order)
+        lenient = np.maximum(self._f_pvalues(self.r_squared), pvalues / _LEEWAY)
+        significant = benjamini_hochberg(pvalues) <= fdr
+        return Ranking(scores, pvalues, best_first(np.where(significant, scores, -lenient)))
 
     @property
-    def _freedom(self) -> tuple[int, int]:
-        model = 1 if self.counts is None else len(self.counts) - 1
-        return model, max(self.rows - model - 1, 1)
+    def _degrees_of_freedom(self) -> tuple[int, int]:
+        model = 1 if self.class_counts is None else len(self.class_counts) - 1
+        return model, max(self.n_rows - model - 1, 1)
 
-    def _tail(self, explained: Array) -> Array:
+    def _f_pvalues(self, r_squared: Array) -> Array:
         from scipy.special import fdtrc
 
-        return fdtrc(*self._freedom, self.f_statistics(explained))
+        return fdtrc(*self._degrees_of_freedom, self.f_statistics(r_squared))
 
-    def _borne_out(self, columns: Array) -> Array:
-        """The share that a Gaussian column explains as rarely as these explain theirs."""
+    def _gaussian_r_squared(self, chosen: Array) -> Array:
+        """The R^2 that is as unlikely for a Gaussian column as each chosen column's is for it."""
         from dimpipe.selection.filter import deviance
 
-        outlines, grains = self.shapes.outline.T[columns], _steps(self.shapes)[columns]
-        products = self.shapes.products.T[columns]
-        if self.target is None:
-            deviances = deviance.of_classes(outlines, grains, products, self.counts)
+        summaries, products = self.columns.standardized.T[chosen], self.columns.products.T[chosen]
+        steps, target = _continuity_steps(self.columns)[chosen], self.numeric_target
+        if target is None:
+            deviances = deviance.of_classes(summaries, steps, products, self.class_counts)
         else:
-            sizes = np.maximum(np.abs(products[:, 0]) - grains * _steps(self.target) / 2, 0)
-            correlations = np.sign(products[:, 0]) * sizes / self.rows
-            target = self.target.outline[:, 0].copy()
-            deviances = deviance.of_correlations(outlines, target, correlations, self.rows)
-        # The deviance is for draws with replacement, whose variance can stray where a shuffle's
-        # cannot. This much of it can: all for a Gaussian column, and none for a binary one.
-        free = np.clip((outlines[:, 3] - outlines[:, 2] ** 2 - 1) / 2, 1e-6, 1)
-        share = np.minimum(free * deviances / self.rows, 1 - _LEAST_UNEXPLAINED)
+            correction = steps * _continuity_steps(target) / 2
+            sizes = np.maximum(np.abs(products[:, 0]) - correction, 0)
+            correlations = np.sign(products[:, 0]) * sizes / self.n_rows
+            rates = deviance.correlation_rates(summaries, target.standardized.ravel(), correlations)
+            deviances = 2 * self.n_rows * rates
+        # The deviance assumes draws with replacement, but a permutation fixes the variance too.
+        # `free` says how much the variance of draws can vary once their mean is known. It is 1 for
+        # a Gaussian column, where R^2 = deviance / n, and 0 for a binary one, where
+        # R^2 = 1 - exp(-deviance / n). The last two lines interpolate between those.
+        skewness, kurtosis = summaries[:, 2], summaries[:, 3]
+        free = np.clip((kurtosis - skewness**2 - 1) / 2, 1e-6, 1)
+        share = np.minimum(free * deviances / self.n_rows, 1 - _LEAST_UNEXPLAINED)
         return -np.expm1(np.log1p(-share) / free)
 
 
-def _steps(shapes: Shapes) -> Array:
-    """For continuity corrections. A gap under one deviation is no more than a smooth tail has."""
-    return np.clip(2 * (shapes.chunk_shape - 1), 0, shapes.chunk_shape)
+def _continuity_steps(columns: HigherMoments) -> Array:
+    """The step between discrete values, for continuity corrections.
+
+    A continuous tail has gaps of up to one standard deviation too, so those count as 0.
+    """
+    return np.clip(2 * (columns.end_gap - 1), 0, columns.end_gap)
 
 
-def adjusted(pvalues: Array) -> Array:
-    """Benjamini and Hochberg (1995): the least false discovery rate at which each would pass."""
+def benjamini_hochberg(pvalues: Array) -> Array:
+    """The q-values. SciPy has this too, but `scipy.stats` is slow to import."""
     order = np.argsort(pvalues)[::-1]
+    ranks = np.arange(len(order), 0, -1)
     qvalues = np.empty(len(pvalues))
-    qvalues[order] = np.minimum.accumulate(
-        pvalues[order] * len(order) / np.arange(len(order), 0, -1)
-    )
+    qvalues[order] = np.minimum.accumulate(pvalues[order] * len(order) / ranks)
     return qvalues

@@ -8,9 +8,10 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import OneOf, doc, mistake_at
 from dimpipe.selection.filter.binning import edge_rows
-from dimpipe.selection.filter.criterion import Evidence
+from dimpipe.selection.filter.criterion import Filter, Ranking
 from dimpipe.selection.filter.distance import Bhattacharyya, Chernoff, Euclidean, Mahalanobis
 from dimpipe.selection.filter.information import (
     ConditionalEntropy,
@@ -20,7 +21,7 @@ from dimpipe.selection.filter.information import (
 )
 from dimpipe.selection.filter.redundancy import Cfs, Mrmr
 from dimpipe.selection.filter.relief import Relief
-from dimpipe.selection.filter.significance import adjusted
+from dimpipe.selection.filter.significance import benjamini_hochberg
 from dimpipe.selection.filter.tree import Tree
 from dimpipe.selection.filter.univariate import Chi2, Correlation, Cosine, FTest, Variance
 from dimpipe.selection.search.selector import SEARCHES, AnySearch, SearchingSelector, SearchPlan
@@ -37,7 +38,7 @@ FILTERS = (
 )
 AnyFilter = Annotated[Any, OneOf("criterion", *FILTERS)]
 
-# For each column: its scores, p-values and places in the order.
+# Memory for each column that is ranked: its score, p-value and place in the order.
 _RANKING_BYTES = 100
 
 
@@ -63,19 +64,18 @@ class FilterSelector(SearchingSelector):
     def check_rules(cls, parameters: Any) -> Any:
         criterion, search = parameters.criterion, _search_of(parameters)
         name, ranking = criterion.name, isinstance(search, Rank)
-        if not ranking and not criterion.joint:
-            joint = listing((kind.name for kind in FILTERS if kind.joint), 20)
+        if not ranking and not criterion.scores_subsets:
+            joint = listing((kind.name for kind in FILTERS if kind.scores_subsets), 20)
             advice = f'Use "search: rank", or one of {joint} with {search.name}.'
             raise mistake_at(("search",), f"{name} scores each column alone. {advice}")
-        if ranking and not criterion.ranks:
+        if ranking and not criterion.scores_columns:
             others = listing((kind.name for kind in SEARCHES if kind is not Rank), 20)
             problem = f"{name} weighs columns against each other, which rank cannot do."
             raise mistake_at(("search",), f"{problem} Use one of {others}.")
-        if not isinstance(parameters.n_features, int) and not (
-            criterion.tests if ranking else criterion.peaks
-        ):
-            tests = listing(kind.name for kind in FILTERS if kind.tests)
-            peaking = listing(kind.name for kind in FILTERS if kind.peaks)
+        finds_size = criterion.has_pvalues if ranking else criterion.has_best_size
+        if _auto_size(parameters) and not finds_size:
+            tests = listing(kind.name for kind in FILTERS if kind.has_pvalues)
+            peaking = listing(kind.name for kind in FILTERS if kind.has_best_size)
             raise mistake_at(
                 ("n_features",),
                 f"{name} with {search.name} has no best size. Give n_features a number, or use "
@@ -84,65 +84,77 @@ class FilterSelector(SearchingSelector):
         return super().check_rules(parameters)
 
     def plan(self, data: Dataset) -> StepPlan:
-        criterion, evidence = self.checked().criterion, self._evidence(data)
-        outlook = SearchPlan("ranking", 0, 1, _RANKING_BYTES * data.shape[1])
-        if not self._ranks():
-            outlook = self._outlook(data)
-        with reserving(outlook.record_bytes):
-            access = criterion.plan(evidence, max(outlook.size, 1 if self._ranks() else 2))
-        counts_again = criterion.bins(evidence) and not self._ranks()
+        parameters, labelled = self.checked(), self._labelled(data)
+        criterion: Filter = parameters.criterion
+        auto_size, more_passes = _auto_size(parameters), ""
+        if self._ranks():
+            search, size = SearchPlan("ranking", 0, 1, _RANKING_BYTES * data.shape[1]), 1
+        else:
+            search = self._outlook(data)
+            size = max(search.size, 2)
+            if criterion.uses_bins(labelled):
+                more_passes = "and more over the binned values, as the search needs"
+        held = criterion.held_bytes(labelled)
+        numba = criterion.uses_numba(labelled, auto_size)
+        with reserving(held + search.record_bytes, numba=numba):
+            access = criterion.plan(labelled, size, auto_size)
         return StepPlan(
-            f"{outlook.words} by {criterion.name}{self._sampled(data, evidence.data)}",
+            f"{search.words} by {criterion.name}{self._sampled(data, labelled.dataset)}",
             criterion.passes,
             access,
             self._output_meta(data),
-            more_passes="and more over the binned values, as the search needs" * counts_again,
-            model_bytes=outlook.record_bytes // 2,
+            more_passes=more_passes,
+            model_bytes=search.record_bytes // 2,
+            held_bytes=held,
+            numba=numba,
+            choices=search,
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        criterion, evidence = self.checked().criterion, self._evidence(data)
-        sizes = self._sizes(data)
-        if evidence.target is not None:
-            self.n_classes_ = evidence.n_classes
-        if criterion.bins(evidence):
-            self.n_samples_binned_ = edge_rows(evidence.data)
+        parameters, labelled = self.checked(), self._labelled(data)
+        criterion: Filter = parameters.criterion
+        seed = parameters.random_state or 0
+        if labelled.target is not None:
+            self.n_classes_ = labelled.n_classes
+        if criterion.uses_bins(labelled):
+            self.n_samples_binned_ = edge_rows(labelled.dataset)
         if self._ranks():
-            self._rank(data, evidence, *sizes)
-            return
-        with reserving(self._outlook(data).record_bytes):
-            scorer = criterion.criterion(evidence)
-        self._search(data, evidence.data, scorer, criterion.sign)
+            self._keep_best(data, labelled.dataset, criterion.rank(labelled, seed))
+        else:
+            with reserving(plan.choices.record_bytes):  # as `_search` does
+                scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))
+            self._search(data, labelled.dataset, scorer, criterion.sign)
 
-    def _rank(self, data: Dataset, evidence: Evidence, smallest: int, size: int) -> None:
-        """Columns are scored all at once, so there are no subsets to propose or to remember."""
+    def _keep_best(self, data: Dataset, sample: Dataset, ranking: Ranking) -> None:
+        """Keep the best columns of a ranking, and record it as a search of single columns."""
         criterion, width = self.checked().criterion, data.shape[1]
+        smallest, size = self._sizes(data)
         forced = np.isin(np.arange(width), self._forced(data))
-        ranking = criterion.ranking(evidence)
-        if criterion.tests and data.groups is None:
-            self.pvalues_, self.qvalues_ = ranking.pvalues, adjusted(ranking.pvalues)
+        if criterion.has_pvalues and data.groups is None:
+            assert ranking.pvalues is not None
+            self.pvalues_, self.qvalues_ = ranking.pvalues, benjamini_hochberg(ranking.pvalues)
             passed = self.qvalues_ <= criterion.fdr
             self.n_significant_ = int(passed.sum())
             size = int(np.clip((passed | forced).sum(), smallest, size))
         order = best_first(ranking.scores) if ranking.order is None else ranking.order
         self.order_ = np.append(np.flatnonzero(forced), order[~forced[order]])[:size]
-        self._keep(data, evidence.data, self.order_)
+        self._keep(data, sample, self.order_)
         self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
         self.n_evaluations_ = width
         self._refuse_ties(data)
 
-    def _evidence(self, data: Dataset) -> Evidence:
+    def _labelled(self, data: Dataset) -> LabelledData:
+        """The rows to choose on, with their target."""
         parameters = self.checked()
-        criterion, sized = parameters.criterion, isinstance(parameters.n_features, int)
-        if criterion.tests and data.groups is not None and not sized:
+        criterion = parameters.criterion
+        if criterion.has_pvalues and data.groups is not None and _auto_size(parameters):
             raise JobError(
                 f"{self.name}: rows of one group are not independent, so {criterion.name} has no "
                 "p-values to choose a size by. Give n_features a number."
             )
         sample = self._sample(data)
-        target = self._target(data, sample)
-        return Evidence(StackedRows((sample,)), target, parameters.random_state or 0, sized)
+        return LabelledData(StackedRows((sample,)), self._target(data, sample))
 
     def _sign(self) -> int:
         return self.checked().criterion.sign
@@ -167,12 +179,17 @@ class FilterSelector(SearchingSelector):
 
     def notices(self) -> list[str]:
         parameters, notices = self.checked(), super().notices()
-        if parameters.criterion.tests and not hasattr(self, "pvalues_"):
+        if parameters.criterion.has_pvalues and not hasattr(self, "pvalues_"):
             notices.append("p-values are withheld, since rows of one group are not independent.")
-        elif getattr(self, "n_significant_", 1) == 0 and not isinstance(parameters.n_features, int):
+        elif getattr(self, "n_significant_", 1) == 0 and _auto_size(parameters):
             notices.append("no column passes the test, so the best were kept without evidence.")
         return notices
 
 
+def _auto_size(parameters: Any) -> bool:
+    """Whether the criterion decides how many columns stay: under `auto`, or within a range."""
+    return not isinstance(parameters.n_features, int)
+
+
 def _search_of(parameters: Any) -> Search:
-    return parameters.search or (Rank() if parameters.criterion.ranks else Forward())
+    return parameters.search or (Rank() if parameters.criterion.scores_columns else Forward())

@@ -1,4 +1,4 @@
-"""Criteria from each column's moments, and its products with the target, in one pass."""
+"""Criteria that score each column alone, from its moments and its products with the target."""
 
 from typing import Annotated
 
@@ -7,16 +7,12 @@ import numpy as np
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.metrics import ratio
+from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
-from dimpipe.selection.filter.criterion import Evidence, Filter, Ranking
-from dimpipe.selection.filter.higher_moments import plan_shapes
-from dimpipe.selection.filter.significance import USUAL_FDR, Association
+from dimpipe.selection.filter.criterion import Filter, Ranking
+from dimpipe.selection.filter.higher_moments import plan_higher_moments
+from dimpipe.selection.filter.significance import DEFAULT_FDR, Association
 from dimpipe.stats.moments import column_moments, plan_column_moments
-
-
-class _OnePass(Filter):
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        return plan_shapes(evidence.data, evidence.n_classes)
 
 
 class Variance(Filter, title="variance"):
@@ -24,53 +20,62 @@ class Variance(Filter, title="variance"):
 
     supervised = False
 
-    def plan(self, evidence: Evidence, size: int) -> Access:
-        return plan_column_moments(evidence.data)
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        return Ranking(column_moments(labelled.dataset).variance)
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        return Ranking(column_moments(evidence.data).variance)
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        return plan_column_moments(labelled.dataset)
+
+    def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
+        return False
 
 
-class Correlation(_OnePass, title="correlation"):
+class _FromAssociation(Filter):
+    def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
+        return plan_higher_moments(labelled)
+
+
+class Correlation(_FromAssociation, title="correlation"):
     """The size of Pearson's correlation with the target; for classes, the correlation ratio."""
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        association = Association.of(evidence)
-        return association.ranking(np.sqrt(association.explained))
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        association = Association.of(labelled)
+        return association.ranking(np.sqrt(association.r_squared))
 
 
-class Cosine(_OnePass, title="cosine"):
+class Cosine(_FromAssociation, title="cosine"):
     """The size of the cosine with the target; for classes, with the nearest class's indicator."""
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        association, y = Association.of(evidence), evidence.y
-        shapes = association.shapes
-        sums = shapes.products * shapes.deviation
-        if evidence.n_classes:
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        association, y = Association.of(labelled), labelled.y
+        columns = association.columns
+        centered = columns.products * columns.std
+        if labelled.n_classes:
             counts = np.bincount(y)[:, None]
-            products = (sums + counts * shapes.mean) / np.sqrt(counts)
+            projections = (centered + counts * columns.mean) / np.sqrt(counts)
         else:
             y = y / np.abs(y).max()
-            products = (sums * y.std() + y.sum() * shapes.mean) / np.linalg.norm(y)
-        lengths = np.sqrt(len(y)) * np.hypot(shapes.mean, shapes.deviation)
-        # A column far from zero has a large cosine with a large class, whatever its rows hold.
-        return association.ranking(ratio(np.abs(products).max(axis=0), lengths))
+            projections = (centered * y.std() + y.sum() * columns.mean) / np.linalg.norm(y)
+        norms = np.sqrt(len(y)) * np.hypot(columns.mean, columns.std)
+        # The score alone cannot rank: any column far from zero has a large cosine with a large
+        # class.
+        return association.ranking(ratio(np.abs(projections).max(axis=0), norms))
 
 
-class _Test(_OnePass):
-    tests = True
+class _Test(_FromAssociation):
+    has_pvalues = True
 
     fdr: Annotated[
         Fraction, doc("Under n_features: auto, the false discovery rate (Benjamini-Hochberg).")
-    ] = USUAL_FDR
+    ] = DEFAULT_FDR
 
 
 class FTest(_Test, title="f_test"):
     """The F of an analysis of variance, or of a regression on a numeric target."""
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        association = Association.of(evidence)
-        return association.ranking(association.f_statistics(association.explained), self.fdr)
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        association = Association.of(labelled)
+        return association.ranking(association.f_statistics(association.r_squared), self.fdr)
 
 
 class Chi2(_Test, title="chi2"):
@@ -78,17 +83,17 @@ class Chi2(_Test, title="chi2"):
 
     only = "classification"
 
-    def ranking(self, evidence: Evidence) -> Ranking:
-        data, association = evidence.data, Association.of(evidence)
-        shapes = association.shapes
-        if (shapes.least < 0).any():
-            first = int(np.argmax(shapes.least < 0))
-            column = first if data.columns is None else f'"{data.columns[first]}"'
+    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+        data, association = labelled.dataset, Association.of(labelled)
+        columns = association.columns
+        if (columns.minimum < 0).any():
+            first = int(np.argmax(columns.minimum < 0))
+            name = first if data.columns is None else f'"{data.columns[first]}"'
             raise DataError(
-                f"{data.name}, column {column}: chi2 is for counts, but this column has negative "
+                f"{data.name}, column {name}: chi2 is for counts, but this column has negative "
                 'values. Use "f_test", or put this step before any "standardize".'
             )
-        # Pearson's statistic is the sum of squares between classes over the mean. A shuffle
-        # changes neither the mean nor the variance, so one permutation test serves it and F.
-        dispersion = ratio(shapes.deviation, shapes.mean) * shapes.deviation
-        return association.ranking(data.shape[0] * association.explained * dispersion, self.fdr)
+        # Pearson's statistic is n R^2 variance / mean. Shuffling the labels changes only R^2, so
+        # its permutation test is that of F.
+        dispersion = ratio(columns.std, columns.mean) * columns.std
+        return association.ranking(data.shape[0] * association.r_squared * dispersion, self.fdr)

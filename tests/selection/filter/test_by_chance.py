@@ -11,7 +11,7 @@ from sklearn.feature_selection import f_classif
 import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.selection.filter import deviance
-from dimpipe.selection.filter.higher_moments import shape_of
+from dimpipe.selection.filter.higher_moments import HigherMoments
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no column passes")
 
@@ -30,7 +30,7 @@ def kept(*parameters, x, y):
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_four_values_have_a_columns_ends_and_five_moments(kind):
     column = COLUMNS[kind](np.random.default_rng(0), 5000).astype(float)
-    values, shares = deviance.quadrature(shape_of(column).outline[:, 0].copy())
+    values, shares = deviance.quadrature(HigherMoments.of_vector(column).standardized.ravel())
     standard = scipy.stats.zscore(column)
     assert_allclose(values[[0, 3]], [standard.min(), standard.max()])
     for power in range(6):

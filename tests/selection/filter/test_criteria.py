@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.errors import DataError, JobError
-from dimpipe.selection.filter import binning
 from dimpipe.selection.filter.step import FILTERS
+from dimpipe.stats.sampling import draw_rows
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -117,6 +117,14 @@ def test_a_tree_grows_until_its_leaves_are_pure_and_favours_no_copy_of_a_column(
     x = np.array([[0, 0], [0, 0], [0, 0], [1, 0], [1, 1], [0, 1]])
     assert_allclose(sorted(alone("tree", x, np.array([0, 0, 0, 1, 1, 1])).scores_), [0.5, 0.5])
     assert alone("tree", np.tile(X[:, [0]], 3), Y).scores_.min() > 0.15
+
+
+@pytest.mark.parametrize("y", [NUMBERS, NUMBERS.round() / 3], ids=["distinct", "repeated"])
+def test_a_regression_tree_breaks_ties_alike_in_dense_and_sparse_rows(y):
+    x = np.where(np.abs(X) > 0.7, X, 0)
+    assert_allclose(
+        alone("tree", scipy.sparse.csr_array(x), y).scores_, alone("tree", x, y).scores_
+    )
 
 
 def test_distances_between_classes():
@@ -295,11 +303,13 @@ def test_sparse_values_of_either_sign_are_binned_as_dense_ones_are(criterion):
 
 
 @pytest.mark.parametrize("value", [-1, 1])
-def test_a_rare_value_that_the_edges_missed_is_still_set_apart(value, monkeypatch):
-    monkeypatch.setattr(binning, "_EDGE_ROWS", (5, 5))
-    x, y = np.zeros((200, 2)), np.arange(200) == 77
+def test_a_rare_value_that_the_edges_missed_is_still_set_apart(value):
+    missed = np.setdiff1d(np.arange(5100), draw_rows(5100, 5000, seed=0))[0]
+    x, y = np.zeros((5100, 2)), np.arange(5100) == missed
     x[y, 1] = value
-    assert_allclose(alone("mutual_information", x, y).scores_, [0, information(y, y)])
+    fitted = alone("mutual_information", x, y)
+    assert fitted.n_samples_binned_ == 5000
+    assert_allclose(fitted.scores_, [0, information(y, y)])
 
 
 def test_mrmr_of_any_subset_is_its_relevance_less_its_mean_overlap():
