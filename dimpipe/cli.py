@@ -29,6 +29,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# These mean that the user gave a bad path, and so exit with status 2.
+_PATH_ERRORS = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}
+
+ResultPath = Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job.")]
 Overrides = Annotated[
     list[str] | None,
@@ -80,7 +84,7 @@ def plan(
 
 @app.command()
 def apply(
-    result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
+    result: ResultPath,
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
     output: Annotated[
         str, typer.Argument(metavar="OUTPUT", help="A folder, or a .csv, .tsv, .parquet or .npy.")
@@ -98,7 +102,7 @@ def apply(
 
 @app.command()
 def export(
-    result: Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")],
+    result: ResultPath,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A .csv, .tsv, .parquet or .npy.")],
     what: Annotated[
         str,
@@ -183,7 +187,7 @@ def _parsed(overrides: list[str] | None, **options: str | None) -> dict[str, Any
 
 @contextmanager
 def _whole_process() -> Iterator[None]:
-    """Here the budget covers the process, so what it holds already is measured."""
+    """A session whose budget covers the whole process, including what it has imported."""
     # Imports make a great many lasting objects, which the collector would scan again and again.
     gc.disable()
     from dimpipe.engine.progress import progress_for_stderr
@@ -198,7 +202,7 @@ def _whole_process() -> Iterator[None]:
 
 
 def _show_once(shown: dict[str, object], message: object, *_: object) -> None:
-    """An estimator that warns does so at each of its many fits, in several threads at once."""
+    """Print each warning once, though an estimator may give it in many fits and threads."""
     first = object()
     if shown.setdefault(str(message), first) is first:
         sys.stderr.write(f"warning: {message}\n")
@@ -209,7 +213,7 @@ class _Stopped(BaseException):
 
 
 def _stop(number: int, frame: object) -> None:
-    # A queue may signal again while we are saving our place and cancelling workers.
+    # A queue may signal again while the journal is saved and workers are cancelled.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise _Stopped
 
@@ -229,10 +233,7 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         print(f"{place}{error.strerror or error}.", file=sys.stderr)
-        sys.exit(2 if error.errno in _FAULTS_OF_A_PATH else 1)
+        sys.exit(2 if error.errno in _PATH_ERRORS else 1)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-
-
-_FAULTS_OF_A_PATH = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}

@@ -1,11 +1,11 @@
-"""What is to be scored, arranged as a tree so that shared leading steps are fitted once."""
+"""The lists of steps that an evaluation scores, as a tree in which shared steps are fitted once."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
 from dimpipe.base.step import Role, Step
 from dimpipe.learners.learner import Learner
@@ -14,130 +14,127 @@ STEPS_ALONE = "steps"
 ALL_FEATURES = "all features"
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A list of steps at one setting."""
-
-    name: str
-    steps: Sequence[Step]
-    values: dict[str, Any] = field(default_factory=dict)
-    """Of the swept parameters, by address."""
-    learner: Learner | None = None
-    """In place of the evaluation's own."""
-    optional: bool = False
-    """Whether the run goes on if it cannot be scored."""
-
-    def describe(self, without: str = "") -> str:
-        values = [f"{key} = {spelled(one)}" for key, one in self.values.items() if key != without]
-        named = "" if self.name == STEPS_ALONE else self.name
-        return " at ".join(filter(None, [named, ", ".join(values)]))
-
-    @cached_property
-    def fits(self) -> list["FitKey"]:
-        return [FitKey.of(step) for step in self.steps]
-
-
-def spelled(value: Any) -> str:
-    """A parameter's value as a job would have it."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {spelled(one)}" for key, one in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(spelled, value))}]"
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def preparing(steps: Sequence[Step]) -> list[Step]:
-    """The leading steps that only ready the columns, such as `standardize`."""
-    return list(takewhile(lambda step: step.role is Role.PREPARES, steps))
-
-
-@dataclass(frozen=True)
-class ReferenceSpace:
-    """With no target, the one space in which all candidates' rows are compared with the input's."""
-
-    steps: int = 0
-    """How many leading steps, which all candidates share, lead there."""
-    standardized: bool = False
-    """Whether the columns are then standardized, as the candidates go on in different ways."""
-
-    @classmethod
-    def of(cls, candidates: Sequence[Candidate]) -> "ReferenceSpace":
-        ways = {tuple(one.fits[: len(preparing(one.steps))]) for one in candidates}
-        shared = takewhile(lambda fits: len(set(fits)) == 1, zip(*ways, strict=False))
-        return cls(len(list(shared)), standardized=len(ways) > 1)
-
-
 @dataclass(frozen=True)
 class FitKey:
-    """Steps of one identity need only one fit between them, at the largest size."""
+    """Identifies a fit. Steps with equal `parameters` share one, made at the largest size."""
 
-    identity: str
+    parameters: str
+    """The step's name and parameters, except its `nested_parameter`."""
     size: int
-    """0 unless its answers nest."""
+    """The value of its `nested_parameter`, such as `n_components`, or 0 if it has none."""
 
     @classmethod
-    def of(cls, step: Step) -> "FitKey":
+    def of(cls, step: Step) -> Self:
         parameters, nested = step.saved_parameters(), step.nested_parameter()
         size = parameters.pop(nested) if nested else 0
         return cls(json.dumps([step.name, parameters], sort_keys=True), size)
 
 
 @dataclass(frozen=True, eq=False)
+class Candidate:
+    """A list of steps at one setting of the sweep."""
+
+    name: str
+    steps: Sequence[Step]
+    values: dict[str, Any] = field(default_factory=dict)
+    """The values of the swept parameters, by address."""
+    learner: Learner | None = None
+    """The learner that scores it, if that is not the evaluation's default."""
+    optional: bool = False
+    """Whether the run goes on if it cannot be scored."""
+
+    def describe(self, without: str = "") -> str:
+        values = [f"{key} = {as_yaml(one)}" for key, one in self.values.items() if key != without]
+        named = "" if self.name == STEPS_ALONE else self.name
+        return " at ".join(filter(None, [named, ", ".join(values)]))
+
+    @cached_property
+    def keys(self) -> list[FitKey]:
+        return [FitKey.of(step) for step in self.steps]
+
+
+def as_yaml(value: Any) -> str:
+    """A parameter's value as it would be written in a job."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_yaml(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_yaml, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def preprocessing_steps(steps: Sequence[Step]) -> list[Step]:
+    """The leading steps that only prepare the columns, such as `standardize`."""
+    return list(takewhile(lambda step: step.role is Role.PREPARES, steps))
+
+
+def largest_of(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates, less those that differ from another only by a smaller last step."""
+    largest = {}
+    for one in sorted(candidates, key=lambda one: one.keys[-1].size):
+        *earlier, last = one.keys
+        largest[*earlier, last.parameters] = one
+    return list(largest.values())
+
+
+@dataclass(frozen=True, eq=False)
 class Leaf:
-    """Candidates that one learner scores after some of a branch's steps."""
+    """The candidates that end after the same step of a branch, and have the same learner."""
 
     depth: int
+    """How many of the branch's steps they have."""
     learner: Learner | None
     optional: bool
     sizes: dict[int, int]
-    """By each candidate's number; 0 for all the columns."""
+    """The size to which each cuts the last step, by the candidate's number; 0 leaves it whole."""
 
 
 @dataclass(frozen=True, eq=False)
 class Branch:
-    """A run of steps that some candidates share. Only the last may be wanted at several sizes."""
+    """Consecutive steps that some candidates share. They may want the last at different sizes."""
 
     name: str
     steps: list[Step]
-    ends: list[Leaf]
-    forks: dict[int, list["Branch"]]
-    """What goes on from each size; 0 for all the columns."""
+    leaves: list[Leaf]
+    children: list[tuple[int, "Branch"]]
+    """The branches that follow, each with the size to which it cuts the last step, or 0."""
 
 
-def largest_of(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Without those that differ from another only by a smaller size of their last step."""
-    ordered = sorted(candidates, key=lambda one: one.fits[-1].size)
-    return list({(*one.fits[:-1], one.fits[-1].identity): one for one in ordered}.values())
-
-
-def branches(candidates: dict[int, Candidate], start: int = 0) -> list[Branch]:
-    """For the steps from `start` on. A candidate with none joins the first branch."""
+def build_tree(candidates: dict[int, Candidate], start: int = 0) -> list[Branch]:
+    """The branches for these numbered candidates' steps, from position `start` on."""
     groups: dict[str, dict[int, Candidate]] = {}
-    for number, one in sorted(candidates.items(), key=lambda item: len(item[1].steps) == start):
-        identity = one.fits[start].identity if one.fits[start:] else next(iter(groups))
-        groups.setdefault(identity, {})[number] = one
+    for number, one in candidates.items():
+        if len(one.steps) > start:
+            groups.setdefault(one.keys[start].parameters, {})[number] = one
+    # "All features" may have no step at all. It becomes a leaf at the root of the first branch.
+    first = next(iter(groups.values()))
+    first |= {number: one for number, one in candidates.items() if len(one.steps) == start}
     return [_branch(group, start) for group in groups.values()]
 
 
 def _branch(group: dict[int, Candidate], start: int) -> Branch:
-    def at(depth: int) -> list[FitKey]:
-        return [one.fits[depth] for one in group.values() if len(one.steps) > depth]
+    def keys_at(position: int) -> set[FitKey]:
+        return {one.keys[position] for one in group.values() if len(one.steps) > position}
 
-    stop = start + 1
-    while len(set(at(stop - 1))) == 1 and len({fit.identity for fit in at(stop)}) == 1:
-        stop += 1
-    reaching = (one for one in group.values() if len(one.steps) >= stop)
-    largest = max(reaching, key=lambda one: one.fits[stop - 1].size)
-    several = len(set(at(stop - 1))) > 1
-    ends: dict[tuple[int, str], Leaf] = {}
-    going_on: dict[int, dict[int, Candidate]] = {}
+    # Take in the next step while all agree on this one, and differ in the next by size at most.
+    last = start
+    while len(keys_at(last)) == 1 and len({key.parameters for key in keys_at(last + 1)}) == 1:
+        last += 1
+    sizes = {number: one.keys[last].size for number, one in group.items() if len(one.steps) > last}
+    largest = group[max(sizes, key=sizes.__getitem__)]
+    sizes_differ = len(keys_at(last)) > 1
+
+    leaves: dict[tuple[int, str, bool], Leaf] = {}
+    continuing: dict[int, dict[int, Candidate]] = {}
     for number, one in group.items():
-        size = one.fits[stop - 1].size if several and len(one.steps) >= stop else 0
-        if len(one.steps) > stop:
-            going_on.setdefault(size, {})[number] = one
-            continue
-        end = Leaf(len(one.steps) - start, one.learner, one.optional, {})
-        kind = end.depth, repr((one.learner, one.optional))
-        ends.setdefault(kind, end).sizes[number] = size
-    forks = {size: branches(some, stop) for size, some in going_on.items()}
-    return Branch(largest.describe(), list(largest.steps[start:stop]), list(ends.values()), forks)
+        size = sizes.get(number, 0) if sizes_differ else 0
+        if len(one.steps) > last + 1:
+            continuing.setdefault(size, {})[number] = one
+        else:
+            leaf = Leaf(len(one.steps) - start, one.learner, one.optional, {})
+            leaf = leaves.setdefault((leaf.depth, repr(leaf.learner), leaf.optional), leaf)
+            leaf.sizes[number] = size
+    children = [
+        (size, child) for size, some in continuing.items() for child in build_tree(some, last + 1)
+    ]
+    steps = list(largest.steps[start : last + 1])
+    return Branch(largest.describe(), steps, list(leaves.values()), children)

@@ -1,6 +1,9 @@
-"""With nothing to predict: how well reduced rows stand for held-out rows."""
+"""Scores with no learner: how faithfully the reduced test rows represent the original ones."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Self
 
 import numpy as np
 
@@ -15,11 +18,11 @@ from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
+from dimpipe.evaluation.candidates import Candidate, preprocessing_steps
+from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.splits import TrainTestSplit, transform
 from dimpipe.manifold.trustworthiness import trustworthiness
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
-
-TRUSTWORTHINESS, RECONSTRUCTION = "trustworthiness", "reconstruction_error"
-SCORINGS = (TRUSTWORTHINESS, f"neg_{RECONSTRUCTION}")
 
 Measures = dict[str, float]
 
@@ -30,50 +33,67 @@ _FEWEST_HELD_OUT = 3
 _COPIES_IN_A_TASK, _BAND_BYTES = 4, 4096
 
 
-def judged_rows(held_out: Dataset, most: int | None) -> int:
-    rows, width = held_out.shape
-    if min(rows, most or rows) < _FEWEST_HELD_OUT:
+@dataclass(frozen=True)
+class ReferenceSpace:
+    """The form of the original rows with which every candidate's output is compared."""
+
+    n_steps: int = 0
+    """The rows go through this many steps: the preprocessing that all candidates share."""
+    standardized: bool = False
+    """Whether they are then standardized, because the candidates' other preprocessing differs."""
+
+    @classmethod
+    def of(cls, candidates: Sequence[Candidate]) -> Self:
+        prefixes = {tuple(one.keys[: len(preprocessing_steps(one.steps))]) for one in candidates}
+        shared = takewhile(lambda keys: len(set(keys)) == 1, zip(*prefixes, strict=False))
+        return cls(len(list(shared)), standardized=len(prefixes) > 1)
+
+
+def sample_size(split: TrainTestSplit, max_rows: int | None) -> int:
+    """How many test rows to score."""
+    assert split.raw_test is not None
+    rows, width = split.raw_test.shape
+    size = min(rows, max_rows or int(np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS)))
+    if size < _FEWEST_HELD_OUT:
         raise DataError(
-            f"{held_out.name}: trustworthiness needs {_FEWEST_HELD_OUT} held-out rows, but has "
-            f'{min(rows, most or rows)}. Lower "cv", or raise "test" or "max_rows".'
+            f"{split.raw_test.name}: trustworthiness needs {_FEWEST_HELD_OUT} held-out rows, but "
+            f'has {size}. Lower "cv", or raise "test" or "max_rows".'
         )
-    return min(rows, most or int(np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS)))
+    return size
 
 
-def plan_fidelity(held_out: Dataset, reduced: Dataset, count: int) -> Access:
-    size = 8 * count * (held_out.shape[1] + reduced.shape[1])
-    working = capacity().threads * (_COPIES_IN_A_TASK * size + _BAND_BYTES * count)
-    return access(reduced, Footprint(cell=16, held=2 * size, finish=working))
+def plan_fidelity(split: TrainTestSplit, n_samples: int) -> Access:
+    assert split.raw_test is not None
+    size = 8 * n_samples * (split.raw_test.shape[1] + split.test.shape[1])
+    working = capacity().threads * (_COPIES_IN_A_TASK * size + _BAND_BYTES * n_samples)
+    return access(split.test, Footprint(cell=16, held=2 * size, finish=working))
 
 
 def fidelity(
-    before: Dataset,
-    after: Dataset,
-    steps: Sequence[Step],
-    sizes: list[int],
-    count: int,
-    seed: int,
-    standardized: bool,
+    split: TrainTestSplit, reference: ReferenceSpace, sizes: list[int], n_samples: int, seed: int
 ) -> tuple[list[Measures], Measures]:
-    """The measures at each size of the last of the steps that turn `before` into `after`; and
-    those of keeping no column. With `standardized`, `before` is judged in standard deviations.
-    """
-    positions = draw_rows(before.shape[0], count, seed)
-    gaps = any(step.takes_missing for step in steps)
-    rows = _gathered(before.allowing_missing() if gaps else before, positions)
-    if gaps:
-        _fill_gaps(rows)
-    spreads = (rows - rows[0]).std(axis=0, ddof=1)
-    # A column that is constant in these rows has no unit to judge it in.
-    units = np.where(spreads > 0, spreads, np.inf) if standardized else np.ones(len(spreads))
-    rows /= units
+    """The measures at each size of the split's last step, and those of keeping no column."""
+    assert split.raw_test is not None
+    original = transform(split.fitted[: reference.n_steps], split.raw_test)
+    steps = list(split.fitted[reference.n_steps :])
+    positions = draw_rows(original.shape[0], n_samples, seed)
+    if any(step.takes_missing for step in steps):
+        rows = _gathered(original.allowing_missing(), positions)
+        _fill_with_means(rows)
+    else:
+        rows = _gathered(original, positions)
+    # Subtracting a row first makes the deviation of a constant column exactly 0.
+    std = (rows - rows[0]).std(axis=0, ddof=1)
+    # Such a column cannot be standardized. An infinite scale leaves it out.
+    scale = np.where(std > 0, std, np.inf) if reference.standardized else np.ones(len(std))
+    rows /= scale
     with reserving(rows.nbytes):
-        shared = rows, units, _gathered(after, positions), list(steps)
-    chance = {
+        shared = rows, scale, _gathered(split.test, positions), steps
+    baseline = {
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
-        RECONSTRUCTION: float(((spreads / units) ** 2).sum()),
+        RECONSTRUCTION: float(((std / scale) ** 2).sum()),
     }
-    return map_tasks(_measures, shared, sizes, label="judging held-out rows"), chance
+    return map_tasks(_measures, shared, sizes, label="judging held-out rows"), baseline
 
 
 def _gathered(data: Dataset, positions: Array) -> Array:
@@ -82,37 +102,34 @@ def _gathered(data: Dataset, positions: Array) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
-def _fill_gaps(rows: Array) -> None:
-    """With the columns' means, whichever way each candidate fills them."""
+def _fill_with_means(rows: Array) -> None:
+    """Fill missing values in place, so that all candidates are compared with the same rows."""
     missing = np.isnan(rows)
     means = np.nansum(rows, axis=0) / np.maximum(len(rows) - missing.sum(axis=0), 1)
     np.copyto(rows, means, where=missing)
 
 
 def _measures(shared: tuple[Array, Array, Array, list[Step]], size: int) -> Measures:
-    rows, units, reduced, steps = shared
+    rows, scale, reduced, steps = shared
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
     measures = {TRUSTWORTHINESS: float(trustworthiness(rows, reduced))}
-    if can_reconstruct(steps := to_invert(steps)):
+    steps = steps_to_invert(steps)
+    if all(step.invertible for step in steps):
         with in_this_thread():
-            residual = Pipeline(steps).inverse_transform(reduced) / units - rows
+            residual = Pipeline(steps).inverse_transform(reduced) / scale - rows
         measures[RECONSTRUCTION] = float(np.vdot(residual, residual)) / len(rows)
     return measures
 
 
-def chance_trustworthiness(rows: int, neighbours: int = 5) -> float:
+def chance_trustworthiness(rows: int, n_neighbors: int = 5) -> float:
     """What an embedding with no information scores: each neighbour's rank is uniform."""
-    count = min(neighbours, (rows - 1) // 2)
+    count = min(n_neighbors, (rows - 1) // 2)
     excess = (rows - 1 - count) * (rows - count) / (2 * (rows - 1))
     return 1 - 2 * excess / (2 * rows - 3 * count - 1)
 
 
-def to_invert(steps: Sequence[Step]) -> list[Step]:
-    """Filling gaps changes no value that was there, so there is nothing of it to undo."""
+def steps_to_invert(steps: Sequence[Step]) -> list[Step]:
+    """All but imputation, which changes no observed value and so needs no inverse."""
     return [step for step in steps if not step.takes_missing]
-
-
-def can_reconstruct(steps: Sequence[Step]) -> bool:
-    return all(step.invertible for step in steps)

@@ -1,182 +1,170 @@
-"""Fits a tree of steps on training rows alone, and scores each candidate where it ends."""
+"""Fits a tree of steps on training rows alone, and scores each candidate at its leaf."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 from dimpipe.base.pipeline import Effort, Pipeline
-from dimpipe.engine.executor import capacity
-from dimpipe.engine.nested import SMALL_STORED_BYTES, in_this_thread
-from dimpipe.engine.passes import map_tasks
-from dimpipe.engine.session import current, reserving
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import Access
+from dimpipe.engine.nested import map_fits
+from dimpipe.engine.session import current, holding, reserving
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.candidates import Branch, Leaf
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
-from dimpipe.evaluation.train_test import TrainTestSplit, through
+from dimpipe.evaluation.splits import Splits, TrainTestSplit, transform
 from dimpipe.learners.problem import LearnerError
 from dimpipe.stats.columns import StackedRows
-from dimpipe.storage.dask_source import DaskSource
-from dimpipe.units import MB
 
 Scored = list[tuple[int, SplitResult]]
-"""Outcomes, each with its candidate's number."""
+"""Results, each with its candidate's number."""
 
-# A pass over less than this is too few tasks to keep even a small cluster busy.
-_SMALL_BYTES = 64 * MB
+SplitAt = Callable[[int], TrainTestSplit]
+"""The rows that a branch starts from: by fold at the root, and by its parent's size elsewhere."""
 
-
-class Divisions(Protocol):
-    def __getitem__(self, number: int, /) -> TrainTestSplit: ...
+_SCORING_PASSES = 2
 
 
-@dataclass(frozen=True, eq=False)
-class _BySize:
-    division: TrainTestSplit
+def fit_tree(tree: list[Branch], splits: Splits, scorer: SplitScorer, parallel: bool) -> Scored:
+    """Score every candidate on every split. With `parallel`, branches may run side by side."""
+    work = [(number, branch) for number in range(len(splits)) for branch in tree]
+    if parallel:
+        return _fit_branches(work, splits.split, scorer, splits.datasets)
+    return [found for item in work for found in _fit_branch((splits.split, scorer), item)]
 
-    def __getitem__(self, size: int) -> TrainTestSplit:
-        return self.division.truncated(size)
+
+def _fit_branches(
+    work: list[tuple[int, Branch]], split_at: SplitAt, scorer: SplitScorer, data: list[Dataset]
+) -> Scored:
+    label = "scoring {count} settings and folds"
+    with holding(*data):
+        each = map_fits(_fit_branch, (split_at, scorer), work, data=data, label=label)
+    return [found for scored in each for found in scored]
 
 
-@dataclass(frozen=True, eq=False)
-class Walk:
-    judge: SplitScorer
-    parallel: bool
-    """Whether whole branches may run side by side, each in a share of the memory."""
-    in_a_share: bool = False
+def _fit_branch(shared: tuple[SplitAt, SplitScorer], item: tuple[int, Branch]) -> Scored:
+    """Fit a branch's steps, score its leaves, and go on to its children."""
+    split_at, scorer = shared
+    number, branch = item
+    split = split_at(number)
+    pipeline = Pipeline([step.unfitted() for step in branch.steps])
+    stopwatch = _Stopwatch()
+    with _explaining_refusals(branch.name):
+        output = _fit_steps(pipeline, split, branch)
+    effort = stopwatch.read()
 
-    def over(self, divisions: Divisions, work: Sequence[tuple[int, Branch]]) -> Scored:
-        """Each branch on the division of that number. Large rows spread each pass instead."""
-        scored: Scored = []
-        if self.parallel and len(work) > 1 and (limits := _limits(divisions[0], len(work))):
-            # A last round would leave most threads idle, so those few take turns.
-            slots = capacity().workers * capacity().threads
-            left = len(work) % slots * (len(work) > slots >= 2 * (len(work) % slots))
-            shared, together = (replace(self, in_a_share=True), divisions, limits), len(work) - left
-            with suppress(BudgetError):  # then all take turns, with all of the memory
-                label = f"scoring {together:,} settings and folds"
-                for found, labels in map_tasks(_task, shared, work[:together], label=label):
-                    scored += found
-                    current().passes.extend(labels)
-                work = work[together:]
-        for split, branch in work:
-            scored += self.along(branch, divisions[split])
-        return scored
+    scored: Scored = []
+    with reserving(pipeline.model_bytes), holding(*split.datasets):
+        for leaf in branch.leaves:
+            if leaf.depth == len(pipeline):
+                scored += _score_leaf(leaf, output, scorer, branch.name)
+        scored += _fit_branches(branch.children, output.truncated, scorer, output.datasets)
+        scored = _add_efforts(scored, [effort])
+        del output  # shallower leaves, such as all features, may need its memory
+        for leaf in branch.leaves:
+            if leaf.depth < len(pipeline):
+                rows = split.transformed(pipeline.steps[: leaf.depth])
+                found = _score_leaf(leaf, rows, scorer, branch.name)
+                scored += _add_efforts(found, pipeline.efforts[: leaf.depth])
+    return scored
 
-    def along(self, branch: Branch, division: TrainTestSplit) -> Scored:
-        pipeline, scored = Pipeline([step.unfitted() for step in branch.steps]), []
-        with _Meter() as fitting, on_training_rows(branch.name):
-            reached = _fitted(pipeline, division)
-            if _readers(branch) > 1:
-                with reserving(pipeline.model_bytes):
-                    reached = _kept(reached)
-        with reserving(pipeline.model_bytes + _left_behind(division, reached)):
-            for end in (end for end in branch.ends if end.depth == len(pipeline)):
-                scored += self._at(end, reached, branch.name)
-            forks = [(size, fork) for size, forks in branch.forks.items() for fork in forks]
-            scored += self.over(_BySize(reached), forks)
-        scored = _charged(scored, [fitting.effort])
-        del reached
-        for end in (end for end in branch.ends if end.depth < len(pipeline)):
-            with reserving(pipeline.model_bytes):
-                found = self._at(end, division.through(pipeline.steps[: end.depth]), branch.name)
-            scored += _charged(found, pipeline.efforts[: end.depth])
-        return scored
 
-    def _at(self, end: Leaf, division: TrainTestSplit, name: str) -> Scored:
-        judge = replace(self.judge, learner=end.learner or self.judge.learner)
-        try:
-            with _Meter() as scoring:
-                outcomes = judge.score(division, list(end.sizes.values()))
-        except (BudgetError, LearnerError) as error:
-            if end.optional and not (self.in_a_share and isinstance(error, BudgetError)):
-                return [(number, SplitResult(failure=str(error))) for number in end.sizes]
-            if isinstance(error, BudgetError) or not name:
-                raise
-            raise LearnerError(
-                f"evaluate, for {name} or a setting fitted with it: {error}"
-            ) from None
-        seconds, passes = scoring.effort.seconds, scoring.effort.passes
-        timed = (replace(one, scoring_seconds=seconds, passes=passes) for one in outcomes)
-        return list(zip(end.sizes, timed, strict=True))
+def _fit_steps(pipeline: Pipeline, split: TrainTestSplit, branch: Branch) -> TrainTestSplit:
+    """Fit on the training rows and transform both sides. Persist reduced rows that are reused."""
+    train = pipeline.fit_dataset(split.train)
+    with reserving(pipeline.model_bytes), holding(train):
+        test = transform(pipeline.steps, split.test)
+        reused = bool(branch.children) and len(branch.children) + len(branch.leaves) > 1
+        if reused and train.stages and train.shape[1] < train.source.shape[1]:
+            train, test = StackedRows((train, test)).for_many_passes().parts
+    return split.with_rows(train, test, pipeline.steps)
+
+
+def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: str) -> Scored:
+    stopwatch = _Stopwatch()
+    try:
+        results = scorer.with_learner(leaf.learner).score(split, list(leaf.sizes.values()))
+    except BudgetError as error:
+        # In a share of the budget, the error makes `map_fits` try again with all of it.
+        if not leaf.optional or current().in_share:
+            raise
+        return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
+    except LearnerError as error:
+        if leaf.optional:
+            return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
+        if not name:
+            raise
+        raise LearnerError(f"evaluate, for {name} or a setting fitted with it: {error}") from None
+    effort = stopwatch.read()
+    timed = (replace(one, scoring_seconds=effort.seconds, passes=effort.passes) for one in results)
+    return list(zip(leaf.sizes, timed, strict=True))
+
+
+class _Stopwatch:
+    """Measures the seconds and the passes since it was made."""
+
+    def __init__(self) -> None:
+        self._started, self._passes = time.perf_counter(), len(current().passes)
+
+    def read(self) -> Effort:
+        return Effort(len(current().passes) - self._passes, time.perf_counter() - self._started)
+
+
+def _add_efforts(scored: Scored, efforts: Sequence[Effort]) -> Scored:
+    """Add the cost of fitting some steps to the results that depend on them.
+
+    Timings are not handed down the tree instead, because the journal knows a task by a hash of its
+    arguments. A timing among them would differ in a resumed run, and no saved result would match.
+    """
+    seconds, passes = sum(one.seconds for one in efforts), sum(one.passes for one in efforts)
+    return [
+        (number, replace(one, fit_seconds=one.fit_seconds + seconds, passes=one.passes + passes))
+        for number, one in scored
+    ]
 
 
 @contextmanager
-def on_training_rows(name: str) -> Iterator[None]:
-    """Explains a refusal that the whole input would not have met."""
+def _explaining_refusals(name: str) -> Iterator[None]:
+    """Say that a step's error arose on training rows, since the whole input might not cause it."""
     try:
         yield
     except (DataError, JobError) as error:
-        at = name and f", for {name}"
-        message = f"evaluate{at}, with the steps fitted on training rows alone: {error}"
+        where = f", for {name}" if name else ""
+        message = f"evaluate{where}, with the steps fitted on training rows alone: {error}"
         raise JobError(message) from None
 
 
-def _fitted(pipeline: Pipeline, division: TrainTestSplit) -> TrainTestSplit:
-    train = pipeline.fit_dataset(division.train)
-    computed = 0 if train.source is division.train.source else train.source.resident_bytes
-    with reserving(pipeline.model_bytes + computed):
-        return division.with_rows(train, through(pipeline.steps, division.test), pipeline.steps)
+def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> tuple[Access, int]:
+    """Of a branch and all below it on one split: the pass with the highest peak, and the count."""
+    with _explaining_refusals(branch.name):
+        plans = Pipeline(branch.steps).plan(split.train)
+    accesses = [plan.access for plan in plans]
+    passes = sum(plan.passes for plan in plans) + _SCORING_PASSES * len(branch.leaves)
+    outputs = [split.train, *(plan.output for plan in plans)]
+    at_depth = [split.with_rows(train, _meta_like(split.test, train)) for train in outputs]
+    with reserving(sum(plan.model_bytes for plan in plans)):
+        for leaf in branch.leaves:
+            try:
+                accesses.append(scorer.with_learner(leaf.learner).plan(at_depth[leaf.depth]))
+            except BudgetError:
+                # Let the run decide if the leaf may be skipped, or if no column seems to be
+                # dropped: a step that chooses its own size is planned at the full width.
+                if not leaf.optional and outputs[leaf.depth].shape[1] < split.train.shape[1]:
+                    raise
+                accesses.append(replace(accesses[0], peak=current().memory))
+        sides = at_depth[-1].train, at_depth[-1].test
+        persisted = StackedRows(sides).kept_bytes if branch.children else 0
+        for size, child in branch.children:
+            train, test = (side.select_columns(range(size or side.shape[1])) for side in sides)
+            access, more = plan_branch(child, split.with_rows(train, test), scorer)
+            accesses.append(replace(access, peak=access.peak + persisted))
+            passes += more
+    return max(accesses, key=lambda access: access.peak), passes
 
 
-def _readers(branch: Branch) -> int:
-    return sum(map(len, branch.forks.values())) + len(branch.ends) * bool(branch.forks)
-
-
-def _kept(division: TrainTestSplit) -> TrainTestSplit:
-    """Reduced rows are computed once for all that follows."""
-    train = division.train
-    if not train.stages or train.shape[1] >= train.source.shape[1]:
-        return division
-    train, test = StackedRows((train, division.test)).for_many_passes().parts
-    return division.with_rows(train, test)
-
-
-def _left_behind(before: TrainTestSplit, after: TrainTestSplit) -> int:
-    """The memory of rows that later passes no longer read, and so do not count."""
-    sources = {before.train.source} - {after.train.source, after.test.source}
-    return sum(source.resident_bytes for source in sources)
-
-
-def _limits(division: TrainTestSplit, units: int) -> dict[str, Any] | None:
-    """Each task's session, if the rows are in memory or few, and every thread has work."""
-    sides = (division.train, division.test, division.held_out or division.test)
-    sources, offered, session = {side.source for side in sides}, capacity(), current()
-    size, slots = sum(source.nbytes for source in sources), offered.workers * offered.threads
-    stored = [source for source in sources if not source.in_memory]
-    if stored and (size > SMALL_STORED_BYTES or any(isinstance(one, DaskSource) for one in stored)):
-        return None
-    if slots == 1 or units < offered.threads or (2 * units < slots and size > _SMALL_BYTES):
-        return None
-    standing = session.reserved + StackedRows(sides[:2]).held_bytes
-    share = standing + (session.memory - standing) // offered.threads
-    return {"memory": share, "reserved": session.reserved, "scratch": session.scratch}
-
-
-def _task(
-    shared: tuple[Walk, Divisions, dict[str, Any]], item: tuple[int, Branch]
-) -> tuple[Scored, list[str]]:
-    (walk, divisions, limits), (split, branch) = shared, item
-    with in_this_thread(**limits) as session:
-        return walk.along(branch, divisions[split]), session.passes
-
-
-class _Meter:
-    """Efforts are added to outcomes on the way back, so no pass ever has one as an operand."""
-
-    def __enter__(self) -> "_Meter":
-        self._started, self._passes = time.perf_counter(), len(current().passes)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        passes = len(current().passes) - self._passes
-        self.effort = Effort(passes, time.perf_counter() - self._started)
-
-
-def _charged(scored: Scored, efforts: Sequence[Effort]) -> Scored:
-    seconds, passes = sum(one.seconds for one in efforts), sum(one.passes for one in efforts)
-    return [
-        (number, replace(one, seconds=one.seconds + seconds, passes=one.passes + passes))
-        for number, one in scored
-    ]
+def _meta_like(test: Dataset, train: Dataset) -> Dataset:
+    """For planning: the test rows, with the edits that are planned for the training rows."""
+    if test.source is train.source:
+        return replace(test, stages=train.stages, view=train.view)
+    return test.meta(train.shape[1])

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from dimpipe.evaluation.candidates import Candidate, spelled
-from dimpipe.evaluation.fidelity import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.candidates import Candidate, as_yaml
+from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.scoring import SplitResult
 from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.storage.paths import AnyPath
@@ -19,53 +19,61 @@ from dimpipe.units import FORMULA, counted
 EVALUATION = "evaluation.csv"
 MEASURES = (TRUSTWORTHINESS, RECONSTRUCTION)
 
-Row = dict[str, Any]
+CsvRow = dict[str, Any]
 
 _MOST_RIVALS_IN_A_SUMMARY = 12
 _BASELINE = "is the baseline, of using no column"
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
-    """One candidate, scored on every division."""
+class CandidateResult:
+    """One candidate's scores on all the splits."""
 
     candidate: Candidate
-    outcomes: list[SplitResult]
+    splits: list[SplitResult]
 
     @cached_property
     def score(self) -> float:
-        return statistics.fmean(outcome.score for outcome in self.outcomes)
+        return statistics.fmean(split.score for split in self.splits)
 
     @cached_property
     def spread(self) -> float | None:
-        scores = [outcome.score for outcome in self.outcomes]
+        scores = [split.score for split in self.splits]
         return statistics.stdev(scores) if len(scores) > 1 else None
 
     @property
     def standard_error(self) -> float | None:
-        """Over the folds; or that of the one set of test rows."""
+        """The standard error of the mean over folds, or of the score on a single test set."""
         if self.spread is not None:
-            return self.spread / math.sqrt(len(self.outcomes))
-        return self.outcomes[0].standard_error
+            return self.spread / math.sqrt(len(self.splits))
+        return self.splits[0].standard_error
 
     @cached_property
     def baseline(self) -> float | None:
-        mean = statistics.fmean(outcome.baseline for outcome in self.outcomes)
+        mean = statistics.fmean(split.baseline for split in self.splits)
         return None if math.isnan(mean) else mean
 
     @cached_property
     def n_features(self) -> float:
-        mean = statistics.fmean(outcome.n_features for outcome in self.outcomes)
+        mean = statistics.fmean(split.n_features for split in self.splits)
         return int(mean) if mean.is_integer() else mean
 
-    def measure(self, name: str) -> float | None:
-        if name not in self.outcomes[0].measures:
-            return None
-        return statistics.fmean(outcome.measures[name] for outcome in self.outcomes)
+    @property
+    def seconds(self) -> float:
+        return round(sum(split.fit_seconds for split in self.splits), 3)
 
-    def row(self) -> Row:
-        correct = sum(outcome.correct for outcome in self.outcomes)
-        measured = MEASURES if self.outcomes[0].measures else ()
+    @property
+    def passes(self) -> int:
+        return sum(split.passes for split in self.splits)
+
+    def measure(self, name: str) -> float | None:
+        if name not in self.splits[0].measures:
+            return None
+        return statistics.fmean(split.measures[name] for split in self.splits)
+
+    def row(self) -> CsvRow:
+        correct = sum(split.correct for split in self.splits)
+        measured = MEASURES if self.splits[0].measures else ()
         return {
             "candidate": self.candidate.name,
             "score": self.score,
@@ -73,12 +81,12 @@ class Setting:
             "spread": self.spread,
             "standard_error": self.standard_error,
             "correct": None if math.isnan(correct) else int(correct),
-            "total": sum(outcome.total for outcome in self.outcomes),
+            "total": sum(split.total for split in self.splits),
             **{name: self.measure(name) for name in measured},
             "n_features": self.n_features,
-            "seconds": round(sum(outcome.seconds for outcome in self.outcomes), 3),
-            "scoring_seconds": round(sum(one.scoring_seconds for one in self.outcomes), 3),
-            "passes": sum(outcome.passes for outcome in self.outcomes),
+            "seconds": self.seconds,
+            "scoring_seconds": round(sum(one.scoring_seconds for one in self.splits), 3),
+            "passes": self.passes,
         }
 
     def __str__(self) -> str:
@@ -92,66 +100,73 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """The results of all candidates. With `choosing`, one of them is picked to be fitted."""
+
     learner: str
     scoring: str
     method: str
-    settings: list[Setting]
+    results: list[CandidateResult]
     notices: list[str]
     choosing: bool
     remarks: list[str]
+    """About how the target was read and the rows were split."""
 
     @cached_property
-    def ranked(self) -> list[Setting]:
+    def ranked(self) -> list[CandidateResult]:
         """Best first; a near tie goes to the one with fewer columns, and then to the first."""
-        return sorted(self.settings, key=lambda one: (-round_for_ties(one.score), one.n_features))
+        return sorted(self.results, key=lambda one: (-round_for_ties(one.score), one.n_features))
 
     @cached_property
-    def chosen(self) -> Setting:
+    def chosen(self) -> CandidateResult:
         """Of those within one standard error of the best, the one with the fewest columns."""
         if not self.choosing:
-            return self.settings[0]
+            return self.results[0]
         best = self.ranked[0]
         enough = round_for_ties(best.score - (best.standard_error or 0))
         good = (one for one in self.ranked if round_for_ties(one.score) >= enough)
         return min(good, key=lambda one: one.n_features)
 
     @cached_property
-    def leaders(self) -> list[Setting]:
+    def leaders(self) -> list[CandidateResult]:
         """The best setting of each named candidate, best first."""
         best = {one.candidate.name: one for one in reversed(self.ranked)}
         return [one for one in self.ranked if one is best[one.candidate.name]]
 
     @cached_property
     def swept(self) -> list[str]:
-        return list(dict.fromkeys(key for one in self.settings for key in one.candidate.values))
+        return list(dict.fromkeys(key for one in self.results for key in one.candidate.values))
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CsvRow]:
         return [
             {key: one.candidate.values.get(key) for key in self.swept}
             | one.row()
             | ({"chosen": one is self.chosen} if self.choosing else {})
-            for one in self.settings
+            for one in self.results
         ]
 
     def write(self, folder: AnyPath) -> None:
-        table = csv.writer(text := io.StringIO(), lineterminator="\n")
+        text = io.StringIO()
+        table = csv.writer(text, lineterminator="\n")
         table.writerow(map(_cell, [*self.rows[0], "scoring"]))
         table.writerows(map(_cell, [*row.values(), self.scoring]) for row in self.rows)
         (folder / EVALUATION).write_bytes(text.getvalue().encode())
 
     def record(self) -> dict[str, Any]:
-        """For `run.json`."""
+        """The evaluation as `run.json` holds it."""
         about = {"learner": self.learner or None, "scoring": self.scoring, "method": self.method}
         return about | {"findings": self.findings(), "rows": self.rows}
 
     def method_lines(self) -> list[str]:
-        lines = [f"{described(self.scoring, self.learner, self.method)}, with every step refitted"]
+        lines = [
+            f"{describe_scoring(self.scoring, self.learner, self.method)}, with every step refitted"
+        ]
         lines += self.remarks
         if self.choosing:
-            near = self.chosen is not self.ranked[0]
-            rule = "the smallest within one standard error of " * near + "the best"
-            settings = counted(len(self.settings), "setting")
+            rule = "the best"
+            if self.chosen is not self.ranked[0]:
+                rule = "the smallest within one standard error of the best"
+            settings = counted(len(self.results), "setting")
             lines.append(f"chose {self.chosen.candidate.describe()}: {rule} of {settings}")
         return lines
 
@@ -163,7 +178,7 @@ class Evaluation:
             rivals = [one for one in self.leaders if one is not chosen][:_MOST_RIVALS_IN_A_SUMMARY]
             return lines + [f"{one} for {one.candidate.describe()}" for one in rivals] + base
         lines.append(f"{chosen} with the {chosen.width} that the steps give")
-        lines += [f"{whole} with all {whole.width} features" for whole in self.settings[1:]]
+        lines += [f"{whole} with all {whole.width} features" for whole in self.results[1:]]
         lines += base
         if (error := chosen.measure(RECONSTRUCTION)) is not None:
             lines.append(f"reconstruction error {error:.4g}, as the mean squared distance of a row")
@@ -172,25 +187,27 @@ class Evaluation:
     def verdict(self) -> str:
         """The findings in a sentence or two."""
         chosen, name = self.chosen, self.scoring.replace("_", " ")
-        score = f"{name} {chosen.score:#.4g}{self.learner and f' with {self.learner}'}"
-        if len(chosen.outcomes) == 1 and not math.isnan(correct := chosen.outcomes[0].correct):
-            score += f" ({correct:,.0f} of {chosen.outcomes[0].total:,} right)"
+        score = f"{name} {chosen.score:#.4g}"
+        if self.learner:
+            score += f" with {self.learner}"
+        if len(chosen.splits) == 1 and not math.isnan(correct := chosen.splits[0].correct):
+            score += f" ({correct:,.0f} of {chosen.splits[0].total:,} right)"
         if chosen.baseline is not None:
             score += f", where the baseline of using no column is {chosen.baseline:#.4g}"
         if self.choosing:
             return (
-                f"Of {counted(len(self.settings), 'setting')}, {chosen.candidate.describe()} was "
+                f"Of {counted(len(self.results), 'setting')}, {chosen.candidate.describe()} was "
                 f"chosen: {score}. That is a tuning score, since the same rows chose it."
             )
-        others = (f" All {one.width} columns give {one.score:#.4g}." for one in self.settings[1:])
+        others = (f" All {one.width} columns give {one.score:#.4g}." for one in self.results[1:])
         return f"On held-out rows: {score}.{''.join(others)}"
 
 
-def described(scoring: str, learner: str, method: str) -> str:
-    return f"{scoring}{learner and f' of {learner}'} on {method}"
+def describe_scoring(scoring: str, learner: str, method: str) -> str:
+    return f"{scoring} of {learner} on {method}" if learner else f"{scoring} on {method}"
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe makes a spreadsheet show as text what it would otherwise run as a formula."""
-    value = spelled(value) if isinstance(value, dict | list) else value
+    """A value for the CSV file. Text that a spreadsheet would run gets a leading apostrophe."""
+    value = as_yaml(value) if isinstance(value, dict | list) else value
     return f"'{value}" if isinstance(value, str) and re.match(FORMULA, value) else value

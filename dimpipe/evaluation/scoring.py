@@ -1,22 +1,25 @@
-"""Scores one division's rows, as steps have left them: by a learner, or by their fidelity."""
+"""Scores the transformed rows of one split: with a learner, or by their fidelity."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
-from dimpipe.evaluation.candidates import ReferenceSpace
+from dimpipe.errors import JobError
+from dimpipe.evaluation.candidates import Candidate
 from dimpipe.evaluation.fidelity import (
-    RECONSTRUCTION,
-    TRUSTWORTHINESS,
+    ReferenceSpace,
     fidelity,
-    judged_rows,
     plan_fidelity,
+    sample_size,
+    steps_to_invert,
 )
-from dimpipe.evaluation.train_test import TrainTestSplit, through
+from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS, Evaluate
+from dimpipe.evaluation.splits import Splits, TrainTestSplit
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import LearningProblem
@@ -27,11 +30,11 @@ from dimpipe.stats.columns import StackedRows
 
 @dataclass(frozen=True)
 class SplitResult:
-    """Of one candidate on one division."""
+    """One candidate's score on one split."""
 
     score: float = math.nan
     correct: float = math.nan
-    """NaN unless classes were counted."""
+    """The test rows that were classified correctly, or NaN if none were classified."""
     total: int = 0
     n_features: int = 0
     baseline: float = math.nan
@@ -39,85 +42,132 @@ class SplitResult:
     standard_error: float | None = None
     """From these test rows alone, for the scorings that have a formula for it."""
     measures: dict[str, float] = field(default_factory=dict)
-    seconds: float = 0.0
-    """To fit the steps. Like the next two, it counts shared work in full."""
+    fit_seconds: float = 0.0
+    """Work that candidates share counts in full for each, here and in the next two."""
     scoring_seconds: float = 0.0
     passes: int = 0
     failure: str = ""
+    """Why an optional candidate could not be scored."""
 
 
 @dataclass(frozen=True, eq=False)
 class SplitScorer:
+    """Trains the learner on a split and scores it. With no learner, measures fidelity."""
+
     learner: Learner | None
     scoring: str
     max_rows: int | None
     seed: int
-    reference: ReferenceSpace = field(default_factory=ReferenceSpace)
+    reference: ReferenceSpace
 
-    def plan(self, division: TrainTestSplit) -> Access:
-        if self.learner is None:
-            assert division.held_out is not None
-            count = judged_rows(division.held_out, self.max_rows)
-            return plan_fidelity(division.held_out, division.test, count)
-        problem = self._problem(self.learner, division)
-        return self.learner.scorer(problem).plan(division.train.shape[1])
+    @classmethod
+    def of(
+        cls, options: Evaluate, splits: Splits, candidates: Sequence[Candidate], seed: int
+    ) -> Self:
+        """The evaluation's scorer. Refuses folds or candidates that it could not score."""
+        reference = ReferenceSpace.of(candidates)
+        learner = options.learner_for(splits.data)
+        if learner is None:
+            scoring = options.scoring or TRUSTWORTHINESS
+            if scoring != TRUSTWORTHINESS:
+                _check_invertible(candidates, reference)
+            return cls(None, scoring, options.max_rows, seed, reference)
+        learner = learner.for_target(splits.target)
+        folds = splits.folds or _single_split(*splits.datasets)
+        scoring = options.scoring or learner.headline_scoring(splits.target, folds)
+        if splits.folds:
+            rows = StackedRows((splits.data,))
+            learner.problem(rows, splits.target, folds, scoring, seed).check_folds()
+        _check_same_task(candidates, learner, options, splits)
+        return cls(learner, scoring, options.max_rows, seed, reference)
 
-    def score(self, division: TrainTestSplit, sizes: Sequence[int]) -> list[SplitResult]:
-        """At each size of the last step; 0 stands for all its columns."""
+    def with_learner(self, learner: Learner | None) -> Self:
+        """This scorer with a candidate's own learner, if it has one."""
+        return replace(self, learner=learner or self.learner)
+
+    def plan(self, split: TrainTestSplit) -> Access:
         if self.learner is None:
-            return self._fidelity(division, list(sizes))
-        problem, width = self._problem(self.learner, division), division.train.shape[1]
-        order = division.fitted[-1].column_order() if any(sizes) else np.arange(width)
-        counts = [size or width for size in sizes]
-        scores, total = self.learner.score_leading(problem, order, counts), problem.rows.parts[1]
-        found = zip(
-            scores.values[:, 0].tolist(), scores.correct[:, 0].tolist(), counts, strict=True
-        )
-        base = baseline(problem)
+            return plan_fidelity(split, sample_size(split, self.max_rows))
+        problem = self._problem(self.learner, split)
+        return self.learner.scorer(problem).plan(split.train.shape[1])
+
+    def score(self, split: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
+        """A result for each size of the split's last step; 0 stands for all its columns."""
+        width = split.train.shape[1]
+        widths = [size or width for size in sizes]
+        if self.learner is None:
+            return self._score_fidelity(split, sizes, widths)
+        problem = self._problem(self.learner, split)
+        order = split.fitted[-1].column_order() if any(sizes) else np.arange(width)
+        scores = self.learner.score_leading(problem, order, widths)
+        values, n_correct = scores.values[:, 0].tolist(), scores.correct[:, 0].tolist()
+        total, base = problem.rows.parts[1].shape[0], baseline(problem)
         return [
-            SplitResult(
-                score, correct, total.shape[0], count, base, _standard_error(problem, score)
-            )
-            for score, correct, count in found
+            SplitResult(score, correct, total, n_features, base, _standard_error(problem, score))
+            for score, correct, n_features in zip(values, n_correct, widths, strict=True)
         ]
 
-    def _problem(self, learner: Learner, division: TrainTestSplit) -> LearningProblem:
-        division = division.at_most(self.max_rows, self.seed)
-        rows = StackedRows((division.train, division.test))
-        folds = last_held_out(*rows.parts)
-        problem = learner.problem(rows, division.target, folds, self.scoring, self.seed)
-        if self.scoring not in OVER_CLASSES:  # for those, the examiner has seen all the folds
+    def _problem(self, learner: Learner, split: TrainTestSplit) -> LearningProblem:
+        split = split.subsampled(self.max_rows, self.seed)
+        rows = StackedRows((split.train, split.test))
+        folds = _single_split(split.train, split.test)
+        problem = learner.problem(rows, split.target, folds, self.scoring, self.seed)
+        # Scorings that average over classes were checked by `of`, on all the folds together.
+        if self.scoring not in OVER_CLASSES:
             problem.check_folds()
         return problem
 
-    def _fidelity(self, division: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
-        assert division.held_out is not None
-        self.plan(division)
-        shared, standardized = self.reference.steps, self.reference.standardized
-        before, rest = (
-            through(division.fitted[:shared], division.held_out),
-            division.fitted[shared:],
-        )
-        count, outcomes = judged_rows(division.held_out, self.max_rows), []
-        found, chance = fidelity(before, division.test, rest, sizes, count, self.seed, standardized)
-        name, sign = (
-            (TRUSTWORTHINESS, 1) if self.scoring == TRUSTWORTHINESS else (RECONSTRUCTION, -1)
-        )
-        for size, measures in zip(sizes, found, strict=True):
-            score, width = sign * measures[name], size or division.test.shape[1]
-            outcomes.append(
-                SplitResult(score, math.nan, count, width, sign * chance[name], measures=measures)
-            )
-        return outcomes
+    def _score_fidelity(
+        self, split: TrainTestSplit, sizes: list[int], widths: list[int]
+    ) -> list[SplitResult]:
+        total = sample_size(split, self.max_rows)
+        plan_fidelity(split, total)  # refuses a sample that does not fit the budget
+        found, base = fidelity(split, self.reference, sizes, total, self.seed)
+        return [
+            SplitResult(self._signed(one), math.nan, total, width, self._signed(base), measures=one)
+            for one, width in zip(found, widths, strict=True)
+        ]
+
+    def _signed(self, measures: dict[str, float]) -> float:
+        """The measure that is the score, such that higher is better."""
+        if self.scoring == TRUSTWORTHINESS:
+            return measures[TRUSTWORTHINESS]
+        return -measures[RECONSTRUCTION]
 
 
-def last_held_out(train: Dataset, test: Dataset) -> Folds:
-    """One split, of the two sets of rows end to end."""
+def _single_split(train: Dataset, test: Dataset) -> Folds:
+    """One fold over the two sets of rows end to end, which holds out the second."""
     return Folds.holding_out(np.repeat([False, True], [train.shape[0], test.shape[0]]))
 
 
+def _check_invertible(candidates: Sequence[Candidate], reference: ReferenceSpace) -> None:
+    for candidate in candidates:
+        for step in steps_to_invert(candidate.steps[reference.n_steps :]):
+            if not step.invertible:
+                raise JobError(
+                    f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "
+                    f'"scoring: {TRUSTWORTHINESS}".'
+                )
+
+
+def _check_same_task(
+    candidates: Sequence[Candidate], default: Learner, options: Evaluate, splits: Splits
+) -> None:
+    """Refuse swept learners that would not all classify, all regress or all cluster."""
+    task = splits.target.task if splits.target else None
+    for learner in {repr(one.learner): one.learner for one in candidates}.values():
+        if learner is None or learner == default:
+            continue
+        target = learner.target(splits.data, options.scoring, options.task)
+        if (target.task if target else None) != task:
+            raise JobError(
+                f"sweep: {learner.label} and {default.label} do not take the target the "
+                'same way, so their scores cannot be compared. Set "task", or remove one.'
+            )
+
+
 def _standard_error(problem: LearningProblem, score: float) -> float | None:
-    """The binomial one of an accuracy, and Hanley and McNeil's (1982) of an area."""
+    """The binomial standard error of an accuracy, or Hanley and McNeil's (1982) of an AUC."""
     counts = problem.class_counts[-1].astype(float)
     if problem.scoring == "accuracy":
         return math.sqrt(score * (1 - score) / counts.sum())

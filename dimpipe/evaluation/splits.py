@@ -1,89 +1,136 @@
-"""Divides the rows the same way for every candidate, and settles how they are judged."""
+"""The training and test rows of each split, which are the same for every candidate."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from dimpipe.arrays.core import Array
+from dimpipe.base.step import Step
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
-from dimpipe.errors import DataError, JobError, listing
-from dimpipe.evaluation.candidates import Candidate, ReferenceSpace
-from dimpipe.evaluation.fidelity import TRUSTWORTHINESS, can_reconstruct, to_invert
+from dimpipe.engine.session import holding, reserving
+from dimpipe.errors import DataError, listing
 from dimpipe.evaluation.options import Evaluate
-from dimpipe.evaluation.scoring import SplitScorer, last_held_out
-from dimpipe.evaluation.train_test import TrainTestSplit
 from dimpipe.learners.folds import Folds, Labels
-from dimpipe.learners.learner import Learner
-from dimpipe.learners.prescan import Prescan
-from dimpipe.learners.splitters import PerClass
-from dimpipe.learners.target import is_whole
-from dimpipe.stats.columns import StackedRows
+from dimpipe.learners.target import Target, is_whole, sample_mask
 from dimpipe.units import counted
 
 
+@dataclass(frozen=True, eq=False)
+class TrainTestSplit:
+    """The two sides of one split, as the steps fitted so far have transformed them."""
+
+    train: Dataset
+    test: Dataset
+    target: Target | None
+    """The target of the training rows, followed by that of the test rows."""
+    raw_test: Dataset | None = None
+    """The test rows before any step. Only scoring by fidelity keeps them."""
+    fitted: tuple[Step, ...] = ()
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [one for one in (self.train, self.test, self.raw_test) if one is not None]
+
+    def with_rows(self, train: Dataset, test: Dataset, steps: Sequence[Step] = ()) -> Self:
+        """The split with these as its sides, which these further steps have produced."""
+        return replace(self, train=train, test=test, fitted=(*self.fitted, *steps))
+
+    def transformed(self, steps: Sequence[Step]) -> Self:
+        return self.with_rows(transform(steps, self.train), transform(steps, self.test), steps)
+
+    def truncated(self, size: int) -> Self:
+        """The split as if its last step had been fitted at a smaller size; 0 changes nothing."""
+        if not size:
+            return self
+        *earlier, last = self.fitted
+        columns = last.leading_columns(size)
+        train, test = self.train.select_columns(columns), self.test.select_columns(columns)
+        return replace(self, train=train, test=test, fitted=(*earlier, last.truncated(size)))
+
+    def subsampled(self, max_rows: int | None, seed: int) -> Self:
+        """A stratified sample of each side, so that scores keep their meaning."""
+        n_train, n_test = self.train.shape[0], self.test.shape[0]
+        if max_rows is None or max_rows >= max(n_train, n_test):
+            return self
+
+        def target_of(rows: slice | Array) -> Target | None:
+            return self.target.of_rows(rows) if self.target else None
+
+        in_train = sample_mask(n_train, target_of(slice(n_train)), max_rows, seed)
+        in_test = sample_mask(n_test, target_of(slice(n_train, None)), max_rows, seed)
+        target = target_of(np.concatenate([in_train, in_test]))
+        return type(self)(self.train.select_rows(in_train), self.test.select_rows(in_test), target)
+
+
+def transform(steps: Sequence[Step], data: Dataset) -> Dataset:
+    for step in steps:
+        data = step.transform_dataset(data)
+    return data
+
+
+@dataclass(frozen=True, eq=False)
 class Splits:
-    """Index it for a division."""
+    """An evaluation's splits: the `folds` of `data`, or else one split with a separate `test`."""
 
-    def __init__(self, options: Evaluate, data: Dataset, test: Dataset | None, seed: int) -> None:
-        self.options, self.data = options, data
-        self.test = test and _alike(data, test)
+    data: Dataset
+    folds: Folds | None
+    test: Dataset | None
+    target: Target | None
+    """The target of `data`, followed by that of any separate test rows."""
+    keeps_raw_test: bool
+    method: str
+    """Such as "5 folds"."""
+    findings: list[str]
+
+    @classmethod
+    def of(cls, options: Evaluate, data: Dataset, test: Dataset | None, seed: int) -> Self:
+        test = _with_columns_of(data, test) if test else None
         learner = options.learner_for(data)
-        self.target = learner.target(data, options.scoring, options.task) if learner else None
-        self.folds: Folds | None = None
-        self.findings = self._target_findings()
-        if self.test is None:
+        target = learner.target(data, options.scoring, options.task) if learner else None
+        findings = []
+        if target is not None and is_whole(data.target):
+            kind = counted(target.n_classes, "class") if target.n_classes else "numbers"
+            findings.append(f"the target is read as {kind}")
+        if test is None:
             splitter = options.splitter(data.shape[0])
-            self.folds = splitter.folds(Labels.of(data, self.target, seed))
-            self.method = splitter.describe()
-            self.findings += splitter.findings(data)
+            folds, method = splitter.folds(Labels.of(data, target, seed)), splitter.describe()
+            findings += splitter.findings(data)
         else:
-            if learner and self.target:
-                self.target = self.target.followed_by(self.test, learner.label)
-            self.method = f"the {counted(self.test.shape[0], 'row')} of {self.test.name}"
-        learner = learner and learner.for_target(self.target)
-        scoring = options.scoring or self._usual_scoring(learner)
-        self.judge = SplitScorer(learner, scoring, options.max_rows, seed)
-        if learner and self.folds:
-            learner.problem(
-                StackedRows((data,)), self.target, self.folds, scoring, seed
-            ).check_folds()
-
-    def _usual_scoring(self, learner: Learner | None) -> str:
-        if learner is None:
-            return TRUSTWORTHINESS
-        if self.folds is not None:
-            return learner.headline_scoring(self.target, self.folds)
-        assert self.test is not None
-        return learner.headline_scoring(self.target, last_held_out(self.data, self.test))
-
-    def _target_findings(self) -> list[str]:
-        if self.target is None or not is_whole(self.data.target):
-            return []
-        kind = counted(self.target.n_classes, "class") if self.target.n_classes else "numbers"
-        return [f"the target is read as {kind}"]
+            folds, method = None, f"the {counted(test.shape[0], 'row')} of {test.name}"
+            if learner and target:
+                target = target.followed_by(test, learner.label)
+        return cls(data, folds, test, target, learner is None, method, findings)
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1
 
-    def __getitem__(self, split: int) -> TrainTestSplit:
+    def split(self, number: int) -> TrainTestSplit:
         train, test, target = self.data, self.test, self.target
         if self.folds is not None:
-            masks = self.folds.training(split), self.folds.testing(split)
+            masks = self.folds.training(number), self.folds.testing(number)
             train, test = (self.data.select_rows(mask) for mask in masks)
             if target is not None:
                 target = replace(target, values=np.concatenate([target.values[on] for on in masks]))
         assert test is not None
-        return TrainTestSplit(train, test, target, None if self.judge.learner else test)
+        return TrainTestSplit(train, test, target, test if self.keeps_raw_test else None)
 
     @property
-    def held_bytes(self) -> int:
-        """What stays in memory beside a division's training rows: labels, a few times over."""
+    def datasets(self) -> list[Dataset]:
+        return [self.data] if self.test is None else [self.data, self.test]
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Count the input against the budget, with the copies of its labels that a split makes."""
         source = self.data.source
         labels = self.data.held_bytes - source.resident_bytes - source.reader_bytes
         targets = 0 if self.target is None else 2 * self.target.values.nbytes
-        masks, separate = 3 * self.data.shape[0], self.test.held_bytes if self.test else 0
-        return 2 * labels + targets + masks + separate
+        masks = 3 * self.data.shape[0]
+        with holding(*self.datasets), reserving(labels + targets + masks):
+            yield
 
     def check_classes(self) -> None:
         """Refuse a separate test input that names its classes in some other way."""
@@ -97,41 +144,8 @@ class Splits:
                 f'{listing(known)}. Check its "target".'
             )
 
-    def check_candidates(self, candidates: Sequence[Candidate]) -> None:
-        """Refuse those that cannot have the same kind of score as the others."""
-        judge, options = self.judge, self.options
-        for learner in {repr(one.learner): one.learner for one in candidates}.values():
-            if learner is None or judge.learner is None or learner == judge.learner:
-                continue
-            target = learner.target(self.data, options.scoring, options.task)
-            if (target and target.task) != (self.target and self.target.task):
-                raise JobError(
-                    f"sweep: {learner.label} and {judge.learner.label} do not take the target the "
-                    'same way, so their scores cannot be compared. Set "task", or remove one.'
-                )
-        if judge.learner is not None or judge.scoring == TRUSTWORTHINESS:
-            return
-        shared = ReferenceSpace.of(candidates).steps
-        for step in (step for one in candidates for step in to_invert(one.steps[shared:])):
-            if not can_reconstruct([step]):
-                raise JobError(
-                    f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "
-                    f'"scoring: {TRUSTWORTHINESS}".'
-                )
 
-
-def evaluation_prescan(options: Evaluate, data: Dataset) -> Prescan:
-    """What an evaluation needs to know before it divides the rows."""
-    learner, tasks = options.learner_for(data), set()
-    if learner is not None and learner.supervised:
-        tasks.add(learner.wanted_task(options.scoring, options.task))
-    if isinstance(options.test, PerClass):
-        tasks.add("classification")
-    shuffles = options.test_input is None and options.splitter(data.shape[0]).shuffles
-    return Prescan(frozenset(tasks), shuffles)
-
-
-def _alike(data: Dataset, test: Dataset) -> Dataset:
+def _with_columns_of(data: Dataset, test: Dataset) -> Dataset:
     test = Features(data.columns, data.grid, data.name).taken_from(test)
     if test.shape[1] != data.shape[1]:
         raise DataError(

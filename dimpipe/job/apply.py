@@ -24,7 +24,7 @@ from dimpipe.job.config.document import Document
 from dimpipe.job.config.job import ClusterFile, use_cluster_file
 from dimpipe.job.config.overrides import overridden
 from dimpipe.job.context import RunContext
-from dimpipe.job.resources import budgeted
+from dimpipe.job.resources import job_session
 from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
 from dimpipe.preprocessing.rowwise import Log1p, Normalize
@@ -37,10 +37,19 @@ from dimpipe.stats.column_stats import missing_counts
 from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted
 
-_OF_TRAINING = "in training: "
+_IN_TRAINING = "in training: "
+
+# The input options that new rows inherit from training: always, and in a file of the same format.
+_DATA_OPTIONS = ("array", "missing_values", "drop_incomplete_rows", "id", "target", "groups")
+_FORMAT_OPTIONS = ("transpose",)
+# These could misread a file that needs none of them, so they are tried only if reading fails.
+_DIALECT_OPTIONS = ("encoding", "separator", "decimal", "skip_rows", "header")
+
+# In fewer rows, a column may well be empty by chance.
+_FEWEST_ROWS = 20
 
 
-class Application(Section, title="apply"):
+class _Application(Section, title="apply"):
     model: Location
     input: Input
     output: Location
@@ -49,7 +58,7 @@ class Application(Section, title="apply"):
 
     @property
     def sources(self) -> list[AnyPath]:
-        """Not the model's whole folder, in which users keep files of their own."""
+        """The paths that are read. Users may keep other files in the model's folder."""
         folder = as_path(self.model)
         return [folder / MODEL, folder / MANIFEST, *input_paths(self.input)]
 
@@ -69,12 +78,14 @@ def apply(
     """
     document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
     use_cluster_file(document, cluster)
-    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(Application)
-    return (_apply_to_file if table_format(task.output) else _apply)(task, overwrite)
+    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
+    if table_format(task.output):
+        return _apply_to_file(task, overwrite)
+    return _apply(task, overwrite)
 
 
-def _apply_to_file(task: Application, overwrite: bool) -> Result:
-    """By way of a hidden result, so that the work is spread and resumed as for any other."""
+def _apply_to_file(task: _Application, overwrite: bool) -> Result:
+    """Write a hidden result and export it, so that the work can use a cluster and be resumed."""
     from dimpipe.result.export import export
 
     path = Path(task.output)
@@ -84,102 +95,94 @@ def _apply_to_file(task: Application, overwrite: bool) -> Result:
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
     result = _apply(task.model_copy(update={"output": str(folder)}), finished)
-    with budgeted(task.memory):
+    with job_session(task.memory):
         export(folder, path, overwrite=overwrite)
     shutil.rmtree(folder)
     return Result(path, result.manifest | {"entries": []})
 
 
-def _apply(task: Application, overwrite: bool) -> Result:
+def _apply(task: _Application, overwrite: bool) -> Result:
     pipeline = load_steps(task.model)
     training = read_manifest(as_path(task.model))["job"]["input"]
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
     )
-    recording = RunContext(task.output, task.sources, work)
-    if earlier := recording.earlier_result(overwrite=overwrite):
+    context = RunContext(task.output, task.sources, work)
+    if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
-    with recording.writing(task.memory, task.cluster) as draft:
-        new = open_like(task.input, training, pipeline[0].features)
-        recording.start_workers()
+    with context.writing(task.memory, task.cluster) as draft:
+        new = _open_like_training(task.input, training, pipeline[0].features)
+        context.start_workers()
         with reserving(pipeline.model_bytes):
             rows, findings = _transformed(pipeline, new)
             save_rows(rows, draft / DATA)
-        record = recording.describe(task.model_dump(mode="json"), new, pipeline, rows)
+        record = context.record(task.model_dump(mode="json"), new, pipeline, rows)
         for step, lines in zip(record["steps"], findings, strict=True):
             step["findings"] = lines
-        record["notices"] = [*new.notices, *(_OF_TRAINING + one for one in pipeline.notices())]
-        return recording.finish(record)
+        record["notices"] = [*new.notices, *(_IN_TRAINING + one for one in pipeline.notices())]
+        return context.finish(record)
 
 
 def _transformed(pipeline: Pipeline, data: Dataset) -> tuple[Dataset, list[list[str]]]:
-    """The rows, and each step's findings: of these rows, or else marked as those of training."""
+    """The transformed rows, and each step's findings. Those about training are marked so."""
     findings = []
     for position, step in enumerate(pipeline):
         lines, given = step.findings(), data
         data = step.transform_dataset(given)
         if isinstance(step, Impute):
-            lines = [describe_gaps(count_gaps(step, given, pipeline.steps[position + 1 :]))]
+            lines = [describe_gaps(_count_missing(step, given, pipeline.steps[position + 1 :]))]
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
-            lines = [_OF_TRAINING + lines[0], *lines[1:]]
+            lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
     return data, findings
 
 
-_OF_THE_DATA = ("array", "missing_values", "drop_incomplete_rows", "id", "target", "groups")
-_OF_THE_FORMAT = ("transpose",)
-# The wrong one of these could misread a file that is plain without them.
-_OF_ONE_FILE = ("encoding", "separator", "decimal", "skip_rows", "header")
-
-
-def open_like(options: Input, training: Mapping[str, Any], features: Features) -> Dataset:
-    """`options` that were set win over those of `training`. The model chooses the columns."""
+def _open_like_training(options: Input, training: Mapping[str, Any], features: Features) -> Dataset:
+    """Open new rows, with unset options taken from `training`, and with the model's columns."""
     trained = Input.model_validate(training)
     same_format = extension(Path(trained.paths[0])) == extension(Path(options.paths[0]))
 
-    def borrowed(names: tuple[str, ...]) -> dict[str, Any]:
+    def inherited(names: tuple[str, ...]) -> dict[str, Any]:
         unset = (name for name in names if name not in options.model_fields_set)
-        # A file of labels is about the rows of training.
+        # A mapping names a separate file of labels, which belongs to the training rows.
         return {
             name: getattr(trained, name)
             for name in unset
             if not isinstance(training.get(name), dict)
         }
 
-    reused = borrowed(_OF_THE_DATA + _OF_THE_FORMAT * same_format)
+    reused = inherited(_DATA_OPTIONS)
+    if same_format:
+        reused |= inherited(_FORMAT_OPTIONS)
+    # New rows may lack what an inherited option names, such as the target.
     optional = {"ids" if name == "id" else name for name in reused}
-    optional -= {"array"} if same_format else set()
+    if same_format:
+        optional.discard("array")
+    wanted = None if {"columns", "exclude"} & options.model_fields_set else features
 
     def opened(more: dict[str, Any]) -> Dataset:
-        chosen = {"columns", "exclude"} & options.model_fields_set
         merged = options.model_copy(update=reused | more)
-        return open_request(
-            Request(merged, None if chosen else features, frozenset(optional), once=True)
-        )
+        return open_request(Request(merged, wanted, frozenset(optional), once=True))
 
     try:
         return opened({})
     except DataError:
-        spelling = borrowed(_OF_ONE_FILE)
-        if same_format and any(value != getattr(options, name) for name, value in spelling.items()):
+        dialect = inherited(_DIALECT_OPTIONS)
+        if same_format and any(value != getattr(options, name) for name, value in dialect.items()):
             with suppress(DataError):
-                return opened(spelling)
+                return opened(dialect)
         raise
 
 
-# In fewer rows, a column may well be empty by chance.
-_FEWEST_ROWS = 20
-
-
-def count_gaps(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
-    """Each column's gaps. Refuses to make up the whole of a column that the output depends on."""
+def _count_missing(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
+    """Each column's missing values. Refuses to impute all of one that the output depends on."""
     data = step.features.taken_from(data)
     rows, width = data.shape
-    gaps = missing_counts(data)
+    missing = missing_counts(data)
     had_values = step.n_missing_ < step.n_samples_seen_
-    invented = (gaps == rows) & had_values & _used_columns(later, width)
+    invented = (missing == rows) & had_values & _used_columns(later, width)
     if rows < _FEWEST_ROWS or not invented.any():
-        return gaps
+        return missing
     known = step.features.names if data.columns is None else data.columns
     names = np.arange(width).astype(str) if known is None else known
     raise DataError(

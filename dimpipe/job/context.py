@@ -1,4 +1,4 @@
-"""Runs a piece of work into a result folder, inside its budget, and records what happened."""
+"""What `run` and `apply` share: the result folder, the budget, the cluster and the manifest."""
 
 import errno
 import hashlib
@@ -20,8 +20,14 @@ from dimpipe.evaluation.results import Evaluation
 from dimpipe.io.files import fingerprint
 from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
-from dimpipe.job.resources import Resources, budgeted, offered_by, peak_memory, worker_peaks
-from dimpipe.job.resume import ResumeState, is_others_work
+from dimpipe.job.resources import (
+    Resources,
+    cluster_resources,
+    job_session,
+    peak_memory,
+    worker_peaks,
+)
+from dimpipe.job.resume import ResumeState, has_other_jobs_work
 from dimpipe.job.versions import named_modules, source_digest, versions
 from dimpipe.result.folder import ResultFolder, check_integrity
 from dimpipe.result.manifest import Result, step_records
@@ -29,24 +35,22 @@ from dimpipe.storage.paths import AnyPath, as_path, is_remote
 
 
 class RunContext:
-    """One attempt at a result, from the checks on its folder to its manifest."""
+    """One run into a result folder, from the checks on that folder to its manifest."""
 
     def __init__(
         self, output: str, inputs: list[AnyPath], work: Any, revisions: dict[str, int] | None = None
     ) -> None:
-        """`work` is whatever, besides the inputs' contents and the methods' revisions, decides
-        the answer.
-        """
+        """`work` holds the options that decide the answer, as JSON values."""
         self.revisions = revisions or {}
         self.folder, self.inputs = ResultFolder(as_path(output), inputs), inputs
         self.fingerprint = _hashed(work, fingerprint(inputs))
         code = source_digest(), versions(), list(named_modules(work))
         self._identity = _hashed(self.fingerprint, code)[:32]
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
-        self._waited, self._begun = 0.0, False
+        self._startup_seconds, self._begun = 0.0, False
 
     def earlier_result(self, *, overwrite: bool) -> Result | None:
-        """The same work's result, if it is there. Refuses to go on over any other."""
+        """The folder's result, if it is of this same work. Any other result there is an error."""
         self.folder.finish_interrupted_move()
         manifest = self.folder.manifest()
         if manifest is None or overwrite:
@@ -57,8 +61,9 @@ class RunContext:
                 check_integrity(self.folder.path, manifest)
             except DataError as damage:
                 raise DataError(f"{damage} Add --overwrite to run the job again.") from None
-            if self.folder.work.exists() and not is_others_work(self.folder, self._identity):
-                with self.folder.writing():  # its run was killed while clearing up
+            if self.folder.work.exists() and not has_other_jobs_work(self.folder, self._identity):
+                # Its run was killed while clearing up. Releasing the folder finishes that.
+                with self.folder.writing():
                     pass
             return Result(self.folder.path, manifest, reused=True)
         same = manifest["fingerprint"] == self.fingerprint
@@ -69,6 +74,7 @@ class RunContext:
         )
 
     def _refuse_outdated(self, manifest: dict[str, Any]) -> None:
+        """Refuse a result whose methods have been corrected since it was made."""
         stored = manifest.get("revisions", {})
         if "revisions" in manifest and manifest["fingerprint"] != self.fingerprint:
             return  # another job's result, which may well lack these methods
@@ -81,49 +87,48 @@ class RunContext:
 
     @contextmanager
     def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[AnyPath]:
-        """Holds the folder and sets the budget; yields the folder to fill."""
-        with self.folder.writing(), budgeted(memory, cluster) as session, ExitStack() as stack:
+        """Lock the folder and set the budget. Yields the draft folder to fill."""
+        with self.folder.writing(), job_session(memory, cluster) as session, ExitStack() as stack:
             self._memory = session.memory
-            self._attempt = ResumeState(self.folder, self._identity)
-            self._journal = self._attempt.journal
+            self._state = ResumeState(self.folder, self._identity)
             try:
                 stack.enter_context(self._scratch(shared=isinstance(cluster, Queue)))
                 offered = Resources(session.memory, session.reserved, capacity())
                 if cluster is not None:
                     stack.enter_context(self._cluster(cluster))
-                if isinstance(cluster, Running):  # only it can say what it has
-                    offered = offered_by(current_client(), offered, memory)
-                self._planned = self._attempt.resources(offered)
-                with using(journal=self._journal, **vars(self._planned)):
+                if isinstance(cluster, Running):  # its size is known only once connected
+                    offered = cluster_resources(current_client(), offered, memory)
+                self._planned = self._state.resources(offered)
+                with using(journal=self._state.journal, **vars(self._planned)):
                     yield self.folder.draft
             except BaseException as error:
-                self._stop(error)
+                self._handle_failure(error)
                 raise
 
     def start_workers(self) -> None:
-        """Call this once the job is known to be sound, and before writing to the folder."""
-        self._attempt.begin(self._planned)
+        """Start any cluster. Call it after the job is planned, and before writing to the folder."""
+        self._state.begin(self._planned)
         self._begun = True
         started = time.perf_counter()
         current_client()
-        self._waited = time.perf_counter() - started
+        self._startup_seconds = time.perf_counter() - started
 
     @contextmanager
     def _cluster(self, section: ClusterSection) -> Iterator[None]:
         from dimpipe.job.cluster.start import JobCluster
 
-        needs = SharedPaths([source.absolute() for source in self.inputs], self.folder.work)
-        with ExitStack() as stack, using(cluster=JobCluster(section, needs, self._memory, stack)):
+        paths = SharedPaths([source.absolute() for source in self.inputs], self.folder.work)
+        with ExitStack() as stack, using(cluster=JobCluster(section, paths, self._memory, stack)):
             yield
 
     @contextmanager
     def _scratch(self, *, shared: bool) -> Iterator[None]:
-        scratch = self._attempt.scratch
+        scratch = self._state.scratch
         if not is_remote(scratch):
             with using(scratch=scratch):
                 yield
             return
-        # Keys and parsed text need a disk. A queue's workers share the working directory.
+        # TLS keys and parsed text need a local disk. Queued workers can see the working directory.
         parent = Path.cwd() if shared else None
         with (
             tempfile.TemporaryDirectory(prefix=".dimpipe-", dir=parent) as local,
@@ -131,15 +136,16 @@ class RunContext:
         ):
             yield
 
-    def _stop(self, error: BaseException) -> None:
-        self._attempt.set_aside(bad_data=isinstance(error, DataError))
-        if isinstance(error, BudgetError) and self._begun:  # more memory must give another plan
-            self._attempt.forget_resources()
+    def _handle_failure(self, error: BaseException) -> None:
+        self._state.save_after_failure(bad_data=isinstance(error, DataError))
+        # So that a rerun with more memory makes a new plan.
+        if isinstance(error, BudgetError) and self._begun:
+            self._state.forget_resources()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             advice = "the disk is full. Free some space and run the same command to carry on"
             raise OSError(error.errno, advice, str(self.folder.path)) from None
 
-    def describe(
+    def record(
         self,
         job: dict[str, Any],
         data: Dataset,
@@ -147,35 +153,34 @@ class RunContext:
         rows: Dataset | None,
         evaluation: Evaluation | None = None,
     ) -> dict[str, Any]:
-        """What the manifest will hold."""
-        session = current()
+        """The contents of `run.json`."""
         return {
             "job": job,
             "fingerprint": self.fingerprint,
             "revisions": self.revisions,
             "input": {"name": data.name, "shape": data.shape, "description": data.describe()},
             "steps": step_records(pipeline),
-            "output_shape": rows and rows.shape,
-            "evaluation": evaluation and evaluation.record(),
+            "output_shape": rows.shape if rows else None,
+            "evaluation": evaluation.record() if evaluation else None,
             "notices": [
                 *data.notices,
                 *pipeline.notices(),
                 *(evaluation.notices if evaluation else ()),
             ],
             "started": self._started.isoformat(timespec="seconds"),
-            "startup_seconds": round(self._waited, 3),
-            "passes": len(session.passes),
-            "resumed_passes": self._journal.reused,
+            "startup_seconds": round(self._startup_seconds, 3),
+            "passes": len(current().passes),
+            "resumed_passes": self._state.journal.reused,
             "memory": self._memory,
-            **self._spent(),
+            **self._time_and_memory(),
             "versions": versions(),
         }
 
     def finish(self, record: dict[str, Any]) -> Result:
-        self.folder.commit(record | self._spent())
+        self.folder.commit(record | self._time_and_memory())
         return Result(self.folder.path, self.folder.manifest() or {})
 
-    def _spent(self) -> dict[str, Any]:
+    def _time_and_memory(self) -> dict[str, Any]:
         seconds = round(time.perf_counter() - self._clock, 3)
         return {"seconds": seconds, "peak_memory": max([peak_memory(), *worker_peaks()])}
 

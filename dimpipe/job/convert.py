@@ -19,7 +19,7 @@ from dimpipe.io.request import Request
 from dimpipe.io.sparse.sorting import ENTRIES_AT_ONCE
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import overridden
-from dimpipe.job.resources import budgeted
+from dimpipe.job.resources import job_session
 from dimpipe.params import Location, Section, Size
 from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import labelled_lines
@@ -40,32 +40,31 @@ def convert(
     *,
     overwrite: bool = False,
 ) -> str:
-    """Write a store laid out as `data.zarr` is, and say what it holds. Gaps stay gaps."""
+    """Write a store laid out as `data.zarr` is, and describe it. Missing values are kept."""
     document = Document("convert", {"input": {"path": data}, "output": output})
     task = overridden(document, overrides, ["input", "memory"]).validated(_Conversion)
     path = Path(task.output)
     if path.suffix.lower() != ".zarr":
         raise JobError(f"{path}: convert writes Zarr. Leaf the name with .zarr.")
     check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
-    with atomic_path(path) as draft, budgeted(task.memory), using(scratch=draft.parent):
+    with atomic_path(path) as draft, job_session(task.memory), using(scratch=draft.parent):
         rows = open_request(Request(task.input, once=True)).allowing_missing()
-        (_save_sparse if rows.sparse else save_rows)(rows, draft)
+        save = _save_sparse if rows.sparse else save_rows
+        save(rows, draft)
     lines = [("output", f"{path}: {rows.describe()}")]
     return labelled_lines(lines + [("notice", notice) for notice in rows.notices])
 
 
 def _save_sparse(data: Dataset, path: Path) -> None:
-    """As AnnData does: a group of three arrays."""
-    root, (rows, width) = zarr.create_group(path), data.shape
+    """Write CSR rows as AnnData does: a group of `data`, `indices` and `indptr`."""
+    root = zarr.create_group(path)
+    rows, width = data.shape
     about = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": [rows, width]}
     group = root.create_group("X", attributes=about)
-    values, indices = (
-        create_array(group, name, (0,), dtype, (ENTRIES_AT_ONCE // 4,), ("entry",), compress=True)
-        for name, dtype in (
-            ("data", data.dtype),
-            ("indices", np.min_scalar_type(-max(width, 2**30))),
-        )
-    )
+    index_dtype = np.min_scalar_type(-max(width, 2**30))  # int32, or int64 if need be
+    chunks = (ENTRIES_AT_ONCE // 4,)
+    values = create_array(group, "data", (0,), data.dtype, chunks, ("entry",), compress=True)
+    indices = create_array(group, "indices", (0,), index_dtype, chunks, ("entry",), compress=True)
     indptr = np.zeros(rows + 1, np.int64)
     stored_per_row = data.source.shape[1] * (data.density or 0)
     height = max(round(2 * ENTRIES_AT_ONCE / (stored_per_row + 1)), 1)

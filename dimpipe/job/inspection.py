@@ -8,7 +8,7 @@ from dimpipe.io.options import Input
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import overridden
 from dimpipe.params import Section
-from dimpipe.result.manifest import is_result, labelled_lines, read_manifest, summarize
+from dimpipe.result.manifest import is_result, labelled_lines, read_manifest, summarize, under_label
 from dimpipe.storage.paths import as_path
 from dimpipe.units import GB, counted, first_few, format_size
 
@@ -43,12 +43,12 @@ def _describe_data(options: Input) -> str:
     for label in ROW_LABELS:
         if (values := getattr(data, label)) is not None:
             rows.append((label, first_few(values, '"{}"', 6)))
-    rows += [("values" * (at == 0), line) for at, line in enumerate(_ranges(data))]
+    rows += under_label("values", _ranges(data))
     return labelled_lines(rows + [("notice", notice) for notice in data.notices])
 
 
 def _ranges(data: "Dataset") -> list[str]:
-    """Each column's range and gaps, in which a code for a missing value stands out."""
+    """Each column's range and count of missing values. A code such as -999 stands out here."""
     import numpy as np
 
     from dimpipe.stats.column_stats import column_stats
@@ -64,11 +64,14 @@ def _ranges(data: "Dataset") -> list[str]:
         return [str(error)]
 
     def span(columns: Any) -> str:
-        gaps = found.missing[columns].sum()
-        ends = np.fmin.reduce(found.lowest[columns]), np.fmax.reduce(found.highest[columns])
-        return "{:.6g} to {:.6g}".format(*ends) + f", {gaps:,} missing" * bool(gaps)
+        lowest = np.fmin.reduce(found.lowest[columns])
+        highest = np.fmax.reduce(found.highest[columns])
+        missing = found.missing[columns].sum()
+        return f"{lowest:.6g} to {highest:.6g}" + (f", {missing:,} missing" if missing else "")
 
-    listed = width if width <= _MOST_LISTED else 0 if data.columns is None else _FEW_LISTED
+    listed = width
+    if width > _MOST_LISTED:
+        listed = 0 if data.columns is None else _FEW_LISTED
     places = range(listed) if data.grid is None else data.grid.places[:listed]
     names = [str(name) for name in (places if data.columns is None else data.columns[:listed])]
     longest = max(map(len, names), default=0)

@@ -1,6 +1,5 @@
 """What a job would do, worked out without reading its values."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,41 +10,44 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import over_budget
 from dimpipe.engine.rows import output_dtype, plan_writing
-from dimpipe.engine.session import current, reserving, using
+from dimpipe.engine.session import current, holding, reserving, using
 from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
-from dimpipe.evaluation.cross_validate import Contest
-from dimpipe.evaluation.leakage import check_ids
-from dimpipe.evaluation.options import check_apart
-from dimpipe.evaluation.splits import Splits, evaluation_prescan
+from dimpipe.evaluation.cross_validate import EvaluationPlan, plan_evaluation
+from dimpipe.evaluation.leakage import check_disjoint, check_ids
 from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
-from dimpipe.job.cluster.sizing import batch_script, describe
+from dimpipe.job.cluster.config import Queue, describe_cluster
+from dimpipe.job.cluster.launch import batch_script
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
-from dimpipe.job.resources import budgeted
+from dimpipe.job.resources import job_session
 from dimpipe.learners.prescan import Prescan
 from dimpipe.result.folder import ResultFolder
 from dimpipe.result.manifest import labelled_lines
 from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted, format_size
 
-# Sparse entries are sorted in runs, which stay until the rows have been merged from them.
+# Parsing a sparse file sorts its entries on disk, and keeps the sorted runs until they are merged.
 _SORTING_COPIES = 2.5
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Printing it gives what `dimpipe plan` prints."""
+    """What a job will do. Printing it gives what `dimpipe plan` prints."""
 
     job: Job
     data: Dataset
+    candidate: Candidate
+    """Whose steps are planned. If the job has several, it is the one that needs most memory."""
     steps: dict[str, StepPlan]
     writing: Access | None
     memory: int
-    evaluation: StepPlan | None = None
-    supposing: str = ""
-    """The setting whose steps are shown, if the job has several."""
     prescan: StepPlan | None = None
+    cross_validation: EvaluationPlan | None = None
+
+    @property
+    def evaluation(self) -> StepPlan | None:
+        return self.cross_validation.cost if self.cross_validation else None
 
     @property
     def passes(self) -> int:
@@ -63,8 +65,9 @@ class Plan:
     def parsed_bytes(self) -> int:
         """Scratch space for an input that cannot be read where it lies."""
         source = self.data.source
-        copies = 0 if source.readable else 1 if source.density is None else _SORTING_COPIES
-        return round(copies * source.nbytes)
+        if source.readable:
+            return 0
+        return source.nbytes if source.density is None else round(_SORTING_COPIES * source.nbytes)
 
     def _work(self) -> dict[str, StepPlan]:
         work = {"prescan": self.prescan, **self.steps, "evaluate": self.evaluation}
@@ -77,8 +80,8 @@ class Plan:
     def __str__(self) -> str:
         data, plans = self.data, list(self.steps.values())
         rows = [("input", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
-        if self.supposing:
-            rows.append(("steps", f"the winner's; here the one that needs most, {self.supposing}"))
+        if setting := self.candidate.describe():
+            rows.append(("steps", f"the winner's; here the one that needs most, {setting}"))
         for name, step in self._work().items():
             passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
@@ -101,10 +104,14 @@ class Plan:
             why = "the input's chunks cannot be read that way inside the budget"
             rows.append(("", f"and {format_size(self.scratch_bytes)} for a scratch copy: {why}"))
         if self.job.cluster is not None:
-            rows.append(("cluster", f"{describe(self.job.cluster)}; the memory is that of each"))
+            rows.append(
+                ("cluster", f"{describe_cluster(self.job.cluster)}; the memory is that of each")
+            )
         text = labelled_lines(rows + [("notice", notice) for notice in data.notices])
-        script = batch_script(self.job.cluster, self.memory)
-        return f"{text}\n\nEach worker is submitted as:\n\n{script}" if script else text
+        if isinstance(self.job.cluster, Queue):
+            script = batch_script(self.job.cluster, self.memory)
+            text += f"\n\nEach worker is submitted as:\n\n{script}"
+        return text
 
 
 def plan(
@@ -113,9 +120,10 @@ def plan(
     """Check a job and say what it would do."""
     loaded = load_job(job, overrides, cluster)
     ResultFolder(as_path(loaded.output.path), job_paths(loaded))
-    with budgeted(loaded.memory, loaded.cluster):
+    with job_session(loaded.memory, loaded.cluster):
         data = open_job_input(loaded, planning=True)
-        return plan_before_prescan(loaded, data, open_test(loaded, data, planning=True))[0]
+        plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
+    return max(plans, key=lambda plan: plan.peak_memory)
 
 
 def job_paths(job: Job) -> list[AnyPath]:
@@ -123,104 +131,99 @@ def job_paths(job: Job) -> list[AnyPath]:
 
 
 def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
-    """If an evaluation is to divide the rows and has no groups, their ids must not repeat."""
-    divides = job.evaluate is not None and job.evaluate.test_input is None
-    data = open_input(job.input, planning=planning, keys=divides and job.input.groups is None)
+    """Open the input. If its rows are to be split without groups, refuse ids that repeat."""
+    splits = job.evaluate is not None and job.evaluate.test_input is None
+    data = open_input(job.input, planning=planning, keys=splits and job.input.groups is None)
     check_ids(data)
     return replace(data, keys={})
 
 
 def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | None:
+    """Open the evaluation's separate test input, if it has one."""
     test = job.evaluate.test_input if job.evaluate else None
     if test is None:
         return None
-    check_apart(job.input, test)
+    check_disjoint(job.input, test)
     with reserving(data.held_bytes):
         return open_input(test, planning=planning)
 
 
-def contest_for(job: Job, data: Dataset, test: Dataset | None) -> Contest | None:
-    if job.evaluate is None:
-        return None
-    return Contest(Splits(job.evaluate, data, test, job.seed), job.candidates, job.chooses)
-
-
 def prescan_for(job: Job, data: Dataset) -> Prescan:
-    """One for every setting's steps and the evaluation, so that they all agree."""
-    prescan = evaluation_prescan(job.evaluate, data) if job.evaluate else Prescan()
+    """One prescan for the evaluation and every candidate's steps, so that they all agree."""
+    prescan = job.evaluate.prescan(data) if job.evaluate else Prescan()
     for candidate in job.candidates:
         if isinstance(own := Pipeline(candidate.steps).prescan(), Prescan):
             prescan |= own
     return prescan
 
 
-def plan_before_prescan(
-    job: Job, data: Dataset, test: Dataset | None
-) -> tuple[Plan, Contest | None]:
-    """If the target may yet be classes or numbers, the plan is for the one that needs more."""
-    prescan = prescan_for(job, data)
-    data, scanning, refusal = prescan.supposed(data), None, None
-    with reserving(test.held_bytes if test else 0):
-        try:
-            scanning = prescan.plan(data)
-        except BudgetError as error:
-            # The steps may need still more, and then theirs is the figure to name.
-            refusal = error
-    outlines = [scanning.output if scanning else replace(data, duplicates_known=True)]
-    if prescan.reads_task(data):
-        outlines = [replace(outlines[0], task=task) for task in ("regression", "classification")]
-    plans, errors = [], []
-    for outline in outlines:
-        try:
-            contest = contest_for(job, outline, test)
-            plans.append((replace(plan_job(job, outline, contest), prescan=scanning), contest))
-        except DimpipeError as error:
-            errors.append(error)
-    if not plans and not (refusal and getattr(errors[0], "needed", math.inf) < refusal.needed):
-        raise errors[0]
-    if refusal is not None:
-        raise refusal
-    return max(plans, key=lambda planned: planned[0].peak_memory)
+def plan_job(job: Job, data: Dataset, test: Dataset | None) -> list[Plan]:
+    """The job's plan; or two, if only the prescan can tell whether the target is classes.
 
-
-def plan_job(job: Job, data: Dataset, contest: Contest | None) -> Plan:
+    Planning stops at the first part that is over the budget, but a later one may need more still.
+    So a refused job is planned again with more memory, to name a budget that suffices for it all.
+    """
     try:
-        return _plan(job, data, contest)
-    except BudgetError as refusal:
-        raise _whole_need(job, data, contest, refusal) from None
-
-
-def _plan(job: Job, data: Dataset, contest: Contest | None) -> Plan:
-    """Any setting may win, so the last fit is planned for the one that needs most."""
-    if contest is None or not job.chooses:
-        last = _plan_last_fit(job, data, job.candidates[0])
-        return replace(last, evaluation=contest.plan() if contest else None)
-    evaluation = contest.plan()
-    plans = (_plan_last_fit(job, data, one) for one in largest_of(job.candidates))
-    return replace(max(plans, key=lambda plan: plan.peak_memory), evaluation=evaluation)
-
-
-def _plan_last_fit(job: Job, data: Dataset, chosen: Candidate) -> Plan:
-    pipeline = Pipeline(chosen.steps)
-    steps = pipeline.plan(data)
-    with reserving(sum(step.model_bytes for step in steps)):
-        writing = plan_writing(steps[-1].output) if job.writes_rows(chosen) else None
-    named = dict(zip(pipeline.named_steps, steps, strict=True))
-    return Plan(job, data, named, writing, current().memory, supposing=chosen.describe())
-
-
-def _whole_need(
-    job: Job, data: Dataset, contest: Contest | None, refusal: BudgetError
-) -> BudgetError:
-    """A later step may need more than the first that was refused; name a figure for them all."""
+        return _plan_each_task(job, data, test)
+    except BudgetError as error:
+        refusal = error
     needed = refusal.needed
     while True:
         try:
             with using(memory=needed):
-                _plan(job, data, contest)
+                _plan_each_task(job, data, test)
+            break
         except BudgetError as later:
             if later.needed <= needed:
-                return refusal
+                raise refusal from None
             needed = later.needed
-        else:
-            return refusal if needed == refusal.needed else over_budget("This job", needed)
+    raise refusal if needed == refusal.needed else over_budget("This job", needed)
+
+
+def _plan_each_task(job: Job, data: Dataset, test: Dataset | None) -> list[Plan]:
+    """A plan for each way of taking the target that is still open, and that would work."""
+    prescan = prescan_for(job, data)
+    data = prescan.supposed(data)
+    with holding(test or data):
+        scanning = prescan.plan(data)
+    tasks: Any = ["regression", "classification"] if prescan.reads_task(data) else [data.task]
+    plans, errors = [], []
+    for task in tasks:
+        # Until the prescan shows otherwise, no two rows are identical.
+        scanned = replace(data, task=task, duplicates_known=True)
+        try:
+            plans.append(replace(_plan_scanned(job, scanned, test), prescan=scanning))
+        except DimpipeError as error:
+            errors.append(error)
+    if not plans:
+        raise errors[0]
+    return plans
+
+
+def _plan_scanned(job: Job, data: Dataset, test: Dataset | None) -> Plan:
+    """Plan the evaluation and the last fit. Any candidate may win, so each must fit the budget."""
+    # The order decides the wording of an error. A lone candidate's should be about the whole
+    # input, not about a fold. With several, the evaluation's errors name the one at fault.
+    if not job.chooses:
+        plan = _plan_last_fit(job, data, job.candidates[0])
+        return replace(plan, cross_validation=_plan_evaluation(job, data, test))
+    evaluation = _plan_evaluation(job, data, test)
+    plans = (_plan_last_fit(job, data, one) for one in largest_of(job.candidates))
+    return replace(max(plans, key=lambda plan: plan.peak_memory), cross_validation=evaluation)
+
+
+def _plan_evaluation(job: Job, data: Dataset, test: Dataset | None) -> EvaluationPlan | None:
+    if job.evaluate is None:
+        return None
+    return plan_evaluation(
+        job.evaluate, job.candidates, data, test, seed=job.seed, choosing=job.chooses
+    )
+
+
+def _plan_last_fit(job: Job, data: Dataset, candidate: Candidate) -> Plan:
+    pipeline = Pipeline(candidate.steps)
+    steps = pipeline.plan(data)
+    with reserving(sum(step.model_bytes for step in steps)):
+        writing = plan_writing(steps[-1].output) if job.writes_rows(candidate) else None
+    named = dict(zip(pipeline.named_steps, steps, strict=True))
+    return Plan(job, data, candidate, named, writing, current().memory)

@@ -12,8 +12,7 @@ import psutil
 
 from dimpipe.engine.executor import capacity, current_client
 from dimpipe.engine.session import Capacity, Session, current, using
-from dimpipe.job.cluster.config import ClusterSection
-from dimpipe.job.cluster.sizing import default_memory, planned_capacity
+from dimpipe.job.cluster.config import ClusterSection, default_worker_memory, planned_capacity
 from dimpipe.units import MB
 
 _BASELINE_STEP = 32 * MB
@@ -32,8 +31,8 @@ class Resources:
     capacity: Capacity
 
 
-def offered_by(client: Any, assumed: Resources, memory: int | None) -> Resources:
-    """What a running cluster has. Its workers' limits set the budget, unless the job does."""
+def cluster_resources(client: Any, assumed: Resources, memory: int | None) -> Resources:
+    """The resources of a running cluster. Its workers' limits are the default budget."""
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     threads = max((worker["nthreads"] for worker in workers), default=1)
     limits = [int(_WORKER_SHARE * (worker["memory_limit"] or 0)) for worker in workers]
@@ -42,17 +41,18 @@ def offered_by(client: Any, assumed: Resources, memory: int | None) -> Resources
 
 
 @contextmanager
-def budgeted(memory: int | None, cluster: ClusterSection | None = None) -> Iterator[Session]:
-    """A job's budget, with a count of passes of its own."""
+def job_session(memory: int | None, cluster: ClusterSection | None = None) -> Iterator[Session]:
+    """A session with a job's budget and capacity, and with its own list of passes."""
     outer = current()
     reserved = outer.reserved
     if outer.whole_process:
-        # In coarse steps, so that the same job gets the same plan each time.
+        # Round the process's present size up coarsely, so that a job always gets the same plan.
         steps = math.ceil(resident_memory() / _BASELINE_STEP + 0.5)
         reserved = max(reserved, steps * _BASELINE_STEP)
     if cluster is not None:
         reserved += _CLUSTER_BYTES
-    memory, planned = memory or default_memory(cluster), planned_capacity(cluster) or capacity()
+    memory = memory or default_worker_memory(cluster)
+    planned = planned_capacity(cluster) or capacity()
     with using(memory=memory, reserved=reserved, capacity=planned, passes=[]) as session:
         yield session
     outer.passes.extend(session.passes)
@@ -72,7 +72,7 @@ def peak_memory() -> int:
     """The most that this process has had resident."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
-    if sys.platform == "linux":  # its rusage carries over the peak of the parent process
+    if sys.platform == "linux":  # there, getrusage includes the peak of the parent process
         status = Path("/proc/self/status").read_text()
         return 1024 * int(status.partition("VmHWM:")[2].split()[0])
     import resource

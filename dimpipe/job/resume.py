@@ -1,4 +1,4 @@
-"""The unfinished work of one job: taken up if an earlier run left it, and else begun."""
+"""What a run keeps on disk so that, if it is cut off, the same command can carry on."""
 
 import json
 import time
@@ -15,12 +15,15 @@ from dimpipe.storage.paths import is_remote, make_folder, names_in, remove, writ
 
 _PREFIX = "attempt-"
 _RESOURCES = "resources.json"
-# Bad data that is met sooner than this leaves nothing behind.
+# A run that fails on bad data sooner than this keeps nothing.
 _WORTH_KEEPING_SECONDS = 10
 
 
 class ResumeState:
-    """Its folder is named for its job, input and code, so that nothing stale is taken up."""
+    """One job's journal, scratch and planned resources, inside the result's work folder.
+
+    Their folder is named by a hash of the job, its input and the code, so stale work is never used.
+    """
 
     def __init__(self, folder: ResultFolder, identity: str) -> None:
         self.folder, self.home = folder, folder.work / f"{_PREFIX}{identity}"
@@ -33,7 +36,10 @@ class ResumeState:
         make_folder(self.scratch)
 
     def resources(self, offered: Resources) -> Resources:
-        """Those of the first run if they are still to be had, so that its plan is made again."""
+        """The resources to plan for: the first run's, if they fit in those offered.
+
+        The same resources give the same plan, and only then does the journal match.
+        """
         try:
             earlier = json.loads((self.home / _RESOURCES).read_bytes())
             planned = Resources(**earlier | {"capacity": Capacity(**earlier["capacity"])})
@@ -43,26 +49,32 @@ class ResumeState:
         return planned if same_kind and planned.memory <= offered.memory else offered
 
     def begin(self, resources: Resources) -> None:
-        """Clear away other jobs' work. Only now: a mistyped command must not cost a night's."""
-        draft, others = self.folder.draft, _attempts(self.folder) - {self.home.name}
+        """Delete other jobs' work, and record the resources.
+
+        This waits until the job has been planned, so that a mistyped command loses no saved work.
+        """
+        draft = self.folder.draft
+        others = _saved_states(self.folder) - {self.home.name}
         if others:
             current().progress.say("the job, its input or the code has changed: starting afresh")
-        # Only chunks that passes wrote can be carried on.
-        for name in names_in(draft) - (set() if others else {DATA}):
+        # Of the draft, only this job's chunks of rows can be resumed.
+        resumable = set() if others else {DATA}
+        for name in names_in(draft) - resumable:
             remove(draft / name)
         for name in others:
             remove(self.folder.work / name)
         make_folder(draft)
-        for half_written in () if is_remote(draft) else draft.rglob("*.partial"):
-            half_written.unlink()
+        if not is_remote(draft):
+            for half_written in draft.rglob("*.partial"):
+                half_written.unlink()
         record = json.dumps(asdict(resources)).encode()
         write_whole(self.home / _RESOURCES, lambda file: file.write(record))
 
     def forget_resources(self) -> None:
         remove(self.home / _RESOURCES)
 
-    def set_aside(self, *, bad_data: bool) -> None:
-        """After a failure: keep what a later run can use, and leave no trace otherwise."""
+    def save_after_failure(self, *, bad_data: bool) -> None:
+        """Keep what a later run can use. If there is nothing, leave no trace."""
         self.folder.unfinished = self.journal.stopping = True
         with suppress(OSError):
             self.journal.flush()
@@ -72,12 +84,12 @@ class ResumeState:
         brief = time.monotonic() - self._started < _WORTH_KEEPING_SECONDS
         if not self._resumed and (not progress or (bad_data and brief)):
             remove(self.home)
-        self.folder.unfinished = bool(_attempts(self.folder))
+        self.folder.unfinished = bool(_saved_states(self.folder))
 
 
-def is_others_work(folder: ResultFolder, identity: str) -> bool:
-    return bool(_attempts(folder) - {f"{_PREFIX}{identity}"})
+def has_other_jobs_work(folder: ResultFolder, identity: str) -> bool:
+    return bool(_saved_states(folder) - {f"{_PREFIX}{identity}"})
 
 
-def _attempts(folder: ResultFolder) -> set[str]:
+def _saved_states(folder: ResultFolder) -> set[str]:
     return {name for name in names_in(folder.work) if name.startswith(_PREFIX)}

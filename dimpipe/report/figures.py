@@ -1,4 +1,4 @@
-"""The kinds of figure that the template can draw, with their geometry worked out."""
+"""The kinds of figure that the template draws: plots with their axes, tables and galleries."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,13 @@ AxisStyle = Literal["plain", "whole", "percent", "log"]
 
 _MOST_INTERVALS = 6
 _MARGIN = 0.04
+PALETTE = (
+    *("#2563c9", "#e8710a", "#1a9667", "#d1344b", "#8657c7"),
+    *("#8c5a3c", "#e063b4", "#5f6b7a", "#b0a512", "#14aec2"),
+)
+_LONGEST_LABEL = 44
+# A line shows its points as dots up to the first number, and is thinned to the second.
+_MOST_DOTS, _MOST_VERTICES = 40, 500
 
 
 @dataclass(frozen=True)
@@ -22,10 +29,11 @@ class PlotAxis:
     style: AxisStyle
     low: float
     high: float
-    """Of the logarithm, in that style."""
+    """In the "log" style, both limits are base-10 logarithms."""
 
     @classmethod
     def around(cls, title: str, values: ArrayLike, style: AxisStyle = "plain") -> Self:
+        """An axis that covers these values, with a margin."""
         spread = np.asarray(values, float).ravel()
         spread = np.log10(spread) if style == "log" else spread
         spread = spread[np.isfinite(spread)]
@@ -42,6 +50,7 @@ class PlotAxis:
         return (places - self.low) / (self.high - self.low)
 
     def ticks(self) -> list[tuple[float, str]]:
+        """Round values along the axis, with their labels."""
         least = (self.high - self.low) / _MOST_INTERVALS
         least = max(least, 1) if self.style in ("whole", "log") else least
         power = 10.0 ** math.floor(math.log10(least))
@@ -60,22 +69,13 @@ class PlotAxis:
 
 
 def distinct_labels(values: Sequence[float], digits: int) -> list[str]:
-    """With this many digits, or with more if two of them would look the same."""
+    """The values to this many digits, or to more if two would look the same."""
     labels = [f"{value:,.{digits}g}" for value in values]
     return labels if len(set(labels)) == len(set(values)) else distinct_labels(values, digits + 1)
 
 
-PALETTE = (
-    *("#2563c9", "#e8710a", "#1a9667", "#d1344b", "#8657c7"),
-    *("#8c5a3c", "#e063b4", "#5f6b7a", "#b0a512", "#14aec2"),
-)
-_LONGEST_LABEL = 44
-# Past these, dots on a line run together, and so do its corners.
-_MOST_DOTS, _MOST_CORNERS = 40, 500
-
-
-def colour(number: int) -> str:
-    """Past the palette, hues a golden angle apart."""
+def color(number: int) -> str:
+    """The colour of a series. Past the palette, hues are a golden angle apart."""
     if number < len(PALETTE):
         return PALETTE[number]
     return f"hsl({number * 137.5 % 360:.0f} 62% {(30, 68, 50)[number % 3]}%)"
@@ -92,11 +92,13 @@ class SvgPath:
 
     kind: str
     path: str
-    colour: str
+    color: str
 
 
 @dataclass
 class Plot:
+    """An SVG plot. Its methods take data values, and add paths in pixels."""
+
     title: str
     x: PlotAxis
     y: PlotAxis
@@ -116,41 +118,42 @@ class Plot:
     def bottom(self) -> int:
         return 440 if self.tall else 250
 
-    def across(self, values: ArrayLike) -> Array:
+    def x_pixels(self, values: ArrayLike) -> Array:
         return np.round(self.left + (self.right - self.left) * self.x.shares(values), 1)
 
-    def up(self, values: ArrayLike) -> Array:
+    def y_pixels(self, values: ArrayLike) -> Array:
         return np.round(self.bottom - (self.bottom - self.top) * self.y.shares(values), 1)
 
-    def line(self, x: ArrayLike, y: ArrayLike, colour: str = PALETTE[0]) -> None:
-        points = self._points(x, y, _MOST_CORNERS)
-        self._add("line", "M" + "L".join(points) if points else "", colour)
+    def line(self, x: ArrayLike, y: ArrayLike, color: str = PALETTE[0]) -> None:
+        points = self._points(x, y, _MOST_VERTICES)
+        self._add("line", "M" + "L".join(points) if points else "", color)
         if len(points) <= _MOST_DOTS:
-            self.dots(x, y, colour, "corners")
+            self.dots(x, y, color, "corners")
 
-    def band(self, x: ArrayLike, y: Array, error: Array, colour: str = PALETTE[0]) -> None:
-        upper, lower = (self._points(x, y + sign * error, _MOST_CORNERS) for sign in (1, -1))
+    def band(self, x: ArrayLike, y: Array, error: Array, color: str = PALETTE[0]) -> None:
+        """Shade from `y - error` to `y + error`."""
+        upper, lower = (self._points(x, y + sign * error, _MOST_VERTICES) for sign in (1, -1))
         if upper and error.any():
-            self._add("band", "M" + "L".join(upper + lower[::-1]) + "Z", colour)
+            self._add("band", "M" + "L".join(upper + lower[::-1]) + "Z", color)
 
-    def dots(self, x: ArrayLike, y: ArrayLike, colour: str, kind: str = "dots") -> None:
-        """Strokes of no length, whose round ends are the dots."""
-        self._add(kind, "".join(f"M{point}h0" for point in self._points(x, y)), colour)
+    def dots(self, x: ArrayLike, y: ArrayLike, color: str, kind: str = "dots") -> None:
+        """Add dots, as SVG strokes of zero length with round ends."""
+        self._add(kind, "".join(f"M{point}h0" for point in self._points(x, y)), color)
 
-    def point_out(self, x: float, y: float) -> None:
-        self._add("guide", f"M{self.across(x)} {self.bottom}V{self.up(y)}", PALETTE[3])
+    def highlight(self, x: float, y: float) -> None:
+        self._add("guide", f"M{self.x_pixels(x)} {self.bottom}V{self.y_pixels(y)}", PALETTE[3])
         self.dots([x], [y], PALETTE[3], "chosen")
 
     def _points(self, x: ArrayLike, y: ArrayLike, most: int | None = None) -> list[str]:
-        places = np.column_stack([self.across(x), self.up(y)])
+        places = np.column_stack([self.x_pixels(x), self.y_pixels(y)])
         places = places[np.isfinite(places).all(axis=1)]
         if most and len(places) > most:
             places = places[np.linspace(0, len(places) - 1, most).round().astype(int)]
         return [f"{a:g} {b:g}" for a, b in places.tolist()]
 
-    def _add(self, kind: str, path: str, colour: str) -> None:
+    def _add(self, kind: str, path: str, color: str) -> None:
         if path:
-            self.marks.append(SvgPath(kind, path, colour))
+            self.marks.append(SvgPath(kind, path, color))
 
 
 @dataclass(frozen=True)

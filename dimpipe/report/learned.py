@@ -8,7 +8,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.outputs import Components, Correlations, Curve, KeptColumns
 from dimpipe.base.step import Step
-from dimpipe.report.figures import Figure, Plot, PlotAxis, TableCell, TableFigure, colour, shortened
+from dimpipe.report.figures import Figure, Plot, PlotAxis, TableCell, TableFigure, color, shortened
 from dimpipe.report.pictures import gallery, has_pictures
 
 _MOST_PICTURES, _MOST_SPECTRA, _MOST_COLUMNS, _MOST_ROWS = 16, 4, 8, 24
@@ -29,23 +29,26 @@ def step_figures(step: Step) -> Iterator[Figure]:
 
 def _curve(curve: Curve) -> Plot:
     ends = [curve.y] if curve.error is None else [curve.y - curve.error, curve.y + curve.error]
-    reach = np.concatenate([*ends, [0] if curve.from_zero else []])
+    extent = np.concatenate([*ends, [0] if curve.from_zero else []])
     across = PlotAxis.around(curve.axis_names[0], curve.x, "whole")
-    up = PlotAxis.around(curve.axis_names[1], reach, "percent" if curve.percent else "plain")
+    up = PlotAxis.around(curve.axis_names[1], extent, "percent" if curve.percent else "plain")
     plot = Plot(curve.title, across, up, curve.caption, curve.wide)
     if curve.error is not None:
         plot.band(curve.x, curve.y, curve.error)
     plot.line(curve.x, curve.y)
     if curve.marked is not None:
-        plot.point_out(*curve.marked)
+        plot.highlight(*curve.marked)
     return plot
 
 
 def _components(step: Step, components: Array) -> Iterator[Figure]:
+    """Components as pictures on a grid; or else as a table, and as spectra along a coordinate."""
     names, grid = step.get_feature_names_out(), step.grid
     if grid is not None and has_pictures(grid):
         shown = dict(zip(names[:_MOST_PICTURES], components, strict=False))
-        yield gallery("Components", grid, shown, _first(len(shown), len(names), "components"))
+        yield gallery(
+            "Components", grid, shown, _shown_caption(len(shown), len(names), "components")
+        )
         return
     along = next(iter(grid.coordinates), None) if grid is not None else None
     if grid is not None and along and (places := grid.along(along)).dtype.kind in "iuf":
@@ -53,10 +56,10 @@ def _components(step: Step, components: Array) -> Iterator[Figure]:
         plot = Plot(
             "Components", PlotAxis.around(along, places), PlotAxis.around("Loading", leading)
         )
-        plot.wide, plot.caption = True, _first(len(leading), len(names), "components")
+        plot.wide, plot.caption = True, _shown_caption(len(leading), len(names), "components")
         for number, component in enumerate(leading):
-            plot.legend[names[number]] = colour(number)
-            plot.line(places[order], component[order], colour(number))
+            plot.legend[names[number]] = color(number)
+            plot.line(places[order], component[order], color(number))
         yield plot
     yield _loadings(step, components[:_MOST_COLUMNS], names)
 
@@ -68,18 +71,21 @@ def _loadings(step: Step, leading: Array, names: Array) -> TableFigure:
     if width > _MOST_ROWS:
         each = _MOST_ROWS // len(leading)
         rows = np.unique([np.argpartition(size, -each)[-each:] for size in sizes])
-    rows = rows[np.lexsort((-sizes[:, rows].max(axis=0), sizes[:, rows].argmax(axis=0)))]
+    strongest = sizes[:, rows].argmax(axis=0)
+    rows = rows[np.lexsort((-sizes[:, rows].max(axis=0), strongest))]
     largest = sizes.max() or 1
-    spelling = ".2f" if 0.05 < largest < 100 else ".2g"
+    number_format = ".2f" if 0.05 < largest < 100 else ".2g"
     cells = [
         [TableCell(_name(step, at))]
-        + [TableCell(f"{value:z{spelling}}", shade=value / largest) for value in leading[:, at]]
+        + [
+            TableCell(f"{value:z{number_format}}", shade=value / largest)
+            for value in leading[:, at]
+        ]
         for at in rows
     ]
-    caption = f"Each component's strongest columns: {len(rows)} of {width:,}. " * (
-        len(rows) < width
-    )
-    caption += _first(len(leading), len(names), "components")
+    caption = _shown_caption(len(leading), len(names), "components")
+    if len(rows) < width:
+        caption = f"Each component's strongest columns: {len(rows)} of {width:,}. {caption}"
     return TableFigure("Loadings", ["Column", *names[: len(leading)]], cells, caption)
 
 
@@ -104,7 +110,10 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
         support = np.isin(np.arange(len(scores)), kept.order)
         mark = "Red" if step.grid.coordinates else "White"
         yield gallery(
-            "Where the kept columns lie", step.grid, {"kept": support * 1.0}, f"{mark} is kept."
+            "Where the kept columns lie",
+            step.grid,
+            {"kept": support.astype(float)},
+            f"{mark} is kept.",
         )
     sizes = np.nan_to_num(np.abs(scores[shown]), nan=0, posinf=0)
     bars = np.where(np.isinf(scores[shown]), 1, sizes / (sizes.max() or 1))
@@ -112,7 +121,7 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
         [TableCell(_name(step, at)), TableCell(f"{scores[at]:.4g}", bar=bar)]
         for at, bar in zip(shown, bars, strict=True)
     ]
-    caption = kept.caption + _first(len(shown), len(kept.order), "kept columns")
+    caption = kept.caption + _shown_caption(len(shown), len(kept.order), "kept columns")
     yield TableFigure("Kept columns", ["Column", "Score"], cells, caption)
 
 
@@ -123,5 +132,6 @@ def _name(step: Step, column: Any) -> str:
     return f"x{column if grid is None else grid.places[column]}"
 
 
-def _first(shown: int, total: int, plural: str) -> str:
-    return f"The first {shown} of {total:,} {plural}." * (shown < total)
+def _shown_caption(shown: int, total: int, plural: str) -> str:
+    """A caption, if only some are shown."""
+    return f"The first {shown} of {total:,} {plural}." if shown < total else ""

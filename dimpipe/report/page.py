@@ -11,7 +11,7 @@ from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.evaluation.results import Evaluation
-from dimpipe.report.embedding import embedding, sample_written
+from dimpipe.report.embedding import sample_written, scatter_plot
 from dimpipe.report.figures import Figure, shortened
 from dimpipe.report.learned import step_figures
 from dimpipe.report.scores import score_figures
@@ -36,26 +36,26 @@ def write_report(
     rows: Dataset | None,
     evaluation: Evaluation | None,
 ) -> None:
-    """`run` is what `run.json` will hold, and `rows` are those already written to the folder."""
-    parts = []
+    """Write `report.html`. `run` is the manifest, and `rows` are already in the folder."""
+    sections = []
     if evaluation is not None:
-        parts.append(
+        sections.append(
             PageSection("Evaluation", evaluation.method_lines(), score_figures(evaluation))
         )
     for name, step in pipeline.named_steps.items():
-        # Lines that are laid out in columns are a table, which the figures show better.
+        # Leave out the lines of a text table, and its notes: the figures show the same.
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
-        parts.append(PageSection(name, lines, list(step_figures(step))))
+        sections.append(PageSection(name, lines, list(step_figures(step))))
     if rows is not None and _reducing(pipeline):
         shown = pipeline[-1].column_order()[:2]
         sample = sample_written(folder / DATA / "X", shown, rows.target, run["job"]["seed"])
         names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
-        parts.append(PageSection("Output", [], [embedding(sample, names)]))
+        sections.append(PageSection("Output", [], [scatter_plot(sample, names)]))
     page = _template().render(
         run=run,
         answer=_answer(run, pipeline),
-        verdict=evaluation and evaluation.verdict(),
-        parts=parts,
+        verdict=evaluation.verdict() if evaluation else None,
+        sections=sections,
         facts=_facts(run),
         job=yaml.safe_dump(json.loads(json.dumps(run["job"])), sort_keys=False, allow_unicode=True),
     )
@@ -82,6 +82,7 @@ def _reducing(pipeline: Pipeline) -> list[Step]:
 
 
 def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
+    """The headline: what the steps did, in one sentence."""
     rows, width = run["input"]["shape"]
     reducing = _reducing(pipeline)
     if not reducing:
@@ -92,7 +93,7 @@ def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
     if all(step.role is Role.SELECTS for step in reducing):
         return f"{names} kept {kept:,} of {counted(width, 'column')}."
     answer = f"{names} turned {counted(width, 'column')} into {counted(kept, 'component')}"
-    # A later step's figure is about the earlier one's output, not about the input.
+    # A second reduction's quality is relative to the first one's output, so it would mislead.
     quality = last.quality() if len(reducing) == 1 else ""
     return f"{answer}, with {quality}." if quality else f"{answer}."
 

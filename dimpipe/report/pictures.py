@@ -12,7 +12,7 @@ from dimpipe.report.figures import Gallery
 
 _LONGEST_SIDE = 120
 _SHADES = 63
-_ACROSS = ("x", "lon", "longitude", "width")
+_HORIZONTAL_NAMES = ("x", "lon", "longitude", "width")
 _BLUE_TO_RED = ((33, 88, 170), (247, 247, 247), (190, 35, 50))
 _BLACK_TO_WHITE = ((0, 0, 0), (128, 128, 128), (255, 255, 255))
 
@@ -22,28 +22,29 @@ def has_pictures(grid: Grid | None) -> bool:
 
 
 def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -> Gallery:
-    """Maps, which have coordinates, go from blue to red, and images from black to white."""
-    upright, across = _plane(grid)
-    colours = _BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
-    cells = _cells(grid, upright, across)
-    pictures = {label: _png(_averaged(cells, row), colours) for label, row in rows.items()}
-    others = [name for name in grid.dimensions if name not in (upright, across)]
-    caption += " Blue is negative and red positive." * bool(grid.coordinates and len(rows) > 1)
-    caption += f" Averaged over {', '.join(others)}." * bool(others)
-    height, width = cells[1]
-    return Gallery(title, pictures, caption.strip(), width > 1.4 * height)
+    """A picture of each row: blue to red for maps, which have coordinates, or else grey."""
+    vertical, horizontal = _plane(grid)
+    colors = _BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
+    pixels, shape = _pixels(grid, vertical, horizontal)
+    pictures = {label: _png(_averaged(row, pixels, shape), colors) for label, row in rows.items()}
+    if grid.coordinates and len(rows) > 1:
+        caption += " Blue is negative and red positive."
+    if others := [name for name in grid.dimensions if name not in (vertical, horizontal)]:
+        caption += f" Averaged over {', '.join(others)}."
+    height, width = shape
+    return Gallery(title, pictures, caption.strip(), landscape=width > 1.4 * height)
 
 
 def _plane(grid: Grid) -> tuple[str, str]:
-    """The two longest dimensions: the upright one, and the one that runs across."""
+    """The two longest dimensions: the vertical one, and then the horizontal one."""
     longest = np.sort(np.argsort(grid.shape, kind="stable")[-2:])
     first, second = (grid.dimensions[at] for at in longest)
-    return (second, first) if first.lower() in _ACROSS else (first, second)
+    return (second, first) if first.lower() in _HORIZONTAL_NAMES else (first, second)
 
 
-def _cells(grid: Grid, upright: str, across: str) -> tuple[Array, tuple[int, int]]:
+def _pixels(grid: Grid, vertical: str, horizontal: str) -> tuple[Array, tuple[int, int]]:
     """Each column's pixel, and the picture's shape. Coordinates rise upwards, as north does."""
-    axes = [grid.dimensions.index(name) for name in (upright, across)]
+    axes = [grid.dimensions.index(name) for name in (vertical, horizontal)]
     sizes = [grid.shape[axis] for axis in axes]
     stride = math.ceil(max(sizes) / _LONGEST_SIDE)
     down, right = (
@@ -51,28 +52,29 @@ def _cells(grid: Grid, upright: str, across: str) -> tuple[Array, tuple[int, int
         for axis in axes
     )
     height, width = (math.ceil(size / stride) for size in sizes)
-    heights = grid.coordinates.get(upright)
+    heights = grid.coordinates.get(vertical)
     if heights is not None and heights.dtype.kind in "iuf" and heights[0] < heights[-1]:
         down = height - 1 - down
     return down * width + right, (height, width)
 
 
-def _averaged(cells: tuple[Array, tuple[int, int]], row: Array) -> Array:
-    pixels, shape = cells
-    totals, counts = (np.bincount(pixels, weights, math.prod(shape)) for weights in (row, None))
+def _averaged(row: Array, pixels: Array, shape: tuple[int, int]) -> Array:
+    """The mean of the values that fall in each pixel, or NaN if none do."""
+    totals = np.bincount(pixels, row, math.prod(shape))
+    counts = np.bincount(pixels, minlength=math.prod(shape))
     return (totals / np.where(counts > 0, counts, np.nan)).reshape(shape)
 
 
-def _png(values: Array, colours: tuple[tuple[int, int, int], ...]) -> str:
-    """Zero takes the middle colour, unless nothing is negative. Absent cells are clear."""
+def _png(values: Array, colors: tuple[tuple[int, int, int], ...]) -> str:
+    """A PNG data URL. Zero is the middle colour, or black in an image with nothing negative."""
     from PIL import Image
 
     shares = values / (np.nanmax(np.abs(values)) or 1)
-    if colours is _BLUE_TO_RED or np.nanmin(values) < 0:
+    if colors is _BLUE_TO_RED or np.nanmin(values) < 0:
         shares = (shares + 1) / 2
     shades = np.nan_to_num(np.round(shares * (_SHADES - 1)), nan=_SHADES).astype(np.uint8)
     steps = np.linspace(0, 2, _SHADES)
-    palette = np.transpose([np.interp(steps, (0, 1, 2), part) for part in np.transpose(colours)])
+    palette = np.transpose([np.interp(steps, (0, 1, 2), part) for part in np.transpose(colors)])
     image = Image.fromarray(shades)
     image.putpalette(palette.astype(np.uint8).tobytes() + bytes(3))
     image.save(file := io.BytesIO(), "PNG", transparency=_SHADES)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.evaluation.results import MEASURES, Evaluation, Setting
+from dimpipe.evaluation.results import MEASURES, CandidateResult, Evaluation
 from dimpipe.report.figures import (
     PALETTE,
     AxisStyle,
@@ -22,55 +22,58 @@ _WIDE_RATIO = 50
 
 
 def score_figures(evaluation: Evaluation) -> list[Figure]:
-    """A curve goes along the swept number that takes most values."""
+    """A table of scores, and a curve along the swept number that takes most values."""
     numbers = {address: _numbers(evaluation, address) for address in evaluation.swept}
     along = max(numbers, key=lambda address: len(numbers[address]), default="")
     if len(numbers.get(along, ())) < 2:
         return [_table(evaluation)]
     curve = _curve(evaluation, along, numbers[along])
-    shows_all = len(numbers[along]) == len(evaluation.settings)
+    shows_all = len(numbers[along]) == len(evaluation.results)
     return [curve] if shows_all and evaluation.learner else [curve, _table(evaluation)]
 
 
 def _numbers(evaluation: Evaluation, address: str) -> list[float]:
-    values: Any = (one.candidate.values.get(address) for one in evaluation.settings)
+    values: Any = (one.candidate.values.get(address) for one in evaluation.results)
     return sorted({value for value in values if type(value) in (int, float)})
 
 
 def _curve(evaluation: Evaluation, along: str, values: list[float]) -> Plot:
-    """With a line for each of the best choices of everything else."""
+    """Score against one parameter, with a line for each of the best settings of the others."""
     chosen = evaluation.chosen
-    lines: dict[str, list[Setting]] = {}
+    lines: dict[str, list[CandidateResult]] = {}
     for one in sorted(evaluation.ranked, key=lambda one: one is not chosen):
         if type(one.candidate.values.get(along)) in (int, float):
             lines.setdefault(one.candidate.describe(without=along), []).append(one)
-    counts = evaluation.scoring == "accuracy" and len(chosen.outcomes) == 1
-    unit = chosen.outcomes[0].total if counts else 1
+    # The accuracy of one test set is shown as a count of rows.
+    counts = evaluation.scoring == "accuracy" and len(chosen.splits) == 1
+    unit = chosen.splits[0].total if counts else 1
     series = {name: _series(lines[name], along, unit) for name in list(lines)[: len(PALETTE)]}
-    reach = np.concatenate(
-        [y + sign * error for _, y, error in series.values() for sign in (-1, 1)]
-    )
-    title = f"Recognised, of {unit:,}" if counts else evaluation.scoring
-    axes = (
-        PlotAxis.around(along, values, _style(values)),
-        PlotAxis.around(title, reach, "whole" if counts else "plain"),
-    )
-    plot = Plot(f"{'Rows recognised' if counts else 'Score'} against {along}", *axes, wide=True)
-    for colour, (name, (x, y, error)) in zip(PALETTE, series.items(), strict=False):
-        plot.band(x, y, error, colour)
-        plot.line(x, y, colour)
-        plot.legend |= {name: colour} if len(series) > 1 else {}
-    plot.caption = "Shading is one standard error. " * (chosen.standard_error is not None)
-    plot.caption += f"The best {len(series)} of {len(lines):,} lines. " * (len(series) < len(lines))
+    extent = np.concatenate([(y - error, y + error) for _, y, error in series.values()], axis=1)
+    x_axis = PlotAxis.around(along, values, _style(values))
+    if counts:
+        y_axis = PlotAxis.around(f"Recognised, of {unit:,}", extent, "whole")
+    else:
+        y_axis = PlotAxis.around(evaluation.scoring, extent)
+    title = f"{'Rows recognised' if counts else 'Score'} against {along}"
+    plot = Plot(title, x_axis, y_axis, wide=True)
+    for color, (name, (x, y, error)) in zip(PALETTE, series.items(), strict=False):
+        plot.band(x, y, error, color)
+        plot.line(x, y, color)
+        if len(series) > 1:
+            plot.legend[name] = color
+    if chosen.standard_error is not None:
+        plot.caption += "Shading is one standard error. "
+    if len(series) < len(lines):
+        plot.caption += f"The best {len(series)} of {len(lines):,} lines. "
     if chosen.candidate.values.get(along) in values:
-        plot.point_out(chosen.candidate.values[along], unit * chosen.score)
+        plot.highlight(chosen.candidate.values[along], unit * chosen.score)
         plot.caption += "The chosen setting is marked. "
     if chosen.baseline is not None:
         plot.caption += f"The baseline, of using no column, is {unit * chosen.baseline:,.4g}."
     return plot
 
 
-def _series(line: list[Setting], along: str, unit: int) -> tuple[Any, Any, Any]:
+def _series(line: list[CandidateResult], along: str, unit: int) -> tuple[Any, Any, Any]:
     points = [(one.candidate.values[along], one.score, one.standard_error or 0) for one in line]
     x, y, error = np.array(sorted(points)).T
     return x, unit * y, unit * error
@@ -84,7 +87,7 @@ def _style(values: list[float]) -> AxisStyle:
 
 
 def _table(evaluation: Evaluation) -> TableFigure:
-    """Best first. Of many settings, the chosen one and each candidate's best are surely shown."""
+    """The settings, best first. A long list keeps the chosen one and each candidate's best."""
     ranked, chosen = evaluation.ranked, evaluation.chosen
     wanted = set(list(dict.fromkeys([chosen, *evaluation.leaders, *ranked]))[:_MOST_ROWS])
     shown = [one for one in ranked if one in wanted]
@@ -96,26 +99,18 @@ def _table(evaluation: Evaluation) -> TableFigure:
             TableCell(
                 f"{one.score:#.4g}", bar=(one.score - lowest) / (shown[0].score - lowest or 1)
             ),
-            TableCell(_spelled(one.standard_error, "#.2g")),
-            TableCell(_spelled(one.baseline, "#.4g")),
-            *(TableCell(_spelled(one.measure(key), ".4g")) for key in measures),
+            TableCell(_formatted(one.standard_error, "#.2g")),
+            TableCell(_formatted(one.baseline, "#.4g")),
+            *(TableCell(_formatted(one.measure(key), ".4g")) for key in measures),
             TableCell(one.width),
-            TableCell(f"{row['seconds']:,.2f}"),
-            TableCell(f"{row['passes']:,}"),
+            TableCell(f"{one.seconds:,.2f}"),
+            TableCell(f"{one.passes:,}"),
         ]
-        for one, row in ((one, one.row()) for one in shown)
+        for one in shown
     ]
-    titles = [key.replace("_", " ").capitalize() for key in (evaluation.scoring, *measures)]
-    headings = [
-        "",
-        titles[0],
-        "Standard error",
-        "Baseline",
-        *titles[1:],
-        "Columns",
-        "Seconds to fit",
-        "Passes",
-    ]
+    score, *others = (key.replace("_", " ").capitalize() for key in (evaluation.scoring, *measures))
+    headings = ["", score, "Standard error", "Baseline", *others]
+    headings += ["Columns", "Seconds to fit", "Passes"]
     caption = "Seconds and passes add up all folds, and include any work shared with other rows."
     if len(shown) < len(ranked):
         caption += f" {len(shown)} of {len(ranked):,} settings; evaluation.csv has them all."
@@ -123,5 +118,5 @@ def _table(evaluation: Evaluation) -> TableFigure:
     return TableFigure("Scores on held-out rows", headings, cells, caption, marked)
 
 
-def _spelled(value: float | None, spelling: str) -> str:
-    return "" if value is None else format(value, spelling)
+def _formatted(value: float | None, number_format: str) -> str:
+    return "" if value is None else format(value, number_format)

@@ -35,7 +35,7 @@ def check_free(path: Path, inputs: list[AnyPath], *, overwrite: bool, store: boo
 
 
 def _is_our_store(path: Path) -> bool:
-    """One that `convert` wrote. Part of a result is not for it to replace."""
+    """Whether `convert` wrote this store, and so may replace it. A result's store is not one."""
     arrays = (path / "X/zarr.json", path / "X/data/zarr.json")
     ours = any(COMPLETE.encode() in array.read_bytes() for array in arrays if array.is_file())
     around = find_manifest(path.absolute().parent)
@@ -44,11 +44,12 @@ def _is_our_store(path: Path) -> bool:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Where to write what is then moved to `path`. The folder around it serves as scratch."""
+    """Yields a temporary path, which is moved to `path` on success. Its folder may hold scratch."""
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=".dimpipe-unfinished-", dir=path.parent))
     try:
-        yield (draft := folder / path.name)
+        draft = folder / path.name
+        yield draft
         if draft.is_dir() and os.path.lexists(path):
             path.replace(folder / f"{path.name}.replaced")
         draft.replace(path)

@@ -48,15 +48,16 @@ def export(
     check_free(path, [folder / entry for entry in (*entries, MANIFEST)], overwrite=overwrite)
     if what == "rows" and DATA not in entries:
         raise JobError(f"{folder} holds a model and no rows. Choose another --what, or apply it.")
-    table = (
-        rows_table(folder / DATA) if what == "rows" else model_table(load_steps(folder), what, step)
-    )
+    if what == "rows":
+        table = _rows_table(folder / DATA)
+    else:
+        table = _model_table(load_steps(folder), what, step)
     with atomic_path(path) as draft:
         write_table(table, draft, kind, vector)
     return table.length, len(table.names)
 
 
-def rows_table(path: Path) -> BandedTable:
+def _rows_table(path: Path) -> BandedTable:
     request = Request(Input.model_validate(str(path)))
     data = read_container(str(path), zarr_variables(path, request), request)
     every = slice(0, data.shape[1])
@@ -75,8 +76,8 @@ def rows_table(path: Path) -> BandedTable:
     return BandedTable(labels, names, data.shape[0], columns)
 
 
-def model_table(pipeline: Pipeline, what: str, step: str | None) -> BandedTable:
-    """From the named step, or else from the last that has such a table."""
+def _model_table(pipeline: Pipeline, what: str, step: str | None) -> BandedTable:
+    """A table of the named step, or else of the last step that has one of this name."""
     steps = pipeline.named_steps
     if step is not None and step not in steps:
         raise JobError(f'The result has no step "{step}". {suggestion(step, steps)}')

@@ -24,6 +24,8 @@ _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
 
 
 class ResultFolder:
+    """An output folder, with the hidden `work` folder and the `draft` of a result inside it."""
+
     def __init__(self, path: AnyPath, inputs: Sequence[AnyPath]) -> None:
         """Refuses a path that belongs to an input or to someone else. Writes nothing."""
         self.path = path
@@ -66,7 +68,7 @@ class ResultFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Holds the folder. Unless the work is `unfinished`, no trace of it is left afterwards."""
+        """Lock the folder. Unless the work is `unfinished`, no trace of it is left afterwards."""
         folders = () if is_remote(self.path) else (self.path, *self.path.parents)
         made = [folder for folder in folders if not folder.exists()]
         try:
@@ -90,6 +92,7 @@ class ResultFolder:
                 remove(self.work / name)
 
     def commit(self, contents: dict[str, Any]) -> None:
+        """Write the draft's manifest, and put the draft in place of any earlier result."""
         old = self.manifest() or {"entries": []}
         for entry in (names_in(self.draft) & names_in(self.path)) - set(old["entries"]):
             raise JobError(f"{self.path / entry} was not written by dimpipe. Move it away.")
@@ -97,7 +100,7 @@ class ResultFolder:
         self._move_up()
 
     def _move_up(self) -> None:
-        """Each step can be taken again, whichever one a crash follows."""
+        """Move the draft's entries into the output. After a crash, it is safe to run again."""
         replaced = self.work / "replaced"
         make_folder(replaced)
         if (self.path / MANIFEST).exists():
@@ -116,7 +119,7 @@ class ResultFolder:
 
 
 def _transfer(source: AnyPath, target: AnyPath) -> None:
-    """A rename; in an object store, which has none, a copy on its side."""
+    """Rename a path. An object store cannot, so there it is copied on the server."""
     if is_remote(source):
         source.fs.copy(source.path, target.path, recursive=source.is_dir())
     else:
@@ -124,6 +127,7 @@ def _transfer(source: AnyPath, target: AnyPath) -> None:
 
 
 def check_integrity(folder: AnyPath, manifest: dict[str, Any]) -> None:
+    """Refuse a result that lacks a chunk. This only lists them; reading finds altered ones."""
     for entry in manifest["entries"]:
         root = open_zarr(folder / entry) if entry.endswith(".zarr") else None
         for key, node in root.members(None) if isinstance(root, zarr.Group) else ():

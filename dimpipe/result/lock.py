@@ -35,7 +35,7 @@ def locked(folder: AnyPath, output: AnyPath) -> Iterator[None]:
 
 
 def _lock_file(path: AnyPath, busy: JobError, stack: ExitStack) -> bool:
-    """False where the file system has no locks, as on some clusters; nor has an object store."""
+    """Take a file lock. False if the file system has none, as on some clusters."""
     try:
         stack.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
     except Timeout:
@@ -49,7 +49,7 @@ def _lock_file(path: AnyPath, busy: JobError, stack: ExitStack) -> bool:
 
 @contextmanager
 def _leased(path: AnyPath, busy: JobError) -> Iterator[None]:
-    """In place of a lock. Its holder keeps saying that it is alive, so a dead one frees it."""
+    """A lease, for storage without locks. It expires unless its holder keeps renewing it."""
     ours = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
     released = threading.Event()
 

@@ -1,4 +1,7 @@
-"""`run.json`: what a result is. It is written last, so its presence means the result is whole."""
+"""`run.json`, which describes a result, and the summary that is printed from it.
+
+It is written last, so its presence means that the result is whole.
+"""
 
 import json
 import math
@@ -16,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 def write_manifest(folder: AnyPath, contents: dict[str, Any]) -> None:
-    """List what the folder holds, and appear all at once."""
+    """Write `run.json` atomically, with a list of what the folder holds."""
     entries = sorted(name for name in names_in(folder) if not name.startswith("."))
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "entries": entries, **contents}
     text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
@@ -25,7 +28,7 @@ def write_manifest(folder: AnyPath, contents: dict[str, Any]) -> None:
 
 
 def find_manifest(folder: AnyPath) -> dict[str, Any] | None:
-    """None if the folder has no manifest of ours."""
+    """The folder's manifest, or None if it has none that dimpipe wrote."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
@@ -41,11 +44,12 @@ def find_manifest(folder: AnyPath) -> dict[str, Any] | None:
 
 
 def is_result(folder: AnyPath) -> bool:
-    """Finished or not."""
+    """Whether the folder holds a result, finished or not."""
     return find_manifest(folder) is not None or (folder / WORK).exists()
 
 
 def read_manifest(folder: AnyPath) -> dict[str, Any]:
+    """The folder's manifest, or an error that says why it has none."""
     manifest = find_manifest(folder)
     if manifest is not None:
         return manifest
@@ -104,9 +108,10 @@ def _is_scalar(value: Any) -> bool:
 def summarize(folder: AnyPath, manifest: dict[str, Any]) -> str:
     source, shape = manifest["input"], manifest["output_shape"]
     rows = [("input", f"{source['name']}: {source['description']}")]
-    evaluation = manifest.get("evaluation")
-    for step in manifest["steps"] + ([evaluation | {"name": "evaluate"}] if evaluation else []):
-        rows += [(step["name"] * (at == 0), line) for at, line in enumerate(step["findings"])]
+    for step in manifest["steps"]:
+        rows += under_label(step["name"], step["findings"])
+    if evaluation := manifest.get("evaluation"):
+        rows += under_label("evaluate", evaluation["findings"])
     written = f"{counted(shape[0], 'row')} x {counted(shape[1], 'column')}" if shape else "no rows"
     entries = f" ({', '.join(manifest['entries'])})" if manifest["entries"] else ""
     rows.append(("output", f"{folder}: {written}{entries}"))
@@ -119,6 +124,12 @@ def summarize(folder: AnyPath, manifest: dict[str, Any]) -> str:
     return labelled_lines(rows)
 
 
+def under_label(label: str, lines: list[str]) -> list[tuple[str, str]]:
+    """Rows for `labelled_lines`, of which only the first shows the label."""
+    return [(label if number == 0 else "", line) for number, line in enumerate(lines)]
+
+
 def labelled_lines(rows: list[tuple[str, str]]) -> str:
+    """Labels and text, in two aligned columns."""
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)

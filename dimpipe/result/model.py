@@ -1,5 +1,5 @@
 """`model.zarr`: a group for each step, with parameters as attributes and an array for each
-learned attribute. Opening one builds only steps from the catalog, and runs nothing from it.
+learned attribute. Opening one builds only steps from the registry, and runs nothing from it.
 """
 
 import os

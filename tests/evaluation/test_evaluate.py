@@ -207,10 +207,10 @@ def test_what_half_the_memory_cannot_hold_is_scored_with_all_of_it(tmp_path, mon
     steps, score = [{"pca": {"n_components": 5}}], SplitScorer.score
     expected = table(tmp_path, steps, evaluate=True).score
 
-    def cramped(judge, division, sizes):
-        if current().threads == 1 and division.train.shape[1] == 64:
+    def cramped(scorer, split, sizes):
+        if current().threads == 1 and split.train.shape[1] == 64:
             raise BudgetError("too large", 0)
-        return score(judge, division, sizes)
+        return score(scorer, split, sizes)
 
     monkeypatch.setattr(SplitScorer, "score", cramped)
     with dimpipe.settings(threads=2):

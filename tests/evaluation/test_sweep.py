@@ -52,9 +52,9 @@ def fits(monkeypatch):
     """The name of each step that is fitted."""
     names, fit = [], Step.fit_dataset
 
-    def noting(step, data):
+    def noting(step, *arguments):
         names.append(step.name)
-        return fit(step, data)
+        return fit(step, *arguments)
 
     monkeypatch.setattr(Step, "fit_dataset", noting)
     return names

@@ -9,7 +9,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 import dimpipe
 from dimpipe.base.inputs import as_dataset
-from dimpipe.evaluation.train_test import TrainTestSplit
+from dimpipe.evaluation.splits import TrainTestSplit
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import Holdout, Shuffled
 from dimpipe.learners.target import Target
@@ -54,7 +54,7 @@ def test_evaluation_samples_keep_the_real_shares_and_every_class():
     codes = codes_of([9000, 998, 2])
     side = as_dataset(np.zeros((len(codes), 1)))
     target = Target(np.tile(codes, 2), np.arange(3))
-    sampled = TrainTestSplit(side, side, target).at_most(101, 0).target.values
+    sampled = TrainTestSplit(side, side, target).subsampled(101, 0).target.values
     assert [np.bincount(part).tolist() for part in np.split(sampled, 2)] == [[90, 10, 1]] * 2
 
 

@@ -15,8 +15,7 @@ import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.data.grid import Grid
 from dimpipe.engine import rows as writing
-from dimpipe.report import embedding as sample
-from dimpipe.report.embedding import embedding
+from dimpipe.report import embedding
 from dimpipe.report.figures import PlotAxis
 from dimpipe.report.learned import step_figures
 from dimpipe.report.pictures import gallery
@@ -155,7 +154,7 @@ def test_the_best_score_so_far_only_improves(search, criterion, sign):
     [plot] = [figure for figure in figures if figure.title == "The search"]
     [line] = [mark.path for mark in plot.marks if mark.kind == "line"]
     last = float(line.split()[-1])
-    assert last == plot.up(sign * np.max(sign * selector.tried_scores_))
+    assert last == plot.y_pixels(sign * np.max(sign * selector.tried_scores_))
 
 
 @pytest.mark.parametrize("values", [np.zeros((4, 2)), np.eye(3) * 1e-130, np.eye(2) * 1e140])
@@ -169,11 +168,11 @@ def test_degenerate_rows_leave_no_nan_in_a_report(tmp_path, values, step):
 @pytest.mark.parametrize("remote", [False, True])
 def test_points_are_written_rows_from_end_to_end_with_rare_classes(tmp_path, monkeypatch, remote):
     monkeypatch.setattr(writing, "CHUNK_BYTES", 24_000)
-    monkeypatch.setattr(sample, "is_remote", lambda path: remote)
+    monkeypatch.setattr(embedding, "is_remote", lambda path: remote)
     rows = np.arange(150_000.0).reshape(-1, 3)
     labels = np.repeat(["rare", "first", "last"], [3, 24_997, 25_000])
     save_rows(as_dataset(rows), tmp_path / "data.zarr")
-    drawn = sample.sample_written(tmp_path / "data.zarr/X", np.array([2, 0]), labels, 0)
+    drawn = embedding.sample_written(tmp_path / "data.zarr/X", np.array([2, 0]), labels, 0)
     assert_array_equal(
         drawn.points, xarray.open_zarr(tmp_path / "data.zarr").X[drawn.positions, [2, 0]]
     )
@@ -184,9 +183,9 @@ def test_points_are_written_rows_from_end_to_end_with_rare_classes(tmp_path, mon
 
 def test_each_shade_of_a_numeric_target_is_in_the_legend():
     rows = np.arange(70)
-    drawn = sample.RowSample(np.ones((70, 2)), rows, 2020 + rows / 100, "")
-    plot = embedding(drawn, ["a", "b"])
-    assert set(plot.legend.values()) == {mark.colour for mark in plot.marks}
+    drawn = embedding.RowSample(np.ones((70, 2)), rows, 2020 + rows / 100, "")
+    plot = embedding.scatter_plot(drawn, ["a", "b"])
+    assert set(plot.legend.values()) == {mark.color for mark in plot.marks}
 
 
 def picture(grid, row):

@@ -1,4 +1,4 @@
-"""What every worker must show before it is trusted with a job."""
+"""Checks that a new worker has the same dimpipe, can read the input and can write the output."""
 
 import uuid
 from collections.abc import Sequence
@@ -12,57 +12,59 @@ from dimpipe.storage.paths import AnyPath, remove
 
 @dataclass(frozen=True)
 class SharedPaths:
+    """The paths that every worker must reach."""
+
     inputs: Sequence[AnyPath]
     work: AnyPath
     """A folder inside the output."""
 
 
-def check_workers(client: Any, addresses: list[str], needs: SharedPaths) -> None:
-    probe = f"probe-{uuid.uuid4().hex}"
-    answers = client.run(_look, needs, probe, workers=addresses, on_error="return")
+def check_workers(client: Any, addresses: list[str], paths: SharedPaths) -> None:
+    answers = client.run(_probe, paths, workers=addresses, on_error="return")
     for address, answer in answers.items():
-        if isinstance(answer, OSError):  # it has just gone, and will be replaced
+        if isinstance(answer, OSError):  # the worker has just died, and will be replaced
             continue
-        if isinstance(answer, BaseException) or answer.code != source_digest():
+        if isinstance(answer, BaseException) or answer.source_digest != source_digest():
             cause = f" ({answer})" if isinstance(answer, BaseException) else ""
             raise ClusterError(
                 f"The worker at {address} does not have the same dimpipe as this machine{cause}. "
                 "Install the same version on both."
             )
-        if answer.unseen:
+        if answer.missing_inputs:
+            path = answer.missing_inputs[0]
             raise ClusterError(
-                f"The worker at {address} cannot see the input {answer.unseen[0]}. Put it on a "
+                f"The worker at {address} cannot see the input {path}. Put it on a "
                 "disk that every worker shares, or in an object store that they have access to."
             )
-        if answer.refusal or not (needs.work / answer.wrote).exists():
+        if answer.write_error or not (paths.work / answer.written).exists():
             raise ClusterError(
-                f"The worker at {address} cannot write to the output {needs.work.parent} "
-                f"({answer.refusal or 'what it writes there does not show here'}). Put it on a "
+                f"The worker at {address} cannot write to the output {paths.work.parent} "
+                f"({answer.write_error or 'what it writes there does not show here'}). Put it on a "
                 "disk that every worker shares, or in an object store that they have access to."
             )
-        remove(needs.work / answer.wrote)
+        remove(paths.work / answer.written)
 
 
 @dataclass(frozen=True)
-class _Answer:
-    code: str
-    unseen: list[str]
-    wrote: str
-    refusal: str
+class _ProbeResult:
+    source_digest: str
+    missing_inputs: list[str]
+    written: str
+    write_error: str
 
 
-def _look(needs: SharedPaths, probe: str) -> _Answer:
-    name, refusal = f"{probe}-{uuid.uuid4().hex}", ""
+def _probe(paths: SharedPaths) -> _ProbeResult:
+    """Runs on a worker: looks for the inputs, and writes an empty file for the client to find."""
+    name, write_error = f"probe-{uuid.uuid4().hex}", ""
     try:
-        (needs.work / name).write_bytes(b"")
+        (paths.work / name).write_bytes(b"")
     except Exception as error:  # each storage library has errors of its own
-        refusal = str(error)
-    return _Answer(
-        source_digest(), [str(at) for at in needs.inputs if not _seen(at)], name, refusal
-    )
+        write_error = str(error)
+    missing = [str(path) for path in paths.inputs if not _exists(path)]
+    return _ProbeResult(source_digest(), missing, name, write_error)
 
 
-def _seen(path: AnyPath) -> bool:
+def _exists(path: AnyPath) -> bool:
     try:
         return bool(path.exists())
     except Exception:  # each storage library has errors of its own

@@ -1,4 +1,4 @@
-"""What a `cluster` section may say."""
+"""The `cluster` section of a job, and the workers and memory that it asks for."""
 
 import re
 from typing import Annotated, Any, ClassVar
@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from dimpipe.engine.session import Capacity, current
 from dimpipe.params import (
     Count,
     Location,
@@ -23,9 +24,10 @@ from dimpipe.params import (
     split_choice,
     validated_choice,
 )
-from dimpipe.units import GB
+from dimpipe.units import GB, counted
 
 _SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_QUEUE_MEMORY_PER_CORE = 2 * GB
 
 
 def _seconds(value: Any) -> float:
@@ -56,7 +58,7 @@ Wait = Annotated[Duration, doc("How long to go without any worker before giving 
 
 
 def _on_loopback(address: Any) -> Any:
-    """Dask would serve a bare port to every network."""
+    """Bind a bare port to loopback. Dask would serve it to every network."""
     return f"127.0.0.1:{address}" if str(address).isdecimal() else address
 
 
@@ -179,10 +181,40 @@ def _cluster(value: Any) -> ClusterSection | None:
 
 
 def _as_written(section: ClusterSection) -> dict[str, Any]:
-    """For `run.json` and the report, which get shared. Lines for a shell may set credentials."""
+    """The section for `run.json` and the report, without shell lines, which may hold secrets."""
     return {section.kind: section.model_dump(mode="json", exclude={"prologue", "directives"})}
 
 
 Cluster = Annotated[
     Any, PlainValidator(_cluster), PlainSerializer(_as_written, when_used="unless-none")
 ]
+
+
+def worker_count(section: ClusterSection) -> int:
+    if isinstance(section, Local):
+        return section.workers or max(current().threads // section.cores, 1)
+    return section.workers
+
+
+def planned_capacity(section: ClusterSection | None) -> Capacity | None:
+    """The workers and threads to plan for. A running cluster is asked later, on connecting."""
+    if section is None:
+        return None
+    threads = current().threads if isinstance(section, Running) else section.cores
+    return Capacity(worker_count(section), threads, cluster=True)
+
+
+def default_worker_memory(section: ClusterSection | None) -> int:
+    """The budget of each process. Local workers share this machine's with the client."""
+    if isinstance(section, Local):
+        return current().memory // (worker_count(section) + 1)
+    if isinstance(section, Queue):
+        return _QUEUE_MEMORY_PER_CORE * section.cores
+    return current().memory
+
+
+def describe_cluster(section: ClusterSection) -> str:
+    if isinstance(section, Running):
+        return f"the running one at {section.address or section.file}"
+    workers, cores = counted(worker_count(section), "worker"), counted(section.cores, "core")
+    return f"{section.kind}, {workers} of {cores}"

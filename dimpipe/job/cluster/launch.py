@@ -31,7 +31,7 @@ _NO_OUTPUT = {
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """What a worker is told."""
+    """The arguments with which one worker is started."""
 
     scheduler: str
     name: str
@@ -45,18 +45,25 @@ class WorkerSpec:
 
 
 class WorkerHandle(Protocol):
+    """A worker that has been launched, and may not have joined yet."""
+
+    log: Path
+
     def ended(self) -> bool: ...
 
     def stop(self) -> None: ...
 
 
 class LocalWorker:
+    """A worker in a process on this machine."""
+
     def __init__(self, section: Local, spec: WorkerSpec) -> None:
+        self.log = spec.log
         options = ["--name", spec.name, "--nthreads", str(section.cores)]
         # -P: import the installed dimpipe, not a folder of that name in the working directory.
         command = [sys.executable, "-P", "-m", worker.__name__, spec.scheduler, *options]
         with spec.log.open("wb") as log:
-            # In a session of its own, Ctrl-C reaches us and not the worker.
+            # A new session keeps Ctrl-C from the worker; the client stops it.
             self._process = subprocess.Popen(
                 [*command, "--keys", spec.folder],
                 stdin=subprocess.DEVNULL,
@@ -74,8 +81,11 @@ class LocalWorker:
 
 
 class QueuedWorker:
+    """A worker submitted to a batch queue."""
+
     def __init__(self, section: Queue, spec: WorkerSpec, client: Any) -> None:
-        self._job, self._client, self._posting = queue_job(section, spec), client, spec
+        self.log = spec.log
+        self._job, self._client = queue_job(section, spec), client
         try:
             client.sync(self._job.start)
         except FileNotFoundError:
@@ -91,10 +101,16 @@ class QueuedWorker:
             ) from None
 
     def ended(self) -> bool:
-        return self._posting.log.with_suffix(".ended").exists()
+        return self.log.with_suffix(".ended").exists()
 
     def stop(self) -> None:
         self._client.sync(self._job.close)
+
+
+def batch_script(section: Queue, memory: int) -> str:
+    """The script that would submit a worker, for `dimpipe plan` to show."""
+    spec = WorkerSpec("tls://SCHEDULER:PORT", "worker-1", Path("SCRATCH"), memory)
+    return str(queue_job(section, spec).job_script()).strip()
 
 
 def queue_job(section: Queue, spec: WorkerSpec) -> Any:
@@ -124,7 +140,7 @@ def queue_job(section: Queue, spec: WorkerSpec) -> Any:
 
 
 def _queue_options(section: Queue, memory: int) -> dict[str, Any]:
-    """Each queue's own way of asking for the same things."""
+    """The arguments of dask-jobqueue that differ between kinds of queue."""
     if isinstance(section, HTCondor):
         return {"disk": f"{section.disk}B", "job_extra_directives": dict(section.directives)}
     assert isinstance(section, TimedQueue)

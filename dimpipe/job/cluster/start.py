@@ -6,7 +6,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,57 +18,56 @@ from distributed import Client, Scheduler, Security, SpecCluster
 from dimpipe.engine.session import current
 from dimpipe.errors import ClusterError
 from dimpipe.job.cluster.checks import SharedPaths
-from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running
+from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running, worker_count
 from dimpipe.job.cluster.launch import LocalWorker, QueuedWorker, WorkerHandle, WorkerSpec
-from dimpipe.job.cluster.sizing import worker_count
 from dimpipe.job.cluster.supervisor import WorkerSupervisor
 from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS
 
 _CONNECT_SECONDS = 20
 
 
-class _UnlistedScheduler(Scheduler):
-    """Dask's own serves HTTP even when it has no dashboard."""
+class _SchedulerWithoutHttp(Scheduler):
+    """A scheduler that opens no HTTP port. Dask's opens one even without a dashboard."""
 
     def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
         pass
 
 
 class JobCluster:
-    """It starts when it is first needed, so a job that is refused never reaches a queue."""
+    """A job's cluster. It starts on first use, so a refused job never reaches a queue."""
 
     def __init__(
-        self, section: ClusterSection, needs: SharedPaths, memory: int, stack: ExitStack
+        self, section: ClusterSection, paths: SharedPaths, memory: int, stack: ExitStack
     ) -> None:
         """Closing `stack` takes it down."""
-        self.section, self.needs, self.memory, self._stack = section, needs, memory, stack
-        self._crew: WorkerSupervisor | None = None
+        self.section, self.paths, self.memory, self._stack = section, paths, memory, stack
+        self._supervisor: WorkerSupervisor | None = None
 
     def client(self) -> Any:
-        if self._crew is None:
+        if self._supervisor is None:
             section, stack = self.section, self._stack
             stack.enter_context(dask.config.set(SETTINGS))
-            stack.enter_context(_quiet())
+            stack.enter_context(_silenced_logs())
             if isinstance(section, Running):
-                client = _connect(section)
+                client, launch = _connect(section), None
                 stack.callback(client.close)
-                self._crew = WorkerSupervisor(
-                    client, section.workers, section.wait, self.needs, launch=None
-                )
             else:
-                self._crew = _start(section, self.needs, self.memory, stack)
-            stack.callback(self._crew.disband)
-            self._crew.assemble(1 if isinstance(section, Queue) else self._crew.size)
-        return self._crew.client
+                client, launch = _start_scheduler(section, self.memory, stack)
+            size = worker_count(section)
+            self._supervisor = WorkerSupervisor(client, size, section.wait, self.paths, launch)
+            stack.callback(self._supervisor.stop_workers)
+            self._supervisor.wait_for_workers(1 if isinstance(section, Queue) else size)
+        return self._supervisor.client
 
     def supervise(self) -> None:
-        assert self._crew is not None
-        self._crew.supervise()
+        assert self._supervisor is not None
+        self._supervisor.supervise()
 
 
-def _start(
-    section: Local | Queue, needs: SharedPaths, memory: int, stack: ExitStack
-) -> WorkerSupervisor:
+def _start_scheduler(
+    section: Local | Queue, memory: int, stack: ExitStack
+) -> tuple[Any, Callable[[str], WorkerHandle]]:
+    """A client of a new TLS scheduler, and a function that launches a worker of a given name."""
     security = Security.temporary()
     folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=current().scratch)).absolute()
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -85,9 +84,12 @@ def _start(
         options["host"] = section.host or socket.gethostname()
     if section.dashboard:
         if find_spec("bokeh") is None:
-            raise ClusterError('dashboard needs Bokeh. Install dimpipe with its "dashboard" extra.')
+            raise ClusterError('dashboard paths Bokeh. Install dimpipe with its "dashboard" extra.')
         options |= {"dashboard": True, "dashboard_address": section.dashboard}
-    scheduler = {"cls": Scheduler if section.dashboard else _UnlistedScheduler, "options": options}
+    scheduler = {
+        "cls": Scheduler if section.dashboard else _SchedulerWithoutHttp,
+        "options": options,
+    }
     try:
         cluster = SpecCluster(scheduler=scheduler, security=security, silence_logs=False)
     except RuntimeError as error:
@@ -102,13 +104,13 @@ def _start(
     client = Client(cluster, security=security, set_as_default=False)
     stack.callback(client.close)
 
-    def launch(name: str) -> tuple[WorkerHandle, Path]:
+    def launch(name: str) -> WorkerHandle:
         spec = WorkerSpec(cluster.scheduler_address, name, folder, memory)
         if isinstance(section, Local):
-            return LocalWorker(section, spec), spec.log
-        return QueuedWorker(section, spec, client), spec.log
+            return LocalWorker(section, spec)
+        return QueuedWorker(section, spec, client)
 
-    return WorkerSupervisor(client, worker_count(section), section.wait, needs, launch)
+    return client, launch
 
 
 def _connect(section: Running) -> Any:
@@ -131,9 +133,9 @@ def _connect(section: Running) -> Any:
         ) from None
 
 
-def _address_in(file: Path, patience: float) -> str:
-    """A launcher may not have written the file yet."""
-    deadline = time.monotonic() + patience
+def _address_in(file: Path, timeout: float) -> str:
+    """The address in a scheduler file, which may not have been written yet."""
+    deadline = time.monotonic() + timeout
     if not file.exists():
         current().progress.say(f"waiting for the scheduler file {file}")
     while True:
@@ -141,13 +143,13 @@ def _address_in(file: Path, patience: float) -> str:
             return str(json.loads(file.read_bytes())["address"])
         except (FileNotFoundError, KeyError, ValueError):
             if time.monotonic() > deadline:
-                raise OSError(f"the file held no address after {patience:g} s") from None
+                raise OSError(f"the file held no address after {timeout:g} s") from None
             time.sleep(0.2)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Dask logs every worker's coming and going; what matters is said in our own words."""
+def _silenced_logs() -> Iterator[None]:
+    """Silence Dask's logs of workers coming and going. The supervisor reports what matters."""
     loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

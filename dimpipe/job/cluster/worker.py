@@ -12,13 +12,13 @@ from typing import Any
 
 KEY_FILE, CERTIFICATE_FILE = "key.pem", "certificate.pem"
 
-# Dask's watching of itself takes processor time from the work, and only a dashboard shows it.
+# Dask's profiler and monitor take processor time from the work, and only a dashboard shows them.
 SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.tick.interval": "1s",
-    "distributed.admin.tick.limit": "1h",  # LAPACK can hold the interpreter for a while
+    "distributed.admin.tick.limit": "1h",  # LAPACK can hold the GIL for a while
 }
 
 
@@ -28,9 +28,10 @@ async def _serve(options: argparse.Namespace) -> None:
     from distributed.comm import get_address_host
     from distributed.utils import get_ip
 
-    import_module("dimpipe.base.pipeline")  # now, while other workers start, and not in a task
+    # Import while the other workers start, so that the first task need not.
+    import_module("dimpipe.base.pipeline")
 
-    class Unlisted(Worker):
+    class WorkerWithoutHttp(Worker):
         def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
             pass
 
@@ -42,10 +43,10 @@ async def _serve(options: argparse.Namespace) -> None:
         tls_worker_key=os.path.join(options.keys, KEY_FILE),
     )
     dask.config.set(SETTINGS)
-    # Left to itself it would listen on every network, not just the one that leads to the scheduler.
+    # By default a worker listens on every network. Use only the one that leads to the scheduler.
     host = None if options.interface else get_ip(get_address_host(options.scheduler))
     # The budget is kept by the size of tasks, so Dask's spilling and pausing would only interfere.
-    worker = await Unlisted(
+    worker = await WorkerWithoutHttp(
         options.scheduler,
         name=options.name,
         nthreads=options.nthreads,
@@ -55,9 +56,9 @@ async def _serve(options: argparse.Namespace) -> None:
         security=security,
         death_timeout=options.death_timeout,
     )
-    gc.freeze()  # what has been imported need never be scanned again
+    gc.freeze()  # so that the collector does not keep scanning the imported modules
     await worker.finished()
-    os._exit(0)  # without waiting for a task that no one wants
+    os._exit(0)  # a normal exit would wait for any task that is still running
 
 
 def main() -> None:
@@ -69,7 +70,7 @@ def main() -> None:
     parser.add_argument("--interface")
     parser.add_argument("--death-timeout", type=float, default=60)
     parser.add_argument("--memory-limit", help="dask-jobqueue passes this; it is not used")
-    # Each task has a thread; BLAS reads these when it is first imported.
+    # One BLAS thread for each task. BLAS reads these when it is first imported.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     asyncio.run(_serve(parser.parse_args()))
 

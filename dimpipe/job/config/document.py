@@ -29,10 +29,12 @@ S = TypeVar("S", bound=Section)
 
 @dataclass
 class Document:
+    """A job's plain values before validation, with the place where each was written."""
+
     name: str
     value: Any
     origins: dict[KeyPath, str] = field(default_factory=dict)
-    """For messages: where each value was written."""
+    """Such as "job.yaml, line 6", by the path of keys to a value."""
 
     def validated(self, section: type[S]) -> S:
         try:
@@ -45,7 +47,7 @@ class Document:
         return JobError(f"{self.origin(place)}: {message}")
 
     def origin(self, place: KeyPath) -> str:
-        """Of the nearest place that was written down."""
+        """Where this value was written, or else its nearest parent that was."""
         known = (place[:length] for length in range(len(place), -1, -1))
         return next((self.origins[at] for at in known if at in self.origins), self.name)
 
@@ -94,7 +96,7 @@ class _Node:
 
 
 class _Composer:
-    """Builds nodes from events, measuring each, so that nothing too large is ever expanded."""
+    """Builds nodes from YAML events. It tracks their size, so aliases cannot expand unchecked."""
 
     def __init__(self, name: str, folder: str, events: Iterator[Any]) -> None:
         self.name, self.folder, self.events = name, folder, events
@@ -121,7 +123,8 @@ class _Composer:
         if isinstance(event, yaml.ScalarEvent):
             text = Scalar(event.value)
             text.folder, text.quoted = self.folder, bool(event.style or event.tag)
-            node = _Node(text if text.quoted or text not in _EMPTY else None, line, len(text) + 1)
+            is_null = text in _EMPTY and not text.quoted
+            node = _Node(None if is_null else text, line, len(text) + 1)
         else:
             node = self._collection(isinstance(event, yaml.MappingStartEvent), line, level)
         if event.anchor:
@@ -133,7 +136,8 @@ class _Composer:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             child = self._node(event, level + 1)
             node.content.append(child)
-            node.size, node.depth = node.size + child.size, max(node.depth, child.depth + 1)
+            node.size += child.size
+            node.depth = max(node.depth, child.depth + 1)
             self._within_limits(node, level, event.start_mark.line + 1)
         if mapping:
             node.content = self._entries(node.content)
@@ -170,6 +174,7 @@ class _Composer:
 
 
 def _plain(node: _Node, place: KeyPath, document: Document, line: int | None = None) -> Any:
+    """The node as lists, dictionaries and scalars. Their lines go into `document.origins`."""
     document.origins[place] = f"{document.name}, line {line or node.line}"
     if isinstance(node.content, list):
         return [_plain(item, (*place, at), document) for at, item in enumerate(node.content)]

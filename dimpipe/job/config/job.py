@@ -19,7 +19,7 @@ from pydantic import (
 from dimpipe.base.step import Role
 from dimpipe.errors import JobError
 from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
-from dimpipe.evaluation.options import EvaluateSection, settled, with_whole_test_input
+from dimpipe.evaluation.options import EvaluateSection, complete_test_input, with_step_defaults
 from dimpipe.io.options import Input
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document, read_document
@@ -130,13 +130,13 @@ class Job(Section, title="a job"):
     @model_validator(mode="before")
     @classmethod
     def _complete_test_input(cls, written: Any) -> Any:
-        return with_whole_test_input(written)
+        return complete_test_input(written)
 
     @model_validator(mode="after")
-    def _settle_evaluation(self) -> "Job":
+    def _complete_evaluation(self) -> "Job":
         is_set = "evaluate" in self.model_fields_set
         every_step = list(chain(*self.lists_of_steps.values()))
-        vars(self)["evaluate"] = settled(self.evaluate, is_set, every_step)
+        vars(self)["evaluate"] = with_step_defaults(self.evaluate, is_set, every_step)
         return self
 
     @property
@@ -145,6 +145,7 @@ class Job(Section, title="a job"):
 
     @property
     def chooses(self) -> bool:
+        """Whether the evaluation picks one of several candidates."""
         return bool(self.sweep or self.compare)
 
     @property
@@ -171,7 +172,10 @@ class Job(Section, title="a job"):
 def load_job(
     source: JobSource, overrides: Mapping[str, Any] | None = None, cluster: ClusterFile = None
 ) -> Job:
-    """Paths in a file are relative to it; those in a mapping or an override, to the caller."""
+    """Read and validate a job.
+
+    Paths in a file are relative to it; those in a mapping or an override, to the working directory.
+    """
     if isinstance(source, Mapping):
         document = Document("job", copy.deepcopy(dict(source)))
     else:
@@ -185,27 +189,27 @@ def load_job(
     _refuse_misplaced_parameters(document)
     overridden(document, overrides, list(Job.model_fields))
     if document.value.get("sweep") or document.value.get("compare"):
-        return _choosing_job(document)
+        return _job_with_candidates(document)
     return document.validated(Job)
 
 
 def _refuse_misplaced_parameters(document: Document) -> None:
     for key in document.value:
         if key not in Job.model_fields and (owner := owner_of(key, document.value)):
-            path = "path: ..., " * (owner == "input" and key != "path")
+            path = "path: ..., " if owner == "input" and key != "path" else ""
             example = f"{owner}: {{{path}{key}: ...}}"
             raise document.error((key,), f'"{key}" belongs under {owner}. Write "{example}".')
 
 
-def _choosing_job(document: Document) -> Job:
-    """Its steps have the first of each swept value, and every other setting is checked too."""
+def _job_with_candidates(document: Document) -> Job:
+    """A job with `sweep` or `compare`, validated at every setting. Its steps have the first."""
     document.value.setdefault("evaluate", True)
     grid = SweepGrid(document, list(Job.model_fields))
     job = document.validated(Job)
     if job.evaluate is None:
         problem = "a sweep or a comparison chooses by the scores of evaluate. Leave it on."
         raise document.error(("evaluate",), problem)
-    grid.keep_checked(job)
+    grid.reuse_paths(job)
     candidates = list(grid.candidates(list(job.lists_of_steps), lambda: document.validated(Job)))
     job = job.model_copy(update={"sweep": grid.written})
     job._candidates = candidates
@@ -213,7 +217,7 @@ def _choosing_job(document: Document) -> Job:
 
 
 def use_cluster_file(document: Document, file: ClusterFile) -> None:
-    """A site's file holds a cluster section, with or without the `cluster:` above it."""
+    """Replace the job's cluster section with a file's, in which `cluster:` may be left out."""
     if file is None:
         return
     site = read_document(Path(file))
@@ -221,7 +225,7 @@ def use_cluster_file(document: Document, file: ClusterFile) -> None:
     if site.value is None:
         raise JobError(f'{file} is empty. Write a cluster section in it, such as "local: {{}}".')
     document.value["cluster"] = site.value["cluster"] if wrapped else site.value
-    kept = {at: origin for at, origin in document.origins.items() if at[:1] != ("cluster",)}
-    document.origins = kept | {
-        ("cluster", *at[wrapped:]): origin for at, origin in site.origins.items()
-    }
+    document.origins = {at: line for at, line in document.origins.items() if at[:1] != ("cluster",)}
+    for at, line in site.origins.items():
+        inside = at[1:] if wrapped else at
+        document.origins["cluster", *inside] = line

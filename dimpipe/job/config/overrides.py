@@ -23,6 +23,7 @@ def parse_override(text: str) -> tuple[str, Any]:
 def overridden(
     document: Document, overrides: Mapping[str, Any] | None, sections: list[str]
 ) -> Document:
+    """Apply the overrides to the document in place, and return it."""
     for address, value in (overrides or {}).items():
         override(document, address, value, sections)
         if isinstance(swept := document.value.get("sweep"), dict):
@@ -35,7 +36,7 @@ def override(
 ) -> list[KeyPath]:
     """Put a value at an address, which starts with one of the job's sections or steps.
 
-    Under `compare`, a step's name stands for that step in every list that has it.
+    Returns the paths that were set: under `compare`, one in each list that has the step.
     """
     origin = origin or f"--set {address}"
     first, *rest = address.split(".")
@@ -48,12 +49,9 @@ def override(
         end = rest[-1:] if rest[-1] in ("from", "to") else []
         rest = [".".join(rest[: len(rest) - len(end)]), *end]
     if first not in steps and first not in sections:
-        owner = owner_of(first, document.value)
-        hint = (
-            f'Did you mean "{owner}.{address}"?'
-            if owner
-            else suggestion(first, [*steps, *sections])
-        )
+        hint = suggestion(first, [*steps, *sections])
+        if owner := owner_of(first, document.value):
+            hint = f'Did you mean "{owner}.{address}"?'
         raise JobError(f'{origin}: the job has no step or section "{first}". {hint}')
     places = [(*start, *rest) for start in steps.get(first, [(first,)])]
     for place in places:
@@ -74,6 +72,7 @@ def owner_of(parameter: str, job: dict[str, Any]) -> str | None:
 
 
 def _put(document: Document, place: KeyPath, value: Any, origin: str) -> None:
+    """Set one value, expanding any shorthand on the way to it."""
     holder: Any = document.value
     key: Any
     for depth, key in enumerate(place[:-1]):
@@ -84,7 +83,8 @@ def _put(document: Document, place: KeyPath, value: Any, origin: str) -> None:
             inner = {"path": inner} if depth == 0 and key in _PATH_SECTIONS else {inner: {}}
         if not isinstance(inner, list if isinstance(place[depth + 1], int) else dict):
             raise JobError(f'{origin}: "{key}" has no parts to set. Set it as a whole.')
-        holder[key] = holder = inner
+        holder[key] = inner
+        holder = inner
     holder[place[-1]] = value
     for stale in [at for at in document.origins if at[: len(place)] == place]:
         del document.origins[stale]
@@ -92,6 +92,7 @@ def _put(document: Document, place: KeyPath, value: Any, origin: str) -> None:
 
 
 def _steps_by_name(job: dict[str, Any]) -> dict[str, list[KeyPath]]:
+    """The paths of the job's steps, by their unique names, such as `pca` and `pca_2`."""
     lists: dict[KeyPath, Any] = {("steps",): job.get("steps")}
     if isinstance(compared := job.get("compare"), dict):
         lists |= {("compare", name): steps for name, steps in compared.items()}

@@ -28,7 +28,8 @@ def job_schema() -> dict[str, Any]:
     schema["properties"]["cluster"] |= choice_schema(clusters)
     schema["properties"]["cluster"]["anyOf"].append({"type": "null"})
     for name, choice in zip(steps, choices["anyOf"][1:], strict=True):
-        choice["properties"][name]["type"] += ["string", "array"] * bool(step_class(name).shorthand)
+        if step_class(name).shorthand:
+            choice["properties"][name]["type"] += ["string", "array"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
@@ -40,7 +41,7 @@ class Parameter:
 
 
 def parameters_of(section: type[Section]) -> list[Parameter]:
-    """Each parameter, and after a choice its options and theirs, addressed as `--set` does."""
+    """Every parameter of a section, and those nested in its choices, by `--set` address."""
     return _parameters(section.model_json_schema(), "")
 
 
@@ -51,8 +52,7 @@ def _parameters(section: dict[str, Any], prefix: str) -> list[Parameter]:
         shown = default if isinstance(default, str) else json.dumps(default)
         options = list(_options(schema))
         choices = [str(choice) for option in options for choice in option.get("enum", [])]
-        several = len(choices) > 1
-        among = f" One of {', '.join(choices)}." if several else ""
+        among = f" One of {', '.join(choices)}." if len(choices) > 1 else ""
         described.append(Parameter(prefix + name, shown, schema["description"] + among))
         for option in options:
             for choice in set(option.get("required", [])) & set(choices):
@@ -91,6 +91,6 @@ def steps_as_markdown() -> str:
         if parameters := parameters_of(kind.parameters()):
             lines += ["", "| Parameter | Default | Meaning |", "|---|---|---|"]
             for one in parameters:
-                default = one.default and f"`{one.default}`"
+                default = f"`{one.default}`" if one.default else ""
                 lines.append(f"| `{one.name}` | {default} | {one.meaning} |")
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
-from dimpipe.evaluation.candidates import Candidate, spelled
+from dimpipe.evaluation.candidates import Candidate, as_yaml
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.overrides import override
 from dimpipe.params import KeyPath, Range, Section, doc, mistake_at
@@ -50,16 +50,22 @@ Sweep = Annotated[
 ]
 
 
-class _Alone(Section):
+class _SweepSection(Section):
     sweep: Sweep = None
 
 
 class SweepGrid:
-    """Takes the section out of a job's document, and writes settings into what is left."""
+    """The settings of a sweep, like scikit-learn's `ParameterGrid`.
+
+    It removes `sweep` from the job's document. Each setting is then written into the document as
+    `--set` would write it, and so is validated like any other job.
+    """
 
     def __init__(self, document: Document, sections: list[str]) -> None:
         section = {"sweep": document.value.pop("sweep", None)}
-        self.written = Document(document.name, section, document.origins).validated(_Alone).sweep
+        self.written = (
+            Document(document.name, section, document.origins).validated(_SweepSection).sweep
+        )
         self.document, self.sections = document, sections
         self.values = {
             address: range(one.first, one.last + 1) if isinstance(one, Range) else one
@@ -75,12 +81,16 @@ class SweepGrid:
                 )
 
     def candidates(self, names: list[str], validated: Callable[[], Any]) -> Iterator[Candidate]:
-        """`validated` gives the job as the document stands. Lists are left with checked values."""
+        """Each named list of steps at each distinct setting that applies to it.
+
+        `validated` gives the job as the document stands. Afterwards, the lists in `written` hold
+        their values in their declared types.
+        """
         applying = {name: self._addresses(name) for name in names}
         counts = (math.prod(len(self.values[at]) for at in some) for some in applying.values())
         if sum(counts) > MOST_SETTINGS:
             raise self.document.error(("sweep",), _TOO_MANY)
-        checked: dict[str, dict[str, Any]] = {address: {} for address in self.values}
+        typed: dict[str, dict[str, Any]] = {address: {} for address in self.values}
         for name, addresses in applying.items():
             seen = set()
             for positions in product(*(range(len(self.values[at])) for at in addresses)):
@@ -88,21 +98,20 @@ class SweepGrid:
                 for address, position in setting.items():
                     self._set(address, position)
                 job = validated()
-                values = {at: self._checked(job, name, at, setting[at]) for at in addresses}
+                values = {at: self._typed_value(job, name, at, setting[at]) for at in addresses}
                 for address, value in values.items():
-                    checked[address][spelled(value)] = value
-                if spelled(values) not in seen:
-                    seen.add(spelled(values))
-                    learner = job.evaluate.learner
-                    yield Candidate(name, job.lists_of_steps[name], values, learner)
+                    typed[address][as_yaml(value)] = value
+                if as_yaml(values) not in seen:
+                    seen.add(as_yaml(values))
+                    yield Candidate(name, job.lists_of_steps[name], values, job.evaluate.learner)
             for address in addresses:
                 self._set(address, 0)
-        for address, values in checked.items():
+        for address, values in typed.items():
             if self.written and not isinstance(self.written[address], Range):
                 self.written[address] = list(values.values())
 
-    def keep_checked(self, job: Any) -> None:
-        """No setting changes the paths, so they need not be looked up again for each."""
+    def reuse_paths(self, job: Any) -> None:
+        """Put the job's validated paths in the document, so that no setting checks them again."""
         self.document.value |= {"input": job.input, "output": job.output}
         if test := job.evaluate.test_input:
             self.document.value["evaluate"]["test"] = test
@@ -111,6 +120,7 @@ class SweepGrid:
         return [address for address in self.values if self._place(name, address)]
 
     def _place(self, name: str, address: str) -> KeyPath:
+        """The path of a swept parameter in this list of steps; empty if the list lacks it."""
         own = (at for at in self.places[address] if at[0] != "compare" or at[1] == name)
         return next(own, ())
 
@@ -119,14 +129,15 @@ class SweepGrid:
         origin = self.document.origin(("sweep", address, position))
         return override(self.document, address, value, self.sections, origin)
 
-    def _checked(self, job: Any, name: str, address: str, position: int) -> Any:
-        """The value in its declared type. A choice that was only named stays so."""
+    def _typed_value(self, job: Any, name: str, address: str, position: int) -> Any:
+        """A swept value as the validated job holds it. A choice given by name stays a name."""
         place = self._place(name, address)
         if place[0] == "evaluate":
             value, path = job.evaluate.learner.as_written(), place[2:]
         else:
-            at, _, *path = place[1 + (place[0] == "compare") :]  # type: ignore[assignment]
-            value = job.lists_of_steps[name][at].saved_parameters()
+            start = 2 if place[0] == "compare" else 1
+            value = job.lists_of_steps[name][place[start]].saved_parameters()
+            path = place[start + 2 :]  # after the step's position and its name
         for key in path:
             value = value[key]
         written = self.values[address][position]
