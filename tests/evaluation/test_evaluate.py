@@ -20,13 +20,14 @@ import dimpipe
 from dimpipe import FilterSelector
 from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError, DataError, JobError
-from dimpipe.evaluation import loading
 from dimpipe.evaluation.scoring import SplitScorer
 from dimpipe.job.config.job import load_job
 from dimpipe.job.config.reference import job_schema
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import PerClass, Shuffled
 from dimpipe.learners.target import Target
+from dimpipe.registry import step_class
+from dimpipe.storage.zarr.source import ZarrArray
 from tests.oracles import store
 
 X, Y = load_digits(return_X_y=True)
@@ -223,12 +224,41 @@ def test_leave_one_out_does_not_pass_accuracy_off_as_balanced(tmp_path):
 
 
 def test_small_stored_rows_are_decoded_once_for_all_the_folds(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "_BAND_BYTES", 100_000)
-    store(tmp_path / "x.zarr", X, (100, 64))
+    x = np.tile(X, 5)  # large enough to be worth keeping
+    store(tmp_path / "x.zarr", x, (100, x.shape[1]))
+    np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "y.npy", Y)
-    source = {"path": str(tmp_path / "x.zarr"), "target": {"path": str(tmp_path / "y.npy")}}
-    steps, fills, fill = [{"pca": {"n_components": 5}}], [], loading._fill
-    monkeypatch.setattr(loading, "_fill", lambda *a: fills.append(len(a[2])) or fill(*a))
-    found = table(tmp_path, steps, input=source, evaluate=True)
-    assert sum(fills) == len(X)
-    assert_allclose(found.score, table(tmp_path, steps, evaluate=True).score)
+    stored, plain = (
+        {"path": str(tmp_path / name), "target": {"path": str(tmp_path / "y.npy")}}
+        for name in ("x.zarr", "x.npy")
+    )
+    cells, read = [], ZarrArray.read
+
+    def counting(array, region, workspace):
+        values = read(array, region, workspace)
+        cells.append(values.size)
+        return values
+
+    monkeypatch.setattr(ZarrArray, "read", counting)
+    steps = [{"pca": {"n_components": 5}}]
+    dimpipe.run(job(tmp_path, steps, input=stored))
+    for_last_fit = sum(cells)
+    cells.clear()
+    # Ordered folds and a named task need no prescan, which would read the rows too.
+    section = {"cv": {"ordered": {"n_splits": 3}}, "task": "classification"}
+    found = table(tmp_path, steps, input=stored, evaluate=section)
+    assert sum(cells) - for_last_fit == x.size
+    assert_allclose(found.score, table(tmp_path, steps, input=plain, evaluate=section).score)
+
+
+@pytest.mark.parametrize("section", [False, {"task": "classification"}])
+def test_the_last_fit_follows_the_plan_of_the_job(tmp_path, monkeypatch, section):
+    heights, plan = [], step_class("pca").plan
+
+    def counting(step, data):
+        heights.append(data.shape[0])
+        return plan(step, data)
+
+    monkeypatch.setattr(step_class("pca"), "plan", counting)
+    dimpipe.run(job(tmp_path, ["standardize", {"pca": {"n_components": 5}}], evaluate=section))
+    assert heights.count(len(X)) == 1
