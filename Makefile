@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-versions lint docs benchmarks survey
+.PHONY: demo test test-versions lint docs benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/dimpipe run configs/digits.yaml
@@ -26,10 +26,7 @@ docs: $(VENV)/installed
 
 # The peers get an environment of their own: Dask imports whatever array libraries it finds.
 benchmarks: $(VENV)/installed .venv-peers/installed
-	$(BIN)/python -m workflows.benchmarks --peers .venv-peers/bin/python $(CASES)
-
-survey: $(VENV)/installed .venv-peers/installed
-	$(BIN)/python -m workflows.survey --peers .venv-peers/bin/python $(TRIALS)
+	$(BIN)/python -m benchmarks --peers .venv-peers/bin/python $(CASES)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

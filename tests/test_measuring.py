@@ -1,66 +1,119 @@
-"""The benchmarks and the survey run, and the survey leaves out no part of dimpipe."""
+"""The benchmarks run, are fair, and leave out no part of dimpipe."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
 
 import pytest
+from sklearn.datasets import load_iris
 
+import dimpipe
+from benchmarks import tables
+from benchmarks.__main__ import chosen_cases
+from benchmarks.cases import SUBJECTS, cases_of, wrappers
+from benchmarks.contestants import from_steps, sklearn
 from dimpipe.job.config.job import load_job
 from dimpipe.params import OneOf
 from dimpipe.registry import STEPS, step_class
-from workflows.survey import tables, trials_by_module
-from workflows.survey.growth import GROWTH
 
 ROOT = Path(__file__).parents[1]
-TRIALS = [trial for trials in trials_by_module().values() for trial in trials]
+CASES = [case for subject in SUBJECTS for case in cases_of(subject)]
+GROWTH = cases_of("growth")
+SURVEY = [case for case in CASES if case.job and case not in GROWTH]
 
 
 def python(*arguments):
-    command = [sys.executable, "-m", *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_the_benchmarks_run(tmp_path):
-    options = ["--scale", 0.005, "--rounds", 1, "--only", "dimpipe", "--folder", tmp_path]
-    row = python("workflows.benchmarks", "tall", *options).strip().splitlines()[-1]
-    assert float(row.split("|")[-2]) < 1e-4
+def run(folder, *arguments):
+    """The cells of each contestant's row."""
+    text = python("-m", "benchmarks", *arguments, "--rounds", 1, "--folder", folder)
+    rows = [line.split("|")[1:-1] for line in text.splitlines() if "(one run)" in line]
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def test_a_tuned_case_runs(tmp_path):
+    [row] = run(tmp_path, "tall", "--scale", 0.001, "--only", "dimpipe")
+    assert float(row[-1]) < 1e-4
 
 
 def test_the_survey_runs(tmp_path):
-    table = python(
-        "workflows.survey", "pca-small", "growth-svd", "--scale", 0.001, "--folder", tmp_path
+    ours, commands, peer, tenth, whole = run(tmp_path, "pca-small", "growth-svd", "--scale", 0.001)
+    assert float(ours[-1]) == float(peer[-1])
+    assert commands[5].endswith(" s") and all("x" in ratio for ratio in peer[2:9:2])
+    assert tenth[1].endswith(" s") and whole[2].endswith("x")
+
+
+def test_a_loss_counts_however_short_the_case():
+    rest = {"peak": 1e8, "passes": None, "runs": 3}
+    results = {
+        "dimpipe": {"fit": 1.5, "transform": 0.1, **rest},
+        "peer": {"fit": 0.01, "transform": 0.3, **rest},
+    }
+    assert "| peer | 0.01 s | **0.0x** | 0.3 s | 3.0x |" in tables.table(SURVEY[0], results)
+    assert tables.summary([results]).endswith("| Slower than the peer | 1 | 0 | 0 | 0 |")
+
+
+def test_no_contestant_pays_for_the_imports_of_another():
+    modules = ", ".join(f"benchmarks.cases.{subject}" for subject in SUBJECTS)
+    loaded = python("-c", f"import sys, benchmarks.child, {modules}; print(*sys.modules)").split()
+    assert {"dimpipe", "sklearn", "scipy", "zarr", "dask", "pandas"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("auto", wrappers.SHRUNK_LDA),
+        ("gaussian_nb", wrappers.BAYES),
+        ("logistic", wrappers.LOGISTIC),
+        ("knn", sklearn("neighbors.KNeighborsClassifier")),
+        (None, sklearn(wrappers.TREE)),
+    ],
+)
+def test_a_wrappers_peer_ranks_classes_on_the_same_score(ours, theirs):
+    fitted = dimpipe.WrapperSelector(ours or theirs(), n_features=1).fit(
+        *load_iris(return_X_y=True)
     )
-    race, growth = (line.split(" | ") for line in table.splitlines() if line.startswith("| `"))
-    ours, theirs = race[-1].removeprefix("Variance").strip(" |").split(" / ")
-    assert ours == theirs and all("x)" in cell for cell in race[3:7])
-    assert growth[0] == "| `svd`"
+    assert wrappers.scoring_for(theirs()) == fitted.scoring_
 
 
-def test_the_survey_counts_a_loss_however_short_the_trial():
-    figures = {"fit": 1.5, "peer_fit": 0.01, "transform": 0.1, "peer_transform": 0.3}
-    assert "**1.50 (0.0x)**" in tables.races(TRIALS[0], figures)
-    assert tables.summary([figures]).endswith("| Slower than the peer | 1 | 0 | 0 | 0 |")
+def test_names_tell_cases_and_inputs_apart():
+    assert len({case.name for case in CASES} - set(SUBJECTS)) == len(CASES)
+    inputs = {(case.input.name, case.input.title) for case in CASES}
+    assert len(dict(inputs)) == len(inputs)
 
 
-def test_every_trial_is_a_valid_job_with_a_name_of_its_own():
-    for trial in TRIALS + GROWTH:
-        load_job({"input": "x.zarr", "output": "out", "steps": trial.steps, **trial.sections})
-    assert len({trial.name for trial in TRIALS + GROWTH}) == len(TRIALS + GROWTH)
+def test_the_documented_commands_name_cases():
+    lines = (ROOT / "docs/benchmarks.md").read_text().split('CASES="')[1:]
+    for line in lines:
+        assert chosen_cases(line.partition('"')[0].partition(" --")[0].split())
+    assert lines
 
 
-def written(name, trials):
-    return json.dumps([step for trial in trials for step in trial.steps or () if name in step])
+def test_every_job_of_the_survey_is_valid():
+    for case in SURVEY + GROWTH:
+        load_job(case.job | {"input": "x.zarr", "output": "out"})
+
+
+def name_of(choice):
+    return next(iter(choice)) if isinstance(choice, dict) else choice
+
+
+def steps_of(cases):
+    return [step for case in cases for step in case.job.get("steps", ())]
 
 
 @pytest.mark.parametrize("name", STEPS)
 def test_the_survey_times_each_step_and_choice(name):
-    assert f'"{name}"' in written(name, TRIALS) and f'"{name}"' in written(name, GROWTH)
-    everything = json.dumps([trial.steps for trial in TRIALS])
+    assert name in map(name_of, steps_of(SURVEY)) and name in map(name_of, steps_of(GROWTH))
+    assert from_steps(name)().name == name
+    settings = [step[name_of(step)] for step in steps_of(SURVEY) if isinstance(step, dict)]
     for parameter, field in step_class(name).parameters().model_fields.items():
         inner = (mark for part in get_args(field.annotation) for mark in get_args(part))
         for mark in (*field.metadata, *inner):
             if isinstance(mark, OneOf) and parameter in ("search", "criterion", "learner"):
-                assert [kind for kind in mark.kinds if f'"{kind}"' not in everything] == []
+                timed = {name_of(setting.get(parameter)) for setting in settings}
+                assert set(mark.kinds) - timed == set()

@@ -22,11 +22,7 @@ from workflows.faces import __main__ as faces
 from workflows.methods import __main__ as methods
 
 ROOT = Path(__file__).parents[1]
-# These two measure, and have tests of their own.
-STUDIES = {file.parent.name for file in ROOT.glob("workflows/[a-z]*/*.*")} - {
-    "benchmarks",
-    "survey",
-}
+STUDIES = {file.parent.name for file in ROOT.glob("workflows/[a-z]*/*.*")}
 
 
 @pytest.mark.parametrize("study", sorted(STUDIES))

@@ -1,1 +1,1 @@
-"""End-to-end studies and benchmarks."""
+"""Whole studies."""

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workflows.synthetic import write_dense
+from benchmarks.synthetic import write_dense
 
 HERE = Path(__file__).parent
 

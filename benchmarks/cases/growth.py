@@ -1,18 +1,20 @@
-"""Every step on an input larger than its budget, and on a tenth of the rows."""
+"""Every step on a tenth of the rows, and on all of them, which are more than its budget."""
 
 from pathlib import Path
 
-from workflows.survey.inputs import load_stored, stored_section
-from workflows.survey.trial import Input, Measure, Trial
+import numpy as np
 
-MEMORY = "800MB"
-COLUMNS = 120
+from benchmarks.case import Case, Input
+from benchmarks.contestants import Command
+from benchmarks.inputs import FEWEST_ROWS
+
+ROWS, COLUMNS = 2_000_000, 120
 CHUNK_ROWS = 25_000
+SHARES = {"tenth": 0.1, "all": 1}
 
 
-def write_sheet(folder: Path, rows: int) -> None:
+def _write_sheet(folder: Path, rows: int) -> None:
     """A curved sheet in positive float32 columns, with noise, and four classes that lie on it."""
-    import numpy as np
     import zarr
 
     random = np.random.default_rng(0)
@@ -28,19 +30,28 @@ def write_sheet(folder: Path, rows: int) -> None:
     np.save(folder / "y.npy", 2 * (place[:, 0] > 0.75) + (place[:, 1] > 0.5))
 
 
-SHEET = Input("sheet", "2,000,000 x 120", 2_000_000, write_sheet, stored_section, load_stored)
-UNJUDGED = Measure("", lambda fitted: 0)
+def _write_sheets(folder: Path, scale: float) -> None:
+    for name, share in SHARES.items():
+        _write_sheet(folder / name, max(round(ROWS * scale * share), FEWEST_ROWS))
 
 
-def _growth(name: str, then_pca: bool = False, memory: str = MEMORY, **parameters) -> Trial:
-    steps = [{name: parameters}, *[{"pca": {"n_components": 8}}] * then_pca]
-    title = f"`{name}`" + ", `pca`" * then_pca
-    title += f", `memory: {memory}`" * (memory != MEMORY)
-    settings = {"evaluate": False, "memory": memory}
-    return Trial(f"growth-{name}", title, SHEET, steps, None, UNJUDGED, settings=settings)
+SHEETS = Input("survey/sheet", f"{ROWS:,} x {COLUMNS} float32", _write_sheets)
 
 
-GROWTH = [
+def _growth(step: str, then_pca: bool = False, memory: str = "800MB", **parameters) -> Case:
+    steps, title = [{step: parameters}], f"`{step}`"
+    if then_pca:
+        steps.append({"pca": {"n_components": 8}})
+        title += ", `pca`"
+    job = {"steps": steps, "evaluate": False, "memory": memory}
+    contestants = [
+        Command(f"dimpipe, {name}", job, f"{name}/x.zarr", judged=False, count_imports=False)
+        for name in SHARES
+    ]
+    return Case(f"growth-{step}", f"{title}, `memory: {memory}`", SHEETS, None, contestants, job)
+
+
+CASES = [
     _growth("standardize"),
     _growth("impute", then_pca=True, strategy="median"),
     _growth("normalize", then_pca=True),

@@ -1,0 +1,162 @@
+"""Isomap, LLE and Laplacian eigenmaps: two components from 12 neighbours."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.case import Case, Input, Measure, Outcome
+from benchmarks.contestants import (
+    Command,
+    Dimpipe,
+    OnSample,
+    Peer,
+    from_steps,
+    sklearn,
+    sklearn_peer,
+    survey_case,
+)
+from benchmarks.inputs import dense_input, load_arrays, save_arrays, words_input, write_images
+from benchmarks.synthetic import curved
+
+OPTIONS = {"n_components": 2, "n_neighbors": 12}
+# Up to this many rows dimpipe's Isomap is exact too, so both sides do the same work.
+SAMPLE = 2000
+JUDGED_ROWS = 2000
+
+
+def _swiss_roll(rows: int, columns: int, dtype: str, noise: float):
+    """The roll, turned at random into more dimensions; and each row's position along it."""
+    from sklearn.datasets import make_swiss_roll
+
+    points, position = make_swiss_roll(rows, noise=noise, random_state=0)
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((columns, 3)))[0]
+    return (points @ axes.T).astype(dtype), position
+
+
+def _noisy_roll(rows: int, columns: int, dtype: str):
+    return _swiss_roll(rows, columns, dtype, noise=0.05)[0]
+
+
+def _write_long_roll(folder: Path, scale: float):
+    x, position = _swiss_roll(round(1_000_000 * scale), 50, "float32", noise=0)
+    save_arrays(folder, x, chunks=(32_768, 50))
+    np.save(folder / "position.npy", position)
+
+
+def _rank_correlation(outcome: Outcome, folder: Path) -> float:
+    """Spearman's, of the first column that the job wrote with the position along the roll."""
+    import zarr
+    from scipy.stats import spearmanr
+
+    first = zarr.open_array(folder / "output/result/data.zarr/X")[:, 0]
+    return abs(spearmanr(first, np.load(folder / "position.npy")).statistic)
+
+
+def _trustworthiness(outcome: Outcome, folder: Path, every: int | None = None) -> float:
+    """Judges one row in `every`, or by default about `JUDGED_ROWS`."""
+    from sklearn.manifold import trustworthiness
+
+    every = every or max(len(outcome.rows) // JUDGED_ROWS, 1)
+    return trustworthiness(load_arrays(folder)[0][::every].astype(float), outcome.rows[::every])
+
+
+TRUSTWORTHINESS = Measure("Trustworthiness", _trustworthiness)
+ON_A_FIFTH = Measure("Trustworthiness", partial(_trustworthiness, every=5))
+
+
+def _ours(step: str, name: str = "dimpipe", **parameters) -> Dimpipe:
+    return Dimpipe(name, from_steps({step: OPTIONS | parameters}), rows_from_fit=True)
+
+
+def _theirs(kind: str, solver: str) -> Peer:
+    build = sklearn(f"manifold.{kind}", **OPTIONS, eigen_solver=solver, n_jobs=-1)
+    return Peer(f"scikit-learn, {solver}", build, rows_from_fit=True, slow=solver == "arpack")
+
+
+def _on_images(name: str, *contestants) -> Case:
+    return Case(name, "`fit_transform`", IMAGES, ON_A_FIFTH, list(contestants))
+
+
+def _sampled_isomap() -> OnSample:
+    build = sklearn("manifold.Isomap", **OPTIONS, eigen_solver="arpack", n_jobs=-1)
+    return OnSample(build, lambda x: x[np.random.default_rng(0).permutation(len(x))[:SAMPLE]])
+
+
+def _roll_command(name: str, step: str | dict) -> Command:
+    return Command(f"dimpipe, {name}", {"steps": [step], "memory": "2GB"})
+
+
+class _OnNeighbors:
+    """Given the sparse rows themselves, `SpectralEmbedding` would use a dense kernel."""
+
+    def __init__(self) -> None:
+        from sklearn.manifold import SpectralEmbedding
+        from sklearn.neighbors import kneighbors_graph
+
+        self.graph = partial(kneighbors_graph, n_neighbors=12, include_self=True, n_jobs=-1)
+        self.step = SpectralEmbedding(affinity="precomputed", eigen_solver="lobpcg", random_state=0)
+
+    def fit_transform(self, x, y=None):
+        graph = self.graph(x)
+        return self.step.fit_transform((graph + graph.T) / 2)
+
+
+def _peer(kind: str, solver: str, **options) -> Peer:
+    options |= {"n_neighbors": 12, "eigen_solver": solver, "n_jobs": -1}
+    return sklearn_peer(f"manifold.{kind}", True, **options)
+
+
+def _survey(step: str, data: Input, peer: Peer, commands: bool = False, **parameters) -> Case:
+    name = "-".join([step, *map(str, parameters.values()), Path(data.name).name])
+    steps = [{step: parameters}]
+    return survey_case(name, f"`{step}`", data, steps, peer, TRUSTWORTHINESS, commands=commands)
+
+
+IMAGES = Input("isomap", "20,000 rows of Fashion-MNIST", partial(write_images, 20_000))
+ROLLED = dense_input("rolled", 10_000, 10, "float64", make=_noisy_roll)
+SOLID = dense_input("solid", 4000, 200, "float32", (4000, 1), curved)
+LONG_SOLID = dense_input("long-solid", 18_000, 150, "float64", make=curved)
+VERY_LONG = dense_input("very-long", 110_000, 32, "float32", make=curved)
+ISOMAP = _peer("Isomap", "arpack", path_method="D")
+ON_NEIGHBORS = Peer("`kneighbors_graph`, `SpectralEmbedding`", _OnNeighbors, rows_from_fit=True)
+_lle = partial(_peer, "LocallyLinearEmbedding", "arpack", random_state=0)
+_spectral = partial(_peer, "SpectralEmbedding", random_state=0)
+
+CASES = [
+    _on_images(
+        "isomap",
+        _ours("isomap", "dimpipe, fitted on 2,000", max_rows=SAMPLE),
+        Peer("scikit-learn, fitted on 2,000", _sampled_isomap, rows_from_fit=True),
+        _ours("isomap", "dimpipe, defaults: all rows, 500 landmarks"),
+    ),
+    _on_images("lle", _ours("lle"), _theirs("LocallyLinearEmbedding", "arpack")),
+    _on_images(
+        "eigenmaps",
+        _ours("laplacian_eigenmaps"),
+        *(_theirs("SpectralEmbedding", solver) for solver in ("amg", "lobpcg", "arpack")),
+    ),
+    Case(
+        "roll",
+        "Whole jobs, `memory: 2GB`",
+        Input("roll", "a swiss roll of 1,000,000 x 50", _write_long_roll),
+        Measure("Rank correlation", _rank_correlation),
+        [
+            _roll_command("`isomap`", "isomap"),
+            _roll_command("`lle`", "lle"),
+            _roll_command("`lle`, ltsa", {"lle": {"method": "ltsa"}}),
+            _roll_command("`laplacian_eigenmaps`", "laplacian_eigenmaps"),
+        ],
+    ),
+    _survey("isomap", dense_input("few-rolled", 1900, 3, "float64", make=_noisy_roll), ISOMAP),
+    # Every row is a landmark, as it is for the peer.
+    _survey("isomap", SOLID, ISOMAP, commands=True, n_landmarks=4000),
+    _survey("lle", ROLLED, _lle(), commands=True),
+    _survey("lle", dense_input("cloud", 4000, 300, "uint8"), _lle()),
+    _survey("lle", ROLLED, _lle(method="ltsa"), method="ltsa"),
+    _survey("laplacian_eigenmaps", LONG_SOLID, _spectral("amg"), commands=True),
+    # The peer has no heat weights on a graph of neighbours, so it keeps its usual ones.
+    _survey("laplacian_eigenmaps", ROLLED, _spectral("arpack"), weights="heat"),
+    _survey("laplacian_eigenmaps", words_input("texts", 10_000, 50_000), ON_NEIGHBORS),
+    _survey("laplacian_eigenmaps", VERY_LONG, _spectral("lobpcg"), max_rows=110_000),
+]

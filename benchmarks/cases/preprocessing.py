@@ -1,0 +1,58 @@
+"""The steps that prepare rows for a reduction."""
+
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from benchmarks.case import Case, Input, Measure, Outcome
+from benchmarks.contestants import Peer, sklearn_peer, survey_case
+from benchmarks.inputs import dense_input, generated, words_input
+from benchmarks.synthetic import decaying, word_counts
+
+
+def _sparse_with_missing(rows: int):
+    x = word_counts(rows, 30_000)
+    x.data[::50] = np.nan
+    return x
+
+
+def _with_missing(rows: int):
+    x = decaying(rows, 60)
+    x[np.random.default_rng(1).random(x.shape) < 0.05] = np.nan
+    return x
+
+
+def _root_mean_square(outcome: Outcome, folder: Path) -> float:
+    values = outcome.rows.data if hasattr(outcome.rows, "indptr") else outcome.rows
+    return np.sqrt(np.square(values, dtype=float).mean())
+
+
+RMS = Measure("RMS", _root_mean_square)
+DOUBLES = dense_input("doubles", 300_000, 230, "float64")
+MISSING = generated("missing", "500,000 x 60 float64, 5% missing", 500_000, _with_missing)
+SPARSE = generated("sparse", "150,000 x 30,000 CSR, 2% missing", 150_000, _sparse_with_missing)
+WEIGHTS = [1 + column % 7 for column in range(230)]
+MEDIAN = sklearn_peer("impute.SimpleImputer", strategy="median")
+
+
+def _numpy(function) -> Peer:
+    return Peer("NumPy", partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
+
+
+def _case(name: str, data: Input, peer: Peer, commands: bool = True, **parameters) -> Case:
+    """The name starts with the step's."""
+    step = name.partition("-")[0]
+    return survey_case(name, f"`{step}`", data, [{step: parameters}], peer, RMS, commands=commands)
+
+
+CASES = [
+    _case("standardize", DOUBLES, sklearn_peer("preprocessing.StandardScaler")),
+    _case("impute-mean", MISSING, sklearn_peer("impute.SimpleImputer"), strategy="mean"),
+    _case("impute-median", MISSING, MEDIAN, strategy="median"),
+    _case("impute-median-sparse", SPARSE, MEDIAN, commands=False, strategy="median"),
+    _case("normalize-l2", DOUBLES, sklearn_peer("preprocessing.Normalizer"), norm="l2"),
+    _case("log1p", words_input("some-words", 30_000, 60_000), _numpy(np.log1p)),
+    _case("weight", DOUBLES, _numpy(lambda x: x * WEIGHTS), weights=WEIGHTS),
+]
