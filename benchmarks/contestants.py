@@ -153,7 +153,7 @@ class Peer(Estimator):
                     write_rows(output, rows)
             overhead = imports + load.seconds + write.seconds
             seconds |= {stage: overhead + calls_of_it for stage, calls_of_it in commands.items()}
-        return Outcome(_last_step(model), seconds, rows=rows, peak=peak)
+        return Outcome(_last_step(model), seconds, 1 if self.from_file else None, rows, peak)
 
 
 def load_fit_write(build: Callable[[], Any], folder: Path, output: Path) -> Outcome:

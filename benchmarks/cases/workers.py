@@ -71,7 +71,7 @@ def _tiny_blocks(folder: Path, output: Path) -> Outcome:
     """Stops dimpipe from joining the blocks, so that they make as many tasks as 10 TB would."""
     from unittest.mock import patch
 
-    limits = {"_BLOCK_BYTES": 1, "_BLOCK_TO_SUMMARY": 0, "_TASKS_PER_WORKER_THREAD": 5000}
+    limits = {"_BLOCK_BYTES": 1, "_BLOCK_TO_SUMMARY": 0, "_COSTLY_TASKS_PER_THREAD": 5000}
     job = {"steps": ["covariance"], "cluster": {"local": {"workers": 2}}}
     with patch.multiple("dimpipe.engine.memory", **limits):
         manifest = run_job(job, folder, output).answer
