@@ -14,10 +14,11 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
+from dimpipe.base.step import Role
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import PerClass
 from dimpipe.learners.target import Target
-from dimpipe.registry import STEPS, prepares
+from dimpipe.registry import STEPS, step_class
 from workflows.faces import __main__ as faces
 from workflows.methods import __main__ as methods
 
@@ -96,6 +97,6 @@ def test_the_methods_study_runs_every_reduction_of_the_guide(tmp_path, monkeypat
     monkeypatch.setattr(sys, "argv", ["methods", *options])
     methods.main()
     guide = (ROOT / "docs/choosing.md").read_text()
-    reductions = {name for name in STEPS if not prepares(name)} - {"covariance"}
+    reductions = {name for name in STEPS if step_class(name).role in (Role.REDUCES, Role.SELECTS)}
     for table in (capsys.readouterr().out, guide):
         assert set(re.findall(r"^\| `(\w+)` \| \d", table, re.M)) == reductions
