@@ -23,9 +23,8 @@ from dimpipe.errors import BudgetError
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.units import MB
 
-SMALL_STORED_BYTES = 256 * MB
-"""Above this, a pass over stored rows spreads well and is worth resuming by itself."""
-
+# Above this, a pass over stored rows spreads well and is worth resuming by itself.
+_SMALL_STORED_BYTES = 256 * MB
 # A pass over less than this is too few tasks to keep even a small cluster busy.
 _TINY_BYTES = 64 * MB
 
@@ -63,7 +62,7 @@ def map_fits(
 
 def persist_if_small(data: Dataset, passes: Access) -> Dataset:
     """The same dataset, with a small stored source decoded once for all the fits to come."""
-    if data.source.nbytes > SMALL_STORED_BYTES:
+    if data.source.nbytes > _SMALL_STORED_BYTES:
         return data
     persisted = persist_source(data, passes)
     # A cache of some tiles is no use to fits that each cut their own.
@@ -85,7 +84,7 @@ def _side_by_side(data: Sequence[Dataset], calls: int) -> int:
         return 0
     if any(isinstance(source, DaskSource) for source in sources):
         return 0
-    if size > SMALL_STORED_BYTES and not all(source.in_memory for source in sources):
+    if size > _SMALL_STORED_BYTES and not all(source.in_memory for source in sources):
         return 0
     if size > _TINY_BYTES and 2 * calls < slots:
         return 0
