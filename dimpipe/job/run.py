@@ -49,7 +49,6 @@ def run(
         data, chosen, evaluation = plan.data, plan.candidate, None
         if plan.cross_validation is not None:
             evaluation = cross_validate(plan.cross_validation)
-            evaluation.write(draft)
             chosen = evaluation.chosen.candidate
         # Of several candidates, only the largest one's plans were kept.
         step_plans = list(plan.steps.values()) if chosen.steps is plan.candidate.steps else []
@@ -61,6 +60,8 @@ def run(
         if writes_rows:
             with reserving(pipeline.model_bytes):
                 save_rows(rows, draft / DATA)
+        if evaluation:
+            evaluation.write(draft)
         resolved = loaded.with_steps_of(chosen).model_dump(mode="json", by_alias=True)
         written = rows if writes_rows else None
         record = context.record(resolved, data, pipeline, written, evaluation)
