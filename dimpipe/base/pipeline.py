@@ -64,7 +64,7 @@ class Pipeline:
         """What each step will do; raises whatever can be known to fail before data is read."""
         scanning = None
         if (scan := self.prescan()) is not None:
-            data = scan.supposed(data)
+            data = scan.with_named_task(data)
             scanning = scan.plan(data)
             data = scanning.output if scanning else data
         plans: list[StepPlan] = []

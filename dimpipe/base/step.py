@@ -82,7 +82,7 @@ class Scan(Protocol):
     def plan(self, data: Dataset) -> StepPlan | None:
         """Its plan, or None if it has nothing to read."""
 
-    def supposed(self, data: Dataset) -> Dataset:
+    def with_named_task(self, data: Dataset) -> Dataset:
         """The dataset with those findings that need no reading."""
 
     def run(self, data: Dataset) -> Dataset: ...

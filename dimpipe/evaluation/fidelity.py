@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Self
 
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Step
+from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
@@ -46,7 +46,11 @@ class ReferenceSpace:
     def of(cls, candidates: Sequence[Candidate]) -> Self:
         prefixes = {tuple(one.keys[: len(preprocessing_steps(one.steps))]) for one in candidates}
         shared = takewhile(lambda keys: len(set(keys)) == 1, zip(*prefixes, strict=False))
-        return cls(len(list(shared)), standardized=len(prefixes) > 1)
+        everywhere = {
+            tuple(compress(one.keys, (step.role is Role.PREPARES for step in one.steps)))
+            for one in candidates
+        }
+        return cls(len(list(shared)), standardized=len(prefixes) > 1 or len(everywhere) > 1)
 
 
 def sample_size(split: TrainTestSplit, max_rows: int | None) -> int:

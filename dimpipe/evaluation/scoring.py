@@ -74,7 +74,8 @@ class SplitScorer:
             return cls(None, scoring, options.max_rows, seed, reference)
         learner = learner.for_target(splits.target)
         folds = splits.folds or _single_split(*splits.datasets)
-        scoring = options.scoring or learner.headline_scoring(splits.target, folds)
+        rivals = [one.learner.for_target(splits.target) for one in candidates if one.learner]
+        scoring = options.scoring or learner.headline_scoring(splits.target, folds, rivals)
         if splits.folds:
             rows = StackedRows((splits.data,))
             learner.problem(rows, splits.target, folds, scoring, seed).check_folds()

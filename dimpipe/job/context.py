@@ -78,7 +78,11 @@ class RunContext:
         stored = manifest.get("revisions", {})
         if "revisions" in manifest and manifest["fingerprint"] != self.fingerprint:
             return  # another job's result, which may well lack these methods
-        if revised := [name for name, now in self.revisions.items() if stored.get(name, 0) < now]:
+        revised = [name for name, now in self.revisions.items() if stored.get(name, 0) < now]
+        filled_in = any("chunks are absent" in notice for notice in manifest["notices"])
+        if filled_in and "revisions" not in manifest:
+            revised.append("reading absent chunks")
+        if revised:
             raise JobError(
                 f"{self.folder.path} holds a result of an earlier dimpipe, and the answers of "
                 f"{listing(revised)} have been corrected since. Add --overwrite to run the job "

@@ -183,7 +183,7 @@ def plan_job(job: Job, data: Dataset, test: Dataset | None) -> list[Plan]:
 def _plan_each_task(job: Job, data: Dataset, test: Dataset | None) -> list[Plan]:
     """A plan for each way of taking the target that is still open, and that would work."""
     prescan = prescan_for(job, data)
-    data = prescan.supposed(data)
+    data = prescan.with_named_task(data)
     with holding(test or data):
         scanning = prescan.plan(data)
     tasks: Any = ["regression", "classification"] if prescan.reads_task(data) else [data.task]

@@ -9,19 +9,22 @@ from dimpipe.learners.folds import linked_units
 from dimpipe.learners.target import Task, is_ambiguous
 from dimpipe.learners.target_kind import means_jump, plan_means_jump
 from dimpipe.stats.duplicates import (
-    differ_at_a_glance,
+    differ_in_few_columns,
     find_duplicates,
-    is_glanced_at,
+    has_quick_check,
     plan_duplicates,
 )
 
 
 @dataclass(frozen=True)
 class Prescan:
-    """What some steps, or an evaluation, need to know. The answers stay on the dataset."""
+    """A look at the input for copied rows and for the kind of target, if steps need to know.
+
+    The findings are stored on the dataset, so that all steps and folds agree.
+    """
 
     tasks: frozenset[Task] = frozenset()
-    """How each of them takes the target."""
+    """The kinds of target that they ask for."""
     shuffles: bool = False
     """Whether any draws folds at random, and so has to keep identical rows together."""
 
@@ -33,7 +36,7 @@ class Prescan:
         return self._task_is_open(data) and self._named_task() is None
 
     def plan(self, data: Dataset) -> StepPlan | None:
-        """Its output supposes that no rows are identical, and that the features show numbers."""
+        """None if nothing needs reading. Its output assumes no copies, and a numeric target."""
         reads_task, seeks = self.reads_task(data), self._seeks_duplicates(data)
         if not (reads_task or seeks):
             return None
@@ -42,7 +45,8 @@ class Prescan:
         if seeks:
             ways.append(plan_duplicates(data))
             aims.append("for identical rows")
-            more = "or one if a few columns do not tell all rows apart" * is_glanced_at(data)
+            if has_quick_check(data):
+                more = "or one if a few columns do not tell all rows apart"
         if reads_task:
             ways.append(plan_means_jump(data))
             aims.append("for whether the target is classes or numbers")
@@ -50,21 +54,21 @@ class Prescan:
         peak = max(ways, key=lambda way: way.peak)
         return StepPlan(", and ".join(aims), len(ways) - bool(more), peak, output, more)
 
-    def supposed(self, data: Dataset) -> Dataset:
+    def with_named_task(self, data: Dataset) -> Dataset:
         """The same dataset, with the task that one of the steps names, if any does."""
         if (task := self._named_task()) and self._task_is_open(data):
             return replace(data, task=task)
         return data
 
-    def glanced(self, data: Dataset) -> Dataset:
-        """With the answers that need no pass."""
-        data = self.supposed(data)
-        if self._seeks_duplicates(data) and differ_at_a_glance(data):
+    def with_quick_answers(self, data: Dataset) -> Dataset:
+        """The dataset with whatever can be found out without a pass."""
+        data = self.with_named_task(data)
+        if self._seeks_duplicates(data) and differ_in_few_columns(data):
             return replace(data, duplicates_known=True)
         return data
 
     def run(self, data: Dataset) -> Dataset:
-        data = self.glanced(data)
+        data = self.with_quick_answers(data)
         if self._seeks_duplicates(data):
             data = replace(data, duplicates=find_duplicates(data), duplicates_known=True)
         if self.reads_task(data):

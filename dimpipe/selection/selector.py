@@ -80,9 +80,10 @@ class Selector(Step):
 
     def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
         prescan = self.prescan()
-        data = prescan.glanced(data)
+        data = prescan.with_quick_answers(data)
         if (scanning := prescan.plan(data)) and not prescan.reads_task(data):
-            self.plan(scanning.output)  # what cannot fit is refused before any pass
+            # Planned first, so that what cannot fit is refused before any pass.
+            plan = replace(self.plan(scanning.output), input=scanning.output)
         return super().fit_dataset(prescan.run(data), plan)
 
     def settled_for(self, data: Dataset) -> Self:

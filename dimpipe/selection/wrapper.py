@@ -1,7 +1,7 @@
 """The `select_wrapper` step."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from dimpipe.base.step import StepPlan
@@ -14,10 +14,17 @@ from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
 from dimpipe.learners.splitters import CrossValidation
 from dimpipe.params import doc
-from dimpipe.selection.search.selector import AnySearch, SearchingSelector
+from dimpipe.selection.search.selector import AnySearch, SearchingSelector, SearchPlan
 from dimpipe.selection.search.trials import Baseline
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.stats.columns import StackedRows
+
+
+@dataclass(frozen=True, eq=False)
+class WrapperPlan:
+    search: SearchPlan
+    problem: LearningProblem
+    """The target, folds and scoring, without the rows."""
 
 
 class WrapperSelector(SearchingSelector):
@@ -38,9 +45,10 @@ class WrapperSelector(SearchingSelector):
     scoring: Scoring = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        problem, search = self._problem(data), self._outlook(data)
+        problem, search = self._problem(data), self._plan_search(data)
         scorer, folds = self._scorer(problem), self.checked().cv.describe()
-        with reserving(search.record_bytes + problem.nbytes):
+        held = search.record_bytes + problem.nbytes
+        with reserving(held):
             access = scorer.plan(search.size)
         return StepPlan(
             f"{search.words}; {problem.learner} on {folds}, {scorer.method}",
@@ -49,18 +57,19 @@ class WrapperSelector(SearchingSelector):
             output=self._output_meta(data),
             more_passes=scorer.more_passes,
             model_bytes=search.record_bytes // 8,
-            held_bytes=problem.nbytes,
-            choices=problem.without_rows(),
+            held_bytes=held,
+            choices=WrapperPlan(search, problem.without_rows()),
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         sample = self._sample(data)
-        problem = replace(plan.choices, rows=StackedRows((sample,)), names=data.columns)
+        problem = replace(plan.choices.problem, rows=StackedRows((sample,)), names=data.columns)
         scorer, base = self._scorer(problem), baseline(problem)
         gain = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
         self._search(
             data,
             sample,
+            plan.choices.search,
             lambda subsets: scorer.score(subsets).values,
             baseline=Baseline(base, gain) if gain else None,
         )
@@ -96,5 +105,5 @@ class WrapperSelector(SearchingSelector):
             score += f" (baseline {base:.4g})"
         return [
             *super().findings(),
-            f"{self._effort()} with {learner}; its own {score} is optimistic, not an estimate",
+            f"{self._searched()} with {learner}; its own {score} is optimistic, not an estimate",
         ]

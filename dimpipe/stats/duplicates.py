@@ -39,14 +39,14 @@ _REPEATING_BYTES = 64
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def is_glanced_at(data: Dataset) -> bool:
-    """Whether a look at a few columns comes first, and usually saves the pass."""
+def has_quick_check(data: Dataset) -> bool:
+    """Whether the rows are in memory, where comparing a few columns usually saves the pass."""
     return isinstance(data.source, MemorySource) and not data.sparse and not data.stages
 
 
-def differ_at_a_glance(data: Dataset) -> bool:
+def differ_in_few_columns(data: Dataset) -> bool:
     """Whether a few columns show, with no pass, that no two rows are identical."""
-    return is_glanced_at(data) and any(_differ_in(data, count) for count in _QUICK_WIDTHS)
+    return has_quick_check(data) and any(_differ_in(data, count) for count in _QUICK_WIDTHS)
 
 
 def plan_duplicates(data: Dataset) -> Access:

@@ -1,5 +1,7 @@
 """The default learner and scoring, the baseline, and the reference space of a comparison."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,3 +111,34 @@ def test_one_hot_rows_that_repeat_are_not_copies(tmp_path, levels):
     x = np.hstack([np.eye(count)[own] for count, own in zip(levels, codes, strict=True)])
     result = run(tmp_path, x, codes[0] % 2, steps=["standardize"], evaluate=True)
     assert "identical rows" not in str(result) and (table(result).score == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("learners", "scoring"),
+    [(["ridge", "knn"], "balanced_accuracy"), (["lda", "knn"], "neg_brier_score")],
+)
+def test_swept_learners_share_a_scoring_when_a_class_is_too_rare(tmp_path, learners, scoring):
+    sweep = {"evaluate.learner": learners}
+    found = table(run(tmp_path, *classes([197, 3]), steps=["standardize"], sweep=sweep))
+    assert found.scoring.tolist() == [scoring, scoring]
+
+
+def test_standardizing_later_in_a_list_also_sets_the_reference(tmp_path):
+    random = np.random.default_rng(0)
+    x = np.c_[random.normal(size=(300, 2)) @ random.normal(size=(2, 7)), random.normal(0, 1e4, 300)]
+    every = {"select_filter": {"criterion": "variance", "n_features": 8}}
+    found = table(run(tmp_path, x, compare={"raw": [PCA], "scaled": [every, "standardize", PCA]}))
+    assert found.chosen["scaled"]
+
+
+def test_an_earlier_result_of_absent_chunks_is_not_already_done(tmp_path):
+    job = {"input": "example:wine", "steps": ["pca"], "output": tmp_path}
+    path = dimpipe.run(job).path / "run.json"
+    manifest = json.loads(path.read_text())
+    del manifest["revisions"]
+    path.write_text(json.dumps(manifest))
+    assert dimpipe.run(job).reused
+    notice = "X: 1 of 8 chunks are absent and read as the fill value (0.0)."
+    path.write_text(json.dumps(manifest | {"notices": [notice]}))
+    with pytest.raises(JobError, match="absent chunks"):
+        dimpipe.run(job)

@@ -90,13 +90,13 @@ class FilterSelector(SearchingSelector):
         if self._ranks():
             search, size = SearchPlan("ranking", 0, 1, _RANKING_BYTES * data.shape[1]), 1
         else:
-            search = self._outlook(data)
+            search = self._plan_search(data)
             size = max(search.size, 2)
             if criterion.uses_bins(labelled):
                 more_passes = "and more over the binned values, as the search needs"
-        held = criterion.held_bytes(labelled)
+        held = criterion.held_bytes(labelled) + search.record_bytes
         numba = criterion.uses_numba(labelled, auto_size)
-        with reserving(held + search.record_bytes, numba=numba):
+        with reserving(held, numba=numba):
             access = criterion.plan(labelled, size, auto_size)
         return StepPlan(
             f"{search.words} by {criterion.name}{self._sampled(data, labelled.dataset)}",
@@ -121,9 +121,8 @@ class FilterSelector(SearchingSelector):
         if self._ranks():
             self._keep_best(data, labelled.dataset, criterion.rank(labelled, seed))
         else:
-            with reserving(plan.choices.record_bytes):  # as `_search` does
-                scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))
-            self._search(data, labelled.dataset, scorer, criterion.sign)
+            scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))
+            self._search(data, labelled.dataset, plan.choices, scorer)
 
     def _keep_best(self, data: Dataset, sample: Dataset, ranking: Ranking) -> None:
         """Keep the best columns of a ranking, and record it as a search of single columns."""
@@ -170,7 +169,9 @@ class FilterSelector(SearchingSelector):
         criterion = parameters.criterion
         how = f"ranked by {criterion.name}{self._for_target()}"
         if not self._ranks():
-            how = f"{self._effort()}{self._for_target()}; {criterion.name} {self.search_score_:.4g}"
+            how = (
+                f"{self._searched()}{self._for_target()}; {criterion.name} {self.search_score_:.4g}"
+            )
         if hasattr(self, "n_significant_"):
             how += f"; {self.n_significant_:,} pass at a false discovery rate of {criterion.fdr:g}"
         if getattr(self, "n_samples_binned_", np.inf) < self.n_samples_used_:

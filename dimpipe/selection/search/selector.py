@@ -1,4 +1,4 @@
-"""What the steps that search share: the stopping rule, the run, and the record of it."""
+"""The base of the selection steps that search: it plans, runs and records the search."""
 
 import copy
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.progress import Advance, Silent
-from dimpipe.engine.session import current, reserving, using
+from dimpipe.engine.session import current, using
 from dimpipe.errors import DataError, JobError
 from dimpipe.params import Count, OneOf, doc
 from dimpipe.selection.search.stochastic import (
@@ -40,10 +40,10 @@ from dimpipe.units import counted
 SEARCHES = Rank, Exhaustive, Forward, Backward, Random, Genetic, AntColony, ParticleSwarm, Annealing
 AnySearch = Annotated[Any, OneOf("search", *SEARCHES)]
 
-# Python's share of a remembered subset, and of each column of one that is being scored.
+# Python's overhead for each subset on record, and for each column of one that is being scored.
 _TRIAL_BYTES = 200
 _COLUMN_BYTES = 24
-# A search that stops by itself is planned as far as this size.
+# A search that stops when its score stops rising is planned up to this subset size.
 _LIKELY_SIZE = 32
 _BAND_CELLS = 2**18
 
@@ -54,25 +54,27 @@ class SearchPlan:
 
     words: str
     count: int
+    """How many subsets it may score."""
     size: int
-    """Of its largest subsets."""
+    """The size of its largest subsets."""
     record_bytes: int
+    """The memory for its record of subsets, and for a batch of them."""
 
 
 @dataclass(eq=False)
-class _Followed:
-    """Shows the first batch's own progress, since it reads the data, and then the search's."""
+class _WithProgress:
+    """A criterion with a progress bar over subsets. The first batch shows its passes instead."""
 
     criterion: Criterion
-    outlook: SearchPlan
+    search: SearchPlan
     display: ExitStack
     advance: Advance | None = None
 
     def __call__(self, subsets: Sequence[Subset]) -> Array:
         if self.advance is None:
             scores = self.criterion(subsets)
-            left = max(self.outlook.count - len(subsets), 1)
-            tracking = current().progress.track(self.outlook.words, left)
+            left = max(self.search.count - len(subsets), 1)
+            tracking = current().progress.track(self.search.words, left)
             self.advance = self.display.enter_context(tracking)
             return scores
         with using(progress=Silent()):
@@ -147,7 +149,7 @@ class SearchingSelector(Selector):
         )
         return Trials(criterion, data.shape[1], self._forced(data), rule)
 
-    def _outlook(self, data: Dataset) -> SearchPlan:
+    def _plan_search(self, data: Dataset) -> SearchPlan:
         search, trials = self._strategy(), self._trials(data, _unscored)
         extent = search.extent(trials)
         count = min(extent.subsets, trials.rule.evaluations or extent.subsets)
@@ -167,14 +169,14 @@ class SearchingSelector(Selector):
         self,
         data: Dataset,
         sample: Dataset,
+        search: SearchPlan,
         criterion: Criterion,
-        sign: int = 1,
         baseline: Baseline | None = None,
     ) -> None:
-        """Run the search and keep its winner. Scores are recorded times `sign`."""
-        parameters, outlook = self.checked(), self._outlook(data)
-        with reserving(outlook.record_bytes), ExitStack() as display, suppress(SearchOver):
-            trials = self._trials(data, _Followed(criterion, outlook, display), baseline)
+        """Run the search and keep its winner."""
+        parameters, sign = self.checked(), self._sign()
+        with ExitStack() as display, suppress(SearchOver):
+            trials = self._trials(data, _WithProgress(criterion, search, display), baseline)
             if trials.width == 0 or trials.largest == 0:
                 trials.score([()])
             else:
@@ -246,28 +248,32 @@ class SearchingSelector(Selector):
         spent = getattr(self, "stopped_by_", "") == "max_evaluations"
         if spent and not self._strategy().default_max_evaluations:
             notices.append(
-                f"max_evaluations cut the {self._effort()} short, so a better subset may not have "
-                "been reached. Raise it, or remove it."
+                f"max_evaluations cut the {self._searched()} short, so a better subset may not "
+                "have been reached. Raise it, or remove it."
             )
         return notices
 
-    def _effort(self) -> str:
+    def _searched(self) -> str:
         search = self._strategy().describe()
         return f"{search} search of {counted(self.n_evaluations_, 'subset')}"
 
 
 def _unscored(subsets: Sequence[Subset]) -> Array:
-    raise RuntimeError("an outlook is only for planning")
+    raise RuntimeError("planning scores no subset")
 
 
 def _feature_scores(width: int, columns: Array, sizes: Array, scores: Array) -> Array:
     """For each column, the best score among the smallest subsets that held it; NaN if none did."""
-    found, least = np.full(width, np.nan), np.full(width, width + 1)
-    ends, step = np.append(0, np.cumsum(sizes)), max(_BAND_CELLS // sizes.max(), 1)
-    for band in (slice(start, start + step) for start in range(0, len(sizes), step)):
-        own, each = columns[ends[band.start] : ends[1:][band][-1]], sizes[band].repeat(sizes[band])
-        before = least.copy()
-        np.minimum.at(least, own, each)
-        found[least < before], smallest = np.nan, each == least[own]
-        np.fmax.at(found, own[smallest], scores[band].repeat(sizes[band])[smallest])
-    return found
+    best, smallest = np.full(width, np.nan), np.full(width, width + 1)
+    starts = np.append(0, np.cumsum(sizes))
+    step = max(_BAND_CELLS // sizes.max(), 1)  # subsets at a time, to bound the temporary arrays
+    for first in range(0, len(sizes), step):
+        band = slice(first, min(first + step, len(sizes)))
+        held = columns[starts[band.start] : starts[band.stop]]
+        size_of, score_of = sizes[band].repeat(sizes[band]), scores[band].repeat(sizes[band])
+        before = smallest.copy()
+        np.minimum.at(smallest, held, size_of)
+        best[smallest < before] = np.nan
+        counts = size_of == smallest[held]
+        np.fmax.at(best, held[counts], score_of[counts])
+    return best
