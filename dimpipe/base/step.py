@@ -232,7 +232,7 @@ class Step:
         """The input columns' names, and their coordinates if they lie on a grid."""
         names, grid = self.features.names, self.grid
         if names is None:
-            names = np.arange(self.n_features_in_) if grid is None else grid.places
+            names = np.arange(self.n_features_in_) if grid is None else grid.flat_indices
         labels = {"feature": names}
         if grid is not None and (len(grid.shape) > 1 or grid.coordinates):
             labels |= {dimension: grid.along(dimension) for dimension in grid.dimensions}

@@ -26,7 +26,9 @@ class Features:
             return data
         if data.grid is not None and len(data.grid.shape) == len(self.grid.shape):
             return data.select_columns(data.grid.columns_at(self.grid, data.name, self.owner))
-        return data.select_columns(self.grid.places) if data.shape[1] == self.grid.size else data
+        return (
+            data.select_columns(self.grid.flat_indices) if data.shape[1] == self.grid.size else data
+        )
 
     def positions(self, name: str, found: list[str]) -> list[int]:
         """Where the wanted names are among those found."""

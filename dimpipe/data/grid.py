@@ -30,22 +30,22 @@ class Grid:
         return math.prod(self.shape)
 
     @property
-    def places(self) -> Array:
+    def flat_indices(self) -> Array:
         """Each column's index in the flattened grid."""
         return np.arange(self.size) if self.cells is None else self.cells
 
     def select(self, columns: Array) -> Self:
-        return replace(self, cells=self.places[columns])
+        return replace(self, cells=self.flat_indices[columns])
 
     def unflatten(self, rows: Array) -> Array:
         """Rows, such as components, in the grid's shape, with NaN where a column was left out."""
         filled = np.full((*rows.shape[:-1], self.size), np.nan)
-        filled[..., self.places] = rows
+        filled[..., self.flat_indices] = rows
         return filled.reshape(*rows.shape[:-1], *self.shape)
 
     def along(self, dimension: str) -> Array:
         """Each column's coordinate in one dimension, or its index if there are no coordinates."""
-        index = np.unravel_index(self.places, self.shape)[self.dimensions.index(dimension)]
+        index = np.unravel_index(self.flat_indices, self.shape)[self.dimensions.index(dimension)]
         return self.coordinates[dimension][index] if dimension in self.coordinates else index
 
     def columns_at(self, wanted: "Grid", name: str, owner: str) -> Array:
@@ -53,7 +53,7 @@ class Grid:
         named_alike = set(self.dimensions) == set(wanted.dimensions)
         partners = self.dimensions if named_alike else wanted.dimensions
         indices = dict(
-            zip(wanted.dimensions, np.unravel_index(wanted.places, wanted.shape), strict=True)
+            zip(wanted.dimensions, np.unravel_index(wanted.flat_indices, wanted.shape), strict=True)
         )
         ours = []
         for dimension, size, partner in zip(self.dimensions, self.shape, partners, strict=True):
@@ -74,7 +74,7 @@ class Grid:
                     f"{name} has rows of {self}, but {owner} has {wanted}. Give both one shape."
                 )
         column_of_cell = np.full(self.size, -1)
-        column_of_cell[self.places] = np.arange(len(self.places))
+        column_of_cell[self.flat_indices] = np.arange(len(self.flat_indices))
         columns = column_of_cell[np.ravel_multi_index(ours, self.shape)]
         if (columns < 0).any():
             raise DataError(

@@ -72,7 +72,7 @@ def _ranges(data: "Dataset") -> list[str]:
     listed = width
     if width > _MOST_LISTED:
         listed = 0 if data.columns is None else _FEW_LISTED
-    places = range(listed) if data.grid is None else data.grid.places[:listed]
+    places = range(listed) if data.grid is None else data.grid.flat_indices[:listed]
     names = [str(name) for name in (places if data.columns is None else data.columns[:listed])]
     longest = max(map(len, names), default=0)
     lines += [f"{name:<{longest}}  {span([at])}" for at, name in enumerate(names)]

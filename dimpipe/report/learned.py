@@ -129,7 +129,7 @@ def _name(step: Step, column: Any) -> str:
     names, grid = step.features.names, step.grid
     if names is not None:
         return shortened(names[column])
-    return f"x{column if grid is None else grid.places[column]}"
+    return f"x{column if grid is None else grid.flat_indices[column]}"
 
 
 def _shown_caption(shown: int, total: int, plural: str) -> str:

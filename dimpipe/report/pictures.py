@@ -48,7 +48,7 @@ def _pixels(grid: Grid, vertical: str, horizontal: str) -> tuple[Array, tuple[in
     sizes = [grid.shape[axis] for axis in axes]
     stride = math.ceil(max(sizes) / _LONGEST_SIDE)
     down, right = (
-        grid.places // math.prod(grid.shape[axis + 1 :]) % grid.shape[axis] // stride
+        grid.flat_indices // math.prod(grid.shape[axis + 1 :]) % grid.shape[axis] // stride
         for axis in axes
     )
     height, width = (math.ceil(size / stride) for size in sizes)
