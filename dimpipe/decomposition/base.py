@@ -1,9 +1,7 @@
-"""The base classes of steps that write rows as scores times a few components."""
+"""The base class of steps that write rows as scores times a few components."""
 
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from typing import Any, ClassVar
 
 from dimpipe.arrays.core import Array
 from dimpipe.base.inputs import as_dataset, like
@@ -16,54 +14,24 @@ from dimpipe.units import counted
 
 
 class ComponentStep(Step):
-    """A subclass learns `components_`, as components x input columns."""
+    """A subclass has the parameter `n_components`, and learns `components_`, one to a row."""
 
     invertible = True
-
-    def _loadings(self) -> Array:
-        """The components as people read them."""
-        return self.learned()["components"]
-
-    def _variance_ratios(self) -> Array | None:
-        return self.learned()["explained_variance_ratio"]
-
-    def inputs_used(self, outputs: Array) -> Array:
-        return self.learned()["components"].any(axis=0)
-
-    def tables(self) -> dict[str, ModelTable]:
-        columns = dict(zip(self.get_feature_names_out(), self._loadings(), strict=True))
-        return super().tables() | {"loadings": ModelTable(self.feature_labels(), columns)}
-
-    def figures(self) -> list[StepFigure]:
-        ratios = self._variance_ratios()
-        return [*([] if ratios is None else variance_curves(ratios)), Components(self._loadings())]
-
-    def quality(self) -> str:
-        ratios = self._variance_ratios()
-        return "" if ratios is None else f"{ratios.sum():.1%} of the variance"
-
-
-class Factorization(ComponentStep):
-    """A subclass has the parameters `tol` and `max_iter`, and learns `mean_` if it centres."""
+    centers: ClassVar[bool] = True
+    """Whether it subtracts `mean_`, which it then learns."""
 
     def _patterns(self) -> Array:
         """What one unit of each score adds to a row."""
-        raise NotImplementedError
+        return self.learned()["components"]
 
-    def inverse_transform(self, X: Any) -> Any:
-        """The points in the original columns that these scores stand for."""
-        self.require_fitted()
-        scores, patterns = as_dataset(X), self._patterns()
-        if scores.shape[1] != len(patterns):
-            raise DataError(
-                f"{scores.name}: expected {counted(len(patterns), 'column')} of scores, "
-                f"found {scores.shape[1]:,}."
-            )
-        rows = project(scores, patterns, getattr(self, "feature_names_in_", None))
-        mean = getattr(self, "mean_", None)
-        return like(X, rows if mean is None else rows.rescaled(-mean))
+    def _loadings(self) -> Array:
+        """The components as tables and figures show them."""
+        return self.learned()["components"]
 
-    def _count(self, data: Dataset, most: int) -> int:
+    def _variance_ratios(self) -> Array | None:
+        return self.learned().get("explained_variance_ratio")
+
+    def _checked_count(self, data: Dataset, most: int) -> Any:
         """`n_components`, which may not be over `most`; or `most` if it is empty."""
         require_rows(data, self.name)
         wanted = self.checked().n_components or most
@@ -75,15 +43,43 @@ class Factorization(ComponentStep):
             )
         return wanted
 
-    def _scores(self, data: Dataset, mean: Array, weights: Array) -> Dataset:
-        """`(data - mean) @ weights`"""
-        centred = replace(data, moments=None).rescaled(mean)
-        return project(centred, np.ascontiguousarray(weights), self._numbered(weights.shape[1]))
+    def _centered(self, data: Dataset) -> Dataset:
+        mean = self.learned()["mean"] if self.centers else None
+        return replace(data, moments=None).rescaled(mean)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The points in the original columns that these scores stand for."""
+        self.require_fitted()
+        scores, patterns = as_dataset(X), self._patterns()
+        if scores.shape[1] != len(patterns):
+            raise DataError(
+                f"{scores.name}: expected {counted(len(patterns), 'column')} of scores, "
+                f"found {scores.shape[1]:,}."
+            )
+        rows = project(scores, patterns, self.features.names)
+        return like(X, rows.rescaled(-self.learned()["mean"]) if self.centers else rows)
 
     def _names_out(self, names_in: Array) -> Array:
-        return self._numbered(len(self._patterns()))
+        return self._numbered(len(self.learned()["components"]))
 
-    def _unfinished(self, iterations: int, measure: str, reached: float) -> str:
+    def inputs_used(self, outputs: Array) -> Array:
+        return self.learned()["components"].any(axis=0)
+
+    def tables(self) -> dict[str, ModelTable]:
+        columns = dict(zip(self.get_feature_names_out(), self._loadings(), strict=True))
+        return super().tables() | {"loadings": ModelTable(self.feature_labels(), columns)}
+
+    def figures(self) -> list[StepFigure]:
+        ratios = self._variance_ratios()
+        curves = [] if ratios is None else variance_curves(ratios)
+        return [*curves, Components(self._loadings())]
+
+    def quality(self) -> str:
+        ratios = self._variance_ratios()
+        return "" if ratios is None else f"{ratios.sum():.1%} of the variance"
+
+    def _not_converged(self, iterations: int, measure: str, reached: float) -> str:
+        """The notice of an iterative step, which has the parameters `tol` and `max_iter`."""
         parameters = self.checked()
         remedy = "Raise max_iter" if iterations >= parameters.max_iter else "Raise tol"
         return (

@@ -1,43 +1,65 @@
 """The `pca` and `svd` steps. Their solvers are in `linalg.spectrum`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, roundoff
 from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.base.inputs import as_dataset, like
-from dimpipe.base.step import StepPlan, require_rows
+from dimpipe.base.step import StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.base import ComponentStep
 from dimpipe.engine.persist import cache_bytes
-from dimpipe.errors import DataError, JobError
+from dimpipe.errors import BudgetError, JobError
 from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.linalg.projection import project
-from dimpipe.linalg.spectrum.planning import KRYLOV_PASSES, Solver, attempts, expected_components
-from dimpipe.linalg.spectrum.problem import TOLERANCE, Problem
+from dimpipe.linalg.spectrum.planning import (
+    KRYLOV_PASSES,
+    Solver,
+    SolverPlan,
+    expected_components,
+    plan_solvers,
+)
+from dimpipe.linalg.spectrum.problem import TOLERANCE, Eigenproblem
 from dimpipe.linalg.spectrum.solve import leading_spectrum
-from dimpipe.linalg.spectrum.whitening import whitening_spectrum
+from dimpipe.linalg.spectrum.whitening import plan_refinement, whiten
 from dimpipe.params import Count, Fraction, Seed, doc, expecting
 from dimpipe.storage.source import Axis
 from dimpipe.units import counted, first_few
 
-# A squared shift of up to this many total variances costs products one digit.
+# Centring the scores instead of the rows is quicker, and costs at most one digit as long as
+# uncentred rows have no more than this many times the squared length of centred ones.
 _SMALL_SHIFT = 100
 
-Components = Annotated[
+_REASONS = {
+    "covariance": "few enough columns for it",
+    "gram": "far fewer rows than columns",
+    "randomized": "a full matrix of either side would be slower or would not fit",
+}
+
+CountOrFraction = Annotated[
     Count | Fraction | None,
     expecting("a whole number from 1, or a fraction of the variance between 0 and 1"),
     doc("How many to keep, or the fraction of the variance to reach. Empty keeps all."),
 ]
 
 
+@dataclass(frozen=True)
+class PCAChoices:
+    solvers: list[SolverPlan]
+    """The solver to try first, and its fallbacks."""
+    refinement: SolverPlan | BudgetError | None
+    """What `plan_refinement` gave, if the output is to be whitened."""
+
+
 class LinearProjection(ComponentStep):
-    centres: ClassVar[bool]
+    """What `pca` and `svd` share: finding the leading axes, and projecting rows onto them."""
+
     dimensions = {
         "components": ("component", "feature"),
         "explained_variance": ("component",),
@@ -47,7 +69,7 @@ class LinearProjection(ComponentStep):
         "mean": ("feature",),
     }
 
-    n_components: Components = None
+    n_components: CountOrFraction = None
     whiten: Annotated[bool, doc("Scale each output column to a variance of 1.")] = False
     solver: Annotated[Solver, doc("auto chooses from shape, layout, budget and conditioning.")] = (
         "auto"
@@ -55,131 +77,105 @@ class LinearProjection(ComponentStep):
     random_state: Seed = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        problem, solver = self._problem(data), self.checked().solver
-        first, *fallbacks = attempts(problem, solver)
-        by_columns = first.access.axis is Axis.COLUMNS
-        passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1) + by_columns
-        more = "more if the data is ill-conditioned" if fallbacks or self.checked().whiten else ""
-        peak = max(way.access.peak for way in (first, *fallbacks))
-        if first.solver == "randomized":
-            peak += cache_bytes(data, peak)
-            more = "typically; it stops when the measured error is small enough"
-        why = "as asked" if solver != "auto" else _REASONS[first.solver]
-        return StepPlan(
-            f"{first.describe()} ({why})",
-            passes,
-            replace(first.access, peak=peak),
-            output=data.meta(expected_components(problem)),
-            more_passes=more,
-            model_bytes=8 * expected_components(problem) * data.shape[1],
-            scatter=first.precision if first.solver == "covariance" else None,
-        )
-
-    def _problem(self, data: Dataset) -> Problem:
-        require_rows(data, self.name)
-        parameters, most = self.checked(), min(data.shape)
-        wanted = parameters.n_components or most
-        if wanted > most:
-            raise DataError(
-                f"{data.name}: {self.name} was asked for {wanted:,} components, but "
-                f"{counted(data.shape[0], 'row')} x {data.shape[1]:,} feature(s) have at most "
-                f"{most:,}. Lower n_components."
-            )
+        problem, parameters = self._problem(data), self.checked()
         if parameters.solver == "gram" and Axis.COLUMNS not in data.axes:
             raise JobError(
                 f'{self.name}: the "gram" solver reads by columns, which it cannot after a step '
                 'that computes new rows. Use "solver: auto".'
             )
-        return Problem(data, self.centres, wanted, parameters.random_state or 0)
+        solvers = plan_solvers(problem, parameters.solver)
+        first, count = solvers[0], expected_components(problem)
+        passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1)
+        if first.access.axis is Axis.COLUMNS:
+            passes += 1  # to turn left singular vectors into axes
+        peak, more = max(solver.access.peak for solver in solvers), ""
+        if first.solver == "randomized":
+            peak += cache_bytes(data, peak)
+            more = "typically; it stops when the measured error is small enough"
+        elif len(solvers) > 1 or parameters.whiten:
+            more = "more if the data is ill-conditioned"
+        why = _REASONS[first.solver] if parameters.solver == "auto" else "as asked"
+        return StepPlan(
+            f"{first.describe()} ({why})",
+            passes,
+            replace(first.access, peak=peak),
+            output=data.meta(count),
+            more_passes=more,
+            model_bytes=8 * count * data.shape[1],
+            scatter=first.precision if first.solver == "covariance" else None,
+            choices=PCAChoices(solvers, plan_refinement(problem) if parameters.whiten else None),
+        )
+
+    def _problem(self, data: Dataset) -> Eigenproblem:
+        wanted = self._checked_count(data, min(data.shape))
+        return Eigenproblem(data, self.centers, wanted, self.checked().random_state or 0)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
-        problem, parameters = self._problem(data), self.checked()
-        if parameters.whiten:
-            found, self.whitening_scale_ = whitening_spectrum(problem, parameters.solver)
-        else:
-            found = leading_spectrum(problem, parameters.solver)
-        moments = found.moments
-        self.components_, self.singular_values_ = found.axes, found.singular_values
-        self.mean_, self.n_samples_, self.n_components_ = (
-            moments.mean,
-            moments.count,
-            len(found.axes),
-        )
-        self.solver_, self.error_estimate_ = found.solver, found.error
-        self.explained_variance_ = found.variances
+        problem, choices = self._problem(data), plan.choices
+        spectrum = leading_spectrum(problem, choices.solvers)
+        if choices.refinement is not None:
+            spectrum, self.whitening_scale_ = whiten(problem, spectrum, choices.refinement)
+        moments = spectrum.moments
+        self.components_, self.singular_values_ = spectrum.axes, spectrum.singular_values
+        self.mean_, self.n_samples_ = moments.mean, moments.count
+        self.n_components_ = len(spectrum.axes)
+        self.solver_, self.error_estimate_ = spectrum.solver, spectrum.error
+        self.explained_variance_ = spectrum.variances
         self.total_variance_ = float(moments.variance.sum())
         self.explained_variance_ratio_ = self.explained_variance_ / (self.total_variance_ or 1)
-        squares = moments.squares.sum() + (
-            0 if self.centres else moments.count * self.mean_ @ self.mean_
-        )
-        self.reconstruction_error_ = float(
-            max(squares - np.sum(found.singular_values**2), 0) / moments.count
-        )
-        if found.scores is None:
-            return None if found.data.source is data.source else self._transform(found.data)
-        scores = (found.scores * self._output_scale()).astype(data.float_dtype)
-        return data.with_values(scores, self._numbered(self.n_components_))
+        unexplained = problem.squares(moments).sum() - np.sum(spectrum.singular_values**2)
+        self.reconstruction_error_ = float(max(unexplained, 0) / moments.count)
+        if spectrum.scores is not None:
+            scores = (spectrum.scores * self._output_scale()).astype(data.float_dtype)
+            return data.with_values(scores, self._numbered(self.n_components_))
+        cached = spectrum.data.source is not data.source
+        return self._transform(spectrum.data) if cached else None
 
     def _transform(self, data: Dataset) -> Dataset:
-        data = self._centred(data)
-        size = self.total_variance_ + (0 if self.centres else self.mean_ @ self.mean_)
-        unshifted = size + data.squared_shift()
-        fits_float32 = self._suits_float32(unshifted if data.sparse else size)
+        data = self._centered(data)
+        # The mean squared length of a row, after the pending shift and before it.
+        shifted = self.total_variance_ + (0 if self.centers else self.mean_ @ self.mean_)
+        unshifted = shifted + data.squared_shift()
+        # Sparse rows are always multiplied before they are shifted.
+        fits_float32 = self._suits_float32(unshifted if data.sparse else shifted)
         precision = FLOAT32 if data.float_dtype == FLOAT32 and fits_float32 else FLOAT64
         harmless = precision == FLOAT64 or self._suits_float32(unshifted)
-        if harmless and unshifted <= _SMALL_SHIFT * size:
+        if harmless and unshifted <= _SMALL_SHIFT * shifted:
             data = data.shifting_products()
         factor = np.empty(self.components_.T.shape, precision)
         np.multiply(self.components_.T, self._output_scale(), out=factor)
         return project(data, factor, self._numbered(self.n_components_))
 
-    def inverse_transform(self, X: Any) -> Any:
-        """The points in the original columns that these scores stand for."""
-        self.require_fitted()
-        scores = as_dataset(X)
-        if scores.shape[1] != self.n_components_:
-            raise DataError(
-                f"{scores.name}: expected {counted(self.n_components_, 'column')} of scores, "
-                f"found {scores.shape[1]:,}."
-            )
+    def _patterns(self) -> Array:
         scale = self._output_scale()
-        factor = self.components_ / np.where(scale > 0, scale, np.inf)[:, None]
-        rows = project(scores, factor, getattr(self, "feature_names_in_", None))
-        return like(X, rows.rescaled(-self.mean_) if self.centres else rows)
+        return self.components_ / np.where(scale > 0, scale, np.inf)[:, None]
 
     def reconstruction_error(self, X: Any) -> Any:
         """Each row's squared distance from its reconstruction."""
-        data = self._centred(self._aligned(as_dataset(X)))
+        data = self._centered(self._aligned(as_dataset(X)))
         function = partial(_squared_distance, self.components_)
         row_map = RowMap(function, 1, FLOAT64, row_bytes=24 * data.shape[1])
         distances = like(X, data.mapped(row_map))
         return distances if isinstance(distances, Dataset) else distances[:, 0]
 
-    def _centred(self, data: Dataset) -> Dataset:
-        return replace(data, moments=None).rescaled(self.mean_ if self.centres else None)
-
     def _output_scale(self) -> Array:
-        """When whitening, a component with no variance gives zeros, not magnified rounding."""
+        """The factor for each score. Whitening gives 0 to a component that has no variance."""
         if not self.checked().whiten:
             return np.ones(self.n_components_)
         if hasattr(self, "whitening_scale_"):
             return self.whitening_scale_
-        # A model that was stored without it keeps the rule that it was fitted under.
+        # Models stored before `whitening_scale_` existed must transform as they did then.
         variance = self.explained_variance_
-        real = variance > NEGLIGIBLE * variance.max()
-        return real / np.sqrt(np.where(real, variance, 1))
+        return 1 / np.sqrt(np.where(variance > NEGLIGIBLE * variance.max(), variance, np.inf))
 
     def _suits_float32(self, size: float) -> bool:
-        """Whether rounding rows of this squared length is far below the last component's spread."""
+        """Whether, in rows of this squared length, float32 rounding is tiny beside any score."""
         spread = self.explained_variance_.min()
         exact_enough = size * roundoff(FLOAT32) ** 2 < spread * (TOLERANCE / 10) ** 2
         return exact_enough and squares_suit_float32(np.array([size, spread]))
 
     def nested_parameter(self) -> str | None:
         return "n_components" if isinstance(self.checked().n_components, int) else None
-
-    def _names_out(self, names_in: Array) -> Array:
-        return self._numbered(self.n_components_)
 
     def findings(self) -> list[str]:
         ratios = self.explained_variance_ratio_
@@ -204,13 +200,6 @@ class LinearProjection(ComponentStep):
         ]
 
 
-_REASONS = {
-    "covariance": "few enough columns for it",
-    "gram": "far fewer rows than columns",
-    "randomized": "a full matrix of either side would be slower or would not fit",
-}
-
-
 def _squared_distance(axes: Array, block: Block) -> Array:
     rows = block.dense()
     residual = rows - (rows @ axes.T) @ axes
@@ -225,7 +214,6 @@ class PCA(LinearProjection):
     """
 
     name = "pca"
-    centres = True
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         rows = super()._fit(data, plan)
@@ -243,6 +231,6 @@ class SVD(LinearProjection):
     """
 
     name = "svd"
-    centres = False
+    centers = False
 
-    n_components: Components = 2
+    n_components: CountOrFraction = 2

@@ -12,13 +12,14 @@ NEGLIGIBLE = 1e-14
 """A variance under this share of the largest need only be known to be that small."""
 
 UNRESOLVABLE = 1e-22
-"""Under this share of the largest, even an SVD of the data has too few digits of an eigenvalue."""
+"""An eigenvalue under this share of the largest has too few digits even in an SVD of the data."""
 
+# Entries that are this close in size, relatively, tie for the largest.
 _NEAR_TIE = 1e-4
 # Up to this ratio of eigenvalues, an SVD by way of x.T @ x keeps about twelve digits.
 _WELL_CONDITIONED = 1e4
-# Values this far below the largest still have eleven digits.
-_LEVEL = 1e-4
+# An eigenvalue of this share of the largest still comes out with eleven digits.
+_ACCURATE_SHARE = 1e-4
 # Beyond this share of the spectrum, LAPACK finds all of it sooner than a part.
 _PARTIAL_SHARE = 0.2
 
@@ -30,7 +31,7 @@ class Eigenpairs:
     values: Array
     vectors: Array
     errors: Array
-    """Estimated, absolute."""
+    """An estimate of each value's absolute error."""
 
     def leading(self, count: int) -> Self:
         return type(self)(self.values[:count], self.vectors[:, :count], self.errors[:count])
@@ -39,13 +40,13 @@ class Eigenpairs:
         return type(self)(self.values, self.vectors, self.errors + more)
 
     def relative_errors(self, floor: float) -> Array:
-        """Zero for a value that is certainly under the floor."""
+        """Each error as a share of its value; zero if the value is certainly under `floor`."""
         relative = self.errors / np.maximum(self.values, max(floor, np.finfo(float).tiny))
         return np.where(self.values + self.errors <= floor, 0.0, relative)
 
 
 def leading_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
-    """The largest eigenpairs of a symmetric matrix, each good to a rounding of the very largest.
+    """The largest eigenpairs of a symmetric matrix, to within a rounding of the first value.
 
     Negative eigenvalues are returned as zero.
     """
@@ -53,7 +54,8 @@ def leading_eigenpairs(matrix: Array, count: int) -> Eigenpairs:
     if count < _PARTIAL_SHARE * size:
         wanted = (size - count, size - 1)
         values, vectors = scipy.linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
-    if count >= _PARTIAL_SHARE * size or len(values) < count:  # tight clusters can come up short
+    # LAPACK's partial solver may return too few values from a tight cluster.
+    if count >= _PARTIAL_SHARE * size or len(values) < count:
         values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count].copy()
     return Eigenpairs(values, vectors, np.full(count, 8 * roundoff(FLOAT64) * values[0]))
@@ -68,14 +70,15 @@ def graded_eigenpairs(matrix: Array, extra_row: Array | None = None) -> Eigenpai
     """
     size = len(matrix)
     values, errors, vectors = np.zeros(size), np.zeros(size), np.eye(size)
-    done, restricted, row = 0, matrix, extra_row
+    restricted, row = matrix, extra_row
+    done = 0
     while True:
         whole = restricted if row is None else restricted + np.outer(row, row)
-        level = leading_eigenpairs(whole, size - done)
-        vectors[:, done:] = vectors[:, done:] @ level.vectors if done else level.vectors
-        values[done:], errors[done:] = level.values, level.errors
-        done += int(np.count_nonzero(level.values >= _LEVEL * level.values[0]))
-        if done == size or level.values[0] < UNRESOLVABLE * values[0]:
+        pairs = leading_eigenpairs(whole, size - done)
+        vectors[:, done:] = vectors[:, done:] @ pairs.vectors if done else pairs.vectors
+        values[done:], errors[done:] = pairs.values, pairs.errors
+        done += int(np.count_nonzero(pairs.values >= _ACCURATE_SHARE * pairs.values[0]))
+        if done == size or pairs.values[0] < UNRESOLVABLE * values[0]:
             order = np.argsort(-values, kind="stable")
             return Eigenpairs(values[order], vectors[:, order], errors[order])
         small = vectors[:, done:]
@@ -93,48 +96,13 @@ def eigenpairs_of_factor(factor: Array) -> Eigenpairs:
 
 
 def thin_svd(tall: Array) -> tuple[Array, Array, Array]:
-    """`left, values, right` with `tall == left * values @ right.T`; quick when well conditioned."""
+    """U, s and V with `tall == U * s @ V.T`; by way of `tall.T @ tall` if that is accurate."""
     squares, right = np.linalg.eigh(tall.T @ tall)
     if squares[0] * _WELL_CONDITIONED > squares[-1]:
         values, right = np.sqrt(squares[::-1]), right[:, ::-1]
         return tall @ (right / values), values, right
     left, values, right = np.linalg.svd(tall, full_matrices=False)
     return left, values, right.T
-
-
-def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """As `thin_svd`, keeping the digits of small values however the rows or columns are scaled.
-
-    It is LAPACK's preconditioned Jacobi method (Drmač and Veselić, 2008), which is slower.
-    """
-    if len(matrix) < matrix.shape[1]:
-        return graded_svd(matrix.T)[::-1]
-    # Pivot on rows and columns, and neither drop nor perturb small values.
-    values, left, right, work, _, _ = scipy.linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
-    return left, values * (work[0] / work[1]), right
-
-
-def without_rounding(factor: Array, noise: Array) -> Array:
-    """A factor of the same columns, in which those that are collinear but for rounding are so.
-
-    Columns are orthogonalised from the longest down, so that the rounding in a long one is never
-    mistaken for part of a short one. `noise` is the most that it adds to each one's squares.
-    """
-    basis, cleaned = np.zeros((len(factor), len(factor))), np.zeros(factor.shape)
-    kept: list[int] = []
-    for column in np.argsort(-np.linalg.norm(factor, axis=0), kind="stable").tolist():
-        rank, residual = len(kept), factor[:, column].copy()
-        for _ in range(2):  # once leaves a rounding of what was taken away
-            along = basis[:rank] @ residual
-            residual -= along @ basis[:rank]
-            cleaned[:rank, column] += along
-        weights = scipy.linalg.solve_triangular(cleaned[:rank, kept], cleaned[:rank, column])
-        squares = residual @ residual
-        if rank < len(factor) and squares > noise[column] + weights**2 @ noise[kept]:
-            cleaned[rank, column] = np.sqrt(squares)
-            basis[rank] = residual / np.sqrt(squares)
-            kept.append(column)
-    return cleaned
 
 
 def square_root_rows(scatter: Array) -> Array:

@@ -19,8 +19,8 @@ def project(
 ) -> Dataset:
     """`data @ factor`, in the precision of `factor`.
 
-    It is computed as rows are read; but if only columns can be read without a copy of the input,
-    and the result is small, it is summed over blocks of columns at once.
+    The result is lazy. But if the input cannot be read by rows without a scratch copy, and the
+    result fits in memory, it is computed now, as a sum over blocks of columns.
     """
     width, dtype = factor.shape[1], dtype or data.float_dtype
     lazy = _lazy_product(data, factor, columns, dtype)

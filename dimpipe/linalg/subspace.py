@@ -7,11 +7,13 @@ from dimpipe.linalg.eigen import Eigenpairs, graded_eigenpairs, leading_eigenpai
 
 # Below this share of the largest, a symmetric eigensolver keeps too few digits of a value.
 _WIDE_SPECTRUM = 1e-8
-# What is left of a unit vector that lay in the span already is only rounding.
+# If this little of a unit vector lies outside the basis, it is only rounding error.
 _NOTHING_LEFT = 1e-8
 
 
 class Subspace:
+    """`blocks` side by side are the basis Q, and `projected` is `Q.T @ operator @ Q`."""
+
     def __init__(self, size: int, random: np.random.Generator) -> None:
         self.size, self.random = size, random
         self.blocks: list[Array] = []
@@ -22,7 +24,7 @@ class Subspace:
         return len(self.projected)
 
     def new_block(self, width: int, directions: Array | None = None) -> Array:
-        """Orthonormal vectors outside the basis: the strongest `directions`, then random ones."""
+        """Orthonormal vectors outside the basis: the main `directions`, then random ones."""
         block = np.empty((self.size, 0)) if directions is None else thin_svd(directions)[0]
         if block.shape[1] < width:
             block = np.hstack([block, self._random_vectors(width - block.shape[1])])
@@ -52,6 +54,7 @@ class Subspace:
         return pairs
 
     def combine(self, coefficients: Array) -> Array:
+        """`Q @ coefficients`"""
         vectors, row = np.zeros((self.size, coefficients.shape[1])), 0
         for block in self.blocks:
             vectors += block @ coefficients[row : row + block.shape[1]]

@@ -16,8 +16,17 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import stays_sparse
 from dimpipe.params import doc
 from dimpipe.preprocessing.rowwise import edited_rows
-from dimpipe.stats.column_stats import ColumnStats, column_stats, column_stats_footprint, entries_of
+from dimpipe.stats.column_stats import (
+    ColumnStats,
+    column_stats,
+    column_stats_footprint,
+    entries_where,
+)
 from dimpipe.units import counted
+
+_TYPICAL_MEDIAN_PASSES = 3
+# The bins of a pass for medians: in all, and for each column.
+_BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
 
 
 class Impute(Step):
@@ -40,12 +49,13 @@ class Impute(Step):
     def plan(self, data: Dataset) -> StepPlan:
         strategy, width = self.checked().strategy, data.shape[1]
         median = strategy == "median"
+        footprint = _median_footprint(data) if median else column_stats_footprint(data)
         return StepPlan(
             f"gaps filled with the {strategy}",
-            passes=1 + median * TYPICAL_PASSES,
-            access=access(data, median_footprint(data) if median else column_stats_footprint(data)),
+            passes=1 + _TYPICAL_MEDIAN_PASSES if median else 1,
+            access=access(data, footprint),
             output=_filled(data, np.zeros(width)),
-            more_passes="typically" * median,
+            more_passes="typically" if median else "",
             model_bytes=16 * width,
         )
 
@@ -53,7 +63,7 @@ class Impute(Step):
         parameters, found = self.checked(), column_stats(data)
         counts = data.shape[0] - found.missing
         if parameters.strategy == "median":
-            middles = medians(data.allowing_missing(), found)
+            middles = _medians(data.allowing_missing(), found)
         else:  # clipping keeps a constant column constant, whatever the rounding of its sum
             middles = np.clip(found.total / np.maximum(counts, 1), found.lowest, found.highest)
         constant = (counts == 0) | (parameters.strategy == "constant")
@@ -92,14 +102,9 @@ def _fill(statistics: Array, values: Matrix) -> None:
         values.data[gaps] = statistics[values.indices[gaps]]
 
 
-TYPICAL_PASSES = 3
-_BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
-_LARGEST = np.finfo(float).max
-
-
 @dataclass(eq=False)
 class _Histogram:
-    """Each array has a row for each column, and a column for each bin."""
+    """Each bin's count, and its least and greatest value, as columns x bins."""
 
     counts: Array
     least: Array
@@ -112,33 +117,37 @@ class _Histogram:
         return self
 
 
-def median_footprint(data: Dataset) -> Footprint:
+def _median_footprint(data: Dataset) -> Footprint:
     width = data.shape[1]
     cells = max(width * _bins(width), min(width * _MOST_BINS, _BINS_IN_ALL))
     return Footprint(cell=64, summary=24 * cells, densifies=not stays_sparse(data))
 
 
-def medians(data: Dataset, census: ColumnStats) -> Array:
-    """NaN for a column with no values."""
-    counts = data.shape[0] - census.missing
-    mostly_zero = 2 * census.unstored > counts
-    low, high = (np.where(mostly_zero, 0, end) for end in (census.lowest, census.highest))
-    # Of the two middle values, among those in the interval. With an odd count they are one.
+def _medians(data: Dataset, stats: ColumnStats) -> Array:
+    """Each column's exact median, without holding any column; NaN for one with no values.
+
+    Each pass counts a column's values in equal bins of an interval that holds its median, and keeps
+    each bin's least and greatest value. The median's bin is the next interval.
+    """
+    counts = data.shape[0] - stats.missing
+    mostly_zero = 2 * stats.unstored > counts
+    low, high = (np.where(mostly_zero, 0, end) for end in (stats.lowest, stats.highest))
+    # The ranks of the two middle values inside the interval. With an odd count they are equal.
     ranks = np.stack([(counts - 1) // 2, counts // 2])
-    found = np.where(counts > 0, low, np.nan)
-    footprint = median_footprint(data)
-    open_ = np.flatnonzero(low < high)
-    while len(open_):
-        summarize = partial(_histogram, low[open_], high[open_], _bins(len(open_)))
-        tally = reduce_blocks(data.select_columns(open_), summarize, footprint, label="medians")
-        totals, each = np.cumsum(tally.counts, axis=1), np.arange(len(open_))
-        lower, upper = ((totals <= rank[:, None]).sum(axis=1) for rank in ranks[:, open_])
-        ranks[:, open_] -= totals[each, lower] - tally.counts[each, lower]
-        low[open_], high[open_] = tally.least[each, lower], tally.greatest[each, lower]
-        # In different bins, the middle values are the end of one and the start of the other.
-        found[open_] = high[open_] + (tally.least[each, upper] - high[open_]) / 2
-        open_ = open_[(lower == upper) & (low[open_] < high[open_])]
-    return found
+    medians = np.where(counts > 0, low, np.nan)
+    footprint = _median_footprint(data)
+    pending = np.flatnonzero(low < high)
+    while len(pending):
+        summarize = partial(_histogram, low[pending], high[pending], _bins(len(pending)))
+        bins = reduce_blocks(data.select_columns(pending), summarize, footprint, label="medians")
+        totals, each = np.cumsum(bins.counts, axis=1), np.arange(len(pending))
+        lower, upper = ((totals <= rank[:, None]).sum(axis=1) for rank in ranks[:, pending])
+        ranks[:, pending] -= totals[each, lower] - bins.counts[each, lower]
+        low[pending], high[pending] = bins.least[each, lower], bins.greatest[each, lower]
+        # Middle values in different bins are the greatest of one bin and the least of the other.
+        medians[pending] = high[pending] + (bins.least[each, upper] - high[pending]) / 2
+        pending = pending[(lower == upper) & (low[pending] < high[pending])]
+    return medians
 
 
 def _bins(width: int) -> int:
@@ -146,12 +155,11 @@ def _bins(width: int) -> int:
 
 
 def _histogram(low: Array, high: Array, bins: int, block: Block) -> _Histogram:
-    columns, values, copies = entries_of(block)
-    inside = (values >= low[columns]) & (values <= high[columns]) & (copies > 0)
-    columns, values, copies = (
-        np.broadcast_to(part, inside.shape)[inside] for part in (columns, values, copies)
-    )
-    share = (values - low[columns]) / np.minimum(high - low, _LARGEST)[columns]
+    def inside(columns: Array, values: Array) -> Array:
+        return (values >= low[columns]) & (values <= high[columns])
+
+    columns, values, copies = entries_where(block, inside)
+    share = (values - low[columns]) / np.minimum(high - low, np.finfo(float).max)[columns]
     cells = columns * bins + np.minimum(share * bins, bins - 1).astype(np.intp)
     least, greatest = np.full(len(low) * bins, np.inf), np.full(len(low) * bins, -np.inf)
     np.minimum.at(least, cells, values)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.ranges import SMALLEST_VALUE
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
@@ -17,10 +18,14 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import cheapest_access, stays_sparse
 from dimpipe.params import doc
 
+# The squares in a row that is shorter than `SMALLEST_VALUE` may underflow. Times this, they cannot.
+_MAGNIFICATION = 2.0**600
+
 
 def edited_rows(data: Dataset, edit: Callable[[Matrix], None], held_bytes: int = 0) -> Dataset:
-    """`edit` changes in place a copy of each block, dense or CSR. It must leave zeros zero."""
-    dtype, density = data.float_dtype, data.density if stays_sparse(data) else None
+    """The rows after `edit`, which changes a dense or CSR block in place and keeps zeros zero."""
+    dtype = data.float_dtype
+    density = data.density if stays_sparse(data) else None
     row_bytes = round(16 * data.shape[1] * (1 if density is None else density))
     function = partial(_edited, edit, dtype)
     row_map = RowMap(function, data.shape[1], dtype, density, row_bytes, held_bytes)
@@ -29,7 +34,7 @@ def edited_rows(data: Dataset, edit: Callable[[Matrix], None], held_bytes: int =
 
 def _edited(edit: Callable[[Matrix], None], dtype: DType, block: Block) -> Matrix:
     values = block.values(dtype)
-    if not block.sparse or block.shift is not None:
+    if isinstance(values, np.ndarray):  # CSR values are a copy already
         copy = block.workspace.like("edited", values, dtype)
         copy[...] = values
         values = copy
@@ -74,12 +79,8 @@ class Log1p(Step):
 
 def _each_value(function: Callable[..., Any], values: Matrix) -> None:
     cells = values if isinstance(values, np.ndarray) else values.data
-    with np.errstate(divide="ignore"):  # the pass names the row
+    with np.errstate(divide="ignore"):  # the pass refuses the infinity, and names its row
         function(cells, out=cells)
-
-
-# The squares in a row that is shorter than this may underflow. Magnified, they cannot.
-_SHORTEST, _MAGNIFICATION = 1e-140, 2.0**600
 
 
 class Normalize(Step):
@@ -118,20 +119,23 @@ class Normalize(Step):
 def _normalize(measure: str, size: float, values: Matrix) -> None:
     cells = values if isinstance(values, np.ndarray) else values.data
     sizes = _sizes(measure, values)
-    if measure == "l2" and cells.dtype == FLOAT64 and (short := sizes < _SHORTEST).any():
+    if measure == "l2" and cells.dtype == FLOAT64 and (short := sizes < SMALLEST_VALUE).any():
         cells *= _for_each_cell(np.where(short, _MAGNIFICATION, 1), values)
         sizes = _sizes(measure, values)
     # A size that overflowed gives NaN, which the next step reports, and not a row of zeros.
-    divisors = np.where(sizes == 0, 1, np.where(np.isinf(sizes), np.nan, sizes / size))
+    divisors = np.where(np.isinf(sizes), np.nan, sizes / size)
+    divisors[sizes == 0] = 1
     cells /= _for_each_cell(divisors, values)
 
 
 def _sizes(measure: str, values: Matrix) -> Array:
+    """Each row's sum or norm, in float64."""
     dense = isinstance(values, np.ndarray)
     cells = values if dense else values.data
-    terms = {"sum": np.positive, "l2": np.square}.get(measure, np.abs)(cells, dtype=FLOAT64)
-    gather = np.maximum if measure == "max" else np.add
-    sizes = gather.reduce(terms, axis=1) if dense else _by_row(gather, terms, values.indptr)
+    term = {"sum": np.positive, "l2": np.square, "l1": np.abs, "max": np.abs}[measure]
+    terms = term(cells, dtype=FLOAT64)
+    combine = np.maximum if measure == "max" else np.add
+    sizes = combine.reduce(terms, axis=1) if dense else _by_row(combine, terms, values.indptr)
     return np.sqrt(sizes) if measure == "l2" else sizes
 
 
@@ -141,7 +145,7 @@ def _for_each_cell(of_rows: Array, values: Matrix) -> Array:
     return np.repeat(of_rows, np.diff(values.indptr))
 
 
-def _by_row(gather: np.ufunc, terms: Array, indptr: Array) -> Array:
+def _by_row(combine: np.ufunc, terms: Array, indptr: Array) -> Array:
     sizes, filled = np.zeros(len(indptr) - 1), np.diff(indptr) > 0
-    sizes[filled] = gather.reduceat(terms, indptr[:-1][filled])
+    sizes[filled] = combine.reduceat(terms, indptr[:-1][filled])
     return sizes

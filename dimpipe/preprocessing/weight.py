@@ -18,6 +18,7 @@ _LATITUDES = ("lat", "latitude", "lats", "nlat", "rlat")
 
 
 def _plain(value: Any) -> Any:
+    """The weights as JSON would hold them, if they were given as an array or with integer keys."""
     if isinstance(value, dict):
         return {str(column): weight for column, weight in value.items()}
     return value.tolist() if isinstance(value, np.ndarray) else value
@@ -91,7 +92,7 @@ def _latitudes(data: Dataset) -> Array:
 
 
 def _by_column(data: Dataset, weights: dict[str, float]) -> Array:
-    """By name, or failing that by position."""
+    """All the weights, from a mapping whose keys are names or, failing that, positions."""
     positions = np.arange(data.shape[1]).astype(str)
     names = positions if data.columns is None else data.columns
     each = np.ones(data.shape[1])

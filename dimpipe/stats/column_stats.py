@@ -1,5 +1,6 @@
-"""The pass that counts each column's gaps and finds its range and sum."""
+"""The pass that counts each column's missing values, and finds its range and sum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,13 +16,15 @@ from dimpipe.engine.rows import stays_sparse
 
 @dataclass(eq=False)
 class ColumnStats:
+    """Each array has an entry for each column. Missing values count only in `missing`."""
+
     missing: Array
     lowest: Array
     """NaN for a column with no values."""
     highest: Array
     total: Array
     unstored: Array
-    """The zeros that sparse blocks leave out."""
+    """The number of zeros that sparse blocks leave out."""
 
     @classmethod
     def of(cls, block: Block) -> Self:
@@ -31,7 +34,8 @@ class ColumnStats:
             lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
             total = np.where(gaps, 0, values).sum(axis=0)
             return cls(gaps.sum(axis=0), lowest, highest, total, np.zeros(len(total), np.intp))
-        (rows, width), gaps = values.shape, np.isnan(values.data)
+        rows, width = values.shape
+        gaps = np.isnan(values.data)
         unstored = rows - np.bincount(values.indices, minlength=width)
         lowest = np.where(unstored > 0, 0, np.nan)
         highest = lowest.copy()
@@ -60,7 +64,7 @@ def column_stats(data: Dataset) -> ColumnStats:
 
 
 def missing_counts(data: Dataset) -> Array:
-    """Of each column; quicker than a census. Whole numbers have none, and take no pass."""
+    """Each column's count of NaN, quicker than by `column_stats`. Integers take no pass."""
     if data.dtype.kind != "f":
         return np.zeros(data.shape[1], np.intp)
     footprint = Footprint(cell=1, summary=8 * data.shape[1])
@@ -73,15 +77,21 @@ def _missing(block: Block) -> Array:
     return np.bincount(block.raw.indices[np.isnan(block.raw.data)], minlength=block.shape[1])
 
 
-def entries_of(block: Block) -> tuple[Array, Array, Array]:
-    """Columns, values and how often each occurs: a sparse column's zeros are one entry."""
+def entries_where(block: Block, wanted: Callable[[Array, Array], Array]) -> tuple[Array, ...]:
+    """The columns, values and multiplicities of the entries for which `wanted(columns, values)`.
+
+    All the unstored zeros of a sparse column are one entry.
+    """
     rows, width = block.shape
-    if not block.sparse:
-        return np.arange(width), block.dense(), np.ones(())
-    stored = replace(block, shift=None).values(FLOAT64)
-    columns = np.concatenate([stored.indices, np.arange(width)])
-    values = np.concatenate([stored.data, np.zeros(width)])
-    if block.shift is not None:
-        values -= (block.shift / (1 if block.scale is None else block.scale))[columns]
-    zeros = rows - np.bincount(stored.indices, minlength=width)
-    return columns, values, np.concatenate([np.ones(stored.nnz), zeros])
+    if block.sparse:
+        stored = replace(block, shift=None).values(FLOAT64)
+        columns = np.concatenate([stored.indices, np.arange(width)])
+        values = np.concatenate([stored.data, np.zeros(width)])
+        if block.shift is not None:
+            values -= (block.shift / (1 if block.scale is None else block.scale))[columns]
+        zeros = rows - np.bincount(stored.indices, minlength=width)
+        copies = np.concatenate([np.ones(stored.nnz), zeros])
+    else:
+        columns, values, copies = np.arange(width), block.dense(), np.ones(())
+    mask = wanted(columns, values) & (copies > 0)
+    return tuple(np.broadcast_to(part, mask.shape)[mask] for part in (columns, values, copies))

@@ -19,11 +19,12 @@ from dimpipe.storage.source import Axis
 
 ColumnPieces = list[tuple[Array | slice, Moments]]
 
-# Under this, multiplying pairs of stored entries is quicker than BLAS on all cells.
+# Under this density, multiplying pairs of stored entries is quicker than BLAS on all cells.
 _SPARSE_SCATTER_DENSITY = 0.06
 
 
 def scatters_sparsely(data: Dataset) -> bool:
+    """Whether the scatter matrix is summed from stored entries, without filling in blocks."""
     return data.density is not None and data.density < _SPARSE_SCATTER_DENSITY
 
 
@@ -39,7 +40,7 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
     known = data.moments
     if known is not None and known.has_matrix and known.precision >= precision:
         return check_range(data, known)
-    # Moments take a shift and scale as a whole more cheaply than blocks do one by one.
+    # It is cheaper to shift and scale the moments once than every block.
     stored = replace(data, view=replace(data.view, shift=None, scale=None))
     densely = partial(Block.moments, precision=precision)
     summarize = Block.sparse_moments if scatters_sparsely(data) else densely

@@ -21,7 +21,7 @@ def draw_rows(rows: int, count: int, seed: int) -> Array:
 
 
 def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Array:
-    """As `draw_rows`, from each class in proportion, given each row's class as a code from 0.
+    """The sorted positions of `count` rows, from each class in proportion. Classes count from 0.
 
     A rare class keeps `floor` rows, or all that it has, as long as the floors take no more than
     half of the sample. Every class keeps one row, even if that makes more than `count`.
@@ -41,7 +41,7 @@ def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Ar
 
 
 def _quotas(sizes: Array, least: Array, count: int) -> Array:
-    """Whole numbers that sum to `count`, in proportion to `sizes` where that is over `least`."""
+    """Whole numbers that sum to `count`: in proportion to `sizes`, but no less than `least`."""
     if least.sum() >= count:
         return least
     raised = np.zeros(len(sizes), bool)
@@ -67,7 +67,7 @@ def rows_at(data: Dataset, positions: Array) -> Dataset:
 
 def gathering_footprint(data: Dataset, count: int, dtype: DType) -> Footprint:
     filled = 1 if data.density is None or data.view.shift is not None else 2 * data.density
-    # The parts, and then the parts beside their stack.
+    # The blocks' parts are held through the pass, and copied once more to join them.
     size = round(count * data.shape[1] * dtype.itemsize * filled)
     return Footprint(cell=2 * dtype.itemsize, held=size, finish=size)
 

@@ -12,10 +12,12 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe.arrays.core import FLOAT64
 from dimpipe.base.inputs import as_dataset
-from dimpipe.decomposition.nmf import sampling as survey
-from dimpipe.decomposition.nmf.descent import descend
+from dimpipe.decomposition.nmf import planning
 from dimpipe.decomposition.nmf.nnls import nonnegative_solutions
-from dimpipe.decomposition.nmf.objective import Objective, Penalty
+from dimpipe.decomposition.nmf.objective import NMFObjective, Penalty
+from dimpipe.decomposition.nmf.sampling import draw_sample
+from dimpipe.decomposition.nmf.solver import descend
+from dimpipe.engine.memory import Footprint
 from tests.oracles import store
 
 DIGITS = dimpipe.read("example:digits").to_numpy()[:500]
@@ -39,9 +41,9 @@ def worst_match(found, truth):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(survey, "_FEWEST_ROWS", 100)
-    monkeypatch.setattr(survey, "_ROWS_PER_COMPONENT", 0)
-    monkeypatch.setattr(survey, "_ROWS_PER_COLUMN", 0)
+    monkeypatch.setattr(planning, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(planning, "_ROWS_PER_COMPONENT", 0)
+    monkeypatch.setattr(planning, "_ROWS_PER_COLUMN", 0)
 
 
 @given(st.integers(1, 24), st.integers(1, 30), st.floats(0, 20), st.integers(0, 999))
@@ -130,9 +132,9 @@ def test_the_best_start_is_kept():
 def test_dead_components_are_re_seeded(kind):
     x, _, parts = planted(300, 60, 5)
     start = parts * [[1], [1], [1], [0], [0]]
-    objective = Objective(as_dataset(kind(x)), np.sum(x**2), Penalty(), Penalty())
+    objective = NMFObjective(as_dataset(kind(x)), np.sum(x**2), Penalty(), Penalty())
     found = descend(objective, start, 1e-5, 200)
-    assert worst_match(found.fit.components, parts) > 0.99
+    assert worst_match(found.best.components, parts) > 0.99
     assert (np.diff(found.objectives) <= 0).all()
 
 
@@ -183,7 +185,8 @@ def test_the_sample_keeps_a_few_large_rows(small_samples):
 
 def test_the_sample_estimates_the_whole_scatter():
     x = planted(20_000, 6, 3)[0] * np.random.default_rng(1).lognormal(size=(20_000, 1))
-    sample, squares = survey.survey(as_dataset(x), 4000, 0).sample(as_dataset(x), FLOAT64)
+    data = as_dataset(x)
+    sample, squares = draw_sample(data, 4000, 0, Footprint()).weighted_rows(data, FLOAT64)
     rows = sample.to_numpy()
     assert_allclose(squares, np.sum(rows**2))
     assert np.linalg.norm(rows.T @ rows - x.T @ x) < 0.02 * np.linalg.norm(x.T @ x)

@@ -11,7 +11,7 @@ import dimpipe
 from dimpipe import PCA, SVD, Pipeline, Standardize
 from dimpipe.base.inputs import as_dataset
 from dimpipe.data.dataset import Dataset
-from dimpipe.linalg.spectrum import krylov, planning
+from dimpipe.linalg.spectrum import planning
 from dimpipe.storage.source import Source
 from dimpipe.storage.zarr.chunks import Chunks
 from tests.oracles import assert_spectrum, centred, squared_singular_values, store, with_spectrum
@@ -125,7 +125,7 @@ def test_pixels_do_not_overflow(shape, solver, float32_first):
 @pytest.mark.parametrize("power", [0, 0.1, 0.5, 1])
 @pytest.mark.parametrize("count", [1, 10, 40])
 def test_krylovs_estimate_covers_its_error_through_restarts(power, count, monkeypatch):
-    monkeypatch.setattr(krylov, "_MOST_BLOCKS", 3)
+    monkeypatch.setattr(planning, "_MOST_BLOCKS", 3)
     x = with_spectrum(700, 600, lambda i: i**-power * (1 - i / 1000))
     fitted = PCA(count, solver="randomized").fit(x)
     error = np.abs(fitted.singular_values_**2 / exact(PCA, x)[:count] - 1).max()

@@ -18,14 +18,16 @@ from dimpipe.linalg.eigen import leading_eigenpairs
 
 # Lanczos iteration beats LAPACK for a few eigenpairs of a matrix at least this large.
 _LANCZOS_SIZE, _LANCZOS_SHARE = 300, 0.08
-# A wide root is read twice in each step, so its Gram matrix stays the quicker for longer.
+# Each Lanczos step reads a wide Z twice, so Z must be this many times taller for it to win.
 _ROOT_SIZE_FACTOR = 3
-# A column with less of its variance than this left over by the others depends on them.
+# If other columns explain all but this share of a column's variance, R counts as singular.
 _DEPENDENT = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class FactorModel:
+    """Unrotated factors of standardized columns, and how well they fit."""
+
     loadings: Array
     uniquenesses: Array
     misfit: float
@@ -42,14 +44,14 @@ def degrees_of_freedom(columns: int, factors: int) -> int:
 
 
 def most_factors(columns: int) -> int:
-    """The most that leave no fewer correlations than parameters (Ledermann's bound)."""
+    """The most factors that have no more parameters than R has entries (Ledermann's bound)."""
     return math.floor((2 * columns + 1 - math.sqrt(8 * columns + 1)) / 2)
 
 
 def fit_factors(
     correlation: Array, count: int, least: float, tol: float, max_iter: int
 ) -> FactorModel:
-    """No uniqueness goes under `least`."""
+    """The best model with `count` factors, in which no uniqueness is under `least`."""
     import scipy.optimize
 
     size, lowest = correlation.shape[1], np.log(least)
@@ -79,7 +81,7 @@ def fit_factors(
 
 
 def _regressions(correlation: Array) -> tuple[float, Array]:
-    """log det R, and the share of each column that the others leave: a bound on its uniqueness."""
+    """log det R, and the share of each column's variance that the others do not explain."""
     singular = math.nan, np.full(correlation.shape[1], 0.5)
     if _is_root(correlation):
         return singular
@@ -103,6 +105,7 @@ def _profile(correlation: Array, count: int, logs: Array) -> tuple[float, Array,
 
 
 def _scaled_eigenpairs(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:
+    """The leading eigenpairs of R with its rows and columns multiplied by `scale`."""
     least = _LANCZOS_SIZE * (_ROOT_SIZE_FACTOR if _is_root(matrix) else 1)
     if len(matrix) >= least and count <= _LANCZOS_SHARE * len(matrix):
         return _by_lanczos(matrix, scale, count)
@@ -110,7 +113,7 @@ def _scaled_eigenpairs(matrix: Array, scale: Array, count: int) -> tuple[Array, 
     if not _is_root(matrix):
         pairs = leading_eigenpairs(scaled * scale[:, None], count)
         return pairs.values, pairs.vectors
-    # By SciPy's BLAS, as the search is: NumPy's would fight it for the cores at every turn.
+    # Use SciPy's BLAS, as L-BFGS-B does: the threads of NumPy's would compete with it.
     pairs = leading_eigenpairs(dsyrk(1.0, scaled.T, trans=True, lower=True), count)
     # A factor whose value is under 1 gets no loadings, whatever its vector.
     return pairs.values, dgemm(1.0, scaled.T, pairs.vectors / np.sqrt(np.maximum(pairs.values, 1)))
@@ -132,4 +135,5 @@ def _by_lanczos(matrix: Array, scale: Array, count: int) -> tuple[Array, Array]:
 
 
 def _is_root(correlation: Array) -> bool:
+    """Whether this is the wide Z, and not R itself."""
     return correlation.shape[0] < correlation.shape[1]

@@ -24,27 +24,27 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.linalg.eigen import leading_eigenpairs, square_root_rows
-from dimpipe.stats.column_stats import entries_of
+from dimpipe.stats.column_stats import entries_where
 
 Shuffle = Callable[[np.random.Generator], Array]
 
 # An eigenvalue must lie this many standard deviations over the shuffles' mean.
 _DEVIATIONS = 2
-# The eigenvalues of a large matrix vary little, so a few shuffles place them well enough.
+# The eigenvalues of a large matrix vary little, so a few shuffles estimate them well enough.
 _FEWEST_SHUFFLES, _MOST_SHUFFLES, _SHUFFLING_FLOPS = 5, 40, 2e9
 # A coincidence that is rarer than this is not put down to chance.
 _UNLIKELY = 0.01
 # An outlier lies this many standard deviations from its column's mean.
 _OUTLYING = 3
-# Outliers are counted in bins, of which so many make a doubling, on each side of the mean.
+# Outliers are counted in logarithmic bins of their distance, on each side of the mean.
 _BINS_PER_DOUBLING, _BINS = 4, 64
-# Only a column's largest outliers are placed: many small ones add up to Gaussian noise.
+# A shuffle places only a column's largest outliers: many small ones act as Gaussian noise.
 _PLACED_PER_COLUMN, _PLACED_IN_ALL = 512, 2**18
 _BYTES_PER_PLACED = 96
 
 
 def supported_factors(correlation: Array, standardized: Dataset) -> int:
-    """`correlation` is that of the standardized columns, or its wide root."""
+    """The number of factors. `correlation` is that of these columns, or its wide root."""
     rows, width = standardized.shape
     wide = len(correlation) < width
     square = correlation @ correlation.T if wide else correlation
@@ -63,15 +63,17 @@ def supported_factors(correlation: Array, standardized: Dataset) -> int:
         tails = _find_tails(standardized, vectors)
         shuffle = tails.outliers(rows).shuffled_correlation
         peaks = tails.peaks / (rows - 1) / candidates
-    # The largest row's share of an eigenvalue, beyond that of the largest among Gaussian rows.
+    # `peaks` is the share of each eigenvalue that its most extreme row supplies. Deduct whatever
+    # exceeds the share of the most extreme among Gaussian rows.
     credited = candidates * (1 - np.maximum(peaks - 2 * np.log(rows) / rows, 0))
     if (credited > bound).all():
         return possible
 
     limits = _shuffled_limits(shuffle, len(square) ** 2 * width)[:possible]
-    # What the earlier factors leave may be noise, whose largest eigenvalue then comes next.
+    # If the earlier factors leave only noise, the next eigenvalue is that noise's largest. So it
+    # must also beat the shuffles' first eigenvalue, scaled to the variance that is left.
     left = np.array([values[rank:].mean() for rank in range(possible)]) / values.mean()
-    # Nor do they take away what coinciding outliers add to it.
+    # The part of that which comes from outliers sharing a row does not shrink with the variance.
     excess = limits[0] - gaussian[0]
     limits = np.max([limits, limits[0] * left, gaussian[:possible] + excess], axis=0)
     limits = np.minimum(limits, bound)
@@ -80,6 +82,7 @@ def supported_factors(correlation: Array, standardized: Dataset) -> int:
 
 
 def _shuffled_limits(shuffle: Shuffle, flops: int) -> Array:
+    """What the eigenvalue of each rank must exceed. `flops` is the cost of one shuffle."""
     count = min(max(int(_SHUFFLING_FLOPS / flops), _FEWEST_SHUFFLES), _MOST_SHUFFLES)
     random = np.random.default_rng(0)
     null = np.array([_eigenvalues(shuffle(random)) for _ in range(count)])
@@ -87,23 +90,26 @@ def _shuffled_limits(shuffle: Shuffle, flops: int) -> Array:
 
 
 def outliers_footprint(data: Dataset) -> Footprint:
-    """`finish` leaves out the square matrices, which are no more than a fit holds."""
+    """The pass for outliers. The caller adds the square matrices of a shuffle to `finish`."""
     rows, width = data.shape
     placed = width * min(_most_placed(width), rows // _OUTLYING**2)
-    return Footprint(cell=40, summary=32 * _BINS * width, finish=_BYTES_PER_PLACED * placed)
+    held = 2 * 8 * width**2  # the scatter and correlation matrices
+    return Footprint(
+        cell=40, summary=32 * _BINS * width, held=held, finish=_BYTES_PER_PLACED * placed
+    )
 
 
 def _eigenvalues(matrix: Array) -> Array:
     return np.linalg.eigvalsh(matrix)[::-1]
 
 
-def _leading(passes: Array) -> int:
-    """How many pass before the first that does not."""
-    return len(passes) if passes.all() else int(np.argmin(passes))
+def _leading(mask: Array) -> int:
+    """The number of true entries before the first false one."""
+    return len(mask) if mask.all() else int(np.argmin(mask))
 
 
 def _gaussian_eigenvalues(freedom: int, width: int) -> Array:
-    """Typical of independent Gaussian columns: quantiles of the Marchenko-Pastur law."""
+    """Typical eigenvalues for independent Gaussian columns: Marchenko-Pastur quantiles."""
     count, longer = sorted((freedom, width))
     ratio = count / longer
     edges = np.linspace(0, np.pi, 4097)
@@ -115,9 +121,9 @@ def _gaussian_eigenvalues(freedom: int, width: int) -> Array:
 
 
 def _most_by_chance(freedom: int, width: int) -> float:
-    """More than independent columns give, whatever their distributions.
+    """A bound on the eigenvalues of independent columns, whatever their distributions.
 
-    At worst a column is one outlier, and those that share its row add up to an eigenvalue.
+    At worst each column is one outlier, and k that share a row give an eigenvalue of k.
     """
     from scipy.special import pdtrc
 
@@ -136,17 +142,18 @@ def _most_placed(width: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class _Outliers:
-    """Each column's outliers, end to end, as distances from the mean of its other values."""
+    """The outliers of all columns, as distances from the mean of a column's other values."""
 
     rows: int
     counts: Array
     values: Array
 
     def shuffled_correlation(self, random: np.random.Generator) -> Array:
+        """The correlation matrix of these outliers, in random rows, plus Gaussian noise."""
         width, freedom = len(self.counts), self.rows - 1
         scatter = self._shuffled_scatter(random)
         rest = np.sqrt(np.maximum(1 - scatter.diagonal() / freedom, 0))
-        # Turned so that the outliers fill the first few rows; Gaussian noise is the same any way.
+        # Rotate the rows so that the outliers fill only the first few. That leaves noise Gaussian.
         mixed = square_root_rows(scatter)[:freedom]
         mixed += random.standard_normal(mixed.shape) * rest
         scatter = mixed.T @ mixed
@@ -181,7 +188,10 @@ def _gaussian_root(rows: int, width: int, random: np.random.Generator) -> Array:
 
 @dataclass(eq=False)
 class _Tails:
-    """A row for each column. Bins go from the farthest inwards, taking the two sides in turn."""
+    """Histograms of outliers, as columns x bins.
+
+    Bins go from the farthest inwards, alternately above and below the mean.
+    """
 
     counts: Array
     sums: Array
@@ -191,14 +201,11 @@ class _Tails:
     @classmethod
     def of(cls, axes: Array, block: Block) -> Self:
         peaks = np.max(block.times(axes) ** 2, axis=0)
-        columns, values, copies = entries_of(block)
-        far = np.abs(values) > _OUTLYING
-        columns, values, copies = (
-            np.broadcast_to(part, far.shape)[far] for part in (columns, values, copies)
-        )
+        columns, values, copies = entries_where(block, lambda _, values: np.abs(values) > _OUTLYING)
         steps = (_BINS_PER_DOUBLING * np.log2(np.abs(values) / _OUTLYING)).astype(np.intp)
         bins = np.maximum(_BINS - 1 - steps, 0)
-        cells, size = 2 * (columns * _BINS + bins) + (values < 0), 2 * _BINS * block.shape[1]
+        cells = 2 * (columns * _BINS + bins) + np.where(values < 0, 1, 0)
+        size = 2 * _BINS * block.shape[1]
         totals = (np.bincount(cells, weights, size) for weights in (copies, copies * values))
         counts, sums = (total.astype(float).reshape(-1, 2 * _BINS) for total in totals)
         return cls(counts, sums, peaks)
@@ -210,6 +217,7 @@ class _Tails:
         return self
 
     def outliers(self, rows: int) -> _Outliers:
+        """Each column's farthest outliers, with the mean of a bin standing for its values."""
         means, most = self.sums / np.maximum(self.counts, 1), _most_placed(len(self.counts))
         reached = np.minimum(np.cumsum(self.counts, axis=1), most).astype(np.intp)
         taken, counts = np.diff(reached, axis=1, prepend=0), reached[:, -1]
@@ -218,6 +226,5 @@ class _Tails:
 
 
 def _find_tails(standardized: Dataset, axes: Array) -> _Tails:
-    footprint = outliers_footprint(standardized)
-    footprint = replace(footprint, line=8 * axes.shape[1], held=axes.nbytes)
+    footprint = replace(outliers_footprint(standardized), line=8 * axes.shape[1])
     return reduce_blocks(standardized, partial(_Tails.of, axes), footprint, label="outliers")

@@ -19,7 +19,7 @@ _PROMAX_POWER = 4
 
 
 def rotation_matrix(loadings: Array, rotation: Rotation) -> Array:
-    """A factor with no loadings is left as it is."""
+    """The matrix M for these loadings. A factor with no loadings is left as it is."""
     matrix, used = np.eye(loadings.shape[1]), loadings.any(axis=0)
     if rotation == "none" or used.sum() < 2:
         return matrix
@@ -36,17 +36,19 @@ def _varimax(loadings: Array) -> Array:
     lengths = np.linalg.norm(loadings, axis=1)
     rows = loadings[lengths > 0] / lengths[lengths > 0, None]
     count, size = rows.shape
-    # Each factor's loadings, and after them its column of the answer, which turns with them.
+    # Each row holds a factor's loadings and then its column of M, so that both turn together.
     factors = np.hstack([rows.T, np.eye(size)])
     rounds = _disjoint_pairs(size)
     for sweep in range(_MOST_SWEEPS):
-        largest, share = 0.0, 1 if sweep < _PLAIN_SWEEPS else _OVERSHOOT
+        largest = 0.0
+        overshoot = 1 if sweep < _PLAIN_SWEEPS else _OVERSHOOT
         for first, second in rounds:
+            # As complex numbers, a pair's loadings are rotated by one multiplication.
             points = factors[first] + 1j * factors[second]
             squares = np.square(points[:, :count])
             spreads = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / count
             angles = np.where(np.abs(spreads) > _SMALLEST_TURN, np.angle(spreads) / 4, 0)
-            points *= np.exp(-1j * share * angles)[:, None]
+            points *= np.exp(-1j * overshoot * angles)[:, None]
             factors[first], factors[second] = points.real, points.imag
             largest = max(largest, np.abs(angles).max())
         if largest < _SMALLEST_TURN:

@@ -11,7 +11,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import as_dense
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
-from dimpipe.decomposition.base import Factorization
+from dimpipe.decomposition.base import ComponentStep
 from dimpipe.decomposition.factor_analysis.likelihood import (
     FactorModel,
     degrees_of_freedom,
@@ -26,20 +26,25 @@ from dimpipe.decomposition.factor_analysis.rotation import Rotation, rotation_ma
 from dimpipe.engine.access import access
 from dimpipe.errors import DataError, listing
 from dimpipe.linalg.eigen import canonical_signs
+from dimpipe.linalg.projection import project
 from dimpipe.params import Count, Fraction, doc
 from dimpipe.stats.moments import check_spreads, scatter_footprint, scatter_moments
 from dimpipe.stats.sampling import gather_rows, gathering_footprint
 from dimpipe.units import counted
 
-# The scatter and correlation matrices, a scaled copy, and LAPACK's copies and workspace.
+# Square matrices held: the scatter, the correlations, a scaled copy, and LAPACK's workspace.
 _SQUARES_TO_FINISH = 8
-# With this many columns to a row, the rows themselves are the smaller form of their correlations.
+# From this many columns for each row, the rows take less memory than their correlation matrix.
 _WIDE = 2
-# Such rows, a copy of their varying columns, a scaled one, and the algebra of their Gram matrix.
+# They are then held as read, without constant columns, scaled, and in algebra on their Gram matrix.
 _COPIES_OF_ROWS = 5
+# The table of loadings is cut to what fits on a screen.
+_MOST_ROWS, _MOST_FACTORS, _LONGEST_NAME = 40, 10, 30
+# It leaves smaller loadings blank, as R does.
+_SMALLEST = 0.1
 
 
-class FactorAnalysis(Factorization):
+class FactorAnalysis(ComponentStep):
     """Maximum-likelihood factor analysis: a few common factors, and noise of each column's own.
 
     The correlations are modelled as loadings @ factor_correlation @ loadings.T plus a diagonal of
@@ -77,7 +82,7 @@ class FactorAnalysis(Factorization):
         require_rows(data, self.name)
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
-        if wide := _is_wide(data):
+        if wide := width >= _WIDE * data.shape[0]:
             footprint = gathering_footprint(data, data.shape[0], FLOAT64)
             finish = _COPIES_OF_ROWS * 8 * data.shape[0] * width
         else:
@@ -86,10 +91,8 @@ class FactorAnalysis(Factorization):
         reading, more = access(data, replace(footprint, finish=finish)), ""
         if self.checked().n_components is None and not wide:
             outliers = outliers_footprint(data)
-            outliers = replace(
-                outliers, held=2 * footprint.summary, finish=outliers.finish + finish
-            )
-            reading = replace(reading, peak=max(reading.peak, access(data, outliers).peak))
+            peak = access(data, replace(outliers, finish=outliers.finish + finish)).peak
+            reading = replace(reading, peak=max(reading.peak, peak))
             more = "one more if the number of factors is in doubt"
         return StepPlan(
             f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
@@ -115,12 +118,16 @@ class FactorAnalysis(Factorization):
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        parameters, (moments, correlation) = self.checked(), _correlations(data)
-        varying, spread = np.flatnonzero(moments.variance), np.sqrt(moments.variance)
+        parameters = self.checked()
+        if plan.scatter is None:
+            moments, correlation = _correlations_from_rows(data)
+        else:
+            moments, correlation = _correlations_from_scatter(data)
+        varying, spread = np.flatnonzero(moments.varies), np.sqrt(moments.variance)
         count = self._most_factors(data, len(varying), "columns that vary")
         if parameters.n_components is None:
-            centred = replace(data, moments=None).rescaled(moments.mean).select_columns(varying)
-            standardized = centred.rescaled(None, spread[varying])
+            centered = replace(data, moments=None).rescaled(moments.mean).select_columns(varying)
+            standardized = centered.rescaled(None, spread[varying])
             self.n_supported_ = supported_factors(correlation, standardized)
             count = min(max(self.n_supported_, 1), count)
         model = fit_factors(
@@ -138,7 +145,7 @@ class FactorAnalysis(Factorization):
         self.converged_ = model.gradient <= parameters.tol
 
     def _rotate(self, loadings: Array, spread: Array, rotation: Rotation) -> None:
-        """Factors go in order of their variance, and each one's largest loading is positive."""
+        """Learn the rotated factors, in order of variance, with each largest loading positive."""
         matrix = rotation_matrix(loadings, rotation)
         inverse = np.linalg.inv(matrix)
         variances = np.diag(inverse @ (loadings.T @ loadings) @ matrix)
@@ -165,15 +172,13 @@ class FactorAnalysis(Factorization):
         if self.degrees_of_freedom_ and corrected > 0:
             self.chi_square_ = corrected * model.discrepancy
             self.p_value_ = float(chdtrc(self.degrees_of_freedom_, self.chi_square_))
-        # At the maximum of the likelihood, whose variances divide by n.
+        # Maximum-likelihood variances divide by n, and `spread` came from n - 1.
         log_variances = np.log(2 * np.pi * spread**2 * (rows - 1) / rows)
         self.log_likelihood_ = float(-rows / 2 * (model.misfit + log_variances.sum()))
 
     def _transform(self, data: Dataset) -> Dataset:
-        return self._scores(data, self.mean_, self.score_weights_)
-
-    def _patterns(self) -> Array:
-        return self.components_
+        weights = np.ascontiguousarray(self.score_weights_)
+        return project(self._centered(data), weights, self._numbered(weights.shape[1]))
 
     def _column_names(self) -> Array:
         numbered = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
@@ -202,7 +207,7 @@ class FactorAnalysis(Factorization):
         return [
             f"{factors} with {shares.sum():.1%} of the variance, {turned}",
             test,
-            *loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
+            *_loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
         ]
 
     def notices(self) -> list[str]:
@@ -213,7 +218,7 @@ class FactorAnalysis(Factorization):
                 "ones do. One factor is kept, and it may be only noise."
             )
         if not self.converged_:
-            notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
+            notices.append(self._not_converged(self.n_iter_, "the gradient", self.gradient_))
         if len(bounded := names[self.uniquenesses_ <= least]):
             notices.append(
                 f"a Heywood case: the uniqueness is held at {least:g} for {listing(bounded)}. "
@@ -224,21 +229,23 @@ class FactorAnalysis(Factorization):
         return notices
 
 
-def _is_wide(data: Dataset) -> bool:
-    return data.shape[1] >= _WIDE * data.shape[0]
+def _correlations_from_scatter(data: Dataset) -> tuple[Moments, Array]:
+    """The columns' moments, and the correlation matrix of those that vary."""
+    moments = check_spreads(data, scatter_moments(data))
+    varying = np.flatnonzero(moments.varies)
+    lengths = np.sqrt(moments.squares[varying])
+    return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
 
 
-def _correlations(data: Dataset) -> tuple[Moments, Array]:
-    """The columns' moments, and the varying ones' correlations as `fit_factors` takes them."""
-    if not _is_wide(data):
-        moments = check_spreads(data, scatter_moments(data))
-        varying = np.flatnonzero(moments.variance)
-        lengths = np.sqrt(moments.squares[varying])
-        return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
+def _correlations_from_rows(data: Dataset) -> tuple[Moments, Array]:
+    """The columns' moments, and a wide root Z of the correlation matrix Z.T @ Z of those that vary.
+
+    If too few vary for the root to be wide, the matrix itself is returned.
+    """
     rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
     with np.errstate(over="ignore", invalid="ignore"):
         moments = check_spreads(data, Moments.of_columns(rows, Workspace()))
-    varying = np.flatnonzero(moments.variance)
+    varying = np.flatnonzero(moments.varies)
     rows -= moments.origin
     rows -= moments.offset
     root = rows.take(varying, axis=1)
@@ -246,22 +253,16 @@ def _correlations(data: Dataset) -> tuple[Moments, Array]:
     return moments, root if len(root) < len(varying) else root.T @ root
 
 
-# What fits on a screen. The model holds the rest.
-_MOST_ROWS, _MOST_FACTORS, _LONGEST_NAME = 40, 10, 30
-# Smaller loadings are left blank, as R leaves them.
-_SMALLEST = 0.1
-
-
-def loadings_table(
+def _loadings_table(
     names: Array, loadings: Array, uniquenesses: Array, shares: Array, correlation: Array | None
 ) -> list[str]:
-    """Columns are grouped by their main factor. Of a large model, the strongest are shown."""
+    """The loadings as lines of text, grouped by main factor; of a large model, the strongest."""
     count = min(loadings.shape[1], _MOST_FACTORS)
     titles = [f"factor{number}" for number in range(count)]
     shown = _chosen_rows(np.abs(loadings[:, :count]))
     rows = [["", *titles, "uniqueness"]]
     for at in shown:
-        cells = [f"{value:.2f}" * bool(abs(value) >= _SMALLEST) for value in loadings[at, :count]]
+        cells = [f"{one:.2f}" if abs(one) >= _SMALLEST else "" for one in loadings[at, :count]]
         rows.append([_label(names[at]), *cells, f"{uniquenesses[at]:.3f}"])
     rows.append(["variance", *(f"{share:.1%}" for share in shares[:count])])
     if correlation is not None:

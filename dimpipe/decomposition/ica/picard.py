@@ -24,42 +24,44 @@ Contrast = Literal["logcosh", "exp", "cube"]
 _GAUSSIAN_MEANS = {"logcosh": 0.3745672075, "exp": -(0.5**0.5), "cube": 0.75}
 # Steps that L-BFGS remembers, and the least curvature that it assumes, as in the paper.
 _MEMORY, _LEAST_CURVATURE = 7, 0.01
-# Radians. Turning a pair of sources much further only swaps them.
-_LONGEST_TURN = 1.0
-# Roundings by which a measured loss may rise while the true one falls.
+# The largest angle of a step, in radians. Turning two sources much further only swaps them.
+_LARGEST_ANGLE = 1.0
+# The measured loss may rise by this many rounding errors while the true one falls.
 _ROUNDINGS = 4
-# Besides its memory: rotations, gradients, and the workspace of a turn.
+# Square matrices held: L-BFGS's memory, rotations, gradients, and the workspace of a step.
 _SQUARES = 2 * _MEMORY + 20
 
 
 @dataclass(frozen=True, eq=False)
 class Unmixing:
+    """Where one run of the solver ended."""
+
     rotation: Array
     """The sources are `white @ rotation.T`."""
     iterations: int
     gradient: float
     """The largest slope of the contrast, for a turn of any pair of sources."""
-    distance: float
-    """From Gaussian, summed over the sources. The solver seeks a maximum of it."""
+    non_gaussianity: float
+    """How far the sources' mean contrasts are from a Gaussian's, summed. The solver raises it."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
-    """A rotation, and means over the rows of its sources y: of G(y), G'(y) y.T and G''(y)."""
+    """A rotation, and the means of G(y), G'(y) y.T and G''(y) for its sources y and contrast G."""
 
     rotation: Array
     contrasts: Array
     products: Array
-    bends: Array
+    second_derivatives: Array
 
     @property
     def stability(self) -> Array:
-        """Positive for a source with heavier tails than a Gaussian's, if G grows slowly."""
-        return self.bends - self.products.diagonal()
+        """The mean of G''(y) - y G'(y), whose sign tells light tails from heavy ones."""
+        return self.second_derivatives - self.products.diagonal()
 
     @property
     def signs(self) -> Array:
-        """Whether each source's contrast is to be lowered or raised."""
+        """1 for a source whose contrast is to be lowered, and -1 if it is to be raised."""
         return np.where(self.stability < 0, -1.0, 1.0)
 
     @property
@@ -73,8 +75,8 @@ class _Point:
         return np.maximum((sizes[:, None] + sizes) / 2, _LEAST_CURVATURE)
 
     @property
-    def steepest(self) -> float:
-        """Outliers can make the cube's slopes huge, so those are taken relative to curvature."""
+    def largest_gradient(self) -> float:
+        """The largest gradient; relative to the curvature where outliers have made that large."""
         return float(np.max(np.abs(self.gradient) / np.maximum(self.curvature, 1)))
 
 
@@ -86,12 +88,13 @@ def unmixing_footprint(white: Dataset) -> Footprint:
 def unmix(
     white: Dataset, contrast: Contrast, start: Array, tol: float, max_iter: int, label: str
 ) -> Unmixing:
-    """A pass for the start, and one for each step, whether it is kept or has to be halved."""
-    point, iterations = _measure(white, contrast, start, label), 0
+    """Run Picard-O from the rotation `start`. Each step takes a pass, even if it is rejected."""
+    point = _measure(white, contrast, start, label)
+    iterations = 0
     memory: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     step = _direction(point, memory)
-    while point.steepest >= tol and iterations < max_iter:
-        trial = _measure(white, contrast, _turned(point.rotation, step), label)
+    while point.largest_gradient >= tol and iterations < max_iter:
+        trial = _measure(white, contrast, _rotated(point.rotation, step), label)
         iterations += 1
         rounding = _ROUNDINGS * roundoff(white.dtype) * np.abs(point.contrasts).sum()
         if point.signs @ (trial.contrasts - point.contrasts) > rounding:
@@ -104,17 +107,17 @@ def unmix(
             memory.append((step, change))
         point = trial
         step = _direction(point, memory)
-    distance = float(np.abs(point.contrasts - _GAUSSIAN_MEANS[contrast]).sum())
-    return Unmixing(point.rotation, iterations, point.steepest, distance)
+    non_gaussianity = float(np.abs(point.contrasts - _GAUSSIAN_MEANS[contrast]).sum())
+    return Unmixing(point.rotation, iterations, point.largest_gradient, non_gaussianity)
 
 
 def excess_kurtosis(white: Dataset, rotation: Array) -> Array:
     point = _measure(white, "cube", rotation, "kurtosis")
-    return 4 * point.contrasts / (point.bends / 3) ** 2 - 3
+    return 4 * point.contrasts / (point.second_derivatives / 3) ** 2 - 3
 
 
 def _direction(point: _Point, memory: deque[tuple[Array, Array]]) -> Array:
-    """The two loops of L-BFGS, on skew-symmetric matrices."""
+    """The next step, a skew-symmetric matrix, by the two-loop recursion of L-BFGS."""
     direction, shares = -point.gradient, []
     for step, change in reversed(memory):
         shares.append(np.vdot(step, direction) / np.vdot(step, change))
@@ -123,14 +126,15 @@ def _direction(point: _Point, memory: deque[tuple[Array, Array]]) -> Array:
     for (step, change), share in zip(memory, reversed(shares), strict=True):
         direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
     # No angle exceeds the Frobenius norm, which is far quicker to find.
-    if np.linalg.norm(direction) <= _LONGEST_TURN:
+    if np.linalg.norm(direction) <= _LARGEST_ANGLE:
         return direction
     angle = np.sqrt(np.linalg.eigvalsh(direction.T @ direction)[-1])
-    return direction / max(angle / _LONGEST_TURN, 1)
+    return direction / max(angle / _LARGEST_ANGLE, 1)
 
 
-def _turned(rotation: Array, step: Array) -> Array:
-    """By the Cayley transform. SciPy's `expm` would wake a second BLAS, to compete with NumPy's."""
+def _rotated(rotation: Array, step: Array) -> Array:
+    """The rotation after a step, by the Cayley transform."""
+    # Not `scipy.linalg.expm`: the threads of SciPy's own BLAS would compete with NumPy's.
     return np.linalg.solve(np.eye(len(step)) - step / 2, rotation + step @ rotation / 2)
 
 
@@ -143,14 +147,14 @@ def _measure(white: Dataset, contrast: Contrast, rotation: Array, label: str) ->
 
 
 def _sums(contrast: Contrast, rotation: Array, block: Block) -> Array:
-    # A source to a row, so that NumPy sums each one pairwise, and loses no digits.
-    sources, values, slopes = block.workspace.array(
-        "sources", (3, *block.shape[::-1]), rotation.dtype
-    )
+    """A block's sums, stacked: of G(y), of G''(y), and of G'(y) times each white column."""
+    # Each source is a contiguous row, so that NumPy sums it pairwise, which keeps more digits.
+    shape = (3, *block.shape[::-1])
+    sources, spare, slopes = block.workspace.array("sources", shape, rotation.dtype)
     white = block.dense(rotation.dtype)
     np.matmul(rotation, white.T, out=sources)
-    contrasts, bends = _CONTRASTS[contrast](sources, values, slopes)
-    return np.vstack([contrasts, bends, slopes @ white], dtype=FLOAT64)
+    contrasts, second_derivatives = _CONTRASTS[contrast](sources, spare, slopes)
+    return np.vstack([contrasts, second_derivatives, slopes @ white], dtype=FLOAT64)
 
 
 # Each of these leaves G'(y) in `slopes`, and returns each source's sums of G(y) and of G''(y).
@@ -173,9 +177,9 @@ def _exp(y: Array, spare: Array, slopes: Array) -> tuple[Array, Array]:
 
 
 def _cube(y: Array, spare: Array, slopes: Array) -> tuple[Array, Array]:
-    bends = 3 * np.square(y, out=spare).sum(axis=1)
+    second_derivatives = 3 * np.square(y, out=spare).sum(axis=1)
     np.multiply(y, spare, out=slopes)
-    return np.square(spare, out=spare).sum(axis=1) / 4, bends
+    return np.square(spare, out=spare).sum(axis=1) / 4, second_derivatives
 
 
 _CONTRASTS = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}

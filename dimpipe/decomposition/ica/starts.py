@@ -12,13 +12,13 @@ from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.ica.picard import Contrast, Unmixing, unmix, unmixing_footprint
 from dimpipe.engine.access import access
 from dimpipe.engine.persist import persist, plan_persist
-from dimpipe.engine.session import reserving
+from dimpipe.engine.session import holding
 from dimpipe.stats.sampling import draw_rows, rows_at
 
-# By this gradient a start has all but settled which optimum it will reach.
+# Once its gradient is this small, a start has all but settled which optimum it will reach.
 _SETTLED = 1e-3
-# Starts are tried on this share of the rows, but on no fewer rows than tell one optimum from
-# another, and no more than tell it well. Both are a count, or so many for each rotation entry.
+# Starts are tried on this share of the rows: at least enough to tell one optimum from another, and
+# at most enough to do it well. Each limit is a count, or so many for each entry of the rotation.
 _SHARE = 1 / 8
 _FEWEST_ROWS, _FEWEST_PER_ENTRY = 2**13, 4
 _MOST_ROWS, _MOST_PER_ENTRY = 2**16, 16
@@ -26,43 +26,46 @@ _MOST_ROWS, _MOST_PER_ENTRY = 2**16, 16
 _WORTHWHILE = 2
 # From this many values, starts are tried in float32, which is ample for `_SETTLED`.
 _FLOAT32_VALUES = 2**19
-# Two starts have reached one optimum if each source has a twin with this correlation.
+# Two starts have reached one optimum if each source of one has this correlation with the other's.
 _SAME_SOURCE = 0.99
 
 
 def best_unmixing(
     white: Dataset, contrast: Contrast, starts: int, tol: float, max_iter: int, seed: int
 ) -> Unmixing:
-    best = _best_start(white, contrast, starts, max(tol, _SETTLED), max_iter, seed)
+    """Run each start until it has settled, and then the best one until it meets `tol`."""
+    with holding(white):
+        best = _best_start(white, contrast, starts, max(tol, _SETTLED), max_iter, seed)
     found = unmix(white, contrast, best.rotation, tol, max_iter - best.iterations, "unmixing")
     return replace(found, iterations=best.iterations + found.iterations)
 
 
 def unmixing_peak(white: Dataset) -> int:
+    """The projected size of the process during `best_unmixing`."""
     footprint = unmixing_footprint(white)
     peaks = [access(white, footprint).peak]
-    if drawn := _sample(white, seed=0):
-        keeping = plan_persist(drawn)
-        with reserving(white.held_bytes):
-            peaks += [keeping.peak, access(keeping.rows, footprint).peak]
+    if (drawn := _sample(white, seed=0)) is not white:
+        with holding(white):
+            sample = plan_persist(drawn)
+            peaks += [sample.peak, access(sample.rows, footprint).peak]
     return max(peaks)
 
 
 def _best_start(
     white: Dataset, contrast: Contrast, starts: int, tol: float, max_iter: int, seed: int
 ) -> Unmixing:
-    rows, label, size = white, "unmixing", white.shape[1]
-    if drawn := _sample(white, seed):
-        rows, label = persist(drawn, label="drawing a sample"), "unmixing a sample"
-    random = np.random.default_rng(seed)
-    rotations = (np.linalg.qr(random.standard_normal((size, size)))[0] for _ in range(starts))
+    """The least Gaussian outcome of random starts, which end once most of them have reached it."""
+    rows, label = _sample(white, seed), "unmixing"
+    if rows is not white:
+        rows, label = persist(rows, label="drawing a sample"), "unmixing a sample"
+    random, size = np.random.default_rng(seed), white.shape[1]
     outcomes: list[Unmixing] = []
-    with reserving(white.held_bytes if drawn else 0):
-        for start in rotations:
-            outcomes.append(unmix(rows, contrast, start, tol, max_iter, label))
-            best = max(outcomes, key=lambda outcome: outcome.distance)
-            if 2 * sum(_agree(best, outcome) for outcome in outcomes) > starts:
-                break
+    for _ in range(starts):
+        rotation, _ = np.linalg.qr(random.standard_normal((size, size)))
+        outcomes.append(unmix(rows, contrast, rotation, tol, max_iter, label))
+        best = max(outcomes, key=lambda outcome: outcome.non_gaussianity)
+        if 2 * sum(_agree(best, outcome) for outcome in outcomes) > starts:
+            break
     return best
 
 
@@ -70,13 +73,13 @@ def _agree(one: Unmixing, other: Unmixing) -> bool:
     return bool((np.abs(one.rotation @ other.rotation.T).max(axis=1) > _SAME_SOURCE).all())
 
 
-def _sample(white: Dataset, seed: int) -> Dataset | None:
-    """The rows on which to try starts, unless they are `white` itself."""
-    (rows, size), drawn = white.shape, None
+def _sample(white: Dataset, seed: int) -> Dataset:
+    """The rows on which to try starts: `white` itself if it is small."""
+    rows, size = white.shape
     fewest = max(_FEWEST_ROWS, _FEWEST_PER_ENTRY * size**2)
-    count = min(max(int(_SHARE * rows), fewest), max(_MOST_ROWS, _MOST_PER_ENTRY * size**2))
-    if rows >= _WORTHWHILE * count:
-        drawn = rows_at(white, draw_rows(rows, count, seed))
-    if white.dtype != FLOAT32 and (drawn or white).shape[0] * size >= _FLOAT32_VALUES:
-        drawn = (drawn or white).mapped(RowMap(partial(Block.dense, dtype=FLOAT32), size, FLOAT32))
-    return drawn
+    most = max(_MOST_ROWS, _MOST_PER_ENTRY * size**2)
+    count = min(max(int(_SHARE * rows), fewest), most)
+    sample = rows_at(white, draw_rows(rows, count, seed)) if rows >= _WORTHWHILE * count else white
+    if white.dtype != FLOAT32 and sample.shape[0] * size >= _FLOAT32_VALUES:
+        return sample.mapped(RowMap(partial(Block.dense, dtype=FLOAT32), size, FLOAT32))
+    return sample

@@ -8,23 +8,25 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
-from dimpipe.decomposition.base import Factorization
+from dimpipe.decomposition.base import ComponentStep
 from dimpipe.decomposition.ica.picard import Contrast, excess_kurtosis
 from dimpipe.decomposition.ica.starts import best_unmixing, unmixing_peak
 from dimpipe.decomposition.pca import PCA
 from dimpipe.engine.persist import persist, plan_persist
-from dimpipe.engine.session import reserving
+from dimpipe.engine.session import holding
 from dimpipe.errors import DataError
 from dimpipe.linalg.eigen import canonical_signs
+from dimpipe.linalg.projection import project
 from dimpipe.params import Count, Fraction, Seed, doc
 from dimpipe.stats.moments import column_moments
 from dimpipe.units import counted, first_few
 
-# Standard errors within which a kurtosis passes for a Gaussian's, after a search for the extreme.
+# A kurtosis within this many standard errors of 0 may be a Gaussian's. The margin is wide because
+# ICA seeks out the most extreme directions.
 _GAUSSIAN_ERRORS = 4
 
 
-class ICA(Factorization):
+class ICA(ComponentStep):
     """Independent component analysis: unmix rows into sources that are not Gaussian.
 
     Rows become (x - mean) @ components.T, each source with a variance of 1. It takes the passes
@@ -57,49 +59,45 @@ class ICA(Factorization):
 
     def plan(self, data: Dataset) -> StepPlan:
         whitening = self._whitener(data).plan(data)
-        with reserving(whitening.model_bytes):
-            keeping = plan_persist(whitening.output)
-            with reserving(whitening.output.held_bytes):
-                unmixing = unmixing_peak(keeping.rows)
-        peak = max(whitening.access.peak, keeping.peak, unmixing)
+        with holding(data.meta(whitening.output.shape[1])):
+            white = plan_persist(whitening.output)
+            peak = max(whitening.access.peak, white.peak, unmixing_peak(white.rows))
         return replace(
             whitening,
             method=f"whitening by the {whitening.method}, then Picard-O",
             passes=whitening.passes + 1,
             access=replace(whitening.access, peak=peak),
-            more_passes=f"and typically 20 to 200 over the whitened rows ({keeping.where})",
+            more_passes=f"and typically 20 to 200 over the whitened rows ({white.where})",
             model_bytes=3 * whitening.model_bytes,
         )
 
     def _whitener(self, data: Dataset) -> PCA:
-        count = self._count(data, min(data.shape[0] - 1, data.shape[1]))
+        count = self._checked_count(data, min(data.shape[0] - 1, data.shape[1]))
         return PCA(count, whiten=True, random_state=self.checked().random_state)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, pca = self.checked(), self._whitener(data)
-        white = pca.fit_dataset(data) or pca.transform_dataset(data)
+        # The choices in the plan are those that this PCA made.
+        white = _whitened(pca, data, replace(plan, input=data))
         units, total_variance = np.ones(data.shape[1]), pca.total_variance_
         if np.count_nonzero(pca.whitening_scale_) < (parameters.n_components or 0):
-            # The rounding of large columns may have crowded out a source in small ones.
+            # Rounding errors in large columns may have displaced a source that lies in small ones.
             variance = column_moments(data).variance
             units = np.sqrt(np.where(variance > 0, variance, 1))
-            scaled = data.rescaled(None, units)
-            white = pca.fit_dataset(scaled) or pca.transform_dataset(scaled)
+            white = _whitened(pca, data.rescaled(None, units))
         real = self._real_components(data, pca)
-        with reserving(pca.components_.nbytes):
-            white = white.select_columns(real)
-            held = white.held_bytes
-            white = persist(white, label="whitening")
-            with reserving(held):
-                found = best_unmixing(
-                    white,
-                    parameters.fun,
-                    parameters.n_init,
-                    parameters.tol,
-                    parameters.max_iter,
-                    parameters.random_state or 0,
-                )
-                kurtosis = excess_kurtosis(white, found.rotation)
+        # The meta has the size of the input and the principal axes, which both stay in memory.
+        with holding(data.meta(pca.n_components_)):
+            white = persist(white.select_columns(real), label="whitening")
+            found = best_unmixing(
+                white,
+                parameters.fun,
+                parameters.n_init,
+                parameters.tol,
+                parameters.max_iter,
+                parameters.random_state or 0,
+            )
+            kurtosis = excess_kurtosis(white, found.rotation)
 
         axes, spread = pca.components_[real], np.sqrt(pca.explained_variance_[real, None])
         patterns = found.rotation @ (axes * spread * units)
@@ -115,7 +113,7 @@ class ICA(Factorization):
         self.converged_ = found.gradient < parameters.tol
 
     def _real_components(self, data: Dataset, pca: PCA) -> Array:
-        """Whitening a direction that holds only rounding would pass that off as a source."""
+        """The principal components that hold more than rounding error, and so may be sources."""
         real = np.flatnonzero(pca.whitening_scale_)
         rank = len(real)
         if rank == 0:
@@ -129,7 +127,8 @@ class ICA(Factorization):
         return real
 
     def _transform(self, data: Dataset) -> Dataset:
-        return self._scores(data, self.mean_, self.components_.T)
+        weights = np.ascontiguousarray(self.components_.T)
+        return project(self._centered(data), weights, self._numbered(weights.shape[1]))
 
     def _patterns(self) -> Array:
         return self.mixing_.T
@@ -146,7 +145,7 @@ class ICA(Factorization):
     def notices(self) -> list[str]:
         notices = []
         if not self.converged_:
-            notices.append(self._unfinished(self.n_iter_, "the gradient", self.gradient_))
+            notices.append(self._not_converged(self.n_iter_, "the gradient", self.gradient_))
         limit = _GAUSSIAN_ERRORS * np.sqrt(24 / self.n_samples_)
         if (gaussian := np.count_nonzero(np.abs(self.kurtosis_) < limit)) > 1:
             notices.append(
@@ -154,3 +153,8 @@ class ICA(Factorization):
                 "cannot tell from a Gaussian's, so they may still be mixed with each other."
             )
         return notices
+
+
+def _whitened(pca: PCA, data: Dataset, plan: StepPlan | None = None) -> Dataset:
+    rows = pca.fit_dataset(data, plan)
+    return pca.transform_dataset(data) if rows is None else rows

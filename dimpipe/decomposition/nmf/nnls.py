@@ -14,13 +14,13 @@ _compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 _SWEEPS, _DUAL_SWEEPS = 6, 3
 # Up to this condition number, a solution by way of the inverse keeps ten digits.
 _WELL_CONDITIONED = 1e5
-# The dual is the smaller problem while unbounded solutions have less than this share negative.
+# The dual problem is the smaller if less than this share of the unbounded solutions is negative.
 _FEW_ZEROS = 0.3
-# Rows swept side by side, in vector registers.
+# This many rows are swept side by side, in vector registers.
 _LANES = 64
 # Keeps the Cholesky factor real when components depend on each other.
 _RIDGE = 1e-13
-# A slope under this share of a row's largest product is rounding.
+# A slope under this share of a row's largest product is only rounding error.
 _FLAT = 1e-12
 
 
@@ -34,7 +34,7 @@ def nonnegative_solutions(gram: Array, products: Array, guess: Array | None = No
     unit, scale = _with_unit_diagonal(gram)
     targets = np.multiply(products, scale, order="C")
     start = None if guess is None else guess * np.sqrt(gram.diagonal())
-    if (inverse := _sound_inverse(unit)) is not None:
+    if (inverse := _inverse_if_accurate(unit)) is not None:
         unbounded = targets @ inverse
         if np.count_nonzero(unbounded < 0) < _FEW_ZEROS * unbounded.size:
             return _by_multipliers(inverse, unbounded) * scale
@@ -45,6 +45,7 @@ def nonnegative_solutions(gram: Array, products: Array, guess: Array | None = No
 
 
 def _with_unit_diagonal(gram: Array) -> tuple[Array, Array]:
+    """The matrix scaled to a diagonal of ones, and the scale of each row and column."""
     lengths = np.sqrt(gram.diagonal())
     scale = np.divide(1, lengths, out=np.zeros(len(gram)), where=lengths > 0)
     unit = gram * scale * scale[:, None]
@@ -52,7 +53,7 @@ def _with_unit_diagonal(gram: Array) -> tuple[Array, Array]:
     return unit, scale
 
 
-def _sound_inverse(unit: Array) -> Array | None:
+def _inverse_if_accurate(unit: Array) -> Array | None:
     try:
         inverse = np.linalg.inv(unit)
     except np.linalg.LinAlgError:
@@ -63,13 +64,15 @@ def _sound_inverse(unit: Array) -> Array | None:
 
 def _solutions(unit: Array, targets: Array, start: Array | None, sweeps: int) -> Array:
     solutions = np.zeros_like(targets) if start is None else np.maximum(start, 0, order="C")
-    _sweep(unit, targets if start is None else targets - solutions @ unit, solutions, sweeps)
-    _finish(unit, targets, solutions)
+    _coordinate_descent(
+        unit, targets if start is None else targets - solutions @ unit, solutions, sweeps
+    )
+    _active_set(unit, targets, solutions)
     return solutions
 
 
 def _by_multipliers(inverse: Array, unbounded: Array) -> Array:
-    """The Lagrange multipliers of the bounds solve the same kind of problem, in the inverse."""
+    """Solve the dual: the bounds' Lagrange multipliers solve a like problem in the inverse."""
     unit, scale = _with_unit_diagonal(inverse)
     multipliers = _solutions(unit, unbounded * -scale, None, _DUAL_SWEEPS)
     unbounded += multipliers @ (scale[:, None] * inverse)
@@ -77,7 +80,8 @@ def _by_multipliers(inverse: Array, unbounded: Array) -> Array:
 
 
 @_compiled
-def _sweep(gram: Array, first_slopes: Array, solutions: Array, sweeps: int) -> None:
+def _coordinate_descent(gram: Array, first_slopes: Array, solutions: Array, sweeps: int) -> None:
+    """Improve `solutions` in place. Slopes are those of the descent: the negative gradient."""
     rows, size = solutions.shape
     values, slopes, steps = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty(_LANES)
     for first in range(0, rows, _LANES):
@@ -101,17 +105,19 @@ def _sweep(gram: Array, first_slopes: Array, solutions: Array, sweeps: int) -> N
 
 
 @_compiled
-def _finish(gram: Array, targets: Array, solutions: Array) -> None:
+def _active_set(gram: Array, targets: Array, solutions: Array) -> None:
+    """Make `solutions` exact, in place. `free[:count]` lists the entries not held at zero."""
     rows, size = targets.shape
     free, slopes = np.empty(size, np.uint32), np.empty(size)
     factor, best = np.empty((size, size)), np.empty(size)
     for row in range(rows):
         x, target = solutions[row], targets[row]
-        count, flat, known = 0, 0.0, 0
+        count = known = 0
+        flat = 0.0
         for i in range(size):
             flat = max(flat, _FLAT * abs(target[i]))
             free[count] = i
-            count += x[i] > 0
+            count += x[i] > 0  # without a branch, which would be mispredicted
         # The method is finite; the limit only ends a cycle that rounding might start.
         for _ in range(8 * size):
             _solve_free(gram, target, free, count, known, factor, best)
@@ -132,9 +138,9 @@ def _finish(gram: Array, targets: Array, solutions: Array) -> None:
 def _solve_free(
     gram: Array, target: Array, free: Array, count: int, known: int, factor: Array, best: Array
 ) -> None:
-    """Least squares in the free entries, by L D L.T. The first `known` rows of it still hold.
+    """Put in `best` the least-squares solution in the free entries, by an L D L.T factorization.
 
-    `factor` has L below its diagonal and 1 / D on it.
+    `factor` has L below its diagonal and 1 / D on it. Its first `known` rows are still valid.
     """
     for i in range(known, count):
         for j in range(i + 1):

@@ -13,18 +13,13 @@ from dimpipe.arrays.core import FLOAT64, Array, DType
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.memory import Footprint
+from dimpipe.decomposition.nmf.planning import iteration_footprint
 from dimpipe.engine.passes import reduce_blocks
-
-# A row's products, their scaled copy, its solution, and two in the working precision.
-WEIGHT_COPIES = 5
-# Current, previous, trial and best components; the current products; an update's temporaries.
-_HELD_COPIES, _UPDATE_COPIES = 7, 7
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """l1 * sum(f) + l2 * sum(f**2) / 2, on a factor f."""
+    """The penalty l1 * sum(f) + l2 * sum(f**2) / 2 on a factor f."""
 
     l1: float = 0.0
     l2: float = 0.0
@@ -36,7 +31,7 @@ class Penalty:
         return float(self.l1 * factor.sum() + self.l2 * np.vdot(factor, factor) / 2) if self else 0
 
     def solve(self, gram: Array, products: Array, guess: Array | None = None) -> Array:
-        """The rows of a penalised factor, from the other's Gram matrix and its products with x."""
+        """The best factor, given the other one's Gram matrix and its products with the data."""
         from dimpipe.decomposition.nmf.nnls import nonnegative_solutions
 
         products = products - np.float64(self.l1) if self.l1 else products
@@ -44,8 +39,8 @@ class Penalty:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """Components, judged with the best weights for them."""
+class Iterate:
+    """Components, the objective that the best weights for them reach, and those weights' sums."""
 
     components: Array
     objective: float
@@ -56,13 +51,13 @@ class Fit:
     """x.T @ W"""
 
     @property
-    def dead(self) -> Array:
-        """The components that no row uses."""
+    def unused(self) -> Array:
+        """A mask of the components that no row uses."""
         return self.gram.diagonal() == 0
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class NMFObjective:
     """Half the squared Frobenius error, plus a penalty on each factor."""
 
     data: Dataset
@@ -70,35 +65,37 @@ class Objective:
     """The sum of the squares of the data."""
     on_weights: Penalty
     on_components: Penalty
-    precision: DType = FLOAT64
     label: str = "factorizing"
+    precision: DType = FLOAT64
 
-    def evaluate(self, components: Array) -> Fit:
-        weights = self._weights(components)
-        needs = footprint(self.data, len(components), self.precision)
-        sums = reduce_blocks(self.data, partial(_Sums.of, weights), needs, label=self.label)
-        components = weights.factor.T.astype(FLOAT64)
+    def evaluate(self, components: Array) -> Iterate:
+        solver = self._solver(components)
+        footprint = iteration_footprint(self.data, len(components), self.precision)
+        sums = reduce_blocks(
+            self.data, partial(_IterationSums.of, solver), footprint, label=self.label
+        )
+        components = solver.factor.T.astype(FLOAT64)
         error = max(self.squares - sums.explained, 0)
         objective = error / 2 + sums.penalty + self.on_components.of(components)
-        return Fit(components, objective, error, sums.gram, sums.products)
+        return Iterate(components, objective, error, sums.gram, sums.products)
 
-    def improved(self, fit: Fit) -> Array:
-        """The best components for the weights of this fit."""
-        return self.on_components.solve(fit.gram, fit.products, fit.components.T).T
+    def best_components(self, iterate: Iterate) -> Array:
+        """The best components for the weights of this iterate."""
+        return self.on_components.solve(iterate.gram, iterate.products, iterate.components.T).T
 
     def worst_residuals(self, components: Array, count: int) -> Array:
         """What the components leave unexplained of the `count` rows that they fit worst."""
-        summarize = partial(_Worst.of, self._weights(components), count)
-        needs = footprint(self.data, len(components), self.precision)
-        return reduce_blocks(self.data, summarize, needs, label="re-seeding").residuals
+        summarize = partial(_WorstRows.of, self._solver(components), count)
+        footprint = iteration_footprint(self.data, len(components), self.precision)
+        return reduce_blocks(self.data, summarize, footprint, label="re-seeding").residuals
 
-    def _weights(self, components: Array) -> "Weights":
-        return Weights.of(components, self.on_weights, self.precision)
+    def _solver(self, components: Array) -> "WeightSolver":
+        return WeightSolver.of(components, self.on_weights, self.precision)
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
-    """Finds the rows of W."""
+class WeightSolver:
+    """Finds the best rows of W for fixed components."""
 
     factor: Array
     """H.T, in the precision of products."""
@@ -108,7 +105,7 @@ class Weights:
     @classmethod
     def of(cls, components: Array, penalty: Penalty, precision: DType) -> Self:
         factor = np.ascontiguousarray(components.T, precision)
-        # From the rounded factor, so that the error found is exactly that factor's.
+        # Use the rounded factor, so that the error found is exactly that factor's.
         rounded = factor.astype(FLOAT64, copy=False)
         return cls(factor, rounded.T @ rounded, penalty)
 
@@ -118,20 +115,10 @@ class Weights:
         return self.penalty.solve(self.gram, products), products
 
 
-def footprint(data: Dataset, count: int, precision: DType = FLOAT64) -> Footprint:
-    size = 8 * count * (data.shape[1] + count)
-    return Footprint(
-        cell=precision.itemsize,
-        line=8 * WEIGHT_COPIES * count,
-        summary=size,
-        held=_HELD_COPIES * size,
-        finish=_UPDATE_COPIES * size,
-        densifies=data.view.shift is not None,
-    )
-
-
 @dataclass(eq=False)
-class _Sums:
+class _IterationSums:
+    """For some rows x and their best weights W: W.T @ W, x.T @ W, and the objective's terms."""
+
     gram: Array
     products: Array
     explained: float
@@ -139,22 +126,22 @@ class _Sums:
     penalty: float
 
     @classmethod
-    def of(cls, weights: Weights, block: Block) -> Self:
-        precision = weights.factor.dtype
+    def of(cls, solver: WeightSolver, block: Block) -> Self:
+        precision = solver.factor.dtype
         if block.sparse:
-            rows, products = weights.solve(block)
-            back = block.transposed_times(rows.astype(precision, copy=False))
+            weights, products = solver.solve(block)
+            with_weights = block.transposed_times(weights.astype(precision, copy=False))
         else:
-            # Converted once for both products. BLAS is quicker with the thin side first.
+            # Convert the block once for both products. BLAS is quicker with the thin side first.
             values = block.dense(precision)
-            rows, products = weights.solve(replace(block, raw=values, shift=None, scale=None))
-            back = (rows.astype(precision, copy=False).T @ values).T
-        gram = rows.T @ rows
+            weights, products = solver.solve(replace(block, raw=values, shift=None, scale=None))
+            with_weights = (weights.astype(precision, copy=False).T @ values).T
+        gram = weights.T @ weights
         return cls(
             gram,
-            np.ascontiguousarray(back, FLOAT64),
-            float(2 * np.vdot(rows, products) - np.vdot(gram, weights.gram)),
-            weights.penalty.of(rows),
+            np.ascontiguousarray(with_weights, FLOAT64),
+            float(2 * np.vdot(weights, products) - np.vdot(gram, solver.gram)),
+            solver.penalty.of(weights),
         )
 
     def __iadd__(self, other: Self) -> Self:
@@ -166,19 +153,21 @@ class _Sums:
 
 
 @dataclass(eq=False)
-class _Worst:
+class _WorstRows:
+    """The `count` rows with the largest errors, and the positive part of their residuals."""
+
     count: int
     errors: Array
     residuals: Array
 
     @classmethod
-    def of(cls, weights: Weights, count: int, block: Block) -> Self:
-        rows, products = weights.solve(block)
-        values = block.values(weights.factor.dtype)
-        explained = np.einsum("ij,ij->i", rows, 2 * products - rows @ weights.gram)
+    def of(cls, solver: WeightSolver, count: int, block: Block) -> Self:
+        weights, products = solver.solve(block)
+        values = block.values(solver.factor.dtype)
+        explained = np.einsum("ij,ij->i", weights, 2 * products - weights @ solver.gram)
         errors = squared_lengths(values, FLOAT64) - explained
         worst = np.argsort(-errors, kind="stable")[:count]
-        residuals = np.asarray(values[worst] - rows[worst] @ weights.factor.T)
+        residuals = np.asarray(values[worst] - weights[worst] @ solver.factor.T)
         return cls(count, errors[worst], np.maximum(residuals, 0))
 
     def __iadd__(self, other: Self) -> Self:

@@ -1,4 +1,4 @@
-"""The first read: refuses negative values, sums the squares, and draws rows to rehearse on.
+"""NMF's first read, which refuses negative values, sums the squares and draws a sample of rows.
 
 Rows are drawn by priority sampling (Duffield, Lund and Thorup, 2007) on their squared lengths, and
 scaled so that the sample's squared error estimates the whole's. A uniform draw would miss a few
@@ -23,31 +23,22 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import stays_sparse
 from dimpipe.stats.sampling import rows_at
 
-# Enough rows to settle which local minimum the components fall into. With too few for its
-# columns, a sample's components would fit its noise.
-_FEWEST_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_COLUMN = 4096, 256, 5
-# A sample saves little unless the data is this many times larger.
-_WORTHWHILE = 4
-
-
-def sample_size(data: Dataset, components: int) -> int:
-    """Zero if the data is too small to need a sample."""
-    size = max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_COLUMN * data.shape[1])
-    return size if data.shape[0] >= _WORTHWHILE * size else 0
-
 
 @dataclass(frozen=True, eq=False)
 class SignCheck:
     """Raises at a block's first negative value."""
 
     depth: int
-    """Zero if the values are the source's own."""
+    """How many edits lie between the source and these values; for the error message."""
     columns: Array | None
+    """The source's number for each column, if only some were chosen."""
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
         view = data.view
-        depth = len(data.stages) + (view.shift is not None or view.scale is not None)
+        depth = len(data.stages)
+        if view.shift is not None or view.scale is not None:
+            depth += 1
         return cls(depth, None if depth else view.columns)
 
     def __call__(self, block: Block, values: Matrix) -> None:
@@ -60,10 +51,13 @@ class SignCheck:
 
 
 @dataclass(eq=False)
-class Survey:
-    squares: float
+class PrioritySample:
+    """The rows of highest priority so far, from the highest down."""
+
+    total_squares: float
+    """The sum of the squares of all the rows seen."""
     size: int
-    """Of the sample. One more row is held, whose priority is the threshold."""
+    """The rows wanted. One more is held, whose priority is the threshold."""
     priorities: Array
     positions: Array
     row_squares: Array
@@ -80,7 +74,7 @@ class Survey:
         return cls(float(squares.sum()), size, priorities, positions, squares)._trimmed()
 
     def __iadd__(self, other: Self) -> Self:
-        self.squares += other.squares
+        self.total_squares += other.total_squares
         self.priorities = np.concatenate([self.priorities, other.priorities])
         self.positions = np.concatenate([self.positions, other.positions])
         self.row_squares = np.concatenate([self.row_squares, other.row_squares])
@@ -92,7 +86,7 @@ class Survey:
         self.row_squares = self.row_squares[top]
         return self
 
-    def sample(self, data: Dataset, dtype: DType) -> tuple[Dataset, float]:
+    def weighted_rows(self, data: Dataset, dtype: DType) -> tuple[Dataset, float]:
         """The drawn rows, scaled as they are read, and the sum of their squares."""
         order = np.argsort(self.positions[:-1])
         squares = self.row_squares[order]
@@ -101,18 +95,15 @@ class Survey:
         return scaled_rows(data, self.positions[order], scales, dtype), float(scaled.sum())
 
 
-def survey_footprint(data: Dataset, size: int) -> Footprint:
-    return Footprint(cell=16, line=64, summary=64 * size, densifies=not stays_sparse(data))
-
-
-def survey(data: Dataset, size: int, seed: int) -> Survey:
-    summarize = partial(Survey.of, SignCheck.of(data), size, seed)
-    found = reduce_blocks(data, summarize, survey_footprint(data, size), label="checking values")
-    check_not_too_large(found.squares**0.5, f"{data.name}: the values")
-    return found
+def draw_sample(data: Dataset, size: int, seed: int, footprint: Footprint) -> PrioritySample:
+    summarize = partial(PrioritySample.of, SignCheck.of(data), size, seed)
+    drawn = reduce_blocks(data, summarize, footprint, label="checking values")
+    check_not_too_large(drawn.total_squares**0.5, f"{data.name}: the values")
+    return drawn
 
 
 def scaled_rows(data: Dataset, positions: Array, scales: Array, dtype: DType) -> Dataset:
+    """The rows at these positions, each multiplied by its scale as it is read."""
     chosen = rows_at(data, positions)
     density = data.density if stays_sparse(data) else None
     function = partial(_scaled, scales, dtype)

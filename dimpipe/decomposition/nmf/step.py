@@ -13,22 +13,23 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
-from dimpipe.decomposition.base import Factorization
-from dimpipe.decomposition.nmf.objective import WEIGHT_COPIES, Fit, Penalty, Weights
+from dimpipe.decomposition.base import ComponentStep
+from dimpipe.decomposition.nmf.objective import Iterate, Penalty, WeightSolver
+from dimpipe.decomposition.nmf.planning import plan_nmf, transform_bytes
 from dimpipe.decomposition.nmf.sampling import SignCheck
-from dimpipe.decomposition.nmf.solve import Factorizing, numba_bytes
+from dimpipe.decomposition.nmf.solver import factorize
 from dimpipe.params import Count, Fraction, Seed, doc, expecting
 from dimpipe.units import counted
 
 Strength = Annotated[float, Field(ge=0)]
 
-# Iterations over all the rows, after a rehearsal on a sample and without one.
+# Typical iterations over all the rows: after a fit to a sample, and without one.
 _TYPICAL_AFTER_SAMPLE, _TYPICAL_ITERATIONS = 15, 50
 # A direction with less than this share of the largest one's squares does not count for rank.
 _RANK_SHARE = 1e-12
 
 
-class NMF(Factorization):
+class NMF(ComponentStep):
     """Non-negative matrix factorization: rows as sums of non-negative parts.
 
     Minimises |x - W @ H|^2 / 2, plus any penalties, over W >= 0 and H >= 0. The components are H,
@@ -38,6 +39,7 @@ class NMF(Factorization):
 
     name = "nmf"
     takes_negative = False
+    centers = False
     dimensions = {"components": ("component", "feature"), "objective_curve": ("iteration",)}
 
     n_components: Annotated[Count, doc("How many parts to find.")] = 2
@@ -60,33 +62,23 @@ class NMF(Factorization):
     random_state: Seed = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        problem = self._problem(data)
-        reading, sample = problem.plan()
-        method = "alternating non-negative least squares"
-        if sample:
-            method += f", first on a sample of {sample}"
-        iterations = _TYPICAL_AFTER_SAMPLE if sample else _TYPICAL_ITERATIONS
+        parameters, count = self.checked(), self._checked_count(data, min(data.shape))
+        choices, reading, where = plan_nmf(data, count)
+        method, more = "alternating non-negative least squares", "typically"
+        iterations = _TYPICAL_ITERATIONS
+        if choices.sample_size:
+            method += f", first on a sample of {choices.sample_size:,} rows ({where})"
+            more += ", besides those over the sample"
+            iterations = _TYPICAL_AFTER_SAMPLE
         return StepPlan(
             method,
-            passes=3 + problem.starts * min(iterations, problem.max_iter),
+            passes=3 + parameters.n_init * min(iterations, parameters.max_iter),
             access=reading,
-            output=data.mapped(_row_map(data, problem.count, None)),
-            more_passes="typically" + ", besides those over the sample" * bool(sample),
-            model_bytes=8 * problem.count * data.shape[1],
-        )
-
-    def _problem(self, data: Dataset) -> Factorizing:
-        parameters, (rows, columns) = self.checked(), data.shape
-        alpha_h = parameters.alpha_W if parameters.alpha_H == "same" else parameters.alpha_H
-        return Factorizing(
-            data,
-            self._count(data, min(rows, columns)),
-            self._penalty(parameters.alpha_W * columns),
-            self._penalty(alpha_h * rows),
-            parameters.n_init,
-            parameters.tol,
-            parameters.max_iter,
-            parameters.random_state or 0,
+            output=data.mapped(_row_map(data, count, None)),
+            more_passes=more,
+            model_bytes=8 * count * data.shape[1],
+            numba=True,
+            choices=choices,
         )
 
     def _penalty(self, strength: float) -> Penalty:
@@ -94,28 +86,34 @@ class NMF(Factorization):
         return Penalty(strength * share, strength * (1 - share))
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        problem = self._problem(data)
-        descent, squares = problem.solve()
-        fit, penalised = descent.fit, problem.on_weights or problem.on_components
-        self.components_ = _canonical(fit, rescale=not penalised)
-        self.n_components_, self.rank_ = problem.count, _rank(fit)
-        self.reconstruction_err_ = float(np.sqrt(fit.squared_error))
-        self.relative_error_ = float(np.sqrt(fit.squared_error / (squares or 1)))
+        parameters = self.checked()
+        alpha_h = parameters.alpha_W if parameters.alpha_H == "same" else parameters.alpha_H
+        rows, columns = data.shape
+        penalties = self._penalty(parameters.alpha_W * columns), self._penalty(alpha_h * rows)
+        descent, squares = factorize(
+            data,
+            plan.choices,
+            penalties,
+            n_init=parameters.n_init,
+            tol=parameters.tol,
+            max_iter=parameters.max_iter,
+            seed=parameters.random_state or 0,
+        )
+        best = descent.best
+        # Without a penalty, the scale of the components is arbitrary.
+        self.components_ = _canonical(best, rescale=not any(penalties))
+        self.n_components_, self.rank_ = len(self.components_), _rank(best)
+        self.reconstruction_err_ = float(np.sqrt(best.squared_error))
+        self.relative_error_ = float(np.sqrt(best.squared_error / (squares or 1)))
         self.objective_curve_ = np.array(descent.objectives, float)
         self.n_iter_, self.converged_ = len(descent.objectives) - 1, descent.converged
         self.progress_ = float(descent.progress)
 
     def _transform(self, data: Dataset) -> Dataset:
         penalty = self._penalty(self.checked().alpha_W * data.shape[1])
-        weights = Weights.of(self.components_, penalty, FLOAT64)
-        row_map = _row_map(data, self.n_components_, weights)
+        solver = WeightSolver.of(self.components_, penalty, FLOAT64)
+        row_map = _row_map(data, self.n_components_, solver)
         return data.mapped(row_map, self._numbered(self.n_components_))
-
-    def _patterns(self) -> Array:
-        return self.components_
-
-    def _variance_ratios(self) -> None:
-        return None
 
     def figures(self) -> list[StepFigure]:
         objective = self.objective_curve_
@@ -135,7 +133,7 @@ class NMF(Factorization):
         notices = []
         if not self.converged_:
             measure = f"the error is {self.reconstruction_err_:.6g}, its relative fall an iteration"
-            notices.append(self._unfinished(self.n_iter_, measure, self.progress_))
+            notices.append(self._not_converged(self.n_iter_, measure, self.progress_))
         if self.rank_ < self.n_components_:
             notices.append(
                 f"the factors have rank {self.rank_:,}, not {self.n_components_:,}: some "
@@ -144,37 +142,34 @@ class NMF(Factorization):
         return notices
 
 
-def _canonical(fit: Fit, *, rescale: bool) -> Array:
-    """The largest part first. Without a penalty their scale is free, so each gets length 1."""
-    components = np.where(fit.dead[:, None], 0, fit.components)
+def _canonical(best: Iterate, *, rescale: bool) -> Array:
+    """The components, largest part first. With `rescale`, each gets a length of 1."""
+    components = np.where(best.unused[:, None], 0, best.components)
     lengths = np.linalg.norm(components, axis=1)
     if rescale:
         components /= np.where(lengths > 0, lengths, 1)[:, None]
-    return components[np.argsort(-lengths * np.sqrt(fit.gram.diagonal()), kind="stable")]
+    return components[np.argsort(-lengths * np.sqrt(best.gram.diagonal()), kind="stable")]
 
 
-def _rank(fit: Fit) -> int:
-    """Of W @ H."""
-    values, vectors = np.linalg.eigh(fit.gram)
-    squares = np.linalg.svdvals((vectors * np.sqrt(np.maximum(values, 0))).T @ fit.components) ** 2
+def _rank(best: Iterate) -> int:
+    """The rank of W @ H."""
+    values, vectors = np.linalg.eigh(best.gram)
+    squares = np.linalg.svdvals((vectors * np.sqrt(np.maximum(values, 0))).T @ best.components) ** 2
     return int(np.count_nonzero(squares > _RANK_SHARE * squares[0]))
 
 
-def _row_map(data: Dataset, count: int, weights: Weights | None) -> RowMap:
-    """Without weights, it serves only for a plan."""
-    filled = data.sparse and data.view.shift is not None
-    return RowMap(
-        partial(_solved_rows, SignCheck.of(data), weights, data.float_dtype),
-        count,
-        data.float_dtype,
-        row_bytes=8 * WEIGHT_COPIES * count + 16 * data.shape[1] * filled,
-        held_bytes=8 * count * data.shape[1] + numba_bytes(data),
-    )
+def _row_map(data: Dataset, count: int, solver: WeightSolver | None) -> RowMap:
+    """The map from rows to their weights. Without a solver, it serves only for a plan."""
+    function = partial(_solved_rows, SignCheck.of(data), solver, data.float_dtype)
+    row_bytes, held_bytes = transform_bytes(data, count)
+    return RowMap(function, count, data.float_dtype, row_bytes=row_bytes, held_bytes=held_bytes)
 
 
-def _solved_rows(check: SignCheck, weights: Weights | None, dtype: DType, block: Block) -> Array:
-    assert weights is not None
+def _solved_rows(
+    check: SignCheck, solver: WeightSolver | None, dtype: DType, block: Block
+) -> Array:
+    assert solver is not None
     values = block.values(FLOAT64)
     check(block, values)
-    rows, _ = weights.solve(replace(block, raw=values, shift=None, scale=None))
-    return rows.astype(dtype, copy=False)
+    weights, _ = solver.solve(replace(block, raw=values, shift=None, scale=None))
+    return weights.astype(dtype, copy=False)

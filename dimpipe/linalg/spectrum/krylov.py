@@ -9,109 +9,78 @@ from dataclasses import replace
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, roundoff
-from dimpipe.engine.memory import Footprint, fits, spare_bytes
 from dimpipe.linalg.eigen import Eigenpairs
-from dimpipe.linalg.spectrum.direct import out_of_range
-from dimpipe.linalg.spectrum.problem import TOLERANCE, Problem, Solution
+from dimpipe.linalg.spectrum.planning import SolverPlan, krylov_width, plan_krylov
+from dimpipe.linalg.spectrum.problem import TOLERANCE, Eigenproblem, Eigensolution
 from dimpipe.linalg.spectrum.products import multiply
 from dimpipe.linalg.subspace import Subspace
 
 # Far more than the flattest spectrum needs; a fit that reaches it reports the error reached.
 _MOST_PASSES = 200
-# Components to start with, when a fraction of the variance is asked for.
-_FIRST_GUESS = 32
-# Blocks in the basis before a restart. It may take this share of the budget.
-_FEWEST_BLOCKS, _MOST_BLOCKS, _BASIS_SHARE = 2, 12, 0.4
-# The product, the Ritz vectors, and copies made while orthogonalising.
-_BLOCKS_BETWEEN_PASSES = 7
-# The gap is itself an estimate.
-_MARGIN = 1.5
-# Roundings in one entry of the projected matrix.
+# The gap in the spectrum is itself an estimate, so it is taken to be this many times smaller.
+_GAP_MARGIN = 1.5
+# The error of one entry of the projected matrix, in roundings.
 _ROUNDINGS = 4
 
 
-def first_width(problem: Problem) -> int:
-    fraction = isinstance(problem.n_components, float)
-    return _block_width(_FIRST_GUESS if fraction else problem.most, problem.size)
-
-
-def _block_width(components: int, size: int) -> int:
-    """Spare vectors widen the gap that sets the rate. A multiple of 16 suits vector registers."""
-    spare = max(min(components, 64), components // 4, 8)
-    return min(-(-(components + spare) // 16) * 16, size)
-
-
-def krylov_footprint(problem: Problem, width: int) -> Footprint:
-    """With as long a basis as the budget allows."""
-    for blocks in range(_blocks_in_basis(problem, width), _FEWEST_BLOCKS - 1, -1):
-        block, projected = 8 * problem.size * width, 8 * min(blocks * width, problem.size) ** 2
-        footprint = Footprint(
-            line=8 * width,
-            summary=block,
-            held=(blocks + 2) * block + projected,
-            finish=_BLOCKS_BETWEEN_PASSES * block + 8 * projected,
-        )
-        if fits(problem.data, footprint, problem.axis):
-            break
-    return footprint
-
-
-def _blocks_in_basis(problem: Problem, width: int) -> int:
-    affordable = int(_BASIS_SHARE * spare_bytes(problem.data)) // (8 * problem.size * width)
-    return max(_FEWEST_BLOCKS, min(_MOST_BLOCKS, affordable))
-
-
-def solve_krylov(problem: Problem, precision: DType) -> Solution:
-    width = first_width(problem)
+def solve_krylov(problem: Eigenproblem, plan: SolverPlan) -> Eigensolution:
+    """Iterate until the estimated error of every wanted eigenvalue is within the tolerance."""
+    width = plan.block_width
     space = Subspace(problem.size, np.random.default_rng(problem.seed))
     block = space.new_block(width)
-    footprint = krylov_footprint(problem, width)
     just_restarted = False
 
     for _ in range(_MOST_PASSES):
-        product, moments = multiply(problem, block, precision, footprint, "Krylov product")
-        problem = problem.knowing(moments)
-        if problem.centre and not moments.variance.any():  # any product is only rounding
+        product, moments = multiply(problem, block, plan, "Krylov product")
+        problem = problem.with_moments(moments)
+        if problem.center and not moments.varies.any():  # the product is only rounding error
             pairs = Eigenpairs(np.zeros(width), block, np.zeros(width))
-            count = problem.count(pairs, moments)
+            count = problem.count_needed(pairs, moments)
             break
-        if out_of_range(problem, moments, precision):
-            precision = FLOAT64
+        if problem.out_of_range(moments, plan.precision):
+            plan = replace(plan, precision=FLOAT64)
             continue
+
+        # Rayleigh-Ritz. The errors of `ritz` are from rounding; `pairs` adds those of truncation.
         residual = space.extend(block, product)
         complete = space.dimension == problem.size
-        ritz = space.ritz_pairs(max(width, problem.most) if complete else width)
-        ritz = ritz.with_errors(_rounding(problem, space, ritz, precision))
+        ritz = space.ritz_pairs(max(width, problem.max_components) if complete else width)
+        ritz = ritz.with_errors(_rounding(problem, space, ritz, plan.precision))
         truncation = 0 if complete else _truncation(ritz, residual)
         pairs = Eigenpairs(ritz.values, space.combine(ritz.vectors), ritz.errors + truncation)
-        count = problem.count(pairs, moments)
+        count = problem.count_needed(pairs, moments)
         if count <= len(pairs.values) and problem.worst_error(pairs.leading(count)) <= TOLERANCE:
             break
 
         if not just_restarted and problem.worst_error(ritz.leading(count)) > TOLERANCE / 2:
-            # Rounding is in the way. Products of near-eigenvectors keep small values from large.
+            # Rounding is the obstacle. Start again in float64 from the Ritz vectors: in their
+            # products, small eigenvalues are not mixed with the rounding errors of large ones.
             space.restart()
             block, width = pairs.vectors, len(pairs.values)
-            precision, just_restarted = FLOAT64, True
+            plan = replace(plan, precision=FLOAT64)
             problem = replace(problem, shifts_products=False)
+            just_restarted = True
             continue
         just_restarted = False
         if complete:
             break
+
         if not (problem.shifts_products or problem.data.sparse):
+            # Stop centring each block, if the rounding that this adds would not show.
             quicker = replace(problem, shifts_products=True)
-            rounded = replace(ritz, errors=_rounding(quicker, space, ritz, precision))
+            rounded = replace(ritz, errors=_rounding(quicker, space, ritz, plan.precision))
             if problem.worst_error(rounded.leading(count)) < TOLERANCE / 4:
                 problem = quicker
-        wanted = _block_width(count, problem.size)
+        wanted = krylov_width(count, problem.size)
         if wanted > 1.25 * width and len(space.blocks) > 1:
+            # The fraction of the variance takes more components than any plan could know.
             width = min(wanted, 2 * width)
-            footprint = krylov_footprint(problem, width)
-        if 8 * problem.size * (space.dimension + 3 * width) > footprint.held:
+            plan = plan_krylov(problem, plan.precision, width)
+        if space.dimension + width > plan.max_dimension:
             space.restart(pairs)
         block = space.new_block(min(width, problem.size - space.dimension), residual)
         del product, residual
-    return Solution(pairs.leading(count), moments, precision)
+    return Eigensolution(pairs.leading(count), moments, plan.precision)
 
 
 def _truncation(ritz: Eigenpairs, residual: Array) -> Array:
@@ -122,13 +91,14 @@ def _truncation(ritz: Eigenpairs, residual: Array) -> Array:
     """
     norms = np.linalg.norm(residual @ ritz.vectors[-residual.shape[1] :], axis=0)
     gaps = ritz.values - (ritz.values[-1] + norms[-1])
-    return norms * (norms / np.maximum(gaps / _MARGIN, np.maximum(norms, np.finfo(float).tiny)))
+    divisors = np.maximum(gaps / _GAP_MARGIN, np.maximum(norms, np.finfo(float).tiny))
+    return norms * (norms / divisors)
 
 
-def _rounding(problem: Problem, space: Subspace, ritz: Eigenpairs, precision: DType) -> Array:
+def _rounding(problem: Eigenproblem, space: Subspace, ritz: Eigenpairs, precision: DType) -> Array:
     """How far rounding in the products can move each Ritz value."""
     largest = ritz.values[0]
-    if problem.data.sparse or problem.shifts_products:
+    if problem.data.sparse or problem.shifts_products:  # the products include the mean
         largest += problem.data.shape[0] * problem.operand().squared_shift()
     unit = _ROUNDINGS * roundoff(precision)
     mixed_in = space.projected.diagonal() @ ritz.vectors**2

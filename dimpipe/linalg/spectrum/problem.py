@@ -9,96 +9,119 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.core import FLOAT64, Array, DType
 from dimpipe.arrays.moments import Moments
-from dimpipe.data.block import Block
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.data.dataset import Dataset
 from dimpipe.linalg.eigen import NEGLIGIBLE, UNRESOLVABLE, Eigenpairs
 from dimpipe.storage.source import Axis
 
 TOLERANCE = 1e-4
-FLOAT64_DIRECT_TOLERANCE = 1e-9
+"""The relative error allowed in each eigenvalue."""
+
+# The direct solvers are held to this instead, if the input is float64.
+_FLOAT64_DIRECT_TOLERANCE = 1e-9
+# Taking the mean's share out of an uncentred eigenvalue is wrong by up to this share of it.
 _CANCELLATION = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Eigenproblem:
+    """Asks for the leading eigenpairs of the scatter or Gram matrix of `data`."""
+
     data: Dataset
-    centre: bool
+    center: bool
     n_components: int | float
     """A count, or a fraction of the variance."""
     seed: int
     axis: Axis = Axis.ROWS
+    """The direction of the passes: rows for the scatter matrix, columns for the Gram matrix."""
     shifts_products: bool = False
+    """Whether to subtract the mean after multiplying a block: quicker, but less accurate."""
 
     @property
     def size(self) -> int:
         return self.data.shape[1 - self.axis]
 
     @property
-    def most(self) -> int:
-        """The most components that the answer can have."""
+    def max_components(self) -> int:
         return self.n_components if isinstance(self.n_components, int) else min(self.data.shape)
+
+    @property
+    def max_rank(self) -> int:
+        """The rank that the number of rows allows. Centred rows sum to zero, which costs one."""
+        return self.data.shape[0] - 1 if self.center else self.data.shape[0]
 
     @property
     def direct_tolerance(self) -> float:
         dtype = self.data.dtype
-        return FLOAT64_DIRECT_TOLERANCE if dtype.kind == "f" and dtype.itemsize >= 8 else TOLERANCE
+        return _FLOAT64_DIRECT_TOLERANCE if dtype.kind == "f" and dtype.itemsize >= 8 else TOLERANCE
 
-    def knowing(self, moments: Moments) -> Self:
+    def with_moments(self, moments: Moments) -> Self:
         return replace(self, data=replace(self.data, moments=moments))
 
     def operand(self) -> Dataset:
-        """The data less its mean, which must be known, if the problem is centred."""
+        """The matrix x: the data, centred if the problem is. That needs its moments."""
         data = self.data
-        if self.centre:
+        if self.center:
             assert data.moments is not None
             data = data.rescaled(data.moments.mean)
         return data.shifting_products() if self.shifts_products else data
 
+    def squares(self, moments: Moments) -> Array:
+        """The sum of the squares of each column of x."""
+        if self.center:
+            return moments.squares
+        return moments.squares + moments.count * moments.mean**2
+
+    def out_of_range(self, moments: Moments, precision: DType) -> bool:
+        """Whether products in this precision may have overflowed or underflowed."""
+        return precision != FLOAT64 and not squares_suit_float32(self.squares(moments))
+
     def variances(self, pairs: Eigenpairs, moments: Moments) -> Array:
         """The variance of the rows along each eigenvector."""
-        if self.centre:
+        if self.center:
             return pairs.values / (moments.count - 1)
         if self.axis is Axis.COLUMNS:
             return pairs.values * pairs.vectors.var(axis=0, ddof=1)
         squares = pairs.values - moments.count * (moments.mean @ pairs.vectors) ** 2
         return np.maximum(squares, 0) / (moments.count - 1)
 
-    def count(self, pairs: Eigenpairs, moments: Moments) -> int:
+    def count_needed(self, pairs: Eigenpairs, moments: Moments) -> int:
         """How many eigenpairs the answer needs; one more than there are, if they fall short."""
         if isinstance(self.n_components, int):
             return self.n_components
-        # A huge mean leaves only rounding in a variance; counting on none of it errs towards more.
-        doubt = _CANCELLATION * pairs.values / (moments.count - 1)
-        return self.count_reaching(np.maximum(self.variances(pairs, moments) - doubt, 0), moments)
+        # Beside a huge mean, a variance may be mostly rounding error. Leaving that part out can
+        # only keep too many components, and the surplus is dropped later.
+        error = _CANCELLATION * pairs.values / (moments.count - 1)
+        return self.count_reaching(np.maximum(self.variances(pairs, moments) - error, 0), moments)
 
     def count_reaching(self, variances: Array, moments: Moments) -> int:
+        """How many of these variances it takes to reach the fraction that was asked for."""
         wanted = self.n_components * moments.variance.sum()
         reached = int(np.searchsorted(np.cumsum(variances), wanted, side="right")) + 1
-        return min(reached, self.most) if wanted else 1
+        return min(reached, self.max_components) if wanted else 1
+
+    def needed_pairs(self, pairs: Eigenpairs, moments: Moments) -> Eigenpairs:
+        return pairs.leading(self.count_needed(pairs, moments))
 
     def worst_error(self, pairs: Eigenpairs) -> float:
-        # Centred rows sum to zero, so one eigenvalue of a wide matrix is known to vanish.
-        rank = self.data.shape[0] - self.centre
-        return float(pairs.relative_errors(self.floor(pairs))[:rank].max())
+        """The largest estimated relative error of an eigenvalue that is not negligible."""
+        return float(pairs.relative_errors(self.floor(pairs))[: self.max_rank].max())
 
     def floor(self, pairs: Eigenpairs) -> float:
-        """Eigenvalues under this are negligible. One that only holds the mean does not set it."""
+        """The size under which an eigenvalue is negligible."""
         assert self.data.moments is not None
+        # Without centring, the first eigenvalue may be little more than a huge mean.
         largest = min(pairs.values[0], self.data.moments.squares.sum())
         return max(NEGLIGIBLE * largest, UNRESOLVABLE * pairs.values[0])
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Eigensolution:
+    """A solver's answer, and the moments of the columns, which its passes found too."""
+
     pairs: Eigenpairs
     moments: Moments
     precision: DType
-    """In which the products that gave it were formed."""
-
-
-def lines(block: Block, axis: Axis, dtype: DType) -> Array:
-    """A block's dense values, one for each of its rows, or each of its columns."""
-    values = block.dense(dtype)
-    return values if axis is Axis.ROWS else values.T
+    """The type in which the products were formed."""

@@ -1,41 +1,42 @@
-"""Passes that form a problem's matrix, or multiply by it, reading each block once."""
+"""Passes that form an eigenproblem's matrix, or multiply by it, reading each block once."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from dimpipe.arrays.core import FLOAT64, Array, DType, Total
 from dimpipe.arrays.moments import Moments, add_outer
 from dimpipe.data.block import Block
-from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.linalg.spectrum.problem import Problem
+from dimpipe.linalg.spectrum.planning import SolverPlan, axes_footprint
+from dimpipe.linalg.spectrum.problem import Eigenproblem
 from dimpipe.stats.moments import ColumnPieces, check_range, join_columns
 from dimpipe.storage.source import Axis
 
 
 def multiply(
-    problem: Problem, factor: Array | None, precision: DType, footprint: Footprint, label: str
+    problem: Eigenproblem, factor: Array | None, plan: SolverPlan, label: str
 ) -> tuple[Array, Moments]:
     """The problem's matrix times `factor`, and the columns' moments.
 
     With no factor, the Gram matrix itself. Moments that are not yet known are found in the same
     read: each block is centred on its own mean, and merging accounts for the differences.
     """
-    data, axis = problem.data, problem.axis
+    data, axis, precision = problem.data, problem.axis, plan.precision
     factor = None if factor is None else factor.astype(precision)
-    run = partial(reduce_blocks, footprint=footprint, label=label, axis=axis)
+    run = partial(reduce_blocks, footprint=plan.footprint, label=label, axis=axis)
     if data.moments is not None:
-        return run(
-            problem.operand(), partial(_product, axis, factor, precision)
-        ).value, data.moments
+        total = run(problem.operand(), partial(_product, axis, factor, precision))
+        return total.value, data.moments
     if axis is Axis.COLUMNS:
-        sums = run(data, partial(_ColumnSums.of, problem.centre, factor, precision))
+        sums = run(data, partial(_ColumnSums.of, problem.center, factor, precision))
         return sums.product.value, join_columns(data, sums.pieces)
     assert factor is not None
     found = run(data, partial(_RowSums.of, factor, factor.astype(FLOAT64)))
     moments, product = check_range(data, found.moments), found.product
-    if not problem.centre:
+    if not problem.center:
         add_outer(product, moments.count * moments.mean, moments.mean @ factor)
     return product, moments
 
@@ -70,16 +71,58 @@ class _RowSums:
 
 @dataclass(eq=False)
 class _ColumnSums:
+    """Some columns' share of the product with the Gram matrix, and their moments."""
+
     product: Total
     pieces: ColumnPieces
 
     @classmethod
-    def of(cls, centre: bool, factor: Array | None, precision: DType, block: Block) -> Self:
+    def of(cls, center: bool, factor: Array | None, precision: DType, block: Block) -> Self:
         moments = block.column_moments()
-        operand = block.shifted(moments.mean) if centre else block
+        operand = block.shifted(moments.mean) if center else block
         return cls(_product(Axis.COLUMNS, factor, precision, operand), [(block.columns, moments)])
 
     def __iadd__(self, other: Self) -> Self:
         self.product += other.product
         self.pieces += other.pieces
         return self
+
+
+def unscaled_axes(problem: Eigenproblem, left: Array, plan: SolverPlan) -> tuple[Array, Array]:
+    """x.T @ U and x @ x.T @ U for the left singular vectors U, in one pass by columns."""
+    # The error estimates of the direct solvers hold only if blocks are centred before multiplying.
+    densifies = plan.solver != "randomized"
+    found = reduce_blocks(
+        problem.operand(),
+        partial(_AxisPieces.of, left, densifies),
+        axes_footprint(problem, left.shape[1], densifies=densifies),
+        label="components",
+        axis=Axis.COLUMNS,
+    )
+    axes = np.empty((problem.data.shape[1], left.shape[1]))
+    while found.pieces:  # each piece is freed once it is copied
+        columns, piece = found.pieces.pop()
+        axes[columns] = piece
+    return axes, found.product
+
+
+@dataclass(eq=False)
+class _AxisPieces:
+    """The rows of x.T @ U that belong to some columns, and their share of x @ x.T @ U."""
+
+    pieces: list[tuple[Array | slice, Array]]
+    product: Array
+
+    @classmethod
+    def of(cls, left: Array, densifies: bool, block: Block) -> Self:
+        piece, product = (block.filled() if densifies else block).gram_times(left)
+        return cls([(block.columns, piece)], product.astype(FLOAT64))
+
+    def __iadd__(self, other: Self) -> Self:
+        self.pieces += other.pieces
+        self.product += other.product
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # A merge only adds to the list, so its arrays need no copies.
+        return type(self)(list(self.pieces), self.product.copy())
