@@ -20,6 +20,7 @@ from sklearn.svm import LinearSVC
 import dimpipe
 from dimpipe import DimpipeError, KernelPCA
 from dimpipe.decomposition.kernel_pca import nystrom
+from dimpipe.decomposition.kernel_pca.planning import IN_FLOAT32, WHITENING_BLOCKS
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget
@@ -127,8 +128,7 @@ def test_float32_is_used_only_where_it_is_enough(kernel, columns):
 
 
 def test_a_pass_that_proves_too_rough_is_made_again(monkeypatch):
-    ways = [nystrom._Way(np.dtype("f4")), nystrom._Way(np.dtype("f8"), whitens_blocks=True)]
-    monkeypatch.setattr(nystrom, "_promising_ways", lambda *_: ways)
+    monkeypatch.setattr(nystrom, "_arithmetic_to_try", lambda *_: [IN_FLOAT32, WHITENING_BLOCKS])
     x = make_circles(1000, factor=0.3, noise=0.05, random_state=0)[0].astype(np.float32)
     step = KernelPCA(16, n_landmarks=300).fit(x)
     assert_allclose(step.eigenvalues_, float64_eigenvalues(step, x), rtol=1e-6)

@@ -1,6 +1,5 @@
 """Kernel PCA (Schölkopf, Smola and Müller, 1998) on landmarks."""
 
-from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
@@ -18,16 +17,13 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.kernel_pca.nystrom import (
     TOLERANCES,
-    Components,
-    careful,
+    KernelComponents,
     exact_components,
     kernel_block,
     nystrom_components,
-    nystrom_footprint,
 )
-from dimpipe.engine.access import Access, access
-from dimpipe.engine.memory import NUMBA_BYTES, Footprint, over_budget
-from dimpipe.errors import BudgetError, DataError, JobError
+from dimpipe.decomposition.kernel_pca.planning import IN_FLOAT64, plan_kernel_pca
+from dimpipe.errors import DataError, JobError
 from dimpipe.linalg.kernels.kernel import (
     HAVE_GAMMA,
     Kernel,
@@ -36,15 +32,7 @@ from dimpipe.linalg.kernels.kernel import (
     default_gamma,
 )
 from dimpipe.params import Count, Seed, doc
-from dimpipe.stats.landmarks import (
-    Placement,
-    choose_landmarks,
-    landmark_footprint,
-    point_bytes,
-    point_dtype,
-    row_bytes,
-    suits_sparse_points,
-)
+from dimpipe.stats.landmarks import Placement, choose_landmarks, point_dtype
 from dimpipe.units import counted, first_few
 
 # With a larger error in the kernel matrix, the trailing components are not to be trusted.
@@ -99,32 +87,33 @@ class KernelPCA(Step):
         return super().saved_parameters()
 
     def plan(self, data: Dataset) -> StepPlan:
-        count, wanted = self._sizes(data)
-        try:
-            reading = self._access(data, count)
-        except BudgetError as refusal:
-            raise self._too_many_landmarks(data, count, refusal) from None
-        parameters, exact = self.checked(), count == data.shape[0]
+        count, parameters = self._landmark_count(data), self.checked()
+        choices, reading = plan_kernel_pca(data, self.kernel, count, parameters.landmarks)
+        wanted, exact = parameters.n_components or count, count == data.shape[0]
         how = "exact, on every row" if exact else f"{count:,} {parameters.landmarks} landmarks"
-        points = point_bytes(data, count, parameters.landmarks, self._sparse(data))
-        unread = replace(data.meta(wanted).stages[-1].row_map, held_bytes=3 * points)
+        row_map = replace(
+            data.meta(wanted).stages[-1].row_map,
+            row_bytes=choices.footprints[IN_FLOAT64].line,
+            held_bytes=3 * choices.landmark_bytes,
+        )
         return StepPlan(
             f"{self._kernel_name()} kernel, {how}",
             1 if exact else 2,
             reading,
-            output=data.mapped(replace(unread, row_bytes=self._footprint(data, count).line)),
+            output=data.mapped(row_map),
             more_passes="" if exact else "one more if rounding proves larger than foreseen",
-            model_bytes=points + 8 * count * wanted,
+            model_bytes=choices.landmark_bytes + 8 * count * wanted,
+            choices=choices,
         )
 
-    def _sizes(self, data: Dataset) -> tuple[int, int]:
-        """The numbers of landmarks and of components."""
+    def _landmark_count(self, data: Dataset) -> int:
+        """The number of landmarks, once the parameters are checked against the data."""
         require_rows(data, self.name)
         parameters = self.checked()
         if parameters.sigma and (parameters.gamma or parameters.kernel != "rbf"):
+            remedy = "Remove it, or remove gamma" if parameters.kernel == "rbf" else "Remove it"
             raise JobError(
-                f'{self.name}: "sigma" is another way to give the rbf kernel its "gamma". Remove it'
-                f"{', or remove gamma' * (parameters.kernel == 'rbf')}."
+                f'{self.name}: "sigma" is another way to give the rbf kernel its "gamma". {remedy}.'
             )
         count = min(parameters.n_landmarks, data.shape[0])
         if (parameters.n_components or 0) > count:
@@ -133,50 +122,13 @@ class KernelPCA(Step):
                 f"{data.name}: {self.name} was asked for {parameters.n_components:,} components, "
                 f"but {limit} can give at most {count:,}. Lower n_components."
             )
-        return count, parameters.n_components or count
-
-    def _sparse(self, data: Dataset) -> bool:
-        return suits_sparse_points(data) and not callable(self.kernel)
-
-    def _footprint(self, data: Dataset, count: int, precision: DType = FLOAT64) -> Footprint:
-        sparse = self._sparse(data)
-        points = point_bytes(data, count, self.checked().landmarks, sparse)
-        footprint = nystrom_footprint(count, points, row_bytes(data, sparse), precision, sparse)
-        if callable(self.kernel):  # it returns a matrix of its own, and may make others on the way
-            return replace(footprint, line=3 * footprint.line)
-        compiles = self.kernel == "laplacian" and not data.sparse
-        return replace(footprint, held=footprint.held + NUMBA_BYTES * compiles)
-
-    def _access(self, data: Dataset, count: int) -> Access:
-        """The costlier of the two passes, or the refusal that asks for more."""
-        choosing = landmark_footprint(data, count, self.checked().landmarks, self._sparse(data))
-        ways, refusals = [], []
-        for footprint in (choosing, careful(self._footprint(data, count), count)):
-            try:
-                ways.append(access(data, footprint))
-            except BudgetError as refusal:
-                refusals.append(refusal)
-        if refusals:
-            raise max(refusals, key=lambda refusal: refusal.needed)
-        return replace(max(ways, key=lambda way: way.peak), scratch=max(w.scratch for w in ways))
-
-    def _too_many_landmarks(self, data: Dataset, count: int, refusal: BudgetError) -> BudgetError:
-        def refused(fewer: int) -> bool:
-            try:
-                self._access(data, fewer)
-            except BudgetError:
-                return True
-            return False
-
-        most = bisect_left(range(1, count), True, key=refused)
-        remedy = f'"n_landmarks: {most}", the most that fit' if most else ""
-        work = f"{data.name}: {self.name} with {counted(count, 'landmark')}"
-        return over_budget(work, refusal.needed, remedy)
+        return count
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        parameters, (count, wanted) = self.checked(), self._sizes(data)
-        seed = parameters.random_state or 0
-        chosen = choose_landmarks(data, count, parameters.landmarks, seed, self._sparse(data))
+        parameters, choices = self.checked(), plan.choices
+        count, seed = choices.n_landmarks, parameters.random_state or 0
+        wanted = parameters.n_components or count
+        chosen = choose_landmarks(data, count, parameters.landmarks, seed, choices.sparse)
         if parameters.kernel in HAVE_GAMMA:
             given = 0.5 / parameters.sigma**2 if parameters.sigma else parameters.gamma
             self.gamma_ = given or default_gamma(parameters.kernel, chosen.drawn, seed)
@@ -184,12 +136,11 @@ class KernelPCA(Step):
         if count == data.shape[0]:
             found = exact_components(data, kernel, chosen.points, wanted)
         else:
-            footprints = {dtype: self._footprint(data, count, dtype) for dtype in TOLERANCES}
-            found = nystrom_components(data, kernel, chosen, wanted, footprints)
+            found = nystrom_components(data, kernel, chosen, wanted, choices.footprints)
         self.landmarks_, self.origin_, self.unit_ = chosen.points, kernel.origin, kernel.unit
-        self._keep(data, found, kernel.amplitude)
+        self._store(data, found, kernel.amplitude)
 
-    def _keep(self, data: Dataset, found: Components, amplitude: float) -> None:
+    def _store(self, data: Dataset, found: KernelComponents, amplitude: float) -> None:
         """Store components in the named kernel's units, with zeros for those that do not exist."""
         self.n_samples_ = data.shape[0]
         self.n_components_ = self.checked().n_components or max(len(found.eigenvalues), 1)
@@ -235,7 +186,7 @@ class KernelPCA(Step):
         return data.mapped(row_map, self._numbered(self.n_components_))
 
     def _precision(self, data: Dataset, kernel: Kernel) -> DType:
-        """float32 where its rounding, added up through the weights, is far below each spread."""
+        """float32 if its rounding errors, summed with the weights, are tiny beside every score."""
         if point_dtype(data) != FLOAT32 or self.landmarks_.dtype != FLOAT32:
             return FLOAT64
         rounding = kernel.rounding(self.landmarks_, FLOAT32)
@@ -268,7 +219,7 @@ class KernelPCA(Step):
         leading = first_few(variances, "{:.3g}", 5)
         kernel = f"{self._kernel_name()} kernel"
         if hasattr(self, "gamma_"):
-            chosen = " (from the data)" * (self.gamma is None and self.sigma is None)
+            chosen = " (from the data)" if self.gamma is None and self.sigma is None else ""
             kernel += f", gamma {self.gamma_:.4g}{chosen}"
         quality = (
             f"{counted(count, 'landmark')}; on other rows the kernel matrix is off by "

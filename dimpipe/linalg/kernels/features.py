@@ -16,7 +16,7 @@ from dimpipe.linalg.eigen import Eigenpairs, canonical_signs, leading_eigenpairs
 from dimpipe.linalg.subspace import Subspace
 
 NO_VARIANCE = 1e-12
-"""An eigenvalue under this share of the largest is only rounding."""
+"""An eigenvalue under this share of the largest is only rounding error."""
 
 # Vectors beyond those wanted, which hasten Krylov iteration.
 _SPARE = 8
@@ -28,6 +28,8 @@ _EXACT_RESIDUAL = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class FeatureBasis:
+    """Turns kernel values into features. `signs` has -1 for each negative eigenvalue."""
+
     kept: Array
     """The landmarks that are needed; the others lie in their span, to rounding."""
     whitener: Array
@@ -35,7 +37,7 @@ class FeatureBasis:
 
     @classmethod
     def of(cls, matrix: Array, definite: bool) -> Self:
-        """From the kernel matrix of the landmarks."""
+        """The basis for landmarks with this kernel matrix."""
         if not matrix.any():
             return cls(np.arange(1), np.zeros((1, 1)), np.ones(1))
         if not definite:
@@ -98,16 +100,16 @@ def centered_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
 
     Gives up to `count` positive eigenvalues, and the weights that turn its rows into scores.
     """
-    floor, centred = rounding_floor(matrix), doubly_centred(matrix)
-    pairs = krylov_eigenpairs(centred.__matmul__, len(centred), count, _EXACT_RESIDUAL)
-    pairs = pairs or leading_eigenpairs(centred, count)
+    floor, centered = rounding_floor(matrix), doubly_centered(matrix)
+    pairs = krylov_eigenpairs(centered.__matmul__, len(centered), count, _EXACT_RESIDUAL)
+    pairs = pairs or leading_eigenpairs(centered, count)
     real = pairs.values > max(NO_VARIANCE * pairs.values[0], floor)
     values, vectors = pairs.values[real], pairs.vectors[:, real]
     return values, (vectors - vectors.mean(axis=0)) * canonical_signs(vectors.T) / np.sqrt(values)
 
 
-def doubly_centred(matrix: Array) -> Array:
-    """In place."""
+def doubly_centered(matrix: Array) -> Array:
+    """The matrix less the means of its rows and of its columns, subtracted in place."""
     matrix -= matrix.mean(axis=0)
     matrix -= matrix.mean(axis=1, keepdims=True)
     return matrix
@@ -121,7 +123,7 @@ def rounding_floor(matrix: Array) -> float:
 def krylov_eigenpairs(
     times: Callable[[Array], Array], size: int, count: int, tolerance: float
 ) -> Eigenpairs | None:
-    """Leading pairs whose relative residuals meet the tolerance; None if that is no shortcut."""
+    """Leading eigenpairs of the operator `times`; None if a dense solver would be quicker."""
     width, most = count + _SPARE, _KRYLOV_SHARE * size
     if _FEWEST_KRYLOV_BLOCKS * width > most:
         return None
@@ -129,7 +131,7 @@ def krylov_eigenpairs(
     while space.dimension < most:
         block = space.new_block(width, outside)
         outside = space.extend(block, times(block))
-        # All of them, by NumPy: SciPy's BLAS would fight NumPy's for the cores at every turn.
+        # Asking for all the pairs avoids SciPy, whose BLAS threads would compete with NumPy's.
         pairs = leading_eigenpairs(space.projected, space.dimension).leading(count)
         residuals = np.linalg.norm(outside @ pairs.vectors[-width:], axis=0)
         if (residuals <= tolerance * pairs.values + pairs.errors).all() and pairs.values[-1] > 0:

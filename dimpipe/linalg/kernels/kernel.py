@@ -26,7 +26,7 @@ HAVE_GAMMA = ("rbf", "laplacian", "poly", "sigmoid")
 
 # Pairs of rows whose median distance sets the default width.
 _PAIRS = 1000
-# Rows are far from zero once their squared distance from it is this many times their spread's.
+# Rows count as far from zero if their centre's squared length is this many times their variance.
 _FAR = 1e3
 # Beyond this argument tanh is 1 to the last digit.
 _SATURATED = 18
@@ -36,7 +36,7 @@ _REMOTE = 1e5
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Parameters are scikit-learn's.
+    """A kernel, with scikit-learn's parameters.
 
     Values are those of the named kernel over `amplitude ** 2`. For all but rbf and laplacian, they
     may also lack terms in one argument alone, which centring in feature space removes anyway.
@@ -60,11 +60,12 @@ class Kernel:
 
     @property
     def amplitude(self) -> float:
+        """The factor from scores of this scaled kernel to those of the named one."""
         with np.errstate(over="ignore"):
             return float(np.float64(self.unit) ** (self.degree / 2 if self.name == "poly" else 0.5))
 
     def placed(self, points: Matrix) -> Self:
-        """With the origin and unit that suit rows like these."""
+        """This kernel, with the origin and unit that suit rows like these."""
         points = points.astype(FLOAT64)
         points = unit_rows(points) if self.name == "cosine" else points
         origin, unit = central_point(points), 1.0
@@ -78,7 +79,7 @@ class Kernel:
                 unit = base if far else self.gamma * squared_lengths(points).max() + abs(self.coef0)
             else:
                 far = spread * _FAR < 1 and abs(base) < _SATURATED
-            origin = origin * far
+            origin = origin if far else np.zeros_like(origin)
         return replace(self, origin=origin, unit=float(unit) or 1.0)
 
     def against(self, points: Matrix, dtype: DType = FLOAT64) -> "KernelColumns":
@@ -94,13 +95,14 @@ class Kernel:
 
     @property
     def stretch(self) -> float:
+        """The factor on the rows that absorbs `gamma` and `unit`."""
         gamma = self.gamma if self.name in HAVE_GAMMA else 1.0
         return gamma if self.name == "laplacian" else (gamma / self.unit) ** 0.5
 
     def rounding(self, points: Matrix, dtype: DType) -> float:
         """Roughly, the relative error of a value computed in this type."""
         if dtype != FLOAT64 and self.name not in ("rbf", "laplacian"):
-            return np.inf  # unbounded, or nearly constant
+            return np.inf  # the other kernels may be huge or nearly constant
         if self.name != "rbf":
             return 4 * roundoff(dtype)
         return roundoff(dtype) * (1 + squared_lengths(self.coordinates(points, FLOAT64)).max())
@@ -142,6 +144,7 @@ class KernelColumns:
             return self._of_products(rows, out) if name in ("poly", "sigmoid") else out
 
     def _gaussian(self, rows: Array, out: Array, workspace: Workspace) -> Array:
+        """The exponent of rbf: minus the squared distances."""
         extended = workspace.array("extended", (len(rows), len(self.columns)), self.dtype)
         for band in _bands(extended):
             coordinates = self.kernel.coordinates(rows[band], self.dtype)
@@ -172,12 +175,13 @@ class KernelColumns:
         return np.negative(out, out=out)
 
     def _of_products(self, rows: Matrix, out: Array) -> Array:
+        """Turn the inner products in `out` into the poly or sigmoid kernel."""
         kernel = self.kernel
         origin = kernel.origin * kernel.stretch
         base = origin @ origin + kernel.coef0 / kernel.unit
         if not origin.any():
             out += base
-            return _raise(out, kernel.degree) if kernel.name == "poly" else np.tanh(out, out=out)
+            return _power(out, kernel.degree) if kernel.name == "poly" else np.tanh(out, out=out)
         of_rows, of_points = rows @ origin, self.points @ origin
         for band in _bands(out):
             if kernel.name == "poly":
@@ -188,7 +192,7 @@ class KernelColumns:
 
 
 def default_gamma(name: KernelName, rows: Matrix, seed: int) -> float:
-    """A width from the scale of these rows; on standardized columns, near 1 / columns for rbf."""
+    """A gamma from the scale of these rows. For rbf on standardized data it is near 1 / width."""
     left, right = np.random.default_rng(seed).integers(rows.shape[0], size=(2, _PAIRS))
     chosen = rows[left].astype(FLOAT64)
     if name == "rbf":
@@ -201,13 +205,13 @@ def default_gamma(name: KernelName, rows: Matrix, seed: int) -> float:
 
 
 def _bands(values: Array) -> list[slice]:
-    """Runs of rows whose temporaries stay in the cache."""
+    """Slices of the rows, short enough for their temporaries to stay in the processor's cache."""
     height = max(2**16 // values.shape[1], 1)
     return [slice(top, top + height) for top in range(0, len(values), height)]
 
 
-def _raise(values: Array, degree: int) -> Array:
-    """In place, by squaring: `np.power` is many times slower."""
+def _power(values: Array, degree: int) -> Array:
+    """`values ** degree`, in place, by repeated squaring: `np.power` is many times slower."""
     for band in _bands(values):
         part, base = values[band], values[band].copy()
         for bit in f"{degree:b}"[1:]:
@@ -218,7 +222,7 @@ def _raise(values: Array, degree: int) -> Array:
 
 
 def _called(function: Callable[..., Any], rows: Array, points: Array) -> Array:
-    """A user's kernel takes two matrices, or two single rows as scikit-learn's do."""
+    """The matrix of a user's kernel, which takes two matrices or, as in scikit-learn, two rows."""
     # No two of these lengths are equal, so a function of single rows cannot pass by accident.
     left, right = [length for length in (2, 3, 4) if length != rows.shape[1]][:2]
     try:
@@ -245,7 +249,7 @@ def _called(function: Callable[..., Any], rows: Array, points: Array) -> Array:
 
 
 def power_difference(a: Array, b: Array, e: Array, degree: int) -> Array:
-    """For f(x) = x ** degree and s = 1."""
+    """The second difference of f(x) = x ** degree, for s = 1."""
     separable = np.outer(1 + a, 1 + b)
     rest = e - np.outer(a, b)
     of_rows, of_points = _growth(1, a, degree), _growth(1, b, degree)
@@ -263,7 +267,7 @@ def _growth(base: Array | float, step: Array, degree: int) -> Array:
 
 
 def tanh_difference(s: float, a: Array, b: Array, e: Array) -> Array:
-    """For f = tanh, by its addition formula."""
+    """The second difference of tanh, by its addition formula."""
     separable = s + a[:, None] + b
     joint = np.tanh(e) * (1 - np.tanh(separable + e) * np.tanh(separable))
     t, p, q = np.tanh(s), np.tanh(a)[:, None], np.tanh(b)
