@@ -106,9 +106,10 @@ def test_a_huge_mean_does_not_make_the_variances_of_an_svd_negligible(shape, sol
     assert_spectrum(SVD(16, solver=solver).fit(x).explained_variance_, variances, 1e-4)
 
 
-@pytest.mark.parametrize("chunks", [(100, 160), (900, 20)])
+@pytest.mark.parametrize("chunks", [(100, 800), (900, 100)])
 def test_krylov_decodes_each_chunk_once_when_the_budget_allows(chunks, small_blocks, monkeypatch):
-    x, decoded, read = hard_matrices(TALL)["slow decay"], [], Chunks.read
+    x = with_spectrum(900, 800)  # large enough to be worth caching
+    decoded, read = [], Chunks.read
     monkeypatch.setattr(Chunks, "read", lambda *call: decoded.append(call[1]) or read(*call))
     fitted = PCA(8, solver="randomized").fit(store({}, x, chunks))
     assert len(decoded) == len(set(decoded))
