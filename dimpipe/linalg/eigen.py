@@ -108,10 +108,11 @@ def thin_svd(tall: Array) -> tuple[Array, Array, Array]:
 def square_root_rows(scatter: Array) -> Array:
     """A pivoted Cholesky factor R with `R.T @ R == scatter`, and as few rows as its rank."""
     sizes = np.sqrt(np.maximum(scatter.diagonal(), 0))
-    units = np.where(sizes > 0, sizes, 1)
+    # A diagonal of exactly 1 would leave the order of the pivots to rounding.
+    units = np.where(sizes > 0, sizes, 1) * np.linspace(1, 1 + 1e-6, len(sizes))
     correlation = scatter / units / units[:, None]
     factor, order, rank, _ = scipy.linalg.lapack.dpstrf(correlation.T, overwrite_a=True)
-    return np.triu(factor[:rank])[:, np.argsort(order)] * sizes
+    return np.triu(factor[:rank])[:, np.argsort(order)] * units * (sizes > 0)
 
 
 def canonical_signs(axes: Array) -> Array:

@@ -196,7 +196,8 @@ def _merge_one_hot(terms: Array, nonzero: Array, rows: int) -> tuple[Array, Arra
     A block is a run of columns that are never nonzero together, and between them fill most rows.
     Its columns are far from independent, but its rows repeat just as a category's values do.
     """
-    present, counts, starts, start = terms.T != 0, nonzero.tolist(), [], 0
+    present, counts, start = terms.T != 0, nonzero.tolist(), 0
+    starts: list[int] = []
     while start < len(counts):
         stop, filled, taken = start + 1, counts[start], present[start].copy()
         while stop < len(counts) and filled + counts[stop] <= rows and not taken @ present[stop]:
