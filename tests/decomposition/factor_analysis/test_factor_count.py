@@ -105,3 +105,14 @@ def test_only_a_doubtful_count_takes_a_second_pass(loading, passes):
 )
 def test_questionnaires_have_the_factors_of_their_design(reference_data, file, options, published):
     assert supported(dimpipe.read(reference_data / file, **options)) == published
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_count_that_is_in_doubt_does_not_turn_on_rounding():
+    random = np.random.default_rng(0)
+    factors, mixing = random.exponential(size=(120, 3)), random.random((3, 8)) ** 2
+    x = factors @ (mixing * [[3], [2], [1]]) + 0.3 * random.normal(size=(120, 8))
+    x = np.maximum(x - 0.5, 0)
+    x[:, :2] += 0.02 * random.random((120, 2))
+    units = random.uniform(0.5, 2, (30, 8))
+    assert len({dimpipe.FactorAnalysis().fit(x * unit).n_supported_ for unit in units}) == 1
