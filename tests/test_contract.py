@@ -1,4 +1,4 @@
-"""What every step promises. A new step needs only an entry in `EXAMPLES`."""
+"""What every step promises. A new step needs an entry in `EXAMPLES`."""
 
 import dask.array as da
 import numpy as np
@@ -169,6 +169,8 @@ def test_columns_are_matched_by_name(name):
     rows = fitted.transform(shuffled)
     assert_same(name, rows, fitted.transform(NEW))
     assert len(fitted.get_feature_names_out()) == rows.shape[1]
+    written = fitted.transform_dataset(as_dataset(shuffled.drop(columns="extra"))).columns
+    assert_array_equal(written, fitted.get_feature_names_out())
 
 
 def test_planning_reads_nothing_and_leaves_the_step_unfitted(name):

@@ -56,7 +56,7 @@ class StepPlan:
     choices: Any = None
     """What planning decided, such as a solver, for `_fit` to follow. It holds no dataset."""
     input: Dataset | None = None
-    """What it was planned for, if that is known."""
+    """The dataset that it was planned for. A step's own `plan` leaves this out."""
 
     def suits(self, data: Dataset) -> bool:
         """Whether this data turned out as it was planned, so that the plan stands."""
@@ -68,7 +68,8 @@ def _planning_facts(data: Dataset) -> tuple[Any, ...]:
     layout = data.source, data.shape, data.dtype, data.density, len(data.stages)
     scale = data.view.scale
     # A plan supposes that the scales to be learned are moderate, and may choose float32 for them.
-    moderate = scale is None or squares_suit_float32(scale**2)
+    with np.errstate(over="ignore"):
+        moderate = scale is None or squares_suit_float32(scale**2)
     edits = data.view.shift is None, scale is None, moderate
     labels = (id(one) for one in (data.target, data.groups, data.duplicates, data.keep))
     return *layout, *edits, *labels, data.task
@@ -121,6 +122,7 @@ class Step:
     def parameters(cls) -> type[Section]:
         """The declared parameters as a Pydantic model."""
         hints = get_type_hints(cls, include_extras=True)
+        # Inherited parameters are keyword-only, and are listed last.
         own_first = sorted(fields(cls), key=lambda field: field.kw_only is True)  # type: ignore[arg-type]
         declared: Any = {field.name: (hints[field.name], field.default) for field in own_first}
         rules: Any = {"rules": model_validator(mode="after")(lambda one: cls.check_rules(one))}
@@ -163,7 +165,7 @@ class Step:
         return plan
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
-        """Learn. Return the transformed rows only if fitting found more than `_transform` would."""
+        """Learn. Return None, or the training rows' output if the fit has it at hand."""
         raise NotImplementedError
 
     def _transform(self, data: Dataset) -> Dataset:
@@ -175,7 +177,7 @@ class Step:
         return None
 
     def settled_for(self, data: Dataset) -> Self:
-        """A step for fitting on folds of this data, with what it infers from the labels fixed."""
+        """The step to fit on folds. What it infers from the labels is fixed from all the rows."""
         return self
 
     def nested_parameter(self) -> str | None:
@@ -243,7 +245,7 @@ class Step:
         return []
 
     def quality(self) -> str:
-        """How well the output stands for the input, in words that can follow "with"."""
+        """How well the output stands for the input, such as "95% of the variance"."""
         return ""
 
     def findings(self) -> list[str]:

@@ -107,6 +107,7 @@ def build_tree(candidates: dict[int, Candidate], start: int = 0) -> list[Branch]
             groups.setdefault(one.keys[start].parameters, {})[number] = one
     # "All features" may have no step at all. It becomes a leaf at the root of the first branch.
     first = next(iter(groups.values()))
+    # `first` is one of the groups, and is changed in place.
     first |= {number: one for number, one in candidates.items() if len(one.steps) == start}
     return [_branch(group, start) for group in groups.values()]
 

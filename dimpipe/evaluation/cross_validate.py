@@ -33,6 +33,7 @@ class EvaluationPlan:
     candidates: list[Candidate]
     tree: list[Branch]
     choosing: bool
+    """Whether a sweep or compare picks among the candidates."""
     parallel: bool
     cost: StepPlan
     """Its passes and memory, as `dimpipe plan` shows them."""

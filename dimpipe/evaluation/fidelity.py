@@ -46,11 +46,11 @@ class ReferenceSpace:
     def of(cls, candidates: Sequence[Candidate]) -> Self:
         prefixes = {tuple(one.keys[: len(preprocessing_steps(one.steps))]) for one in candidates}
         shared = takewhile(lambda keys: len(set(keys)) == 1, zip(*prefixes, strict=False))
-        everywhere = {
+        all_preparing = {
             tuple(compress(one.keys, (step.role is Role.PREPARES for step in one.steps)))
             for one in candidates
         }
-        return cls(len(list(shared)), standardized=len(prefixes) > 1 or len(everywhere) > 1)
+        return cls(len(list(shared)), standardized=len(prefixes) > 1 or len(all_preparing) > 1)
 
 
 def sample_size(split: TrainTestSplit, max_rows: int | None) -> int:

@@ -21,7 +21,8 @@ Scored = list[tuple[int, SplitResult]]
 """Results, each with its candidate's number."""
 
 SplitAt = Callable[[int], TrainTestSplit]
-"""The rows that a branch starts from: by fold at the root, and by its parent's size elsewhere."""
+"""Gives a branch its rows. The argument is a split's number at the root, and below it the size to
+which the parent's last step is cut."""
 
 _SCORING_PASSES = 2
 

@@ -173,6 +173,7 @@ def with_step_defaults(
     # The job in a manifest has "cv: null" where it was left out.
     if given.get("cv") is None:
         given.pop("cv", None)
+    # A step offers its folds only if it takes the rows for a time series.
     task, ordered = defaults.pop("task", "auto"), defaults.pop("cv", None)
     if "learner" in given or given.get("scoring") in FIDELITY_SCORINGS:
         defaults = {}

@@ -94,7 +94,7 @@ class CandidateResult:
         return f"{self.score:#.4g}{error}"
 
     @property
-    def width(self) -> str:
+    def width_text(self) -> str:
         return f"{round(self.n_features, 1):,g}"
 
 
@@ -177,8 +177,8 @@ class Evaluation:
             lines.append(f"{chosen} is a tuning score, and optimistic: the same rows chose it")
             rivals = [one for one in self.leaders if one is not chosen][:_MOST_RIVALS_IN_A_SUMMARY]
             return lines + [f"{one} for {one.candidate.describe()}" for one in rivals] + base
-        lines.append(f"{chosen} with the {chosen.width} that the steps give")
-        lines += [f"{whole} with all {whole.width} features" for whole in self.results[1:]]
+        lines.append(f"{chosen} with the {chosen.width_text} that the steps give")
+        lines += [f"{whole} with all {whole.width_text} features" for whole in self.results[1:]]
         lines += base
         if (error := chosen.measure(RECONSTRUCTION)) is not None:
             lines.append(f"reconstruction error {error:.4g}, as the mean squared distance of a row")
@@ -199,7 +199,9 @@ class Evaluation:
                 f"Of {counted(len(self.results), 'setting')}, {chosen.candidate.describe()} was "
                 f"chosen: {score}. That is a tuning score, since the same rows chose it."
             )
-        others = (f" All {one.width} columns give {one.score:#.4g}." for one in self.results[1:])
+        others = (
+            f" All {one.width_text} columns give {one.score:#.4g}." for one in self.results[1:]
+        )
         return f"On held-out rows: {score}.{''.join(others)}"
 
 

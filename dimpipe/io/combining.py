@@ -15,7 +15,7 @@ from dimpipe.io.options import LabelFile
 from dimpipe.io.request import check_memory
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.labels import BAND, as_text, concatenate_labels, in_bands
-from dimpipe.storage.stacked import Part, StackedSource
+from dimpipe.storage.stacked import StackedPart, StackedSource
 
 # An id's position in the sorted order, and two copies of its hash.
 _BYTES_PER_ID = 40
@@ -26,7 +26,7 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
     parts = _without_stray_empty_columns(parts)
     first = parts[0]
     parts = [first, *(_lined_up(part, first) for part in parts[1:])]
-    sources = [Part(part.source, part.view.columns) for part in parts]
+    sources = [StackedPart(part.source, part.view.columns) for part in parts]
     labels: dict[str, Any] = {}
     # A notice that holds for every file is given once.
     notices = {text.removeprefix(part.name): text for part in parts[::-1] for text in part.notices}

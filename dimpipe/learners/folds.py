@@ -38,6 +38,7 @@ class Folds:
         part = np.full(len(training), _INNER_FOLDS, np.int8)
         part[training] = np.random.default_rng(seed).permutation(training.sum()) % _INNER_FOLDS
         inner = _INNER_FOLDS if training.sum() < _ROWS_FOR_ONE_INNER_SPLIT else 1
+        # The last part is the outer test set. Split 0 tests it, and no split trains on it.
         test = np.eye(_INNER_FOLDS + 1, dtype=bool)[[-1, *range(inner)]]
         return type(self)(part, ~test & ~test[0], test)
 
@@ -94,6 +95,7 @@ class Labels:
         span = int(classes.max()) + 1
         pairs, counts = np.unique(group * span + classes, return_counts=True)
         shares = counts / np.bincount(classes)[pairs % span]
+        # In rising order of share, so that the last write for a group is its leading class.
         pairs = pairs[np.argsort(shares, kind="stable")]
         leading = np.empty(len(sizes), classes.dtype)
         leading[pairs // span] = pairs % span
@@ -123,6 +125,7 @@ def linked_units(groups: Array | None, duplicates: Array | None) -> Array | None
     """A number from 0 for each row, shared by rows of one group and by copies. None if neither."""
     if duplicates is None:
         return None if groups is None else group_codes(groups)
+    # Renumber from 0 without gaps, since rows may have been filtered.
     copies = (np.cumsum(np.bincount(duplicates) > 0) - 1)[duplicates]
     if groups is None:
         return copies

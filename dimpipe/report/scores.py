@@ -102,7 +102,7 @@ def _table(evaluation: Evaluation) -> TableFigure:
             TableCell(_formatted(one.standard_error, "#.2g")),
             TableCell(_formatted(one.baseline, "#.4g")),
             *(TableCell(_formatted(one.measure(key), ".4g")) for key in measures),
-            TableCell(one.width),
+            TableCell(one.width_text),
             TableCell(f"{one.seconds:,.2f}"),
             TableCell(f"{one.passes:,}"),
         ]

@@ -56,7 +56,7 @@ class WrapperSelector(SearchingSelector):
             access=access,
             output=self._output_meta(data),
             more_passes=scorer.more_passes,
-            model_bytes=search.record_bytes // 8,
+            model_bytes=search.record_bytes // 8,  # the saved record has no Python overhead
             held_bytes=held,
             choices=WrapperPlan(search, problem.without_rows()),
         )
@@ -65,13 +65,13 @@ class WrapperSelector(SearchingSelector):
         sample = self._sample(data)
         problem = replace(plan.choices.problem, rows=StackedRows((sample,)), names=data.columns)
         scorer, base = self._scorer(problem), baseline(problem)
-        gain = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
+        evidence_of = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
         self._search(
             data,
             sample,
             plan.choices.search,
             lambda subsets: scorer.score(subsets).values,
-            baseline=Baseline(base, gain) if gain else None,
+            baseline=Baseline(base, evidence_of) if evidence_of else None,
         )
         self.learner_, self.scoring_, self.baseline_ = problem.learner, problem.scoring, base
         if problem.target is not None:

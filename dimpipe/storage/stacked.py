@@ -14,7 +14,7 @@ from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class StackedPart:
     """One of the stacked sources."""
 
     source: Source
@@ -23,7 +23,7 @@ class Part:
 
 
 class StackedSource(Source):
-    def __init__(self, parts: Sequence[Part], name: str, width: int) -> None:
+    def __init__(self, parts: Sequence[StackedPart], name: str, width: int) -> None:
         sources = [part.source for part in parts]
         self.parts, self.name = parts, name
         self._edges = list(accumulate((source.shape[0] for source in sources), initial=0))
@@ -77,7 +77,7 @@ class StackedSource(Source):
         [(part, _, rows)] = self._under(row, row + 1)
         return f"{part.source.name}, {part.source.describe_row(rows.start)}"
 
-    def _under(self, start: int, stop: int) -> Iterator[tuple[Part, int, slice]]:
+    def _under(self, start: int, stop: int) -> Iterator[tuple[StackedPart, int, slice]]:
         """Each part with rows in this span: its first row in the stack, and its own rows there."""
         for at in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
             top, bottom = self._edges[at : at + 2]

@@ -45,7 +45,7 @@ _ROUNDINGS = 2
 
 @dataclass(frozen=True, eq=False)
 class KernelComponents:
-    """Scores are `kernel(rows, landmarks) @ weights - offsets`, in the kernel's own units."""
+    """Scores are `kernel(rows, landmarks) @ weights - offsets`, for the internally scaled kernel."""
 
     eigenvalues: Array
     weights: Array
@@ -126,7 +126,7 @@ def _arithmetic_to_try(
     kernel: Kernel, points: Matrix, matrix: Array, basis: FeatureBasis, count: int, tolerance: float
 ) -> list[Arithmetic]:
     """The cheapest arithmetic that the landmarks' own spectrum allows, and then the safest."""
-    # With few features, whitening first is the cheaper too.
+    # If the basis is much smaller than the landmarks, whitening each block is also the cheapest.
     if 3 * len(basis.signs) < len(basis.kept):
         return [WHITENING_BLOCKS]
     stride = max(len(matrix) // max(_PREVIEW, 4 * count), 1)
@@ -184,7 +184,7 @@ def _approximation_error(
     error = exact - signed @ features.T
     to_mean = signed @ mean
     centered = exact - to_mean - to_mean[:, None] + mean @ (basis.signs * mean)
-    # In the whole matrix, the diagonal is a far smaller share of the entries.
+    # Weight the off-diagonal entries up to their share of the whole kernel matrix.
     shares = np.full(exact.shape, (total - 1) / max(len(exact) - 1, 1))
     np.fill_diagonal(shares, 1)
     size = np.sum(shares * centered**2)

@@ -70,7 +70,7 @@ def _plan(
     landmarks, square = point_bytes(data, count, placement, sparse), 8 * count**2
     # For each row: its kernel values, which a sparse product forms beside the block, and its
     # shifted and extended copies. A function returns a matrix of its own, and may make others.
-    numbers = (4 * count if sparse else count) + row_bytes(data, sparse) // 4
+    numbers = (4 * count if sparse else count) + 2 * (row_bytes(data, sparse) // 8)
     if callable(kernel):
         numbers *= 3
     footprints = {}

@@ -92,7 +92,7 @@ class KernelPCA(Step):
         wanted, exact = parameters.n_components or count, count == data.shape[0]
         how = "exact, on every row" if exact else f"{count:,} {parameters.landmarks} landmarks"
         row_map = replace(
-            data.meta(wanted).stages[-1].row_map,
+            data.meta(wanted).stages[-1].row_map,  # with a kernel's memory, not a product's
             row_bytes=choices.footprints[IN_FLOAT64].line,
             held_bytes=3 * choices.landmark_bytes,
         )
@@ -141,7 +141,7 @@ class KernelPCA(Step):
         self._store(data, found, kernel.amplitude)
 
     def _store(self, data: Dataset, found: KernelComponents, amplitude: float) -> None:
-        """Store components in the named kernel's units, with zeros for those that do not exist."""
+        """Store components with the kernel's internal scaling undone, and zeros for absent ones."""
         self.n_samples_ = data.shape[0]
         self.n_components_ = self.checked().n_components or max(len(found.eigenvalues), 1)
         padding = (0, self.n_components_ - len(found.eigenvalues))
@@ -166,6 +166,7 @@ class KernelPCA(Step):
 
     def _transform(self, data: Dataset) -> Dataset:
         kernel = replace(self._kernel(), origin=self.origin_, unit=self.unit_)
+        # Skip landmarks with no weight, but keep one so that the shapes hold.
         used = np.flatnonzero(self.weights_.any(axis=1)) if self.weights_.any() else [0]
         points, weights = self.landmarks_[used], self.weights_[used]
         in_range = squares_suit_float32(self.explained_variance_[:1])

@@ -14,7 +14,7 @@ _compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract"})
 _SWEEPS, _DUAL_SWEEPS = 6, 3
 # Up to this condition number, a solution by way of the inverse keeps ten digits.
 _WELL_CONDITIONED = 1e5
-# The dual problem is the smaller if less than this share of the unbounded solutions is negative.
+# If under this share of the unconstrained solution is negative, the dual has fewer free entries.
 _FEW_ZEROS = 0.3
 # This many rows are swept side by side, in vector registers.
 _LANES = 64
@@ -72,7 +72,7 @@ def _solutions(unit: Array, targets: Array, start: Array | None, sweeps: int) ->
 
 
 def _by_multipliers(inverse: Array, unbounded: Array) -> Array:
-    """Solve the dual: the bounds' Lagrange multipliers solve a like problem in the inverse."""
+    """Solve the dual: the same problem in the multipliers, with the inverse as Gram matrix."""
     unit, scale = _with_unit_diagonal(inverse)
     multipliers = _solutions(unit, unbounded * -scale, None, _DUAL_SWEEPS)
     unbounded += multipliers @ (scale[:, None] * inverse)

@@ -90,6 +90,7 @@ class PrioritySample:
         """The drawn rows, scaled as they are read, and the sum of their squares."""
         order = np.argsort(self.positions[:-1])
         squares = self.row_squares[order]
+        # A row under the threshold is scaled up to it, to stand for those that were not drawn.
         scaled = np.maximum(squares, self.priorities[-1])
         scales = np.sqrt(scaled / np.where(squares > 0, squares, np.inf))
         return scaled_rows(data, self.positions[order], scales, dtype), float(scaled.sum())

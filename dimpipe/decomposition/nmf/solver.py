@@ -67,7 +67,7 @@ def factorize(
     stages = _objectives(data, choices, penalties, seed)
     first, whole = stages[0], stages[-1]
     with holding(first.data, data):
-        svd = Eigenproblem(first.data, False, choices.n_components, seed)
+        svd = Eigenproblem(first.data, False, choices.n_components, seed)  # not centred
         spectrum = leading_spectrum(svd, choices.svd_solvers)
         start = nndsvd(first.data, spectrum)
     # No factorization has a lower error than the SVD.
@@ -172,6 +172,7 @@ def nndsvd(data: Dataset, spectrum: Spectrum) -> Array:
     parts = np.maximum([axes, -axes], 0)
     part_lengths = np.linalg.norm(parts, axis=2)
     sizes = score_lengths * part_lengths
+    # For each component, the index of its larger part: the positive or the negative.
     larger = sizes.argmax(axis=0), np.arange(len(axes))
     # A component and its weights get the same length: the root of the part's size.
     scales = np.sqrt(sizes[larger]) / np.where(sizes[larger] > 0, part_lengths[larger], 1)

@@ -43,11 +43,13 @@ class NMF(ComponentStep):
     dimensions = {"components": ("component", "feature"), "objective_curve": ("iteration",)}
 
     n_components: Annotated[Count, doc("How many parts to find.")] = 2
-    alpha_W: Annotated[Strength, doc("The penalty on the weights, for each column.")] = 0.0
+    alpha_W: Annotated[
+        Strength, doc("The penalty on the weights, times the number of columns.")
+    ] = 0.0
     alpha_H: Annotated[
         Strength | Literal["same"],
         expecting('a number from 0, or "same"'),
-        doc("The penalty on the components, for each row; `same` is `alpha_W`."),
+        doc("The penalty on the components, times the number of rows; `same` is `alpha_W`."),
     ] = "same"
     l1_ratio: Annotated[
         float, Field(ge=0, le=1), doc("The share of each penalty that is L1; the rest is L2.")
@@ -56,7 +58,7 @@ class NMF(ComponentStep):
         Count, doc("Starts, of which the best is kept. The first is NNDSVD, the others random.")
     ] = 1
     tol: Annotated[
-        Fraction, doc("Stop when the objective falls by less than this share an iteration.")
+        Fraction, doc("Stop when the objective falls by less than this share per iteration.")
     ] = 1e-5
     max_iter: Annotated[Count, doc("The most iterations from each start.")] = 500
     random_state: Seed = None
@@ -72,6 +74,7 @@ class NMF(ComponentStep):
             iterations = _TYPICAL_AFTER_SAMPLE
         return StepPlan(
             method,
+            # Besides the iterations: checking the values, the SVD, and the start from it.
             passes=3 + parameters.n_init * min(iterations, parameters.max_iter),
             access=reading,
             output=data.mapped(_row_map(data, count, None)),
@@ -154,7 +157,8 @@ def _canonical(best: Iterate, *, rescale: bool) -> Array:
 def _rank(best: Iterate) -> int:
     """The rank of W @ H."""
     values, vectors = np.linalg.eigh(best.gram)
-    squares = np.linalg.svdvals((vectors * np.sqrt(np.maximum(values, 0))).T @ best.components) ** 2
+    root = (vectors * np.sqrt(np.maximum(values, 0))).T  # root.T @ root is W.T @ W
+    squares = np.linalg.svdvals(root @ best.components) ** 2
     return int(np.count_nonzero(squares > _RANK_SHARE * squares[0]))
 
 

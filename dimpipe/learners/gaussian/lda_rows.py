@@ -75,6 +75,7 @@ def _weights(
         return _shortest_solution(rows, squares, sides)
     if shrinkage == 1:
         return sides / squares[:, None]
+    # The shrunk scatter is kept * (scatter + a diagonal), so this is a ridge problem.
     kept = 1 - shrinkage
     return rows.solve(squares / kept - rows.squares, sides / kept, CLASSES_SOLVED)
 

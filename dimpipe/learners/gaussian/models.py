@@ -36,8 +36,9 @@ def fit_lda(
 
     Shrinkage moves the covariance towards its diagonal, so it does not depend on units.
     """
+    # With a shared covariance, the class axis holds one scatter, pooled within the classes.
     scatter, members = by_class.scatter[:, 0].copy(), family.members
-    squares = np.einsum("...ii->...i", scatter)
+    squares = np.einsum("...ii->...i", scatter)  # a writable view of the diagonals
     np.maximum(squares, LEAST_WITHIN_SHARE * together.squares, out=squares)
     covariance = scatter / together.count[:, None, None]
     centres = _centres(by_class, together).mT
@@ -56,7 +57,7 @@ def fit_lda(
 
 
 def correlation_stride(size: int) -> int:
-    """Every how many columns are used to estimate the mean squared correlation."""
+    """The step between the columns that are sampled to estimate the mean squared correlation."""
     return -(-size // _CORRELATED_COLUMNS)
 
 
@@ -65,9 +66,9 @@ def oas_shrinkage(squares: Any, sampled: Any, columns: Any, rows: Any) -> Array:
 
     `squares` is the sum of the squared correlations between `sampled` of its `columns`.
     """
-    others = (columns - 1) * squares / np.maximum(sampled * (sampled - 1), 1)
-    top = 1 + others + columns
-    return top / np.maximum((rows + 1) * others, top)
+    squares_per_column = (columns - 1) * squares / np.maximum(sampled * (sampled - 1), 1)
+    numerator = 1 + squares_per_column + columns
+    return numerator / np.maximum((rows + 1) * squares_per_column, numerator)
 
 
 def _estimated_shrinkage(correlations: Array, together: Moments, members: Array) -> Array:

@@ -40,7 +40,12 @@ _LOGIT_COPIES, _AREA_COPIES = 5, 3
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    """A group's classifiers for each split, in the form that `loops` describes."""
+    """A group's classifiers for each split, in the form that `loops` describes.
+
+    Each array starts with an axis of splits. Then `origin` is columns; `constant`, models x
+    classes; `linear`, models x classes x size; `centres`, classes x columns; and `whitening`,
+    models x classes x size x size, or x 1 for a diagonal.
+    """
 
     origin: Array
     constant: Array
@@ -76,6 +81,7 @@ class Models:
         return logits
 
     def of_split(self, split: int) -> tuple[Array, ...]:
+        """One split's arrays, for Numba. A missing one is empty, with its usual number of axes."""
         parts = self.origin, self.constant, self.linear, self.centres, self.whitening
         return tuple(
             np.empty((0,) * axes) if part is None else np.ascontiguousarray(part[split])
@@ -125,7 +131,7 @@ class GaussianScorer:
         working += 24 * len(folds) * folds.parts * classes * min(size + SPARE_COLUMNS, width)
         return Grouping(
             rows,
-            self._cell,
+            self._part_and_class,
             folds.parts * classes,
             diagonal=self.covariance == "diagonal",
             working=working + 4 * _MODEL_BYTES,
@@ -138,7 +144,7 @@ class GaussianScorer:
         return self._grouping(1).kept_bytes
 
     @cached_property
-    def _cell(self) -> Array:
+    def _part_and_class(self) -> Array:
         return class_cells(self.problem)
 
     @cached_property
@@ -153,12 +159,12 @@ class GaussianScorer:
         """Of a pass that tests models on subsets of this size."""
         counts = _MODEL_BYTES // 8
         line = 24 + (24 if self.problem.scoring in OF_CLASSES else 48) * self.problem.n_classes
-        held = 2 * self._cell.nbytes + self._kept_bytes + self._grouping(size).working
+        held = 2 * self._part_and_class.nbytes + self._kept_bytes + self._grouping(size).working
         if self._logit_bytes:
             held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
                 self._logit_bytes, _MODEL_BYTES // 2
             )
-        return Footprint(32, line, summary=counts, held=held, densifies=True, numba=True)
+        return Footprint(cell=32, line=line, summary=counts, held=held, densifies=True, numba=True)
 
     @cached_property
     def _logit_bytes(self) -> int:
@@ -180,7 +186,8 @@ class GaussianScorer:
 
     def _batches(self, subsets: Sequence[Subset]) -> Iterator[Fitted]:
         folds, classes = self.problem.folds, self.problem.n_classes
-        numbers = len(folds) * classes * max(map(len, subsets)) ** (1 + (self.covariance == "own"))
+        size = max(map(len, subsets))
+        numbers = len(folds) * classes * (size**2 if self.covariance == "own" else size)
         most = int(np.clip(_MODEL_BYTES // (8 * numbers + 4 * self._logit_bytes), 1, FAMILY_SIZE))
         fitted: Fitted = []
         held = 0
@@ -225,7 +232,7 @@ class GaussianScorer:
             uncounted = np.full(values.shape[:2], np.nan)
             return Scores(values if problem.tempered else values[..., 0], uncounted)
         blocks = summed(_logits_of_block, self._ranks_by_log_proba)
-        if self._ranks_by_log_proba:  # they are ranked as they are
+        if self._ranks_by_log_proba:  # already log probabilities: do not normalize them again
             problem = replace(problem, probabilistic=False)
         by_split = [
             problem.of_logits(np.concatenate(parts, axis=2), problem.y[folds.testing(split)]).values
