@@ -45,7 +45,7 @@ _ROUNDINGS = 2
 
 @dataclass(frozen=True, eq=False)
 class KernelComponents:
-    """Scores are `kernel(rows, landmarks) @ weights - offsets`, for the internally scaled kernel."""
+    """Scores are `kernel(rows, landmarks) @ weights - offsets`, with the scaled kernel."""
 
     eigenvalues: Array
     weights: Array

@@ -64,8 +64,8 @@ def factorize(
 
     The `penalties` are on the weights and on the components.
     """
-    stages = _objectives(data, choices, penalties, seed)
-    first, whole = stages[0], stages[-1]
+    objectives = _objectives(data, choices, penalties, seed)
+    first, whole = objectives[0], objectives[-1]
     with holding(first.data, data):
         svd = Eigenproblem(first.data, False, choices.n_components, seed)  # not centred
         spectrum = leading_spectrum(svd, choices.svd_solvers)
@@ -74,14 +74,16 @@ def factorize(
     least_error = first.squares - np.sum(spectrum.singular_values**2)
     del spectrum
     if _float32_suffices(data.shape[0] * start.size, first.squares, tol * least_error):
-        stages = [replace(stage, precision=choices.dtype) for stage in stages]
-    stages[-1] = replace(stages[-1], data=persist_source(data, choices.iterations))
+        objectives = [replace(one, precision=choices.dtype) for one in objectives]
+    objectives[-1] = replace(objectives[-1], data=persist_source(data, choices.iterations))
 
-    with holding(*(stage.data for stage in stages)):
-        best = _descend_in_stages(stages, start, tol, max_iter)
+    with holding(*(one.data for one in objectives)):
+        best = _descend_in_stages(objectives, start, tol, max_iter)
         for number in range(1, n_init):
             start = random_start(start.shape, whole.squares, [seed, number])
-            best = min(best, _descend_in_stages(stages, start, tol, max_iter), key=_final_objective)
+            best = min(
+                best, _descend_in_stages(objectives, start, tol, max_iter), key=_final_objective
+            )
     return best, whole.squares
 
 
