@@ -14,8 +14,7 @@ from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.gaussian.lda_rows import LdaFromRows
 from dimpipe.learners.gaussian.models import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
 from dimpipe.learners.gaussian.scorer import GaussianScorer
-from dimpipe.learners.knn.prefixes import score_prefixes
-from dimpipe.learners.knn.scorer import KnnScorer, scored_from_votes
+from dimpipe.learners.knn.scorer import KnnScorer, score_prefixes, scored_from_votes
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.linear.least_squares import LeastSquares
 from dimpipe.learners.linear.logistic import LogisticScorer

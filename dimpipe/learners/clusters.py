@@ -9,6 +9,7 @@ from dimpipe.arrays.points import squared_lengths
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.stats.kmeans import kmeans_plusplus
 from dimpipe.stats.sampling import draw_rows
 
 # A silhouette takes every pair of rows, so it is measured on at most this many.
@@ -20,49 +21,36 @@ class ClusterScorer(InMemory):
     method = "by a fit for each subset and fold"
     tasks_per_thread = 25
 
-    def __init__(self, problem: LearningProblem, count: int) -> None:
-        super().__init__(problem, partial(_score_family, count))
-        self.count = count
+    def __init__(self, problem: LearningProblem, n_clusters: int) -> None:
+        super().__init__(problem, partial(_score_group, n_clusters))
+        self.n_clusters = n_clusters
 
     def task_bytes(self, size: int) -> int:
-        return 8 * self.problem.rows.shape[0] * (2 * size + 8 * self.count.bit_length() + 16)
+        return 8 * self.problem.rows.shape[0] * (2 * size + 8 * self.n_clusters.bit_length() + 16)
 
     def shared_bytes(self, size: int) -> int:
         return NUMBA_BYTES
 
 
-def _score_family(
-    count: int, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+def _score_group(
+    n_clusters: int, problem: LearningProblem, split: SplitValues, group: SubsetGroup
 ) -> Scores:
-    from dimpipe.stats.lloyd import nearest_centres, settled_centres
+    from dimpipe.stats.lloyd import lloyd, nearest_centers
 
-    if count > split.train.shape[1]:
+    if n_clusters > split.train.shape[1]:
         raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")
     values, origin = [], split.train.mean(axis=1, keepdims=True)
-    judged = split.test[:, draw_rows(split.test.shape[1], _SILHOUETTE_ROWS, problem.seed)]
-    for columns in family.members:
-        train, test = (side[columns] - origin[columns] for side in (split.train, judged))
-        start = _far_apart(train.T, count, np.random.default_rng(problem.seed))
-        centres = settled_centres(train, train.T[start].copy())
-        values.append(silhouette(test.T, nearest_centres(np.ascontiguousarray(test), centres)))
+    sample = split.test[:, draw_rows(split.test.shape[1], _SILHOUETTE_ROWS, problem.seed)]
+    for columns in group.members:
+        train, test = (side[columns] - origin[columns] for side in (split.train, sample))
+        start = kmeans_plusplus(train.T, n_clusters, problem.seed)
+        centers = lloyd(train, train.T[start].copy())
+        values.append(silhouette(test.T, nearest_centers(np.ascontiguousarray(test), centers)))
     return Scores(np.array(values), np.full(len(values), np.nan))
 
 
-def _far_apart(rows: Array, count: int, random: np.random.Generator) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii), so that a score depends less on the draw."""
-    lengths, nearest, chosen = squared_lengths(rows), np.full(len(rows), np.inf), []
-    tried = random.integers(len(rows), size=1)
-    for _ in range(count):
-        distances = np.clip(lengths[tried, None] - 2 * rows[tried] @ rows.T + lengths, 0, nearest)
-        best = distances.sum(axis=1).argmin()
-        chosen.append(tried[best])
-        totals = np.cumsum(nearest := distances[best])
-        tried = np.searchsorted(totals, random.random(2 + int(np.log(count))) * totals[-1])
-    return np.array(chosen)
-
-
 def silhouette(rows: Array, labels: Array) -> float:
-    """By Rousseeuw's convention a row with no other cluster, or alone in its own, counts as 0."""
+    """The mean silhouette. A row with no other cluster, or alone in its own, counts as 0."""
     members = labels[:, None] == np.unique(labels)
     if members.shape[1] == 1:
         return 0.0
@@ -78,4 +66,4 @@ def silhouette(rows: Array, labels: Array) -> float:
     within = sums[members] / np.maximum(mates, 1)
     between = np.where(members, np.inf, sums / sizes).min(axis=1)
     widths = (between - within) / np.maximum(np.maximum(between, within), 1e-300)
-    return float((widths * (mates > 0)).mean())
+    return float(np.where(mates > 0, widths, 0).mean())

@@ -1,68 +1,32 @@
-"""The graph of distinct rows and their nearest neighbours, joined into one piece."""
+"""Joins the connected components of a neighbour graph, which messages call its pieces."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import sha256
-from itertools import pairwise, starmap
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from dimpipe.arrays.core import FLOAT64, Array, Matrix
-from dimpipe.arrays.points import squared_lengths
-from dimpipe.neighbors.exact import Neighbours
-from dimpipe.neighbors.search import build_index, kneighbors
-
-COINCIDENT = 1e-4
-"""A row this much nearer to a point than a last neighbour is may be taken for that point."""
-
-# What float32 arithmetic in an earlier step may do to a row, as a share of its length.
-_ROUNDING = 1e-5
+from dimpipe.arrays.core import Array, Matrix
+from dimpipe.neighbors import build_index, kneighbors
 
 
 @dataclass(frozen=True, eq=False)
-class Joining:
+class Bridges:
+    """The edges that must be added to a graph to connect it."""
+
     lengths: Matrix
-    """The links that make one piece, as a symmetric matrix."""
-    piece_sizes: Array
-    """Before them, from the largest down."""
+    """Their lengths, as a symmetric matrix."""
+    sizes: Array
+    """The sizes of the connected components without them, from the largest down."""
 
     @property
-    def links(self) -> Matrix:
+    def adjacency(self) -> Matrix:
         return (self.lengths > 0).astype(float)
 
     @property
-    def springs(self) -> Matrix:
-        """The links' Laplacian."""
-        return diags_array(self.links.sum(axis=1)) - self.links
-
-
-def repeats(rows: Matrix) -> Array:
-    """For each row, the position of the first that equals it."""
-    first: dict[bytes, int] = {}
-    digests = (sha256(row).digest() for row in _row_bytes(rows))
-    return np.array([first.setdefault(digest, at) for at, digest in enumerate(digests)])
-
-
-def _row_bytes(rows: Matrix) -> Iterator[bytes]:
-    if isinstance(rows, np.ndarray):
-        # Adding zero makes -0.0 and 0.0 the same bytes.
-        return ((row + 0).tobytes() for row in rows)
-    rows = rows.sorted_indices()
-    rows.eliminate_zeros()
-    spans = starmap(slice, pairwise(rows.indptr))
-    return (rows.indices[span].tobytes() + rows.data[span].tobytes() for span in spans)
-
-
-def near_repeats(points: Matrix, neighbours: Neighbours) -> Array:
-    """As `repeats`, for rows that differ only by rounding, and by nothing beside a typical edge."""
-    lengths = np.sqrt(squared_lengths(points, FLOAT64))[:, None]
-    limits = np.minimum(_ROUNDING * lengths, COINCIDENT * np.median(neighbours.distances[:, -1]))
-    edges = edge_matrix(neighbours.rows, neighbours.distances <= limits)
-    edges.eliminate_zeros()
-    groups = connected_components(edges, directed=False)[1]
-    return np.unique(groups, return_index=True)[1][groups]
+    def laplacian(self) -> Matrix:
+        """The graph Laplacian of these edges alone."""
+        return diags_array(self.adjacency.sum(axis=1)) - self.adjacency
 
 
 def edge_matrix(rows: Array, values: Array | float = 1.0) -> Matrix:
@@ -73,31 +37,34 @@ def edge_matrix(rows: Array, values: Array | float = 1.0) -> Matrix:
     return csr_array((data, rows.flatten(), starts), shape=(height, height))
 
 
-def join_pieces(points: Matrix, edges: Matrix, links: int) -> Joining:
-    """Borůvka's rule: each piece but the largest takes its shortest links out, until one is left.
+def connect_graph(points: Matrix, edges: Matrix, n_bridges: int) -> Bridges:
+    """Borůvka's method: each connected component but the largest adds its `n_bridges` shortest
+    edges to the others, until the graph is connected.
 
-    If the edges have directions, a piece is a set of rows that no edge leaves, with the rows that
-    lead to it.
+    In a directed graph, a connected component here is a closed set of rows (strongly connected,
+    with no edge out), together with the rows that lead to it.
     """
     lengths = csr_array(edges.shape)
-    labels, closed = _pieces(edges)
+    labels, closed = _connected_components(edges)
     sizes = np.sort(np.bincount(labels))[::-1]
     while labels.any():
         starts = np.flatnonzero(closed & (labels > 0))
-        ends, distances = _nearest_elsewhere(points, labels, starts)
+        ends, distances = _nearest_outside(points, labels, starts)
         order = np.lexsort((distances, labels[starts]))
-        pieces = labels[starts[order]]
-        chosen = order[np.arange(len(order)) - np.searchsorted(pieces, pieces) < links]
+        sorted_labels = labels[starts[order]]
+        chosen = order[
+            np.arange(len(order)) - np.searchsorted(sorted_labels, sorted_labels) < n_bridges
+        ]
         # Rows can be distinct and yet so near that their squared distance underflows.
         positive = np.maximum(distances[chosen], np.finfo(float).tiny)
         new = csr_array((positive, (starts[chosen], ends[chosen])), shape=edges.shape)
         lengths = lengths.maximum(new).maximum(new.T)
-        labels, closed = _pieces(edges + lengths)
-    return Joining(lengths, sizes)
+        labels, closed = _connected_components(edges + lengths)
+    return Bridges(lengths, sizes)
 
 
-def _pieces(edges: Matrix) -> tuple[Array, Array]:
-    """Each row's piece, numbered from the largest, and whether it is in that piece's closed set."""
+def _connected_components(edges: Matrix) -> tuple[Array, Array]:
+    """Each row's connected component, 0 being the largest, and whether it is in a closed set."""
     _, strong = connected_components(edges, connection="strong")
     starts, ends = (strong[side] for side in edges.nonzero())
     closed = ~np.isin(strong, starts[starts != ends])
@@ -108,18 +75,18 @@ def _pieces(edges: Matrix) -> tuple[Array, Array]:
     return np.argsort(by_size)[strong], closed
 
 
-def _nearest_elsewhere(points: Matrix, labels: Array, starts: Array) -> tuple[Array, Array]:
-    """For each of some rows outside piece 0, the nearest row of another piece."""
+def _nearest_outside(points: Matrix, labels: Array, starts: Array) -> tuple[Array, Array]:
+    """For each row in `starts`, none labelled 0: the nearest row of another label, and how far."""
     ends, distances = np.zeros(len(starts), np.intp), np.full(len(starts), np.inf)
-    # Any two pieces differ in some bit of their numbers, so few searches cover all pairs.
+    # Any two labels differ in some bit, so few searches cover all pairs.
     sides = [labels == 0]
     for bit in range(int(labels.max() - 1).bit_length()):
         sides += [(labels > 0) & ((labels - 1) >> bit & 1 == value) for value in (0, 1)]
     for side in sides:
-        targets, asking = np.flatnonzero(side), np.flatnonzero(~side[starts])
+        targets, queries = np.flatnonzero(side), np.flatnonzero(~side[starts])
         index = build_index(points[targets])
-        found = kneighbors(index, 1, points[starts[asking]], label="joining")
-        nearer = found.distances[:, 0] < distances[asking]
-        ends[asking[nearer]] = targets[found.rows[nearer, 0]]
-        distances[asking[nearer]] = found.distances[nearer, 0]
+        found = kneighbors(index, 1, points[starts[queries]], label="joining")
+        nearer = found.distances[:, 0] < distances[queries]
+        ends[queries[nearer]] = targets[found.rows[nearer, 0]]
+        distances[queries[nearer]] = found.distances[nearer, 0]
     return ends, distances

@@ -9,11 +9,11 @@ from scipy.sparse import csr_array, diags_array, eye_array
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
-from dimpipe.manifold.connectivity import edge_matrix, join_pieces
-from dimpipe.manifold.eigensolver.smallest import smallest_eigenpairs, solver_bytes
-from dimpipe.manifold.embedding import Embedding, Layout, signed
-from dimpipe.manifold.placing import Formula, weighted_mean
-from dimpipe.neighbors.exact import Neighbours
+from dimpipe.manifold.connectivity import edge_matrix
+from dimpipe.manifold.eigensolver import smallest_eigenpairs, solver_bytes
+from dimpipe.manifold.embedding import Embedding, EmbeddingChoices, with_canonical_signs
+from dimpipe.manifold.extension import Formula, weighted_mean
+from dimpipe.neighbors import Neighbors
 from dimpipe.params import Count, doc
 
 # An edge lighter than this holds nothing together.
@@ -43,7 +43,7 @@ class LaplacianEigenmaps(Embedding):
         ),
     ] = None
 
-    def _linked(self) -> int:
+    def _n_edges(self) -> int:
         return getattr(self, "n_neighbors_", self.checked().n_neighbors) - 1
 
     def _method(self, rows: int) -> str:
@@ -52,39 +52,48 @@ class LaplacianEigenmaps(Embedding):
         return f"the normalized Laplacian of {self.weights} weights"
 
     def _working_bytes(self, rows: int) -> int:
-        return 200 * rows * self._linked() + solver_bytes(rows, self.checked().n_components)
+        return 200 * rows * self._n_edges() + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
-        parameters, distances = self.checked(), neighbours.distances
+    def _embed(
+        self, points: Matrix, neighbors: Neighbors, stiffness: float, choices: EmbeddingChoices
+    ) -> Array:
+        parameters, distances = self.checked(), neighbors.distances
         self.gamma_ = parameters.gamma or 0.0
         if parameters.weights != "heat" and distances.shape[1] == len(distances) - 1:
             # With every row linked to every other, equal weights would say nothing about them.
             self.n_neighbors_ = max(len(distances) // 3, 2) + 1
-        linked = np.s_[:, : self._linked()]
-        exponents = _exponents(parameters.weights, self.gamma_, distances[linked])
-        edges = edge_matrix(neighbours.rows[linked], np.exp(-exponents))
+        nearest = np.s_[:, : self._n_edges()]
+        exponents = _exponents(parameters.weights, self.gamma_, distances[nearest])
+        edges = edge_matrix(neighbors.rows[nearest], np.exp(-exponents))
         edges = (edges + edges.T) / 2
-        joining = join_pieces(points, (edges > _WEAKEST).astype(float), self._linked())
-        edges = edges.maximum(joining.links)
+        bridges = self._connect(points, (edges > _WEAKEST).astype(float), self._n_edges())
+        edges = edges.maximum(bridges.adjacency)
         roots = np.sqrt(edges.sum(axis=1))
         scaling = diags_array(1 / roots)
         laplacian = csr_array(eye_array(len(roots)) - scaling @ edges @ scaling)
-        self.eigenvalues_, vectors = smallest_eigenpairs(laplacian, roots, parameters.n_components)
-        return Layout(signed(vectors / roots[:, None]), joining)
+        self.eigenvalues_, vectors = smallest_eigenpairs(
+            laplacian, roots, parameters.n_components, choices.check_factors
+        )
+        return with_canonical_signs(vectors / roots[:, None])
 
     def _formula(self) -> Formula:
         damping = np.maximum(1 - self.eigenvalues_, _LEAST_DAMPING)
         exponents = partial(_exponents, self.checked().weights, self.gamma_)
-        return partial(_by_neighbours, exponents, self.embedding_[self.point_rows_] / damping)
+        return partial(_nystrom, exponents, self.embedding_[self.point_rows_] / damping)
 
     def _collapse_remedy(self) -> str:
         return "Lower gamma, or remove it." if self.gamma_ else super()._collapse_remedy()
 
     def findings(self) -> list[str]:
-        width = f"gamma {self.gamma_:.4g}" if self.gamma_ else "a bandwidth for each row"
-        heat = [f"heat weights with {width}"] * (self.weights == "heat")
-        fewer = [f"neighbourhoods of {self._linked() + 1} rows, since n_neighbors covers them all"]
-        return [*super().findings(), *heat, *fewer * hasattr(self, "n_neighbors_")]
+        findings = super().findings()
+        if self.weights == "heat":
+            width = f"gamma {self.gamma_:.4g}" if self.gamma_ else "a bandwidth for each row"
+            findings.append(f"heat weights with {width}")
+        if hasattr(self, "n_neighbors_"):
+            findings.append(
+                f"neighbourhoods of {self.n_neighbors_} rows, since n_neighbors covers them all"
+            )
+        return findings
 
 
 def _exponents(weights: str, gamma: float, distances: Array) -> Array:
@@ -94,10 +103,14 @@ def _exponents(weights: str, gamma: float, distances: Array) -> Array:
     return gamma * np.square(distances)
 
 
-def _by_neighbours(
-    exponents_of: partial[Array], places: Array, rows: Matrix, points: Matrix, near: Neighbours
+def _nystrom(
+    exponents_of: partial[Array],
+    embedding: Array,
+    rows: Matrix,
+    points: Matrix,
+    neighbors: Neighbors,
 ) -> Array:
-    # Measured from the nearest, a remote row's weights do not all underflow.
-    exponents = exponents_of(near.distances)
+    # Exponents are taken relative to the nearest neighbour's, or all the weights could underflow.
+    exponents = exponents_of(neighbors.distances)
     weights = np.exp(exponents[:, :1] - exponents)
-    return weighted_mean(weights / weights.sum(axis=1, keepdims=True), places, near)
+    return weighted_mean(weights / weights.sum(axis=1, keepdims=True), embedding, neighbors)

@@ -5,7 +5,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import about, central_point, products, squared_lengths, transposed
 
-_NEIGHBOURS = 5
+_N_NEIGHBORS = 5
 _BAND = 128
 # Distances that differ by less than this share of the squares that they come from are tied.
 _ROUNDING = 1e-13
@@ -17,17 +17,17 @@ def trustworthiness(rows: Matrix, embedded: Array) -> float:
     Rows at one distance share the mean of their ranks.
     """
     size = len(embedded)
-    count = min(_NEIGHBOURS, (size - 1) // 2)
+    count = min(_N_NEIGHBORS, (size - 1) // 2)
     before, after = (_Distances(values) for values in (rows, embedded))
     excess = 0.0
     for top in range(0, size, _BAND):
-        near = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
+        neighbors = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
         distances = before.band(top)
-        for neighbour in near.T:
-            reach = np.take_along_axis(distances, neighbour[:, None], axis=1)
-            slack = _ROUNDING * (before.halves[top : top + _BAND] + before.halves[neighbour])
-            nearer = np.count_nonzero(distances < reach - slack[:, None], axis=1)
-            no_further = np.count_nonzero(distances <= reach + slack[:, None], axis=1)
+        for neighbor in neighbors.T:
+            radius = np.take_along_axis(distances, neighbor[:, None], axis=1)
+            slack = _ROUNDING * (before.halves[top : top + _BAND] + before.halves[neighbor])
+            nearer = np.count_nonzero(distances < radius - slack[:, None], axis=1)
+            no_further = np.count_nonzero(distances <= radius + slack[:, None], axis=1)
             ranks = (nearer + 1 + no_further) / 2
             excess += float(np.maximum(ranks - count, 0).sum())
     return 1 - 2 * excess / (size * count * (2 * size - 3 * count - 1))

@@ -1,6 +1,31 @@
-"""Nearest neighbours. Import from here: these functions choose the search that suits the rows."""
+"""Nearest neighbours by Euclidean distance. Of tied neighbours, the lower row comes first.
 
-from dimpipe.neighbors.exact import search_bytes
-from dimpipe.neighbors.search import build_index, kneighbors
+Import from here. Each of the three ways in chooses the quickest search for its input:
 
-__all__ = ["build_index", "kneighbors", "search_bytes"]
+- `build_index` and `kneighbors`, for one set of columns;
+- `kneighbors_by_subset`, for many overlapping subsets of the columns;
+- `PrefixSearch`, for the first column, the first two, and so on.
+"""
+
+from dimpipe.neighbors.exact import Index, Neighbors
+from dimpipe.neighbors.prefixes import PrefixSearch
+from dimpipe.neighbors.search import (
+    approximate_index_bytes,
+    build_index,
+    kneighbors,
+    search_bytes,
+    self_search_bytes,
+)
+from dimpipe.neighbors.subsets import kneighbors_by_subset
+
+__all__ = [
+    "Index",
+    "Neighbors",
+    "PrefixSearch",
+    "approximate_index_bytes",
+    "build_index",
+    "kneighbors",
+    "kneighbors_by_subset",
+    "search_bytes",
+    "self_search_bytes",
+]

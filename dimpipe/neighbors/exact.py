@@ -1,153 +1,213 @@
-"""Nearest neighbours by Euclidean distance. Of tied neighbours, the lower row comes first.
-
-Tiles of float32 products, by BLAS, rule out nearly every row; or a tree does, if the rows spread
-along few axes. Those left in doubt are measured in float64, so the answer does not depend on which
-it was, nor on tiles, threads or BLAS.
-"""
+"""The interface of an index, and the exact indexes of dense and of sparse rows."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, roundoff
-from dimpipe.arrays.points import squared_lengths
-from dimpipe.engine.executor import capacity
-from dimpipe.engine.memory import NUMBA_BYTES
-from dimpipe.neighbors.tree import MOST_AXES, ProjectedTree, candidate_count
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, Matrix, roundoff, row_range
+from dimpipe.arrays.points import about, central_point, products, squared_lengths, transposed
+from dimpipe.neighbors.tree import ProjectedTree
 
 # A tile of products is 4 MB: it is still in the processor's cache when it is scanned.
-_TILE_QUERIES = 512
-_TILE_ROWS = 2048
-# Keeps the bounds true for values whose float32 products underflow.
-_SMALLEST_NORM = 1e-25
-# Rows of a size within this factor of 1, with at most this share of their squares in the mean,
-# give bounds that are nearly as tight as if they were centred and scaled.
-_PLAIN_UNIT, _PLAIN_MEAN_SHARE = 1e6, 0.7
+TILE_QUERIES, TILE_ROWS = 512, 2048
+# The same cache holds this many float64 distances between sparse rows.
+_SPARSE_TILE_CELLS = 2**17
+# Added to each squared norm, so that the error bounds hold when float32 products underflow.
+_MIN_NORM = 1e-25
+# Centring and scaling float32 rows would hardly tighten the error bounds if their range is within
+# this factor of 1, and their mean makes up at most this share of their squared norm.
+_MAX_RAW_SCALE, _MAX_RAW_MEAN_SHARE = 1e6, 0.7
 
 
 @dataclass(frozen=True)
-class Neighbours:
-    """For each query, its nearest rows of the reference, nearest first."""
+class Neighbors:
+    """Queries x neighbours: row numbers in the reference and their distances, nearest first."""
 
     rows: Array
     distances: Array
 
 
+class Index:
+    """Reference rows, prepared for searching."""
+
+    reference: Matrix
+    recall: float | None = None
+    """The measured share of true neighbours that an approximate index finds; None if exact."""
+
+    def search(self, queries: Matrix, n_neighbors: int, exclude: Array | None = None) -> Neighbors:
+        """The nearest reference rows to each query, found in the calling thread.
+
+        `exclude` gives for each query a row to pass over, such as the query itself, or -1.
+        """
+        if exclude is None:
+            exclude = np.full(queries.shape[0], -1)
+        assert 0 < n_neighbors <= self.reference.shape[0] - (exclude >= 0).any()
+        return self._search(queries, n_neighbors, exclude)
+
+    def _search(self, queries: Matrix, n_neighbors: int, exclude: Array) -> Neighbors:
+        raise NotImplementedError
+
+    def exact(self) -> "Index":
+        """An index of the same rows that misses no neighbour."""
+        return self
+
+    def _empty_heaps(self, n_queries: int, n_neighbors: int) -> tuple[Array, Array]:
+        """Squared distances and rows for `loops.push`, which any real row displaces."""
+        shape = n_queries, n_neighbors
+        return np.full(shape, np.inf), np.full(shape, self.reference.shape[0])
+
+
 @dataclass(frozen=True, eq=False)
-class ExactIndex:
-    """Dense rows, ready to be searched. A search runs in the thread that asks for it."""
+class DenseIndex(Index):
+    """An exact index of dense rows.
+
+    Brute force in float32, by BLAS, rules out nearly every row; or a k-d tree does, if the rows
+    spread along few axes. The rest are measured in float64, so the answer does not depend on the
+    method, the tiles or the threads.
+    """
 
     reference: Array
-    centre: Array
-    unit: float
+    center: Array
+    scale: float
     rounded: Array
-    """`(reference - centre) / unit` in float32."""
+    """`(reference - center) / scale` in float32."""
     norms: Array
+    """The squared norms of `rounded`."""
     tree: ProjectedTree | None
 
     @classmethod
     def of(cls, reference: Array) -> Self:
-        reference = _floats(reference)
-        centre = reference.mean(axis=0, dtype=float)
-        unit = float(np.max(reference.max(axis=0).astype(float) - reference.min(axis=0))) or 1.0
-        if _needs_no_rounding(reference, centre, unit):
-            centre, unit, rounded, norms = 0 * centre, 1.0, reference, _norms(reference)
+        reference = _as_floats(reference)
+        center = reference.mean(axis=0, dtype=float)
+        scale = float(np.max(reference.max(axis=0).astype(float) - reference.min(axis=0))) or 1.0
+        if _is_well_scaled(reference, center, scale):
+            center, scale = np.zeros_like(center), 1.0
+            rounded = reference
         else:
-            rounded, norms = _rounded(reference, centre, unit)
-        tree = ProjectedTree.if_quicker(reference, centre, rounded)
-        return cls(reference, centre, unit, rounded, norms, tree)
-
-    def search(self, queries: Array, count: int, own: Array | None = None) -> Neighbours:
-        """`own` gives for each query a row that is not its neighbour, such as itself, or -1."""
-        own = np.full(len(queries), -1) if own is None else own
-        assert 0 < count <= len(self.reference) - (own >= 0).any()
-        if self.tree is None or not len(queries):
-            return self._scan(queries, count, own)
-        candidates, reach = self.tree.candidates(queries, candidate_count(count))
-        return self.among(candidates, reach, queries, count, own)
+            rounded = _rounded(reference, center, scale)
+        tree = ProjectedTree.if_quicker(reference, center, rounded)
+        return cls(reference, center, scale, rounded, _norms(rounded), tree)
 
     def round(self, queries: Array) -> Array:
-        """As `rounded` is to the reference."""
-        return _rounded(queries, self.centre, self.unit)[0]
-
-    def least_norms(self) -> Array:
-        """Two of these, less twice their rows' product, are never over the squared distance."""
-        return self.norms * (1 - self.error) - 2 * _SMALLEST_NORM
+        """The queries in float32, centred and scaled like `rounded`."""
+        return _rounded(queries, self.center, self.scale)
 
     @property
     def error(self) -> float:
-        """What rounding can add to a squared distance by products, for each unit of the norms."""
+        """A bound on a float32 squared distance's error, as a share of the two squared norms."""
         return 2 * (self.reference.shape[1] + 8) * roundoff(FLOAT32)
 
-    def among(
-        self, candidates: Array, reach: Array | float, queries: Array, count: int, own: Array
-    ) -> Neighbours:
-        """The nearest candidates; or of all rows, for a query with too few of them within reach."""
-        from dimpipe.neighbors.loops import choose_among
+    def lower_norms(self) -> Array:
+        """Norms so reduced that `norms[i] + norms[j] - 2 * product` is a lower bound."""
+        return self.norms * (1 - self.error) - 2 * _MIN_NORM
 
-        rows = np.full((len(queries), count), len(self.reference))
-        distances = np.full(rows.shape, np.inf)
-        choose_among(candidates, _floats(queries), self.reference, own, distances, rows)
-        np.sqrt(distances, out=distances)
-        if len(doubtful := np.flatnonzero(~(distances[:, -1] < reach))):
-            scanned = self._scan(queries[doubtful], count, own[doubtful])
-            rows[doubtful], distances[doubtful] = scanned.rows, scanned.distances
-        return Neighbours(rows, distances)
+    def _search(self, queries: Array, n_neighbors: int, exclude: Array) -> Neighbors:
+        if self.tree is None or not len(queries):
+            return self._brute_force(queries, n_neighbors, exclude)
+        candidates, radius = self.tree.candidates(queries, n_neighbors)
+        return self.rerank(candidates, radius, queries, n_neighbors, exclude)
 
-    def _scan(self, queries: Array, count: int, own: Array) -> Neighbours:
-        from dimpipe.neighbors.loops import refine
+    def rerank(
+        self,
+        candidates: Array,
+        radius: Array | float,
+        queries: Array,
+        n_neighbors: int,
+        exclude: Array,
+    ) -> Neighbors:
+        """The nearest of each query's candidates, which include every row within its `radius`.
 
-        height = len(self.reference)
-        rows = np.full((len(queries), count), height)
-        squares = np.full(rows.shape, np.inf)
-        buffer = np.empty(min(len(queries), _TILE_QUERIES) * min(height, _TILE_ROWS), FLOAT32)
-        for start in range(0, len(queries), _TILE_QUERIES):
-            span = slice(start, start + _TILE_QUERIES)
-            exact = _floats(queries[span])
-            rounded, norms = _rounded(exact, self.centre, self.unit)
-            found = np.full((len(exact), count), np.inf), squares[span], rows[span]
-            for first in range(0, height, _TILE_ROWS):
-                tile = slice(first, first + _TILE_ROWS)
-                shape = len(exact), len(self.norms[tile])
-                values = buffer[: shape[0] * shape[1]].reshape(shape)
-                np.matmul(rounded, self.rounded[tile].T, out=values)
-                bounding = values, norms, self.norms[tile], self.error
-                refine(*bounding, first, exact, self.reference, own[span], *found)
-        return Neighbours(rows, np.sqrt(squares, out=squares))
+        A query with too few candidates inside that radius is searched again by brute force.
+        """
+        from dimpipe.neighbors.loops import push_candidates
+
+        squares, rows = self._empty_heaps(len(queries), n_neighbors)
+        push_candidates(candidates, _as_floats(queries), self.reference, exclude, squares, rows)
+        distances = np.sqrt(squares, out=squares)
+        unproven = np.flatnonzero(~(distances[:, -1] < radius))
+        if len(unproven):
+            found = self._brute_force(queries[unproven], n_neighbors, exclude[unproven])
+            rows[unproven], distances[unproven] = found.rows, found.distances
+        return Neighbors(rows, distances)
+
+    def _brute_force(self, queries: Array, n_neighbors: int, exclude: Array) -> Neighbors:
+        from dimpipe.neighbors.loops import push_tile
+
+        n_rows = len(self.reference)
+        squares, rows = self._empty_heaps(len(queries), n_neighbors)
+        buffer = np.empty(min(len(queries), TILE_QUERIES) * min(n_rows, TILE_ROWS), FLOAT32)
+        for top in range(0, len(queries), TILE_QUERIES):
+            span = slice(top, top + TILE_QUERIES)
+            batch = _as_floats(queries[span])
+            rounded = self.round(batch)
+            norms = _norms(rounded)
+            heaps = np.full((len(batch), n_neighbors), np.inf), squares[span], rows[span]
+            for first in range(0, n_rows, TILE_ROWS):
+                others = self.rounded[first : first + TILE_ROWS]
+                tile = buffer[: len(batch) * len(others)].reshape(len(batch), -1)
+                np.matmul(rounded, others.T, out=tile)
+                estimates = tile, norms, self.norms[first : first + TILE_ROWS], self.error
+                push_tile(*estimates, first, batch, self.reference, exclude[span], *heaps)
+        return Neighbors(rows, np.sqrt(squares, out=squares))
 
 
-def search_bytes(rows: int, width: int, count: int, queries: int) -> int:
-    """What a search in every thread adds to the memory of its reference and queries."""
-    tiles = 4 * _TILE_QUERIES * _TILE_ROWS + 20 * min(_TILE_QUERIES, max(rows, queries)) * width
-    found = 2 * 16 * queries * count
-    return NUMBA_BYTES + index_bytes(rows, width) + found + capacity().threads * tiles
+@dataclass(frozen=True, eq=False)
+class SparseIndex(Index):
+    """An exact index of CSR rows, by brute force in float64.
+
+    Rows are shifted by a central point first, so that a large mean does not cancel digits.
+    """
+
+    reference: Matrix
+    origin: Array
+    columns: Matrix
+    """The transpose of the shifted rows, times -2."""
+    norms: Array
+
+    @classmethod
+    def of(cls, reference: Matrix) -> Self:
+        origin = central_point(reference)
+        shifted = about(reference, origin)
+        return cls(reference, origin, -2 * transposed(shifted), squared_lengths(shifted))
+
+    def _search(self, queries: Matrix, n_neighbors: int, exclude: Array) -> Neighbors:
+        from dimpipe.neighbors.loops import push_distances
+
+        n_queries, n_rows = queries.shape[0], len(self.norms)
+        squares, rows = self._empty_heaps(n_queries, n_neighbors)
+        shifted = about(queries, self.origin)
+        norms = squared_lengths(shifted)
+        buffer = np.empty((max(_SPARSE_TILE_CELLS // n_rows, 1), n_rows))
+        for top in range(0, n_queries, len(buffer)):
+            span = slice(top, min(top + len(buffer), n_queries))
+            batch = row_range(shifted, top, span.stop)
+            tile = products(batch, self.columns, buffer[: span.stop - top])
+            tile += self.norms
+            tile += norms[span, None]
+            push_distances(tile, exclude[span], squares[span], rows[span])
+        return Neighbors(rows, np.sqrt(squares, out=squares))
 
 
-def index_bytes(rows: int, width: int) -> int:
-    """Besides the reference itself."""
-    return rows * (4 * width + 8 + 24 * MOST_AXES)
-
-
-def _floats(values: Array) -> Array:
+def _as_floats(values: Array) -> Array:
     return np.ascontiguousarray(values, FLOAT32 if values.dtype == FLOAT32 else float)
 
 
-def _rounded(values: Array, centre: Array, unit: float) -> tuple[Array, Array]:
+def _rounded(values: Array, center: Array, scale: float) -> Array:
     rounded = np.empty(values.shape, FLOAT32)
-    for start in range(0, len(values), _TILE_QUERIES):
-        span = slice(start, start + _TILE_QUERIES)
-        rounded[span] = (values[span] - centre) / unit
-    return rounded, _norms(rounded)
+    for top in range(0, len(values), TILE_QUERIES):
+        span = slice(top, top + TILE_QUERIES)
+        rounded[span] = (values[span] - center) / scale
+    return rounded
 
 
 def _norms(rounded: Array) -> Array:
-    return squared_lengths(rounded, FLOAT64) + _SMALLEST_NORM
+    return squared_lengths(rounded, FLOAT64) + _MIN_NORM
 
 
-def _needs_no_rounding(reference: Array, centre: Array, unit: float) -> bool:
+def _is_well_scaled(reference: Array, center: Array, scale: float) -> bool:
     """Whether the rows can be multiplied as they are, which spares a copy."""
-    if reference.dtype != FLOAT32 or not 1 / _PLAIN_UNIT < unit < _PLAIN_UNIT:
+    if reference.dtype != FLOAT32 or not 1 / _MAX_RAW_SCALE < scale < _MAX_RAW_SCALE:
         return False
-    squares = squared_lengths(reference).mean(dtype=float)
-    return bool(centre @ centre < _PLAIN_MEAN_SHARE * squares < np.inf)
+    mean_norm = squared_lengths(reference).mean(dtype=float)
+    return bool(center @ center < _MAX_RAW_MEAN_SHARE * mean_norm < np.inf)

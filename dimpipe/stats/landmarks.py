@@ -20,7 +20,7 @@ Placement = Literal["kmeans", "uniform"]
 
 _HELD_OUT = 256
 # On Fashion-MNIST, more rows or iterations than these lower the error very little.
-_ROWS_PER_CENTRE = 5
+_ROWS_PER_CENTER = 5
 _ITERATIONS = 2
 # Above this share of stored cells, dense products are quicker than sparse ones.
 _SPARSE_DENSITY = 0.05
@@ -38,7 +38,7 @@ class Landmarks:
 def choose_landmarks(
     data: Dataset, count: int, placement: Placement, seed: int, sparse: bool
 ) -> Landmarks:
-    """One pass. With `sparse`, which `suits_sparse_points` must allow, the points are CSR."""
+    """Draw landmarks in one pass. They are CSR if `sparse`; see `suits_sparse_points`."""
     size = _sample_size(data, count, placement)
     sample = sample_rows(data, draw_rows(data.shape[0], size, seed), sparse, "choosing landmarks")
     if size <= count:
@@ -49,8 +49,8 @@ def choose_landmarks(
     if placement == "uniform":
         return Landmarks(drawn, drawn, held_out)
     sample = sample[order[:split]]
-    clusters = kmeans(sample, count, seed, _ITERATIONS, start=np.arange(count))
-    return Landmarks(clusters.centres, drawn, held_out)
+    clusters = kmeans(sample, np.arange(count), _ITERATIONS)
+    return Landmarks(clusters.centers, drawn, held_out)
 
 
 def landmark_footprint(data: Dataset, count: int, placement: Placement, sparse: bool) -> Footprint:
@@ -62,13 +62,13 @@ def landmark_footprint(data: Dataset, count: int, placement: Placement, sparse: 
 
 
 def point_bytes(data: Dataset, count: int, placement: Placement, sparse: bool) -> int:
-    """Of the points in float64. A sparse centre has the entries of all of its rows."""
+    """The landmarks' size in float64. A sparse centre has the entries of all of its rows."""
     rows = _sample_size(data, count, placement) if sparse else count
     return rows * row_bytes(data, sparse) + 8 * data.shape[1]
 
 
 def row_bytes(data: Dataset, sparse: bool) -> int:
-    """Of one row in float64."""
+    """The size of one row in float64."""
     return round(8 * data.shape[1] * (2 * (data.density or 0) if sparse else 1)) + 8
 
 
@@ -77,7 +77,7 @@ def suits_sparse_points(data: Dataset) -> bool:
 
 
 def point_dtype(data: Dataset) -> DType:
-    """float32 for data that has no more digits than that."""
+    """The type of points drawn from the data: float32, if that loses no digits."""
     small_integers = data.dtype.kind in "biu" and data.dtype.itemsize <= 2
     return FLOAT32 if small_integers else data.float_dtype
 
@@ -103,5 +103,5 @@ def rows_like_points(block: Block, sparse: bool, dtype: DType) -> Matrix:
 
 
 def _sample_size(data: Dataset, count: int, placement: Placement) -> int:
-    wanted = count * (_ROWS_PER_CENTRE if placement == "kmeans" else 1) + _HELD_OUT
+    wanted = count * (_ROWS_PER_CENTER if placement == "kmeans" else 1) + _HELD_OUT
     return min(wanted, data.shape[0])

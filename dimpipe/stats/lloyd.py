@@ -5,21 +5,21 @@ import numpy as np
 from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array
 
-_MOST_ITERATIONS = 100
+_MAX_ITER = 100
 # So many rows' distances stay in the nearest cache.
 _TILE = 512
 
 
 @compiled(fastmath={"contract"})
-def nearest_centres(columns: Array, centres: Array) -> Array:
-    """From columns x rows, and centres x columns."""
+def nearest_centers(columns: Array, centers: Array) -> Array:
+    """The number of each row's nearest centre, from columns x rows and centres x columns."""
     labels = np.zeros(columns.shape[1], np.int64)
     for start in range(0, len(labels), _TILE):
         own = labels[start : start + _TILE]
         least, distances = np.full(len(own), np.inf), np.empty(len(own))
-        for label, centre in enumerate(centres):
+        for label, center in enumerate(centers):
             distances[:] = 0
-            for column, value in enumerate(centre):
+            for column, value in enumerate(center):
                 values = columns[column, start : start + _TILE]
                 for at in range(len(own)):
                     distances[at] += (values[at] - value) ** 2
@@ -30,15 +30,15 @@ def nearest_centres(columns: Array, centres: Array) -> Array:
 
 
 @compiled()
-def settled_centres(columns: Array, centres: Array) -> Array:
+def lloyd(columns: Array, centers: Array) -> Array:
     """Moves the centres until no row changes its own. An empty cluster's stays where it is."""
     labels, sums, sizes = (
         np.full(columns.shape[1], -1),
-        np.zeros(centres.shape),
-        np.zeros(len(centres)),
+        np.zeros(centers.shape),
+        np.zeros(len(centers)),
     )
-    for _ in range(_MOST_ITERATIONS):
-        before, labels = labels, nearest_centres(columns, centres)
+    for _ in range(_MAX_ITER):
+        before, labels = labels, nearest_centers(columns, centers)
         moved = np.flatnonzero(labels != before)
         if not len(moved):
             break
@@ -49,5 +49,5 @@ def settled_centres(columns: Array, centres: Array) -> Array:
                     for column in range(len(columns)):
                         sums[label, column] += share * columns[column, row]
         for label in np.flatnonzero(sizes):
-            centres[label] = sums[label] / sizes[label]
-    return centres
+            centers[label] = sums[label] / sizes[label]
+    return centers

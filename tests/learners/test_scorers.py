@@ -25,12 +25,13 @@ from dimpipe.learners import learner as learners
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.clusters import silhouette
 from dimpipe.learners.folds import Labels
-from dimpipe.learners.knn import scorer as neighbours
 from dimpipe.learners.knn.estimators import KnnClassifier, KnnRegressor
+from dimpipe.learners.knn.scorer import KnnScorer
 from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.splitters import Ordered, Shuffled
+from dimpipe.neighbors import subsets as subset_search
 from dimpipe.stats.columns import StackedRows
-from dimpipe.stats.lloyd import settled_centres
+from dimpipe.stats.lloyd import lloyd
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -268,8 +269,8 @@ def test_shortlists_and_trees_find_the_neighbours_of_the_plain_search(levels, un
     x = random.integers(levels, size=(400, 12)) / 7 * unit * np.geomspace(1, 4, 12)
     y, model = random.standard_normal(400), KnnRegressor(5)
     forward = [[(*first, last) for last in range(3, 12)] for first in [(), (0,), (0, 1, 2)]]
-    monkeypatch.setattr(neighbours.KnnScorer, "tasks_per_thread", 1)
-    monkeypatch.setattr(neighbours, "_ROWS_FOR_A_TREE", 50)
+    monkeypatch.setattr(KnnScorer, "tasks_per_thread", 1)
+    monkeypatch.setattr(subset_search, "_TREE_ROWS", 50)
     assert_as_refitted("knn", model, x, y, "r2", [*forward, [(1, 2)]])
     classes, model = np.digitize(y, [-1, 0]), KnnClassifier(5)
     assert_as_refitted("knn", model, x, classes, "neg_brier_score", [*forward, [(1, 2)]])
@@ -314,7 +315,7 @@ def test_an_estimator_is_given_wide_sparse_rows_as_they_are(monkeypatch):
 def test_clusters_and_their_silhouette_are_scikit_learns():
     x = np.random.default_rng(0).standard_normal((700, 3))
     theirs = KMeans(5, init=x[:5], tol=0).fit(x)
-    assert_allclose(settled_centres(x.T.copy(), x[:5].copy()), theirs.cluster_centers_)
+    assert_allclose(lloyd(x.T.copy(), x[:5].copy()), theirs.cluster_centers_)
     labels = np.append(theirs.labels_[:-1], 9)
     assert_allclose(silhouette(x, labels), silhouette_score(x, labels))
 

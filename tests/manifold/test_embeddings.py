@@ -18,8 +18,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import dimpipe
 from dimpipe import LLE, DimpipeError, Isomap, LaplacianEigenmaps
-from dimpipe.manifold.eigensolver import smallest
-from dimpipe.neighbors import approximate
+from dimpipe.manifold import eigensolver, eigensolver_loops
+from dimpipe.neighbors import approximate, search
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget
@@ -247,8 +247,8 @@ def test_chunks_threads_and_sparsity_do_not_change_the_result(x, height, method,
 
 
 def test_an_approximate_search_reports_its_recall(monkeypatch):
-    monkeypatch.setattr(approximate, "_MOST_EXACT_ROWS", 1000)
-    monkeypatch.setattr(approximate, "_MOST_PROBED_SHARE", 1)
+    monkeypatch.setattr(search, "_MAX_EXACT_ROWS", 1000)
+    monkeypatch.setattr(approximate, "_MAX_PROBED_SHARE", 1)
     x = load_digits().data
     step = LaplacianEigenmaps().fit(x)
     assert "approximate neighbours (recall 9" in step.findings()[1]
@@ -290,10 +290,11 @@ def test_a_sample_too_large_for_the_budget_is_refused_before_reading():
 def test_factors_too_large_for_the_budget_are_done_without(method, monkeypatch):
     x = np.random.default_rng(0).random((600, 3)) * [2, 1.5, 1]
     expected = METHODS[method]().fit_transform(x)
-    for name, value in {"ENTRY_BYTES": 10**9, "_BLOCK_STEPS": 1, "_FEW_STEPS": 1}.items():
-        monkeypatch.setattr(smallest, name, value)
+    monkeypatch.setattr(eigensolver_loops, "factor_entries", lambda *pattern: 10**12)
+    for name, value in {"_BLOCK_STEPS": 1, "_FEW_STEPS": 1}.items():
+        monkeypatch.setattr(eigensolver, name, value)
     assert_allclose(METHODS[method]().fit_transform(x), expected, atol=1e-4 * expected.std())
-    monkeypatch.setattr(smallest, "_MANY_STEPS", 5)
+    monkeypatch.setattr(eigensolver, "_MANY_STEPS", 5)
     with pytest.raises(DimpipeError, match=r"Factorizing .* lower max_rows"):
         METHODS[method]().fit(x)
 

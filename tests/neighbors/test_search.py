@@ -6,18 +6,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from dimpipe.neighbors import exact as neighbours
-from dimpipe.neighbors import pairs
-from dimpipe.neighbors import search as neighbour_search
-from dimpipe.neighbors.search import build_index, kneighbors
+from dimpipe.neighbors import build_index, exact, kneighbors, search
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    for name, size in {"_TILE_QUERIES": 16, "_TILE_ROWS": 23}.items():
-        monkeypatch.setattr(neighbours, name, size)
-    monkeypatch.setattr(neighbour_search, "_QUERIES_PER_TASK", 40)
-    monkeypatch.setattr(pairs, "_TILE", 13)
+    for name, size in {"TILE_QUERIES": 16, "TILE_ROWS": 23}.items():
+        monkeypatch.setattr(exact, name, size)
+    monkeypatch.setattr(search, "_QUERIES_PER_TASK", 40)
+    monkeypatch.setattr(search, "_PAIR_TILE", 13)
 
 
 @given(st.integers(0, 99), st.integers(1, 9), st.integers(1, 30))
@@ -45,7 +42,7 @@ def test_tight_clusters_far_apart_agree_with_direct_distances(scale):
 @pytest.mark.parametrize("count", [1, 12, 699])
 @pytest.mark.parametrize("gap", [0, 1e3, 1e7])
 def test_pairs_measured_once_give_both_rows_their_neighbours(count, gap, monkeypatch):
-    monkeypatch.setattr(pairs, "_TILE", 300)
+    monkeypatch.setattr(search, "_PAIR_TILE", 300)
     random = np.random.default_rng(0)
     rows = random.standard_normal((700, 20)) + gap * random.integers(0, 2, (700, 1))
     found = kneighbors(build_index(rows), count)

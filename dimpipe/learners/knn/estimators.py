@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from dimpipe.arrays.core import Array
-from dimpipe.neighbors.exact import ExactIndex
+from dimpipe.learners.knn.voting import count_votes, neighbor_targets, predict
+from dimpipe.neighbors import build_index
 
 
-class _Neighbours(BaseEstimator):
-    """The plain refit, for scores that need more than predictions."""
+class _Knn(BaseEstimator):
+    """A model that is fitted for each subset, for scorings that `KnnScorer` does not serve."""
 
     def __init__(self, n_neighbors: int) -> None:
         self.n_neighbors = n_neighbors
@@ -18,28 +19,28 @@ class _Neighbours(BaseEstimator):
     def fit(self, X: Array, y: Array) -> Self:
         if self.n_neighbors > len(X):
             raise ValueError(f"a fold has {len(X)} sample(s). Lower n_neighbors")
-        self.index_, self.y_ = ExactIndex.of(X), y
+        self.index_, self.y_ = build_index(X), y
         return self
 
-    def _neighbours(self, X: Array) -> Array:
-        return self.y_[self.index_.search(X, self.n_neighbors).rows]
+    def _neighbors(self, X: Array) -> Array:
+        return self.index_.search(X, self.n_neighbors).rows
 
 
-class KnnRegressor(RegressorMixin, _Neighbours):
+class KnnRegressor(RegressorMixin, _Knn):
     def predict(self, X: Array) -> Array:
-        return self._neighbours(X).mean(axis=1)
+        return predict(self.y_, 0, self._neighbors(X))
 
 
-class KnnClassifier(ClassifierMixin, _Neighbours):
+class KnnClassifier(ClassifierMixin, _Knn):
     def fit(self, X: Array, y: Array) -> Self:
         self.classes_, codes = np.unique(y, return_inverse=True)
         return super().fit(X, codes)
 
     def predict_proba(self, X: Array) -> Array:
-        votes = np.zeros((len(X), len(self.classes_)))
-        for labels in self._neighbours(X).T:
-            votes[np.arange(len(X)), labels] += 1
-        return votes / self.n_neighbors
+        labels = neighbor_targets(self.y_, self._neighbors(X))
+        proba = np.zeros((len(X), len(self.classes_)))
+        proba[np.arange(len(X)), labels] = count_votes(labels) / self.n_neighbors
+        return proba
 
     def predict(self, X: Array) -> Array:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self.classes_[predict(self.y_, len(self.classes_), self._neighbors(X))]

@@ -15,8 +15,8 @@ def shortest_paths(
 ) -> None:
     """Fill a column of `out` for each source, from a CSR matrix of edge lengths."""
     size = len(out)
-    # A binary heap of nodes with their distances, and each node's place in it.
-    keys, nodes, places = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
+    # A binary heap of nodes with their distances, and each node's position in it.
+    keys, nodes, positions = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
     distances = np.empty(size)
     for column, source in enumerate(sources):
         distances[:] = np.inf
@@ -29,22 +29,22 @@ def shortest_paths(
                 child = 2 * hole + 1
                 child += (child + 1 < count) & (keys[child + 1] < keys[child])
                 keys[hole], nodes[hole] = keys[child], nodes[child]
-                places[nodes[hole]], hole = hole, child
-            _rise(keys, nodes, places, hole, keys[count], nodes[count])
+                positions[nodes[hole]], hole = hole, child
+            _sift_up(keys, nodes, positions, hole, keys[count], nodes[count])
             for edge in range(indptr[node], indptr[node + 1]):
                 other, distance = indices[edge], reached + lengths[edge]
                 if distance < distances[other]:
                     if distances[other] == np.inf:
-                        places[other], count = count, count + 1
+                        positions[other], count = count, count + 1
                     distances[other] = distance
-                    _rise(keys, nodes, places, np.intp(places[other]), distance, other)
+                    _sift_up(keys, nodes, positions, np.intp(positions[other]), distance, other)
         out[:, column] = distances
 
 
 @compiled(inline="always")
-def _rise(keys: Array, nodes: Array, places: Array, hole: int, key: float, node: int) -> None:
+def _sift_up(keys: Array, nodes: Array, positions: Array, hole: int, key: float, node: int) -> None:
     while hole and key < keys[(hole - 1) // 2]:
         parent = (hole - 1) // 2
         keys[hole], nodes[hole] = keys[parent], nodes[parent]
-        places[nodes[hole]], hole = hole, parent
-    keys[hole], nodes[hole], places[node] = key, node, hole
+        positions[nodes[hole]], hole = hole, parent
+    keys[hole], nodes[hole], positions[node] = key, node, hole

@@ -11,10 +11,10 @@ from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import JobError
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.linalg.kernels.features import centered_eigenpairs
-from dimpipe.manifold.connectivity import edge_matrix, join_pieces
-from dimpipe.manifold.embedding import Embedding, Layout
-from dimpipe.manifold.placing import Formula
-from dimpipe.neighbors.exact import Neighbours
+from dimpipe.manifold.connectivity import edge_matrix
+from dimpipe.manifold.embedding import Embedding, EmbeddingChoices
+from dimpipe.manifold.extension import Formula
+from dimpipe.neighbors import Neighbors
 from dimpipe.params import Count, doc
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.units import first_few
@@ -24,7 +24,7 @@ _SOURCES_PER_TASK = 16
 # Geodesics are squared this many rows at a time, in the processor's cache.
 _BAND = 64
 # Residual variance is measured between this many landmarks and four times as many points.
-_JUDGED_LANDMARKS = 500
+_SCORED_LANDMARKS = 500
 
 
 class Isomap(Embedding):
@@ -65,19 +65,21 @@ class Isomap(Embedding):
 
     def _working_bytes(self, rows: int) -> int:
         sources = min(_SOURCES_PER_TASK * _tasks_at_once(), self._landmark_count(rows))
-        paths = 16 * sources * rows + 100 * rows * self._linked()
+        paths = 16 * sources * rows + 100 * rows * self._n_edges()
         square = 8 * max(self._landmark_count(rows), min(rows, _EXACT_ROWS)) ** 2
         return paths + self._formula_bytes(rows) + 3 * square
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
+    def _embed(
+        self, points: Matrix, neighbors: Neighbors, stiffness: float, choices: EmbeddingChoices
+    ) -> Array:
         parameters, size = self.checked(), points.shape[0]
-        edges = edge_matrix(neighbours.rows, np.maximum(neighbours.distances, np.finfo(float).tiny))
+        edges = edge_matrix(neighbors.rows, np.maximum(neighbors.distances, np.finfo(float).tiny))
         edges = edges.maximum(edges.T)
-        joining = join_pieces(points, edges, self._linked())
+        bridges = self._connect(points, edges, self._n_edges())
         seed = parameters.random_state or 0
         landmarks = draw_rows(size, self._landmark_count(size), seed)
         # Lengths in units of the longest edge, so that their squares suit float32 too.
-        edges = edges.maximum(joining.lengths)
+        edges = edges.maximum(bridges.lengths)
         self.unit_ = float(edges.max())
         edges /= self.unit_
         self.geodesics_ = _geodesics(edges, landmarks, points.dtype)
@@ -90,23 +92,23 @@ class Isomap(Embedding):
         self.eigenvalues_ = np.pad(values, padding) * self.unit_**2
         weights = np.pad(weights, ((0, 0), padding)) * self.unit_
         bands = np.array_split(self.geodesics_, -(-size // _BAND))
-        places = np.vstack([_triangulated(band, weights, means @ weights) for band in bands])
-        signs = canonical_signs(places.T)
+        embedding = np.vstack([_triangulated(band, weights, means @ weights) for band in bands])
+        signs = canonical_signs(embedding.T)
         self.weights_, self.offsets_ = weights * signs, means @ weights * signs
-        self.residual_variance_ = self._residual_variance(places, landmarks, seed)
-        return Layout(places * signs, joining)
+        self.residual_variance_ = self._residual_variance(embedding, landmarks, seed)
+        return embedding * signs
 
-    def _residual_variance(self, places: Array, landmarks: Array, seed: int) -> Array:
+    def _residual_variance(self, embedding: Array, landmarks: Array, seed: int) -> Array:
         """1 - R² between geodesic and embedded distances, with 1, 2, ... components."""
-        columns = draw_rows(len(landmarks), _JUDGED_LANDMARKS, seed)
-        rows = draw_rows(len(places), 4 * _JUDGED_LANDMARKS, seed + 1)
-        sums = np.zeros((places.shape[1], 3, 3))
+        columns = draw_rows(len(landmarks), _SCORED_LANDMARKS, seed)
+        rows = draw_rows(len(embedding), 4 * _SCORED_LANDMARKS, seed + 1)
+        sums = np.zeros((embedding.shape[1], 3, 3))
         for band in np.array_split(rows, -(-len(rows) // _BAND)):
             pairs = band[:, None] != landmarks[columns]
             # For each pair: 1, its geodesic distance, and its embedded one.
             terms, squares = np.ones((3, np.count_nonzero(pairs))), 0.0
             terms[1] = self.geodesics_[np.ix_(band, columns)][pairs]
-            for total, axis in zip(sums, places.T, strict=True):
+            for total, axis in zip(sums, embedding.T, strict=True):
                 steps = (axis[band, None] - axis[landmarks[columns]]) / self.unit_
                 squares = squares + np.square(steps[pairs])
                 terms[2] = np.sqrt(squares)
@@ -124,7 +126,7 @@ class Isomap(Embedding):
 
 
 def _geodesics(graph: Matrix, landmarks: Array, dtype: DType) -> Array:
-    """A few tasks at a time, so that their parts and the whole are never both held."""
+    """Points x landmarks of path lengths. Only a few tasks' results are held at a time."""
     geodesics, paths = np.empty((graph.shape[0], len(landmarks)), dtype), partial(_paths, dtype)
     at_once = _SOURCES_PER_TASK * _tasks_at_once()
     for first in range(0, len(landmarks), at_once):
@@ -160,16 +162,16 @@ def _by_paths(
     offsets: Array,
     rows: Matrix,
     points: Matrix,
-    near: Neighbours,
+    neighbors: Neighbors,
 ) -> Array:
     """A new row's path to a landmark goes through whichever neighbour makes it shortest."""
-    places, steps = [], (near.distances / unit).astype(geodesics.dtype)
+    embedding, steps = [], (neighbors.distances / unit).astype(geodesics.dtype)
     for top in range(0, len(steps), _BAND):
-        through, first = near.rows[top : top + _BAND].T, steps[top : top + _BAND].T
+        through, first = neighbors.rows[top : top + _BAND].T, steps[top : top + _BAND].T
         shortest = np.full((through.shape[1], geodesics.shape[1]), np.inf, geodesics.dtype)
-        for neighbour, step in zip(through, first, strict=True):
-            onward = geodesics[neighbour]
+        for neighbor, step in zip(through, first, strict=True):
+            onward = geodesics[neighbor]
             onward += step[:, None]
             np.minimum(shortest, onward, out=shortest)
-        places.append(_triangulated(shortest, weights, offsets))
-    return np.vstack(places)
+        embedding.append(_triangulated(shortest, weights, offsets))
+    return np.vstack(embedding)

@@ -10,15 +10,15 @@ from scipy.sparse.csgraph import connected_components, laplacian
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
-from dimpipe.manifold.connectivity import edge_matrix, join_pieces
-from dimpipe.manifold.eigensolver.smallest import (
+from dimpipe.manifold.connectivity import edge_matrix
+from dimpipe.manifold.eigensolver import (
     smallest_eigenpairs,
     smallest_singular_pairs,
     solver_bytes,
 )
-from dimpipe.manifold.embedding import Embedding, Layout, signed
-from dimpipe.manifold.placing import Formula, weighted_mean
-from dimpipe.neighbors.exact import Neighbours
+from dimpipe.manifold.embedding import Embedding, EmbeddingChoices, with_canonical_signs
+from dimpipe.manifold.extension import Formula, weighted_mean
+from dimpipe.neighbors import Neighbors
 from dimpipe.params import doc
 
 # A local direction with less than this share of the variance is only rounding.
@@ -34,7 +34,7 @@ class LLE(Embedding):
     """
 
     name = "lle"
-    bent_by_outliers = True
+    sensitive_to_outliers = True
 
     method: Annotated[
         Literal["standard", "ltsa"], doc("ltsa is local tangent space alignment.")
@@ -55,30 +55,38 @@ class LLE(Embedding):
         return "local tangent space alignment"
 
     def _working_bytes(self, rows: int) -> int:
-        count = self._linked() + 1
+        count = self._n_edges() + 1
         local = (24 if self.method == "standard" else 64) * count**2 + 120 * count
         return rows * local + solver_bytes(rows, self.checked().n_components)
 
-    def _lay_out(self, points: Matrix, neighbours: Neighbours, stiffness: float) -> Layout:
-        parameters, edges = self.checked(), edge_matrix(neighbours.rows)
+    def _embed(
+        self, points: Matrix, neighbors: Neighbors, stiffness: float, choices: EmbeddingChoices
+    ) -> Array:
+        parameters, edges = self.checked(), edge_matrix(neighbors.rows)
         if parameters.method == "standard":
-            # One link is a hinge. More would pinch together rows that their weights hold apart.
-            joining = join_pieces(points, edges, links=1)
-            weights = _barycentric(parameters.reg + stiffness, points, points, neighbours.rows)
+            # More than one bridge would pull together rows that their weights hold apart.
+            bridges = self._connect(points, edges, n_bridges=1)
+            weights = _barycentric(parameters.reg + stiffness, points, points, neighbors.rows)
             root = (
-                eye_array(points.shape[0]) - edge_matrix(neighbours.rows, weights) + joining.springs
+                eye_array(points.shape[0])
+                - edge_matrix(neighbors.rows, weights)
+                + bridges.laplacian
             )
-            values, places = smallest_singular_pairs(root, parameters.n_components)
+            values, embedding = smallest_singular_pairs(
+                root, parameters.n_components, choices.check_factors
+            )
         else:
-            joining = join_pieces(points, edges + edges.T, self._linked())
-            matrix = _alignment(points, neighbours.rows, parameters.n_components) + joining.springs
+            bridges = self._connect(points, edges + edges.T, self._n_edges())
+            matrix = _alignment(points, neighbors.rows, parameters.n_components) + bridges.laplacian
             if stiffness:
                 matrix += stiffness * laplacian(edges + edges.T)
             null = np.ones(points.shape[0])
-            values, places = smallest_eigenpairs(matrix, null, parameters.n_components)
+            values, embedding = smallest_eigenpairs(
+                matrix, null, parameters.n_components, choices.check_factors
+            )
             self.reach_ = _REACH
         self.reconstruction_error_, self.stiffness_ = float(values.sum()), float(stiffness)
-        return Layout(signed(_longest_first(places, edges + joining.links)), joining)
+        return with_canonical_signs(_longest_first(embedding, edges + bridges.adjacency))
 
     def _formula(self) -> Formula:
         parameters = self.checked()
@@ -95,13 +103,13 @@ class LLE(Embedding):
 
 
 def _combined(
-    weigh: partial[Array], places: Array, rows: Matrix, points: Matrix, near: Neighbours
+    weigh: partial[Array], embedding: Array, rows: Matrix, points: Matrix, neighbors: Neighbors
 ) -> Array:
-    return weighted_mean(weigh(rows, points, near.rows), places, near)
+    return weighted_mean(weigh(rows, points, neighbors.rows), embedding, neighbors)
 
 
 def _grams(rows: Matrix, points: Matrix, patches: Array) -> Array:
-    """Of the steps from each row to its patch, scaled to a trace of 1."""
+    """Each row's Gram matrix of differences to its patch (its neighbours), with a trace of 1."""
     from dimpipe.manifold.lle.loops import local_grams
 
     grams = local_grams(rows, points, patches)
@@ -119,16 +127,16 @@ def _barycentric(reg: float, rows: Matrix, points: Matrix, patches: Array) -> Ar
 
 def _tangents(grams: Array, count: int) -> tuple[Array, Array]:
     """Each patch's leading principal components: their sums of squares, and unit scores."""
-    centred = grams - grams.mean(axis=1, keepdims=True)
-    centred -= centred.mean(axis=2, keepdims=True)
-    values, vectors = np.linalg.eigh(centred)
+    centered = grams - grams.mean(axis=1, keepdims=True)
+    centered -= centered.mean(axis=2, keepdims=True)
+    values, vectors = np.linalg.eigh(centered)
     values, vectors = values[:, -count:], vectors[:, :, -count:]
     real = values > np.maximum(_FLAT * values[:, -1:], _FLAT**1.5)
     return np.where(real, values, 1), vectors * real[:, None]
 
 
 def _tangential(count: int, reach: float, rows: Matrix, points: Matrix, patches: Array) -> Array:
-    """The weights of the affine map from each patch's tangent plane, at the row's foot on it."""
+    """The weights of the affine map from each patch's tangent plane, at the row's projection."""
     grams = _grams(rows, points, patches)
     values, vectors = _tangents(grams, count)
     feet = -np.einsum("ij,ijk->ik", grams.mean(axis=2), vectors) / values
@@ -137,35 +145,35 @@ def _tangential(count: int, reach: float, rows: Matrix, points: Matrix, patches:
     return 1 / patches.shape[1] + np.einsum("ijk,ik->ij", vectors, feet)
 
 
-def _alignment(points: Matrix, neighbours: Array, count: int) -> Matrix:
+def _alignment(points: Matrix, neighbors: Array, count: int) -> Matrix:
     """LTSA's matrix. As in scikit-learn, a row's patch is its neighbours, without itself.
 
     That leaves an outlier in no patch, and its own may span distant parts of the surface. So it
     has none, and follows its neighbours as a new row would.
     """
-    size, inside = points.shape[0], _in_some_patch(neighbours)
-    edges = edge_matrix(neighbours)
+    size, inside = points.shape[0], _in_some_patch(neighbors)
+    edges = edge_matrix(neighbors)
     overlaps = (edges[inside].T @ edges[inside])[inside][:, inside]
     if connected_components(overlaps)[0] > 1:
-        # Such patches do not hold together. With their own rows, those of each piece do.
-        return _misfit(points, np.column_stack([np.arange(size), neighbours]), count)
-    weights = np.zeros(neighbours.shape)
-    weights[~inside] = _tangential(count, _REACH, points[~inside], points, neighbours[~inside])
-    following = csr_array(eye_array(size) - edge_matrix(neighbours, weights))[~inside]
-    return _misfit(points, neighbours[inside], count) + following.T @ following
+        # The patches do not all overlap. They do, in a connected graph, if each has its own row.
+        return _alignment_error(points, np.column_stack([np.arange(size), neighbors]), count)
+    weights = np.zeros(neighbors.shape)
+    weights[~inside] = _tangential(count, _REACH, points[~inside], points, neighbors[~inside])
+    following = csr_array(eye_array(size) - edge_matrix(neighbors, weights))[~inside]
+    return _alignment_error(points, neighbors[inside], count) + following.T @ following
 
 
-def _in_some_patch(neighbours: Array) -> Array:
-    """The rows that are left once those that are nobody's neighbour have gone, again and again."""
-    inside = np.ones(len(neighbours), bool)
+def _in_some_patch(neighbors: Array) -> Array:
+    """A mask of the rows left after repeatedly removing those that are no row's neighbour."""
+    inside = np.ones(len(neighbors), bool)
     while True:
-        wanted = np.bincount(neighbours[inside].ravel(), minlength=len(inside)) > 0
+        wanted = np.bincount(neighbors[inside].ravel(), minlength=len(inside)) > 0
         if np.array_equal(wanted, inside):
             return inside
         inside = wanted
 
 
-def _misfit(points: Matrix, patches: Array, count: int) -> Matrix:
+def _alignment_error(points: Matrix, patches: Array, count: int) -> Matrix:
     """The sum over patches of what is not an affine function of their tangent coordinates."""
     size, width = points.shape[0], patches.shape[1]
     vectors = _tangents(_grams(points[patches[:, 0]], points, patches), count)[1]
@@ -177,11 +185,11 @@ def _misfit(points: Matrix, patches: Array, count: int) -> Matrix:
     return csr_array(diags_array(memberships) - stacked.T @ stacked)
 
 
-def _longest_first(places: Array, edges: Matrix) -> Array:
+def _longest_first(embedding: Array, edges: Matrix) -> Array:
     """Turns the embedding so that its axes run from the longest in the data to the shortest.
 
     Every axis has unit length here, so a long one is one that changes little along an edge.
     """
     weights = edges + edges.T
-    change = places.T @ (weights.sum(axis=1)[:, None] * places - weights @ places)
-    return places @ np.linalg.eigh(change)[1]
+    change = embedding.T @ (weights.sum(axis=1)[:, None] * embedding - weights @ embedding)
+    return embedding @ np.linalg.eigh(change)[1]

@@ -8,9 +8,10 @@ from sklearn.neighbors import KNeighborsRegressor
 from dimpipe.base.inputs import as_dataset
 from dimpipe.learners.choices import Knn
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.knn import prefixes as growing
+from dimpipe.learners.knn.scorer import score_prefixes
 from dimpipe.learners.target import Target
-from dimpipe.neighbors.by_prefix import GrowingIndex, search_all_pairs
+from dimpipe.neighbors import PrefixSearch, prefixes
+from dimpipe.neighbors.prefixes import BlockIndex
 from dimpipe.stats.columns import StackedRows
 
 
@@ -26,14 +27,14 @@ def test_both_searches_agree_with_a_stable_sort_however_many_ties(rows, sizes, c
     distances = np.cumsum((test.T[:, :, None] - train) ** 2, axis=1)[:, sizes - 1]
     expected = np.sort(np.argsort(distances, kind="stable")[..., :count])
     train, test = 0.1 * train, 0.1 * test  # so that ties hold only to rounding
-    assert_array_equal(search_all_pairs(train, test, sizes, count), expected)
-    found = GrowingIndex.of(train).search(test.T.copy(), sizes, count)
+    assert_array_equal(PrefixSearch(rows, 9, sizes, count).run(train, test, np.sort), expected)
+    found = BlockIndex.of(train).search(test.T.copy(), sizes, count)
     assert_array_equal(np.sort(found), expected)
 
 
 @pytest.mark.parametrize("few", [0, 10**9])
 def test_growing_scores_are_those_of_scikit_learn_at_each_size(monkeypatch, few):
-    monkeypatch.setattr(growing, "_FEW_DIFFERENCES", few)
+    monkeypatch.setattr(prefixes, "_MAX_NUMPY_DIFFERENCES", few)
     random = np.random.default_rng(0)
     x, order, sizes = random.standard_normal((900, 10)), random.permutation(10), range(10, 0, -1)
     y, learner = x[:, order[:3]].sum(axis=1), Knn(n_neighbors=3)
@@ -43,4 +44,4 @@ def test_growing_scores_are_those_of_scikit_learn_at_each_size(monkeypatch, few)
         KNeighborsRegressor(3).fit(part[:500], y[:500]).score(part[500:], y[500:])
         for part in (x[:, order[:size]] for size in sizes)
     ]
-    assert_allclose(growing.score_prefixes(problem, order, sizes, 3).values[:, 0], expected)
+    assert_allclose(score_prefixes(problem, order, sizes, 3).values[:, 0], expected)

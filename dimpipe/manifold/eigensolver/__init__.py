@@ -1,1 +1,0 @@
-"""The smallest eigenpairs of a sparse matrix, for `lle` and `laplacian_eigenmaps`."""
