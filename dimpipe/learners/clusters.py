@@ -8,7 +8,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.learners.in_memory import InMemory, SplitValues
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.stats.kmeans import kmeans_plusplus
 from dimpipe.stats.sampling import draw_rows
 
@@ -22,7 +22,7 @@ class ClusterScorer(InMemory):
     tasks_per_thread = 25
 
     def __init__(self, problem: LearningProblem, n_clusters: int) -> None:
-        super().__init__(problem, partial(_score_group, n_clusters))
+        super().__init__(problem, partial(_score_family, n_clusters))
         self.n_clusters = n_clusters
 
     def task_bytes(self, size: int) -> int:
@@ -32,8 +32,8 @@ class ClusterScorer(InMemory):
         return NUMBA_BYTES
 
 
-def _score_group(
-    n_clusters: int, problem: LearningProblem, split: SplitValues, group: SubsetGroup
+def _score_family(
+    n_clusters: int, problem: LearningProblem, split: SplitValues, family: SubsetFamily
 ) -> Scores:
     from dimpipe.stats.lloyd import lloyd, nearest_centers
 
@@ -41,7 +41,7 @@ def _score_group(
         raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")
     values, origin = [], split.train.mean(axis=1, keepdims=True)
     sample = split.test[:, draw_rows(split.test.shape[1], _SILHOUETTE_ROWS, problem.seed)]
-    for columns in group.members:
+    for columns in family.members:
         train, test = (side[columns] - origin[columns] for side in (split.train, sample))
         start = kmeans_plusplus(train.T, n_clusters, problem.seed)
         centers = lloyd(train, train.T[start].copy())

@@ -10,7 +10,13 @@ from dimpipe.arrays.core import Array, Matrix
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup, group_subsets
+from dimpipe.learners.problem import (
+    FitError,
+    LearningProblem,
+    Scores,
+    SubsetFamily,
+    subset_families,
+)
 from dimpipe.stats.columns import (
     ColumnLoader,
     LoadedColumns,
@@ -30,7 +36,7 @@ class SplitValues:
     y_test: Array | None
 
 
-Work = Callable[[LearningProblem, SplitValues, SubsetGroup], Scores]
+Work = Callable[[LearningProblem, SplitValues, SubsetFamily], Scores]
 
 
 class InMemory:
@@ -75,7 +81,7 @@ class InMemory:
             most = -(-len(some) * splits // (self.tasks_per_thread * slots))
             items = [
                 (family, split)
-                for family in group_subsets(some, most, self.spare_columns)
+                for family in subset_families(some, most, self.spare_columns)
                 for split in range(splits)
             ]
             shared = self.work, self.problem.without_rows(), table
@@ -87,7 +93,7 @@ class InMemory:
 
 
 def _task(
-    shared: tuple[Work, LearningProblem, LoadedColumns], item: tuple[SubsetGroup, int]
+    shared: tuple[Work, LearningProblem, LoadedColumns], item: tuple[SubsetFamily, int]
 ) -> Scores:
     (work, problem, table), (family, split) = shared, item
     sides: list[Any] = []

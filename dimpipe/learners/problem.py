@@ -46,7 +46,7 @@ class LearnerError(DataError):
 
 
 class FitError(Exception):
-    """A failure on one subset of a `SubsetGroup`. Scorers turn it into a `LearnerError`."""
+    """A failure on one subset of a `SubsetFamily`. Scorers turn it into a `LearnerError`."""
 
     def __init__(self, member: int, reason: str) -> None:
         self.member, self.reason = member, reason
@@ -241,7 +241,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class SubsetGroup:
+class SubsetFamily:
     """Subsets of one size with few columns between them, so that they can share work."""
 
     places: list[int]
@@ -271,10 +271,10 @@ class SubsetGroup:
         return np.flatnonzero(everywhere), own
 
 
-def group_subsets(
+def subset_families(
     subsets: Sequence[Subset], most: int, spare_columns: int
-) -> Iterator[SubsetGroup]:
-    """Groups of up to `most` subsets of one size, which span `spare_columns` more at most."""
+) -> Iterator[SubsetFamily]:
+    """Families of up to `most` subsets of one size, which span `spare_columns` more at most."""
     by_size: dict[int, list[int]] = {}
     for place, subset in enumerate(subsets):
         by_size.setdefault(len(subset), []).append(place)
@@ -284,7 +284,7 @@ def group_subsets(
         for place in alike:
             columns.update(subsets[place])
             if places and (len(places) == most or len(columns) > size + spare_columns):
-                yield SubsetGroup.of(subsets, places)
+                yield SubsetFamily.of(subsets, places)
                 places, columns = [], set(subsets[place])
             places.append(place)
-        yield SubsetGroup.of(subsets, places)
+        yield SubsetFamily.of(subsets, places)

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.learners.in_memory import InMemory, SplitValues
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.logits import EPSILON
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
 
@@ -29,7 +29,7 @@ class Refit(InMemory):
 
 
 def _score_family(
-    estimator: Any, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+    estimator: Any, problem: LearningProblem, split: SplitValues, family: SubsetFamily
 ) -> Scores:
     from sklearn import clone, config_context
 

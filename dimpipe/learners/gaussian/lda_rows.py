@@ -15,7 +15,7 @@ from dimpipe.learners.gaussian.models import (
 )
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.linear.sparse_ridge import CLASSES_SOLVED, CentredRows
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 # With no shrinkage, directions of less variance than this are left out, as in scikit-learn.
 _LEAST_EIGENVALUE = 1e-8
@@ -36,7 +36,7 @@ class LdaFromRows(InMemory):
 
 
 def _score_family(
-    shrinkage: Shrinkage, problem: LearningProblem, split: SplitValues, family: SubsetGroup
+    shrinkage: Shrinkage, problem: LearningProblem, split: SplitValues, family: SubsetFamily
 ) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     present, codes, counts = np.unique(split.y_train, return_inverse=True, return_counts=True)

@@ -15,7 +15,7 @@ from dimpipe.learners.linear.solving import (
     submatrices,
     unit_diagonal,
 )
-from dimpipe.learners.problem import SubsetGroup
+from dimpipe.learners.problem import SubsetFamily
 
 Shrinkage = float | Literal["auto"] | None
 
@@ -30,7 +30,7 @@ _LARGEST_VARIANCE_RATIO = 1e6
 
 
 def fit_lda(
-    shrinkage: Shrinkage, by_class: Moments, together: Moments, family: SubsetGroup
+    shrinkage: Shrinkage, by_class: Moments, together: Moments, family: SubsetFamily
 ) -> Models:
     """Gaussian classes with one covariance: w = cov^-1 (class mean - mean).
 
@@ -85,7 +85,7 @@ def _estimated_shrinkage(correlations: Array, together: Moments, members: Array)
 
 
 def fit_ridge(
-    alpha: float, standardize: bool, by_class: Moments, together: Moments, family: SubsetGroup
+    alpha: float, standardize: bool, by_class: Moments, together: Moments, family: SubsetFamily
 ) -> Models:
     """Least squares on an indicator of each class."""
     matrices = penalized(together.scatter, together.count, alpha, standardize)
@@ -96,7 +96,7 @@ def fit_ridge(
 
 
 def fit_naive_bayes(
-    smoothing: float, by_class: Moments, together: Moments, family: SubsetGroup
+    smoothing: float, by_class: Moments, together: Moments, family: SubsetFamily
 ) -> Models:
     """Gaussian classes whose columns are independent."""
     members = family.members
@@ -112,7 +112,7 @@ def fit_naive_bayes(
     return Models(together.mean, constant, None, _centres(by_class, together), whitening)
 
 
-def fit_qda(shrinkage: float, by_class: Moments, together: Moments, family: SubsetGroup) -> Models:
+def fit_qda(shrinkage: float, by_class: Moments, together: Moments, family: SubsetFamily) -> Models:
     """Gaussian classes, each with its own covariance.
 
     A class whose covariance is singular is given the pooled variances, as if from one more row for

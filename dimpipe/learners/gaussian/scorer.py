@@ -21,7 +21,13 @@ from dimpipe.learners.linear.least_squares import (
     algebra_bytes,
     class_cells,
 )
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup, group_subsets
+from dimpipe.learners.problem import (
+    FitError,
+    LearningProblem,
+    Scores,
+    SubsetFamily,
+    subset_families,
+)
 from dimpipe.learners.scoring.logits import (
     LEAST_TEMPERED_SHARE,
     TEMPERATURES,
@@ -40,7 +46,7 @@ _LOGIT_COPIES, _AREA_COPIES = 5, 3
 
 @dataclass(frozen=True, eq=False)
 class Models:
-    """A group's classifiers for each split, in the form that `loops` describes.
+    """A family's classifiers for each split, in the form that `loops` describes.
 
     Each array starts with an axis of splits. Then `origin` is columns; `constant`, models x
     classes; `linear`, models x classes x size; `centres`, classes x columns; and `whitening`,
@@ -61,7 +67,7 @@ class Models:
     def diagonal(self) -> bool:
         return self.whitening is not None and self.whitening.shape[-1] == 1
 
-    def logits(self, split: int, rows: Array, family: SubsetGroup) -> Array:
+    def logits(self, split: int, rows: Array, family: SubsetFamily) -> Array:
         """Models x classes x rows, by BLAS: the quicker way for one model, or a large one."""
         origin, constant, linear, centres, whitening = self.of_split(split)
         whole = len(family.columns) == rows.shape[1]
@@ -89,10 +95,10 @@ class Models:
         )
 
 
-FitModels = Callable[[Moments, Moments, SubsetGroup], Models]
-"""Fits a group's models from training moments: by split and class, and by split alone."""
+FitModels = Callable[[Moments, Moments, SubsetFamily], Models]
+"""Fits a family's models from training moments: by split and class, and by split alone."""
 
-Fitted = list[tuple[SubsetGroup, Models]]
+Fitted = list[tuple[SubsetFamily, Models]]
 
 
 @dataclass(eq=False)
@@ -191,7 +197,7 @@ class GaussianScorer:
         most = int(np.clip(_MODEL_BYTES // (8 * numbers + 4 * self._logit_bytes), 1, FAMILY_SIZE))
         fitted: Fitted = []
         held = 0
-        for family in group_subsets(subsets, most, SPARE_COLUMNS):
+        for family in subset_families(subsets, most, SPARE_COLUMNS):
             if held > _MODEL_BYTES:
                 yield fitted
                 fitted, held = [], 0
@@ -200,7 +206,7 @@ class GaussianScorer:
             held += 4 * self._logit_bytes * len(family.places)
         yield fitted
 
-    def _fit_family(self, family: SubsetGroup) -> Models:
+    def _fit_family(self, family: SubsetFamily) -> Models:
         folds, classes = self.problem.folds, self.problem.n_classes
         cells = self._moments.select(family.columns)
         by_class = cells.pooled_by_class(folds.train)
@@ -308,6 +314,6 @@ def _logits_of_block(
     values, by_split = block.dense(), []
     for split, rows, _ in _tests_in(folds, truth, block):
         tested = values.take(rows, axis=0)
-        logits = np.concatenate([models.logits(split, tested, group) for group, models in fitted])
+        logits = np.concatenate([models.logits(split, tested, family) for family, models in fitted])
         by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
     return [by_split]

@@ -10,7 +10,7 @@ from dimpipe.engine.memory import fits
 from dimpipe.engine.session import reserving
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.knn.voting import compact_targets, count_votes, neighbor_targets, predict
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.metrics import BRIER, is_from_predictions
 from dimpipe.neighbors import PrefixSearch, kneighbors_by_subset, search_bytes
 from dimpipe.stats.columns import StackedRows, gather_columns, table_footprint
@@ -31,7 +31,7 @@ class KnnScorer(InMemory):
         self.spare_columns = int(np.clip(_SPARE_CELLS // height, 32, 128))
         # How many neighbours' row numbers a task holds at once.
         self.max_found = 4 * height * min(self.spare_columns, width)
-        super().__init__(problem, partial(_score_group, n_neighbors, self.max_found))
+        super().__init__(problem, partial(_score_family, n_neighbors, self.max_found))
 
     def task_bytes(self, size: int) -> int:
         # The row numbers are int32, and the search's copies of the added columns take as much.
@@ -91,18 +91,18 @@ def _score_predictions(problem: LearningProblem, predicted: Array, y_test: Array
     return problem.of_predictions(predicted, y_test)
 
 
-def _score_group(
+def _score_family(
     n_neighbors: int,
     max_found: int,
     problem: LearningProblem,
     split: SplitValues,
-    group: SubsetGroup,
+    family: SubsetFamily,
 ) -> Scores:
     y_train, y_test = split.y_train, split.y_test
     assert y_train is not None and y_test is not None
     if n_neighbors > len(y_train):
         raise FitError(0, _too_few_rows(len(y_train)))
-    batches = _neighbor_batches(split, group, n_neighbors, max_found)
+    batches = _neighbor_batches(split, family, n_neighbors, max_found)
     if problem.scoring == BRIER:
         priors = problem.priors(y_train)
         labels = compact_targets(y_train, problem.n_classes)
@@ -121,7 +121,7 @@ def _score_group(
         # Equal rows all get the same neighbours. If their vote happens to be near the mean, a noise
         # column beats a weak signal. So add what the predictions lack of their variance by chance.
         shortfall = np.maximum(variance / n_neighbors - spreads, 0)
-        discrete = _values_repeat(split.train)[group.members].all(axis=1)
+        discrete = _values_repeat(split.train)[family.members].all(axis=1)
         losses[discrete] += shortfall[discrete]
     if problem.scoring == BRIER:
         return Scores.uncounted(-losses / (2 if problem.n_classes == 2 else 1))
@@ -130,10 +130,10 @@ def _score_group(
 
 
 def _neighbor_batches(
-    split: SplitValues, group: SubsetGroup, n_neighbors: int, max_found: int
+    split: SplitValues, family: SubsetFamily, n_neighbors: int, max_found: int
 ) -> Iterator[Array]:
-    """Subsets x queries x neighbours, for a few of the group's subsets at a time."""
-    shared, own = group.shared_and_own()
+    """Subsets x queries x neighbours, for a few of the family's subsets at a time."""
+    shared, own = family.shared_and_own()
     cells = split.test.shape[1] * n_neighbors
     per_search, per_vote = max(max_found // cells, 1), max(_VOTE_CELLS // cells, 1)
     for start in range(0, len(own), per_search):

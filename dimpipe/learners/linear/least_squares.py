@@ -10,7 +10,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
-from dimpipe.learners.problem import LearningProblem, Scores, SubsetGroup, group_subsets
+from dimpipe.learners.problem import LearningProblem, Scores, SubsetFamily, subset_families
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
@@ -19,7 +19,7 @@ SPARE_COLUMNS = 128
 
 
 def algebra_bytes(sets: int, size: int, width: int) -> int:
-    """The memory to hold and solve one group's moments, in `sets` sets of rows."""
+    """The memory to hold and solve one family's moments, in `sets` sets of rows."""
     columns = min(size + SPARE_COLUMNS, width) + 1
     return 8 * sets * columns * (5 * columns + FAMILY_SIZE) + 2**24
 
@@ -81,7 +81,7 @@ class LeastSquares:
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         scores = self.problem.blank_scores(len(subsets))
-        for family in group_subsets(subsets, self._family_size, SPARE_COLUMNS):
+        for family in subset_families(subsets, self._family_size, SPARE_COLUMNS):
             scores.put(family.places, self._score_family(family))
         return scores
 
@@ -98,7 +98,7 @@ class LeastSquares:
             self._last[key] = pool(parts, folds.train), pool(parts, folds.test)
         return self._last[key]
 
-    def _score_family(self, family: SubsetGroup) -> Scores:
+    def _score_family(self, family: SubsetFamily) -> Scores:
         train, test = self._sides(family.columns)
         x, y = slice(len(family.columns)), slice(len(family.columns), None)
         matrices = penalized(train.scatter[:, x, x], train.count, self.alpha, self.standardize)

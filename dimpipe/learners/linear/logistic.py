@@ -16,7 +16,7 @@ from dimpipe.learners.linear.logistic_solver import (
     Objective,
     indicators,
 )
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 
 class LogisticScorer(InMemory):
@@ -37,7 +37,7 @@ def _score_family(
     standardize: bool,
     problem: LearningProblem,
     split: SplitValues,
-    family: SubsetGroup,
+    family: SubsetFamily,
 ) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     present = np.flatnonzero(np.bincount(split.y_train))

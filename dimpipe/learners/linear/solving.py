@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.problem import SubsetGroup
+from dimpipe.learners.problem import SubsetFamily
 
 JITTER = 1e-12
 """Added to a unit diagonal. It makes a repeated column harmless, as a pseudo-inverse would."""
@@ -24,7 +24,7 @@ def unit_diagonal(matrices: Array, varies: Array) -> tuple[Array, Array]:
     return scaled, scale
 
 
-def solve_family(matrices: Array, sides: Array, varies: Array, family: SubsetGroup) -> Array:
+def solve_family(matrices: Array, sides: Array, varies: Array, family: SubsetFamily) -> Array:
     """`matrix[S, S]^-1 side[S]` for each system and subset S: systems x subsets x size x sides."""
     matrices, scale = unit_diagonal(matrices, varies)
     sides, members = sides * scale[..., None], family.members
@@ -42,7 +42,7 @@ def solve_family(matrices: Array, sides: Array, varies: Array, family: SubsetGro
 
 
 def solve_shrunk_family(
-    matrices: Array, sides: Array, shrinkage: Array, family: SubsetGroup
+    matrices: Array, sides: Array, shrinkage: Array, family: SubsetFamily
 ) -> Array:
     """Like `solve_family`, with the off-diagonal entries multiplied by 1 - shrinkage.
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import about, as_dense, central_point
 from dimpipe.learners.in_memory import InMemory, SplitValues
-from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetGroup
+from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 # Relative tolerances of conjugate gradients. Predicting a class needs fewer digits than a number.
 _SOLVED, CLASSES_SOLVED = 1e-10, 1e-7
@@ -34,7 +34,7 @@ def _score_family(
     standardize: bool,
     problem: LearningProblem,
     split: SplitValues,
-    family: SubsetGroup,
+    family: SubsetFamily,
 ) -> Scores:
     assert split.y_train is not None and split.y_test is not None
     y, classes = split.y_train[:, None], problem.n_classes

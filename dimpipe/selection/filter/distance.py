@@ -16,7 +16,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
-from dimpipe.learners.problem import group_subsets
+from dimpipe.learners.problem import subset_families
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
@@ -60,7 +60,7 @@ class _Distance(Filter):
         scores = np.empty((len(subsets), 1))
         cells = len(moments.count) * max(map(len, subsets)) ** 2
         most = int(np.clip(_BATCH_CELLS // cells, 1, FAMILY_SIZE))
-        for group in group_subsets(subsets, most, SPARE_COLUMNS):
+        for group in subset_families(subsets, most, SPARE_COLUMNS):
             classes, members = moments.select(group.columns), group.members
             scatter = submatrices(classes.scatter, members)
             by_subset = Moments(classes.count, classes.mean[:, members], scatter)

@@ -21,7 +21,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
-from dimpipe.learners.problem import SubsetGroup, group_subsets
+from dimpipe.learners.problem import SubsetFamily, subset_families
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Count, doc
 from dimpipe.selection.filter import binning
@@ -237,10 +237,10 @@ class _JointBins:
     n_labels: int
     first_bins: Array
 
-    def score(self, loaded: LoadedColumns, group: SubsetGroup) -> Array:
+    def score(self, loaded: LoadedColumns, family: SubsetFamily) -> Array:
         """Subsets x 2: each one's score, and its standard deviation by chance."""
         criterion, n_rows = self.criterion, len(self.labels)
-        shared, own = (group.columns[positions].tolist() for positions in group.shared_and_own())
+        shared, own = (family.columns[positions].tolist() for positions in family.shared_and_own())
         results = np.full((len(own), 2), -np.inf)
         pending = list(range(len(own)))
         for n_bins in _halvings(criterion.n_bins):
@@ -251,7 +251,7 @@ class _JointBins:
                 score = criterion.score_tables(counts)[0]
                 if score > results[member, 0]:
                     results[member] = score, criterion.chance_std(counts)
-                if group.size > 1 and _ROWS_PER_DEGREE * _degrees_of_freedom(counts) > n_rows:
+                if family.size > 1 and _ROWS_PER_DEGREE * _degrees_of_freedom(counts) > n_rows:
                     too_fine.append(member)
             if not too_fine:
                 return results
@@ -290,11 +290,11 @@ def _score_subsets(
     results = np.empty((len(subsets), 2))
     for loaded, served in loader.holding(subsets):
         batch = subsets[served.start : served.stop]
-        groups = list(group_subsets(batch, _SUBSETS_PER_TASK, len(loaded.columns)))
-        parts = map_tasks(_score_group, (joint, loaded), groups, label="scoring subsets")
+        families = list(subset_families(batch, _SUBSETS_PER_TASK, len(loaded.columns)))
+        parts = map_tasks(_score_family, (joint, loaded), families, label="scoring subsets")
         del loaded  # free these columns before the next are loaded
-        for group, part in zip(groups, parts, strict=True):
-            results[served.start + np.array(group.places)] = part
+        for family, part in zip(families, parts, strict=True):
+            results[served.start + np.array(family.places)] = part
     scores, stds = results.T
     scores -= [column_cost * (len(subset) - 1) for subset in subsets]
     # A search takes scores by fold. These two have `scores` for their mean and `stds` for their
@@ -302,9 +302,9 @@ def _score_subsets(
     return np.column_stack([scores - stds, scores + stds])
 
 
-def _score_group(shared: tuple[_JointBins, LoadedColumns], group: SubsetGroup) -> Array:
+def _score_family(shared: tuple[_JointBins, LoadedColumns], family: SubsetFamily) -> Array:
     joint, loaded = shared
-    return joint.score(loaded, group)
+    return joint.score(loaded, family)
 
 
 def _halvings(n_bins: int) -> list[int]:

@@ -16,7 +16,7 @@ from dimpipe.engine.access import Access
 from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices, unit_diagonal
-from dimpipe.learners.problem import SubsetGroup, group_subsets
+from dimpipe.learners.problem import SubsetFamily, subset_families
 from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter import binning
@@ -45,9 +45,9 @@ class _Redundancies:
     measure: Callable[[Array], Array]
     rows: dict[int, Array] = field(default_factory=dict)
 
-    def sum_over_pairs(self, group: SubsetGroup) -> Array:
+    def sum_over_pairs(self, family: SubsetFamily) -> Array:
         """For each subset, the sum over the pairs of its columns."""
-        shared, own = (group.columns[positions] for positions in group.shared_and_own())
+        shared, own = (family.columns[positions] for positions in family.shared_and_own())
         if not own.size:
             # There is just one subset. Spare the row of a column that has none yet.
             shared = np.array(sorted(shared.tolist(), key=lambda column: column not in self.rows))
@@ -58,8 +58,8 @@ class _Redundancies:
         totals = np.zeros(len(own))
         for after, column in enumerate(shared.tolist(), 1):
             totals += self.rows[column][shared[after:]].sum() + self.rows[column][own].sum(axis=1)
-        matrix = np.array([self.rows[column][group.columns] for column in anchors.tolist()])
-        positions = np.searchsorted(group.columns, own)
+        matrix = np.array([self.rows[column][family.columns] for column in anchors.tolist()])
+        positions = np.searchsorted(family.columns, own)
         for after, numbers in enumerate(anchor_numbers.reshape(len(own), -1).T, 1):
             totals += matrix[numbers[:, None], positions[:, after:]].sum(axis=1)
         return totals
@@ -108,9 +108,9 @@ class _Pairwise(Binned):
 
     def _score(self, relevance: Array, pairs: _Redundancies, subsets: Sequence[Subset]) -> Array:
         scores = np.empty((len(subsets), 1))
-        for group in group_subsets(subsets, len(subsets), _SPARE_BINNED_COLUMNS):
-            totals = relevance[group.columns][group.members].sum(axis=1)
-            scores[group.places, 0] = self.merit(totals, pairs.sum_over_pairs(group), group.size)
+        for family in subset_families(subsets, len(subsets), _SPARE_BINNED_COLUMNS):
+            totals = relevance[family.columns][family.members].sum(axis=1)
+            scores[family.places, 0] = self.merit(totals, pairs.sum_over_pairs(family), family.size)
         return scores
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
@@ -166,17 +166,17 @@ class Cfs(_Pairwise, title="cfs"):
     ) -> Array:
         scores = np.empty((len(subsets), 1))
         most = int(np.clip(_BATCH_CELLS // max(map(len, subsets)) ** 2, 1, FAMILY_SIZE))
-        for group in group_subsets(subsets, most, SPARE_COLUMNS):
-            selected = moments.select(np.append(group.columns, -1))  # the target comes last
+        for family in subset_families(subsets, most, SPARE_COLUMNS):
+            selected = moments.select(np.append(family.columns, -1))  # the target comes last
             [correlations], _ = unit_diagonal(selected.scatter, selected.varies)
             correlations = np.abs(correlations)
             constant = np.flatnonzero(~selected.varies[0, :-1])
             correlations[constant, :-1] = correlations[:-1, constant] = 1
             np.fill_diagonal(correlations, 0)
-            redundancy = submatrices(correlations, group.members).sum(axis=(1, 2)) / 2
-            relevance = np.where(relevant[group.columns], correlations[-1, :-1], 0)
-            totals = relevance[group.members].sum(axis=1)
-            scores[group.places, 0] = self.merit(totals, redundancy, group.size)
+            redundancy = submatrices(correlations, family.members).sum(axis=(1, 2)) / 2
+            relevance = np.where(relevant[family.columns], correlations[-1, :-1], 0)
+            totals = relevance[family.members].sum(axis=1)
+            scores[family.places, 0] = self.merit(totals, redundancy, family.size)
         return scores
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
