@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.result.folder import ResultFolder
-from dimpipe.storage import paths as places
+from dimpipe.storage import paths
 from tests.oracles import store, with_spectrum
 from tests.processes import Background
 
@@ -86,14 +86,14 @@ def test_a_result_is_replaced_only_on_request_and_changed_input_is_noticed(bucke
 
 def test_a_second_writer_is_refused(job):
     with (
-        ResultFolder(places.place(job["output"]), []).writing(),
+        ResultFolder(paths.as_path(job["output"]), []).writing(),
         pytest.raises(DimpipeError, match="Another run is writing"),
     ):
         dimpipe.run(job)
 
 
 def test_passing_faults_are_retried(job, monkeypatch):
-    monkeypatch.setattr(places, "_PAUSES", (0, 0))
+    monkeypatch.setattr(paths, "_PAUSES", (0, 0))
     failed = set()
 
     def once_failing(request):
@@ -106,9 +106,7 @@ def test_passing_faults_are_retried(job, monkeypatch):
         return flaky
 
     for name in ("get", "set"):
-        monkeypatch.setattr(
-            places.FsspecStore, name, once_failing(getattr(places.FsspecStore, name))
-        )
+        monkeypatch.setattr(paths.FsspecStore, name, once_failing(getattr(paths.FsspecStore, name)))
     assert_rows(dimpipe.run(job).path)
     assert len(failed) > 10
 
