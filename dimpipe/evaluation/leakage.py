@@ -1,6 +1,5 @@
 """Refuses inputs with which an evaluation would test on rows that it has trained on."""
 
-import os
 from pathlib import PurePath
 from typing import Any
 
@@ -10,10 +9,9 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.csv.cells import MISSING
-from dimpipe.io.files import expand
+from dimpipe.io.files import real_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import check_memory
-from dimpipe.params import EXAMPLE
 from dimpipe.storage.labels import in_bands
 
 _BLANKS = frozenset(MISSING)
@@ -25,21 +23,15 @@ def check_disjoint(training: Input, test: Input) -> None:
     """Refuse test rows that are among the training rows, as under a glob or a folder."""
     if test.array != training.array:
         return
-    known = _real_paths(training)
+    known = real_paths(training.paths)
     folders = {place for place in known if not place.endswith(".zarr")}
-    for place in _real_paths(test):
+    for place in real_paths(test.paths):
         if place in known or not folders.isdisjoint(map(str, PurePath(place).parents)):
             raise JobError(
                 f"evaluate: the test input {test.path} is also read as part of the input "
                 f"{training.path}, so its rows would not be held out. Leave it out of the input, "
                 'or hold out a share, as in "test: 0.2".'
             )
-
-
-def _real_paths(options: Input) -> set[str]:
-    found = ([path] if path.startswith(EXAMPLE) else expand(path) for path in options.paths)
-    places = (str(place) for some in found for place in some)
-    return {place if "://" in place else os.path.realpath(place) for place in places}
 
 
 def check_ids(data: Dataset) -> None:

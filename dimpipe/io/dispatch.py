@@ -17,7 +17,7 @@ from dimpipe.io.arrays.container import read_container, read_label_vectors
 from dimpipe.io.columns import with_shape, without_column
 from dimpipe.io.combining import join, stack
 from dimpipe.io.examples import read_example
-from dimpipe.io.files import NoRowsError, expand, expand_all, no_rows
+from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
 from dimpipe.io.formats import (
     IMAGE,
     TEXT,
@@ -143,10 +143,7 @@ def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, An
     table = _open_files(asked)
     position, column = next(iter(asked.label_columns.items()), (0, ""))
     # A column with no header is named by its position, which says nothing of another file's.
-    if column == str(position) and not _real_paths(request.options) & _real_paths(options):
+    unnamed = column == str(position)
+    if unnamed and not real_paths(request.options.paths) & real_paths(options.paths):
         column = ""
     return table.target, table.ids, column
-
-
-def _real_paths(options: Input) -> set[str]:
-    return {os.path.realpath(str(path)) for path in expand_all(options.paths)}

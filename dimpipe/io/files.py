@@ -41,6 +41,13 @@ def expand_all(patterns: Iterable[str]) -> list[AnyPath]:
     return [path for one in patterns if not one.startswith(EXAMPLE) for path in expand(one)]
 
 
+def real_paths(patterns: Iterable[str]) -> set[str]:
+    """What the patterns stand for, with links resolved, to tell whether inputs share a file."""
+    found = ([one] if one.startswith(EXAMPLE) else expand(one) for one in patterns)
+    names = (str(path) for paths in found for path in paths)
+    return {name if "://" in name else os.path.realpath(name) for name in names}
+
+
 def expand(pattern: str) -> list[AnyPath]:
     """The paths that a name, a glob or a URL stands for. It is an error if there are none."""
     if "://" in pattern:

@@ -3,10 +3,9 @@
 from functools import partial
 
 import numpy as np
-import scipy.sparse
 
-from dimpipe.arrays.core import Array, Matrix
-from dimpipe.arrays.points import about, as_dense, central_point
+from dimpipe.arrays.core import Array
+from dimpipe.arrays.points import about, as_dense, central_point, transposed
 from dimpipe.learners.gaussian.models import (
     LEAST_WITHIN_SHARE,
     Shrinkage,
@@ -42,7 +41,7 @@ def _score_family(
     present, codes, counts = np.unique(split.y_train, return_inverse=True, return_counts=True)
     priors, scores = problem.priors(split.y_train), []
     for member, columns in enumerate(family.members):
-        train, test = (_as_rows(side[columns]) for side in (split.train, split.test))
+        train, test = (transposed(side[columns]) for side in (split.train, split.test))
         origin = central_point(train)
         rows, test = CentredRows.of(about(train, origin), codes), about(test, origin)
         mean = counts @ rows.means / len(codes)
@@ -54,10 +53,6 @@ def _score_family(
         logits[0, present] = (test @ weights + constant).T
         scores.append(problem.of_logits(logits, split.y_test, priors))
     return Scores.joined(scores)
-
-
-def _as_rows(columns: Matrix) -> Matrix:
-    return columns.T.tocsr() if scipy.sparse.issparse(columns) else columns.T
 
 
 def _weights(
