@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +40,7 @@ _IN_TRAINING = "in training: "
 
 # The input options that new rows inherit from training: always, and in a file of the same format.
 _DATA_OPTIONS = ("array", "missing_values", "drop_incomplete_rows", "id", "target", "groups")
-_FORMAT_OPTIONS = ("transpose",)
-# These could misread a file that needs none of them, so they are tried only if reading fails.
-_DIALECT_OPTIONS = ("encoding", "separator", "decimal", "skip_rows", "header")
+_FORMAT_OPTIONS = ("transpose", "encoding", "separator", "decimal", "skip_rows", "header")
 
 # In fewer rows, a column may well be empty by chance.
 _FEWEST_ROWS = 20
@@ -159,19 +156,8 @@ def _open_like_training(options: Input, training: Mapping[str, Any], features: F
     if same_format:
         optional.discard("array")
     wanted = None if {"columns", "exclude"} & options.model_fields_set else features
-
-    def opened(more: dict[str, Any]) -> Dataset:
-        merged = options.model_copy(update=reused | more)
-        return open_request(Request(merged, wanted, frozenset(optional), once=True))
-
-    try:
-        return opened({})
-    except DataError:
-        dialect = inherited(_DIALECT_OPTIONS)
-        if same_format and any(value != getattr(options, name) for name, value in dialect.items()):
-            with suppress(DataError):
-                return opened(dialect)
-        raise
+    merged = options.model_copy(update=reused)
+    return open_request(Request(merged, wanted, frozenset(optional), once=True))
 
 
 def _count_missing(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
