@@ -2,14 +2,13 @@
 
 import math
 import posixpath
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.errors import DataError, listing, suggestion
@@ -17,9 +16,10 @@ from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
     is_time,
-    readable_values,
     referenced,
 )
+from dimpipe.io.arrays.variable import Variable as Variable
+from dimpipe.io.arrays.variable import Variables
 from dimpipe.io.columns import (
     check_stored_integers,
     lookup_of,
@@ -30,52 +30,10 @@ from dimpipe.io.columns import (
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Coding, decoded, flat_source
-from dimpipe.storage.labels import as_text, in_bands, labels_from
+from dimpipe.storage.labels import as_text, in_bands
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.stored import Permuted, Stored
-
-
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """An array that has not been read. At most one of `stored`, `sparse` and `items` is set."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    stored: Callable[[], Stored] | None = None
-    """Opens dense numbers."""
-    sparse: Callable[[Request], Source] | None = None
-    """Opens a sparse matrix as CSR rows, transposed if the request says so."""
-    items: Callable[[int, int], Array] | None = None
-    """Reads part of a list of text or categories."""
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    dimensions: tuple[str, ...] = ()
-    label_keys: Mapping[str, str] = field(default_factory=dict)
-    """For each label of a Dataset, the variable that holds it by the rules of the format."""
-    is_main: bool = False
-    """Whether it is the data by the rules of the format, as AnnData's X is."""
-    grid: Grid | None = None
-    """The grid of a matrix that was stored flat."""
-    packed: bool = False
-    """Whether it is unpacked whole when opened."""
-
-    @property
-    def length(self) -> int | None:
-        """Its length if it is a readable vector. MATLAB keeps one as a row or as a column."""
-        size = math.prod(self.shape)
-        readable = self.stored is not None or self.items is not None
-        return size if readable and self.shape and size == max(self.shape) else None
-
-    def values(self, files: int = 1) -> Any:
-        """A vector's values, which stay on disk if they are many."""
-        assert self.length is not None
-        if self.items is not None:
-            return labels_from(self.items, self.length, files)
-        assert self.stored is not None
-        return readable_values(self.stored().whole().reshape(-1), self.attributes)
-
-
-Variables = Mapping[str, Variable]
+from dimpipe.storage.stored import Permuted
 
 
 def read_container(name: str, variables: Variables, request: Request) -> Dataset:

@@ -1,0 +1,62 @@
+"""A named array of any container, as its format's reader describes it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimpipe.arrays.core import Array, DType
+from dimpipe.data.grid import Grid
+from dimpipe.io.arrays.cf import readable_values
+from dimpipe.io.request import Request
+from dimpipe.storage.labels import labels_from
+from dimpipe.storage.source import Source
+from dimpipe.storage.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An array that has not been read. At most one of `stored`, `sparse` and `items` is set."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    stored: Callable[[], Stored] | None = None
+    """Opens dense numbers."""
+    sparse: Callable[[Request], Source] | None = None
+    """Opens a sparse matrix as CSR rows, transposed if the request says so."""
+    items: Callable[[int, int], Array] | None = None
+    """Reads part of a list of text or categories."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    dimensions: tuple[str, ...] = ()
+    label_keys: Mapping[str, str] = field(default_factory=dict)
+    """For each label of a Dataset, the variable that holds it by the rules of the format."""
+    obs: Mapping[str, str] = field(default_factory=dict)
+    """For a matrix: the name and key of each vector by which the format describes its rows."""
+    var: Mapping[str, str] = field(default_factory=dict)
+    """The same for its columns."""
+    annotation: Callable[[], Any] | None = None
+    """For a vector of a type of the format's own, such as categories: opens it as an Annotation."""
+    is_main: bool = False
+    """Whether it is the data by the rules of the format, as AnnData's X is."""
+    grid: Grid | None = None
+    """The grid of a matrix that was stored flat."""
+    packed: bool = False
+    """Whether it is unpacked whole when opened."""
+
+    @property
+    def length(self) -> int | None:
+        """Its length if it is a readable vector. MATLAB keeps one as a row or as a column."""
+        size = math.prod(self.shape)
+        readable = self.stored is not None or self.items is not None
+        return size if readable and self.shape and size == max(self.shape) else None
+
+    def values(self, files: int = 1) -> Any:
+        """A vector's values, which stay on disk if they are many."""
+        assert self.length is not None
+        if self.items is not None:
+            return labels_from(self.items, self.length, files)
+        assert self.stored is not None
+        return readable_values(self.stored().whole().reshape(-1), self.attributes)
+
+
+Variables = Mapping[str, Variable]
