@@ -15,6 +15,7 @@ from typing import Any
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.options import Input, LabelFile
+from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE
 from dimpipe.storage.paths import AnyPath, as_path, is_remote, reaching, remove
 from dimpipe.storage.scratch import scratch_folder
@@ -153,7 +154,8 @@ def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
 
 
 def not_whole(path: Path, kind: str, cause: str) -> DataError:
-    return DataError(f"{path} is not a whole {kind} ({cause}). Copy it again, or correct its name.")
+    damage = f"{path} is not a whole {kind} ({cause}). Copy it again, or correct its name."
+    return DataError(misnamed(path) or damage)
 
 
 class NoRowsError(DataError):

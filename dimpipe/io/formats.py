@@ -32,7 +32,7 @@ def resolve(function: str) -> Any:
 
 
 TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv")
-IMAGE = Format(".png .jpg .jpeg .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
+IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
 _TEN_X = Format("", _MARKET_BYTES, "sparse.market:read_10x")
 _ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")

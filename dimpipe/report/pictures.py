@@ -36,7 +36,11 @@ def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -
 
 
 def _plane(grid: Grid) -> tuple[str, str]:
-    """The two longest dimensions: the vertical one, and then the horizontal one."""
+    """An image's plane, or the two longest dimensions: the vertical one, then the horizontal."""
+    if {"y", "x"} <= {
+        name for name, size in zip(grid.dimensions, grid.shape, strict=True) if size > 1
+    }:
+        return "y", "x"
     longest = np.sort(np.argsort(grid.shape, kind="stable")[-2:])
     first, second = (grid.dimensions[at] for at in longest)
     return (second, first) if first.lower() in _HORIZONTAL_NAMES else (first, second)

@@ -1,0 +1,222 @@
+"""Images of one size, a row each. The folder that holds an image is its label."""
+
+import errno
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import UnidentifiedImageError
+
+from dimpipe.arrays.core import FLOAT32, Array, DType
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.grid import Grid
+from dimpipe.engine.session import current
+from dimpipe.errors import DataError, DimpipeError
+from dimpipe.io.columns import select_from_matrix
+from dimpipe.io.images.pixels import CHANNEL, Pixels, picture
+from dimpipe.io.prefetch import prefetch_map, threads_for
+from dimpipe.io.request import Request
+from dimpipe.io.signatures import content_of
+from dimpipe.storage.flat import Coding, decoded, flat_source
+from dimpipe.storage.scratch import Spool, Unparsed
+from dimpipe.storage.source import Source
+from dimpipe.storage.stored import Stored
+from dimpipe.units import MB
+
+_TIFF_STARTS = (b"II", b"MM")
+# Copies of a row while it is decoded, converted and put in a batch.
+_COPIES = 16
+_BATCH_BYTES, _LONGEST_BATCH = 1 * MB, 100
+_CHANNELS = ("grey", "grey with transparency", "colour", "colour with transparency")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What every row has: the first image's size and type, and all that any other image needs."""
+
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    """Without the channels, as are the `dimensions`."""
+    dtype: DType
+    channels: int
+    gaps: bool
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> Self:
+        values, kept = pixels.values, slice(None if pixels.channels == 1 else -1)
+        dtype, gaps = values.dtype.newbyteorder("="), pixels.gaps is not None
+        return cls(pixels.dimensions[kept], values.shape[kept], dtype, pixels.channels, gaps)
+
+    def __str__(self) -> str:
+        sizes = dict(zip(self.dimensions, self.shape, strict=True))
+        plane = f"{sizes.pop('x', 1)} x {sizes.pop('y', 1)}"
+        others = "".join(f" x {size:,} {name}" for name, size in sizes.items())
+        colours = "" if "band" in sizes else f" {_CHANNELS[self.channels - 1]}"
+        return f"{plane}{others}, {self.dtype}{colours}"
+
+    @property
+    def grid(self) -> Grid:
+        if self.channels == 1:
+            return Grid(self.dimensions, self.shape)
+        return Grid((*self.dimensions, CHANNEL), (*self.shape, self.channels))
+
+    @property
+    def row_dtype(self) -> DType:
+        return np.promote_types(self.dtype, FLOAT32) if self.gaps else self.dtype
+
+    def suits(self, other: Self) -> bool:
+        """Whether they differ only in channels, in gaps, or in the order of their axes."""
+        sizes = [set(zip(one.dimensions, one.shape, strict=True)) for one in (self, other)]
+        return sizes[0] == sizes[1] and self.dtype == other.dtype
+
+    def widened(self, channels: int, gaps: bool = False) -> Self:
+        colours = 3 if max(self.channels, channels) > 2 else 1
+        alpha = self.channels % 2 == 0 or channels % 2 == 0
+        return replace(self, channels=colours + alpha, gaps=self.gaps or gaps)
+
+    def row(self, pixels: Pixels) -> Array:
+        pixels = pixels.with_channels(self.channels)
+        values = pixels.values
+        if pixels.gaps is not None:
+            values = np.where(pixels.gaps, np.nan, values.astype(self.row_dtype))
+        if pixels.dimensions[: len(self.dimensions)] == self.dimensions:
+            return values
+        return values.transpose([pixels.dimensions.index(name) for name in self.grid.dimensions])
+
+
+class _TooNarrowError(Exception):
+    """An image has colour, transparency or gaps, and those before it had not."""
+
+    def __init__(self, layout: _Layout) -> None:
+        self.layout = layout
+
+
+def read_images(name: str, paths: list[Path], request: Request) -> Dataset:
+    # Pillow warns of odd metadata, and of large images, which are checked against the budget here.
+    with warnings.catch_warnings(action="ignore"):
+        # Named alone, and not by a folder or a pattern that happens to hold one file.
+        alone = len(paths) == 1 and name.endswith(paths[0].name)
+        stack = _read_stack(name, paths[0], request) if alone else None
+        data = stack or _read_files(name, paths, request)
+    return select_from_matrix(data, request, request.own_labels)
+
+
+def _read_files(name: str, paths: list[Path], request: Request) -> Dataset:
+    data = _rows(name, paths, _pixels, request, threaded=True)
+    ids = _relative_paths(name, paths)
+    folders = np.array([one.rpartition("/")[0] for one in ids], object)
+    return replace(data, ids=ids, target=folders if all(folders) else None)
+
+
+def _read_stack(name: str, path: Path, request: Request) -> Dataset | None:
+    """A row for each page of a TIFF. None if it has one page, or a model wants it as one row."""
+    with _opened(path) as (_, tiff):
+        wanted = request.wanted and request.wanted.grid
+        if not (tiff and tiff.frames) or (wanted and wanted.dimensions[0] == tiff.dimensions[0]):
+            return None
+        return _rows(name, range(tiff.frames), tiff.frame, request, threaded=False)
+
+
+def _rows(
+    name: str,
+    items: Sequence[Any],
+    decode: Callable[[Any], Pixels],
+    request: Request,
+    *,
+    threaded: bool,
+) -> Dataset:
+    layout, wanted = _Layout.of(decode(items[0])), request.wanted and request.wanted.grid
+    if wanted and wanted.dimensions[-1] == CHANNEL:
+        layout = layout.widened(wanted.shape[-1])
+    source: Source | None = None
+    if request.skips(len(items) * layout.grid.size * layout.row_dtype.itemsize):
+        source = Unparsed(name, (len(items), layout.grid.size), layout.row_dtype)
+    while source is None:
+        try:
+            source = flat_source(_decode_all(items, decode, layout, request, threaded), name)
+        except _TooNarrowError as error:  # at most once for each thing that it can lack
+            layout = error.layout
+    return Dataset(decoded(source, Coding(request.options.missing_numbers)), grid=layout.grid)
+
+
+def _decode_all(
+    items: Sequence[Any],
+    decode: Callable[[Any], Pixels],
+    layout: _Layout,
+    request: Request,
+    threaded: bool,
+) -> Stored:
+    def row(item: Any) -> Array:
+        pixels = decode(item)
+        if (own := _Layout.of(pixels)) != layout:
+            if not layout.suits(own):
+                raise DataError(
+                    f"{item} is {own}, but {items[0]} is {layout}. Give every image the same size "
+                    "and type."
+                )
+            if (wider := layout.widened(own.channels, own.gaps)) != layout:
+                raise _TooNarrowError(wider)
+        return layout.row(pixels)
+
+    def decode_batch(batch: Sequence[Any]) -> Array:
+        return np.stack([row(item) for item in batch])
+
+    row_bytes = layout.grid.size * layout.row_dtype.itemsize
+    count = max(min(_BATCH_BYTES // row_bytes, _LONGEST_BATCH), 1)
+    batches = [items[start : start + count] for start in range(0, len(items), count)]
+    threads = threads_for(_COPIES * row_bytes * count) if threaded else 1
+    spool = Spool(request.room, layout.row_dtype, (layout.grid.size,))
+    with current().progress.track("decoding images", len(batches)) as advance:
+        for images in prefetch_map(decode_batch, batches, threads):
+            spool.append(images)
+            advance()
+    return spool.finish()
+
+
+def _relative_paths(name: str, paths: list[Path]) -> Array:
+    """Each image's path inside the folder `name`, or inside the folder that holds them all."""
+    root = name if os.path.isdir(name) else os.path.commonpath([p.parent.absolute() for p in paths])
+    relative = cache(lambda folder: Path(os.path.relpath(folder or ".", root)).as_posix())
+    joined = (f"{relative(folder)}/{file}" for folder, file in map(os.path.split, paths))
+    return np.array([path.removeprefix("./") for path in joined], object)
+
+
+def _pixels(path: Path) -> Pixels:
+    with _opened(path) as (file, tiff):
+        return picture(path, file) if tiff is None else tiff.whole()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The open file, and its pages if it is a TIFF, whatever its name."""
+    with open(path, "rb") as file:
+        try:
+            if file.peek(2).startswith(_TIFF_STARTS):
+                from dimpipe.io.images.tiff import Tiff
+
+                yield file, Tiff(path, file)
+            else:
+                yield file, None
+        except (DimpipeError, MemoryError):
+            raise
+        except Exception as error:  # each codec has errors of its own
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # a seek by a bad offset
+                raise
+            raise _undecodable(path, error) from None
+
+
+def _undecodable(path: Path, error: Exception) -> DataError:
+    content = content_of(path)
+    if content and content.remedy:
+        return DataError(f"{path} is {content.name}, whatever its name says. {content.remedy}.")
+    cause = "it is of no known kind" if isinstance(error, UnidentifiedImageError) else error
+    return DataError(
+        f"{path} cannot be decoded as an image ({cause}). If other programs open it, save it as a "
+        "plain PNG or TIFF; if not, copy it again."
+    )
