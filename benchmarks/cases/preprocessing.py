@@ -33,12 +33,17 @@ RMS = Measure("RMS", _root_mean_square)
 DOUBLES = dense_input("doubles", 300_000, 230, "float64")
 MISSING = generated("missing", "500,000 x 60 float64, 5% missing", 500_000, _with_missing)
 SPARSE = generated("sparse", "150,000 x 30,000 CSR, 2% missing", 150_000, _sparse_with_missing)
+CELLS = words_input("cells", 200_000, 60_000, 1_500)
 WEIGHTS = [1 + column % 7 for column in range(230)]
 MEDIAN = sklearn_peer("impute.SimpleImputer", strategy="median")
 
 
-def _numpy(function) -> Peer:
-    return Peer("NumPy", partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
+def _log1p_of_entries(x):
+    return type(x)((np.log1p(x.data), x.indices, x.indptr), x.shape)
+
+
+def _numpy(function, name: str = "NumPy") -> Peer:
+    return Peer(name, partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
 
 
 def _case(name: str, data: Input, peer: Peer, commands: bool = True, **parameters) -> Case:
@@ -53,6 +58,7 @@ CASES = [
     _case("impute-median", MISSING, MEDIAN, strategy="median"),
     _case("impute-median-sparse", SPARSE, MEDIAN, commands=False, strategy="median"),
     _case("normalize-l2", DOUBLES, sklearn_peer("preprocessing.Normalizer"), norm="l2"),
-    _case("log1p", words_input("some-words", 30_000, 60_000), _numpy(np.log1p)),
+    _case("log1p", words_input("words", 200_000, 60_000), _numpy(_log1p_of_entries, "SciPy")),
+    _case("log1p-cells", CELLS, _numpy(_log1p_of_entries, "SciPy")),
     _case("weight", DOUBLES, _numpy(lambda x: x * WEIGHTS), weights=WEIGHTS),
 ]

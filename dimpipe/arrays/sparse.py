@@ -43,11 +43,6 @@ def mean_and_squares(matrix: Matrix) -> tuple[Array, Array, Array]:
     return _mean_and_squares(matrix.data, _unsigned(matrix.indices), *matrix.shape)
 
 
-def strictly_increasing(matrix: Matrix) -> bool:
-    """Whether each row's indices are sorted and none is repeated."""
-    return _count_unsorted(matrix.indices, matrix.indptr) == 0
-
-
 def _parts(matrix: Matrix, like: Array) -> Parts:
     values = matrix.data.astype(like.dtype, copy=False)
     return values, _unsigned(matrix.indices), matrix.indptr
@@ -118,16 +113,6 @@ def _mean_and_squares(
         zeros[column] -= 1
     offset = (sums - zeros * mean) / rows
     return mean, offset, squares + zeros * mean**2 - rows * offset**2
-
-
-@_compiled
-def _count_unsorted(indices: Array, indptr: Array) -> int:
-    count = 0
-    for row in range(len(indptr) - 1):
-        targets = indices[indptr[row] : indptr[row + 1]]
-        for at in range(len(targets) - 1):
-            count += targets[at] >= targets[at + 1]
-    return count
 
 
 def sparse_products(rows: Matrix, columns: Matrix, out: Array) -> None:

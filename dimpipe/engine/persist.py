@@ -16,7 +16,14 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, is_worth_caching, with_scratch_copy
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import LEAST_CACHED_BYTES, persist_room
-from dimpipe.engine.rows import collect, output_dtype, plan_writing, spill, stays_sparse
+from dimpipe.engine.rows import (
+    collect,
+    output_bytes,
+    output_dtype,
+    plan_writing,
+    spill,
+    stays_sparse,
+)
 from dimpipe.engine.session import current, reserving
 from dimpipe.storage.cache import LoadedSource, ScratchCache, TileCache
 from dimpipe.storage.source import MemorySource, MetaSource
@@ -26,43 +33,35 @@ from dimpipe.units import format_size
 
 
 def persist(data: Dataset, *, label: str) -> Dataset:
-    """The same rows, computed once: in memory if they fit, or else in scratch.
-
-    Scratch arrays are dense, so sparse rows that do not fit are left as they are.
-    """
+    """The same rows, computed once: in memory if they fit, or else in scratch."""
     if size := persisted_bytes(data):
         with reserving(size):
             values = collect(data, label=label)
-    elif stays_sparse(data):
+    elif _is_stored_csr(data):
         return data
     else:
         values = spill(data, label)
     return replace(data.with_values(values, data.columns), moments=data.moments)
 
 
+def _is_stored_csr(data: Dataset) -> bool:
+    """Whether the rows are a sparse source's own, which a copy in scratch would give no sooner."""
+    return stays_sparse(data) and not data.stages and data.view.columns is None
+
+
 def is_worth_persisting(data: Dataset) -> bool:
     """Whether many passes gain by `persist`: the rows are computed, or are stored and few."""
     if data.stages:
         return True
-    return not data.source.in_memory and _output_bytes(data) <= persist_room(data)
+    return not data.source.in_memory and output_bytes(data) <= persist_room(data)
 
 
 def persisted_bytes(data: Dataset) -> int:
     """The memory in which `persist` would keep these rows, or 0 if it would not."""
-    size = _output_bytes(data)
-    # Workers read scratch faster than they can be sent rows. Sparse rows cannot go there, so they
-    # are sent if that is much less than reading the source again.
-    worth_sending = stays_sparse(data) and 2 * size <= data.source.nbytes
-    if capacity().cluster and not worth_sending:
+    if capacity().cluster:  # workers read scratch faster than they can be sent rows
         return 0
+    size = output_bytes(data)
     return size if size <= persist_room(data) else 0
-
-
-def _output_bytes(data: Dataset) -> int:
-    dense = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
-    if stays_sparse(data):  # an index for each value
-        return max(round(2 * dense * (data.density or 0)), 1)
-    return dense
 
 
 @dataclass(frozen=True)
@@ -80,12 +79,14 @@ def plan_persist(data: Dataset) -> PersistPlan:
     size, dtype, width = persisted_bytes(data), output_dtype(data), data.shape[1]
     with reserving(size):
         peak = plan_writing(data).peak
+    density = data.density if stays_sparse(data) else None
     if size:
-        density = data.density if stays_sparse(data) else None
         source, where = MetaSource(data.name, data.shape, dtype, density), "in memory"
         source.resident_bytes, source.read_rate = size, MemorySource.read_rate
-    elif stays_sparse(data):
+    elif _is_stored_csr(data):
         return PersistPlan(data, peak, "read from the input")
+    elif density is not None:
+        source, where = MetaSource(data.name, data.shape, dtype, density), "on scratch disk"
     else:
         chunks = max(CHUNK_BYTES // (width * dtype.itemsize), 1), width
         source, where = MetaSource(data.name, data.shape, dtype, chunks=chunks), "on scratch disk"

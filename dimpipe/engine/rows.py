@@ -18,9 +18,19 @@ from dimpipe.engine.executor import current_client
 from dimpipe.engine.graph import TaskReads, block_tasks, pass_key, row_reads, run_pass, task_edges
 from dimpipe.engine.memory import Footprint, Schedule, schedule
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.writing import ArraySpec, OutputArray, open_output, scratch_output
+from dimpipe.engine.sparse_rows import counts_first, sparse_footprint, write_csr
+from dimpipe.engine.tasks import journal_key
+from dimpipe.engine.writing import (
+    ArraySpec,
+    OutputArray,
+    discard_with,
+    open_output,
+    scratch_group,
+    scratch_output,
+)
 from dimpipe.errors import BudgetError
 from dimpipe.storage.source import Axis, Source
+from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
 
 
@@ -78,6 +88,12 @@ def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
 
 def spill(data: Dataset, label: str) -> Source:
     """Store the rows in a scratch array, which lasts as long as the source that is returned."""
+    if stays_sparse(data):
+        group, folder = scratch_group(journal_key("sparse rows"))
+        write_csr(data, output_dtype(data), group, "X", label)
+        source = rows_source(group["X"], data.name)
+        discard_with(source, folder)
+        return source
     bands = _Bands.of(data)
     output = scratch_output(bands.spec(), bands.key(), data.name)
     bands.write(output, label)
@@ -85,14 +101,29 @@ def spill(data: Dataset, label: str) -> Source:
 
 
 def write_rows(data: Dataset, group: zarr.Group, name: str) -> None:
-    """Store the rows as a new array. Each chunk is written whole, by exactly one task."""
+    """Store the rows as a new array, or as a CSR group if they are sparse. Workers write them."""
+    if stays_sparse(data):
+        write_csr(data, output_dtype(data), group, name, "writing rows")
+        return
     bands = _Bands.of(data)
     output = open_output(group, name, bands.spec(), bands.key(), str(group.store_path / name))
     bands.write(output, "writing rows")
 
 
 def plan_writing(data: Dataset) -> Access:
-    return access(data, _writing_footprint(data))
+    return access(data, sparse_footprint(data) if stays_sparse(data) else _writing_footprint(data))
+
+
+def writing_passes(data: Dataset) -> int:
+    return 2 if stays_sparse(data) and counts_first(data) else 1
+
+
+def output_bytes(data: Dataset) -> int:
+    """The size of the rows, in memory or on disk."""
+    dense = data.shape[0] * data.shape[1] * output_dtype(data).itemsize
+    if stays_sparse(data):  # an index for each value
+        return max(round(2 * dense * (data.density or 0)), 1)
+    return dense
 
 
 def to_dask(data: Dataset) -> Any:
@@ -158,8 +189,8 @@ class _Bands:
         return row_reads(self.data, self.plan, start, stop, first * self.length)
 
     def spec(self) -> ArraySpec:
-        data = self.data
-        return ArraySpec(data.shape, output_dtype(data), (self.length, data.shape[1]), data.sparse)
+        data, chunks = self.data, (self.length, self.data.shape[1])
+        return ArraySpec(data.shape, output_dtype(data), chunks, compress=data.sparse)
 
     def key(self) -> str | None:
         return pass_key(self.data, self.plan, self.length)

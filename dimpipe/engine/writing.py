@@ -3,6 +3,7 @@
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from dimpipe.engine.tasks import Tasks, run_tasks
 from dimpipe.errors import DataError
 from dimpipe.storage.paths import AnyPath, is_remote, remove, zarr_store
 from dimpipe.storage.scratch import scratch_folder
-from dimpipe.storage.source import Tile
+from dimpipe.storage.source import Source, Tile
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, present_chunks
 from dimpipe.storage.zarr.source import ZarrSource
@@ -33,9 +34,10 @@ _CHUNKS_PER_CHECK = 64
 class ArraySpec:
     """The arguments for creating an array."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: DType
-    chunks: tuple[int, int]
+    chunks: tuple[int, ...]
+    dimensions: tuple[str, ...] = ("row", "column")
     compress: bool = False
 
 
@@ -43,13 +45,17 @@ class ArraySpec:
 class OutputArray:
     """An array that a pass is to fill."""
 
-    source: ZarrSource
+    chunks: Chunks
     written: Array
     """For each chunk, whether it is there already."""
 
     @property
     def array(self) -> zarr.Array[Any]:
-        return self.source.chunks.array
+        return self.chunks.array
+
+    @cached_property
+    def source(self) -> ZarrSource:
+        return ZarrSource(self.array, self.chunks.name)
 
     def holds(self, tile: Tile) -> bool:
         """Whether every chunk under this tile is written."""
@@ -59,7 +65,7 @@ class OutputArray:
 
     def confirm(self) -> None:
         """Check that every chunk is there. It is not, if a worker wrote to a disk of its own."""
-        check_chunks(self.source.chunks)
+        check_chunks(self.chunks)
 
 
 def open_output(
@@ -68,30 +74,41 @@ def open_output(
     """A new array, or the one that an earlier run began for the work with this journal key."""
     earlier = group.get(name) if key else None
     if isinstance(earlier, zarr.Array) and earlier.attrs.get(_WRITTEN_BY) == key:
-        source = ZarrSource(earlier.with_config({"write_empty_chunks": True}), title)
-        return OutputArray(source, _sound_chunks(source.chunks))
+        chunks = Chunks(earlier.with_config({"write_empty_chunks": True}), title)
+        return OutputArray(chunks, _sound_chunks(chunks))
     array = create_array(
         group,
         name,
         spec.shape,
         spec.dtype,
         spec.chunks,
-        ("row", "column"),
+        spec.dimensions,
         compress=spec.compress,
         attributes={_WRITTEN_BY: key} if key else {},
     )
-    source = ZarrSource(array, title)
-    return OutputArray(source, np.zeros(source.chunks.grid, bool))
+    chunks = Chunks(array, title)
+    return OutputArray(chunks, np.zeros(chunks.grid, bool))
 
 
 def scratch_output(spec: ArraySpec, key: str | None, title: str) -> OutputArray:
     """A temporary array, removed when nothing refers to its source any more."""
+    group, folder = scratch_group(key)
+    output = open_output(group, "X", spec, key, title)
+    discard_with(output.source, folder)
+    return output
+
+
+def scratch_group(key: str | None) -> tuple[zarr.Group, AnyPath]:
+    """A group in scratch and its folder, which a resumed run finds again by the journal key."""
     session = current()
     parent = session.remote_scratch or session.scratch
     folder = parent / f"{KEPT_SCRATCH}{key}" if key and parent else scratch_folder(parent)
-    output = open_output(zarr.open_group(zarr_store(folder), mode="a"), "X", spec, key, title)
-    weakref.finalize(output.source, _discard, folder, session.journal)
-    return output
+    return zarr.open_group(zarr_store(folder), mode="a"), folder
+
+
+def discard_with(source: Source, folder: AnyPath) -> None:
+    """Remove a scratch folder when nothing refers to this source any more."""
+    weakref.finalize(source, _discard, folder, current().journal)
 
 
 def _discard(folder: AnyPath, journal: Journal | None) -> None:

@@ -9,7 +9,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import over_budget
-from dimpipe.engine.rows import output_dtype, plan_writing
+from dimpipe.engine.rows import output_bytes, plan_writing, writing_passes
 from dimpipe.engine.session import current, holding, reserving, using
 from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
@@ -51,7 +51,8 @@ class Plan:
 
     @property
     def passes(self) -> int:
-        return sum(step.passes for step in self._work().values()) + (self.writing is not None)
+        writing = writing_passes(list(self.steps.values())[-1].output) if self.writing else 0
+        return sum(step.passes for step in self._work().values()) + writing
 
     @property
     def peak_memory(self) -> int:
@@ -87,8 +88,7 @@ class Plan:
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
         disk = sum(step.model_bytes for step in plans)
         if self.writing:
-            result = plans[-1].output
-            disk += result.shape[0] * result.shape[1] * output_dtype(result).itemsize
+            disk += output_bytes(plans[-1].output)
         contents = "the model and the rows" if self.writing else "the model alone"
         rows += [
             ("output", f"{self.job.output.path}: {contents}"),

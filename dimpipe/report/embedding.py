@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.points import as_dense
 from dimpipe.report.figures import Plot, PlotAxis, color, distinct_labels
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands
 from dimpipe.storage.paths import AnyPath, is_remote
-from dimpipe.storage.zarr.chunks import Chunks
-from dimpipe.storage.zarr.source import open_zarr, read_region
+from dimpipe.storage.source import Tile
+from dimpipe.storage.zarr.source import open_zarr, rows_source
+from dimpipe.storage.zarr.writing import CHUNK_BYTES
 
 _POINTS = 2000
 _POOL = 100_000
@@ -39,11 +41,14 @@ class RowSample:
 
 
 def sample_written(path: AnyPath, columns: Array, target: Array | None, seed: int) -> RowSample:
-    """A sample of the array that `write_rows` left at `path`, whose chunks hold whole rows."""
+    """A sample of the rows that `write_rows` left at `path`."""
     array: Any = open_zarr(path)
-    rows, height = array.shape[0], array.chunks[0]
+    source = rows_source(array, str(path))
+    rows, height = source.shape[0], source.chunk_shape[0]
+    if source.density is not None:
+        height = min(max(rows * CHUNK_BYTES // (source.nbytes + 1), 1), rows)
     # If the only codec is the checksum, a value can be read at its offset in a chunk's file.
-    seekable = not is_remote(path) and len(array.compressors) == 1
+    seekable = source.density is None and not is_remote(path) and len(array.compressors) == 1
     pool, how = draw_rows(rows, _POOL, seed), "drawn at random"
     if not seekable and rows > _MOST_CHUNKS * height:
         bands = np.linspace(0, (rows - 1) // height, _MOST_CHUNKS).round().astype(int)
@@ -57,16 +62,7 @@ def sample_written(path: AnyPath, columns: Array, target: Array | None, seed: in
     caption = f"{len(pool):,} rows."
     if len(pool) > _POINTS:
         caption = f"{len(positions):,} of {rows:,} rows, {how}."
-    points = _read_points(path, array, positions, columns, seekable)
-    return RowSample(points, positions, None if target is None else target[positions], caption)
-
-
-def _read_points(
-    path: AnyPath, array: Any, positions: Array, columns: Array, seekable: bool
-) -> Array:
-    (rows, width), height = array.shape, array.chunks[0]
-    points = np.empty((len(positions), len(columns)))
-    chunks, workspace = Chunks(array, str(path)), Workspace()
+    points, workspace = np.empty((len(positions), len(columns))), Workspace()
     for band in np.unique(positions // height).tolist():
         inside = positions // height == band
         offsets = positions[inside] - band * height
@@ -75,10 +71,9 @@ def _read_points(
             points[inside] = _read_by_seeking(file, array, offsets, columns)
         else:
             span = slice(band * height, min((band + 1) * height, rows))
-            values = np.empty((span.stop - span.start, width), array.dtype)
-            read_region(chunks, (span, slice(0, width)), values, workspace)
-            points[inside] = values[np.ix_(offsets, columns)]
-    return points
+            values = source.read(Tile(span, slice(0, source.shape[1])), workspace)
+            points[inside] = as_dense(values[:, columns][offsets])
+    return RowSample(points, positions, None if target is None else target[positions], caption)
 
 
 def _rows_of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[int]:

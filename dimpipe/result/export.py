@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.points import as_dense
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.errors import JobError, suggestion
 from dimpipe.io.arrays.container import read_container
@@ -71,7 +72,7 @@ def _rows_table(path: Path) -> BandedTable:
     )
 
     def columns(start: int, stop: int) -> Array:
-        return data.source.read(Tile(slice(start, stop), every), Workspace()).T
+        return as_dense(data.source.read(Tile(slice(start, stop), every), Workspace())).T
 
     return BandedTable(labels, names, data.shape[0], columns)
 

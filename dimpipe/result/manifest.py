@@ -15,7 +15,7 @@ from dimpipe.units import counted, format_size
 MANIFEST = "run.json"
 WORK = ".dimpipe-unfinished"
 FORMAT = "dimpipe-result"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_manifest(folder: AnyPath, contents: dict[str, Any]) -> None:

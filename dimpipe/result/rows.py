@@ -14,10 +14,6 @@ DATA = "data.zarr"
 def save_rows(data: Dataset, path: AnyPath) -> None:
     group = zarr.open_group(zarr_store(path), mode="a", use_consolidated=False)
     write_rows(data, group, "X")
-    save_labels(data, group)
-
-
-def save_labels(data: Dataset, group: zarr.Group) -> None:
     for label, name in LABEL_ARRAYS.items():
         if (values := getattr(data, label)) is not None:
             save_array(group, name, values, ("column" if label == "columns" else "row",))

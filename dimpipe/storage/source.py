@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from dimpipe.arrays.core import DType, Matrix, Workspace, row_range
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, row_range
 from dimpipe.errors import DataError
 from dimpipe.units import MB
 
@@ -66,6 +66,8 @@ class Source(ABC):
     """Whether a read is only a view of values that are held."""
     readable: bool = True
     """False for the meta that a plan uses for a file too long to parse."""
+    knows_entries: bool = False
+    """Whether it is sparse, and has `row_entries`."""
 
     @abstractmethod
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
@@ -78,6 +80,10 @@ class Source(ABC):
     def tile_bytes(self, rows: int, columns: int) -> int:
         """The most memory that reading a tile of this shape takes."""
         return rows * columns * self.dtype.itemsize
+
+    def row_entries(self) -> Array:
+        """How many entries each row stores, found without reading them."""
+        raise NotImplementedError
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         """Edges from row `start` to `stop`, at most `length` apart, that split no chunk."""
@@ -111,7 +117,7 @@ class MetaSource(Source):
         chunks: tuple[int, int] | None = None,
     ) -> None:
         self.name, self.shape, self.dtype, self.density = name, shape, dtype, density
-        self.chunk_shape = chunks or self.chunk_shape
+        self.chunk_shape, self.knows_entries = chunks or self.chunk_shape, density is not None
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         raise NotImplementedError("a meta is only for planning")
@@ -132,12 +138,16 @@ class Wrapped(Source):
         self.shape, self.chunk_shape = inner.shape, inner.chunk_shape
         self.dtype, self.density, self.read_rate = inner.dtype, inner.density, inner.read_rate
         self.resident_bytes, self.reader_bytes = inner.resident_bytes, inner.reader_bytes
+        self.knows_entries = inner.knows_entries
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         return self.inner.read(tile, workspace)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return self.inner.tile_bytes(rows, columns)
+
+    def row_entries(self) -> Array:
+        return self.inner.row_entries()
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         return self.inner.cuts(start, stop, length)
@@ -192,6 +202,7 @@ class MemorySource(Source):
         self.shape = check_matrix(name, values.shape, values.dtype)
         if not isinstance(values, np.ndarray):
             self.density = values.nnz / (self.shape[0] * self.shape[1])
+            self.knows_entries = True
         if owned:
             self.resident_bytes = self.nbytes
 
@@ -207,6 +218,9 @@ class MemorySource(Source):
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return 0
+
+    def row_entries(self) -> Array:
+        return np.diff(self.values.indptr)
 
 
 def _already_read(values: Matrix, workspace: Workspace) -> Matrix:

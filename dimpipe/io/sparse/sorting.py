@@ -14,7 +14,7 @@ import scipy.sparse
 from dimpipe.arrays.core import Array, DType, Matrix, Workspace
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import check_memory
-from dimpipe.io.sparse.source import CsrSource, damaged
+from dimpipe.storage.csr import CsrSource, damaged
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.source import Tile, check_matrix
 from dimpipe.storage.stored import Stored

@@ -7,7 +7,7 @@ from dimpipe.io.arrays.container import Variable
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.sparse import sorting
-from dimpipe.io.sparse.source import CsrSource, damaged
+from dimpipe.storage.csr import CsrSource, damaged
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored

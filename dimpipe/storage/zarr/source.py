@@ -7,9 +7,10 @@ import zarr
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
+from dimpipe.storage.csr import CsrSource
 from dimpipe.storage.flat import Flat
 from dimpipe.storage.paths import AnyPath, without_secrets, zarr_store
-from dimpipe.storage.source import check_matrix
+from dimpipe.storage.source import Source, check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
 from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
@@ -48,6 +49,16 @@ class ZarrSource(Flat):
         values = ZarrArray(array, name)
         super().__init__(values, name)
         self.chunks = values.files
+
+
+def rows_source(node: Any, name: str) -> Source:
+    """The rows that dimpipe has written: an array, or a group of CSR's three."""
+    if isinstance(node, zarr.Array):
+        return ZarrSource(node, name)
+    data, indices, indptr = (
+        ZarrArray(node[part], f"{name}/{part}") for part in ("data", "indices", "indptr")
+    )
+    return CsrSource(name, tuple(node.attrs["shape"]), data, indices, indptr.whole())
 
 
 def read_region(chunks: Chunks, region: Region, out: Array, workspace: Workspace) -> None:

@@ -15,6 +15,8 @@ _WORK_PER_ENTRY = 24
 
 
 class CsrSource(Source):
+    knows_entries = True
+
     def __init__(
         self, name: str, shape: tuple[int, int], data: Stored, indices: Stored, indptr: Array
     ) -> None:
@@ -39,6 +41,9 @@ class CsrSource(Source):
         indptr = self.indptr[tile.rows.start : tile.rows.stop + 1]
         stored = (self.name, self.shape[1], self.dtype, self.data, self.indices)
         return partial(_read_rows, *stored, indptr, tile.columns)
+
+    def row_entries(self) -> Array:
+        return np.diff(self.indptr)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         """The memory to read the fullest run of so many rows, wherever it starts."""
@@ -66,8 +71,6 @@ def _read_rows(
     columns: slice,
     workspace: Workspace,
 ) -> Matrix:
-    from dimpipe.arrays.sparse import strictly_increasing
-
     start, stop = int(indptr[0]), int(indptr[-1])
     values = data.span(start, stop, workspace.inner(-1)).astype(dtype, copy=False)
     positions = indices.span(start, stop, workspace.inner(-2))
@@ -81,10 +84,18 @@ def _read_rows(
     small = max(width, stop - start) < 2**31
     positions = positions.astype(np.int32 if small else np.int64, copy=False)
     rows = csr_view(values, positions, indptr - start, width)
-    if not strictly_increasing(rows):
+    if not _strictly_increasing(rows):
         rows = rows.copy()
         rows.sum_duplicates()
     return rows if columns.stop - columns.start == width else rows[:, columns]
+
+
+def _strictly_increasing(rows: Matrix) -> bool:
+    """Whether each row's indices are sorted and none is repeated."""
+    falls = np.zeros(len(rows.indices) + 1, bool)
+    np.less_equal(rows.indices[1:], rows.indices[:-1], out=falls[1:-1])
+    falls[rows.indptr] = False
+    return not falls.any()
 
 
 def damaged(name: str, cause: str) -> DataError:
