@@ -128,7 +128,7 @@ def decimal_mark(name: str, separator: str, cells: Iterable[tuple[int, str]]) ->
     if any(sure.values()):
         return max(sure, key=sure.__getitem__)
     doubt = doubtful.get(",")
-    if doubt is None and separator == ";" and whole:  # European files group thousands with points
+    if doubt is None and separator in ";\t|" and whole:  # Europe groups thousands with points
         doubt = doubtful.get(".")
     if doubt is None:
         return "."

@@ -18,6 +18,17 @@ _BLANK_ROWS = re.compile(rb"[\r\n\t ,;|]*+")
 
 
 @dataclass(frozen=True)
+class Extent:
+    """Which of a file's lines, counted from 1, are read."""
+
+    above: int = 0
+    """How many are passed over at the top."""
+    skipped: frozenset[int] = frozenset()
+    """Any others that are passed over before the data."""
+    last: int | None = None
+
+
+@dataclass(frozen=True)
 class Piece:
     """Whole rows of a file, as UTF-8."""
 
@@ -28,13 +39,22 @@ class Piece:
     share: float
     """About what share of the file has been read by its end."""
     last: bool
-    """The last piece is never short, so that rows of totals can be compared with those above."""
+    """The last piece is never short, so that it holds any footer with the rows above."""
 
 
 def pieces(
-    path: Path, size: int, encoding: str = "utf-8", *, start: int = 0, label: str = ""
+    path: Path,
+    size: int,
+    encoding: str = "utf-8",
+    *,
+    start: int = 0,
+    lines: int | None = None,
+    label: str = "",
 ) -> Generator[Piece, None, None]:
-    """Pieces of about `size` bytes, from byte `start`. With a `label`, progress is shown."""
+    """Pieces of about `size` bytes, from byte `start` and for so many `lines`.
+
+    With a `label`, progress is shown.
+    """
     length, done = max(path.stat().st_size, 1), 0
     progress = current().progress if label and length > size else Silent()
     with open_stream(path) as (stream, file), progress.track(label, _PROGRESS_STEPS) as advance:
@@ -43,6 +63,7 @@ def pieces(
         read = stream.read if encoding == "utf-8" else lambda size: decoded.read(size).encode()
         try:
             cuts = _cut(path, read, size, start)
+            cuts = cuts if lines is None else _first_lines(cuts, lines)
             for number, (text, quotes, share) in enumerate(cuts):
                 yield Piece(number, text, quotes, share * file.tell() / length, share == 1)
                 while done < _PROGRESS_STEPS * file.tell() // length:
@@ -59,10 +80,22 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
     )
 
 
-def _cut(
-    path: Path, read: Callable[[int], bytes], size: int, start: int
-) -> Iterator[tuple[bytes, int, float]]:
-    """Each piece, its count of quotes, and the share of the bytes read so far that it ends."""
+_Cuts = Iterator[tuple[bytes, int, float]]
+"""Each piece, its count of quotes, and the share of the bytes read so far that it ends."""
+
+
+def _first_lines(cuts: _Cuts, count: int) -> _Cuts:
+    for text, quotes, share in cuts:
+        lines = text.splitlines(keepends=True)
+        if len(lines) >= count:
+            text = b"".join(lines[:count])
+            yield text, text.count(b'"'), 1
+            return
+        count -= len(lines)
+        yield text, quotes, share
+
+
+def _cut(path: Path, read: Callable[[int], bytes], size: int, start: int) -> _Cuts:
     held = b""
     while start > 0 and (held := read(size)):
         held, start = held[start:], start - len(held)

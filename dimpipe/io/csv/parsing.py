@@ -1,11 +1,10 @@
-"""Parses the pieces of a text table with Arrow, and finds the line behind any fault."""
+"""Parses the pieces of a text table with Arrow."""
 
 import csv
 import re
-from collections.abc import Generator, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,14 @@ import pyarrow.csv
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import FALSE, MINUS, THOUSANDS, TRUE, column_of
-from dimpipe.io.csv.dialect import Dialect
-from dimpipe.io.csv.lines import Piece, pieces, wrong_encoding
-from dimpipe.io.csv.separators import Row, rows_of, single_spaced
+from dimpipe.io.csv.file import TextFile
+from dimpipe.io.csv.footer import MOST_NOTES, table_end
+from dimpipe.io.csv.lines import Piece
+from dimpipe.io.csv.separators import rows_of, single_spaced
 from dimpipe.io.options import Input
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.roles import Roles
-from dimpipe.storage.scratch import ScratchFile
-from dimpipe.units import MB, counted
+from dimpipe.units import MB
 
 _FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
 _TOTALS = re.compile(
@@ -31,70 +30,10 @@ _TOTALS = re.compile(
 )
 # "Total" in the last row is only a label if it also occurs in this many bytes above.
 _TAIL_BYTES = 2 * MB
+# A last line with no end, right under a row, that starts as a cell does: the file may be cut short.
+_CUT_SHORT = re.compile(rb"""[^\r\n](\r\n|\r|\n)[-+.\w"'\x80-\xff][^\r\n]*+\Z""")
 # Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
 _WIDE = 500
-
-
-@dataclass(frozen=True)
-class TextFile:
-    """A text table's file. It yields pieces, and reads one again to find the line of a fault."""
-
-    path: Path
-    name: str
-    dialect: Dialect
-    encoding: str
-    piece_bytes: int
-    sheet: ScratchFile | None = None
-    """If the file is a scratch copy of a workbook's sheet, this keeps it from being deleted."""
-
-    def pieces(self, label: str = "") -> Generator[Piece, None, None]:
-        start = self.dialect.bytes_above
-        return pieces(self.path, self.piece_bytes, self.encoding, start=start, label=label)
-
-    def rows(self, piece: int, strict: bool = False) -> Iterator[Row]:
-        """The rows of one piece, with their line numbers. Slow, and only for messages."""
-        line, found = self.dialect.lines_above, self.pieces()
-        for earlier in islice(found, piece):
-            line += len(earlier.text.splitlines())
-        lines = map(bytes.decode, next(found).text.splitlines(keepends=True))
-        try:
-            for row in rows_of(lines, self.dialect.separator, line, strict):
-                line = row[0]
-                yield row
-        except UnicodeError:
-            raise wrong_encoding(f"{self.name}, after line {line:,}", self.encoding) from None
-        except csv.Error as error:
-            raise DataError(
-                f"{self.name}, line {line + 1:,}: a quote is not closed ({error}). Close it; or, "
-                "if the file was cut short, copy it again."
-            ) from None
-
-    def place(self, piece: int, row: int) -> str:
-        line, _ = next(islice(self.rows(piece), row, None))
-        return f"row {line:,}" if self.sheet else f"line {line:,}"
-
-    def check_rows(self, number: int, strict: bool = False) -> None:
-        """Refuse any row of a piece that has the wrong number of cells."""
-        width = len(self.dialect.columns)
-        for line, cells in self.rows(number, strict):
-            if len(cells) != width:
-                raise DataError(
-                    f"{self.name}, line {line:,}: the row has {counted(len(cells), 'cell')}, "
-                    f"and others have {width:,}. Complete or remove it; or, if the "
-                    "file was cut short, copy it again."
-                )
-
-    def not_a_number(self, number: int, row: int, at: int, cell: str) -> DataError:
-        remedy = 'Correct it, list it under "missing_values", or "exclude" the column.'
-        if re.fullmatch(f"[-+0-9.,{THOUSANDS}]*[.,][0-9]+", cell.strip()):
-            remedy = (
-                f'The decimal mark is taken to be "{self.dialect.decimal}". Set "decimal" under '
-                '"input", which also allows the other mark between thousands, or correct the cell.'
-            )
-        return DataError(
-            f'{self.name}, {self.place(number, row)}, column "{self.dialect.columns[at].name}": '
-            f'"{" ".join(cell.split())[:60]}" is not a number. {remedy}'
-        )
 
 
 @dataclass(frozen=True)
@@ -119,8 +58,11 @@ class Parser:
         self.text_columns: frozenset[int] = frozenset()
         """Columns that began empty and then turned out to hold text."""
         self.notices: list[str] = []
+        self.ended = False
+        """Whether the table has ended, though the file may go on."""
         separator = re.escape(self.dialect.separator.encode())
         self._blank_line = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
+        self._gap = re.compile(rb'\n(?:[%s \t\r]|"")*+\n|\r\r' % separator)
         span = range(min(roles.features, default=0), max(roles.features, default=0) + 1)
         self._span = span
         self._wide = (
@@ -146,14 +88,43 @@ class Parser:
 
     def finish(self, piece: Piece, text: bytes, parsed: ParsedPiece | None) -> ParsedPiece:
         """An attempt's values, parsed the slow way if it failed. Call it in the file's order."""
+        if self.ended:
+            return self._parsed(self._table(b"", typed=True))
+        if parsed is None and (table := self._above_footer(piece, text)):
+            self.ended = True
+            piece = replace(piece, text=table, quotes=table.count(b'"'), last=True)
+            piece, text, parsed = self.attempt(piece)
         if piece.quotes % 2:  # Arrow would take the rest of the piece for one cell
-            self.file.check_rows(piece.number, strict=True)
+            self.file.check_rows(piece, strict=True)
         if parsed is None:
-            parsed = self._parsed(self._tidied(self._blank_line.sub(b"", text), piece.number))
+            parsed = self._parsed(self._tidied(self._blank_line.sub(b"", text), piece))
         if self.undecided:
             filled = ~np.isnan(parsed.features).all(axis=0)
             self.undecided -= set(self.features[filled].tolist())
         return parsed
+
+    def _above_footer(self, piece: Piece, text: bytes) -> bytes | None:
+        """The text of a piece up to the end of the table, if that comes before the piece's."""
+        gap = self._gap.search(text)
+        if not (gap or piece.last) or self.dialect.extent.last is not None:
+            return None
+        lines = text.splitlines(keepends=True)
+        # Python is slow, so it starts just above the first place where the table might end.
+        first = len(text[: gap.start()].splitlines()) if gap else len(lines)
+        first = max(min(first, len(lines) - MOST_NOTES) - 3, 0)
+        first *= not sum(line.count(b'"') for line in lines[:first]) % 2
+        try:
+            decoded = (line.decode(errors="replace") for line in lines[first:])
+            rows = list(rows_of(decoded, self.dialect.separator, first, strict=True))
+        except csv.Error:
+            return None
+        whole = piece.last and not _CUT_SHORT.search(b"".join(lines[-3:]))
+        end = table_end(rows, [column.name for column in self.columns], last=whole)
+        if end is None:
+            return None
+        note = " ".join(" ".join(rows[end][1]).split())[:60]
+        self.notices.append(f'{self.file.name}: the lines from "{note}" on are left out.')
+        return b"".join(lines[: rows[end - 1][0]])
 
     def _without_totals(self, text: bytes) -> bytes:
         """The last piece, less any final rows such as "Total" or "Mean"."""
@@ -258,12 +229,12 @@ class Parser:
             self._decoded(values), {one: table[str(at)] for one, at in positions.items()}
         )
 
-    def _tidied(self, text: bytes, number: int) -> Any:
+    def _tidied(self, text: bytes, piece: Piece) -> Any:
         """Parse every cell as text, and then convert the features or report the first fault."""
         try:
             table = self._table(text, typed=False)
         except pa.ArrowInvalid as error:
-            self.file.check_rows(number)
+            self.file.check_rows(piece)
             raise DataError(f"{self.file.name} is not a table ({error}). Check it.") from None
         columns = dict(zip(table.column_names, table.columns, strict=True))
         faults = []
@@ -278,7 +249,7 @@ class Parser:
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
         if faults:
-            raise self.file.not_a_number(number, *min(faults))
+            raise self.file.not_a_number(piece, *min(faults))
         return pa.table(columns)
 
     def _plain(self, cells: Any, flags: bool) -> Any:

@@ -90,7 +90,9 @@ def find_separator(lines: Sequence[str]) -> str:
     plain = splits[best]
     # "Lyon 1,5" splits as well at the space as at the comma; then the header decides.
     headed = best == "," and spaced.words == plain.words and spaced.rows > plain.rows
-    tidier = spaced.words < plain.words or headed
+    # Tabs that align columns are doubled in some rows, which only blanks then split evenly.
+    aligned = best == "\t" and spaced.rows > plain.rows and any("\t\t" in one for one in lines)
+    tidier = spaced.words < plain.words or headed or (aligned and spaced.words == plain.words)
     # Otherwise spaces must find two more numbers, since one may come from the name "Sample 1".
     margin = 0 if tidier else 2
     if spaced.even and (not plain.even or spaced.numbers >= plain.numbers + margin):
