@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.arrays.core import Workspace
-from dimpipe.io.arrays import hdf5
+from dimpipe.io.arrays import hdf5_array
 from dimpipe.storage.source import Tile
 
 CUBE = np.random.default_rng(0).random((14, 5, 6))
@@ -62,7 +62,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_any_tile_of_a_container_is_that_of_the_flattened_array(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "SMALLEST_INFLATED_CHUNK", 0)
+    monkeypatch.setattr(hdf5_array, "SMALLEST_INFLATED_CHUNK", 0)
     WRITERS[name](tmp_path / name, CUBE)
     data = dimpipe.read(tmp_path / name, target="Y")
     assert data.grid.shape == (5, 6) and data.target.tolist() == LABELS.tolist()
@@ -218,7 +218,7 @@ def test_a_valid_range_in_other_units_is_ignored_but_a_large_mask_is_not(tmp_pat
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
 def test_gzip_is_inflated_once_for_several_passes(tmp_path, monkeypatch, small_blocks, dtype):
-    monkeypatch.setattr(hdf5, "SMALLEST_INFLATED_CHUNK", 0)
+    monkeypatch.setattr(hdf5_array, "SMALLEST_INFLATED_CHUNK", 0)
     monkeypatch.setattr("dimpipe.engine.persist.LEAST_CACHED_BYTES", 0)
     x = (200 * np.random.default_rng(0).random((300, 7))).astype(dtype)
     save_hdf5(tmp_path / "x.h5", x, chunks=(40, 2), compression=1, shuffle=True)

@@ -16,8 +16,8 @@ from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
     is_time,
-    referenced,
 )
+from dimpipe.io.arrays.choosing import check_readable, choose_matrix
 from dimpipe.io.arrays.variable import Variable as Variable
 from dimpipe.io.arrays.variable import Variables
 from dimpipe.io.columns import (
@@ -38,7 +38,7 @@ from dimpipe.storage.stored import Permuted
 
 def read_container(name: str, variables: Variables, request: Request) -> Dataset:
     """The matrix among some variables, with its labels. A lone unnamed array has the key ""."""
-    key = _choose(name, variables, request)
+    key, notices = choose_matrix(name, variables, request)
     variable = variables[key]
     axes = _axes(variable, request.options.transpose)
     stored = _source(variable, axes, f"{name}/{key}" if key else name, request)
@@ -55,11 +55,13 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
             raise _no_vector(name, variables, wanted, option_name(label), data.shape[0])
     lookup = replace(lookup_of(data), mask=partial(_mask, name, variables, data.shape[1]))
     data = select_from_matrix(data, request, in_matrix, lookup)
-    return replace(data, notices=(*data.notices, *check_stored_integers(data, stored)))
+    return replace(data, notices=(*data.notices, *notices, *check_stored_integers(data, stored)))
 
 
 def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tuple[Any, Any, str]:
     """The values in a container of labels, its ids if it has any, and the values' key."""
+    for key in (file.column, file.id):
+        check_readable(file.path, variables, key or "")
     vectors = {key: variable for key, variable in variables.items() if variable.length}
     others = [key for key in vectors if key != file.id]
     if not others:
@@ -75,41 +77,6 @@ def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tup
     if ids is not None and len(ids) != len(values):
         raise DataError(f'{file.path}: "{column}" and "{file.id}" differ in length. Correct them.')
     return values if label == "ids" else _in_memory(values), ids, column
-
-
-def _choose(name: str, variables: Variables, request: Request) -> str:
-    """The key of the matrix: the one asked for, or else the only plausible one."""
-    if (wanted := request.array(variables)) is not None and "" not in variables:
-        if wanted.strip("/") not in variables:
-            raise DataError(f'{name} has no array "{wanted}". {suggestion(wanted, variables)}')
-        return wanted.strip("/")
-    auxiliary = {
-        other for variable in variables.values() for other in referenced(variable.attributes)
-    }
-    auxiliary |= set(request.own_labels.values())
-    matrices = {
-        key: variable
-        for key, variable in sorted(variables.items())
-        if len(variable.shape) > 1 and variable.dtype.kind in "biufc" and 0 not in variable.shape
-        if posixpath.basename(key) not in auxiliary
-    }
-    plausible = [key for key, variable in variables.items() if variable.is_main or not key]
-    plausible = plausible or [key for key, variable in matrices.items() if variable.length is None]
-    plausible = plausible or list(matrices)
-    if len(plausible) == 1:
-        return plausible[0]
-    if not plausible:
-        held = f", only {_shapes(variables, list(variables))}" if variables else ""
-        raise DataError(f"{name} holds no matrix{held}. Check that it was written in full.")
-    raise DataError(
-        f'{name} holds several matrices: {_shapes(variables, plausible)}. Name one as "array" '
-        'under "input".'
-    )
-
-
-def _shapes(variables: Variables, keys: list[str], most: int = 20) -> str:
-    shapes = ", ".join(f"{key} {variables[key].shape}" for key in keys[:most])
-    return f"{shapes} and {len(keys) - most:,} more" if len(keys) > most else shapes
 
 
 def _axes(variable: Variable, transpose: bool) -> tuple[int, ...]:
@@ -195,6 +162,7 @@ def _vector(variables: Variables, wanted: str, length: int) -> Variable | None:
 
 def _no_vector(name: str, variables: Variables, wanted: str, option: str, rows: int) -> DataError:
     if wanted in variables:
+        check_readable(name, variables, wanted)
         return DataError(
             f'{name}: "{wanted}" has shape {variables[wanted].shape}, but "{option}" needs one '
             f'value for each of {rows:,} rows. If samples are columns, set "transpose: true".'

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dimpipe.arrays.core import Array, DType
 from dimpipe.data.grid import Grid
 from dimpipe.io.arrays.cf import readable_values
@@ -12,6 +14,16 @@ from dimpipe.io.request import Request
 from dimpipe.storage.labels import labels_from
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Why something in a file cannot be read."""
+
+    what: str
+    remedy: str
+    rival: bool
+    """Whether it is as likely to be the data as any matrix beside it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +54,7 @@ class Variable:
     """The grid of a matrix that was stored flat."""
     packed: bool = False
     """Whether it is unpacked whole when opened."""
+    unreadable: Unreadable | None = None
 
     @property
     def length(self) -> int | None:
@@ -60,3 +73,8 @@ class Variable:
 
 
 Variables = Mapping[str, Variable]
+
+
+def unreadable(what: str, remedy: str, *, rival: bool = False) -> Variable:
+    """Stands for what cannot be read, so that a lesser array is not taken for the data."""
+    return Variable((), np.dtype(object), unreadable=Unreadable(what, remedy, rival))

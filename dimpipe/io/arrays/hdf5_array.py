@@ -1,0 +1,193 @@
+"""Reads the values of one HDF5 dataset, however it is laid out and compressed."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.errors import DataError
+from dimpipe.io.files import reading
+from dimpipe.storage.stored import (
+    INFLATING_RATE,
+    Loaded,
+    RawArray,
+    Region,
+    Stored,
+    buffer_for,
+    chunks_under,
+    extent,
+)
+from dimpipe.storage.zarr.encoding import inflated
+
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+# Smaller chunks are left to h5py, since Python's work on each would outweigh what threads gain.
+SMALLEST_INFLATED_CHUNK = 2**15
+
+
+def open_hdf5(path: Path, **options: Any) -> Any:
+    """Open a file to read. It is not locked, since many shared file systems have no locks."""
+    try:
+        return h5py.File(path, "r", locking=False, **options)
+    except OSError as error:
+        if "already open for write" in str(error):
+            raise DataError(
+                f"{path} is being written, or its writer stopped without closing it. Wait for "
+                'the writer, or clear the mark with "h5clear -s".'
+            ) from None
+        # HDF5 shares a file that this process has open, and insists on the same locking.
+        if "locking" not in str(error):
+            raise
+    return h5py.File(path, "r", **options)
+
+
+@contextmanager
+def open_dataset(path: Path, key: str) -> Iterator[Any]:
+    """A dataset, with the filters that it needs."""
+    with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), open_hdf5(path) as file:
+        dataset = file[key]
+        _load_filters(f"{path}/{key}", _filters(dataset), dataset.is_virtual)
+        yield dataset
+
+
+def stored_array(path: Path, key: str) -> Stored:
+    """A dataset of numbers. A contiguous one is read directly, without h5py's lock."""
+    with open_dataset(path, key) as dataset:
+        if dataset.file.mode != "r":  # this process is writing it
+            dataset.file.flush()
+        _check_virtual_sources(dataset, f"{path}/{key}")
+        if not dataset.shape:
+            return Loaded(np.asarray(dataset[()]))
+        holder = Path(dataset.file.filename)  # a link may have led to another file
+        plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
+        written = dataset.id.get_storage_size() > 0
+        if plain and written and (offset := dataset.id.get_offset()) is not None:
+            return RawArray(holder, offset, dataset.shape, dataset.dtype)
+        return _Hdf5Array(dataset, holder, f"{path}/{key}", plain)
+
+
+def read_texts(path: Path, key: str, start: int, stop: int) -> Array:
+    with open_dataset(path, key) as dataset:
+        texts = dataset.asstr("utf-8", "replace")
+        return texts[start:stop] if dataset.ndim == 1 else texts[...].reshape(-1)[start:stop]
+
+
+def virtual_sources(dataset: Any) -> list[tuple[Path, str]]:
+    """The file and key of each part of a virtual dataset, found where HDF5 looks for them."""
+    if not dataset.is_virtual:
+        return []
+    layout, holder = dataset.id.get_create_plist(), Path(dataset.file.filename)
+    prefix = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(holder.parent))
+    folders = [*map(Path, filter(None, prefix.split(os.pathsep))), holder.parent, Path()]
+    sources = []
+    for at in range(layout.get_virtual_count()):
+        name, key = layout.get_virtual_filename(at), layout.get_virtual_dsetname(at)
+        if "%b" in name + key:  # a pattern, which stands for whichever parts exist
+            continue
+        file = holder.absolute() if name == "." else Path(name.replace("%%", "%"))
+        if file.is_absolute():
+            places = [file, *(folder / file.name for folder in folders)]
+        else:
+            places = [folder / file for folder in folders]
+        sources.append((next(filter(Path.is_file, places), places[0]), key))
+    return list(dict.fromkeys(sources))
+
+
+def _check_virtual_sources(dataset: Any, name: str) -> None:
+    """Refuse a virtual dataset that lacks a part, for which HDF5 would give its fill value."""
+    for path, key in virtual_sources(dataset):
+        if path.is_file():
+            with open_hdf5(path) as file:
+                if file.get(key) is not None:
+                    continue
+        raise DataError(f'{name} is made of "{key}" in {path}, which is not there. Restore it.')
+
+
+def _filters(dataset: Any) -> list[int]:
+    layout = dataset.id.get_create_plist()
+    return [layout.get_filter(at)[0] for at in range(layout.get_nfilters())]
+
+
+def _load_filters(name: str, filters: list[int], virtual: bool) -> None:
+    """Register zstd, Blosc, LZ4 and the like, if needed. A virtual dataset's parts may use any."""
+    if not virtual and all(map(h5py.h5z.filter_avail, filters)):
+        return
+    import_module("hdf5plugin")
+    if lacking := [number for number in filters if not h5py.h5z.filter_avail(number)]:
+        raise DataError(
+            f"{name} is compressed by HDF5 filter {lacking[0]}, which is not installed. Set "
+            "HDF5_PLUGIN_PATH to its folder, or write the file with gzip or zstd."
+        )
+
+
+class _Hdf5Array(Stored):
+    """A dataset that is read through h5py.
+
+    h5py lets one thread in at a time, so large gzip chunks are fetched raw and inflated here, if
+    the type is `plain`: laid out as NumPy's is.
+    """
+
+    def __init__(self, dataset: Any, path: Path, name: str, plain: bool) -> None:
+        self.path, self.key, self.name = path.absolute(), dataset.name, name
+        self.shape, self.dtype = dataset.shape, dataset.dtype.newbyteorder("=")
+        self.chunks = dataset.chunks or (1, *self.shape[1:])
+        self._filters, self._virtual = _filters(dataset), dataset.is_virtual
+        size = math.prod(self.chunks) * self.dtype.itemsize
+        known = self._filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
+        self._inflates = (
+            plain and known and dataset.dtype.isnative and size >= SMALLEST_INFLATED_CHUNK
+        )
+        self.decoding_bytes = 3 * size
+        self.read_rate = INFLATING_RATE if self._filters else 3e9
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        if self._inflates:
+            values = buffer_for(region, self.chunks, self.dtype, workspace)
+        else:
+            values = workspace.array("tile", extent(region), self.dtype)
+        _load_filters(self.name, self._filters, self._virtual)  # this may be a new worker
+        try:
+            with open_hdf5(self.path, rdcc_nbytes=0) as file:
+                if values.size and self._inflates:
+                    self._inflate(file[self.key], region, values)
+                elif values.size:
+                    file[self.key].read_direct(values, region)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise DataError(f"{self.name} is damaged ({error}). Copy it again.") from None
+        return values
+
+    def _inflate(self, dataset: Any, region: Region, out: Array) -> None:
+        for position, in_chunk, in_region in chunks_under(region, self.chunks):
+            corner = tuple(at * size for at, size in zip(position, self.chunks, strict=True))
+            try:
+                skipped, encoded = dataset.id.read_direct_chunk(corner)
+            except (OSError, RuntimeError):  # never written
+                skipped = True
+            if skipped:  # h5py knows the fill value, and which filters this chunk skipped
+                parts = zip(corner, in_chunk, strict=True)
+                stored = tuple(slice(edge + part.start, edge + part.stop) for edge, part in parts)
+                out[in_region] = dataset[stored]
+                continue
+            size = math.prod(self.chunks) * self.dtype.itemsize
+            raw = inflated(encoded, size)
+            if _SHUFFLE in self._filters:
+                raw = _unshuffled(raw.reshape(self.dtype.itemsize, -1))
+            out[in_region] = raw.view(self.dtype).reshape(self.chunks)[in_chunk]
+
+
+def _unshuffled(planes: Array) -> Array:
+    """Undo the shuffle filter, by interleaving planes of bytes. Shifts beat strided copies."""
+    if len(planes) not in (2, 4, 8):
+        return np.ascontiguousarray(planes.T)
+    while len(planes) > 1:
+        wider = planes[1::2].astype(f"<u{2 * planes.itemsize}")
+        wider <<= 8 * planes.itemsize
+        wider |= planes[::2]
+        planes = wider
+    return planes
