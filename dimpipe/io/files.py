@@ -17,7 +17,15 @@ from dimpipe.errors import DataError, suggestion
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE
-from dimpipe.storage.paths import AnyPath, as_path, is_remote, reaching, remove
+from dimpipe.storage.paths import (
+    AnyPath,
+    as_path,
+    is_http,
+    is_remote,
+    reaching,
+    remove,
+    zarr_metadata,
+)
 from dimpipe.storage.scratch import scratch_folder
 
 # The module whose `open` reads each, and what it raises besides EOFError and OSError.
@@ -27,7 +35,10 @@ _DECOMPRESSORS = {
     ".xz": ("lzma", "lzma:LZMAError"),
 }
 # Whichever of these an object store gives changes when an object does.
-_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
+_VERSION_FIELDS = (
+    *("size", "ETag", "etag", "generation"),
+    *("LastModified", "Last-Modified", "last_modified", "mtime"),
+)
 _MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
 
 
@@ -73,7 +84,7 @@ def _expand_url(pattern: str) -> list[AnyPath]:
     url = as_path(pattern)
     with reaching(pattern):
         if not glob.has_magic(pattern):
-            found = [url] if url.exists() else []
+            found = [url] if url.exists() or (is_http(url) and zarr_metadata(url)) else []
         else:
             found = [as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
     if not found:
@@ -192,6 +203,9 @@ def _files(path: Path) -> Iterator[str]:
 def _versions(url: AnyPath) -> Iterator[str]:
     """A line for each object under a URL, which changes when the object does."""
     with reaching(url):
-        objects = url.fs.find(url.path, detail=True)
+        if is_http(url) and (file := zarr_metadata(url) or (not url.is_dir() and url)):
+            objects = {file.path: file.fs.info(file.path)}  # there may be no listing
+        else:
+            objects = url.fs.find(url.path, detail=True)
     for name, details in sorted(objects.items()):
         yield "\0".join([name, *(str(details.get(field)) for field in _VERSION_FIELDS)])

@@ -1,5 +1,6 @@
 """The formats that can be read, and which of them each file of an input is in."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 from dimpipe.errors import DataError, listing
 from dimpipe.io.files import contents, expand, extension, local_copy
-from dimpipe.storage.paths import AnyPath, is_remote
+from dimpipe.io.signatures import content_of, head
+from dimpipe.storage.paths import AnyPath, is_remote, zarr_metadata
+from dimpipe.storage.zarr.stores import holds_store
 from dimpipe.units import MB
 
 _ARROW_BYTES, _HDF5_BYTES, _MARKET_BYTES = 64 * MB, 24 * MB, 64 * MB
@@ -32,13 +35,14 @@ def resolve(function: str) -> Any:
 
 
 TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv")
+PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet")
 IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
 _TEN_X = Format("", _MARKET_BYTES, "sparse.market:read_10x")
-_ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
+ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
 _FILES = [
     TEXT,
-    Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet"),
+    PARQUET,
     Format(".xlsx .xlsm", _ARROW_BYTES, "excel:read_excel"),
     Format(".npy", 0, variables="arrays.numpy:npy_variables"),
     Format(".npz", 0, variables="arrays.numpy:npz_variables"),
@@ -59,15 +63,15 @@ def find_files(patterns: list[str]) -> list[tuple[Path, Format]]:
 
 def readable_path(path: AnyPath) -> AnyPath:
     """A path that readers can open. At a URL, any format but Zarr is first copied to scratch."""
-    return local_copy(path) if is_remote(path) and find_format(path) != _ZARR else path
+    return local_copy(path) if is_remote(path) and not is_store(path) else path
 
 
 def _files_in(path: Path) -> list[tuple[Path, Format]]:
     """A file or store itself, or else the data files in a folder, which must be of one format."""
-    if not path.is_dir() or find_format(path):
+    if is_remote(path) or not path.is_dir() or find_format(path):
         return [(path, format_of(path))]
     if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
-        return [(rows, _ZARR) for rows in expand(str(path / "data.zarr"))]
+        return [(rows, ZARR) for rows in expand(str(path / "data.zarr"))]
     known = (file for file in contents(path) if not _is_note(file))
     files = [(file, format) for file in known if (format := _format_of_file(file))]
     kinds = Counter(format for _, format in files)
@@ -88,28 +92,62 @@ def _is_note(file: Path) -> bool:
 
 def _format_of_file(file: Path) -> Format | None:
     format = _BY_EXTENSION.get(suffix := extension(file))
-    if format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower():
+    packed = format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower()
+    if format and not packed:
+        return format
+    found = _format_of_contents(file)
+    if packed and not found:
         raise DataError(f"{file} cannot be read while it is compressed. Unpack it first.")
-    return format
+    return found
+
+
+def _format_of_contents(file: Path) -> Format | None:
+    """For a name that shows no format, as those of Hive's and Hadoop's parts do not."""
+    if file.name.lower().endswith(".zarr.zip") or holds_store(file):
+        return ZARR
+    content = content_of(file)
+    if content is None or (file.suffix and not extension(file)):  # plain or compressed text
+        start = head(file) if is_part(file) else b""
+        return TEXT if start and (content or b"\0" not in start) else None
+    format = _BY_EXTENSION.get(content.extension)
+    # Loom is HDF5 and a camera's raw file is TIFF, but their names say that they are more.
+    return format if format is PARQUET or not file.suffix else None
+
+
+def is_part(file: Path) -> bool:
+    """Whether it is named as a part of a table with no extension: part-00000, or 000001_0."""
+    return not extension(file) and bool(re.match(r"part-|\d", file.name))
 
 
 def find_format(path: Path) -> Format | None:
     """The format of a file or store, or None for an unknown file or a plain folder."""
     if not path.is_dir():
         return _format_of_file(path)
-    if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
-        return _ZARR
+    if zarr_metadata(path):
+        return ZARR
     if len(list(path.glob("*matrix.mtx*"))) == 1:
         return _TEN_X
-    return _ZARR if path.suffix.lower() == ".zarr" else None
+    return ZARR if path.suffix.lower() == ".zarr" else None
+
+
+def is_store(url: AnyPath) -> bool:
+    """Whether a URL is a Zarr store, which is read where it is."""
+    if url.suffix.lower() == ".zarr":
+        return True
+    return extension(url) not in _BY_EXTENSION and zarr_metadata(url) is not None
 
 
 def format_of(path: Path) -> Format:
-    format = find_format(path)
+    format = ZARR if is_remote(path) else find_format(path)
     if format is None:
-        usual = ", ".join(one.extensions.split()[0] for one in (*_FILES, _ZARR))
-        raise DataError(
-            f"{path}: its name does not show a format that dimpipe reads. Save it as, or rename "
-            f"it to, one of {usual}."
-        )
+        raise unknown_format(path)
     return format
+
+
+def unknown_format(file: Path) -> DataError:
+    known = " ".join([*_BY_EXTENSION, ".zarr", ".zarr.zip"])
+    if content := content_of(file):
+        cause = f"{file} is {content.name}. {content.advice}."
+    else:
+        cause = f"{file}: its name shows no known format. Rename it, or save it as another."
+    return DataError(f"{cause} dimpipe reads {known}.")

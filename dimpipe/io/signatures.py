@@ -86,12 +86,15 @@ _CONTENTS = (
 
 
 def head(path: Path) -> bytes:
+    """The first bytes of a regular file. A pipe or a broken link has none."""
+    if not path.is_file():
+        return b""
     with open(path, "rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
 
 
 def content_of(path: Path) -> Content | None:
-    start = head(path) if path.is_file() else b""
+    start = head(path)
     return next((one for one in _CONTENTS if re.match(one.signature, start, re.DOTALL)), None)
 
 

@@ -4,17 +4,21 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dimpipe.errors import JobError
 from dimpipe.params import NO_SECRETS, SECRET_IN_URL
 
 AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
+
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+"""The files that describe a Zarr array or group. Each has one of the first three."""
 
 # Seconds to wait before each retry. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
@@ -36,7 +40,7 @@ def as_path(path: Any) -> AnyPath:
     except (ImportError, ValueError) as error:
         raise JobError(
             f"{path} cannot be opened ({without_secrets(error)}). For S3, install dimpipe with its "
-            '"s3" extra; for another store, install its fsspec package.'
+            '"s3" extra, and for HTTP with "http"; for another store, install its fsspec package.'
         ) from None
     if local:
         return Path(remote.path)
@@ -64,6 +68,16 @@ def without_secrets(message: object) -> str:
 
 def is_remote(path: AnyPath) -> bool:
     return not isinstance(path, Path)
+
+
+def is_http(path: AnyPath) -> bool:
+    """Whether it is on a web server, which may have files but no folders to list."""
+    return is_remote(path) and path.protocol in ("http", "https")
+
+
+def zarr_metadata(path: AnyPath) -> AnyPath | None:
+    """The file that makes this folder a Zarr array or group, if there is one."""
+    return next((file for name in ZARR_METADATA[:3] if (file := path / name).is_file()), None)
 
 
 def overlap(one: AnyPath, other: AnyPath) -> bool:
@@ -108,7 +122,8 @@ def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
     if not is_remote(path):
         return LocalStore(path.absolute(), read_only=read_only)
     options = dict(path.storage_options)
-    return _Retrying(FsspecStore.from_url(str(path), options, read_only=read_only))
+    wrapper = Served if is_http(path) else _Retrying
+    return wrapper(FsspecStore.from_url(str(path), options, read_only=read_only))
 
 
 class _Retrying(WrapperStore[Any]):
@@ -119,6 +134,31 @@ class _Retrying(WrapperStore[Any]):
         await _with_retries(lambda: self._store.set(*arguments, **options))
 
 
+class Served(_Retrying):
+    """A store on a web server. One that lists nothing may answer 403 for what it does not have."""
+
+    async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await super().get(key, *arguments, **options)
+        except PermissionError:
+            if key.endswith(ZARR_METADATA):
+                return None
+            raise  # a chunk that is withheld must never pass for the fill value
+
+    async def exists(self, key: str) -> bool:
+        # fsspec also answers no if the server fails, so a no is checked.
+        found = await self._store.exists(key)
+        return found or await self.get(key, default_buffer_prototype()) is not None
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        async def names() -> set[str]:
+            return {name.rstrip("/") async for name in self._store.list_dir(prefix)}
+
+        with suppress(PermissionError):
+            for name in await _with_retries(names):
+                yield name
+
+
 async def _with_retries(request: Callable[[], Awaitable[Any]]) -> Any:
     pauses = iter(_PAUSES)
     while True:
@@ -127,7 +167,10 @@ async def _with_retries(request: Callable[[], Awaitable[Any]]) -> Any:
         except FileNotFoundError:
             raise
         except Exception as error:  # each storage library has errors of its own
-            refused = isinstance(error, PermissionError)
+            refused = isinstance(error, PermissionError) or getattr(error, "status", 0) in (
+                401,
+                403,
+            )
             if refused or (pause := next(pauses, None)) is None:
                 kind = PermissionError if refused else ConnectionError
                 raise kind(without_secrets(f"{type(error).__name__}: {error}")) from None

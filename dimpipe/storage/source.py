@@ -21,6 +21,9 @@ SPARSE_COPIES = 4
 
 _GLANCE_BYTES, _GLANCE_ROWS = 2 * MB, 1000
 
+# Beyond these, a pass would never end, or a vector with a value for each column would not fit.
+_MOST_ROWS, _MOST_COLUMNS = 10**12, 2**32
+
 
 class Axis(IntEnum):
     """The direction in which a pass advances: block by block of whole rows, or whole columns."""
@@ -182,6 +185,11 @@ def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, 
         raise DataError(
             f"{name} is empty: found 0 {lacking}(s) (shape={shape}) while a minimum of 1 is "
             "required. Check that it was written in full."
+        )
+    if shape[0] > _MOST_ROWS or shape[1] > _MOST_COLUMNS:
+        raise DataError(
+            f"{name} claims {shape[0]:,} rows of {shape[1]:,} values, which is more than can be "
+            'read. Correct its shape, or set "transpose: true" if its samples are columns.'
         )
     if dtype.kind == "c":
         raise DataError(f"{name}: Complex data not supported. Store real values instead.")

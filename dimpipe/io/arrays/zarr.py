@@ -22,7 +22,8 @@ from dimpipe.storage.labels import as_text
 from dimpipe.storage.stored import Stored
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, lost_chunks, present_chunks
-from dimpipe.storage.zarr.source import ZarrArray, open_zarr, read_region, read_whole
+from dimpipe.storage.zarr.source import ZarrArray, read_region, read_whole
+from dimpipe.storage.zarr.stores import nodes_under, open_zarr
 from dimpipe.storage.zarr.writing import save_array
 
 LABEL_ARRAYS = {"columns": "column", "ids": "id", "target": "target", "groups": "groups"}
@@ -45,7 +46,7 @@ def zarr_variables(
     variable = partial(_variable, request, [] if notices is None else notices)
     if isinstance(root, zarr.Array):
         return {"": variable(root, name, {})}
-    nodes = {"": root, **dict(root.members(None))}
+    nodes = {"": root, **nodes_under(path, root)}
     groups = {key: dict(node.attrs) for key, node in nodes.items() if isinstance(node, zarr.Group)}
     members: dict[str, dict[str, Any]] = {}
     for key in nodes.keys() - groups.keys():

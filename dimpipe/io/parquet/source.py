@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.errors import DataError
+from dimpipe.io.files import not_whole
 from dimpipe.io.tables.arrow import from_numbers, numbers
 from dimpipe.storage.source import Source, Tile, check_matrix
 from dimpipe.units import MB
@@ -37,7 +38,12 @@ def open_parquet(path: Path, name: str) -> Iterator[Any]:
             yield file
     except (pa.ArrowException, OSError) as error:
         cause = " ".join(str(error).split())
-        raise DataError(f"{name} is not a whole Parquet file ({cause}). Copy it again.") from None
+        if isinstance(error, pa.ArrowNotImplementedError) or "crypt" in cause.lower():
+            remedy = "Write it again unencrypted, with Snappy or zstd."
+            raise DataError(f"{name} uses what PyArrow cannot read ({cause}). {remedy}") from None
+        if getattr(error, "errno", None):
+            raise
+        raise not_whole(Path(name), "Parquet file", cause) from None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from dimpipe.errors import DataError
 from dimpipe.storage.paths import without_secrets
 from dimpipe.storage.source import DECODING_COPIES
 from dimpipe.storage.zarr.encoding import CHECKSUM_BYTES, Encoding
+from dimpipe.storage.zarr.stores import check_sizes
 
 Position = tuple[int, ...]
 Indexes = dict[str, Array | None]
@@ -41,6 +42,7 @@ class Chunks:
     """Reads single chunks; in a sharded array, the small ones inside the shards."""
 
     def __init__(self, array: zarr.Array[Any], name: str) -> None:
+        check_sizes(array, name)
         self.array, self.name = array, name
         self.shape: Position = array.chunks
         self.complete = bool(array.attrs.get(COMPLETE))
@@ -145,7 +147,11 @@ class Chunks:
             part: Any = None if size is None else RangeByteRequest(start, start + size)
             part = SuffixByteRequest(-start) if start < 0 else part
             found = sync((self.array.store_path / key).get(default_buffer_prototype(), part))
-            return None if found is None else np.frombuffer(found.to_bytes(), np.uint8)
+            if found is None:
+                return None
+            raw = np.frombuffer(found.to_bytes(), np.uint8)
+            # A plain web server sends the whole file, whatever part is asked for.
+            return raw if size is None or len(raw) <= size else raw[start:][:size]
         try:
             with open(f"{self.folder}/{key}", "rb", buffering=0) as file:
                 end = os.fstat(file.fileno()).st_size

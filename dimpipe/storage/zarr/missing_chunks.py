@@ -1,19 +1,25 @@
 """Which chunks of a Zarr array exist, since Zarr reads an absent one as the fill value."""
 
+import asyncio
 import math
 import os
 import re
 from collections.abc import Iterator
+from itertools import compress, islice, product
 
 import numpy as np
-from zarr.core.sync import collect_aiterator
+from zarr.core.sync import collect_aiterator, sync
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
+from dimpipe.storage.paths import Served
 from dimpipe.storage.zarr.absence import unexplained_absence
 from dimpipe.storage.zarr.chunks import ABSENT, Chunks
 
-_MOST_LISTED_IN_A_PLAN = 50_000
+_MOST_LISTED_IN_A_PLAN, _MOST_ASKED_IN_A_PLAN = 50_000, 500
+_ASKED_AT_ONCE = 32
+# Asking on after so many absent chunks could take days, if the metadata is wrong.
+_LONGEST_GAP = 10_000
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 
 
@@ -24,7 +30,9 @@ def check_chunks(
 
     Whole rows of the fill value are suspect in data, but usual in an array of `labels`.
     """
-    if planning and math.prod(chunks.grid) > _MOST_LISTED_IN_A_PLAN:
+    served = isinstance(chunks.array.store, Served)
+    most = _MOST_ASKED_IN_A_PLAN if served else _MOST_LISTED_IN_A_PLAN
+    if planning and math.prod(chunks.grid) > most:
         return []
     present, fill = present_chunks(chunks), chunks.fill_value
     if planning and not present.any():
@@ -88,6 +96,9 @@ def present_chunks(chunks: Chunks) -> Array:
 
 
 def _keys(chunks: Chunks) -> Iterator[str]:
+    if isinstance(chunks.array.store, Served):
+        yield from _served_keys(chunks)
+        return
     if chunks.folder is None:
         prefix = f"{chunks.array.path}/".lstrip("/")
         for key in collect_aiterator(chunks.array.store.list_prefix(prefix)):
@@ -97,6 +108,26 @@ def _keys(chunks: Chunks) -> Iterator[str]:
         inside = os.path.relpath(folder, chunks.folder).replace(os.sep, "/")
         for file in files:
             yield file if inside == "." else f"{inside}/{file}"
+
+
+def _served_keys(chunks: Chunks) -> Iterator[str]:
+    """Ask for each file, since a web server need not list them."""
+
+    async def found(keys: list[str]) -> list[bool]:
+        return await asyncio.gather(*((chunks.array.store_path / key).exists() for key in keys))
+
+    sizes = zip(chunks.grid, chunks.per_file, strict=True)
+    axes = (range(0, count, step) for count, step in sizes)
+    keys, lacking = map(chunks.key, product(*axes)), 0
+    while batch := list(islice(keys, _ASKED_AT_ONCE)):
+        present = list(compress(batch, sync(found(batch))))
+        lacking = 0 if present else lacking + len(batch)
+        if lacking > _LONGEST_GAP:
+            raise DataError(
+                f"{chunks.name}: the server lacks {lacking:,} chunks in a row, up to {batch[-1]}. "
+                "Check the store, or copy it to a disk or an object store, which can be listed."
+            )
+        yield from present
 
 
 def _describe_rows(chunks: Chunks, empty_bands: Array) -> str:

@@ -6,24 +6,13 @@ import numpy as np
 import zarr
 
 from dimpipe.arrays.core import Array, Workspace
-from dimpipe.errors import DataError
 from dimpipe.storage.csr import CsrSource
 from dimpipe.storage.flat import Flat
-from dimpipe.storage.paths import AnyPath, without_secrets, zarr_store
 from dimpipe.storage.source import Source, check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
 from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
-
-
-def open_zarr(path: AnyPath) -> zarr.Array[Any] | zarr.Group:
-    try:
-        return zarr.open(zarr_store(path, read_only=True), mode="r")
-    except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
-        raise DataError(
-            f"{path}: its Zarr metadata is missing or cannot be read ({without_secrets(error)}). "
-            "Restore it or write the store again."
-        ) from None
+from dimpipe.storage.zarr.stores import open_zarr as open_zarr
 
 
 class ZarrArray(Stored):
