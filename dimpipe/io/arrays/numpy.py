@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -32,7 +33,9 @@ Opener = Callable[[int, tuple[int, ...], DType], Stored]
 UNPACKED_AT_ONCE = 2 * MB
 # A member's local header ends with the lengths of its name and of its extra field.
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+# NumPy parses a header as Python. `zipfile` raises RuntimeError for features that it lacks.
+_HEADER_ERRORS = (ValueError, TypeError, SyntaxError, TokenError)
+_ERRORS = (*_HEADER_ERRORS, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def npy_variables(path: Path, request: Request) -> dict[str, Variable]:
@@ -44,6 +47,8 @@ def npz_variables(path: Path, request: Request) -> dict[str, Variable]:
     variables = {}
     with reading(path, "NPZ file", *_ERRORS), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
+            if not 0 <= member.header_offset < path.stat().st_size:
+                raise ValueError("its list of contents points outside it")
             packed = member.compress_type != zipfile.ZIP_STORED
             opener = partial(_unpacked, request.room) if packed else _in_place
             with archive.open(member) as file:
@@ -66,6 +71,8 @@ def _variable(file: IO[bytes], size: int, opener: Opener) -> Variable:
     first_version = npy.read_magic(file) == (1, 0)
     header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
     shape, column_major, dtype = header(file)
+    if any(length < 0 for length in shape):
+        raise ValueError(f"its shape is {shape}")
     if dtype.kind in "OV":
         return Variable(shape, dtype)
     if file.tell() + math.prod(shape) * dtype.itemsize > size:

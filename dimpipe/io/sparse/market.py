@@ -68,11 +68,13 @@ def _variable(path: Path, *, flipped: bool) -> Variable:
     head = None if first is None else _HEAD.match(first.text)
     if head is None:
         raise not_whole(path, _KIND, "it has no header")
-    rows, columns, count, layout, field, _ = _parsed(path, scipy.io.mminfo, head[0])
+    rows, columns, count, layout, field, symmetry = _parsed(path, scipy.io.mminfo, head[0])
+    if not rows * columns or (symmetry != "general" and rows != columns):  # SciPy would crash
+        raise not_whole(path, _KIND, f"its header gives a {symmetry} {rows:,} x {columns:,} matrix")
     if layout == "array":
         check_memory(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
         whole = b"".join(piece.text for piece in pieces(path, PIECE_BYTES))
-        values = _parsed(path, scipy.io.mmread, whole)
+        values = _parsed(path, scipy.io.mmread, whole + b"\n")
         return Variable(values.shape, values.dtype, lambda: Loaded(values))
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
 
@@ -122,6 +124,9 @@ def _entries(
 
 
 def _parsed(path: Path, parse: Any, text: bytes, **options: Any) -> Any:
+    """SciPy crashes on a zero byte, or on stray text in a last line that has no line end."""
+    if b"\0" in text:
+        raise not_whole(path, _KIND, "it holds a zero byte")
     try:
         return parse(io.BytesIO(text), **options)
     except (ValueError, OverflowError) as error:
