@@ -26,6 +26,7 @@ from dimpipe.engine.tasks import journal_key
 from dimpipe.engine.writing import ArraySpec, scratch_output
 from dimpipe.errors import BudgetError
 from dimpipe.storage.cache import LoadedSource, TileCache
+from dimpipe.storage.calls import Calls, in_place_of, narrow_form
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.flat import narrowed
 from dimpipe.storage.source import Axis, MetaSource, Source, Tile
@@ -56,10 +57,11 @@ def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Acces
             raise
         try:
             rechunking = _Rechunking.of(data, axis)
-            after = schedule(replace(data, source=rechunking.meta()), footprint, axis)
+            meta = in_place_of(data.source, rechunking.meta())
+            after = schedule(replace(data, source=meta), footprint, axis)
         except BudgetError as copied:
             raise min(direct, copied, key=lambda error: error.needed) from None
-        return Access(axis, max(after.peak, rechunking.peak), data.source.nbytes)
+        return Access(axis, max(after.peak, rechunking.peak), rechunking.source.nbytes)
 
 
 def rechunked(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
@@ -68,25 +70,28 @@ def rechunked(data: Dataset, footprint: Footprint, axis: Axis) -> Dataset:
         loaded = rechunked_in_memory(data, axis)
         return loaded if loaded is data or fits(loaded, footprint, axis) else data
     if access(data, footprint, axis).scratch:
-        _SCRATCH_COPIES.setdefault(data.source, {})[axis] = _Rechunking.of(data, axis).run()
+        copy = in_place_of(data.source, _Rechunking.of(data, axis).run())
+        _SCRATCH_COPIES.setdefault(data.source, {})[axis] = copy
     return with_scratch_copy(data, axis)
 
 
 def rechunked_in_memory(data: Dataset, axis: Axis) -> Dataset:
     """If the chunks would leave one task to read the whole source, load it for all threads."""
-    source = data.source
+    source = narrow_form(data.source)
     one_task = source.spans(axis) and not source.spans(axis.other)
     if not one_task or source.density is not None or capacity().threads == 1:
         return data
-    if not is_worth_caching(source) or source.nbytes > persist_room(data):
+    if not is_worth_caching(data.source) or source.nbytes > persist_room(data):
         return data
     if narrowed(source, data.first_view.columns) is not source:  # most chunks are never read
         return data
-    return replace(data, source=LoadedSource(source, axis))
+    return replace(data, source=in_place_of(data.source, LoadedSource(source, axis)))
 
 
 def is_worth_caching(source: Source) -> bool:
     """Whether it is stored, not tiny, and read by this process, which would hold the cache."""
+    if isinstance(source, Calls):
+        return source.direct is None and is_worth_caching(source.inner)
     stored = not (source.in_memory or isinstance(source, DaskSource | TileCache))
     return stored and source.nbytes >= LEAST_CACHED_BYTES and not capacity().cluster
 
@@ -109,7 +114,7 @@ class _Rechunking:
 
     @classmethod
     def of(cls, data: Dataset, axis: Axis) -> "_Rechunking":
-        source, spare = data.source, spare_bytes(data)
+        source, spare = narrow_form(data.source), spare_bytes(data)
         shape, other = source.shape, axis.other
         tile = [min(chunk, size) for chunk, size in zip(source.chunk_shape, shape, strict=True)]
 

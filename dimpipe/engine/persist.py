@@ -26,6 +26,7 @@ from dimpipe.engine.rows import (
 )
 from dimpipe.engine.session import current, reserving
 from dimpipe.storage.cache import LoadedSource, ScratchCache, TileCache
+from dimpipe.storage.calls import Calls, in_place_of, narrow_form
 from dimpipe.storage.source import MemorySource, MetaSource
 from dimpipe.storage.stored import INFLATING_RATE, Stored
 from dimpipe.storage.zarr.writing import CHUNK_BYTES
@@ -53,6 +54,8 @@ def is_worth_persisting(data: Dataset) -> bool:
     """Whether many passes gain by `persist`: the rows are computed, or are stored and few."""
     if data.stages:
         return True
+    if isinstance(data.source, Calls):  # they would be kept as floats
+        return False
     return not data.source.in_memory and output_bytes(data) <= persist_room(data)
 
 
@@ -99,19 +102,19 @@ def persist_source(data: Dataset, passes: Access) -> Dataset:
     Fresh memory is slow to touch, so this pays from about the third pass.
     """
     data = with_scratch_copy(data, passes.axis)
-    source, size = data.source, cache_bytes(data, passes.peak)
+    source, size = narrow_form(data.source), cache_bytes(data, passes.peak)
     if passes.scratch or not size:
         return data
     if source.density is None and size >= source.nbytes:
-        return replace(data, source=LoadedSource(source, passes.axis))
-    return replace(data, source=TileCache(source, size))
+        return replace(data, source=in_place_of(data.source, LoadedSource(source, passes.axis)))
+    return replace(data, source=in_place_of(data.source, TileCache(source, size)))
 
 
 def cache_bytes(data: Dataset, peak: int) -> int:
     """What `persist_source` adds to passes with this peak: the whole source, half or more, or 0."""
     if not is_worth_caching(data.source):
         return 0
-    whole = data.source.nbytes + 8 * data.source.shape[0]  # and CSR's row pointers
+    whole = narrow_form(data.source).nbytes + 8 * data.source.shape[0]  # and CSR's row pointers
     size = min(persist_room(data, peak), whole)
     return size if 2 * size >= whole else 0
 
