@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is written out as text, and read as any other table is."""
+"""Excel and OpenDocument workbooks. A sheet is written out as text, and read as a table."""
 
 import csv
 import zipfile
@@ -18,14 +18,15 @@ from dimpipe.storage.scratch import ScratchFile
 
 # Memory for each byte of a workbook's XML, since a sheet is loaded whole.
 _BYTES_PER_BYTE = 4
+# An .xls file has no XML, and stores a number in as few as 6 bytes.
+_BYTES_PER_XLS_BYTE = 24
 
 
 def read_excel(path: Path, request: Request) -> Dataset:
     decimal = request.options.decimal or "."
     copy = ScratchFile(current().scratch, ".csv")
-    with reading(path, "Excel workbook", CalamineError, zipfile.BadZipFile):
-        with zipfile.ZipFile(path) as archive:
-            size = _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())
+    with reading(path, "workbook", CalamineError, zipfile.BadZipFile):
+        size = _loaded_bytes(path)
         check_memory(f"{path}: loading it", size, "save it as CSV")
         with CalamineWorkbook.from_path(path) as workbook:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
@@ -36,6 +37,13 @@ def read_excel(path: Path, request: Request) -> Dataset:
     data = read_csv(copy.path, replace(request, options=options), str(path), copy)
     data.source.reader_bytes += size
     return data
+
+
+def _loaded_bytes(path: Path) -> int:
+    if path.suffix.lower() == ".xls":
+        return _BYTES_PER_XLS_BYTE * path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        return _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())
 
 
 def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
