@@ -31,6 +31,7 @@ app = typer.Typer(
 
 # These mean that the user gave a bad path, and so exit with status 2.
 _PATH_ERRORS = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}
+_WRITABLE = "A .csv, .tsv, .parquet, .npy, .npz, .h5ad or .nc; or NAME.parquet/ for shards."
 
 ResultPath = Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job.")]
@@ -41,6 +42,10 @@ Overrides = Annotated[
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 Cluster = Annotated[Path | None, typer.Option(metavar="FILE", help="A site's cluster section.")]
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Peak memory, such as 4GB.")]
+Vector = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Write the values as one Parquet list column.")
+]
+DType = Annotated[str | None, typer.Option(metavar="TYPE", help="float16, float32 or float64.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -86,9 +91,9 @@ def plan(
 def apply(
     result: ResultPath,
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
-    output: Annotated[
-        str, typer.Argument(metavar="OUTPUT", help="A folder, or a .csv, .tsv, .parquet or .npy.")
-    ],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder, or as for export.")],
+    vector: Vector = None,
+    dtype: DType = None,
     memory: Memory = None,
     cluster: Cluster = None,
     overrides: Overrides = None,
@@ -96,14 +101,21 @@ def apply(
 ) -> None:
     """Transform new rows with a fitted result."""
     changes = _parsed(overrides, memory=memory)
+    options: dict[str, Any] = {"vector": vector, "dtype": dtype, "cluster": cluster}
     with _whole_process():
-        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite, cluster=cluster))
+        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite, **options))
 
 
 @app.command()
 def export(
     result: ResultPath,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A .csv, .tsv, .parquet or .npy.")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help=_WRITABLE,
+        ),
+    ],
     what: Annotated[
         str,
         typer.Option(
@@ -111,18 +123,19 @@ def export(
         ),
     ] = "rows",
     step: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose table; by default the last step's.")
-    ] = None,
-    vector: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Write the values as one Parquet list column."),
+        typer.Option(metavar="NAME", help="Whose rows or table; by default the last."),
     ] = None,
+    vector: Vector = None,
+    dtype: DType = None,
+    memory: Memory = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the reduced rows, or a table of the model. Rows come with their ids and target."""
-    rows, columns = dimpipe.export(
-        result, file, what, step=step, vector=vector, overwrite=overwrite
-    )
+    with dimpipe.settings(memory=memory, progress=True):
+        rows, columns = dimpipe.export(
+            result, file, what, step=step, vector=vector, dtype=dtype, overwrite=overwrite
+        )
     print(f"Wrote {file}: {counted(rows, 'row')} of {counted(columns, 'value')}.")
 
 

@@ -1,7 +1,8 @@
 """Transforms new rows with a fitted result."""
 
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +19,20 @@ from dimpipe.io.dispatch import PathLike, open_request
 from dimpipe.io.files import extension, input_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
+from dimpipe.io.writers import Export, ExportOptions, Writer, ending_of, find_writer
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.job import ClusterFile, use_cluster_file
 from dimpipe.job.config.overrides import overridden
 from dimpipe.job.context import RunContext
-from dimpipe.job.resources import job_session
 from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
 from dimpipe.preprocessing.rowwise import Log1p, Normalize
 from dimpipe.preprocessing.weight import Weight
-from dimpipe.result.atomic import check_free, table_format
+from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manifest
 from dimpipe.result.model import MODEL, load_steps
-from dimpipe.result.rows import DATA, save_rows
+from dimpipe.result.rows import DATA, open_rows, save_rows
 from dimpipe.stats.column_stats import missing_counts
 from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted
@@ -66,39 +67,49 @@ def apply(
     output: PathLike,
     overrides: Mapping[str, Any] | None = None,
     *,
+    vector: str | None = None,
+    dtype: str | None = None,
     overwrite: bool = False,
     cluster: ClusterFile = None,
 ) -> Result:
     """Write the transformed rows to `output/data.zarr`, or to a file that `export` can write.
 
-    `overrides` set `memory` and `input.*`.
+    `overrides` set `memory` and `input.*`. `vector` and `dtype` are as for `export`.
     """
     document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
     use_cluster_file(document, cluster)
     task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
-    if table_format(task.output):
-        return _apply_to_file(task, overwrite)
+    name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
+    if ending_of(name) or ending_of(task.output) or options != ExportOptions():
+        return _apply_to_file(task, find_writer(name, options), options, overwrite)
     return _apply(task, overwrite)
 
 
-def _apply_to_file(task: _Application, overwrite: bool) -> Result:
-    """Write a hidden result and export it, so that the work can use a cluster and be resumed."""
-    from dimpipe.result.export import export
+def _apply_to_file(
+    task: _Application, writer: Writer, options: ExportOptions, overwrite: bool
+) -> Result:
+    """Write a hidden result and export it, so that the work can be resumed."""
+
+    def export(stored: AnyPath, pipeline: Pipeline) -> None:
+        rows = open_rows(stored, list(pipeline.named_steps))
+        with atomic_path(path) as draft:
+            writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
 
     path = Path(task.output)
     entries = [as_path(task.model) / one for one in read_manifest(as_path(task.model))["entries"]]
-    check_free(path, entries + task.sources, overwrite=overwrite)
+    check_free(path, entries + task.sources, overwrite=overwrite, store=writer.writes_folder)
     folder = path.with_name(f".{path.name}.dimpipe-unfinished")
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
-    result = _apply(task.model_copy(update={"output": str(folder)}), finished)
-    with job_session(task.memory):
-        export(folder, path, overwrite=overwrite)
+    result = _apply(task.model_copy(update={"output": str(folder)}), finished, export)
     shutil.rmtree(folder)
     return Result(path, result.manifest | {"entries": []})
 
 
-def _apply(task: _Application, overwrite: bool) -> Result:
+def _apply(
+    task: _Application, overwrite: bool, then: Callable[[AnyPath, Pipeline], None] | None = None
+) -> Result:
+    """Write a result. `then` is given its rows while the budget and the workers are still there."""
     pipeline = load_steps(task.model)
     training = read_manifest(as_path(task.model))["job"]["input"]
     work = task.model_dump(
@@ -113,6 +124,8 @@ def _apply(task: _Application, overwrite: bool) -> Result:
         with reserving(pipeline.model_bytes):
             rows, findings = _transformed(pipeline, new)
             save_rows(rows, draft / DATA)
+            if then is not None:
+                then(draft / DATA, pipeline)
         record = context.record(task.model_dump(mode="json"), new, pipeline, rows)
         for step, lines in zip(record["steps"], findings, strict=True):
             step["findings"] = lines

@@ -9,16 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dimpipe.errors import JobError
+from dimpipe.io.writers import SHARDS_MARKER
 from dimpipe.result.manifest import find_manifest
 from dimpipe.storage.paths import AnyPath, overlap
 from dimpipe.storage.zarr.chunks import COMPLETE
-
-TABLE_FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
-
-
-def table_format(name: str) -> str | None:
-    """The ending of a file's name, if `export` writes such files."""
-    return next((ending for ending in TABLE_FORMATS if name.lower().endswith(ending)), None)
 
 
 def check_free(path: Path, inputs: list[AnyPath], *, overwrite: bool, store: bool = False) -> None:
@@ -35,7 +29,9 @@ def check_free(path: Path, inputs: list[AnyPath], *, overwrite: bool, store: boo
 
 
 def _is_our_store(path: Path) -> bool:
-    """Whether `convert` wrote this store, and so may replace it. A result's store is not one."""
+    """Whether it holds only our shards, or is a store of `convert`'s. A result's is not one."""
+    if (marker := path / SHARDS_MARKER).is_file():
+        return set(os.listdir(path)) <= {SHARDS_MARKER, *marker.read_text().splitlines()}
     arrays = (path / "X/zarr.json", path / "X/data/zarr.json")
     ours = any(COMPLETE.encode() in array.read_bytes() for array in arrays if array.is_file())
     around = find_manifest(path.absolute().parent)

@@ -9,17 +9,26 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dimpipe.io.prefetch import prefetch_map, threads_for
-from dimpipe.io.tables.arrow import arrow_bands
-from dimpipe.io.writing import BandedTable
+from dimpipe.io.request import check_memory
+from dimpipe.io.tables.bands import arrow_bands
+from dimpipe.io.writers import Export, ending_of
+from dimpipe.io.writing import table_of
 from dimpipe.units import FORMULA, MB
 
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
 _BAND_BYTES = 3 * MB
 # Formatting a band takes its numbers, and their text in a buffer that doubles as it grows.
 _FORMATTING_BYTES = 32 * MB
+# What Arrow holds for each column of a band, however short.
+_COLUMN_BYTES = 3000
 
 
-def write_csv(table: BandedTable, path: Path, separator: str, *, compress: bool) -> None:
+def write_csv(export: Export, path: Path) -> tuple[int, int]:
+    table, ending = table_of(export), str(ending_of(path.name))
+    separator, compress = "\t" if ".tsv" in ending else ",", ending.endswith(".gz")
+    formatting = max(_FORMATTING_BYTES, _COLUMN_BYTES * len(table.names))
+    check_memory(f"{path.name}: writing {len(table.names):,} columns", formatting, "write an .npy")
+
     def formatted(numbered: tuple[int, Any]) -> Any:
         number, band = numbered
         names = band.column_names
@@ -32,9 +41,10 @@ def write_csv(table: BandedTable, path: Path, separator: str, *, compress: bool)
         # Gzip members can be concatenated. Digits gain little from a slower level.
         return gzip.compress(text.getvalue(), 1, mtime=0) if compress else text.getvalue()
 
-    bands = enumerate(arrow_bands(table, _BAND_BYTES))
+    bands = enumerate(arrow_bands(table, table.height(_BAND_BYTES)))
     with path.open("wb") as file:
-        file.writelines(prefetch_map(formatted, bands, threads_for(_FORMATTING_BYTES)))
+        file.writelines(prefetch_map(formatted, bands, threads_for(formatting)))
+    return table.shape
 
 
 def _escape_formulas(column: Any) -> Any:

@@ -1,20 +1,103 @@
-"""Writes a table as one Parquet file, with a row group for each band."""
+"""Writes a table as one Parquet file, or as a folder of shards, with a row group for each band."""
 
-from itertools import chain
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dimpipe.io.tables.arrow import arrow_bands
-from dimpipe.io.writing import BAND_BYTES, BandedTable
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.passes import map_tasks
+from dimpipe.engine.session import using
+from dimpipe.errors import DataError
+from dimpipe.io.request import check_memory, spare_memory
+from dimpipe.io.tables.bands import arrow_bands
+from dimpipe.io.writers import SHARDS_MARKER, Export
+from dimpipe.io.writing import BAND_BYTES, BandedTable, table_of
+from dimpipe.units import MB
+
+SHARD_BYTES = 256 * MB
+# Measured: PyArrow holds this much for a column, and for each of its row groups until the end.
+_COLUMN_BYTES, _COLUMN_CHUNK_BYTES = 3000, 1200
+# A band is read, turned into columns, and encoded.
+_BAND_COPIES = 3
+# A chunk that is being decoded, and Arrow's buffers.
+_READING_BYTES = 32 * MB
 
 
-def write_parquet(table: BandedTable, path: Path, vector: str | None) -> None:
-    bands = arrow_bands(table, BAND_BYTES, vector)
-    first = next(bands)
-    texts = [field.name for field in first.schema if pa.types.is_string(field.type)]
-    options = {"use_dictionary": texts, "write_page_checksum": True}
-    with pq.ParquetWriter(path, first.schema, **options) as writer:
-        for band in chain([first], bands):
-            writer.write_table(band)
+@dataclass(frozen=True)
+class _Files:
+    """How a table is cut into files of `length` rows, and those into row groups."""
+
+    table: BandedTable
+    vector: str | None
+    length: int
+    band_bytes: int = BAND_BYTES
+
+    @property
+    def width(self) -> int:
+        return len(self.table.labels) + (len(self.table.names) if self.vector is None else 1)
+
+    @property
+    def height(self) -> int:
+        """The rows in a group. A wide table needs tall ones, or their descriptions fill memory."""
+        per_group, per_row = self.width * _COLUMN_CHUNK_BYTES, _BAND_COPIES * self.table.row_bytes
+        cheapest = math.isqrt(self.length * per_group // per_row)
+        return min(max(self.table.height(self.band_bytes), cheapest), self.length)
+
+    @property
+    def memory(self) -> int:
+        """For writing one file."""
+        groups = math.ceil(self.length / self.height)
+        footer = self.width * (_COLUMN_BYTES + groups * _COLUMN_CHUNK_BYTES)
+        return footer + _BAND_COPIES * self.height * self.table.row_bytes + _READING_BYTES
+
+    def fitted(self, name: str) -> "_Files":
+        """The same files, with smaller bands if the budget needs that."""
+        files = self if self.memory <= spare_memory() else replace(self, band_bytes=BAND_BYTES // 8)
+        remedy = "" if self.vector else "write the values as one list column, with --vector NAME"
+        check_memory(f"{name}: writing {self.width:,} Parquet columns", files.memory, remedy)
+        return files
+
+    def write(self, start: int, path: Path) -> None:
+        rows = range(start, min(start + self.length, self.table.length))
+        bands = arrow_bands(self.table, self.height, self.vector, rows)
+        band = next(bands)
+        texts = [field.name for field in band.schema if not pa.types.is_floating(field.type)]
+        options = {"use_dictionary": texts, "write_page_checksum": True}
+        with pq.ParquetWriter(path, band.schema, **options) as writer:
+            while band is not None:
+                writer.write_table(band)
+                del band  # so that two are never held at once
+                band = next(bands, None)
+
+
+def write_parquet(export: Export, path: Path) -> tuple[int, int]:
+    table = table_of(export)
+    _Files(table, export.options.vector, table.length).fitted(path.name).write(0, path)
+    return table.shape
+
+
+def write_shards(export: Export, folder: Path) -> tuple[int, int]:
+    """Each worker writes whole files. Their names sort in the order of the rows."""
+    table, available = table_of(export), capacity()
+    shared = math.ceil(table.length / (available.workers * available.threads))
+    length = max(min(SHARD_BYTES // table.row_bytes, shared), table.height())
+    files = _Files(table, export.options.vector, min(length, table.length)).fitted(folder.name)
+    starts = range(0, table.length, files.length)
+    digits = max(len(str(len(starts))), 5)
+    paths = [folder.absolute() / f"part-{at:0{digits}}.parquet" for at in range(len(starts))]
+    folder.mkdir()
+    threads = min(available.threads, spare_memory() // files.memory)
+    with using(journal=None):  # a resumed run has a new folder to fill
+        shards = list(zip(starts, paths, strict=True))
+        map_tasks(_write_shard, files, shards, label="writing shards", threads=threads)
+    if not all(path.exists() for path in paths):
+        raise DataError(f"{folder.name}: a worker's shards are missing. Write to a shared disk.")
+    (folder / SHARDS_MARKER).write_text("".join(f"{path.name}\n" for path in paths))
+    return table.shape
+
+
+def _write_shard(files: _Files, shard: tuple[int, Path]) -> None:
+    files.write(*shard)

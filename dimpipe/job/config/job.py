@@ -21,6 +21,7 @@ from dimpipe.errors import JobError
 from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
 from dimpipe.evaluation.options import EvaluateSection, complete_test_input, with_step_defaults
 from dimpipe.io.options import Input
+from dimpipe.io.writers import ending_of
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document, read_document
 from dimpipe.job.config.overrides import overridden, owner_of
@@ -37,7 +38,6 @@ from dimpipe.params import (
     validated_choice,
 )
 from dimpipe.registry import STEPS, step_class
-from dimpipe.result.atomic import table_format
 
 ClusterFile = str | os.PathLike[str] | None
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -51,7 +51,7 @@ class Output(PathSection, title="output"):
 
     @model_validator(mode="after")
     def _is_a_folder(self) -> "Output":
-        if table_format(self.path):
+        if ending_of(self.path):
             raise mistake_at(
                 ("path",),
                 f"output is a folder, not a file such as {Path(self.path).name}. Name a folder; "

@@ -1,0 +1,64 @@
+"""Writes values without their labels: dense ones as NPY, and sparse ones as SciPy's NPZ."""
+
+import zipfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dimpipe.arrays.core import Array, Matrix, Workspace
+from dimpipe.errors import JobError
+from dimpipe.io.writers import Export
+from dimpipe.io.writing import BAND_BYTES, as_matrix, table_of
+from dimpipe.storage.source import Source, Tile
+
+
+def write_npy(export: Export, path: Path) -> tuple[int, int]:
+    table = table_of(export)
+    height = table.height()
+    spans = ((start, min(start + height, table.length)) for start in range(0, table.length, height))
+    with path.open("wb") as file:
+        _write_array(file, table.shape, (as_matrix(table.columns(*at), "NPY").T for at in spans))
+    return table.shape
+
+
+def write_npz(export: Export, path: Path) -> tuple[int, int]:
+    """What `scipy.sparse.save_npz` writes of a CSR array, uncompressed."""
+    source = export.chosen_rows().source
+    if source.density is None:
+        raise JobError(f"{path.name}: NPZ is for sparse rows, and these are dense. Write an .npy.")
+    indptr = np.append(0, np.cumsum(source.row_entries()))
+    index_dtype = np.int32 if max(*source.shape, indptr[-1]) < 2**31 else np.int64
+    small = {"format": b"csr", "shape": source.shape, "_is_array": True}
+    entries = {
+        "data": (band.data for band in _bands(source, indptr)),
+        "indices": (band.indices.astype(index_dtype) for band in _bands(source, indptr)),
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in (small | {"indptr": indptr.astype(index_dtype)}).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                npy.write_array(file, np.asarray(values))
+        for name, parts in entries.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                _write_array(file, (int(indptr[-1]),), parts)
+    return source.shape
+
+
+def _bands(source: Source, indptr: Array) -> Iterator[Matrix]:
+    """Runs of rows with about as many entries each."""
+    start, entries, workspace = 0, BAND_BYTES // 16, Workspace()
+    while start < source.shape[0]:
+        stop = max(int(np.searchsorted(indptr, indptr[start] + entries, "right")) - 1, start + 1)
+        yield source.read(Tile(slice(start, stop), slice(0, source.shape[1])), workspace)
+        start = stop
+
+
+def _write_array(file: IO[bytes], shape: tuple[int, ...], bands: Iterable[Array]) -> None:
+    parts = map(np.ascontiguousarray, bands)
+    first = next(parts)
+    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(first) | {"shape": shape})
+    for part in chain([first], parts):
+        file.write(part.reshape(-1).view(np.uint8).data)

@@ -1,0 +1,109 @@
+"""The formats that can be written, and what a writer is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dimpipe.base.step import Step
+from dimpipe.data.dataset import Dataset
+from dimpipe.errors import JobError, suggestion
+from dimpipe.io.formats import resolve
+
+TABLES = ("rows", "loadings", "variance", "features", "covariance", "correlation")
+DTYPES = ("float16", "float32", "float64")
+SHARDS_MARKER = ".dimpipe-shards"
+"""The file that lists a folder's shards, and so shows that dimpipe may replace them."""
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """What a user may ask of a writer. Each is None unless it was given."""
+
+    what: str | None = None
+    step: str | None = None
+    vector: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Export:
+    """An opened result, as a writer is given it. No rows have been read yet."""
+
+    name: str
+    """For messages."""
+    rows: Mapping[str, Dataset]
+    """The stored rows, by step and in the job's order. Each has its ids, `obs` and `var`.
+
+    They have no pending edits, so `source.read` gives their values. A result may have none.
+    """
+    steps: Mapping[str, Step]
+    """The fitted steps, by name, if the writer `uses_model`. A folder from `apply` has none."""
+    options: ExportOptions = field(default_factory=ExportOptions)
+
+    def chosen_rows(self) -> Dataset:
+        """The rows of the step that was asked for, or else of the last."""
+        step = self.options.step
+        if not self.rows:
+            raise JobError(
+                f"{self.name} holds a model and no rows. Choose another --what, or apply it."
+            )
+        if step is not None and step not in self.rows:
+            raise JobError(
+                f'{self.name} holds no rows of "{step}". {suggestion(step, self.rows)} To keep '
+                'the rows of an earlier step, list it in the job\'s "output: {rows: [...]}".'
+            )
+        return self.rows[step or list(self.rows)[-1]]
+
+
+@dataclass(frozen=True)
+class Writer:
+    """A format. Its function is given by name, and imported when a file needs it."""
+
+    function: str
+    """Takes an `Export` and a new path, and returns the shape of what it wrote."""
+    options: tuple[str, ...] = ()
+    """Those of `ExportOptions` that it follows."""
+    uses_model: bool = False
+    """Whether it writes what the steps learned beside the rows."""
+    writes_folder: bool = False
+
+    def write(self, export: Export, path: Path) -> tuple[int, int]:
+        rows, columns = resolve(self.function)(export, path)
+        return rows, columns
+
+
+_OF_TABLES = ("what", "step", "dtype")
+_TEXT = Writer("csv.writer:write_csv", _OF_TABLES)
+WRITERS = {
+    ".csv": _TEXT,
+    ".tsv": _TEXT,
+    ".csv.gz": _TEXT,
+    ".tsv.gz": _TEXT,
+    ".parquet": Writer("parquet.writer:write_parquet", (*_OF_TABLES, "vector")),
+    ".parquet/": Writer("parquet.writer:write_shards", (*_OF_TABLES, "vector"), writes_folder=True),
+    ".npy": Writer("arrays.numpy_writer:write_npy", _OF_TABLES),
+    ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),
+}
+"""By the ending of a name. One with a slash is a folder."""
+
+
+def ending_of(name: str) -> str | None:
+    """The ending of a name, if it is that of a format which can be written."""
+    name = name.lower().replace("\\", "/")
+    return next((ending for ending in WRITERS if name.endswith(ending)), None)
+
+
+def find_writer(name: str, options: ExportOptions) -> Writer:
+    """The writer for a name. Refuses the options that it would not follow."""
+    if (ending := ending_of(name)) is None:
+        raise JobError(f"{name}: end the name with one of {', '.join(WRITERS)}.")
+    if options.what not in (None, *TABLES):
+        what = str(options.what)
+        raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
+    if options.dtype not in (None, *DTYPES):
+        raise JobError(f'--dtype is one of {", ".join(DTYPES)}, not "{options.dtype}".')
+    for option, value in vars(options).items():
+        if value is not None and option not in WRITERS[ending].options:
+            able = ", ".join(other for other in WRITERS if option in WRITERS[other].options)
+            raise JobError(f"{name}: --{option} is only for {able}. Rename it, or leave that out.")
+    return WRITERS[ending]
