@@ -110,7 +110,7 @@ def test_what_is_not_a_whole_result_is_told_apart(command, job):
         (["run", "job.yaml", "--set", "whiten=true"], 'Did you mean "pca.whiten"?'),
         (["inspect", "x.zarr", "--set", "target=y"], 'Did you mean "input.target"?'),
         (["run", "job.yaml", "--set", "output=rows.csv"], "output is a folder, not a file"),
-        (["export", "out", "rows.csv", "--step", "pca"], 'rows of "'),
+        (["export", "out", "rows.csv", "--vector", "v"], "only for .parquet"),
         (["steps", "pcb"], 'Did you mean "pca"?'),
     ],
 )

@@ -16,12 +16,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from dimpipe.arrays.core import Array, DType
-from dimpipe.errors import DataError, JobError
+from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import Variable
 from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.variables import compressed_variable, coordinate_variable
-from dimpipe.io.writing import BandedTable
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.stored import RawArray, Stored, reversed_axes
@@ -144,17 +143,3 @@ def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
             yield part
     if checksum != member.CRC:
         raise ValueError("its checksum does not match")
-
-
-def write_npy(table: BandedTable, path: Path) -> None:
-    """Write the values of a table, without its labels."""
-    with path.open("wb") as file:
-        for _, columns in table.bands():
-            values = np.ascontiguousarray(np.asarray(columns).T)
-            if values.dtype.kind not in "biuf":
-                raise JobError(f"{path.name}: this table holds text. Export it as CSV or Parquet.")
-            if not file.tell():
-                header = npy.header_data_from_array_1_0(values)
-                shape = (table.length, len(table.names))
-                npy.write_array_header_1_0(file, header | {"shape": shape})
-            file.write(values.data)
