@@ -10,6 +10,7 @@ from typing import Any
 from dimpipe.errors import DataError, listing
 from dimpipe.io.files import contents, expand, extension, local_copy
 from dimpipe.io.signatures import content_of, head
+from dimpipe.io.sparse.tenx_files import is_sample, matrices_in
 from dimpipe.storage.paths import AnyPath, is_remote, zarr_metadata
 from dimpipe.storage.zarr.stores import holds_store
 from dimpipe.units import MB
@@ -28,6 +29,8 @@ class Format:
     """Takes a path and a request, and returns a Dataset."""
     variables: str = ""
     """For a container of arrays: takes a path and a request, and returns its variables."""
+    companions: str = ""
+    """Takes a path, and returns the other files that are read with it."""
 
 
 def resolve(function: str) -> Any:
@@ -38,7 +41,7 @@ TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:r
 PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet")
 IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
-_TEN_X = Format("", _MARKET_BYTES, "sparse.market:read_10x")
+_TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
 _FILES = [
     TEXT,
@@ -47,7 +50,12 @@ _FILES = [
     Format(".npy", 0, variables="arrays.numpy:npy_variables"),
     Format(".npz", 0, variables="arrays.numpy:npz_variables"),
     Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables"),
-    Format(".h5 .hdf5 .hdf .he5 .h5ad", _HDF5_BYTES, variables="arrays.hdf5:hdf5_variables"),
+    Format(
+        ".h5 .hdf5 .hdf .he5 .h5ad",
+        _HDF5_BYTES,
+        variables="arrays.hdf5:hdf5_variables",
+        companions="arrays.hdf5:linked_files",
+    ),
     Format(".nc .nc4 .cdf", _HDF5_BYTES, variables="arrays.netcdf:netcdf_variables"),
     _MARKET,
     IMAGE,
@@ -61,6 +69,15 @@ def find_files(patterns: list[str]) -> list[tuple[Path, Format]]:
     return [file for path in found for file in _files_in(path)]
 
 
+def with_companions(paths: list[AnyPath]) -> list[AnyPath]:
+    """The paths, and the files that are read with them, such as those that HDF5 links lead to."""
+    found = list(paths)
+    for path in (path for path in paths if not is_remote(path) and path.is_file()):
+        if (format := find_format(path)) and format.companions:
+            found += resolve(format.companions)(path)
+    return found
+
+
 def readable_path(path: AnyPath) -> AnyPath:
     """A path that readers can open. At a URL, any format but Zarr is first copied to scratch."""
     return local_copy(path) if is_remote(path) and not is_store(path) else path
@@ -70,6 +87,8 @@ def _files_in(path: Path) -> list[tuple[Path, Format]]:
     """A file or store itself, or else the data files in a folder, which must be of one format."""
     if is_remote(path) or not path.is_dir() or find_format(path):
         return [(path, format_of(path))]
+    if samples := matrices_in(path):
+        return [(matrix, _TEN_X) for matrix in samples]
     if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
         return [(rows, ZARR) for rows in expand(str(path / "data.zarr"))]
     known = (file for file in contents(path) if not _is_note(file))
@@ -93,6 +112,8 @@ def _is_note(file: Path) -> bool:
 def _format_of_file(file: Path) -> Format | None:
     format = _BY_EXTENSION.get(suffix := extension(file))
     packed = format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower()
+    if format is _MARKET and not is_remote(file) and is_sample(file):
+        return _TEN_X
     if format and not packed:
         return format
     found = _format_of_contents(file)
@@ -125,7 +146,7 @@ def find_format(path: Path) -> Format | None:
         return _format_of_file(path)
     if zarr_metadata(path):
         return ZARR
-    if len(list(path.glob("*matrix.mtx*"))) == 1:
+    if not is_remote(path) and len(matrices_in(path)) == 1:
         return _TEN_X
     return ZARR if path.suffix.lower() == ".zarr" else None
 

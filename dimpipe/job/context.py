@@ -18,6 +18,7 @@ from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.io.files import fingerprint
+from dimpipe.io.formats import with_companions
 from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
 from dimpipe.job.resources import (
@@ -43,7 +44,7 @@ class RunContext:
         """`work` holds the options that decide the answer, as JSON values."""
         self.revisions = revisions or {}
         self.folder, self.inputs = ResultFolder(as_path(output), inputs), inputs
-        self.fingerprint = _hashed(work, fingerprint(inputs))
+        self.fingerprint = _hashed(work, fingerprint(with_companions(inputs)))
         code = source_digest(), versions(), list(named_modules(work))
         self._identity = _hashed(self.fingerprint, code)[:32]
         self._started, self._clock = datetime.now(UTC), time.perf_counter()

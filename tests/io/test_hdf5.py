@@ -112,3 +112,11 @@ def test_hdf4_is_not_called_damaged(tmp_path):
     (tmp_path / "x.hdf").write_bytes(b"\x0e\x03\x13\x01" + bytes(200))
     with pytest.raises(DimpipeError, match="h4toh5"):
         dimpipe.read(tmp_path / "x.hdf")
+
+
+def test_a_result_is_out_of_date_once_a_part_of_its_input_changes(tmp_path):
+    job = {"input": save_virtual(tmp_path), "steps": ["pca"], "output": tmp_path / "out"}
+    dimpipe.run(job)
+    save(tmp_path / "1.h5", part=50 * X, more=[1])
+    with pytest.raises(DimpipeError, match="overwrite"):
+        dimpipe.run(job)

@@ -73,7 +73,7 @@ class _Contents:
 
     def _add_dataset(self, key: str, node: Any, attributes: dict[str, Any]) -> None:
         if key in _OLD_FRAMES and (names := node.dtype.names):
-            self.groups[key] = {"_index": names[0]}
+            self.groups[key] = {"_index": names[0], "column-order": names[1:]}
             self.arrays.update({f"{key}/{one}": _field(node, self.path, one) for one in names})
         elif not text_of(attributes.get("NAME", "")).startswith(_BARE_DIMENSION):
             self.arrays[key] = _variable(node, self.path, key, attributes)

@@ -106,11 +106,24 @@ def _check(
         # AnnData's columns with no missing value, or with one category, have no chunk at all.
         or (part == "mask" and "values" in siblings)
         or (part == "codes" and "categories" in siblings and siblings["categories"].size == 1)
+        or ("encoding-type" in attributes and vector and _may_be_blank(request, chunks))
     )
     found = check_chunks(chunks, accept_absent=accepted, planning=request.planning, labels=vector)
     if found and sparse and part == "indices" and not (accepted or request.planning):
         _check_absent_indices(chunks, siblings["indptr"])
     return [] if vector else found
+
+
+def _may_be_blank(request: Request, chunks: Chunks) -> bool:
+    """Whether to accept absent chunks in an AnnData column, where long runs of 0 are usual.
+
+    They are still judged in the names, and in a column that the job relies on.
+    """
+    key = chunks.array.path.removesuffix("/codes").removesuffix("/values")
+    frame, _, name = key.removeprefix("raw/").partition("/")
+    if frame not in ("obs", "var") or name == "_index":
+        return False
+    return not {key, name} & set(request.own_labels.values())
 
 
 def _check_absent_indices(chunks: Chunks, indptr: Any) -> None:

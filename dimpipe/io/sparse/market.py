@@ -1,8 +1,7 @@
-"""Matrix Market files, and the folders in which 10x Genomics delivers one with its names."""
+"""Matrix Market files."""
 
 import io
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,9 @@ import numpy as np
 import scipy.io
 
 from dimpipe.arrays.core import FLOAT64
-from dimpipe.data.dataset import Dataset
-from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Variable, read_container
+from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.csv.lines import Piece, pieces
-from dimpipe.io.files import not_whole, open_stream
+from dimpipe.io.files import not_whole
 from dimpipe.io.request import Request, check_memory
 from dimpipe.io.sparse.sorting import Triplets, check_sorting_memory, from_triplets
 from dimpipe.storage.scratch import Unparsed
@@ -30,40 +27,10 @@ _BLANK_LINES = re.compile(rb"\n\s*\n")
 
 
 def market_variables(path: Path, request: Request) -> dict[str, Variable]:
-    return {"": _variable(path, flipped=False)}
+    return {"": market_variable(path, flipped=False)}
 
 
-def read_10x(folder: Path, request: Request) -> Dataset:
-    """A 10x folder with a row for each cell, though its file has one for each gene."""
-    [matrix] = folder.glob("*matrix.mtx*")
-    names = {"ids": "barcodes", "columns": "gene_ids"}
-    variables = {"": replace(_variable(matrix, flipped=True), label_keys=names)}
-    cells, genes = variables[""].shape
-    for key, patterns, count in [
-        ("barcodes", ["*barcodes.tsv*"], cells),
-        ("gene_ids", ["*features.tsv*", "*genes.tsv*"], genes),
-    ]:
-        found = [path for pattern in patterns for path in folder.glob(pattern)]
-        if not found:
-            raise DataError(f"{folder} lacks its {patterns[0].strip('*')}. Copy it again.")
-        variables[key] = _names(found[0], count)
-    return read_container(str(folder), variables, request)
-
-
-def _names(path: Path, count: int) -> Variable:
-    """The first column of a file of barcodes or genes."""
-    with open_stream(path) as (stream, _):
-        lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
-        items = np.array([line.split("\t")[0].strip() for line in lines if line.strip()], object)
-    if len(items) != count:
-        raise DataError(
-            f"{path} has {len(items):,} names, but the matrix beside it has {count:,}. Copy the "
-            "folder again."
-        )
-    return Variable((count,), items.dtype, items=lambda start, stop: items[start:stop])
-
-
-def _variable(path: Path, *, flipped: bool) -> Variable:
+def market_variable(path: Path, *, flipped: bool) -> Variable:
     first = next(pieces(path, MB), None)
     head = None if first is None else _HEAD.match(first.text)
     if head is None:

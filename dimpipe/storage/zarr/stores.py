@@ -28,6 +28,7 @@ from dimpipe.units import MB
 _DEEPEST, _MOST_AXES = 32, 32
 _MOST_CHUNKS = 10**8
 _LARGEST_CHUNK, _LONGEST_METADATA = 64_000 * MB, 256 * MB
+_UNKNOWN_TYPE = "No Zarr data type found"
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
@@ -35,11 +36,21 @@ def open_zarr(path: AnyPath) -> zarr.Array[Any] | zarr.Group:
     with _reading_metadata(path):
         if not is_remote(path) and path.is_file():
             inside = _root_in_zip(path) or ""
-            return _checked(zarr.open(_Zipped(path.absolute()), mode="r", path=inside))
+            return _checked(_opened(_Zipped(path.absolute()), inside))
         for name in () if is_remote(path) else ZARR_METADATA:
             if (file := path / name).is_file():
                 _check_length(str(file), file.stat().st_size)
-        return _checked(zarr.open(zarr_store(path, read_only=True), mode="r"))
+        return _checked(_opened(zarr_store(path, read_only=True)))
+
+
+def _opened(store: Any, inside: str = "") -> Any:
+    try:
+        return zarr.open(store, mode="r", path=inside)
+    except ValueError as error:
+        if _UNKNOWN_TYPE not in str(error):
+            raise
+    # One array of a newer type spoils consolidated metadata, though it may never be needed.
+    return zarr.open(store, mode="r", path=inside, use_consolidated=False)
 
 
 def _checked(node: Any) -> Any:
@@ -65,7 +76,13 @@ def _walk(path: AnyPath, group: zarr.Group, prefix: str) -> Iterator[tuple[str, 
         raise DataError(
             f"{path}: its groups are nested over {_DEEPEST} deep. Remove any link that loops."
         )
-    for name, node in group.members():
+    try:
+        members = group.members()
+    except ValueError as error:
+        if prefix.startswith("uns/") and _UNKNOWN_TYPE in str(error):
+            return  # AnnData's notes, such as the records of rank_genes_groups
+        raise
+    for name, node in members:
         yield prefix + name, _checked(node)
         if isinstance(node, zarr.Group):
             yield from _walk(path, node, f"{prefix}{name}/")
@@ -85,6 +102,11 @@ def _reading_metadata(path: AnyPath) -> Iterator[None]:
         if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
             raise
         cause = without_secrets(error)[:300]
+        if _UNKNOWN_TYPE in cause:
+            raise DataError(
+                f"{path} has an array of a type that zarr {zarr.__version__} lacks ({cause}). "
+                "Upgrade zarr, or write the store without that array."
+            ) from None
         if "codec" in cause.lower() and ("unknown" in cause.lower() or "available" in cause):
             raise DataError(
                 f"{path} uses a codec that is not installed ({cause}). Install the package that "

@@ -1,0 +1,90 @@
+"""Counts from 10x Genomics: a Matrix Market file with its lists of names, or one HDF5 file."""
+
+import io
+import posixpath
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.errors import DataError
+from dimpipe.io.arrays.container import read_container
+from dimpipe.io.arrays.variable import Variable
+from dimpipe.io.files import open_stream
+from dimpipe.io.request import Request
+from dimpipe.io.sparse.tenx_files import matrices_in, names_beside
+
+# Scanpy's names for the columns of features.tsv, and where Cell Ranger 3 and 2 keep them in HDF5.
+_VAR = {
+    "gene_ids": ("features/id", "genes"),
+    "gene_symbols": ("features/name", "gene_names"),
+    "feature_types": ("features/feature_type",),
+}
+
+
+def read_10x(path: Path, request: Request) -> Dataset:
+    """A sample's folder or matrix, with a row for each cell. The file has one for each gene."""
+    from dimpipe.io.sparse.market import market_variable
+
+    matrix = matrices_in(path)[0] if path.is_dir() else path
+    files = names_beside(matrix)
+    if lacking := [role for role in ("barcodes", "features") if role not in files]:
+        raise DataError(f"{matrix} has no {lacking[0]}.tsv beside it. Put it there.")
+    counts = market_variable(matrix, flipped=True)
+    cells, features = counts.shape
+    variables = {"barcodes": _columns(files["barcodes"], cells)[0]}
+    var = dict(zip(_VAR, _columns(files["features"], features), strict=False))
+    variables |= var
+    keys = {name: name for name in var}
+    _describe(variables, "", counts, "barcodes", keys)
+    data = read_container(str(path), variables, request)
+    if request.options.transpose:
+        notice = f'{path}: 10x data has cells as rows, so "transpose" makes them columns.'
+        return replace(data, notices=(*data.notices, notice))
+    return data
+
+
+def name_files(matrix: Path) -> list[Path]:
+    return list(names_beside(matrix).values())
+
+
+def describe_hdf5_counts(variables: dict[str, Variable], key: str) -> None:
+    """Give the matrix that a group stands for the names and annotations that lie in the group."""
+    places = {name: [posixpath.join(key, at) for at in where] for name, where in _VAR.items()}
+    var = {name: at for name, where in places.items() for at in where if at in variables}
+    features = posixpath.join(key, "features")
+    for other, variable in variables.items():  # such as the genome, or an antibody's sequence
+        folder, name = posixpath.split(other)
+        tag = folder == features and not name.startswith("_") and other not in var.values()
+        if tag and variable.length == variables[key].shape[1]:
+            var[name] = other
+    _describe(variables, key, variables[key], posixpath.join(key, "barcodes"), var)
+
+
+def _describe(
+    variables: dict[str, Variable], key: str, counts: Variable, barcodes: str, var: dict[str, str]
+) -> None:
+    names = {"ids": barcodes} | ({"columns": var["gene_ids"]} if "gene_ids" in var else {})
+    variables[key] = replace(counts, label_keys=names, var=var, is_main=True)
+
+
+def _columns(path: Path, count: int) -> list[Variable]:
+    """The columns of a file of barcodes or features."""
+    with open_stream(path) as (stream, _):
+        lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        rows = [line.split("\t") for line in lines if line.strip()]
+    if len(rows) != count:
+        raise DataError(
+            f"{path} has {len(rows):,} lines, but the matrix beside it needs {count:,} names. "
+            "Remove any header, and check that both files are of one sample."
+        )
+    width = min(map(len, rows), default=1)
+    columns = (np.array([row[at].strip() for row in rows], object) for at in range(width))
+    return [Variable((count,), one.dtype, items=partial(_part, one)) for one in columns]
+
+
+def _part(values: Array, start: int, stop: int) -> Array:
+    return values[start:stop]
