@@ -7,7 +7,9 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace
 from dimpipe.storage.cache import TileCache
+from dimpipe.storage.cropped import cropped
 from dimpipe.storage.dask_source import DaskSource
+from dimpipe.storage.labels import LONGEST_EXACT
 from dimpipe.storage.source import MemorySource, Source, Tile, Wrapped, check_matrix
 from dimpipe.storage.stored import Loaded, Stored
 
@@ -44,6 +46,12 @@ class Flat(Source):
         copies = 1 if len(self.values.shape) == 2 else 2  # flattening may copy
         return copies * super().tile_bytes(rows, columns) + self.values.decoding_bytes
 
+    def cropped(self, columns: Array) -> tuple[Source, Array]:
+        if len(self.values.shape) == 2:  # each pass leaves out its own, by `narrowed`
+            return self, columns
+        values, places = cropped(self.values, columns)
+        return self if values is self.values else Flat(values, self.name), places
+
 
 @dataclass(frozen=True)
 class Coding:
@@ -70,7 +78,10 @@ class Coding:
             if np.isfinite(limit):
                 np.copyto(out, np.nan, where=beyond(out, limit))
         for code in codes:
-            np.copyto(out, np.nan, where=stored == code)
+            # Integers are compared as integers where they can be, which is several times quicker.
+            whole = stored.dtype.kind in "iu" and code.is_integer() and abs(code) < LONGEST_EXACT
+            if (absent := stored == (int(code) if whole else code)).any():
+                np.copyto(out, np.nan, where=absent)
         if self.scale != 1:
             out *= self.scale
         if self.offset:
@@ -99,6 +110,10 @@ class _Decoded(Wrapped):
         index = 4 if self.density else 0
         own = rows * columns * (self.dtype.itemsize + index + 1)  # and a byte for a mask
         return self.inner.tile_bytes(rows, columns) + round(own * (self.density or 1))
+
+    def cropped(self, columns: Array) -> tuple[Source, Array]:
+        inner, places = self.inner.cropped(columns)
+        return self if inner is self.inner else _Decoded(inner, self.coding), places
 
 
 class Transposed(Wrapped):

@@ -92,6 +92,10 @@ class Source(ABC):
         """Edges from row `start` to `stop`, at most `length` apart, that split no chunk."""
         return [start, *range(start - start % length + length, stop, length), stop]
 
+    def cropped(self, columns: Array) -> "tuple[Source, Array]":
+        """A source that spares chunks by holding little but these columns, and their places."""
+        return self, columns
+
     def spans(self, axis: Axis) -> bool:
         """Whether one chunk reaches from end to end along this axis."""
         return self.chunk_shape[axis] >= self.shape[axis]

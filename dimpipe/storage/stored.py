@@ -119,6 +119,19 @@ class Permuted(Stored):
         return self.inner.read(stored, workspace).transpose(self.axes)
 
 
+class OneRow(Stored):
+    """Another array under a new first axis, of length 1."""
+
+    def __init__(self, inner: Stored) -> None:
+        self.inner, self.dtype = inner, inner.dtype
+        self.shape, self.chunks = (1, *inner.shape), (1, *inner.chunks)
+        self.read_rate, self.decoding_bytes = inner.read_rate, inner.decoding_bytes
+        self.resident_bytes = inner.resident_bytes
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        return self.inner.read(region[1:], workspace)[np.newaxis][region[0]]
+
+
 def reversed_axes(inner: Stored) -> Stored:
     return Permuted(inner, tuple(reversed(range(len(inner.shape)))))
 
