@@ -130,7 +130,7 @@ def described(shape, chunk):
         (described([10**12, 10**12], [10**9, 10**9]), "one chunk has"),
         (described([40, 10**12], [1, 10**7]), "more than can be read"),
         (described([10**15, 6], [10**8, 6]), "more than can be read"),
-        (described([40, 6], [0, 6]), "no size|cannot be read"),
+        (described([40, 6], [0, 6]), "no size|cannot be read|damaged"),  # by Zarr's version
         (described([1] * 99, [1] * 99), "99 axes"),
         (described([-4, 6], [2, 6]), "cannot be read"),
         ({"attributes": "DEEP"}, "nested absurdly deep"),

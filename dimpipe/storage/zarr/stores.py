@@ -170,6 +170,7 @@ class _Zipped(ZipStore):
     """Names a damaged member, and reads part of a shard without all that comes before it."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        await self._ensure_open()  # it may have come from another process
         if (member := self._zf.NameToInfo.get(key)) is None:
             return None
         if key.endswith(ZARR_METADATA):
