@@ -28,6 +28,8 @@ STEPS = {
 
 # `Dataset` lies below the engine, but offers its users these two ways to be computed.
 COLLECT, TO_DASK = "engine.rows.collect", "engine.rows.to_dask"
+# Steps lie below the readers, but take objects that are read as their files would be.
+OPEN_OBJECT = "io.dispatch.open_object"
 
 
 def resolve(path: str) -> Any:

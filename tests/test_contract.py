@@ -11,8 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import dimpipe
 from dimpipe.base.estimators import estimator_class
-from dimpipe.base.inputs import as_dataset
-from dimpipe.base.step import with_target
+from dimpipe.base.inputs import as_dataset, with_labels
 from dimpipe.registry import STEPS
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import store
@@ -176,7 +175,7 @@ def test_columns_are_matched_by_name(name):
 def test_planning_reads_nothing_and_leaves_the_step_unfitted(name):
     step = make(name)
     with dimpipe.settings() as session:
-        plan = step.plan(with_target(as_dataset(X), Y))
+        plan = step.plan(with_labels(as_dataset(X), Y))
     assert session.passes == []
     assert step.learned() == {}
     assert plan.output.shape[0] == len(X)

@@ -20,9 +20,10 @@ class SklearnMixin(Step, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         return super().transform(X)
 
-    def fit_transform(self, X: Any, y: Any = None, *more: Any, **options: Any) -> Any:
-        """A selector also takes `groups`."""
-        return super().fit_transform(X, y, *more, **options)
+    def fit_transform(
+        self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Any:
+        return super().fit_transform(X, y, groups, sample_weight)
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; `learner__n_neighbors` also reaches into a choice."""

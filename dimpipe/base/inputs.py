@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import scipy.sparse
 import zarr
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.weights import checked_weights
 from dimpipe.engine.rows import collect, to_dask
 from dimpipe.errors import DataError
+from dimpipe.registry import OPEN_OBJECT, resolve
 from dimpipe.storage.dask_source import DaskSource, unmasked
 from dimpipe.storage.paths import without_secrets
 from dimpipe.storage.source import MemorySource, check_matrix
@@ -19,7 +23,7 @@ from dimpipe.storage.zarr.missing_chunks import check_chunks
 from dimpipe.storage.zarr.source import ZarrSource
 
 
-def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
+def as_dataset(x: Any, wanted: Features | None = None) -> Dataset:
     """`x` as a Dataset. If a frame has all the `wanted` columns, its others are ignored."""
     if isinstance(x, Dataset):
         return x
@@ -31,8 +35,9 @@ def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
     if _is(x, "dask.array", "Array"):
         return Dataset(DaskSource(x))
     if _is(x, "pandas", "DataFrame"):
-        spare = wanted is not None and set(wanted) < set(x.columns)
-        return _from_frame(x.loc[:, x.columns.isin(wanted)] if spare else x)
+        names = wanted and wanted.names
+        spare = names is not None and set(names) < set(x.columns)
+        return _from_frame(x.loc[:, x.columns.isin(names)] if spare else x)
     if scipy.sparse.issparse(x):
         check_matrix("X", x.shape, x.dtype)
         rows = scipy.sparse.csr_array(x, dtype=float if x.dtype.itemsize > 8 else None)
@@ -40,7 +45,36 @@ def as_dataset(x: Any, wanted: Array | None = None) -> Dataset:
             rows = rows.copy()
             rows.sum_duplicates()
         return Dataset(MemorySource(rows))
+    if not isinstance(x, np.ndarray | list) and (data := resolve(OPEN_OBJECT)(x, wanted)):
+        return data
     return Dataset(MemorySource(_numbers(unmasked(x))))
+
+
+def with_labels(data: Dataset, y: Any, sample_weight: Any = None, groups: Any = None) -> Dataset:
+    """The dataset with whichever of these a Python caller gave."""
+    if y is not None:
+        target = np.asarray(y)
+        target = target[:, 0] if target.ndim == 2 and target.shape[1] == 1 else target
+        data = replace(data, target=_one_for_each_row(data, target, "y"), task=None)
+    if groups is not None:
+        data = replace(data, groups=_one_for_each_row(data, np.asarray(groups), "groups"))
+    if sample_weight is None:
+        return data
+    try:
+        weights = np.asarray(sample_weight, np.float64)
+    except ValueError as error:
+        raise DataError(f"sample_weight: expected numbers, but {error}. Convert it.") from None
+    weights = _one_for_each_row(data, weights, "sample_weight")
+    return checked_weights(replace(data, weights=weights, moments=None), "sample_weight")
+
+
+def _one_for_each_row(data: Dataset, values: Array, keyword: str) -> Array:
+    if values.shape != data.shape[:1]:
+        raise DataError(
+            f"{keyword}: expected one value for each of {data.shape[0]:,} rows, found shape "
+            f"{values.shape}."
+        )
+    return values
 
 
 def like(x: Any, data: Dataset) -> Any:

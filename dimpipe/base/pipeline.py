@@ -12,8 +12,8 @@ from scipy.sparse import sparray
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import matrix_bytes
-from dimpipe.base.inputs import as_dataset, like
-from dimpipe.base.step import Scan, Step, StepPlan, warn, with_target
+from dimpipe.base.inputs import as_dataset, like, with_labels
+from dimpipe.base.step import Scan, Step, StepPlan, warn
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError
@@ -82,15 +82,18 @@ class Pipeline:
         scans = [scan for step in self.steps if (scan := step.prescan())]
         return reduce(or_, scans) if scans else None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit_input(X, y, transform=False)
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+        self._fit_input(X, with_labels(as_dataset(X), y, sample_weight, groups), transform=False)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        return like(X, self._fit_input(X, y, transform=True))
+    def fit_transform(
+        self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Any:
+        data = with_labels(as_dataset(X), y, sample_weight, groups)
+        return like(X, self._fit_input(X, data, transform=True))
 
     def transform(self, X: Any) -> Any:
-        data = as_dataset(X, self.steps[0].features.names if self.steps else None)
+        data = as_dataset(X, self.steps[0].features if self.steps else None)
         with reserving(self.model_bytes):
             for step in self.steps:
                 data = step.transform_dataset(data)
@@ -148,8 +151,7 @@ class Pipeline:
                 self.efforts.append(Effort(len(session.passes) - passes, seconds))
         return data
 
-    def _fit_input(self, x: Any, y: Any, *, transform: bool) -> Dataset:
-        data = as_dataset(x) if y is None else with_target(as_dataset(x), y)
+    def _fit_input(self, x: Any, data: Dataset, *, transform: bool) -> Dataset:
         rows = self.fit_dataset(data, self.plan(data), transform=transform)
         warn(x, data, self.notices())
         return rows
@@ -158,6 +160,7 @@ class Pipeline:
 def _plan_together(steps: Sequence[Step], data: Dataset) -> list[StepPlan]:
     """Plans for the first of these steps, and for those after it that could share its pass."""
     step, *later = steps
+    step.check_weights(data)
     plan = replace(step.plan(data), input=data)
     if not (step.shares_moments and later):
         return [plan]

@@ -12,7 +12,7 @@ from pydantic import ValidationError, create_model, model_validator
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.ranges import squares_suit_float32
-from dimpipe.base.inputs import as_dataset, like
+from dimpipe.base.inputs import as_dataset, like, with_labels
 from dimpipe.base.outputs import Columns, ModelTable, StepFigure
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
@@ -71,7 +71,7 @@ def _planning_facts(data: Dataset) -> tuple[Any, ...]:
     with np.errstate(over="ignore"):
         moderate = scale is None or squares_suit_float32(scale**2)
     edits = data.view.shift is None, scale is None, moderate
-    labels = (id(one) for one in (data.target, data.groups, data.duplicates, data.keep))
+    labels = map(id, (data.target, data.groups, data.weights, data.duplicates, data.keep))
     return *layout, *edits, *labels, data.task
 
 
@@ -155,6 +155,17 @@ class Step:
 
     def needs_target(self) -> bool:
         return False
+
+    def honours_weights(self) -> bool:
+        """Whether its fit counts each row by its weight. If not, weighted rows are refused."""
+        return False
+
+    def check_weights(self, data: Dataset) -> None:
+        if data.weights is not None and not self.honours_weights():
+            raise JobError(
+                f"{data.name}: {self.name} cannot weight its rows. Leave out the weights, or use a "
+                "step that is made from moments, such as pca."
+            )
 
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
@@ -256,16 +267,19 @@ class Step:
         """What a user should know before trusting the result."""
         return []
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit_input(X, y)
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Rows of one of the `groups` share a fold, in a step that has folds."""
+        self._fit_input(X, y, groups, sample_weight)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        data, rows = self._fit_input(X, y)
+    def fit_transform(
+        self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Any:
+        data, rows = self._fit_input(X, y, groups, sample_weight)
         return like(X, self._transform(data) if rows is None else rows)
 
     def transform(self, X: Any) -> Any:
-        return like(X, self.transform_dataset(as_dataset(X, self.features.names)))
+        return like(X, self.transform_dataset(as_dataset(X, self.features)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         self.require_fitted()
@@ -289,11 +303,13 @@ class Step:
     @property
     def grid(self) -> Grid | None:
         """Where the fitted columns lay: `step.grid.unflatten(step.components_)` gives maps."""
-        return getattr(self, "_grid", None)
+        return self.features.grid
 
     @property
     def features(self) -> Features:
-        return Features(getattr(self, "feature_names_in_", None), self.grid)
+        """The columns that it was fitted on."""
+        fitted = getattr(self, "_features", None) or Features(None, None)
+        return replace(fitted, names=getattr(self, "feature_names_in_", None))
 
     def learned(self) -> dict[str, Any]:
         """The learned attributes, without their trailing underscores."""
@@ -309,6 +325,7 @@ class Step:
         It plans for itself, unless `plan` suits the data.
         """
         self.checked()
+        self.check_weights(data)
         for name in self.learned():
             delattr(self, f"{name}_")
         if plan is None or not plan.suits(data):
@@ -316,7 +333,7 @@ class Step:
         with reserving(plan.held_bytes, numba=plan.numba):
             rows = self._fit(data, plan)
         self.n_features_in_ = data.shape[1]
-        self._grid = data.grid
+        self._features = Features.of(data)
         if data.columns is not None:
             self.feature_names_in_ = np.asarray(data.columns, object)
         return rows
@@ -324,10 +341,10 @@ class Step:
     def transform_dataset(self, data: Dataset) -> Dataset:
         return self._transform(self._aligned(data))
 
-    def _fit_input(self, x: Any, y: Any) -> tuple[Dataset, Dataset | None]:
-        data = as_dataset(x)
-        if y is not None and self.needs_target():
-            data = with_target(data, y)
+    def _fit_input(
+        self, x: Any, y: Any, groups: Any, weights: Any
+    ) -> tuple[Dataset, Dataset | None]:
+        data = with_labels(as_dataset(x), y if self.needs_target() else None, weights, groups)
         rows = self.fit_dataset(data)
         warn(x, data, self.notices())
         return data, rows
@@ -358,16 +375,6 @@ def warn(x: Any, data: Dataset, notices: list[str]) -> None:
     """Warn of a fit's notices, and of those from opening `x` if it was not a Dataset already."""
     for notice in notices if isinstance(x, Dataset) else [*data.notices, *notices]:
         warnings.warn(notice, stacklevel=4)
-
-
-def with_target(data: Dataset, y: Any) -> Dataset:
-    target = np.asarray(y)
-    target = target[:, 0] if target.ndim == 2 and target.shape[1] == 1 else target
-    if target.shape != data.shape[:1]:
-        raise DataError(
-            f"y: expected one value for each of {data.shape[0]:,} rows, found shape {target.shape}."
-        )
-    return replace(data, target=target, task=None)
 
 
 def require_rows(data: Dataset, step: str, least: int = 2) -> None:

@@ -1,11 +1,17 @@
 """Lines a dataset's columns up with those of a fitted step, or of another file."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotations
+from dimpipe.data.categories import with_indicators
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.data.schema import Category
 from dimpipe.errors import DataError, listing
 
 
@@ -17,9 +23,34 @@ class Features:
     grid: Grid | None
     owner: str = "the model"
     """Whose columns they are, for messages."""
+    categories: tuple[Category, ...] = ()
+    """The categorical columns whose indicators are among the names."""
+    var: Annotations = field(default_factory=Annotations)
+    partial: bool = False
+    """Whether a file may lack some of the names."""
+
+    @classmethod
+    def of(cls, data: Dataset, owner: str = "the model") -> Self:
+        return cls(data.columns, data.grid, owner, data.categories, data.var)
+
+    def select(self, columns: Array) -> Self:
+        names = None if self.names is None else self.names[columns]
+        present = set(() if names is None else names)
+        categories = tuple(one for one in self.categories if not present.isdisjoint(one.indicators))
+        grid, var = self.grid and self.grid.select(columns), self.var.select(columns)
+        return replace(self, names=names, grid=grid, categories=categories, var=var)
+
+    def without_indicators(self) -> Self:
+        """The columns that a file holds as numbers."""
+        if self.names is None or not self.categories:
+            return self
+        indicators = {name for category in self.categories for name in category.indicators}
+        return self.select(np.flatnonzero([name not in indicators for name in self.names]))
 
     def taken_from(self, data: Dataset) -> Dataset:
         """These columns of `data`, matched by name or coordinate. The caller checks the count."""
+        if lacking := [one for one in self.categories if self._must_encode(one, data)]:
+            data = with_indicators(data, lacking, self._table_order())
         if self.names is not None and data.columns is not None:
             return data.select_columns(self.positions(data.name, data.columns.tolist()))
         if self.grid is None:
@@ -30,6 +61,17 @@ class Features:
             data.select_columns(self.grid.flat_indices) if data.shape[1] == self.grid.size else data
         )
 
+    def _must_encode(self, category: Category, data: Dataset) -> bool:
+        """Whether the data has this column with other levels, or not as indicators at all."""
+        if data.columns is None or category in data.categories or not data.has_stored_values:
+            return False
+        return category.name in data.source_obs or category.indicators[0] not in data.columns
+
+    def _table_order(self) -> list[str]:
+        assert self.names is not None
+        owners = {name: one.name for one in self.categories for name in one.indicators}
+        return [owners.get(name, name) for name in self.names]
+
     def positions(self, name: str, found: list[str]) -> list[int]:
         """Where the wanted names are among those found."""
         assert self.names is not None
@@ -37,10 +79,14 @@ class Features:
         if found == names:
             return list(range(len(names)))
         positions = {column: position for position, column in enumerate(found)}
-        if absent := [column for column in names if column not in positions]:
+        absent = [column for column in names if column not in positions]
+        if self.partial and len(absent) < len(names):
+            names = [column for column in names if column in positions]
+        elif absent:
             raise DataError(
                 f"{name} lacks {len(absent):,} of the {len(names):,} columns of {self.owner}: "
-                f"{listing(absent)}. It has {listing(found)}. Add or rename them."
+                f"{listing(absent)}. It has {listing(found)}. Add or rename them"
+                + ("." if self.partial or len(absent) == len(names) else ', or set "join".')
             )
         counts = Counter(found) | Counter(names)
         if repeated := [column for column in dict.fromkeys(names) if counts[column] > 1]:

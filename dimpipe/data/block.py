@@ -6,6 +6,7 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
 from dimpipe.arrays.moments import Moments, add_outer
+from dimpipe.data.annotations import Annotation
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,11 @@ class Block:
     @property
     def sparse(self) -> bool:
         return not isinstance(self.raw, np.ndarray)
+
+    def read(self, annotation: Annotation) -> Annotation:
+        """Its rows' part of one of a dataset's `source_obs`, in memory."""
+        rows = self.source_rows
+        return annotation.select(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
 
     def dense(self, dtype: DType = FLOAT64) -> Array:
         """The values as a dense array, shifted and scaled."""

@@ -9,13 +9,15 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import as_dense
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.edits import RowMap, Stage, View
 from dimpipe.data.grid import Grid
+from dimpipe.data.schema import Category, Schema
 from dimpipe.registry import COLLECT, TO_DASK, resolve
 from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
-ROW_LABELS = ("ids", "target", "groups")
+ROW_LABELS = ("ids", "target", "groups", "weights")
 # The size of a column's name, as a short Python string.
 _NAME_BYTES = 72
 
@@ -55,6 +57,18 @@ class Dataset:
     """Whether a prescan has looked for copies."""
     keys: dict[str, Any] = field(default_factory=dict)
     """Table columns that are named like ids, if the reader was asked for them. Like `ids`."""
+    weights: Array | None = None
+    """Of the rows: finite, and not negative. Like `ids`, many stay on disk."""
+    source_obs: Annotations = field(default_factory=Annotations)
+    """The annotations of the source's rows, whichever are kept. `Block.read` takes these."""
+    var: Annotations = field(default_factory=Annotations)
+    """The annotations of the columns."""
+    carried: tuple[str, ...] = ()
+    """The names in `obs` that the user wants beside the result."""
+    own_obs: tuple[str, ...] = ()
+    """The names in `obs` that the format states of its rows, such as their time."""
+    schema: Schema | None = None
+    """What the columns were in a table."""
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {self.describe()}>"
@@ -66,6 +80,32 @@ class Dataset:
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def obs(self) -> Annotations:
+        """The annotations of the rows."""
+        return self.source_obs if self.keep is None else self.source_obs.select(self.keep)
+
+    @property
+    def categories(self) -> tuple[Category, ...]:
+        """The categorical columns that have indicators among the features."""
+        return self.schema.used_categories if self.schema else ()
+
+    @property
+    def has_stored_values(self) -> bool:
+        """Whether the values are the source's own, whichever rows and columns are chosen."""
+        return not self.stages and self.view.shift is None and self.view.scale is None
+
+    def place_of(self, row: int) -> str:
+        """Where one of the rows is, for messages."""
+        stored = row if self.keep is None else int(np.flatnonzero(self.keep)[row])
+        return f"{self.name}, {self.source.describe_row(stored)}"
+
+    def variable_names(self) -> Array | None:
+        """The columns' names, with one for all the indicators of a category."""
+        if self.schema is None or self.columns is None:
+            return self.columns
+        return self.schema.variable_names(self.columns)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -144,6 +184,8 @@ class Dataset:
             ),
             columns=_pick(self.columns, chosen),
             grid=self.grid and self.grid.select(chosen),
+            var=self.var.select(chosen),
+            schema=self.schema and self.schema.select(chosen),
             source_columns=self.stored_names(),
             moments=self.moments and self.moments.select(chosen),
         )
@@ -184,9 +226,9 @@ class Dataset:
             stages=(*self.stages, Stage(self.view, row_map)),
             view=View(),
             columns=columns,
-            grid=self._grid_of(columns, row_map.width),
             source_columns=self.stored_names(),
             moments=None,
+            **self._about_columns(columns, row_map.width),
         )
 
     def meta(self, width: int, dtype: DType | None = None) -> Self:
@@ -200,22 +242,29 @@ class Dataset:
         if not isinstance(values, Source):
             values = MemorySource(values, self.name, owned=True)
         values.reader_bytes = self.source.reader_bytes
-        return type(self)(
-            values,
-            columns,
-            ids=self.ids,
-            target=self.target,
-            groups=self.groups,
-            notices=self.notices,
-            grid=self._grid_of(columns, values.shape[1]),
-            task=self.task,
-            duplicates=self.duplicates,
-            duplicates_known=self.duplicates_known,
+        about = self._about_columns(columns, values.shape[1])
+        # Computed values are not the file's, so they cannot be given its types.
+        if about["schema"] is not None and not self.has_stored_values:
+            about["schema"] = replace(about["schema"], types=np.full(values.shape[1], "", object))
+        return replace(
+            self,
+            source=values,
+            columns=columns,
+            keep=None,
+            stages=(),
+            view=View(),
+            moments=None,
+            source_columns=None,
+            keys={},
+            source_obs=self.obs,
+            **about,
         )
 
-    def _grid_of(self, columns: Array | None, width: int) -> Grid | None:
-        """The grid of new values: the same one, if they have the same columns."""
-        return self.grid if columns is self.columns and width == self.shape[1] else None
+    def _about_columns(self, columns: Array | None, width: int) -> dict[str, Any]:
+        """What is known of the columns of new values: the same, if they are the same columns."""
+        if columns is self.columns and width == self.shape[1]:
+            return {"grid": self.grid, "var": self.var, "schema": self.schema}
+        return {"grid": None, "var": Annotations(), "schema": None}
 
     def stored_names(self) -> Array | None:
         """The source's own column names."""
@@ -229,7 +278,7 @@ def held_bytes(*datasets: Dataset) -> int:
     for data in datasets:
         sizes[id(data.source)] = data.source.resident_bytes
         sizes |= {id(stage.row_map): stage.row_map.held_bytes for stage in data.stages}
-        labels = [data.ids, data.target, data.groups, data.keep, data.duplicates]
+        labels = [*(getattr(data, label) for label in ROW_LABELS), data.keep, data.duplicates]
         sizes |= {id(one): one.nbytes for one in [*labels, *data.keys.values()] if one is not None}
         if data.columns is not None:
             sizes[id(data.columns)] = data.columns.nbytes + _NAME_BYTES * len(data.columns)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 from weakref import WeakSet
 
@@ -10,7 +10,7 @@ import dask
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dimpipe.arrays.core import Matrix, Workspace
+from dimpipe.arrays.core import Array, Matrix, Workspace
 from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
@@ -24,6 +24,9 @@ from dimpipe.storage.source import Axis, Loader, Source, Tile
 
 Consumer = Callable[[Iterator[Block]], Any]
 """What a task does with its run of blocks."""
+
+# A row filter splits a read into at most about this many parts, to skip chunks between them.
+_MOST_PARTS_OF_A_TILE = 16
 
 # Sources in which a pass has found every value finite, so that later passes need not check.
 _ALL_FINITE: WeakSet[Source] = WeakSet()
@@ -147,11 +150,17 @@ def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
         edges = task_edges(data, plan, len(reads))
         return TaskReads(len(edges) - 1, lambda task: reads[edges[task] : edges[task + 1]])
     rows, length = data.source.shape[0], plan.tile_length
-    edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
-    first_rows = edges
-    if data.keep is not None:
-        kept = (int(np.count_nonzero(data.keep[low:high])) for low, high in pairwise(edges))
-        first_rows = list(accumulate(kept, initial=0))
+    if data.keep is None:
+        edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
+        first_rows = edges
+    else:
+        # Only tiles that hold kept rows are shared out, or a few tasks might get them all.
+        tops = range(0, rows, length)
+        counts = np.array([np.count_nonzero(data.keep[top : top + length]) for top in tops])
+        filled = np.flatnonzero(counts)
+        firsts = filled[task_edges(data, plan, len(filled))[:-1]]
+        edges = [*(firsts * length).tolist(), rows]
+        first_rows = (np.cumsum(counts) - counts)[firsts].tolist()
     return TaskReads(
         len(edges) - 1,
         lambda task: row_reads(data, plan, edges[task], edges[task + 1], first_rows[task]),
@@ -179,12 +188,25 @@ def row_reads(
     data: Dataset, plan: Schedule, start: int, stop: int, first_row: int
 ) -> list[TileRead]:
     """Reads of the source's rows `start` to `stop`, cut where its chunks end."""
-    length, columns = plan.tile_length, slice(0, data.source.shape[1])
-    reads = []
-    for low, high in pairwise(data.source.cuts(start, stop, length)):
-        keep = None if data.keep is None else data.keep[low:high]
-        count = high - low if keep is None else int(np.count_nonzero(keep))
-        if count:
+    columns, reads = slice(0, data.source.shape[1]), []
+    for tile in pairwise(data.source.cuts(start, stop, plan.tile_length)):
+        for low, high in (
+            [tile] if data.keep is None else _kept_chunks(data.source, data.keep, *tile)
+        ):
+            keep = None if data.keep is None else data.keep[low:high]
+            count = high - low if keep is None else int(np.count_nonzero(keep))
+            # A filter copies the values, so it is left out where it would keep them all.
+            keep = None if count == high - low else keep
             reads.append(TileRead(Tile(slice(low, high), columns), first_row, keep))
-        first_row += count
+            first_row += count
     return reads
+
+
+def _kept_chunks(source: Source, keep: Array, start: int, stop: int) -> list[tuple[int, int]]:
+    """The runs of chunks between these rows that hold any kept row."""
+    chunk = source.chunk_shape[0]
+    length = max((stop - start) // _MOST_PARTS_OF_A_TILE // chunk, 1) * chunk
+    cuts = np.array(source.cuts(start, stop, length))
+    filled = np.logical_or.reduceat(keep[start:stop], cuts[:-1] - start)
+    ends = cuts[np.flatnonzero(np.diff(filled, prepend=False, append=False))].tolist()
+    return list(zip(ends[::2], ends[1::2], strict=True))

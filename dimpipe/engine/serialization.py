@@ -13,6 +13,7 @@ import numpy as np
 import zarr
 from pydantic import BaseModel
 
+from dimpipe.data.annotations import Annotations
 from dimpipe.storage.source import MemorySource, Source
 
 _ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
@@ -48,6 +49,8 @@ class _Digester(cloudpickle.Pickler):
         # earlier passes cover what they wrote to scratch.
         if isinstance(value, Source | zarr.Array):
             return tuple, ((value.shape, str(value.dtype)),)
+        if isinstance(value, Annotations):
+            return tuple, (tuple(value),)
         if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order
             return tuple, ((type(value).__name__, vars(value)),)
         # Cloudpickle would copy a class method's code, and never end if that names its class.

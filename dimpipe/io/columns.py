@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.data.lookup import columns_matching
 from dimpipe.engine.rows import collect
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
@@ -35,6 +36,7 @@ class ColumnLookup:
     names: Sequence[str] = ()
     mask: Callable[[str], Array | None] = lambda name: None
     """Takes a name, and returns the mask that the file stores under it, if any."""
+    var: Annotations = field(default_factory=Annotations)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -81,7 +83,7 @@ class ColumnLookup:
             return found
         if (mask := self.mask(selector)) is not None:
             return np.flatnonzero(mask).tolist()
-        if found := [at for at, name in enumerate(self.names) if fnmatchcase(name, selector)]:
+        if found := columns_matching(selector, self.names, self.var):
             return found
         raise self._absent(selector, option)
 
@@ -93,9 +95,8 @@ class ColumnLookup:
 
 
 def lookup_of(data: Dataset) -> ColumnLookup:
-    return ColumnLookup(
-        data.name, data.shape[1], () if data.columns is None else data.columns.tolist()
-    )
+    names = () if data.columns is None else data.columns.tolist()
+    return ColumnLookup(data.name, data.shape[1], names, var=data.var)
 
 
 def option_name(label: str) -> str:

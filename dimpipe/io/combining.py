@@ -1,35 +1,47 @@
-"""Stacks several files as one dataset, and joins labels from another file to its rows."""
+"""Stacks several files as one dataset, lining up their columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.alignment import Features
+from dimpipe.data.annotations import Annotations
+from dimpipe.data.concatenation import concatenate_tables
 from dimpipe.data.dataset import ROW_LABELS, Dataset
+from dimpipe.data.schema import Schema
 from dimpipe.errors import DataError, listing
-from dimpipe.io.options import LabelFile
-from dimpipe.io.request import check_memory
+from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
-from dimpipe.storage.labels import BAND, as_text, concatenate_labels, in_bands
+from dimpipe.storage.labels import concatenate_labels
 from dimpipe.storage.stacked import StackedPart, StackedSource
-
-# An id's position in the sorted order, and two copies of its hash.
-_BYTES_PER_ID = 40
+from dimpipe.units import counted
 
 
-def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
-    """The parts one under another, with their columns in the first part's order."""
-    parts = _without_stray_empty_columns(parts)
-    first = parts[0]
-    parts = [first, *(_lined_up(part, first) for part in parts[1:])]
-    sources = [StackedPart(part.source, part.view.columns) for part in parts]
-    labels: dict[str, Any] = {}
+def stack(name: str, parts: Sequence[Dataset], join: str = "exact") -> Dataset:
+    """The parts one under another, with their columns in the order in which they first appear."""
     # A notice that holds for every file is given once.
     notices = {text.removeprefix(part.name): text for part in parts[::-1] for text in part.notices}
+    parts = _without_stray_empty_columns(parts)
+    if join == "inner":
+        parts, notices[join] = _common_columns(name, parts)
+    if join == "outer" and all(part.columns is not None for part in parts):
+        stacked = padded(name, parts, np.array(list(_all_names(parts)), object))
+    else:
+        first = parts[0]
+        parts = [first, *(_lined_up(part, first) for part in parts[1:])]
+        sources = [StackedPart(part.source, part.view.columns) for part in parts]
+        stacked = Dataset(
+            StackedSource(sources, name, first.shape[1]),
+            first.columns,
+            grid=first.grid,
+            var=first.var,
+            schema=_common_schema(parts),
+        )
+    labels: dict[str, Any] = {}
     for label in ROW_LABELS:
         lacking = [part.name for part in parts if getattr(part, label) is None]
         if not lacking:
@@ -37,15 +49,82 @@ def stack(name: str, parts: Sequence[Dataset]) -> Dataset:
         elif len(lacking) < len(parts):
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
     names = dict.fromkeys(key for part in parts for key in part.keys)
-    keys = {key: concatenate_labels([_key(part, key) for part in parts]) for key in names}
-    return Dataset(
-        StackedSource(sources, name, first.shape[1]),
-        first.columns,
-        notices=tuple(notices.values()),
-        grid=first.grid,
-        keys=keys,
+    lengths = [part.shape[0] for part in parts]
+    return replace(
+        stacked,
+        notices=(*filter(None, notices.values()), *stacked.notices),
+        keys={key: concatenate_labels([_key(part, key) for part in parts]) for key in names},
+        source_obs=concatenate_tables([part.source_obs for part in parts], lengths),
+        own_obs=tuple(dict.fromkeys(key for part in parts for key in part.own_obs)),
         **labels,
     )
+
+
+def _all_names(parts: Sequence[Dataset]) -> Counter[str]:
+    """How many of the parts have each column."""
+    each = (() if part.columns is None else dict.fromkeys(part.columns.tolist()) for part in parts)
+    return Counter(name for names in each for name in names)
+
+
+def _common_columns(name: str, parts: Sequence[Dataset]) -> tuple[Sequence[Dataset], str]:
+    """The parts with only the columns that all have, and a notice of the others."""
+    counts = _all_names(parts)
+    others = [column for column, count in counts.items() if count < len(parts)]
+    if not others or any(part.columns is None for part in parts):
+        return parts, ""
+    if len(others) == len(counts):
+        raise DataError(
+            f"{name}: no column is in every file. Give them the same names, or leave out a file."
+        )
+    common = [
+        part.select_columns(np.flatnonzero(~_among(part.columns, others)))
+        for part in parts
+        if part.columns is not None
+    ]
+    return common, left_out(name, others, "for being absent from some file")
+
+
+def padded(name: str, parts: Sequence[Dataset], names: Array) -> Dataset:
+    """The parts' values under these columns, with zeros or gaps for those that a part lacks."""
+    sources, incomplete, cells, seen = [], np.zeros(len(names), bool), 0, 0
+    origins = np.full(len(names), -1)  # each column's first place among all the parts' columns
+    for part in parts:
+        _check_alike(part, parts[0])
+        assert part.columns is not None
+        own = part.columns.tolist()
+        present, taken = _among(names, own), np.full(len(names), -1)
+        taken[present] = Features(names[present], None, parts[0].name).positions(part.name, own)
+        origins = np.where(present & (origins < 0), seen + taken, origins)
+        if part.view.columns is not None:
+            taken[present] = part.view.columns[taken[present]]
+        sources.append(StackedPart(part.source, taken))
+        incomplete |= ~present
+        cells += part.shape[0] * np.count_nonzero(~present)
+        seen += len(own)
+    tables, widths = [part.var for part in parts], [part.shape[1] for part in parts]
+    var = concatenate_tables([*tables, Annotations()], [*widths, 1]).select(origins)
+    filling = "zeros" if parts[0].sparse else "missing"
+    notice = (
+        f"{name}: {counted(int(incomplete.sum()), 'column')} absent from some rows: "
+        f"{listing(names[incomplete])}. Their {counted(int(cells), 'cell')} there count as "
+        f"{filling}."
+    )
+    source = StackedSource(sources, name, len(names))
+    return Dataset(source, names, notices=(notice,) if cells else (), var=var)
+
+
+def _among(names: Array, others: Sequence[str]) -> Array:
+    known = set(others)
+    return np.array([name in known for name in names.tolist()], bool)
+
+
+def _common_schema(parts: Sequence[Dataset]) -> Schema | None:
+    """The types on which the lined-up parts agree."""
+    schemas = [part.schema for part in parts if part.schema is not None]
+    if len(schemas) < len(parts):
+        return None
+    agreed = np.all([schema.types == schemas[0].types for schema in schemas], axis=0)
+    return replace(schemas[0], types=np.where(agreed, schemas[0].types, "").astype(object))
 
 
 def _key(part: Dataset, name: str) -> Any:
@@ -73,18 +152,22 @@ def _without_stray_empty_columns(parts: Sequence[Dataset]) -> list[Dataset]:
     return kept
 
 
-def _lined_up(part: Dataset, first: Dataset) -> Dataset:
+def _check_alike(part: Dataset, first: Dataset) -> None:
     if (part.columns is None) != (first.columns is None) or part.sparse != first.sparse:
         raise DataError(
             f"{part.name} ({_kind(part)}) cannot be stacked under {first.name} ({_kind(first)}). "
             "Save both in one way."
         )
-    lined_up = Features(first.columns, first.grid, first.name).taken_from(part)
+
+
+def _lined_up(part: Dataset, first: Dataset) -> Dataset:
+    _check_alike(part, first)
+    lined_up = Features.of(first, first.name).taken_from(part)
     if part.columns is not None and first.columns is not None and part.shape[1] > first.shape[1]:
         extra = sorted(set(part.columns) - set(first.columns))
         raise DataError(
-            f"{part.name} has columns that {first.name} lacks: {listing(extra)}. Choose the common "
-            'ones with "columns" under "input".'
+            f"{part.name} has columns that {first.name} lacks: {listing(extra)}. Under "
+            '"input", set "join: inner" for the common ones, or "join: outer" for all.'
         )
     if not part.shape[1] == lined_up.shape[1] == first.shape[1]:
         raise DataError(
@@ -98,57 +181,3 @@ def _kind(data: Dataset) -> str:
     layout = "sparse" if data.sparse else "dense"
     names = "no column names" if data.columns is None else "column names"
     return f"{layout}, with {names}"
-
-
-def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> Dataset:
-    """Attach the `values` of another file as a label: by id if both have ids, else by position."""
-    if label != "ids" and ids is not None and data.ids is not None:
-        return data.labelled(label, values[_positions(data, file.path, ids)])
-    if label != "ids" and file.id is not None:
-        raise DataError(
-            f'{data.name} has no ids to match with "{file.id}" of {file.path}. Name them as "id" '
-            'under "input".'
-        )
-    if len(values) != data.shape[0]:
-        raise DataError(
-            f"{file.path} has {len(values):,} values for the {data.shape[0]:,} rows of "
-            f'{data.name}. Give both files an "id" to be joined by, or the same rows.'
-        )
-    lacking = data.name if data.ids is None else file.path
-    notice = f"{file.path} is matched to the rows by position, since {lacking} has no ids."
-    return replace(data.labelled(label, values), notices=(*data.notices, notice))
-
-
-def _positions(data: Dataset, name: str, ids: Any) -> Array:
-    """The position among `ids` of each row's id.
-
-    Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory.
-    """
-    assert data.ids is not None
-    check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
-    hashes = np.empty(len(ids), "S16")
-    for number, band in enumerate(in_bands(ids)):
-        hashes[number * BAND : (number + 1) * BAND] = _hashed(band)
-    order = np.argsort(hashes, kind="stable")
-    hashes.sort()
-    if len(repeats := np.flatnonzero(hashes[1:] == hashes[:-1])):
-        raise DataError(
-            f'{name}: the id "{ids[int(order[repeats[0]])]}" is on several rows. Keep one of them.'
-        )
-    positions = np.empty(len(data.ids), np.intp)
-    for number, band in enumerate(in_bands(data.ids)):
-        wanted = _hashed(band)
-        found = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
-        if len(absent := np.flatnonzero(hashes[found] != wanted)):
-            row = data.source.describe_row(number * BAND + int(absent[0]))
-            raise DataError(
-                f'{data.name}, {row}: the id "{band[absent[0]]}" is not in {name}, whose first is '
-                f'"{ids[0]}". Add it there, or name the right columns as "id".'
-            )
-        positions[number * BAND : (number + 1) * BAND] = order[found]
-    return positions
-
-
-def _hashed(ids: Array) -> Array:
-    digests = (blake2b(text.encode(), digest_size=16).digest() for text in as_text(ids).tolist())
-    return np.frombuffer(b"".join(digests), "S16")

@@ -1,7 +1,6 @@
 """Opens an input: finds its files, reads each, stacks them, and joins on their labels."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from dimpipe.data.alignment import Features
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError
+from dimpipe.io.annotating import (
+    FILE,
+    check_weights,
+    derived_labels,
+    with_carried,
+    with_categories,
+    with_conditions,
+    with_derived_labels,
+    with_matrix_annotations,
+    with_weights,
+)
 from dimpipe.io.arrays.container import read_container, read_label_vectors
 from dimpipe.io.columns import with_shape, without_column
-from dimpipe.io.combining import join, stack
+from dimpipe.io.combining import padded, stack
 from dimpipe.io.examples import read_example
 from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
 from dimpipe.io.formats import (
@@ -27,7 +38,9 @@ from dimpipe.io.formats import (
     readable_path,
     resolve,
 )
+from dimpipe.io.label_files import join
 from dimpipe.io.missing import handle_missing
+from dimpipe.io.objects import read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
 from dimpipe.io.request import Request, placeholder_labels, relax_guessed_labels
@@ -39,35 +52,79 @@ PathLike = str | os.PathLike[str]
 _SHORT_FILE_BYTES = 24 * SHORT_FILE
 
 
-def read(path: PathLike | Sequence[PathLike], **options: Any) -> Dataset:
-    """Open data. The keywords are those of a job's `input` section."""
+def read(path: Any, **options: Any) -> Dataset:
+    """Open files, or a data frame, a DataArray or an AnnData. The keywords are those of `input`."""
+    held = path if reader_of(path) else None
     try:
-        return open_input(Input.model_validate({"path": path, **options}))
+        checked = Input.model_validate({"path": path if held is None else "X", **options})
     except ValidationError as error:
         raise JobError(Mistake.of(error, "input").message) from None
+    return open_request(Request(checked), held)
+
+
+def open_object(x: Any, wanted: Features | None) -> Dataset | None:
+    """What is passed to `fit` or `transform`, if it carries names of its own."""
+    return open_request(Request(Input.model_validate("X"), wanted), x) if reader_of(x) else None
 
 
 def open_input(options: Input, *, planning: bool = False, keys: bool = False) -> Dataset:
     return open_request(Request(options, planning=planning, keys=keys))
 
 
-def open_request(request: Request) -> Dataset:
-    """Read the files, attach the labels, and deal with missing values."""
-    data = _open_files(request)
+def open_request(request: Request, held: Any = None) -> Dataset:
+    """Read the files, or an object that is `held`; attach the labels; pick the rows and columns."""
+    model, request = request.wanted, _as_stored(request)
+    reading = replace(request, optional=request.optional.union(derived_labels(request)))
+    if held is None:
+        data = _open_files(reading)
+    else:
+        data = with_matrix_annotations(read_object(held, reading), request)
+    data = with_derived_labels(_with_absent_columns(data, request.wanted), request)
     for label, file in request.options.labels.items():
         if isinstance(file, LabelFile):
             with reserving(data.held_bytes):
                 data = _with_labels(data, label, file, request)
         elif label != "ids" and not file.lstrip("-").isdigit():
             data = without_column(data, file, label, request)
-    data = with_shape(data, request.options.shape)
-    return handle_missing(relax_guessed_labels(data, request), request)
+    data = with_conditions(with_shape(data, request.options.shape), request)
+    data = with_weights(with_carried(data, request), request)
+    data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
+    if model is not None:
+        return model.taken_from(data) if model.categories else data
+    if not (data := with_categories(data, request)).shape[1]:
+        raise DataError(f'{data.name}: no column is left. Check "columns" and "categorical".')
+    return data
+
+
+def _as_stored(request: Request) -> Request:
+    """The request, with a model's columns as a file holds them: each category is one column."""
+    if (model := request.wanted) is None:
+        return request
+    categorical = [category.name for category in model.categories]
+    options = request.options.model_copy(update={"categorical": categorical})
+    wanted = replace(model.without_indicators(), partial=options.join == "outer")
+    return replace(request, options=options, wanted=wanted)
+
+
+def _with_absent_columns(data: Dataset, wanted: Features | None) -> Dataset:
+    """New rows with all of a model's columns, which under `join: outer` they need not have."""
+    if wanted is None or wanted.names is None or data.columns is None:
+        return data
+    if data.shape[1] == len(wanted.names):
+        return wanted.taken_from(data)
+    whole = padded(data.name, [data], wanted.names)
+    return replace(
+        data.with_values(whole.source, whole.columns),
+        var=whole.var,
+        keys=data.keys,
+        notices=(*data.notices, *whole.notices),
+    )
 
 
 def _open_files(request: Request) -> Dataset:
     options = request.options
     if options.path.startswith(EXAMPLE):
-        return read_example(request)
+        return with_matrix_annotations(read_example(request), request)
     files = find_files(options.paths)
     paths, formats = [path for path, _ in files], {format for _, format in files}
     library_bytes = max(format.library_bytes for format in formats)
@@ -86,15 +143,37 @@ def _open_files(request: Request) -> Dataset:
 
 def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
     """The files that have rows, one under another."""
-    later = iter(paths)
-    first = next(filter(None, (_read_file(request, path) for path in later)), None)
+    later = iter(zip(paths, _short_names(paths), strict=True))
+    first = next(filter(None, (_read_part(request, file) for file in later)), None)
     if first is None:
         raise no_rows(str(paths[-1]))
-    if request.options.columns and request.wanted is None and first.columns is not None:
+    how, chooses = request.options.join, request.options.columns and first.columns is not None
+    if chooses and request.wanted is None and how != "outer":
         # A range or a pattern means the first file's columns, wherever they are in the others.
-        request = replace(request, wanted=Features(first.columns, None, first.name))
-    parts = [first, *filter(None, prefetch_map(partial(_read_file, request), later, threads))]
-    return first if len(parts) == 1 else stack(request.options.path, parts)
+        wanted = Features(first.columns, None, first.name, var=first.var, partial=how == "inner")
+        request = replace(request, wanted=wanted)
+    parts = [first, *filter(None, prefetch_map(partial(_read_part, request), later, threads))]
+    return first if len(parts) == 1 else stack(request.options.path, parts, how)
+
+
+def _short_names(paths: list[Path]) -> list[str]:
+    """The paths, less the folder that they share."""
+    whole = [Path(os.path.abspath(str(path))) for path in paths]
+    shared = os.path.commonpath([path.parent for path in whole])
+    return [path.relative_to(shared).as_posix() for path in whole]
+
+
+def _read_part(request: Request, file: tuple[Path, str]) -> Dataset | None:
+    """One file with its name as an annotation, if it is among several or options ask for that."""
+    path, name = file
+    if (data := _read_file(request, path)) is None:
+        return None
+    data = with_matrix_annotations(data, request)
+    asked = FILE in request.annotations or FILE in request.own_labels.values()
+    if FILE in data.source_obs or not (asked or request.files > 1):
+        return data
+    own = Annotations({FILE: Annotation.constant(name, data.source.shape[0])})
+    return replace(data, source_obs=data.source_obs | own, own_obs=(*data.own_obs, FILE))
 
 
 def _read_file(request: Request, path: Path) -> Dataset | None:

@@ -7,9 +7,11 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.lookup import row_annotations
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.errors import DataError
+from dimpipe.io.annotating import categorical_names
 from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.tables.roles import left_out
@@ -22,29 +24,36 @@ _MOST_DECODED_BYTES = 64 * MB
 
 
 def handle_missing(data: Dataset, request: Request) -> Dataset:
-    """Leave out empty columns, and drop or refuse rows that lack a target or a group."""
-    floats = data.dtype.kind == "f" and data.source.readable
+    """Leave out empty columns, and drop incomplete rows if asked. Refuse a row with no group.
+
+    A missing target is refused only by what uses it.
+    """
+    floats = data.dtype.kind == "f" and data.source.readable and data.shape[1] > 0
     scans = floats and not request.skips(data.source.nbytes)
     if floats and request.wanted is None and not data.sparse:
         data = _without_empty_columns(data, scans)
-    lacking = {
-        label: values == "" if values.dtype.kind == "O" else np.isnan(values)
-        for label in ("target", "groups")
-        if (values := getattr(data, label)) is not None and label not in request.optional
-    }
     if request.options.drop_incomplete_rows:
-        masks = list(lacking.values())
+        labels = {"target", "groups", "weights"} - request.optional
+        masks = [_absent(values) for one in labels if (values := getattr(data, one)) is not None]
         if scans:
             masks.append(_incomplete(data))
+        categories = row_annotations(data, categorical_names(data, request), "categorical")
+        for gaps in (one.gaps() for one in categories.values()):
+            masks.append(gaps if data.keep is None else gaps[data.keep])
         return _without_rows(data, masks)
-    for label, absent in lacking.items():
-        if absent.any() and label in request.options.labels:
+    if data.groups is not None and "groups" in request.options.labels.keys() - request.optional:
+        absent = _absent(data.groups)
+        if absent.any():
             raise DataError(
-                f'{data.name}, {data.source.describe_row(int(absent.argmax()))}: "{label}" has no '
-                f"value (in {counted(int(absent.sum()), 'row')}). Fill it in, or set "
+                f'{data.place_of(int(absent.argmax()))}: "groups" has no value (in '
+                f"{counted(int(absent.sum()), 'row')}). Fill it in, or set "
                 '"drop_incomplete_rows: true" under "input".'
             )
     return data
+
+
+def _absent(labels: Array) -> Array:
+    return labels[:] == "" if labels.dtype.kind == "O" else np.isnan(labels[:])
 
 
 def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:

@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from dimpipe.params import Count, Location, Natural, PathSection, Section, doc
+from dimpipe.data.conditions import Where
+from dimpipe.params import Count, Location, Natural, PathSection, Section, doc, expecting
 
 
 def _as_text(value: Any) -> Any:
@@ -69,7 +70,7 @@ Selectors = Annotated[
     list[_Selector], BeforeValidator(_listed, json_schema_input_type=list[_Selector] | _Selector)
 ]
 Label = Annotated[Name | LabelFile, _or_section(LabelFile)]
-Codes = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[Name] | Name)]
+Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[Name] | Name)]
 Paths = Annotated[
     list[Location],
     Field(min_length=1),
@@ -97,12 +98,29 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     target: Annotated[Label | None, doc("Labels or a response: a column, array or file.")] = None
     groups: Annotated[Label | None, doc("Rows of one group share a fold. As for target.")] = None
     id: Annotated[Label | None, doc("The rows' names. As for target.")] = None
+    weights: Annotated[Name | None, doc("The column of the rows' weights.")] = None
+    keep: Annotated[Names, doc("Columns to write beside the result, as they are.")] = []
+    categorical: Annotated[
+        Literal["auto"] | Names,
+        expecting('"auto" or a list of names'),
+        doc("Columns whose levels become features; auto takes text, booleans and dictionaries."),
+    ] = []
+    max_levels: Annotated[
+        Annotated[Count, Field(ge=2)], doc("Past this many, a category's rarest levels are pooled.")
+    ] = 50
+    where: Annotated[
+        Where, doc("Conditions on columns or annotations, which pick rows and columns.")
+    ] = {}
+    join: Annotated[
+        Literal["exact", "inner", "outer"],
+        doc("If files differ in their columns: refuse, take those that all have, or take all."),
+    ] = "exact"
     transpose: Annotated[bool, doc("Samples are the columns, or the last axis.")] = False
     shape: Annotated[
         dict[str, Count] | None,
         doc("The image that a flat row stands for, slowest axis first: {y: 28, x: 28}."),
     ] = None
-    missing_values: Annotated[Codes, doc("Codes that stand for no value, such as -99.")] = []
+    missing_values: Annotated[Names, doc("Codes that stand for no value, such as -99.")] = []
     drop_incomplete_rows: Annotated[
         bool, doc("Leave out rows that lack a feature, their target or their group.")
     ] = False

@@ -2,23 +2,29 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimpipe.data.alignment import Features
+from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.dates import PARTS
 from dimpipe.engine.memory import over_budget
 from dimpipe.engine.persist import persist_decompressed
 from dimpipe.engine.session import current
 from dimpipe.io.options import Input
-from dimpipe.storage.labels import labels_from
+from dimpipe.storage.labels import BAND, labels_from
 from dimpipe.storage.scratch import Room
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
 
 QUICK_BYTES = 32 * MB
 """A plan parses or scans no more than this."""
+
+ANNOTATIONS = "obs"
+"""Among what a request has `guessed`: the annotations of the rows."""
 
 MOST_UNSPILLED_BYTES = 32 * MB
 """Parsed values beyond this, or beyond a share of the spare memory, go to scratch."""
@@ -44,6 +50,8 @@ class Request:
     """The label that this file supplies to another. It is read as the target, without features."""
     keys: bool = False
     """Whether a table's columns that are named like ids are read too, to see if they repeat."""
+    opening: tuple[str, ...] = ()
+    """Columns that a text table is being read again for, as annotations."""
     files: int = 1
     """How many files share the memory, and the bytes that a plan may read."""
 
@@ -54,6 +62,26 @@ class Request:
     """The position and name of the column that was read under `labels_only`."""
     dialects: list[Any] = field(default_factory=list)
     """The dialect of the first text table, with which later ones are compared."""
+    table_order: list[str] = field(default_factory=list)
+    """The names of the tables' features and categorical columns, in their order."""
+
+    @property
+    def set_apart(self) -> set[str]:
+        """The columns that options take out of the numeric features."""
+        options = self.options
+        kept = {*options.keep, *filter(None, [options.weights])}
+        named = {one for one in options.columns or () if isinstance(one, str)}
+        categorical = () if options.categorical == "auto" else options.categorical
+        return {*kept - named, *categorical, *self.opening}
+
+    @property
+    def annotations(self) -> list[str]:
+        """The names that will be asked of `obs`, so that a reader can gather them as it goes."""
+        options = self.options
+        keys = [key.removeprefix("obs/") for key in options.where]
+        names = [*sorted(self.set_apart), *options.keep, *keys]
+        parts = (name.rpartition(".") for name in [*names, *self.own_labels.values()])
+        return list(dict.fromkeys([*names, *(date for date, _, part in parts if part in PARTS)]))
 
     @property
     def own_labels(self) -> dict[str, str]:
@@ -92,6 +120,9 @@ def check_memory(work: str, size: int, otherwise: str = "") -> None:
 
 def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> Any:
     """Made-up labels for a plan: one for each row, of the same kind as those that were `seen`."""
+    if isinstance(seen, Annotation):
+        request.guessed.add(ANNOTATIONS)
+        return replace(seen, values=labels_from(partial(_repeated, seen.values[:BAND]), rows))
     request.guessed.add(label)
     if label not in ("target", "groups"):
         return labels_from(np.arange, rows)
@@ -100,6 +131,10 @@ def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> An
     if values.dtype.kind in "iu" and len(values) > max(_FEW_VALUES, len(seen) // 2):
         return np.arange(rows)
     return np.resize(values, rows) if len(values) else np.zeros(rows, np.int64)
+
+
+def _repeated(values: Any, start: int, stop: int) -> Any:
+    return values[np.arange(start, stop) % len(values)]
 
 
 def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:

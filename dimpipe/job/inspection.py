@@ -13,6 +13,7 @@ from dimpipe.storage.paths import as_path
 from dimpipe.units import GB, counted, first_few, format_size
 
 if TYPE_CHECKING:
+    from dimpipe.data.annotations import Annotations
     from dimpipe.data.dataset import Dataset
 
 _MOST_SCANNED_BYTES = 1 * GB
@@ -43,8 +44,21 @@ def _describe_data(options: Input) -> str:
     for label in ROW_LABELS:
         if (values := getattr(data, label)) is not None:
             rows.append((label, first_few(values, '"{}"', 6)))
+    rows += under_label("obs", _annotations(data.obs)) + under_label("var", _annotations(data.var))
     rows += under_label("values", _ranges(data))
     return labelled_lines(rows + [("notice", notice) for notice in data.notices])
+
+
+def _annotations(table: "Annotations") -> list[str]:
+    """Each one's name, kind, and levels or range."""
+    from dimpipe.data.conditions import describe_values
+
+    opened = table.opened(list(table)[:_MOST_LISTED])
+    longest = max(map(len, opened), default=0)
+    lines = [
+        f"{name:<{longest}}  {one.kind:<8}  {describe_values(one)}" for name, one in opened.items()
+    ]
+    return lines + [f"and {len(table) - len(opened):,} more"] * (len(table) > len(opened))
 
 
 def _ranges(data: "Dataset") -> list[str]:

@@ -11,6 +11,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.params import doc
 from dimpipe.stats.sampling import draw_rows, draw_stratified
+from dimpipe.units import counted
 
 Task = Literal["auto", "classification", "regression"]
 TaskParameter = Annotated[
@@ -179,11 +180,10 @@ def _complete(data: Dataset, labels: Array) -> Array:
     elif labels.dtype.kind == "U":
         missing = labels == ""
     if missing.any():
-        first = int(np.argmax(missing))
-        row = first if data.keep is None else int(np.flatnonzero(data.keep)[first])
         raise DataError(
-            f"{data.name}, {data.source.describe_row(row)}: the target is missing, NaN or infinite "
-            f"({np.count_nonzero(missing):,} in all). Fill in or remove those rows."
+            f'{data.place_of(int(np.argmax(missing)))}: "target" has no value, or is NaN or '
+            f"infinite (in {counted(int(np.count_nonzero(missing)), 'row')}). Fill it in, or set "
+            '"drop_incomplete_rows: true" under "input".'
         )
     return labels
 

@@ -4,6 +4,7 @@ learned attribute. Opening one builds only steps from the registry, and runs not
 
 import os
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ import zarr
 from dimpipe.arrays.core import Matrix
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Step
+from dimpipe.data.alignment import Features
+from dimpipe.data.schema import Category
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.arrays.zarr import load_grid, save_grid
+from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotations
 from dimpipe.registry import STEPS, step_class
 from dimpipe.result.manifest import read_manifest
 from dimpipe.storage.paths import AnyPath, as_path, zarr_store
@@ -22,6 +26,8 @@ from dimpipe.storage.zarr.source import open_zarr, read_whole
 from dimpipe.storage.zarr.writing import consolidate, save_array
 
 MODEL = "model.zarr"
+VAR = "var"
+"""The group that holds the annotations of the first step's input columns."""
 
 ClassOf = Callable[[str], Any]
 
@@ -33,8 +39,10 @@ def save_model(pipeline: Pipeline, path: AnyPath) -> None:
     for name, step in pipeline.named_steps.items():
         parameters = step.saved_parameters()
         learned = step.learned()
-        about = {"dimpipe": {"step": step.name, "learned": list(learned)}}
-        group = root.create_group(name, attributes=parameters | about)
+        about: dict[str, Any] = {"step": step.name, "learned": list(learned)}
+        if categories := step.features.categories:
+            about["categories"] = [asdict(category) for category in categories]
+        group = root.create_group(name, attributes=parameters | {"dimpipe": about})
         dimensions = {"feature_names_in": ("feature",), **step.dimensions}
         for attribute, value in learned.items():
             if scipy.sparse.issparse(value):
@@ -43,6 +51,7 @@ def save_model(pipeline: Pipeline, path: AnyPath) -> None:
             unnamed = tuple(f"{attribute}_{axis}" for axis in range(np.ndim(value)))
             save_array(group, attribute, value, dimensions.get(attribute, unnamed))
         save_grid(group, step.grid)
+    save_annotations(root, VAR, pipeline[0].features.var, "feature")
     consolidate(root)
 
 
@@ -84,7 +93,10 @@ def load_model(path: AnyPath, class_of: ClassOf = step_class) -> Pipeline:
     root: Any = open_zarr(path)
     try:
         names = root.attrs["steps"]
-        return Pipeline([_load_step(root[name], path / name, class_of) for name in names])
+        pipeline = Pipeline([_load_step(root[name], path / name, class_of) for name in names])
+        first = pipeline[0]
+        first._features = replace(first.features, var=load_annotations(root, VAR, str(path)))
+        return pipeline
     except KeyError as error:
         raise DataError(f"{path} lacks {error}. Restore it or run the job again.") from None
 
@@ -103,5 +115,9 @@ def _load_step(group: Any, path: AnyPath, class_of: ClassOf) -> Step:
         if value.dtype.kind == "T":
             value = value.astype(object)
         vars(step)[f"{attribute}_"] = value if value.ndim else value.item()
-    step._grid = load_grid(group, str(path))
+    categories = tuple(
+        Category(one["name"], tuple(one["levels"]), tuple(one["pooled"]), one["has_gaps"])
+        for one in about.get("categories", ())
+    )
+    step._features = Features(None, load_grid(group, str(path)), categories=categories)
     return step

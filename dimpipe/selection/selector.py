@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from dimpipe.arrays.core import Array
-from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing, suggestion
@@ -58,15 +57,6 @@ class Selector(Step):
     def check_rules(cls, parameters: Any) -> Any:
         getattr(parameters, cls.scored_by).check(_scoring(parameters), parameters.task)
         return parameters
-
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Rows of one of the `groups` share a fold."""
-        self._fit_input(X if groups is None else _with_groups(X, groups), y)
-        return self
-
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
-        data, _ = self._fit_input(X if groups is None else _with_groups(X, groups), y)
-        return like(X, self._transform(data))
 
     def get_support(self, indices: bool = False) -> Array:
         self.require_fitted()
@@ -224,12 +214,3 @@ def _names(data: Dataset, columns: Array | slice = slice(None)) -> Array:
     if data.columns is None:
         return np.array([f"x{column}" for column in np.arange(data.shape[1])[columns]], object)
     return data.columns[columns].astype(object)
-
-
-def _with_groups(x: Any, groups: Any) -> Dataset:
-    data, groups = as_dataset(x), np.asarray(groups)
-    if groups.shape != data.shape[:1]:
-        raise DataError(
-            f"groups: expected one for each of {data.shape[0]:,} rows, found shape {groups.shape}."
-        )
-    return replace(data, groups=groups)

@@ -1,9 +1,10 @@
-"""Row ids that stay on disk: ten million of them would take much of a budget."""
+"""Labels that stay on disk: ten million of them would take much of a budget."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import accumulate
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,18 +22,19 @@ class StoredLabels:
     """A lazy array of labels. A mask gives another lazy array; any other index reads values."""
 
     read: Callable[[int, int], Array]
+    """Takes a start and a stop. Workers may call it, so it must be picklable."""
     stored: int
     keep: Array | None = None
     ndim = 1
 
     def __len__(self) -> int:
-        return self.stored if self.keep is None else int(np.count_nonzero(self.keep))
+        return self.stored if self.keep is None else self._kept_before[-1]
 
     @property
     def shape(self) -> tuple[int]:
         return (len(self),)
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.read(0, 1).dtype
 
@@ -54,17 +56,50 @@ class StoredLabels:
             keep = np.ones(self.stored, bool) if self.keep is None else self.keep.copy()
             keep[keep] = index
             return replace(self, keep=keep)
+        if not index.size:
+            return self.read(0, 1)[:0]
         wanted = np.atleast_1d(index) % len(self)
-        values, first = np.empty(len(wanted), self.dtype), 0
-        for start in range(0, self.stored, BAND):
-            stop = min(start + BAND, self.stored)
-            kept: Any = slice(None) if self.keep is None else self.keep[start:stop]
-            count = stop - start if self.keep is None else int(np.count_nonzero(kept))
-            inside = (wanted >= first) & (wanted < first + count)
-            if inside.any():
-                values[inside] = self.read(start, stop)[kept][wanted[inside] - first]
-            first += count
-        return values if index.ndim else values[0]
+        if (np.diff(wanted) >= 0).all():
+            return self._sorted(wanted) if index.ndim else self._sorted(wanted)[0]
+        distinct, inverse = np.unique(wanted, return_inverse=True)
+        return self._sorted(distinct)[inverse]
+
+    def span(self, rows: slice) -> "StoredLabels":
+        """Consecutive labels, still unread."""
+        return StoredLabels(partial(_read_from, self, rows.start), rows.stop - rows.start)
+
+    @cached_property
+    def _kept_before(self) -> list[int]:
+        """How many labels come before each band of the stored ones, and last, how many in all."""
+        if self.keep is None:
+            return [*range(0, self.stored, BAND), self.stored]
+        return list(
+            accumulate((int(np.count_nonzero(one)) for one in in_bands(self.keep)), initial=0)
+        )
+
+    def _sorted(self, wanted: Array) -> Array:
+        """The labels at rising positions. Of each band, only the stretch that holds any is read."""
+        before, parts = self._kept_before, []
+        first, last = (bisect_right(before, at) - 1 for at in (wanted[0], wanted[-1]))
+        ends = np.searchsorted(wanted, before[first : last + 2])
+        for band, (low, high) in enumerate(pairwise(ends), first):
+            if low == high:
+                continue
+            inside = wanted[low:high] - before[band]
+            if self.keep is not None:
+                inside = np.flatnonzero(self.keep[band * BAND : (band + 1) * BAND])[inside]
+            start = band * BAND + int(inside[0])
+            parts.append(self.read(start, band * BAND + int(inside[-1]) + 1)[inside - inside[0]])
+        return _concatenated(parts)
+
+
+def _read_from(labels: StoredLabels, offset: int, start: int, stop: int) -> Array:
+    return labels[offset + start : offset + stop]
+
+
+def _concatenated(parts: Sequence[Array]) -> Array:
+    masked = any(map(np.ma.isMaskedArray, parts))
+    return np.ma.concatenate(parts) if masked else np.concatenate(parts)
 
 
 def labels_from(read: Callable[[int, int], Array], count: int, files: int = 1) -> Any:
@@ -72,16 +107,38 @@ def labels_from(read: Callable[[int, int], Array], count: int, files: int = 1) -
     return read(0, count) if count * files <= BAND else StoredLabels(read, count)
 
 
+def mapped_labels(function: Callable[[Array], Array], labels: Any) -> Any:
+    """An elementwise function of labels. Of lazy ones, it is taken as they are read."""
+    if isinstance(labels, StoredLabels):
+        return StoredLabels(partial(_read_mapped, function, labels), len(labels))
+    return function(labels)
+
+
+def _read_mapped(function: Callable[[Array], Array], labels: Any, start: int, stop: int) -> Array:
+    return function(labels[start:stop])
+
+
 def in_bands(labels: Any) -> Iterator[Array]:
     return (labels[start : start + BAND] for start in range(0, len(labels), BAND))
 
 
+def joined_labels(parts: Sequence[Any]) -> Any:
+    """Labels of one type, one part after another."""
+    edges = list(accumulate(map(len, parts), initial=0))
+    return labels_from(partial(_read_across, parts, edges), edges[-1])
+
+
+def _read_across(parts: Sequence[Any], edges: list[int], start: int, stop: int) -> Array:
+    under = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    return _concatenated([parts[at][max(start - edges[at], 0) : stop - edges[at]] for at in under])
+
+
 def concatenate_labels(parts: Sequence[Any]) -> Any:
     """The labels of several files as one. If any are text, all become text."""
-    edges = list(accumulate(map(len, parts), initial=0))
-    read = partial(_read_across, parts, edges, common_type(parts))
-    lazy = any(isinstance(part, StoredLabels) for part in parts)
-    return StoredLabels(read, edges[-1]) if lazy else read(0, edges[-1])
+    dtype = common_type(parts)
+    convert = as_text if dtype.kind == "O" else partial(np.asarray, dtype=dtype)
+    joined = joined_labels([mapped_labels(convert, part) for part in parts])
+    return joined if any(isinstance(part, StoredLabels) for part in parts) else joined[:]
 
 
 def common_type(parts: Sequence[Any]) -> DType:
@@ -108,19 +165,6 @@ def with_missing(values: Array, absent: Array) -> Array:
     if too_long(values[~absent]):
         return np.where(absent, "", as_text(values))
     return np.where(absent, np.nan, values)
-
-
-def _read_across(
-    parts: Sequence[Any], edges: list[int], dtype: DType, start: int, stop: int
-) -> Array:
-    slices = [
-        part[max(start - first, 0) : stop - first]
-        for part, first, last in zip(parts, edges, edges[1:], strict=False)
-        if first < stop and start < last
-    ]
-    if dtype.kind == "O":
-        slices = [as_text(values) for values in slices]
-    return np.concatenate(slices, dtype=dtype)
 
 
 def as_text(values: Array) -> Array:

@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 import scipy.sparse
 
-from dimpipe.arrays.core import Array, DType, Matrix, Workspace
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view
 from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
 
 
@@ -19,7 +19,7 @@ class StackedPart:
 
     source: Source
     columns: Array | None
-    """Which of its columns to take, in order, if not simply all."""
+    """Which of its columns to take, in order, if not simply all; -1 for one that it lacks."""
 
 
 class StackedSource(Source):
@@ -29,6 +29,9 @@ class StackedSource(Source):
         self._edges = list(accumulate((source.shape[0] for source in sources), initial=0))
         self.shape = self._edges[-1], width
         self.dtype = np.result_type(*{source.dtype for source in sources})
+        lacking = any(part.columns is not None and (part.columns < 0).any() for part in parts)
+        if lacking and sources[0].density is None:  # for NaN
+            self.dtype = np.result_type(self.dtype, np.float32)
         self._picked = any(part.columns is not None for part in parts)
         chunk_height = max(min(source.chunk_shape[0], source.shape[0]) for source in sources)
         chunk_width = width if self._picked else max(source.chunk_shape[1] for source in sources)
@@ -94,7 +97,7 @@ def _stack(
     for loader, picked in reads:
         values = loader(workspace)
         if picked is not None:
-            values = values[:, picked]
+            values = _picked(values, picked, dtype)
         if len(reads) == 1:
             return values.astype(dtype, copy=False)
         if isinstance(values, np.ndarray):
@@ -104,3 +107,17 @@ def _stack(
         else:
             sparse_parts.append(values.astype(dtype))
     return scipy.sparse.vstack(sparse_parts, format="csr") if sparse_parts else stack
+
+
+def _picked(values: Matrix, columns: Array, dtype: DType) -> Matrix:
+    """These columns. One that is absent is zeros among sparse values, and NaN among dense."""
+    present = columns >= 0
+    if present.all():
+        return values[:, columns]
+    if isinstance(values, np.ndarray):
+        picked = values[:, columns].astype(dtype, copy=False)
+        picked[:, ~present] = np.nan
+        return picked
+    some = values[:, columns[present]]
+    places = np.flatnonzero(present).astype(some.indices.dtype)
+    return csr_view(some.data, places[some.indices], some.indptr, len(columns))

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
-from dimpipe.base.inputs import as_dataset
-from dimpipe.base.step import with_target
+from dimpipe.base.inputs import as_dataset, with_labels
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import Given, Holdout, Latest, Ordered, PerClass, Shuffled
@@ -18,7 +17,7 @@ RANDOM = np.random.default_rng(0)
 
 
 def target_of(y):
-    return Target.of(with_target(as_dataset(np.zeros((len(y), 1))), y), "knn")
+    return Target.of(with_labels(as_dataset(np.zeros((len(y), 1))), y), "knn")
 
 
 def labels(y, groups=None, seed=0):

@@ -19,8 +19,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dimpipe.base.inputs import as_dataset
-from dimpipe.base.step import with_target
+from dimpipe.base.inputs import as_dataset, with_labels
 from dimpipe.learners import learner as learners
 from dimpipe.learners.choices import AnyLearner
 from dimpipe.learners.clusters import silhouette
@@ -80,7 +79,7 @@ def problem(classes, rows=150, columns=6):
 
 
 def scorer_for(learner, x, y, scoring, splitter=None):
-    learner, data = TypeAdapter(AnyLearner).validate_python(learner), with_target(as_dataset(x), y)
+    learner, data = TypeAdapter(AnyLearner).validate_python(learner), with_labels(as_dataset(x), y)
     target = learner.target(data, scoring, "auto")
     folds = (splitter or Shuffled(n_splits=3)).folds(Labels.of(data, target, 0))
     return learner.scorer(learner.problem(StackedRows((data,)), target, folds, scoring, 0)), folds

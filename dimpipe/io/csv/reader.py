@@ -1,8 +1,10 @@
 """CSV and other text tables: parsed once, into memory if small and otherwise to scratch."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from heapq import nlargest
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dimpipe.arrays.core import FLOAT64
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
@@ -26,7 +29,18 @@ from dimpipe.io.prefetch import (
 )
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.labels import collectors
-from dimpipe.io.tables.roles import assign_roles, dataset_fields, left_out, oriented, with_keys
+from dimpipe.io.tables.roles import (
+    AS_TEXT,
+    assign_roles,
+    dataset_fields,
+    left_out,
+    no_features,
+    oriented,
+    other_columns,
+    table_dataset,
+    with_annotations,
+    with_keys,
+)
 from dimpipe.storage.flat import flat_source
 from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
@@ -62,6 +76,7 @@ def read_csv(
     dialect = sniff(path, name, options, request.dialects)
     columns = dialect.columns
     roles = with_keys(name, assign_roles(name, columns, request), columns, request)
+    roles = with_annotations(roles, columns, request)
     file = TextFile(path, name, dialect, options.encoding, _piece_bytes(len(columns)), sheet)
     parser = Parser(file, roles, options)
     rows = _parse(parser, request)
@@ -74,18 +89,32 @@ def read_csv(
     if rows.share < 1:
         labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}
         notices.append(f"{name}: rows are estimated from its start.")
-    if rows.share < 1 or not width:
+    if rows.share < 1:
         source: Source = Unparsed(name, (height, max(width, 1)), FLOAT64)
     else:
-        source = _LineNumbered(flat_source(rows.features.finish(), name), file, rows.starts)
+        parsed = flat_source(rows.features.finish(), name) if width else no_features(name, height)
+        source = _LineNumbered(parsed, file, rows.starts)
     source.reader_bytes = rows.buffer_bytes
-    names = np.array([columns[at].name for at in roles.features], object)
-    data = Dataset(source, names if width else None, **dataset_fields(labels, request))
+    data = table_dataset(source, columns, roles, **dataset_fields(labels, request))
+    numbers = [at for at in roles.features if at not in parser.text_columns]
     if parser.text_columns:
-        text = np.isin(roles.features, list(parser.text_columns))
-        notices.append(left_out(name, names[text].tolist(), "as text or dates"))
-        data = data.select_columns(np.flatnonzero(~text))
-    return oriented(replace(data, notices=tuple(notices)), request)
+        if options.categorical != "auto":
+            text = [columns[at].name for at in sorted(parser.text_columns)]
+            notices.append(left_out(name, text, AS_TEXT))
+        data = data.select_columns(np.flatnonzero(np.isin(roles.features, numbers)))
+    others = other_columns(columns, numbers)
+    kinds = {column: columns[at].annotation_kind for column, at in others.items()}
+    unread = Annotations.lazy(kinds, partial(_read_again, path.absolute(), request, name, sheet))
+    data = replace(data, source_obs=unread | data.source_obs, notices=tuple(notices))
+    return oriented(data, request)
+
+
+def _read_again(
+    path: Path, request: Request, name: str, sheet: ScratchFile | None, columns: Sequence[str]
+) -> dict[str, Annotation]:
+    """Annotations that nothing had asked for when the table was first read."""
+    again = read_csv(path, replace(request, opening=tuple(columns), keys=False), name, sheet)
+    return (again.var if request.options.transpose else again.source_obs).opened(columns)
 
 
 def _piece_bytes(width: int) -> int:

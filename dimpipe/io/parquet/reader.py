@@ -1,7 +1,9 @@
 """Parquet files. Features are decoded in each pass; only the labels are read beforehand."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, DType
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
 from dimpipe.errors import DataError, listing, suggestion
@@ -20,6 +23,7 @@ from dimpipe.io.csv.cells import MISSING, may_be_dates, with_name
 from dimpipe.io.files import no_rows
 from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet, vector_lengths
 from dimpipe.io.request import Request, placeholder_labels
+from dimpipe.io.tables.annotations import ISO_DATE, AnnotationCollector, kind_of, typed_annotation
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
@@ -32,12 +36,14 @@ from dimpipe.io.tables.roles import (
     find_labels,
     left_out,
     named_like_an_id,
+    no_features,
     oriented,
+    other_columns,
+    table_dataset,
     with_keys,
 )
 from dimpipe.storage.flat import Coding, decoded
-from dimpipe.storage.labels import LONGEST_EXACT
-from dimpipe.storage.scratch import Unparsed
+from dimpipe.storage.labels import BAND, LONGEST_EXACT
 
 _SAMPLE_ROWS = 1000
 _PARTITION = re.compile("([^=]+)=(.*)")
@@ -66,14 +72,64 @@ def read_parquet(path: Path, request: Request) -> Dataset:
             if not label.startswith(KEY) or at >= len(schema) or _is_plain(schema.types[at])
         }
         labels = dataset_fields(_labels(file, wanted, partitions, request), request)
+        labels["source_obs"] = _annotations(path, schema, columns, roles, partitions, request)
     if not fields:
-        return Dataset(Unparsed(name, (sum(heights), 1), FLOAT64), **labels)
+        return table_dataset(no_features(name, sum(heights)), columns, roles, **labels)
     source = ParquetSource(
         path, name, fields, _dtype(name, schema, fields), heights, _threads(heights, request)
     )
-    names = None if array else np.array([field.name for field in fields], object)
     coded = decoded(source, Coding(options.missing_numbers))
-    return oriented(Dataset(coded, names, notices=roles.notices, **labels), request)
+    data = Dataset(coded, **labels) if array else table_dataset(coded, columns, roles, **labels)
+    return oriented(replace(data, notices=roles.notices), request)
+
+
+def _annotations(
+    path: Path,
+    schema: Any,
+    columns: list[Column],
+    roles: Roles,
+    partitions: dict[str, str],
+    request: Request,
+) -> Annotations:
+    """The columns that are no features, and those features that options name or floats round."""
+    asked = set(request.annotations)
+    types = dict(zip(schema.names, schema.types, strict=True))
+    exact = [
+        at
+        for at in roles.features
+        if not (columns[at].name in asked or columns[at].limits)
+        if not pa.types.is_decimal(types.get(columns[at].name, pa.null()))
+    ]
+    kinds = {
+        name: "date" if columns[at].dated else kind
+        for name, at in other_columns(columns, exact).items()
+        if (kind := kind_of(types.get(name, pa.string())))
+    }
+    return Annotations.lazy(kinds, partial(_open_annotations, path.absolute(), partitions, request))
+
+
+def _open_annotations(
+    path: Path, partitions: dict[str, str], request: Request, names: Sequence[str]
+) -> dict[str, Annotation]:
+    found = {}
+    with open_parquet(path, str(path)) as file:
+        rows = file.metadata.num_rows
+        skips = request.skips(8 * rows)
+        for name in names:
+            if name in partitions:
+                collector = AnnotationCollector(request, (), ".")
+                collector.append(from_texts([partitions[name]]))
+                one = collector.finish()
+                found[name] = replace(one, values=np.broadcast_to(one.values, rows))
+                continue
+            one = typed_annotation(partial(_bands, file, name, skips), request)
+            found[name] = placeholder_labels(request, name, one, rows) if skips else one
+    return found
+
+
+def _bands(file: Any, column: str, first_only: bool) -> Iterator[Any]:
+    batches = file.iter_batches(BAND, columns=[column], use_threads=False)
+    return (batch.column(0) for batch in islice(batches, 1 if first_only else None))
 
 
 def _dtype(name: str, schema: Any, fields: list[Field]) -> DType:
@@ -139,10 +195,31 @@ def _columns(file: Any, name: str) -> list[Column]:
         if _is_number_or_text(field.type)
     ]
     sample = next(file.iter_batches(_SAMPLE_ROWS, columns=sampled)) if sampled else None
-    return [
-        _column(field, sample[field.name] if sample and field.name in sampled else None)
-        for field in schema
-    ]
+    dated = _text_dates(file) | {one.name for one in schema if kind_of(one.type) == "date"}
+    columns = []
+    for field in schema:
+        column = _column(field, sample[field.name] if sample and field.name in sampled else None)
+        is_date = field.name in dated or (column.kind == "text" and _is_number(field.type))
+        columns.append(replace(column, dated=is_date, dtype=_type_name(field.type)))
+    return columns
+
+
+def _text_dates(file: Any) -> set[str]:
+    """The columns of text whose least and greatest values, in the first row group, are dates."""
+    texts = {one.name for one in file.schema_arrow if kind_of(one.type) == "text"}
+    group, found = file.metadata.row_group(0), set()
+    for chunk in map(group.column, range(group.num_columns if texts else 0)):
+        if chunk.path_in_schema in texts and chunk.is_stats_set and chunk.statistics.has_min_max:
+            ends = chunk.statistics.min, chunk.statistics.max
+            if all(ISO_DATE.fullmatch(str(end)) for end in ends):
+                found.add(chunk.path_in_schema)
+    return found
+
+
+def _type_name(kind: Any) -> str:
+    if pa.types.is_floating(kind):
+        return f"float{kind.bit_width}"
+    return str(kind) if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else ""
 
 
 def _perhaps_long(file: Any) -> set[str]:
@@ -158,8 +235,8 @@ def _perhaps_long(file: Any) -> set[str]:
 
 def _column(field: Any, sample: Any) -> Column:
     kind: Kind = "number" if _is_number(field.type) else "text"
-    if field.type == pa.null():
-        kind = "empty"
+    if field.type in (pa.null(), pa.bool_()):
+        kind = "flag" if field.type == pa.bool_() else "empty"
     integers = pa.types.is_integer(field.type)
     if sample is None:
         return Column(field.name, kind, integers)
@@ -239,9 +316,8 @@ def _labels(
             value = from_texts([partitions[column]])[0]
             labels[label].append(pa.repeat(value, 1 if skips else rows))
             continue
-        batches = file.iter_batches(columns=[column], use_threads=False)
-        for batch in islice(batches, 1 if skips else None):
-            labels[label].append(batch.column(0))
+        for band in _bands(file, column, skips):
+            labels[label].append(band)
     found = {label: collector.finish() for label, collector in labels.items()}
     return (
         {one: placeholder_labels(request, one, found[one], rows) for one in found}

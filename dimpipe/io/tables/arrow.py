@@ -10,6 +10,8 @@ from dimpipe.arrays.core import Array
 from dimpipe.io.writing import BandedTable
 from dimpipe.registry import unique_names
 
+_TRIED_FIRST = 16
+
 
 def from_numbers(values: Array) -> Any:
     if values.dtype.kind == "b":
@@ -23,6 +25,12 @@ def from_texts(texts: Iterable[str]) -> Any:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = map(pa.py_buffer, (offsets, b"".join(encoded)))
     return pa.LargeStringArray.from_buffers(len(encoded), *buffers)
+
+
+def cast_early(text: Any, kind: Any) -> Any:
+    """Cast a few cells first, to fail early: Arrow builds a message for every cell that fails."""
+    text[:_TRIED_FIRST].cast(kind)
+    return text.cast(kind)
 
 
 def unchunked(column: Any) -> Any:

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,27 +11,22 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array
 from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.request import Request
-from dimpipe.io.tables.arrow import from_numbers, from_texts, nulls, stored_numbers, unchunked
+from dimpipe.io.tables.annotations import AnnotationCollector
+from dimpipe.io.tables.arrow import cast_early, from_numbers, from_texts, nulls, stored_numbers
+from dimpipe.io.tables.roles import OBS
+from dimpipe.io.tables.texts import EMPTY, TextSpool, plain_text
 from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_missing
 from dimpipe.storage.scratch import Spool
-from dimpipe.storage.stored import Stored
 
-_EMPTY = from_texts([""])[0]
-_TRIED_FIRST = 16
 _LONG_INTEGER = "^[-+]?[0-9]{16,}$"
 
 
 class IdCollector:
-    """Gathers ids, in scratch if they are many.
-
-    They are kept as integers until one is not; from then on, as UTF-8 bytes and their offsets.
-    """
+    """Gathers ids, in scratch if they are many. They are kept as integers until one is not."""
 
     def __init__(self, request: Request) -> None:
-        room, self.files = request.room, request.files
-        self.integers: Spool | None = Spool(room, np.int64)
-        self.text, self.offsets = Spool(room, np.uint8), Spool(room, np.int64)
-        self.offsets.append(np.zeros(1))
+        self.files, self.texts = request.files, TextSpool(request.room)
+        self.integers: Spool | None = Spool(request.room, np.int64)
 
     def append(self, column: Any) -> None:
         if self.integers is not None:
@@ -42,22 +35,13 @@ class IdCollector:
                 return
             earlier, self.integers = self.integers.finish(), None
             for band in in_bands(labels_from(earlier.span, earlier.shape[0])):
-                self._append_text(from_numbers(band))
-        self._append_text(column)
-
-    def _append_text(self, column: Any) -> None:
-        if not len(text := _text(column)):
-            return
-        _, offsets, letters = text.buffers()
-        ends = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
-        self.offsets.append(ends[1:] - ends[0] + self.text.length)
-        self.text.append(np.frombuffer(letters or b"", np.uint8)[ends[0] : ends[-1]])
+                self.texts.append(from_numbers(band))
+        self.texts.append(column)
 
     def finish(self) -> Any:
         if self.integers is not None:
             return labels_from(self.integers.finish().span, self.integers.length, self.files)
-        read = partial(_read_ids, self.text.finish(), self.offsets.finish())
-        return labels_from(read, self.offsets.length - 1, self.files)
+        return labels_from(self.texts.reader(), len(self.texts), self.files)
 
 
 def _integers(column: Any) -> Array | None:
@@ -65,23 +49,10 @@ def _integers(column: Any) -> Array | None:
     with suppress(pa.ArrowInvalid):
         if pa.types.is_integer(column.type) and not column.null_count:
             return stored_numbers(column.cast(pa.int64()))
-        text = _text(column)
-        if (integers := _cast(text, pa.int64())).cast(text.type).equals(text):
+        text = plain_text(column)
+        if (integers := cast_early(text, pa.int64())).cast(text.type).equals(text):
             return stored_numbers(integers)
     return None
-
-
-def _cast(text: Any, kind: Any) -> Any:
-    """Cast a few cells first, to fail early: Arrow builds a message for every cell that fails."""
-    text[:_TRIED_FIRST].cast(kind)
-    return text.cast(kind)
-
-
-def _read_ids(letters: Stored, ends: Stored, start: int, stop: int) -> Array:
-    offsets = ends.span(start, stop + 1)
-    text = letters.span(int(offsets[0]), int(offsets[-1])).tobytes()
-    spans = pairwise((offsets - offsets[0]).tolist())
-    return np.fromiter((text[first:last].decode() for first, last in spans), object, stop - start)
 
 
 class LabelCollector:
@@ -94,11 +65,11 @@ class LabelCollector:
 
     def append(self, column: Any) -> None:
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-            column = _text(column)
+            column = plain_text(column)
             nothing = pa.nulls(1, column.type)[0]
             column = pc.if_else(pc.is_in(column, self.missing), nothing, column)
             if (numbers := self._numbers(column)) is None:
-                coded = pc.coalesce(column, _EMPTY).dictionary_encode()
+                coded = pc.coalesce(column, EMPTY).dictionary_encode()
                 texts = self._interned(coded.dictionary.to_pylist())
                 self.parts.append(texts[stored_numbers(coded.indices)])
                 return
@@ -109,9 +80,9 @@ class LabelCollector:
     def _numbers(self, text: Any) -> Any:
         """The text as numbers, or None if a cell is no number or float64 would round it."""
         with suppress(pa.ArrowInvalid):
-            return _cast(text, pa.int64())
+            return cast_early(text, pa.int64())
         with suppress(pa.ArrowInvalid):
-            numbers = _cast(pc.replace_substring(text, self.decimal, "."), pa.float64())
+            numbers = cast_early(pc.replace_substring(text, self.decimal, "."), pa.float64())
             if not pc.any(pc.match_substring_regex(text, _LONG_INTEGER)).as_py():
                 return numbers
         return None
@@ -133,18 +104,14 @@ class LabelCollector:
 
 def collectors(
     labels: Collection[str], request: Request, missing: Collection[str], decimal: str = "."
-) -> dict[str, IdCollector | LabelCollector]:
+) -> dict[str, Any]:
     """A collector for each label. `missing` are the texts that stand for no value."""
-    codes = request.options.missing_numbers
-    return {
-        one: LabelCollector(missing, codes, decimal)
-        if one in ("target", "groups")
-        else IdCollector(request)
-        for one in labels
-    }
 
+    def collector(label: str) -> Any:
+        if label in ("target", "groups"):
+            return LabelCollector(missing, request.options.missing_numbers, decimal)
+        if label.startswith(OBS):
+            return AnnotationCollector(request, missing, decimal)
+        return IdCollector(request)
 
-def _text(column: Any) -> Any:
-    """A column as trimmed text, with "" for nulls."""
-    column = unchunked(column)
-    return pc.coalesce(pc.utf8_trim_whitespace(column.cast(pa.large_string())), _EMPTY)
+    return {label: collector(label) for label in labels}

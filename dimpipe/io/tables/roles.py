@@ -1,26 +1,34 @@
 """Decides which columns of a table are features, labels or neither, whatever its format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from dimpipe.data.annotations import Annotations
+from dimpipe.data.annotations import Kind as AnnotationKind
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import Schema
 from dimpipe.errors import DataError, listing
 from dimpipe.io.columns import ColumnLookup, Limits, check_rounding, option_name, select_from_matrix
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Transposed
 from dimpipe.storage.labels import as_text
+from dimpipe.storage.source import MemorySource, Source
 from dimpipe.units import counted
 
 Kind = Literal["number", "flag", "empty", "text"]
 
 KEY = "key:"
 """The prefix of the labels that become a Dataset's `keys`: its columns that look like ids."""
+OBS = "obs:"
+"""The prefix of those that become annotations."""
+
+AS_TEXT = 'as text or dates ("categorical" makes features of text, "keep" carries any along)'
 
 _ROW_NAMES = re.compile(
     r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
@@ -43,6 +51,23 @@ class Column:
     """Whether every row has a value of its own."""
     limits: Limits | None = None
     """Its least and greatest integers, if they are too long for float64."""
+    dated: bool = False
+    """Whether its "text" is dates."""
+    dtype: str = ""
+    """NumPy's name for the type of its numbers, if the format has types."""
+
+    @property
+    def annotation_kind(self) -> AnnotationKind:
+        if self.kind == "text":
+            return "date" if self.dated else "text"
+        return "number" if self.kind == "number" else "category"
+
+    @property
+    def type_name(self) -> str:
+        """For a `Schema`. From text, "int64" only says that the first rows are whole."""
+        if self.dtype or self.kind == "flag":
+            return self.dtype or "bool"
+        return "int64" if self.whole and self.kind == "number" else ""
 
 
 @dataclass(frozen=True)
@@ -52,6 +77,8 @@ class Roles:
     features: list[int]
     labels: dict[str, int]
     notices: tuple[str, ...]
+    categorical: tuple[int, ...] = ()
+    """The columns that are to become indicators."""
 
 
 def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Roles:
@@ -63,7 +90,11 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     labels = _named_labels(lookup, request)
     chosen, named, excluded = _selection(lookup, request)
     labels = _with_id_column(columns, labels, named - excluded)
+    apart = set() if request.options.transpose else request.set_apart
+    wanted = named if request.wanted else set()  # a model's columns stay features
     taken = excluded | set(labels.values())
+    categorical = _categorical(columns, [at for at in chosen if at not in taken], request)
+    taken |= {*categorical, *(at for at in chosen if names[at] in apart and at not in wanted)}
     chosen = [at for at in chosen if at not in taken]
 
     # A named column of text is read as numbers, so that the error shows its first cell.
@@ -73,17 +104,77 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     blank = [at for at in chosen if not names[at] and columns[at].kind == "empty"]
     unused = {*text, *keys, *blank}
     features = [at for at in chosen if at not in unused]
-    if not features:
+    if not (features or categorical or request.wanted):
         raise DataError(
             f"{name} has no column of numbers to use: it has {listing(names)}. Check "
-            '"columns" and "exclude"; if cells were not told apart, set "separator" under "input".'
+            '"columns" and "exclude", or set "categorical: auto"; if cells were not told apart, '
+            'set "separator" under "input".'
         )
     notices = [
-        left_out(name, [names[at] for at in text], "as text or dates"),
+        left_out(name, [names[at] for at in text], AS_TEXT),
         left_out(name, [names[at] for at in keys], 'as ids ("columns" can name them)'),
         *check_rounding(name, ((names[at], columns[at].limits) for at in features)),
     ]
-    return Roles(features, labels, tuple(filter(None, notices)))
+    if request.options.categorical:
+        used = {*features, *categorical}
+        in_order = (names[at] for at in _selection(lookup, request)[0] if at in used)
+        known = set(request.table_order)
+        request.table_order.extend(one for one in in_order if one not in known)
+    return Roles(features, labels, tuple(filter(None, notices)), tuple(categorical))
+
+
+def _categorical(columns: Sequence[Column], chosen: list[int], request: Request) -> list[int]:
+    """Those that `categorical` names; for auto, text and flags that are no ids or dates."""
+    asked = request.options.categorical
+    if not asked or request.options.transpose:
+        return []
+    if asked != "auto":
+        return [at for at, column in enumerate(columns) if column.name in asked]
+    others = {*_keys(columns)}
+    return [
+        at
+        for at in chosen
+        if columns[at].kind in ("text", "flag") and not columns[at].dated
+        if at not in others and columns[at].name not in request.set_apart
+    ]
+
+
+def other_columns(columns: Sequence[Column], features: Collection[int]) -> dict[str, int]:
+    """The position of each named column that is no feature. Of two with one name, the first."""
+    used, found = set(features), {}
+    for at, column in enumerate(columns):
+        if at not in used and column.name and column.name not in found:
+            found[column.name] = at
+    return found
+
+
+def with_annotations(roles: Roles, columns: Sequence[Column], request: Request) -> Roles:
+    """Add to the labels the columns that will be asked for, so that one reading gathers them."""
+    asked = set(request.annotations)
+    annotations = {
+        OBS + name: at
+        for name, at in other_columns(columns, roles.features).items()
+        if name in asked or at in roles.categorical or (request.keys and columns[at].dated)
+    }
+    return replace(roles, labels=roles.labels | annotations)
+
+
+def no_features(name: str, rows: int) -> Source:
+    """The source of a table that is read for its labels or its categories alone."""
+    return MemorySource(np.broadcast_to(0.0, (rows, 1)), name)
+
+
+def table_dataset(
+    source: Source, columns: Sequence[Column], roles: Roles, **fields: Any
+) -> Dataset:
+    """A table's features with their names and types. If it has none, `source` is `no_features`."""
+    features = [columns[at] for at in roles.features]
+    if not features:
+        nameless = Dataset(source, np.array([""], object), schema=Schema.of_types([""]), **fields)
+        return nameless.select_columns([])
+    names = np.array([column.name for column in features], object)
+    schema = Schema.of_types([column.type_name for column in features])
+    return Dataset(source, names, schema=schema, **fields)
 
 
 def find_labels(name: str, columns: Sequence[Column], request: Request) -> dict[str, int]:
@@ -154,7 +245,11 @@ def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Reque
 def dataset_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
     """Gathered labels as the keywords of a Dataset. Placeholders for keys are dropped."""
     fields: dict[str, Any] = {"keys": {}}
+    obs = {label[len(OBS) :]: one for label, one in labels.items() if label.startswith(OBS)}
+    fields["source_obs"] = Annotations(obs)
     for label, values in labels.items():
+        if label.startswith(OBS):
+            continue
         if not label.startswith(KEY):
             fields[label] = values
         elif label not in request.guessed:
@@ -232,10 +327,12 @@ def oriented(data: Dataset, request: Request) -> Dataset:
     """
     if not request.options.transpose:
         return data if request.wanted is None else request.wanted.taken_from(data)
-    if data.view.columns is not None:
+    if data.view.columns is not None and data.notices:
         raise DataError(f'{data.name}: {data.notices[-1]} Name them under "exclude".')
     names = None if data.ids is None else as_text(np.asarray(data.ids))
-    turned = Dataset(Transposed(data.source), names, data.columns, notices=data.notices)
+    turned = Dataset(
+        Transposed(data.source), names, data.columns, notices=data.notices, var=data.source_obs
+    )
     labels = {label: row for label, row in request.own_labels.items() if label != "ids"}
     options = request.options.model_copy(update={"columns": None, "exclude": []})
     return select_from_matrix(turned, replace(request, options=options), labels)

@@ -1,0 +1,82 @@
+"""The annotations of several files, one under another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array, DType
+from dimpipe.data.annotations import Annotation, Annotations, Kind, texts_like
+from dimpipe.storage.labels import StoredLabels, as_text, common_type, joined_labels, mapped_labels
+
+
+def concatenate_tables(tables: Sequence[Annotations], lengths: Sequence[int]) -> Annotations:
+    """Tables one under another. Where one lacks a column, it has gaps."""
+    kinds: dict[str, Kind] = {}
+    for table in tables:
+        kinds |= {name: kind for name, kind in table.kinds.items() if name not in kinds}
+    return Annotations.lazy(kinds, partial(_concatenated, tables, lengths))
+
+
+def _concatenated(
+    tables: Sequence[Annotations], lengths: Sequence[int], names: Sequence[str]
+) -> dict[str, Annotation]:
+    opened = [table.opened(name for name in names if name in table.kinds) for table in tables]
+    return {name: _concatenate([part.get(name) for part in opened], lengths) for name in names}
+
+
+def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> Annotation:
+    """Parts of unlike kinds become text. None, or a category with no level, is all gaps."""
+    filled = [None if one is None or np.shape(one.levels) == (0,) else one for one in parts]
+    known = [one for one in filled if one is not None]
+    if not known:
+        return Annotation(np.broadcast_to(np.int8(-1), sum(lengths)), np.empty(0, object))
+    kinds = {(one.kind, one.attributes.get("calendar")) for one in known}
+    levels, attributes = None, known[0].attributes
+    if kinds == {("category", None)}:
+        levels, dtype = _all_levels(known), np.dtype(np.int32)
+    elif len(kinds) > 1:
+        dtype, attributes = np.dtype(object), {}
+    elif known[0].kind == "date":
+        dtype = np.result_type(*(one.values.dtype for one in known))
+    else:
+        dtype = common_type([one.values for one in known])
+    converted = [
+        StoredLabels(partial(_gaps, dtype, levels is not None), length)
+        if one is None
+        else mapped_labels(_conversion(one, dtype, levels), one.values)
+        for one, length in zip(filled, lengths, strict=True)
+    ]
+    return Annotation(joined_labels(converted), levels, attributes)
+
+
+def _all_levels(categories: Sequence[Annotation]) -> Array:
+    """The levels of them all, in the order in which they first appear."""
+    each: Any = [one.levels for one in categories]
+    alike = len({levels.dtype.kind for levels in each}) == 1
+    every = np.concatenate(each if alike else [as_text(levels) for levels in each])
+    return every[np.sort(np.unique(every, return_index=True)[1])]
+
+
+def _conversion(part: Annotation, dtype: DType, levels: Array | None) -> Callable[[Array], Array]:
+    if levels is None:
+        like = replace(part, values=None)
+        return partial(texts_like, like) if dtype.kind == "O" else partial(_cast, dtype)
+    assert part.levels is not None
+    codes = {level: code for code, level in enumerate(as_text(levels))}
+    return np.array([*(codes[level] for level in as_text(part.levels)), -1], dtype).take
+
+
+def _cast(dtype: DType, values: Array) -> Array:
+    cast = values.astype(dtype, copy=False)
+    return np.ma.filled(cast, np.nan) if dtype.kind == "f" else cast
+
+
+def _gaps(dtype: DType, codes: bool, start: int, stop: int) -> Array:
+    if codes:
+        return np.full(stop - start, -1, dtype)
+    if dtype.kind in "iu":
+        return np.ma.masked_array(np.zeros(stop - start, dtype), True)
+    return np.full(stop - start, None).astype(dtype)

@@ -1,0 +1,161 @@
+"""The conditions of `where`: how they are written, and which values meet them.
+
+A condition is a value or pattern, None for a gap, a list of conditions, `{from: a, to: b}` or
+`{not: condition}`. Values are kept as text, since the annotation's kind says what they mean.
+"""
+
+import json
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator
+
+from dimpipe.arrays.core import Array
+from dimpipe.data import dates
+from dimpipe.data.annotations import Annotation
+from dimpipe.errors import DataError, listing
+from dimpipe.params import KeyPath, mistake_at
+
+_BOOLEANS = {"true": 1, "false": 0}
+_MOST_LISTED = 12
+
+
+def _checked(condition: Any, place: KeyPath) -> Any:
+    """A condition as JSON, with every value as text."""
+    if isinstance(condition, dict):
+        if set(condition) == {"not"}:
+            return {"not": _checked(condition["not"], (*place, "not"))}
+        ends = {
+            end: _checked(value, place) for end, value in condition.items() if value is not None
+        }
+        if ends and set(ends) <= {"from", "to"} and all(type(one) is str for one in ends.values()):
+            return ends
+        raise mistake_at(
+            place,
+            f'the condition on "{place[0]}" should be a value, a list, a range such as '
+            "{from: 1, to: 5}, or {not: ...}.",
+        )
+    if isinstance(condition, Iterable) and not isinstance(condition, str):
+        return [_checked(one, place) for one in condition]
+    if isinstance(condition, bool | np.bool_):
+        return str(condition).lower()
+    return None if condition is None else str.__str__(str(condition))
+
+
+Where = Annotated[
+    dict[str, Any],
+    AfterValidator(lambda where: {str(key): _checked(one, (key,)) for key, one in where.items()}),
+]
+
+
+def meets(annotation: Annotation, condition: Any, place: str) -> Array:
+    """A mask of the values that meet a condition. `place` names the annotation in messages."""
+    if annotation.levels is not None:
+        levels = annotation.levels
+        plain = Annotation(levels.astype(np.int8) if levels.dtype.kind == "b" else levels)
+        table = np.append(_meets(plain, condition, place), _admits_gaps(condition))
+        test = partial(_by_code, table)
+    else:
+        test = partial(_meets, condition=condition, place=place)
+    mask, start = np.empty(len(annotation), bool), 0
+    for band in annotation.bands():
+        mask[start : (start := start + len(band))] = test(band)
+    return mask
+
+
+def _by_code(table: Array, band: Annotation) -> Array:
+    return table[band.values]
+
+
+def _admits_gaps(condition: Any) -> bool:
+    if isinstance(condition, list):
+        return any(map(_admits_gaps, condition))
+    if isinstance(condition, dict) and "not" in condition:
+        return not _admits_gaps(condition["not"])
+    return condition is None
+
+
+def _meets(band: Annotation, condition: Any, place: str) -> Array:
+    if condition is None:
+        return band.gaps()
+    if isinstance(condition, dict) and "not" in condition:
+        return ~_meets(band, condition["not"], place)
+    if band.kind == "text" and all(isinstance(one, str) for one in _listed(condition)):
+        return _fit(band.values.tolist(), _listed(condition))
+    if isinstance(condition, list):
+        mask = np.zeros(len(band), bool)
+        for one in condition:
+            mask |= _meets(band, one, place)
+        return mask
+    ends = condition if isinstance(condition, dict) else {"from": condition, "to": condition}
+    return _in_range(band, ends, place) & ~band.gaps()
+
+
+def _listed(condition: Any) -> list[Any]:
+    return condition if isinstance(condition, list) else [condition]
+
+
+def _fit(texts: list[str | None], wanted: list[str]) -> Array:
+    """Whether each text is one of those wanted, or fits one as a pattern."""
+    exact, patterns = set(wanted), [one for one in wanted if not set("*?[").isdisjoint(one)]
+    found = (
+        text is not None and (text in exact or any(fnmatchcase(text, one) for one in patterns))
+        for text in texts
+    )
+    return np.fromiter(found, bool, len(texts))
+
+
+def _in_range(band: Annotation, ends: dict[str, str], place: str) -> Array:
+    values, mask = np.ma.getdata(band.values), np.ones(len(band), bool)
+    if band.kind == "text":
+        if band.gaps().all():
+            return ~mask
+        raise DataError(
+            f'{place} holds text, such as "{values[~band.gaps()][0]}", which has no range. List '
+            "the values, or give a pattern; or write them as numbers, or as in 2024-01-31."
+        )
+    is_date = band.kind == "date"
+    values = dates.local_times(values, band.attributes)
+    for end, text in ends.items():
+        try:
+            first, after = dates.period(text, band.attributes) if is_date else (_number(text), None)
+        except ValueError:
+            example = "a date such as 2024, 2024-01 or 2024-01-31" if is_date else "a number"
+            raise DataError(f'{place} cannot be compared with "{text}". Give {example}.') from None
+        if end == "from":
+            mask &= values >= first
+        else:
+            mask &= values < after if is_date else values <= first
+    return mask
+
+
+def _number(text: str) -> float:
+    """A Python number, which NumPy compares in the values' own precision: 0.1 finds a float32."""
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def spelled(condition: Any) -> str:
+    """A condition as a job writes it."""
+    return json.dumps(condition, ensure_ascii=False).replace('"', "")
+
+
+def describe_values(annotation: Annotation) -> str:
+    """The levels that occur, the range of numbers or dates, or the first few texts."""
+    if annotation.levels is not None:
+        present = annotation.levels[annotation.counts()[:-1] > 0]
+        return listing(present, _MOST_LISTED) or "no value"
+    bands = (np.ma.getdata(band.values)[~band.gaps()] for band in annotation.bands())
+    filled = (values for values in bands if len(values))
+    if annotation.kind == "text":
+        first = list(dict.fromkeys(next(filled, ())))
+        return f"texts such as {listing(first[:4])}" if first else "no value"
+    limits = np.array([limit for values in filled for limit in (values.min(), values.max())])
+    if not len(limits):
+        return "no value"
+    ends = Annotation(np.array([limits.min(), limits.max()]), None, annotation.attributes)
+    return "{} to {}".format(*ends.texts())

@@ -1,0 +1,91 @@
+"""Picks the rows and columns of a dataset whose annotations meet some conditions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotation
+from dimpipe.data.conditions import describe_values, meets, spelled
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.lookup import has_row_annotation, row_annotations
+from dimpipe.errors import DataError, suggestion
+from dimpipe.units import counted
+
+Conditions = Mapping[str, Any]
+
+
+def split_conditions(data: Dataset, where: Conditions) -> tuple[Conditions, Conditions]:
+    """Those on rows and those on columns. `obs/` or `var/` before a name settles which it is."""
+    rows, columns = {}, {}
+    for key, condition in where.items():
+        table, _, name = key.partition("/")
+        if table not in ("obs", "var") or key in data.source_obs:
+            table, name = "", key
+        on_rows = table != "var" and has_row_annotation(data, name)
+        on_columns = table != "obs" and name in data.var
+        if on_rows and on_columns:
+            raise DataError(
+                f'{data.name}: both its rows and its columns have "{name}". Under "where", write '
+                f'"obs/{name}" for the rows or "var/{name}" for the columns.'
+            )
+        if not (on_rows or on_columns):
+            stored = data.stored_names()
+            known = [*data.source_obs, *data.var, *(() if stored is None else stored)]
+            hint = suggestion(name, known)
+            raise DataError(f'{data.name} has no column or annotation "{name}" for "where". {hint}')
+        (rows if on_rows else columns)[name] = condition
+    return rows, columns
+
+
+def where_rows(data: Dataset, where: Conditions) -> Dataset:
+    if not where:
+        return data
+    mask = _meeting_all(data.name, "row", row_annotations(data, list(where)), where, data.keep)
+    return _noted(data, data.select_rows(mask if data.keep is None else mask[data.keep]), 0, "row")
+
+
+def where_columns(data: Dataset, where: Conditions) -> Dataset:
+    if not where:
+        return data
+    return _noted(
+        data, data.select_columns(np.flatnonzero(columns_meeting(data, where))), 1, "column"
+    )
+
+
+def columns_meeting(data: Dataset, where: Conditions) -> Array:
+    """A mask of the columns whose `var` meets every condition."""
+    for name in where:
+        if name not in data.var:
+            raise DataError(
+                f'{data.name}: its columns have no annotation "{name}" for "where". '
+                f"{suggestion(name, data.var)}"
+            )
+    return _meeting_all(data.name, "column", data.var.opened(where), where, None)
+
+
+def _meeting_all(
+    file: str, noun: str, found: Mapping[str, Annotation], where: Conditions, left: Array | None
+) -> Array:
+    """Which of the rows or columns that are `left` meet every condition. None is an error."""
+    for name, condition in where.items():
+        mask = meets(found[name], condition, f'{file}: "{name}"')
+        if left is not None:
+            mask &= left
+        if not mask.any():
+            among = found[name] if left is None else found[name].select(left)
+            which = "It" if left is None else f"In the {noun}s that meet the earlier conditions, it"
+            raise DataError(
+                f'{file}: no {noun} has "{name}: {spelled(condition)}". {which} holds '
+                f'{describe_values(among)}. Correct "where".'
+            )
+        left = mask
+    assert left is not None
+    return left
+
+
+def _noted(data: Dataset, picked: Dataset, axis: int, noun: str) -> Dataset:
+    kept = f"{picked.shape[axis]:,} of {counted(data.shape[axis], noun)}"
+    return replace(picked, notices=(*picked.notices, f'{data.name}: "where" keeps {kept}.'))

@@ -1,0 +1,71 @@
+"""Joins the labels in another file to a dataset's rows."""
+
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
+from dimpipe.errors import DataError
+from dimpipe.io.options import LabelFile
+from dimpipe.io.request import check_memory
+from dimpipe.storage.labels import BAND, as_text, in_bands
+
+# An id's position in the sorted order, and two copies of its hash.
+_BYTES_PER_ID = 40
+
+
+def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> Dataset:
+    """Attach the `values` of another file as a label: by id if both have ids, else by position."""
+    if label != "ids" and ids is not None and data.ids is not None:
+        return data.labelled(label, values[_positions(data, file.path, ids)])
+    if label != "ids" and file.id is not None:
+        raise DataError(
+            f'{data.name} has no ids to match with "{file.id}" of {file.path}. Name them as "id" '
+            'under "input".'
+        )
+    if len(values) != data.shape[0]:
+        raise DataError(
+            f"{file.path} has {len(values):,} values for the {data.shape[0]:,} rows of "
+            f'{data.name}. Give both files an "id" to be joined by, or the same rows.'
+        )
+    lacking = data.name if data.ids is None else file.path
+    notice = f"{file.path} is matched to the rows by position, since {lacking} has no ids."
+    return replace(data.labelled(label, values), notices=(*data.notices, notice))
+
+
+def _positions(data: Dataset, name: str, ids: Any) -> Array:
+    """The position among `ids` of each row's id.
+
+    Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory.
+    """
+    assert data.ids is not None
+    check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
+    hashes = np.empty(len(ids), "S16")
+    for number, band in enumerate(in_bands(ids)):
+        hashes[number * BAND : (number + 1) * BAND] = _hashed(band)
+    order = np.argsort(hashes, kind="stable")
+    hashes.sort()
+    if len(repeats := np.flatnonzero(hashes[1:] == hashes[:-1])):
+        raise DataError(
+            f'{name}: the id "{ids[int(order[repeats[0]])]}" is on several rows. Keep one of them.'
+        )
+    positions = np.empty(len(data.ids), np.intp)
+    for number, band in enumerate(in_bands(data.ids)):
+        wanted = _hashed(band)
+        found = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
+        if len(absent := np.flatnonzero(hashes[found] != wanted)):
+            row = data.source.describe_row(number * BAND + int(absent[0]))
+            raise DataError(
+                f'{data.name}, {row}: the id "{band[absent[0]]}" is not in {name}, whose first is '
+                f'"{ids[0]}". Add it there, or name the right columns as "id".'
+            )
+        positions[number * BAND : (number + 1) * BAND] = order[found]
+    return positions
+
+
+def _hashed(ids: Array) -> Array:
+    digests = (blake2b(text.encode(), digest_size=16).digest() for text in as_text(ids).tolist())
+    return np.frombuffer(b"".join(digests), "S16")
