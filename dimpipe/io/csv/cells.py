@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.columns import long_limits
+from dimpipe.io.tables.annotations import ISO_DATE
 from dimpipe.io.tables.roles import Column, Kind
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
@@ -60,17 +62,17 @@ def column_of(cells: Sequence[str], missing: frozenset[str]) -> Column:
     whole, limits = all_whole(filled), None
     if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
         limits = long_limits(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
-    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), limits)
+    dated = bool(filled) and all(map(ISO_DATE.fullmatch, filled))
+    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), limits, dated)
 
 
 def with_name(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
     """The column with its name. Numbers count as text if the name shows them to be dates."""
-    kind = column.kind
-    if kind == "number" and may_be_dates(name):
+    if column.kind == "number" and may_be_dates(name):
         filled = [cell for cell in cells if cell not in missing]
         if filled and _are_dates(name, filled):
-            kind = "text"
-    return Column(name, kind, column.whole, column.distinct, column.limits)
+            column = replace(column, kind="text", dated=True)
+    return replace(column, name=name)
 
 
 def _are_dates(name: str, cells: list[str]) -> bool:
