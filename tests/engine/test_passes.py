@@ -80,7 +80,7 @@ def test_a_pass_stops_at_the_first_block_with_a_bad_value():
 
 
 def test_a_bad_value_keeps_its_name_and_number_through_edits():
-    frame = pd.DataFrame(X, columns=list("abcdef"))
+    frame = pd.DataFrame(X.copy(), columns=list("abcdef"))
     frame.loc[[3, 77], "e"] = np.nan
     data = as_dataset(frame).select_columns([4, 1]).select_rows(np.arange(400) > 10)
     with pytest.raises(DimpipeError, match='row 77, column "e"'):
@@ -100,7 +100,7 @@ def test_a_bad_value_on_a_worker_is_named_too(cluster):
 
 
 def test_new_rows_with_other_columns_say_what_was_expected_and_found():
-    fitted = PCA(2).fit(pd.DataFrame(X, columns=list("abcdef")))
+    fitted = PCA(2).fit(pd.DataFrame(X.copy(), columns=list("abcdef")))
     with pytest.raises(DimpipeError, match="has 5 features, but PCA is expecting 6"):
         fitted.transform(X[:, :5])
     with pytest.raises(DimpipeError, match=r'lacks 1 of the 6 columns.*"f"\. It has .*"z"'):

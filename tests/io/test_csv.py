@@ -161,7 +161,7 @@ def test_a_gap_is_named_with_both_remedies_and_either_works(read, gap):
 
 def test_a_missing_target_is_not_a_class(read):
     with pytest.raises(DimpipeError, match='line 4: "target" has no value'):
-        read(TABLE.replace("Lyon", ""), target="town")
+        dimpipe.FilterSelector().fit(read(TABLE.replace("Lyon", ""), target="town"))
     data = read(TABLE.replace("Lyon", "NA"), target="town", drop_incomplete_rows=True)
     assert data.target.tolist() == ["Zürich", "Paris", "Paris"]
 

@@ -30,10 +30,9 @@ from dimpipe.io.prefetch import (
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
-    AS_TEXT,
     assign_roles,
     dataset_fields,
-    left_out,
+    left_out_as_text,
     no_features,
     oriented,
     other_columns,
@@ -100,7 +99,7 @@ def read_csv(
     if parser.text_columns:
         if options.categorical != "auto":
             text = [columns[at].name for at in sorted(parser.text_columns)]
-            notices.append(left_out(name, text, AS_TEXT))
+            notices.append(left_out_as_text(name, text))
         data = data.select_columns(np.flatnonzero(np.isin(roles.features, numbers)))
     others = other_columns(columns, numbers)
     kinds = {column: columns[at].annotation_kind for column, at in others.items()}

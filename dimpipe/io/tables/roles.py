@@ -28,8 +28,6 @@ KEY = "key:"
 OBS = "obs:"
 """The prefix of those that become annotations."""
 
-AS_TEXT = 'as text or dates ("categorical" makes features of text, "keep" carries any along)'
-
 _ROW_NAMES = re.compile(
     r"|row[._ ]?names?|Unnamed: 0(\.[0-9]+)?|\.\.\.1|__index_level_[0-9]+__|__null_dask_index__",
     re.IGNORECASE,
@@ -111,7 +109,7 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
             'set "separator" under "input".'
         )
     notices = [
-        left_out(name, [names[at] for at in text], AS_TEXT),
+        left_out_as_text(name, [names[at] for at in text]),
         left_out(name, [names[at] for at in keys], 'as ids ("columns" can name them)'),
         *check_rounding(name, ((names[at], columns[at].limits) for at in features)),
     ]
@@ -261,6 +259,11 @@ def left_out(name: str, columns: Sequence[str], why: str) -> str:
     """A notice of the columns that are left out, or "" if there are none."""
     count = counted(len(columns), "column")
     return f"{name}: {count} left out {why}: {listing(columns)}." if columns else ""
+
+
+def left_out_as_text(name: str, columns: Sequence[str]) -> str:
+    notice = left_out(name, columns, "as text or dates")
+    return notice and f'{notice} "categorical" makes features of text; "keep" carries any along.'
 
 
 def _named_labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
