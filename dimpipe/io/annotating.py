@@ -16,6 +16,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.columns import lookup_of, option_name, whole_if_possible, with_grid
 from dimpipe.io.request import ANNOTATIONS, Request
 from dimpipe.io.tables.roles import left_out
+from dimpipe.io.tables.spellings import check_spellings
 from dimpipe.storage.labels import mapped_labels
 from dimpipe.units import counted
 
@@ -119,6 +120,17 @@ def check_weights(data: Dataset, request: Request) -> Dataset:
     return checked_weights(data, f'column "{request.options.weights}"')
 
 
+def check_classes(data: Dataset, request: Request) -> Dataset:
+    """Refuse a slip in the spelling of the target or the groups, which would split one in two."""
+    notices = []
+    for label in sorted({"target", "groups"} - request.optional - request.guessed):
+        values = getattr(data, label)
+        if label in request.options.labels and values is not None and values.dtype.kind == "O":
+            texts = np.asarray(values).tolist()
+            notices += check_spellings(f'{data.name}, "{label}"', set(texts), texts.count, request)
+    return replace(data, notices=(*data.notices, *notices))
+
+
 def categorical_names(data: Dataset, request: Request) -> list[str]:
     """The columns that are to become indicators."""
     if request.options.categorical != "auto":
@@ -145,6 +157,11 @@ def with_categories(data: Dataset, request: Request) -> Dataset:
             free_text.append(name)
             continue
         categories.append(category)
+        assert coded.levels is not None
+        counts = dict(zip(coded.levels.tolist(), coded.counts().tolist(), strict=False))
+        present = [level for level, count in counts.items() if count]
+        place = f'{data.name}, column "{name}"'
+        notices += check_spellings(place, present, counts.__getitem__, request)
         if category.pooled:
             notices.append(
                 f'{data.name}: the {counted(len(category.pooled), "rarest level")} of "{name}" are '

@@ -15,6 +15,7 @@ from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.annotating import (
     FILE,
+    check_classes,
     check_weights,
     derived_labels,
     with_carried,
@@ -89,6 +90,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
     data = with_conditions(with_shape(data, request.options.shape), request)
     data = with_weights(with_carried(data, request), request)
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
+    data = check_classes(data, request)
     if model is not None:
         return model.taken_from(data) if model.categories else data
     if not (data := with_categories(data, request)).shape[1]:

@@ -131,8 +131,19 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     decimal: Annotated[
         Literal[".", ","] | None, doc("The decimal mark. The other may then group thousands.")
     ] = None
-    skip_rows: Annotated[Natural, doc("Lines to pass over at the top of a table.")] = 0
+    skip_rows: Annotated[
+        Natural | list[Count] | None,
+        expecting("a count of lines, or a list of their numbers"),
+        doc("Lines to pass over above a table's data: how many, or a list of their numbers."),
+    ] = None
+    skip_footer: Annotated[
+        Annotated[Natural, Field(le=10**6)] | None,
+        doc("Lines to pass over at the end of a table. Blank ones do not count."),
+    ] = None
     header: Annotated[bool | None, doc("Whether a table's first row names its columns.")] = None
+    accept_rare_spellings: Annotated[
+        bool, doc("Read a rare class that differs from another only in case or spaces as its own.")
+    ] = False
     accept_absent_rows: Annotated[
         bool, doc("Read every chunk that a Zarr store lacks as its fill value.")
     ] = False

@@ -7,8 +7,8 @@ from dataclasses import replace
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.columns import long_limits
-from dimpipe.io.tables.annotations import ISO_DATE
 from dimpipe.io.tables.roles import Column, Kind
+from dimpipe.io.tables.written_dates import are_dates, may_be_dates, resemble_dates
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
@@ -23,18 +23,11 @@ _FORMATTED_NUMBER = re.compile(
 )
 # pandas writes integers with a point once their column has had a gap.
 _WHOLE = re.compile(r"-?[0-9]+(\.0)?")
-_NAMED_LIKE_A_DATE = re.compile("date|day|datum", re.I)
-_COMPACT_DATE = re.compile("(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
-# Spreadsheets' day numbers from 1910 to 2099. Measurements lie here too, so a stricter name counts.
-_SERIAL_DATES = range(3654, 73051)
-_NAMED_A_DATE = re.compile(
-    r"(?i:(?<![a-z])(?<!to.)(birth|start|end)?(date|datum|datetime|timestamp|dob)(?![a-z]))"
-    r"|(?<=[a-z])(?<!To)Date(?![a-z])"
-)
 _PLAIN_LETTERS = re.compile("[-+.0-9eE]*")
 # Fewer digits always fit a float64.
 _LONG_DIGITS = 16
 _CONVINCING_CELLS = 100
+_NEARLY_DISTINCT = 0.9
 # Labels are measurements if they have more distinct integers than this, and at most so many words.
 _MOST_NUMBERED_CLASSES, _MOST_STRAY_WORDS = 20, 3
 # 1,234 is a thousand in one country, and little over one in the next.
@@ -62,29 +55,26 @@ def column_of(cells: Sequence[str], missing: frozenset[str]) -> Column:
     whole, limits = all_whole(filled), None
     if whole and max(map(len, filled), default=0) >= _LONG_DIGITS:
         limits = long_limits(int(cell) for cell in filled if "." not in cell and len(cell) < 300)
-    dated = bool(filled) and all(map(ISO_DATE.fullmatch, filled))
-    return Column("", _kind(filled), whole, len(set(filled)) == len(cells), limits, dated)
+    values, kind = len(set(filled)), _kind(filled)
+    return Column(
+        "",
+        kind,
+        whole,
+        distinct=values == len(cells),
+        limits=limits,
+        dated=kind == "text" and are_dates("", filled),
+        like_dates=whole and resemble_dates(filled),
+        varied=values >= _NEARLY_DISTINCT * len(cells),
+    )
 
 
 def with_name(column: Column, name: str, cells: Iterable[str], missing: Collection[str]) -> Column:
     """The column with its name. Numbers count as text if the name shows them to be dates."""
     if column.kind == "number" and may_be_dates(name):
         filled = [cell for cell in cells if cell not in missing]
-        if filled and _are_dates(name, filled):
+        if are_dates(name, filled):
             column = replace(column, kind="text", dated=True)
     return replace(column, name=name)
-
-
-def _are_dates(name: str, cells: list[str]) -> bool:
-    if _NAMED_LIKE_A_DATE.search(name) and all(map(_COMPACT_DATE.fullmatch, cells)):
-        return True
-    days = (re.split("[.,]", cell)[0] for cell in cells)
-    serial = all(day.isdecimal() and int(day[:9]) in _SERIAL_DATES for day in days)
-    return serial and bool(_NAMED_A_DATE.search(name))
-
-
-def may_be_dates(name: str) -> bool:
-    return bool(_NAMED_LIKE_A_DATE.search(name) or _NAMED_A_DATE.search(name))
 
 
 def all_whole(cells: Iterable[str]) -> bool:
@@ -93,13 +83,14 @@ def all_whole(cells: Iterable[str]) -> bool:
 
 def stray_word(labels: Array) -> int | None:
     """The first row that is no plain number, among labels that are otherwise measurements."""
-    distinct = set(labels) - {""} if labels.dtype.kind == "O" else set()
+    distinct = set(labels) - {"", "None"} if labels.dtype.kind == "O" else set()
     words = sum(not is_number(cell) for cell in distinct)
     plain = set(filter(NUMBER.fullmatch, distinct))
     measured = len(distinct) - words > (_MOST_NUMBERED_CLASSES if all_whole(plain) else 2 * words)
     if words > _MOST_STRAY_WORDS or not measured:
         return None
-    return next((row for row, cell in enumerate(labels) if cell and cell not in plain), None)
+    strays = distinct - plain
+    return next((row for row, cell in enumerate(labels) if cell in strays), None)
 
 
 def _kind(filled: Sequence[str]) -> Kind:

@@ -54,14 +54,11 @@ class Dialect:
     has_header: bool
 
 
-def sniff(
-    path: Path, name: str, options: Input, earlier: list[Dialect], extent: Extent | None = None
-) -> Dialect:
+def sniff(path: Path, name: str, options: Input, extent: Extent, earlier: list[Dialect]) -> Dialect:
     """The dialect of a file. That of an input's first file is kept in `earlier`.
 
     A later file is judged from only a few lines, if those agree with the first file.
     """
-    extent = extent or Extent(options.skip_rows)
     if not earlier:
         earlier.append(_judged(path, name, options, extent, _ENOUGH))
         return earlier[0]

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,7 @@ from pathlib import Path
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import THOUSANDS, is_number
 from dimpipe.io.csv.dialect import Dialect
-from dimpipe.io.csv.footer import MOST_NOTES
+from dimpipe.io.csv.footer import MOST_NOTES, filled_lines
 from dimpipe.io.csv.lines import Piece, pieces, wrong_encoding
 from dimpipe.io.csv.separators import Row, rows_of
 from dimpipe.io.tables.summaries import EDGE_ROWS
@@ -52,11 +53,12 @@ class TextFile:
                 "if the file was cut short, copy it again."
             ) from None
 
-    def line(self, piece: int, row: int) -> int:
-        return next(islice(self.rows(piece), row, None))[0]
+    def place(self, line: int) -> str:
+        return f"row {line:,}" if self.sheet else f"line {line:,}"
 
-    def place(self, piece: int, row: int) -> str:
-        return f"{'row' if self.sheet else 'line'} {self.line(piece, row):,}"
+    def lines_below(self, line: int) -> int:
+        """The `skip_footer` that would make this line the last."""
+        return sum(number > line for number in filled_lines(self.path, self.encoding))
 
     def check_rows(self, piece: Piece, strict: bool = False) -> None:
         """Refuse any row of a piece that has the wrong number of cells."""
@@ -84,21 +86,42 @@ class TextFile:
         elif at == 0 and column.distinct:
             remedy += ' If it names the rows, make it the "id".'
         return DataError(
-            f'{self.name}, {self.place(piece.number, row)}, column "{column.name}": '
+            f'{self.name}, {self.place(line)}, column "{column.name}": '
             f'"{" ".join(cell.split())[:60]}" is not a number. '
             f"{remedy}{self._skipping(piece, row, line, cells)}"
         )
 
     def _skipping(self, piece: Piece, row: int, line: int, cells: list[str]) -> str:
         """Advice on leaving out a faulty row, if it may lie above or below the data."""
+        if len(cells) == len(columns := self.dialect.columns):
+            cells = [cell for cell, at in zip(cells, columns, strict=True) if at.kind == "number"]
         words = 2 * sum(map(is_number, cells)) < sum(map(bool, cells))
         if words and piece.number == 0 and row < EDGE_ROWS:
+            extent = self.dialect.extent
+            skipped = [*range(1, extent.above + 1), *sorted(extent.skipped), line]
             return (
                 f' If this row names the columns, set "skip_rows: {line - 1}"; to leave out only '
-                f'this one, "skip_rows: [{line}]".'
+                f'this one, "skip_rows: {skipped}".'
             )
         if not piece.last:
-            return ' If the table ends above it, set "skip_footer".' * words
-        count = sum(bool(one.strip(b"\t ,;|")) for one in piece.text.splitlines()) - row
+            return ' If the table ends above it, set "skip_footer".' if words else ""
+        count = self.lines_below(line - 1)
         advice = f' If the table ends above it, set "skip_footer: {count}".'
         return advice if row and (words or count <= MOST_NOTES) else ""
+
+
+@dataclass(frozen=True)
+class ParsedLines:
+    """Finds the line of a row that has been parsed."""
+
+    file: TextFile
+    starts: list[int]
+    """The first row of each piece."""
+    height: int
+
+    def line(self, row: int) -> int:
+        piece = bisect_right(self.starts, row) - 1
+        return next(islice(self.file.rows(piece), row - self.starts[piece], None))[0]
+
+    def place(self, row: int) -> str:
+        return self.file.place(self.line(row))

@@ -2,13 +2,15 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import MISSING, is_number
-from dimpipe.io.csv.lines import pieces
+from dimpipe.io.csv.lines import Extent, pieces
 from dimpipe.io.csv.separators import Row
+from dimpipe.io.request import Request
 from dimpipe.units import MB, counted
 
 MOST_NOTES = 20
@@ -51,11 +53,19 @@ def _starts_table(rows: list[list[str]], names: Sequence[str], titled: bool) -> 
     return len(above) > (not titled) and len(set(above).difference(MISSING)) == len(above)
 
 
-def line_above_footer(path: Path, name: str, encoding: str, count: int) -> int:
-    """The number of the line that comes before the last `count`. Blank ones do not count."""
-    lines = (line for piece in pieces(path, MB, encoding) for line in piece.text.splitlines())
-    filled = (number for number, line in enumerate(lines, 1) if line.strip(b"\t ,;|"))
-    last = deque(filled, count + 1)
-    if len(last) <= count:
+def stated_extent(path: Path, name: str, request: Request) -> Extent:
+    """The lines that `skip_rows` and `skip_footer` leave. A plan stops short of a long file's."""
+    rows, footer = request.options.skip_rows or 0, request.options.skip_footer
+    extent = Extent(rows) if isinstance(rows, int) else Extent(skipped=frozenset(rows))
+    if not footer or request.skips(path.stat().st_size // request.files):
+        return extent
+    last = deque(filled_lines(path, request.options.encoding), footer + 1)
+    if len(last) <= footer:
         raise DataError(f'{name} has only {counted(len(last), "line")}. Lower "skip_footer".')
-    return last[0]
+    return replace(extent, last=last[0])
+
+
+def filled_lines(path: Path, encoding: str) -> Iterator[int]:
+    """The numbers of the lines that `skip_footer` counts: those that are not blank."""
+    lines = (line for piece in pieces(path, MB, encoding) for line in piece.text.splitlines())
+    return (number for number, line in enumerate(lines, 1) if line.strip(b"\t ,;|"))

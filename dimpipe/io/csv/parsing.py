@@ -22,14 +22,9 @@ from dimpipe.io.csv.separators import rows_of, single_spaced
 from dimpipe.io.options import Input
 from dimpipe.io.tables.arrow import from_texts, numbers
 from dimpipe.io.tables.roles import Roles
-from dimpipe.units import MB
+from dimpipe.io.tables.summaries import EDGE_ROWS
 
 _FLOAT = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
-_TOTALS = re.compile(
-    rb'(?i)[\t ,;|"]*((?:grand )?totals?|sum|summe|gesamt|mean|average):?"?[\t,;|]'
-)
-# "Total" in the last row is only a label if it also occurs in this many bytes above.
-_TAIL_BYTES = 2 * MB
 # A last line with no end, right under a row, that starts as a cell does: the file may be cut short.
 _CUT_SHORT = re.compile(rb"""[^\r\n](\r\n|\r|\n)[-+.\w"'\x80-\xff][^\r\n]*+\Z""")
 # Arrow's work for each column of each piece outweighs that for the cells in a table this wide.
@@ -60,6 +55,8 @@ class Parser:
         self.notices: list[str] = []
         self.ended = False
         """Whether the table has ended, though the file may go on."""
+        self.edge_fault: DataError | None = None
+        """A word in a first or last row, read as a gap. It may be the label of a row of totals."""
         separator = re.escape(self.dialect.separator.encode())
         self._blank_line = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
         self._gap = re.compile(rb'\n(?:[%s \t\r]|"")*+\n|\r\r' % separator)
@@ -73,8 +70,7 @@ class Parser:
 
     def attempt(self, piece: Piece) -> tuple[Piece, bytes, ParsedPiece | None]:
         """A piece, the text of its rows, and their values or None. Safe on any thread."""
-        text = self._without_totals(piece.text) if piece.last else piece.text
-        text = single_spaced(text) if self.dialect.separator == " " else text
+        text = single_spaced(piece.text) if self.dialect.separator == " " else piece.text
         try:
             parsed = self._in_one_column(text) if self._wide else None
             parsed = parsed or self._parsed(self._table(text, typed=True))
@@ -88,8 +84,6 @@ class Parser:
 
     def finish(self, piece: Piece, text: bytes, parsed: ParsedPiece | None) -> ParsedPiece:
         """An attempt's values, parsed the slow way if it failed. Call it in the file's order."""
-        if self.ended:
-            return self._parsed(self._table(b"", typed=True))
         if parsed is None and (table := self._above_footer(piece, text)):
             self.ended = True
             piece = replace(piece, text=table, quotes=table.count(b'"'), last=True)
@@ -106,7 +100,7 @@ class Parser:
     def _above_footer(self, piece: Piece, text: bytes) -> bytes | None:
         """The text of a piece up to the end of the table, if that comes before the piece's."""
         gap = self._gap.search(text)
-        if not (gap or piece.last) or self.dialect.extent.last is not None:
+        if not (gap or piece.last) or self.options.skip_footer == 0:
             return None
         lines = text.splitlines(keepends=True)
         # Python is slow, so it starts just above the first place where the table might end.
@@ -125,16 +119,6 @@ class Parser:
         note = " ".join(" ".join(rows[end][1]).split())[:60]
         self.notices.append(f'{self.file.name}: the lines from "{note}" on are left out.')
         return b"".join(lines[: rows[end - 1][0]])
-
-    def _without_totals(self, text: bytes) -> bytes:
-        """The last piece, less any final rows such as "Total" or "Mean"."""
-        rows = text.rstrip(b"\r\n\t ,;|")
-        line = max(rows.rfind(b"\n"), rows.rfind(b"\r")) + 1
-        found = _TOTALS.match(rows, line) if line else None
-        if found is None or found[1] in rows[max(line - _TAIL_BYTES, 0) : line]:
-            return text
-        self.notices.append(f'{self.file.name}: the summary "{found[1].decode()}" is left out.')
-        return self._without_totals(text[:line])
 
     def _numeric(self) -> list[int]:
         return [at for at in self.roles.features if at not in self.text_columns]
@@ -237,10 +221,11 @@ class Parser:
             self.file.check_rows(piece)
             raise DataError(f"{self.file.name} is not a table ({error}). Check it.") from None
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        faults = []
+        faults, only_edges = [], True
         for at in self._numeric():
             cells = self._plain(columns[str(at)], self.columns[at].kind == "flag")
-            bad = pc.index(pc.match_substring_regex(cells, _FLOAT), False).as_py()
+            readable = pc.match_substring_regex(cells, _FLOAT)
+            bad = pc.index(readable, False).as_py()
             if bad < 0:
                 columns[str(at)] = cells.cast(pa.float64())
             elif at in self.undecided and self._is_text(cells):
@@ -248,8 +233,13 @@ class Parser:
                 self.undecided.remove(at)
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
+                inner = readable[EDGE_ROWS * (not piece.number) : -EDGE_ROWS * piece.last or None]
+                only_edges &= pc.index(inner, False).as_py() < 0
+                columns[str(at)] = pc.if_else(readable, cells, None).cast(pa.float64())
         if faults:
-            raise self.file.not_a_number(piece, *min(faults))
+            self.edge_fault = self.edge_fault or self.file.not_a_number(piece, *min(faults))
+            if len(faults) > 1 or not only_edges:
+                raise self.edge_fault
         return pa.table(columns)
 
     def _plain(self, cells: Any, flags: bool) -> Any:

@@ -1,6 +1,5 @@
 """CSV and other text tables: parsed once, into memory if small and otherwise to scratch."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,8 +16,12 @@ from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
-from dimpipe.io.csv.dialect import sniff
-from dimpipe.io.csv.parsing import Parser, TextFile
+from dimpipe.io.csv.dialect import Dialect, sniff
+from dimpipe.io.csv.edges import judge_edges
+from dimpipe.io.csv.file import ParsedLines, TextFile
+from dimpipe.io.csv.footer import stated_extent
+from dimpipe.io.csv.lines import Extent
+from dimpipe.io.csv.parsing import Parser
 from dimpipe.io.files import no_rows
 from dimpipe.io.prefetch import (
     DECODING_SHARE,
@@ -30,6 +33,7 @@ from dimpipe.io.prefetch import (
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
+    Column,
     assign_roles,
     dataset_fields,
     left_out_as_text,
@@ -40,10 +44,13 @@ from dimpipe.io.tables.roles import (
     with_annotations,
     with_keys,
 )
+from dimpipe.io.tables.spellings import names_in_job, respelled
+from dimpipe.io.tables.summaries import Tally, find_suspects
 from dimpipe.storage.flat import flat_source
 from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
-from dimpipe.units import MB
+from dimpipe.storage.stored import Stored
+from dimpipe.units import MB, counted
 
 SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
 """The limits on the bytes of text that are parsed at once."""
@@ -57,10 +64,10 @@ _BYTES_PER_BYTE = 12
 class _Rows:
     """The rows that have been parsed."""
 
-    features: Spool
+    features: Stored
     labels: dict[str, Any]
-    starts: list[int]
-    """The first row of each piece."""
+    lines: ParsedLines
+    tally: Tally
     share: float
     """How much of the file they are: less than 1 if a plan stopped early."""
     buffer_bytes: int
@@ -72,27 +79,23 @@ def read_csv(
 ) -> Dataset:
     """Read a text table. For a copy of a `sheet`, messages give its workbook's `name`."""
     name, options = name or str(path), request.options
-    dialect = sniff(path, name, options, request.dialects)
-    columns = dialect.columns
-    roles = with_keys(name, assign_roles(name, columns, request), columns, request)
-    roles = with_annotations(roles, columns, request)
-    file = TextFile(path, name, dialect, options.encoding, _piece_bytes(len(columns)), sheet)
-    parser = Parser(file, roles, options)
-    rows = _parse(parser, request)
-    labels = rows.labels
+    parser, rows, notices = _samples(path, name, request, sheet, stated_extent(path, name, request))
+    roles, columns, labels = parser.roles, parser.columns, rows.labels
     if "target" in labels.keys() - request.optional and request.labels_only in ("", "target"):
-        _check_target(labels["target"], columns[roles.labels["target"]].name, file, rows.starts)
+        _check_target(labels["target"], columns[roles.labels["target"]].name, rows.lines)
 
-    notices = [*dialect.notices, *roles.notices, *parser.notices]
-    height, width = round(rows.features.length / rows.share), len(roles.features)
+    notices = [*parser.dialect.notices, *roles.notices, *notices]
+    if options.skip_footer:
+        notices.append(f"{name}: the last {counted(options.skip_footer, 'line')} skipped.")
+    height, width = round(rows.lines.height / rows.share), len(roles.features)
     if rows.share < 1:
         labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}
         notices.append(f"{name}: rows are estimated from its start.")
     if rows.share < 1:
         source: Source = Unparsed(name, (height, max(width, 1)), FLOAT64)
     else:
-        parsed = flat_source(rows.features.finish(), name) if width else no_features(name, height)
-        source = _LineNumbered(parsed, file, rows.starts)
+        parsed = flat_source(rows.features, name) if width else no_features(name, height)
+        source = _LineNumbered(parsed, rows.lines)
     source.reader_bytes = rows.buffer_bytes
     data = table_dataset(source, columns, roles, **dataset_fields(labels, request))
     numbers = [at for at in roles.features if at not in parser.text_columns]
@@ -106,6 +109,44 @@ def read_csv(
     unread = Annotations.lazy(kinds, partial(_read_again, path.absolute(), request, name, sheet))
     data = replace(data, source_obs=unread | data.source_obs, notices=tuple(notices))
     return oriented(data, request)
+
+
+def _samples(
+    path: Path, name: str, request: Request, sheet: ScratchFile | None, extent: Extent
+) -> tuple[Parser, _Rows, list[str]]:
+    """Parse a table; and again without its totals, since they also mislead as to its columns."""
+    options = request.options
+    sniffed = sniff(path, name, options, extent, request.dialects)
+    columns = _in_known_case(sniffed, request)
+    roles = with_keys(name, assign_roles(name, columns, request), columns, request)
+    dialect = replace(sniffed, columns=columns)
+    file = TextFile(path, name, dialect, options.encoding, _piece_bytes(len(columns)), sheet)
+    parser = Parser(file, with_annotations(roles, columns, request), options)
+    rows = _parse(parser, request)
+    if rows.share < 1:
+        return parser, rows, parser.notices
+    suspects = find_suspects(rows.tally, rows.features, like_rows=not options.transpose)
+    if parser.edge_fault and not any(one.certain for one in suspects):
+        raise parser.edge_fault
+    inner, notices = judge_edges(suspects, rows.lines, options)
+    notices += parser.notices
+    if inner == extent:
+        if parser.edge_fault:
+            raise parser.edge_fault
+        return parser, rows, notices
+    if request.dialects[0] is sniffed:
+        request.dialects.clear()
+    del rows
+    parser, rows, later = _samples(path, name, request, sheet, inner)
+    return parser, rows, list(dict.fromkeys([*notices, *later]))
+
+
+def _in_known_case(dialect: Dialect, request: Request) -> list[Column]:
+    """The columns, with their names in the letter case of the first file, and then of the job."""
+    columns, first = dialect.columns, request.dialects[0].columns
+    if columns is not first:
+        columns = respelled(columns, (column.name for column in first))
+    return respelled(columns, names_in_job(request))
 
 
 def _read_again(
@@ -129,6 +170,7 @@ def _parse(parser: Parser, request: Request) -> _Rows:
     threads = 1 if serial else threads_for(_BYTES_PER_BYTE * file.piece_bytes)
     features = Spool(request.room, FLOAT64, (len(parser.features),))
     labels = collectors(parser.roles.labels, request, dialect.missing, dialect.decimal)
+    tally = Tally(len(parser.features))
     starts, sizes, share = [], [], 1.0
     pieces = file.pieces("" if request.planning else f"parsing {file.path.name}")
     with closing(pieces), closing(prefetch_map(parser.attempt, pieces, threads)) as attempts:
@@ -137,8 +179,11 @@ def _parse(parser: Parser, request: Request) -> _Rows:
             sizes.append(len(piece.text))
             parsed = parser.finish(piece, text, attempt)
             features.append(parsed.features)
+            tally.add(parsed.features)
             for label, column in parsed.labels.items():
                 labels[label].append(column)
+            if parser.ended:
+                break
             if not piece.last and request.skips(round(sum(sizes) / piece.share)):
                 share = piece.share
                 break
@@ -147,33 +192,28 @@ def _parse(parser: Parser, request: Request) -> _Rows:
         raise no_rows(file.name)
     gathered = {label: collector.finish() for label, collector in labels.items()}
     buffer_bytes = _BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), sizes))
-    return _Rows(features, gathered, starts, share, buffer_bytes)
+    lines = ParsedLines(file, starts, features.length)
+    return _Rows(features.finish(), gathered, lines, tally, share, buffer_bytes)
 
 
-def _check_target(values: Any, column: str, file: TextFile, starts: list[int]) -> None:
+def _check_target(values: Any, column: str, lines: ParsedLines) -> None:
     """Refuse a word among measurements, since it would turn each of them into a class."""
     if (row := stray_word(values)) is not None:
         raise DataError(
-            f'{file.name}, {_place(file, starts, row)}, column "{column}": "{values[row][:60]}" is '
+            f'{lines.file.name}, {lines.place(row)}, column "{column}": "{values[row][:60]}" is '
             'not a number, as the other labels are. Correct it, or list it under "missing_values".'
         )
-
-
-def _place(file: TextFile, starts: list[int], row: int) -> str:
-    """The line of the file that holds a row, for messages."""
-    piece = bisect_right(starts, row) - 1
-    return file.place(piece, row - starts[piece])
 
 
 class _LineNumbered(Wrapped):
     """A source whose messages name a row by its line in the file."""
 
-    def __init__(self, inner: Source, file: TextFile, starts: list[int]) -> None:
+    def __init__(self, inner: Source, lines: ParsedLines) -> None:
         super().__init__(inner)
-        self.file, self.starts = file, starts
+        self.lines = lines
 
     def loader(self, tile: Tile) -> Loader:
         return self.inner.loader(tile)
 
     def describe_row(self, row: int) -> str:
-        return _place(self.file, self.starts, row)
+        return self.lines.place(row)

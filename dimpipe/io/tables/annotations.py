@@ -15,6 +15,7 @@ from dimpipe.data.annotations import Annotation, Kind
 from dimpipe.io.request import Request
 from dimpipe.io.tables.arrow import cast_early, from_texts, nulls, stored_numbers, unchunked
 from dimpipe.io.tables.texts import TextSpool
+from dimpipe.io.tables.written_dates import date_parser
 from dimpipe.storage.labels import BAND, labels_from
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.stored import Stored
@@ -66,10 +67,13 @@ def typed_annotation(bands: Bands, request: Request) -> Annotation:
 class AnnotationCollector:
     """Gathers a column of a text table, and gives it the narrowest type that all its cells have."""
 
-    def __init__(self, request: Request, missing: Collection[str], decimal: str) -> None:
-        room = request.room
+    def __init__(
+        self, request: Request, missing: Collection[str], decimal: str, name: str = ""
+    ) -> None:
+        room, self.name = request.room, name
         self.room = replace(room, memory=min(room.memory, 8 * BAND // request.files))
-        self.texts, self.missing = TextSpool(self.room), from_texts(["", *missing])
+        self.texts, self.missing = TextSpool(self.room), {"", *missing}
+        self.classes = class_words(request, missing)
         self.parsers: list[Parser] = [
             _exact_integers,
             partial(_floats, decimal),
@@ -81,27 +85,43 @@ class AnnotationCollector:
         self.texts.append(column)
 
     def finish(self) -> Annotation:
-        def bands() -> Iterator[Any]:
-            for text in self.texts.bands():
-                yield pc.if_else(pc.is_in(text, self.missing), pa.nulls(1, text.type)[0], text)
-
-        found = _parsed(bands, self.parsers, self.room)
+        bands = partial(self._bands, self.missing)
+        parsers = self.parsers
+        if dates := date_parser(self.name, bands):
+            parsers = [dates]
+        found = _parsed(
+            bands, parsers, self.room, partial(self._bands, self.missing - self.classes)
+        )
         is_text = found.levels is not None and found.levels.dtype.kind == "O"
         return replace(found, attributes={"stored_as": "text"}) if is_text else found
+
+    def _bands(self, missing: Collection[str]) -> Iterator[Any]:
+        for text in self.texts.bands():
+            yield pc.if_else(pc.is_in(text, from_texts(missing)), pa.nulls(1, text.type)[0], text)
+
+
+def class_words(request: Request, missing: Collection[str]) -> set[str]:
+    """The words that mark a gap among numbers, but among other words are a class."""
+    return {"None"}.intersection(missing).difference(request.options.missing_values)
 
 
 def _as_text(bands: Bands) -> Iterator[Any]:
     return (band.cast(pa.large_string()) for band in bands())
 
 
-def _parsed(texts: Bands, parsers: list[Parser], room: Room) -> Annotation:
-    """Text as the first parser reads it that takes every cell; failing that, a category or text."""
+def _parsed(
+    texts: Bands, parsers: list[Parser], room: Room, words: Bands | None = None
+) -> Annotation:
+    """Text as the first parser reads it that takes every cell; failing that, a category or text.
+
+    `words` is the column as those two see it, if it has fewer gaps.
+    """
     for parse in parsers if any(band.null_count < len(band) for band in texts()) else ():
         try:
             return _fixed_width(map(parse, texts()), room)
         except pa.ArrowInvalid:
             continue
-    return _category(texts, room, BAND) or _text(texts, room)
+    return _category(words or texts, room, BAND) or _text(words or texts, room)
 
 
 def _exact_integers(text: Any) -> Any:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array
 from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.request import Request
-from dimpipe.io.tables.annotations import AnnotationCollector
+from dimpipe.io.tables.annotations import AnnotationCollector, class_words
 from dimpipe.io.tables.arrow import cast_early, from_numbers, from_texts, nulls, stored_numbers
 from dimpipe.io.tables.roles import OBS
 from dimpipe.io.tables.texts import EMPTY, TextSpool, plain_text
@@ -58,14 +58,22 @@ def _integers(column: Any) -> Array | None:
 class LabelCollector:
     """Gathers a target or groups: as numbers with NaN for none, or as text with "" for none."""
 
-    def __init__(self, missing: Collection[str], codes: Collection[float], decimal: str) -> None:
-        self.missing, self.codes, self.decimal = from_texts(missing), list(codes), decimal
+    def __init__(self, request: Request, missing: Collection[str], decimal: str) -> None:
+        self.missing, self.decimal = from_texts(missing), decimal
+        self.codes = list(request.options.missing_numbers)
+        self.undecided: dict[str, list[Array]] = {one: [] for one in class_words(request, missing)}
+        """The rows of each word that is a class only if the other labels are words."""
+        self.length = 0
         self.parts: list[Array] = []
         self.shared: dict[str, str] = {}
 
     def append(self, column: Any) -> None:
+        start, self.length = self.length, self.length + len(column)
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
             column = plain_text(column)
+            for word, rows in self.undecided.items():
+                found = pc.indices_nonzero(pc.equal(column, from_texts([word])[0]))
+                rows.append(start + stored_numbers(found).astype(np.intp))
             nothing = pa.nulls(1, column.type)[0]
             column = pc.if_else(pc.is_in(column, self.missing), nothing, column)
             if (numbers := self._numbers(column)) is None:
@@ -99,6 +107,9 @@ class LabelCollector:
             part = parts.pop()
             values[stop - len(part) : stop] = as_text(part) if values.dtype.kind == "O" else part
             stop -= len(part)
+        if any(text.lower() not in ("", "true", "false") for text in self.shared):
+            for word, rows in self.undecided.items():
+                values[np.concatenate(rows)] = word
         return whole_if_possible(values)
 
 
@@ -109,9 +120,9 @@ def collectors(
 
     def collector(label: str) -> Any:
         if label in ("target", "groups"):
-            return LabelCollector(missing, request.options.missing_numbers, decimal)
+            return LabelCollector(request, missing, decimal)
         if label.startswith(OBS):
-            return AnnotationCollector(request, missing, decimal)
+            return AnnotationCollector(request, missing, decimal, label.removeprefix(OBS))
         return IdCollector(request)
 
     return {label: collector(label) for label in labels}

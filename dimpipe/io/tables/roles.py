@@ -35,6 +35,11 @@ _ROW_NAMES = re.compile(
 _NAMED_LIKE_AN_ID = re.compile(
     r"(?i:(.*[._ -]|patient|subject|sample|donor|person|user|customer)?id|id[._ -].*)|.*[a-z]I[Dd]"
 )
+# What featureCounts and its kin write beside the samples' counts.
+_OF_A_GENE = re.compile(
+    r"(?i)(gene|chrom|tx|transcript|exon|effective|eff)?[._ ]?(chr|chrom|chromosome|start|end|stop"
+    r"|length|width|strand)([._ ]?pos(ition)?)?"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Column:
     """Whether its "text" is dates."""
     dtype: str = ""
     """NumPy's name for the type of its numbers, if the format has types."""
+    like_dates: bool = False
+    """Whether its numbers are all as dates would be, though its name does not say so."""
+    varied: bool = False
+    """Whether nearly every row has a value of its own."""
 
     @property
     def annotation_kind(self) -> AnnotationKind:
@@ -87,7 +96,7 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     names = lookup.names
     labels = _named_labels(lookup, request)
     chosen, named, excluded = _selection(lookup, request)
-    labels = _with_id_column(columns, labels, named - excluded)
+    labels = _with_id_column(columns, labels, named - excluded, request)
     apart = set() if request.options.transpose else request.set_apart
     wanted = named if request.wanted else set()  # a model's columns stay features
     taken = excluded | set(labels.values())
@@ -100,7 +109,9 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     keys = sorted(set(chosen).intersection(_keys(columns)) - named)
     keys = [at for at in keys if columns[at].kind == "number"]
     blank = [at for at in chosen if not names[at] and columns[at].kind == "empty"]
-    unused = {*text, *keys, *blank}
+    turned = set(chosen).difference(named, text) if request.options.transpose else ()
+    of_genes = [at for at in sorted(turned) if _OF_A_GENE.fullmatch(names[at])]
+    unused = {*text, *keys, *blank, *of_genes}
     features = [at for at in chosen if at not in unused]
     if not (features or categorical or request.wanted):
         raise DataError(
@@ -111,6 +122,8 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     notices = [
         left_out_as_text(name, [names[at] for at in text]),
         left_out(name, [names[at] for at in keys], 'as ids ("columns" can name them)'),
+        left_out(name, [names[at] for at in of_genes], 'as no samples ("columns" can name them)'),
+        _like_dates(name, [names[at] for at in features if columns[at].like_dates]),
         *check_rounding(name, ((names[at], columns[at].limits) for at in features)),
     ]
     if request.options.categorical:
@@ -119,6 +132,11 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
         known = set(request.table_order)
         request.table_order.extend(one for one in in_order if one not in known)
     return Roles(features, labels, tuple(filter(None, notices)), tuple(categorical))
+
+
+def _like_dates(name: str, columns: Sequence[str]) -> str:
+    notice = f'{name}: the numbers of {listing(columns)} may be dates. If so, "exclude" them.'
+    return notice if columns else ""
 
 
 def _categorical(columns: Sequence[Column], chosen: list[int], request: Request) -> list[int]:
@@ -177,7 +195,7 @@ def table_dataset(
 
 def find_labels(name: str, columns: Sequence[Column], request: Request) -> dict[str, int]:
     """The positions of the labels, in a table whose columns are not to be features."""
-    return _with_id_column(columns, _named_labels(_lookup(name, columns), request), set())
+    return _with_id_column(columns, _named_labels(_lookup(name, columns), request), set(), request)
 
 
 def _lookup(name: str, columns: Sequence[Column]) -> ColumnLookup:
@@ -306,7 +324,7 @@ def named_like_an_id(name: str) -> bool:
 
 
 def _with_id_column(
-    columns: Sequence[Column], labels: dict[str, int], features: set[int]
+    columns: Sequence[Column], labels: dict[str, int], features: set[int], request: Request
 ) -> dict[str, int]:
     """The labels, with the likeliest column as the ids if no option names one."""
     if "ids" in labels:
@@ -318,8 +336,10 @@ def _with_id_column(
     candidates = [at for at in distinct if columns[at].name.lower() == "id"]
     candidates += [at for at in keys if _ROW_NAMES.fullmatch(columns[at].name)]
     candidates += distinct
-    if columns and 0 not in taken and columns[0].kind == "text" and columns[0].distinct:
-        candidates.append(0)
+    if columns and 0 not in taken and (first := columns[0]).kind == "text":
+        # Names such as genes' symbols repeat now and then.
+        names = request.options.transpose or (first.varied and not first.dated)
+        candidates += [0] * (first.distinct or names)
     return labels | {"ids": candidates[0]} if candidates else labels
 
 
