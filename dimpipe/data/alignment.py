@@ -9,6 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotations
 from dimpipe.data.categories import with_indicators
+from dimpipe.data.cf import check_variables
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.data.schema import Category
@@ -49,6 +50,8 @@ class Features:
 
     def taken_from(self, data: Dataset) -> Dataset:
         """These columns of `data`, matched by name or coordinate. The caller checks the count."""
+        if self.grid is not None and data.grid is not None:
+            check_variables(data.grid.variables, self.grid.variables, data.name, self.owner)
         if lacking := [one for one in self.categories if self._must_encode(one, data)]:
             data = with_indicators(data, lacking, self._table_order())
         if self.names is not None and data.columns is not None:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from dimpipe.data.alignment import Features
@@ -26,6 +27,7 @@ from dimpipe.io.annotating import (
     with_weights,
 )
 from dimpipe.io.arrays.container import read_container, read_label_vectors
+from dimpipe.io.beside import read_side_by_side
 from dimpipe.io.columns import with_shape, without_column
 from dimpipe.io.combining import padded, stack
 from dimpipe.io.examples import read_example
@@ -33,6 +35,7 @@ from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
 from dimpipe.io.formats import (
     IMAGE,
     TEXT,
+    Format,
     find_files,
     find_format,
     format_of,
@@ -88,7 +91,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
         elif label != "ids" and not file.lstrip("-").isdigit():
             data = without_column(data, file, label, request)
     data = with_conditions(with_shape(data, request.options.shape), request)
-    data = with_weights(with_carried(data, request), request)
+    data = _cropped(with_weights(with_carried(data, request), request))
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
     data = check_classes(data, request)
     if model is not None:
@@ -96,6 +99,21 @@ def open_request(request: Request, held: Any = None) -> Dataset:
     if not (data := with_categories(data, request)).shape[1]:
         raise DataError(f'{data.name}: no column is left. Check "columns" and "categorical".')
     return data
+
+
+def _cropped(data: Dataset) -> Dataset:
+    """The same dataset, on a source without the chunks that none of its columns lie in."""
+    if (chosen := data.view.columns) is None or not len(chosen) or data.stages:
+        return data
+    source, places = data.source.cropped(chosen)
+    if source is data.source:
+        return data
+    source.reader_bytes = data.source.reader_bytes
+    # Messages still call a column by its name or number in the file.
+    names = np.full(source.shape[1], "", np.dtypes.StringDType())
+    names[places] = chosen if (stored := data.stored_names()) is None else stored[chosen]
+    view = replace(data.view, columns=places)
+    return replace(data, source=source, view=view, source_columns=names)
 
 
 def _as_stored(request: Request) -> Request:
@@ -135,12 +153,26 @@ def _open_files(request: Request) -> Dataset:
             from dimpipe.io.images import read_images
 
             data = read_images(options.path, paths, request)
+        elif isinstance(options.array, list):
+            data = read_side_by_side(request, partial(_one_array, files))
         else:
             short = formats == {TEXT} and all(one.stat().st_size < SHORT_FILE for one in paths)
             threads = threads_for(_SHORT_FILE_BYTES) if short and len(paths) > 2 else 1
             data = _stacked(paths, replace(request, files=len(paths)), threads)
     data.source.reader_bytes += library_bytes
     return data
+
+
+def _one_array(files: list[tuple[Path, Format]], request: Request) -> Dataset:
+    """One of several arrays, from the files that hold it: archives often give each its own."""
+    key = str(request.options.array).strip("/")
+    holding = [
+        path
+        for path, format in files
+        if format.variables and key in resolve(format.variables)(path, request)
+    ]
+    paths = holding or [path for path, _ in files]
+    return _stacked(paths, replace(request, files=len(paths)), threads=1)
 
 
 def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import row_annotations
@@ -16,7 +16,7 @@ from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
-from dimpipe.storage.source import first_rows, glance_height
+from dimpipe.storage.source import Tile, glance_height
 from dimpipe.units import MB, counted
 
 # A matrix with no names is not searched for empty columns if its first rows lie in chunks this big.
@@ -85,7 +85,11 @@ def _begins_empty(data: Dataset) -> Array:
     decoded = min(source.chunk_shape[0], height) * width * source.dtype.itemsize
     if (bare and decoded > _MOST_DECODED_BYTES) or source.tile_bytes(rows, width) > spare_memory():
         return np.zeros(data.shape[1], bool)
-    empty = np.isnan(first_rows(source)).all(axis=0)
+    start = 0 if data.keep is None else int(data.keep.argmax())
+    if data.keep is not None:  # rows that are left out have no say, and their chunks stay unread
+        rows = int(np.append(data.keep[start : start + rows], False).argmin())
+    first = source.read(Tile(slice(start, start + rows), slice(0, width)), Workspace())
+    empty = np.isnan(first).all(axis=0)
     return empty if data.view.columns is None else empty[data.view.columns]
 
 

@@ -8,7 +8,10 @@ from dimpipe.io.formats import resolve
 from dimpipe.io.request import Request
 
 # The package and class of each, and its reader, which takes the object and a request.
-_READERS: dict[tuple[str, str], str] = {}
+_READERS: dict[tuple[str, str], str] = {
+    ("xarray", "DataArray"): "arrays.xarray:read_xarray",
+    ("xarray", "Dataset"): "arrays.xarray:read_xarray",
+}
 
 
 def reader_of(x: Any) -> str | None:

@@ -87,7 +87,8 @@ class Input(PathSection, title="input", serialize_by_alias=True):
         doc("A file, a folder, a glob, a list of those, or example:digits."),
     ]
     array: Annotated[
-        Name | None, doc("The array of a container, the sheet of a workbook, or a list column.")
+        Name | Annotated[list[Name], Field(min_length=1)] | None,
+        doc("A container's array, a workbook's sheet, or a list column. Several lie side by side."),
     ] = None
     columns: Annotated[
         Selectors | None, doc("The features: names, patterns, positions, ranges or a stored mask.")

@@ -101,6 +101,7 @@ class Request:
     def array(self, present: Container[str]) -> str | None:
         """The array that was asked for, unless it is optional and absent."""
         wanted = self.options.array
+        assert not isinstance(wanted, list), "several arrays are read one at a time"
         return None if "array" in self.optional and (wanted or "") not in present else wanted
 
     def skips(self, size: int) -> bool:

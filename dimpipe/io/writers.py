@@ -83,6 +83,7 @@ WRITERS = {
     ".parquet/": Writer("parquet.writer:write_shards", (*_OF_TABLES, "vector"), writes_folder=True),
     ".npy": Writer("arrays.numpy_writer:write_npy", _OF_TABLES),
     ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),
+    ".nc": Writer("arrays.netcdf_writer:write_netcdf", ("step",), uses_model=True),
 }
 """By the ending of a name. One with a slash is a folder."""
 

@@ -8,13 +8,14 @@ from pydantic import BeforeValidator, Field
 from dimpipe.arrays.core import Array
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.cf import role_of
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.grid import Grid
 from dimpipe.errors import DataError, suggestion
 from dimpipe.params import doc, expecting
 from dimpipe.preprocessing.rowwise import plan_without_pass
 
 _Positive = Annotated[float, Field(gt=0)]
-_LATITUDES = ("lat", "latitude", "lats", "nlat", "rlat")
 
 
 def _plain(value: Any) -> Any:
@@ -79,16 +80,41 @@ class Weight(Step):
 
 def _latitudes(data: Dataset) -> Array:
     grid = data.grid
-    names = [name for name in (grid.coordinates if grid else ()) if name.lower() in _LATITUDES]
-    if grid is None or not names:
+    name = grid and _latitude_name(grid)
+    if grid is None or not name:
         raise DataError(
-            f'{data.name} has no coordinate "lat" or "latitude" for "weight: coslat". Read a '
-            "NetCDF or Xarray file that has one, or give the weights."
+            f'{data.name} has no coordinate "lat", nor any in "degrees_north", for "weight: '
+            'coslat". Read a NetCDF or Xarray file that has one, or give the weights.'
         )
-    latitudes = grid.along(names[0])
-    if latitudes.dtype.kind not in "iuf" or not (np.abs(latitudes) <= 90.001).all():
-        raise DataError(f'{data.name}: "{names[0]}" is not in degrees from -90 to 90. Correct it.')
+    latitudes, units = grid.along(name), grid.attributes.get(name, {}).get("units", "")
+    numbers = latitudes.dtype.kind in "iuf"
+    if numbers and units.startswith("rad"):
+        latitudes = np.degrees(latitudes)
+    in_degrees = units.lower().startswith(("deg", "rad", "°")) or not units
+    if not (numbers and in_degrees and (np.abs(latitudes) <= 90.001).all()):
+        raise DataError(f'{data.name}: "{name}" is not in degrees from -90 to 90. Correct it.')
+    if not units and name in grid.coordinates and _is_index(grid.coordinates[name]):
+        raise DataError(
+            f'{data.name}: "{name}" counts from {grid.coordinates[name][0]} as an index does. If '
+            'it is the latitude, give it the units "degrees_north"; or else give the weights.'
+        )
     return np.clip(latitudes.astype(float), -90, 90)
+
+
+def _latitude_name(grid: Grid) -> str | None:
+    """On a grid with a rotated pole, a cell's area goes by its latitude from that pole."""
+    if name := grid.find("y"):
+        about = grid.attributes.get(name, {})
+        if about.get("standard_name", "grid_latitude" if name == "rlat" else "") == "grid_latitude":
+            return name
+        # Some files mark their latitude only as the axis Y.
+        if about.get("units", "").startswith("deg") or role_of(name, {}) == "latitude":
+            return grid.find("latitude") or name
+    return grid.find("latitude")
+
+
+def _is_index(values: Array) -> bool:
+    return values.dtype.kind in "iu" and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
 def _by_column(data: Dataset, weights: dict[str, float]) -> Array:

@@ -76,6 +76,17 @@ class StackedSource(Source):
             cuts += [top + cut for cut in part.source.cuts(rows.start, rows.stop, length)[1:]]
         return cuts
 
+    def cropped(self, columns: Array) -> tuple[Source, Array]:
+        parts = []
+        for part in self.parts:
+            own = columns if part.columns is None else part.columns[columns]
+            parts.append(
+                StackedPart(*part.source.cropped(own) if own.min() >= 0 else (part.source, own))
+            )
+        if all(new.source is old.source for new, old in zip(parts, self.parts, strict=True)):
+            return self, columns
+        return StackedSource(parts, self.name, len(columns)), np.arange(len(columns))
+
     def describe_row(self, row: int) -> str:
         [(part, _, rows)] = self._under(row, row + 1)
         return f"{part.source.name}, {part.source.describe_row(rows.start)}"

@@ -9,25 +9,20 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType
+from dimpipe.data.cf import attribute
+from dimpipe.data.cf import text_of as text_of
+from dimpipe.io.arrays.times import Clock
 from dimpipe.storage.flat import Coding
-from dimpipe.storage.labels import as_text, too_long, with_missing
+from dimpipe.storage.labels import as_text, with_missing
 from dimpipe.storage.source import Source, first_rows
 
 _MOST_FLAGS = 20
 
 
-def text_of(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def is_time(dimension: str) -> bool:
-    return dimension.lower() in ("time", "valid_time")
-
-
 def referenced(attributes: Mapping[str, Any]) -> list[str]:
-    """The names of a variable's bounds and coordinates, which are not data themselves."""
-    keys = ("bounds", "climatology", "coordinates")
-    return [name for key in keys for name in text_of(attributes.get(key, "")).split()]
+    """The names of a variable's bounds, coordinates and the like, which are not data themselves."""
+    keys = ("bounds", "climatology", "coordinates", "cell_measures", "ancillary_variables")
+    return [name for key in keys for name in attribute(attributes, key).split()]
 
 
 def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
@@ -85,23 +80,23 @@ def has_stale_range(coding: Coding, source: Source) -> bool:
     return bool(outside > max(_MOST_FLAGS, np.count_nonzero(np.isfinite(values)) / 2))
 
 
+def decoded_labels(attributes: Mapping[str, Any], stored: Array) -> Array:
+    """A coordinate's or a label's numbers. Integers stay so, and are masked where missing."""
+    # A coordinate's valid range is ignored, since it is often stale, as after shifting longitudes.
+    coding = replace(coding_of(attributes, stored.dtype), valid=Coding().valid)
+    if coding == Coding():
+        return stored
+    if stored.dtype.kind in "iu" and coding == Coding(coding.missing):
+        absent = np.isin(stored.astype(float), coding.missing)
+        return np.ma.masked_array(stored, absent) if absent.any() else stored
+    return coding.decode(stored, np.empty(stored.shape, coding.dtype(stored.dtype)))
+
+
 def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     """A coordinate or a label, decoded. Times become ISO 8601 text, in any calendar."""
     if stored.dtype.kind not in "biuf":
         return as_text(stored)
-    # A coordinate's valid range is ignored, since it is often stale, as after shifting longitudes.
-    coding = replace(coding_of(attributes, stored.dtype), valid=Coding().valid)
-    if too_long(stored) and coding == Coding(coding.missing):
-        stored = with_missing(stored, np.isin(stored, [int(code) for code in coding.missing]))
-    elif coding != Coding():
-        stored = coding.decode(stored, np.empty(stored.shape, coding.dtype(stored.dtype)))
-    units = text_of(attributes.get("units", ""))
-    if " since " not in units or stored.dtype.kind == "O" or np.isnan(stored).any():
-        return stored
-    import cftime
-
-    try:
-        times = cftime.num2date(stored, units, text_of(attributes.get("calendar", "standard")))
-    except (ValueError, OverflowError):  # such as months, which have no fixed length
-        return stored
-    return np.array([time.isoformat() for time in times], object)
+    numbers = decoded_labels(attributes, stored)
+    if (clock := Clock.of(attributes, numbers)) is not None:
+        return clock.texts(numbers)
+    return with_missing(np.ma.getdata(numbers), np.ma.getmaskarray(numbers))

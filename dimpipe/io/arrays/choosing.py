@@ -4,6 +4,7 @@ import posixpath
 
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.arrays.cf import referenced
+from dimpipe.io.arrays.coordinates import is_one_time, marks_places
 from dimpipe.io.arrays.variable import Variables
 from dimpipe.io.request import Request
 
@@ -63,8 +64,9 @@ def _matrices(variables: Variables, request: Request) -> list[str]:
     keys = {
         variable: key
         for key, variable in reversed(list(variables.items()))
-        if len(variable.shape) > 1 and variable.dtype.kind in "biufc" and 0 not in variable.shape
-        if posixpath.basename(key) not in auxiliary
+        if variable.dtype.kind in "biufc" and 0 not in variable.shape
+        if posixpath.basename(key) not in auxiliary and not marks_places(variable)
+        if len(variable.shape) > 1 or (variable.shape and is_one_time(variables, key))
     }
     return sorted(keys.values())
 

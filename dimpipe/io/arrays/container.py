@@ -1,7 +1,6 @@
 """Chooses a matrix and its labels among named arrays, whatever file they are in."""
 
 import math
-import posixpath
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,14 +9,14 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.grid import Grid
 from dimpipe.errors import DataError, listing, suggestion
+from dimpipe.io.arrays.annotations import annotations_of
 from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
-    is_time,
 )
 from dimpipe.io.arrays.choosing import check_readable, choose_matrix
+from dimpipe.io.arrays.coordinates import Layout
 from dimpipe.io.arrays.variable import Variable as Variable
 from dimpipe.io.arrays.variable import Variables
 from dimpipe.io.columns import (
@@ -33,17 +32,21 @@ from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.stored import Permuted
+from dimpipe.storage.stored import OneRow, Permuted
 
 
 def read_container(name: str, variables: Variables, request: Request) -> Dataset:
     """The matrix among some variables, with its labels. A lone unnamed array has the key ""."""
     key, notices = choose_matrix(name, variables, request)
-    variable = variables[key]
-    axes = _axes(variable, request.options.transpose)
-    stored = _source(variable, axes, f"{name}/{key}" if key else name, request)
-    data = _decoded(stored, variable, request)
-    data = replace(data, **_own_labels(variables, key, axes, data.shape, request))
+    transpose = request.options.transpose
+    layout = Layout.of(variables, key, transpose)
+    stored = _source(layout, f"{name}/{key}" if key else name, request)
+    data = _decoded(stored, layout.variable, request)
+    data = replace(
+        data,
+        **_own_labels(variables, layout, data.shape, request),
+        **annotations_of(variables, layout, data.shape, transpose, request.files),
+    )
     in_matrix = {}
     for label, wanted in request.own_labels.items():
         if (found := _vector(variables, wanted, data.shape[0])) is not None:
@@ -79,25 +82,24 @@ def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tup
     return values if label == "ids" else _in_memory(values), ids, column
 
 
-def _axes(variable: Variable, transpose: bool) -> tuple[int, ...]:
-    """The axes, led by the samples': the last under `transpose`, or else time, or the first."""
-    axes = range(len(variable.shape))
-    times = (axis for axis, dimension in enumerate(variable.dimensions) if is_time(dimension))
-    samples = len(axes) - 1 if transpose else next(times, 0)
-    return tuple(sorted(axes, key=lambda axis: axis != samples))
-
-
-def _source(variable: Variable, axes: tuple[int, ...], name: str, request: Request) -> Source:
+def _source(layout: Layout, name: str, request: Request) -> Source:
+    variable = layout.variable
+    one_row = layout.row_axis is None
+    axes = (layout.row_axis or 0, *(axis + one_row for axis in layout.column_axes))
+    if variable.flat is not None:
+        return variable.flat(axes, name)
     if variable.sparse is not None:
         return variable.sparse(request)
     if variable.stored is None:
         raise DataError(
             f'{name}: expected numbers, found {variable.dtype}. Choose another "array".'
         )
-    if variable.packed and axes and request.skips(size := math.prod(variable.shape)):
+    if variable.packed and variable.shape and request.skips(size := math.prod(variable.shape)):
         rows = variable.shape[axes[0]]
         return Unparsed(name, (rows, size // rows), variable.dtype)
     values = request.for_many_passes(variable.stored())
+    if one_row:
+        values = OneRow(values)
     return flat_source(values if list(axes) == sorted(axes) else Permuted(values, axes), name)
 
 
@@ -112,24 +114,15 @@ def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
 
 
 def _own_labels(
-    variables: Variables, key: str, axes: tuple[int, ...], shape: tuple[int, int], request: Request
+    variables: Variables, layout: Layout, shape: tuple[int, int], request: Request
 ) -> dict[str, Any]:
     """What the file itself says of the rows and columns, as fields of a Dataset."""
-    variable = variables[key]
-    sizes = [variable.shape[axis] for axis in axes]
-    names = [variable.dimensions[axis] if variable.dimensions else f"axis_{axis}" for axis in axes]
-    coordinates = {}
-    for dimension, size in zip(names, sizes, strict=True):
-        nearby = (posixpath.join(posixpath.dirname(key), dimension), dimension)
-        found = next((variables[at] for at in nearby if at in variables), None)
-        if found is not None and found.shape == (size,):
-            coordinates[dimension] = found.values()
-    labels = {"ids": coordinates.pop(names[0], None), "grid": variable.grid}
-    coordinates = {dimension: np.asarray(values) for dimension, values in coordinates.items()}
-    if len(axes) == 2 and names[1] in coordinates and coordinates[names[1]].dtype.kind == "O":
-        labels["columns"] = coordinates[names[1]]
-    elif len(axes) > 2 or coordinates:
-        labels["grid"] = Grid(tuple(names[1:]), tuple(sizes[1:]), coordinates)
+    variable, (grid, columns) = layout.variable, layout.grid()
+    if grid is not None and request.options.array and request.wanted and request.wanted.grid:
+        # To name the array of new rows is to say that it stands for the model's.
+        names = zip(request.wanted.grid.variables, grid.variables.values(), strict=False)
+        grid = replace(grid, variables=dict(names))
+    labels = {"ids": layout.ids(), "grid": variable.grid or grid, "columns": columns}
     swap = {"ids": "columns", "columns": "ids"}
     for label, other in variable.label_keys.items():
         role = swap.get(label) if request.options.transpose else label

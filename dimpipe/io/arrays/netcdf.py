@@ -1,5 +1,6 @@
 """NetCDF. In the classic format SciPy finds each variable, which is then read in place."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,20 +11,37 @@ from numpy.lib.array_utils import byte_bounds
 from scipy.io import netcdf_file
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.cf import attribute
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Variable
+from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.request import Request
 from dimpipe.storage.stored import RawArray
 
-# NetCDF's fill value for floats that were never written, unless a variable declares its own.
-_DEFAULT_FILL = {"_FillValue": 9.969209968386869e36}
+# What NetCDF stores where nothing was written, unless a variable declares its own. Bytes have
+# such a value too, but NetCDF's guide says to read it as data.
+_DEFAULT_FILLS = {
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -(2**15) + 1,
+    "i4": -(2**31) + 1,
+    "i8": -(2**63) + 2,
+    "u2": 2**16 - 1,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+}
 
 
 def netcdf_variables(path: Path, request: Request) -> dict[str, Variable]:
     variables = _variables(path, request)
     for key, variable in variables.items():
-        if variable.dtype.kind == "f":
-            variables[key] = replace(variable, attributes={**_DEFAULT_FILL, **variable.attributes})
+        fill = _DEFAULT_FILLS.get(variable.dtype.str[1:])
+        # Read as unsigned, a signed fill lies in the middle of the range.
+        if fill and attribute(variable.attributes, "_Unsigned").lower() != "true":
+            attributes = {"_FillValue": fill, **variable.attributes}
+            variables[key] = replace(variable, attributes=attributes)
+        elif variable.dtype == "S1" and len(variable.shape) == 2:
+            texts = partial(_hdf5_texts, path.absolute(), key)
+            variables[key] = _text_variable(variable, texts)
     return variables
 
 
@@ -51,14 +69,39 @@ def _variable(path: Path, variable: Any) -> Variable:
     offset = byte_bounds(values)[0] - byte_bounds(mapped)[0]
     record = values.strides[0] if variable.isrec else 0
     stored = partial(RawArray, path, offset, values.shape, values.dtype, record)
-    if values.dtype.kind == "S":  # a text is a row of characters
-        return Variable(values.shape[:1], np.dtype(object), items=partial(_texts, stored()))
-    attributes = dict(variable._attributes)
+    described = Variable(
+        values.shape,
+        values.dtype,
+        stored,
+        attributes=dict(variable._attributes),
+        dimensions=variable.dimensions,
+    )
+    if values.dtype.kind == "S":
+        return _text_variable(described, partial(_classic_texts, stored()))
+    return described
+
+
+def _text_variable(characters: Variable, items: Callable[[int, int], Array]) -> Variable:
+    """A list of texts, each of which is stored as a row of characters."""
     return Variable(
-        values.shape, values.dtype, stored, attributes=attributes, dimensions=variable.dimensions
+        characters.shape[:1],
+        np.dtype(object),
+        items=items,
+        attributes=characters.attributes,
+        dimensions=characters.dimensions[:1],
     )
 
 
-def _texts(characters: RawArray, start: int, stop: int) -> Array:
-    rows = characters.whole()[start:stop]
+def _classic_texts(characters: RawArray, start: int, stop: int) -> Array:
+    return _texts(characters.whole()[start:stop])
+
+
+def _hdf5_texts(path: Path, key: str, start: int, stop: int) -> Array:
+    from dimpipe.io.arrays.hdf5_array import open_dataset
+
+    with open_dataset(path, key) as characters:
+        return _texts(characters[start:stop])
+
+
+def _texts(rows: Array) -> Array:
     return np.array([row.tobytes().rstrip(b"\0 ").decode(errors="replace") for row in rows], object)

@@ -36,6 +36,8 @@ class Variable:
     """Opens dense numbers."""
     sparse: Callable[[Request], Source] | None = None
     """Opens a sparse matrix as CSR rows, transposed if the request says so."""
+    flat: Callable[[tuple[int, ...], str], Source] | None = None
+    """Opens a Dask array in place of `stored`, given the order of its axes and a name."""
     items: Callable[[int, int], Array] | None = None
     """Reads part of a list of text or categories."""
     attributes: Mapping[str, Any] = field(default_factory=dict)

@@ -13,13 +13,13 @@ import zarr
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.grid import Grid
+from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
 from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.arrays.hierarchy import assembled
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import as_text
-from dimpipe.storage.stored import Stored
+from dimpipe.storage.stored import Loaded, Stored
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, lost_chunks, present_chunks
 from dimpipe.storage.zarr.source import ZarrArray, read_region, read_whole
@@ -82,8 +82,10 @@ def _variable(
         return replace(variable, items=_Texts(array, name, check) if array.ndim == 1 else None)
 
     def stored() -> Stored:
+        if not array.ndim:
+            return Loaded(read_whole(array, name))
         values = ZarrArray(array, name)
-        if array.size and array.ndim:
+        if array.size:
             notices.extend(check(values.files))
         return values
 
@@ -159,8 +161,15 @@ class _Texts:
 def save_grid(parent: zarr.Group, grid: Grid | None) -> None:
     if grid is None:
         return
-    described = {"dimensions": list(grid.dimensions), "shape": list(grid.shape)}
+    described: dict[str, Any] = {"dimensions": list(grid.dimensions), "shape": list(grid.shape)}
+    described |= {
+        "auxiliary": {name: list(one.dimensions) for name, one in grid.auxiliary.items()},
+        "attributes": grid.attributes,
+        "variables": list(grid.variables.items()),
+    }
     group = parent.create_group(GRID, attributes=described)
+    for name, one in grid.auxiliary.items():
+        save_array(group, name, one.values, one.dimensions)
     for dimension, values in grid.coordinates.items():
         save_array(group, dimension, values, (dimension,))
     if grid.cells is not None:
@@ -174,4 +183,11 @@ def load_grid(parent: Any, name: str) -> Grid | None:
     arrays = {key: read_whole(array, f"{name}/{GRID}/{key}") for key, array in group.arrays()}
     arrays = {key: as_text(one) if one.dtype.kind == "T" else one for key, one in arrays.items()}
     cells = arrays.pop(_CELLS, None)
-    return Grid(tuple(group.attrs["dimensions"]), tuple(group.attrs["shape"]), arrays, cells)
+    about = group.attrs
+    auxiliary = {
+        key: Coordinate(tuple(dimensions), arrays.pop(key))
+        for key, dimensions in about.get("auxiliary", {}).items()
+    }
+    described = about.get("attributes", {}), dict(about.get("variables", ()))
+    shape = tuple(about["shape"])
+    return Grid(tuple(about["dimensions"]), shape, arrays, cells, auxiliary, *described)

@@ -76,5 +76,6 @@ def read_whole(array: zarr.Array[Any], name: str) -> Array:
         return values
     if chunks.complete and not array.nchunks_initialized:
         raise chunks.missing(())
-    values[...] = chunks.read((), Workspace(), None)
+    stored = chunks.read((), Workspace(), None)
+    values[...] = chunks.fill_value if stored is None else stored
     return values

@@ -1,0 +1,229 @@
+"""Finds a variable's coordinates by the CF conventions, and from them its samples and its grid."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.data.cf import Role, attribute, description, role_of, stated_role
+from dimpipe.data.grid import Coordinate, Grid
+from dimpipe.io.arrays.cf import readable_values
+from dimpipe.io.arrays.variable import Variable, Variables
+
+_HORIZONTAL = {"latitude", "longitude", "y", "x"}
+# What Xarray calls the variable of a DataArray that has no name.
+UNNAMED = "__xarray_dataarray_variable__"
+# The coordinates in use, by name and shape. A thousand files on one grid then hold one copy.
+_IN_USE: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which of a variable's axes are its rows and its columns, and what describes them."""
+
+    key: str
+    variable: Variable
+    coordinates: dict[str, Variable]
+    """By name. Each has its dimensions."""
+    row_axis: int | None
+    """None if the whole variable is one sample, as a daily map is."""
+
+    @classmethod
+    def of(cls, variables: Variables, key: str, transpose: bool) -> Self:
+        variable, coordinates = variables[key], coordinates_of(variables, key)
+        axis = len(variable.shape) - 1 if transpose else _sample_axis(variable, coordinates)
+        return cls(key, variable, coordinates, axis)
+
+    @property
+    def column_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.variable.shape)) if axis != self.row_axis)
+
+    @property
+    def row_dimension(self) -> str | None:
+        named = self.variable.dimensions and self.row_axis is not None
+        return self.variable.dimensions[self.row_axis or 0] if named else None
+
+    @property
+    def dimensions(self) -> dict[str, int]:
+        """The name and size of each dimension of a row."""
+        names, shape = self.variable.dimensions, self.variable.shape
+        if len(set(names)) < len(shape):  # unnamed, or square as a matrix of distances is
+            return {f"axis_{axis}": shape[axis] for axis in self.column_axes}
+        return {names[axis]: shape[axis] for axis in self.column_axes}
+
+    @property
+    def of_rows(self) -> dict[str, Variable]:
+        """The rows' coordinates. A scalar is one, unless it is the level of the map."""
+        return {
+            name: one
+            for name, one in self.coordinates.items()
+            if one.dimensions == (self.row_dimension,)
+            or (not one.dimensions and role_of(name, one.attributes) != "vertical")
+        }
+
+    @property
+    def of_columns(self) -> dict[str, Variable]:
+        rows, dimensions = self.of_rows, self.dimensions.keys()
+        return {
+            name: one
+            for name, one in self.coordinates.items()
+            if name not in rows and set(one.dimensions) <= dimensions
+        }
+
+    @property
+    def time(self) -> str | None:
+        """The coordinate that gives each row its time."""
+        along = self.of_rows.items() if self.variable.shape else ()
+        own = () if self.row_axis is None else (self.row_dimension,)
+        return _best_time({name: one for name, one in along if one.dimensions == own})
+
+    @property
+    def quantity(self) -> dict[str, dict[str, str]]:
+        """The variable's name and description, if it follows the conventions at all."""
+        if not self.variable.dimensions or self.variable.label_keys or self.variable.is_main:
+            return {}
+        name = posixpath.basename(self.key).removeprefix(UNNAMED)
+        return {name: description(self.variable.attributes)}
+
+    def ids(self) -> Any:
+        """The rows' names: their `cf_role`, or else their dimension's coordinate or their time."""
+        rows = self.of_rows
+        names = [_identifier(rows, self.row_dimension), self.row_dimension, self.time]
+        found = next((rows[name] for name in names if name in rows), None)
+        if found is None:
+            return None
+        return found.values() if found.shape else _values(found).reshape(1)
+
+    def grid(self) -> tuple[Grid | None, Array | None]:
+        """The grid of a row; and the columns' names, if they lie along one dimension of text."""
+        dimensions, found = self.dimensions, self.of_columns
+        if len(dimensions) < 2 and not found and not self.quantity:
+            return None, None
+        values = {name: _shared(name, _values(one)) for name, one in found.items()}
+        attributes = {name: _described(one, values[name]) for name, one in found.items()}
+        along = {}
+        for dimension in dimensions:
+            if (name := _identifier(found, dimension) or dimension) in found:
+                along[dimension], attributes[dimension] = values[name], attributes[name]
+        columns = None
+        if len(dimensions) == len(along) == 1 and next(iter(along.values())).dtype.kind == "O":
+            columns = along.popitem()[1]
+        auxiliary = {
+            name: Coordinate(one.dimensions, values[name])
+            for name, one in found.items()
+            if name not in dimensions
+        }
+        shape = tuple(dimensions.values())
+        grid = Grid(tuple(dimensions), shape, along, None, auxiliary, attributes, self.quantity)
+        return grid, columns
+
+
+def coordinates_of(variables: Variables, key: str) -> dict[str, Variable]:
+    """Those of its dimensions, those that it lists, and those beside it that mark a place."""
+    variable, group = variables[key], posixpath.dirname(key)
+    if not variable.dimensions or variable.label_keys:
+        return {}
+    sizes = dict(zip(variable.dimensions, variable.shape, strict=False))
+    marked = (
+        posixpath.basename(at)
+        for at, one in variables.items()
+        if one.dimensions and posixpath.dirname(at) == group and marks_places(one)
+    )
+    coordinates = {}
+    for name in [*sizes, *attribute(variable.attributes, "coordinates").split(), *marked]:
+        paths = (posixpath.normpath(posixpath.join(group, name)), name)
+        at = next((path.strip("/") for path in paths if path.strip("/") in variables), key)
+        one = variables[at]
+        if name in sizes and len(one.shape) == 1 and not one.dimensions:
+            one = replace(one, dimensions=(name,))  # HDF5 does not attach a scale to itself
+        readable = one.stored is not None or (one.items is not None and len(one.shape) == 1)
+        fits = one.shape == tuple(sizes.get(dimension) for dimension in one.dimensions)
+        if at != key and readable and fits and one.dtype.kind != "c":
+            # A map that is named like one of its own dimensions must not pass for that one's.
+            clashes = name in sizes and one.dimensions != (name,)
+            coordinates[f"{name}_values" if clashes else posixpath.basename(name)] = one
+    return coordinates
+
+
+def marks_places(variable: Variable) -> bool:
+    """Whether its attributes make it a latitude, a longitude or the ids of stations."""
+    role = stated_role(variable.attributes)
+    return role in ("latitude", "longitude") or "cf_role" in variable.attributes
+
+
+def is_one_time(variables: Variables, key: str) -> bool:
+    """Whether a variable has a scalar time, which makes even a vector a row."""
+    if "coordinates" not in variables[key].attributes:
+        return False
+    return _has_scalar_time(coordinates_of(variables, key))
+
+
+def _sample_axis(variable: Variable, coordinates: Mapping[str, Variable]) -> int | None:
+    """Time; or else the first axis, unless that would take a map apart."""
+    dimensions = variable.dimensions
+    own = {name: coordinates[name] for name in dimensions if name in coordinates}
+    bare = {name: Variable((), variable.dtype) for name in dimensions if name not in own}
+    vectors = {name: one for name, one in coordinates.items() if len(one.dimensions) == 1}
+    if time := _best_time(own | bare):
+        return dimensions.index(time)
+    roles: dict[str, set[Role | None]] = {name: set() for name in dimensions}
+    for name, one in (bare | dict(coordinates)).items():
+        for dimension in one.dimensions or ((name,) if name in bare else ()):
+            roles[dimension].add(role_of(name, one.attributes))
+    if _has_scalar_time(coordinates):
+        return next((at for at, name in enumerate(dimensions) if "member" in roles[name]), None)
+    if time := _best_time(vectors):
+        return dimensions.index(vectors[time].dimensions[0])
+    if sum(bool(found & _HORIZONTAL) for found in roles.values()) < 2:
+        return 0
+    spatial = {*_HORIZONTAL, "vertical"}
+    return next((at for at, name in enumerate(dimensions) if not roles[name] & spatial), None)
+
+
+def _has_scalar_time(coordinates: Mapping[str, Variable]) -> bool:
+    return bool(_best_time({name: one for name, one in coordinates.items() if not one.shape}))
+
+
+def _best_time(coordinates: Mapping[str, Variable]) -> str | None:
+    """Of several times, as a forecast has, the one that is marked as the axis."""
+
+    def evidence(name: str) -> tuple[bool, ...]:
+        about = description(coordinates[name].attributes)
+        marks = about.get("axis") == "T", about.get("standard_name") == "time"
+        return *marks, " since " in about.get("units", ""), name.lower() == "time"
+
+    times = (name for name, one in coordinates.items() if role_of(name, one.attributes) == "time")
+    return max(times, key=evidence, default=None)
+
+
+def _identifier(coordinates: Mapping[str, Variable], dimension: str | None) -> str | None:
+    """The coordinate whose `cf_role` says that it names the stations along a dimension."""
+    along = (name for name, one in coordinates.items() if one.dimensions == (dimension,))
+    return next((name for name in along if "cf_role" in coordinates[name].attributes), None)
+
+
+def _values(coordinate: Variable) -> Array:
+    if coordinate.stored is None:
+        return np.asarray(coordinate.values())
+    flat = coordinate.stored().whole().reshape(-1)
+    return readable_values(flat, coordinate.attributes).reshape(coordinate.shape)
+
+
+def _described(coordinate: Variable, values: Array) -> dict[str, str]:
+    about = description(coordinate.attributes)
+    if values.dtype.kind == "O":  # times are text by now
+        about.pop("units", None)
+    return about
+
+
+def _shared(name: str, values: Array) -> Array:
+    key = name, values.shape, values.dtype
+    known = _IN_USE.get(key)
+    if known is not None and known.tobytes() == values.tobytes():
+        return known
+    _IN_USE[key] = values
+    return values
