@@ -114,10 +114,11 @@ def test_a_map_without_time_is_not_taken_apart():
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
 @pytest.mark.parametrize(("dtype", "packing"), [("i2", {"scale_factor": 0.01}), ("i4", {})])
-def test_integers_that_were_never_written_are_missing(format, dtype, packing):
+@pytest.mark.parametrize("unlimited", [False, True])
+def test_integers_that_were_never_written_are_missing(format, dtype, packing, unlimited):
     with netCDF4.Dataset("x.nc", "w", format=format) as file:
         for name, size in (("time", 6), ("cell", 4)):
-            file.createDimension(name, size)
+            file.createDimension(name, None if unlimited and name == "time" else size)
             file.createVariable(name, "i4", (name,))[:] = np.arange(size)
         variable = file.createVariable("v", dtype, ("time", "cell"))
         variable.setncatts(packing)

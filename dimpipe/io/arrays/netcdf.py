@@ -1,5 +1,6 @@
 """NetCDF. In the classic format SciPy finds each variable, which is then read in place."""
 
+import posixpath
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy.io import netcdf_file
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.cf import attribute
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.request import Request
-from dimpipe.storage.stored import RawArray
+from dimpipe.storage.stored import RawArray, Region, Stored, extent
 
 # What NetCDF stores where nothing was written, unless a variable declares its own. Bytes have
 # such a value too, but NetCDF's guide says to read it as data.
@@ -42,7 +43,46 @@ def netcdf_variables(path: Path, request: Request) -> dict[str, Variable]:
         elif variable.dtype == "S1" and len(variable.shape) == 2:
             texts = partial(_hdf5_texts, path.absolute(), key)
             variables[key] = _text_variable(variable, texts)
+    return _at_full_length(variables)
+
+
+def _at_full_length(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """In NetCDF-4 a variable ends at its last written record, but its dimension may go on."""
+
+    def dimensions(key: str) -> list[str]:
+        group, variable = posixpath.dirname(key), variables[key]
+        is_scale = len(variable.shape) == 1 and "CLASS" in variable.attributes
+        names = variable.dimensions or ((posixpath.basename(key),) if is_scale else ())
+        return [posixpath.join(group, name) for name in names]
+
+    lengths: dict[str, int] = {}
+    for key, variable in variables.items():
+        for name, size in zip(dimensions(key), variable.shape, strict=False):
+            lengths[name] = max(size, lengths.get(name, 0))
+    for key, variable in variables.items():
+        shape = tuple(lengths[name] for name in dimensions(key))
+        if shape > variable.shape and variable.stored and "_FillValue" in variable.attributes:
+            fill = np.ravel(variable.attributes["_FillValue"])[0]
+            padded = partial(_Padded, variable.stored, shape, fill)
+            variables[key] = replace(variable, shape=shape, stored=padded)
     return variables
+
+
+class _Padded(Stored):
+    def __init__(self, opener: Callable[[], Stored], shape: tuple[int, ...], fill: Any) -> None:
+        self.inner, self.shape, self.fill = opener(), shape, fill
+        self.dtype, self.chunks = self.inner.dtype, self.inner.chunks
+        self.read_rate, self.decoding_bytes = self.inner.read_rate, self.inner.decoding_bytes
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        ends = zip(region, self.inner.shape, strict=True)
+        written = tuple(slice(min(part.start, end), min(part.stop, end)) for part, end in ends)
+        if written == region:
+            return self.inner.read(region, workspace)
+        values = workspace.array("padded", extent(region), self.dtype)
+        values[...] = self.fill
+        values[tuple(map(slice, extent(written)))] = self.inner.read(written, workspace)
+        return values
 
 
 def _variables(path: Path, request: Request) -> dict[str, Variable]:
