@@ -16,6 +16,7 @@ from dimpipe.storage.flat import Coding
 from dimpipe.storage.labels import as_text, with_missing
 from dimpipe.storage.source import Source, first_rows
 
+LIMITS = ("valid_range", "valid_min", "valid_max")
 _MOST_FLAGS = 20
 
 
@@ -29,9 +30,10 @@ def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
     """How to decode a variable: its missing values, scale, offset and valid range."""
 
     def numbers(key: str) -> list[float]:
-        with suppress(TypeError, ValueError):
-            values = np.ravel(attributes.get(key, ())).astype(float)
-            return values[~np.isnan(values)].tolist()
+        if key in attributes:
+            with suppress(TypeError, ValueError):
+                values = np.ravel(attributes[key]).astype(float)
+                return values[~np.isnan(values)].tolist()
         return []
 
     coding = Coding(
@@ -40,6 +42,8 @@ def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
         next(iter(numbers("add_offset")), 0.0),
         dtype.kind == "i" and text_of(attributes.get("_Unsigned", "")).lower() == "true",
     )
+    if not any(key in attributes for key in LIMITS):
+        return coding
     return replace(coding, valid=_valid_range(attributes, dtype, coding))
 
 
@@ -87,7 +91,7 @@ def decoded_labels(attributes: Mapping[str, Any], stored: Array) -> Array:
     if coding == Coding():
         return stored
     if stored.dtype.kind in "iu" and coding == Coding(coding.missing):
-        absent = np.isin(stored.astype(float), coding.missing)
+        absent = np.equal.outer(stored, coding.missing).any(axis=-1)
         return np.ma.masked_array(stored, absent) if absent.any() else stored
     return coding.decode(stored, np.empty(stored.shape, coding.dtype(stored.dtype)))
 
@@ -99,4 +103,4 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     numbers = decoded_labels(attributes, stored)
     if (clock := Clock.of(attributes, numbers)) is not None:
         return clock.texts(numbers)
-    return with_missing(np.ma.getdata(numbers), np.ma.getmaskarray(numbers))
+    return with_missing(numbers.data, numbers.mask) if np.ma.isMaskedArray(numbers) else numbers

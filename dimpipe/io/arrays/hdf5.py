@@ -33,6 +33,10 @@ from dimpipe.storage.stored import Loaded
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # Before version 0.7, AnnData kept each of these as one array of records.
 _OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
+# HDF5's own links between datasets and their dimensions, which are slow to read as attributes.
+_SCALE_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
+# A coordinate up to this long is read at once, which is quicker than opening the file again.
+_SHORT_SCALE = 2048
 _HDF4 = b"\x0e\x03\x13\x01"
 
 
@@ -154,7 +158,7 @@ def _broken(link: Any) -> Variable:
 
 def _attributes(node: Any) -> dict[str, Any]:
     attributes = {}
-    for key in node.attrs:
+    for key in (key for key in node.attrs if key not in _SCALE_LINKS):
         with suppress(OSError, TypeError):  # of a type that h5py cannot show
             attributes[key] = node.attrs[key]
     return attributes
@@ -164,12 +168,20 @@ def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Va
     names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in node.dims]
     dimensions = tuple(names) if all(names) else ()
     variable = Variable(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
+    if node.dtype.kind in "iuf" and _is_short_scale(node, attributes):
+        return replace(variable, stored=partial(Loaded, node[...]))
     if node.dtype.kind in "biufc":
         return replace(variable, stored=partial(stored_array, path, key))
     if h5py.check_string_dtype(node.dtype):
         return replace(variable, items=partial(read_texts, path.absolute(), key))
     what = "a table of records" if node.dtype.names else "an array of arrays or references"
     return unreadable(what, "Save its numbers as one matrix, or as Parquet")
+
+
+def _is_short_scale(node: Any, attributes: dict[str, Any]) -> bool:
+    if text_of(attributes.get("CLASS")) != "DIMENSION_SCALE" or node.size > _SHORT_SCALE:
+        return False
+    return not (node.is_virtual or node.id.get_create_plist().get_nfilters())
 
 
 def _field(node: Any, path: Path, field: str) -> Variable:

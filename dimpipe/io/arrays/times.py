@@ -1,6 +1,7 @@
 """CF times: numbers of some unit since a date, in some calendar."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -35,17 +36,11 @@ class Clock:
         units = attribute(attributes, "units")
         if " since " not in units:
             return None
-        import cftime
-
         calendar = attribute(attributes, "calendar").lower()
         calendar = _SAME_CALENDAR.get(calendar, calendar)
-        coarse = units.replace("nanosecond", "second")  # cftime stops at microseconds
-        try:
-            zero, one = cftime.num2date([0, 1], coarse, calendar)
-        except (ValueError, OverflowError, TypeError):  # such as months, of no fixed length
+        if (found := _origin_and_step(units, calendar)) is None:
             return None
-        origin = float(cftime.date2num(zero, dates.EPOCH, calendar))
-        step = (one - zero).total_seconds() * (1 if coarse == units else 1e-9)
+        origin, step = found
         julian = (origin + step * _floats(numbers) < _GREGORIAN_REFORM).any()
         in_numpy = calendar == "proleptic_gregorian" or (calendar == "standard" and not julian)
         return cls(origin, step, None if in_numpy else calendar)
@@ -75,6 +70,19 @@ class Clock:
             return np.where(np.ma.getmaskarray(times), "", dates.as_text(times, self.attributes))
         texts = np.strings.replace(np.datetime_as_string(times, "us"), ".000000", "")
         return np.where(np.isnat(times), "", texts).astype(object)
+
+
+@lru_cache
+def _origin_and_step(units: str, calendar: str) -> tuple[float, float] | None:
+    import cftime
+
+    coarse = units.replace("nanosecond", "second")  # cftime stops at microseconds
+    try:
+        zero, one = cftime.num2date([0, 1], coarse, calendar)
+    except (ValueError, OverflowError, TypeError):  # such as months, which have no fixed length
+        return None
+    step = (one - zero).total_seconds() * (1 if coarse == units else 1e-9)
+    return float(cftime.date2num(zero, dates.EPOCH, calendar)), step
 
 
 def _floats(numbers: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.dataset import Dataset
+from dimpipe.io.arrays.cf import LIMITS
 from dimpipe.io.arrays.container import read_container
 from dimpipe.io.arrays.coordinates import UNNAMED
 from dimpipe.io.arrays.variable import Variable
@@ -18,8 +19,6 @@ from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Loaded, Region, Stored
-
-_LIMITS = ("valid_range", "valid_min", "valid_max")
 
 
 def read_xarray(x: Any, request: Request) -> Dataset:
@@ -68,7 +67,7 @@ def _values(array: Any) -> Variable:
 
 def _unpack_limits(attributes: dict[str, Any], scale: float, offset: float) -> None:
     """Xarray unpacks the values, but leaves their valid range in stored integers."""
-    given = {key: np.ravel(attributes[key]) for key in _LIMITS if key in attributes}
+    given = {key: np.ravel(attributes[key]) for key in LIMITS if key in attributes}
     if not given or any(limit.dtype.kind not in "iu" for limit in given.values()):
         return
     ends = [given.get("valid_min", [-np.inf])[0], given.get("valid_max", [np.inf])[0]]
