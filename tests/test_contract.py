@@ -69,6 +69,24 @@ EXPECTED_FAILURES = {
 for selector in ("select_filter", "select_wrapper", "select_embedded"):
     EXPECTED_FAILURES[selector] = {"check_estimators_nan_inf": "dropped columns are never read"}
 
+WEIGHTS_EQUAL_REPEATS = [
+    f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")
+]
+WEIGHTED_FITS = [
+    *WEIGHTS_EQUAL_REPEATS,
+    *(f"check_sample_weights_{kind}" for kind in ("list", "pandas_series", "not_an_array")),
+    *("check_sample_weights_shape", "check_sample_weights_not_overwritten"),
+]
+EXPECTED_FAILURES["pca"] = dict.fromkeys(
+    WEIGHTS_EQUAL_REPEATS, "it keeps a component for each row, and repeats add empty ones"
+)
+EXPECTED_FAILURES["select_wrapper"] |= dict.fromkeys(
+    WEIGHTS_EQUAL_REPEATS, "under given splits, repeats pass for independent evidence"
+)
+EXPECTED_FAILURES["factor_analysis"] |= dict.fromkeys(
+    WEIGHTED_FITS[3:], "its data has two columns, which determine no factor"
+)
+
 # For iterative steps, whose answers agree only to their stopping tolerance.
 TOLERANCES = {}
 
@@ -107,7 +125,8 @@ def assert_same(name, found, expected):
 def test_passes_scikit_learns_checks(name, monkeypatch):
     monkeypatch.undo()
     step = estimator_class(name)(**FOR_TINY_DATA.get(name, {}))
-    check_estimator(step, expected_failed_checks=EXPECTED_FAILURES.get(name))
+    refused = dict.fromkeys([] if step.honours_weights() else WEIGHTED_FITS, "it refuses weights")
+    check_estimator(step, expected_failed_checks=EXPECTED_FAILURES.get(name, {}) | refused)
 
 
 def test_fit_transform_agrees_with_fit_then_transform(name):

@@ -13,6 +13,7 @@ from scipy.linalg.blas import dger, sger
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace, subtract_row
 from dimpipe.arrays.points import about
 from dimpipe.arrays.ranges import squares_suit_float32
+from dimpipe.arrays.weights import divisor, root_weighted, total_weight, weights_at
 
 # The mean of every sixteenth row is near enough to the true one to shift a block by.
 _ORIGIN_STRIDE = 16
@@ -35,7 +36,7 @@ class Moments:
     """
 
     count: Any
-    """The number of rows: an int, or a float array with an entry for each group."""
+    """The number of rows, or their total weight; or a float array with that of each group."""
     origin: Array
     scatter: Array
     """The centred `x.T @ x`, or only its diagonal. If there are fewer of these than groups, each
@@ -53,55 +54,61 @@ class Moments:
             self.offset = np.zeros(self.origin.shape)
 
     @classmethod
-    def of_columns(cls, values: Matrix, workspace: Workspace) -> Self:
+    def of_columns(cls, values: Matrix, workspace: Workspace, weights: Array | None = None) -> Self:
         """The means, and only the diagonal of the scatter matrix."""
-        count, width = values.shape
+        rows, width = values.shape
+        count = total_weight(weights, rows)
         if not isinstance(values, np.ndarray):
             from dimpipe.arrays.sparse import mean_and_squares
 
-            origin, offset, squares = mean_and_squares(values)
+            origin, offset, squares = mean_and_squares(values, weights)
             return cls(count, origin, squares, offset=offset)._with_magnitude(values)
-        origin = _origin(values)
+        origin = _origin(values, weights)
         sums, squares = np.zeros((2, width))
         height = max(_SLAB_CELLS // width, 1)
-        for top in range(0, count, height):
-            part = values[top : top + height]
+        for top in range(0, rows, height):
+            part, own = values[top : top + height], weights_at(weights, slice(top, top + height))
             slab = workspace.like("slab", part, FLOAT64)
             slab[...] = part
             subtract_row(slab, origin, slab)
-            sums += np.ones(len(slab)) @ slab
+            sums += _column_sums(slab, own)
+            slab = root_weighted(slab, own)
             squares += np.einsum("ij,ij->j", slab, slab)
         moments = cls(count, origin, squares - sums**2 / count, offset=sums / count)
         return moments._with_magnitude(values)
 
     @classmethod
-    def of(cls, values: Matrix, precision: DType, workspace: Workspace) -> Self:
+    def of(
+        cls, values: Matrix, precision: DType, workspace: Workspace, weights: Array | None = None
+    ) -> Self:
         """The means and the whole scatter matrix; in float64 if float32 cannot hold the squares."""
         if not isinstance(values, np.ndarray):
             values = values.toarray(out=workspace.array("filled", values.shape, values.dtype))
-        count = len(values)
-        origin = _origin(values).astype(precision)
+        count = total_weight(weights, len(values))
+        origin = _origin(values, weights).astype(precision)
         shifted = subtract_row(values, origin, workspace.like("shifted", values, precision))
-        offset = (np.ones(count, precision) @ shifted).astype(FLOAT64) / count
+        offset = _column_sums(shifted, weights).astype(FLOAT64) / count
+        shifted = root_weighted(shifted, weights)
         product = shifted.T @ shifted
         if precision == FLOAT32 and not _in_float32_range(shifted, product.diagonal()):
-            return cls.of(values, FLOAT64, workspace)
+            return cls.of(values, FLOAT64, workspace, weights)
         scatter = product.astype(FLOAT64, copy=False)
         add_outer(scatter, -count * offset, offset)
         moments = cls(count, origin.astype(FLOAT64), scatter, offset=offset, precision=precision)
         return moments._with_magnitude(values)
 
     @classmethod
-    def of_sparse(cls, values: Matrix, workspace: Workspace) -> Self:
+    def of_sparse(cls, values: Matrix, workspace: Workspace, weights: Array | None = None) -> Self:
         """The means and the float64 scatter matrix of CSR rows, from their stored entries alone."""
         from dimpipe.arrays.sparse import inner_products
 
-        columns = cls.of_columns(values, workspace)
+        columns = cls.of_columns(values, workspace, weights)
         # Shift only the columns whose mean exceeds their spread, since only those would lose
         # digits. They have few zeros, so the shift fills in little.
         origin = np.where(columns.count * columns.mean**2 > columns.squares, columns.origin, 0)
         offset = (columns.origin - origin) + columns.offset
-        scatter = inner_products(about(values, origin) if origin.any() else values)
+        shifted = about(values, origin) if origin.any() else values
+        scatter = inner_products(root_weighted(shifted, weights))
         add_outer(scatter, -columns.count * offset, offset)
         np.fill_diagonal(scatter, columns.squares)
         return replace(columns, scatter=scatter)
@@ -139,7 +146,7 @@ class Moments:
         added = np.asarray(other.count)[..., None]
         if not count.all():  # an empty group has no origin yet
             self.origin = np.where(count == 0, other.origin, self.origin)
-        share = added / np.maximum(count + added, 1)
+        share = added / divisor(count + added)
         gap = other.origin - self.origin
         gap += other.offset - self.offset
         self.offset += gap * share
@@ -170,7 +177,7 @@ class Moments:
         # Measuring from one of the means keeps a constant column exactly constant.
         origins = means[np.arange(classes), weights.argmax(axis=2)]
         gaps = means - origins[:, :, None]
-        offsets = (weights / np.maximum(counts, 1)[..., None])[:, :, None] @ gaps
+        offsets = (weights / divisor(counts)[..., None])[:, :, None] @ gaps
         gaps -= offsets
         gaps *= np.sqrt(weights)[..., None]
         sums = min(parts, len(self.scatter))
@@ -252,10 +259,19 @@ def add_outer(matrix: Array, left: Array, right: Array) -> None:
     rank_one_update(1.0, right, left, a=matrix.T, overwrite_a=True)
 
 
-def _origin(values: Array) -> Array:
+def _origin(values: Array, weights: Array | None) -> Array:
     """A point near the mean. Averaging differences from one row is exact for a constant column."""
-    first = values[0].astype(FLOAT64)
-    return first + (values[::_ORIGIN_STRIDE] - first).mean(axis=0)
+    # The sample must hold the heaviest row, which may outweigh all the others.
+    start = 0 if weights is None else int(weights.argmax())
+    sample = slice(start % _ORIGIN_STRIDE, None, _ORIGIN_STRIDE)
+    first, own = values[start].astype(FLOAT64), weights_at(weights, sample)
+    gaps = values[sample] - first
+    return first + _column_sums(gaps, own) / total_weight(own, len(gaps))
+
+
+def _column_sums(values: Array, weights: Array | None) -> Array:
+    factors = np.ones(len(values), values.dtype) if weights is None else weights
+    return factors.astype(values.dtype, copy=False) @ values
 
 
 def _has_tiny_values(values: Matrix, columns: Array) -> Array:

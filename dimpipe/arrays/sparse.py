@@ -38,9 +38,10 @@ def inner_products(matrix: Matrix) -> Array:
     return product
 
 
-def mean_and_squares(matrix: Matrix) -> tuple[Array, Array, Array]:
+def mean_and_squares(matrix: Matrix, weights: Array | None) -> tuple[Array, Array, Array]:
     """Each column's mean, as an origin and a small offset, and its sum of squares about that."""
-    return _mean_and_squares(matrix.data, _unsigned(matrix.indices), *matrix.shape)
+    parts = matrix.data, _unsigned(matrix.indices), matrix.indptr
+    return _mean_and_squares(*parts, weights, matrix.shape[1])
 
 
 def _parts(matrix: Matrix, like: Array) -> Parts:
@@ -98,21 +99,27 @@ def _inner_products(data: Array, indices: Array, indptr: Array, product: Array) 
 
 @_compiled
 def _mean_and_squares(
-    data: Array, indices: Array, rows: int, width: int
+    data: Array, indices: Array, indptr: Array, weights: Array | None, width: int
 ) -> tuple[Array, Array, Array]:
-    mean = np.zeros(width)
-    for at in range(len(data)):
-        mean[indices[at]] += data[at]
-    mean /= rows
-    sums, squares, zeros = np.zeros(width), np.zeros(width), np.full(width, rows)
-    for at in range(len(data)):
-        column = indices[at]
-        deviation = data[at] - mean[column]
-        sums[column] += deviation
-        squares[column] += deviation**2
-        zeros[column] -= 1
-    offset = (sums - zeros * mean) / rows
-    return mean, offset, squares + zeros * mean**2 - rows * offset**2
+    mean, count = np.zeros(width), 0.0
+    for row in range(len(indptr) - 1):
+        weight = 1.0 if weights is None else weights[row]
+        count += weight
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            mean[indices[at]] += weight * data[at]
+    mean /= count
+    sums, squares, stored = np.zeros(width), np.zeros(width), np.zeros(width)
+    for row in range(len(indptr) - 1):
+        weight = 1.0 if weights is None else weights[row]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column = indices[at]
+            deviation = data[at] - mean[column]
+            sums[column] += weight * deviation
+            squares[column] += weight * deviation**2
+            stored[column] += weight
+    zeros = count - stored  # exactly 0 for a full column, whose sum ran in the same order
+    offset = (sums - zeros * mean) / count
+    return mean, offset, squares + zeros * mean**2 - count * offset**2
 
 
 def sparse_products(rows: Matrix, columns: Matrix, out: Array) -> None:

@@ -160,8 +160,7 @@ class Pipeline:
 def _plan_together(steps: Sequence[Step], data: Dataset) -> list[StepPlan]:
     """Plans for the first of these steps, and for those after it that could share its pass."""
     step, *later = steps
-    step.check_weights(data)
-    plan = replace(step.plan(data), input=data)
+    plan = step.planned_for(data)
     if not (step.shares_moments and later):
         return [plan]
     with reserving(plan.model_bytes):

@@ -163,9 +163,17 @@ class Step:
     def check_weights(self, data: Dataset) -> None:
         if data.weights is not None and not self.honours_weights():
             raise JobError(
-                f"{data.name}: {self.name} cannot weight its rows. Leave out the weights, or use a "
-                "step that is made from moments, such as pca."
+                f"{data.name}: {self.name} cannot honour row weights. Remove the weights, or use a "
+                "step that is made from moments: pca, svd, factor_analysis or a selection."
             )
+
+    def planned_for(self, data: Dataset) -> StepPlan:
+        """Its `plan` for the rows that count. Those of zero weight are still in the output."""
+        self.check_weights(data)
+        counted = data.counted_rows()
+        plan = self.plan(counted)
+        output = plan.output if counted is data else plan.output.with_rows_of(data)
+        return replace(plan, input=data, output=output)
 
     def plan(self, data: Dataset) -> StepPlan:
         """Say what `fit` will do, or raise what it would, without reading any values."""
@@ -325,13 +333,15 @@ class Step:
         It plans for itself, unless `plan` suits the data.
         """
         self.checked()
-        self.check_weights(data)
         for name in self.learned():
             delattr(self, f"{name}_")
         if plan is None or not plan.suits(data):
-            plan = self.plan(data)
+            plan = self.planned_for(data)
+        counted = data.counted_rows()
         with reserving(plan.held_bytes, numba=plan.numba):
-            rows = self._fit(data, plan)
+            rows = self._fit(counted, plan)
+        if rows is not None and counted is not data:
+            rows = rows.with_rows_of(data) if self.shares_moments else None
         self.n_features_in_ = data.shape[1]
         self._features = Features.of(data)
         if data.columns is not None:

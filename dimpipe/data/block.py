@@ -6,6 +6,7 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
 from dimpipe.arrays.moments import Moments, add_outer
+from dimpipe.arrays.weights import root_weighted
 from dimpipe.data.annotations import Annotation
 
 
@@ -28,6 +29,8 @@ class Block:
     scale: Array | None = None
     shifts_products: bool = False
     """See `View.shifts_products`."""
+    weights: Array | None = None
+    """Its rows' weights, as `Weighting` scales them. Moments use them; plain values do not."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -71,25 +74,41 @@ class Block:
         """`block.T @ factor`, in the precision of `factor`."""
         return self._transposed_times(*self._shifted(self.raw, factor.dtype), factor)
 
+    def root_weighted(self, dtype: DType = FLOAT64) -> Array:
+        """x: the dense values, each row times the root of its weight if it has one."""
+        values = self.dense(dtype)
+        if self.weights is None:
+            return values
+        roots = np.sqrt(self.weights).astype(dtype)[:, None]
+        return np.multiply(values, roots, out=self.workspace.like("shifted", values, dtype))
+
     def scatter_times(self, factor: Array) -> Array:
-        """`block.T @ block @ factor`, shifting the block once for both products."""
+        """`x.T @ x @ factor`, shifting the block once for both products."""
         shifted = self._shifted(self.raw, factor.dtype)
-        return self._transposed_times(*shifted, self._times(*shifted, factor))
+        image = self._times(*shifted, factor)
+        if self.weights is not None:
+            image *= self.weights[:, None]
+        return self._transposed_times(*shifted, image)
 
     def gram_times(self, factor: Array) -> tuple[Array, Array]:
-        """`block.T @ factor`, and `block` times that."""
+        """`x.T @ factor`, and `x` times that."""
         shifted = self._shifted(self.raw, factor.dtype)
+        if self.weights is not None:
+            factor = root_weighted(factor.copy(), self.weights)
         image = self._transposed_times(*shifted, factor)
-        return image, self._times(*shifted, image)
+        return image, root_weighted(self._times(*shifted, image), self.weights)
 
     def column_moments(self) -> Moments:
-        return Moments.of_columns(self.raw, self.workspace).rescaled(self.shift, self.scale)
+        moments = Moments.of_columns(self.raw, self.workspace, self.weights)
+        return moments.rescaled(self.shift, self.scale)
 
     def moments(self, precision: DType = FLOAT64) -> Moments:
-        return Moments.of(self.raw, precision, self.workspace).rescaled(self.shift, self.scale)
+        moments = Moments.of(self.raw, precision, self.workspace, self.weights)
+        return moments.rescaled(self.shift, self.scale)
 
     def sparse_moments(self) -> Moments:
-        return Moments.of_sparse(self.raw, self.workspace).rescaled(self.shift, self.scale)
+        moments = Moments.of_sparse(self.raw, self.workspace, self.weights)
+        return moments.rescaled(self.shift, self.scale)
 
     def shifted(self, by: Array) -> "Block":
         """This block with the vector `by` subtracted from each row."""

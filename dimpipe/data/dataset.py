@@ -13,6 +13,8 @@ from dimpipe.data.annotations import Annotations
 from dimpipe.data.edits import RowMap, Stage, View
 from dimpipe.data.grid import Grid
 from dimpipe.data.schema import Category, Schema
+from dimpipe.data.weighting import Weighting
+from dimpipe.errors import DataError
 from dimpipe.registry import COLLECT, TO_DASK, resolve
 from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
@@ -69,6 +71,16 @@ class Dataset:
     """The names in `obs` that the format states of its rows, such as their time."""
     schema: Schema | None = None
     """What the columns were in a table."""
+    counted: Array | None = None
+    """If these are `counted_rows` of another dataset, a mask of them among its rows."""
+    weighting: Weighting | None = None
+    """`weights` as methods use them. It follows from those; as a field, its sums outlive edits."""
+
+    def __post_init__(self) -> None:
+        if self.weights is not (self.weighting and self.weighting.given):
+            weighting = None if self.weights is None else Weighting(self.weights)
+            object.__setattr__(self, "weighting", weighting)
+            object.__setattr__(self, "moments", None)  # they were found under other weights
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {self.describe()}>"
@@ -113,6 +125,16 @@ class Dataset:
         if self.view.columns is not None:
             return rows, len(self.view.columns)
         return rows, self.stages[-1].row_map.width if self.stages else self.source.shape[1]
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of whole weights, or else the number of rows that count."""
+        return self.shape[0] if self.weighting is None else self.weighting.totals.total
+
+    @property
+    def effective_size(self) -> float:
+        """The number of independent rows that a test may assume."""
+        return self.shape[0] if self.weighting is None else self.weighting.totals.effective
 
     @property
     def dtype(self) -> DType:
@@ -196,8 +218,23 @@ class Dataset:
         keep[keep] = mask
         labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
         keys = {name: values[mask] for name, values in self.keys.items()}
-        duplicates = _pick(self.duplicates, mask)
-        return replace(self, keep=keep, moments=None, duplicates=duplicates, keys=keys, **labels)
+        labels["duplicates"] = _pick(self.duplicates, mask)
+        return replace(self, keep=keep, moments=None, counted=None, keys=keys, **labels)
+
+    def counted_rows(self) -> Self:
+        """The rows whose weight is not zero. Fits and scores see no others."""
+        if self.weighting is None or self.weighting.totals.rows == self.shape[0]:
+            return self
+        if not self.weighting.totals.rows:
+            raise DataError(f"{self.name}: every row has a weight of zero. Check the weights.")
+        counted = self.weighting.counted()
+        rows = self.select_rows(counted)
+        return replace(rows, moments=self.moments, counted=counted)
+
+    def with_rows_of(self, other: Self) -> Self:
+        """These edits, on the rows that `other` keeps of the same source."""
+        names = *ROW_LABELS, "keep", "keys", "duplicates", "weighting", "counted"
+        return replace(self, **{name: getattr(other, name) for name in names})
 
     def labelled(self, label: str, values: Any) -> Self:
         """The same values, with these as one of `ROW_LABELS`."""

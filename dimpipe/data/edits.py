@@ -1,7 +1,7 @@
 """The edits pending on a dataset, and how a worker applies them to a tile as it is read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, DType, Matrix, Workspace, row_range
 from dimpipe.data.bad_values import check_finite
 from dimpipe.data.block import Block
+from dimpipe.data.weighting import Weighting
 from dimpipe.storage.source import Axis, Loader, Tile
 
 
@@ -81,8 +82,22 @@ class BlockReader:
     block_length: int
     checked: bool = False
     """Whether an earlier pass has found every value of the source finite."""
+    weighting: Weighting | None = None
 
     def blocks(self, read: TileRead, loader: Loader, workspace: Workspace) -> Iterator[Block]:
+        blocks = self._blocks(read, loader, workspace)
+        if self.weighting is None:
+            return blocks
+        # Weights may lie on disk, so those of the whole tile are read at once.
+        first, rows = read.first_row, read.tile.rows
+        count = rows.stop - rows.start if read.keep is None else int(np.count_nonzero(read.keep))
+        weights = self.weighting[first : first + count]
+        return (
+            replace(block, weights=weights[block.rows.start - first : block.rows.stop - first])
+            for block in blocks
+        )
+
+    def _blocks(self, read: TileRead, loader: Loader, workspace: Workspace) -> Iterator[Block]:
         values = loader(workspace)
         source_rows: Array | range = range(read.tile.rows.start, read.tile.rows.stop)
         if self.axis is Axis.COLUMNS:

@@ -32,6 +32,9 @@ class Covariance(Step):
     role = Role.DESCRIBES
     invertible = True
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
         footprint = scatter_footprint(data, FLOAT64)
@@ -47,7 +50,7 @@ class Covariance(Step):
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         moments = check_spreads(data, scatter_moments(data))
         self.location_, self.covariance_ = moments.mean, moments.scatter / (moments.count - 1)
-        self.n_samples_ = moments.count
+        self.n_samples_ = round(moments.count)
         constant = moments.variance == 0
         self.covariance_[constant] = self.covariance_[:, constant] = 0
         spread = np.where(constant, 1, np.sqrt(moments.variance))

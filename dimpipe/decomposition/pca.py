@@ -76,6 +76,9 @@ class LinearProjection(ComponentStep):
     )
     random_state: Seed = None
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         problem, parameters = self._problem(data), self.checked()
         if parameters.solver == "gram" and Axis.COLUMNS not in data.axes:
@@ -117,7 +120,7 @@ class LinearProjection(ComponentStep):
             spectrum, self.whitening_scale_ = whiten(problem, spectrum, choices.refinement)
         moments = spectrum.moments
         self.components_, self.singular_values_ = spectrum.axes, spectrum.singular_values
-        self.mean_, self.n_samples_ = moments.mean, moments.count
+        self.mean_, self.n_samples_ = moments.mean, round(moments.count)
         self.n_components_ = len(spectrum.axes)
         self.solver_, self.error_estimate_ = spectrum.solver, spectrum.error
         self.explained_variance_ = spectrum.variances
@@ -217,7 +220,7 @@ class PCA(LinearProjection):
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         rows = super()._fit(data, plan)
-        left_out = min(data.shape) - self.n_components_
+        left_out = min(self.n_samples_, data.shape[1]) - self.n_components_
         rest = max(self.total_variance_ - self.explained_variance_.sum(), 0)
         self.noise_variance_ = float(rest / left_out) if left_out else 0.0
         return rows

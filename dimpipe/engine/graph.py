@@ -15,6 +15,7 @@ from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import BlockReader, TileRead
+from dimpipe.data.weighting import Weighting
 from dimpipe.engine.executor import Graph
 from dimpipe.engine.memory import Schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
@@ -53,8 +54,14 @@ class _Work:
         return type(self), (self.reader, self.consume)
 
 
-def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consumer) -> Tasks:
-    """Tasks that each read their tiles and give `consume` the blocks."""
+def block_tasks(
+    data: Dataset,
+    plan: Schedule,
+    runs: TaskReads,
+    consume: Consumer,
+    weighting: Weighting | None = None,
+) -> Tasks:
+    """Tasks that each read their tiles and give `consume` the blocks, with any weights."""
 
     def arguments(number: int) -> tuple[Any, Any]:
         run = runs.of_task(number)
@@ -62,7 +69,7 @@ def block_tasks(data: Dataset, plan: Schedule, runs: TaskReads, consume: Consume
 
     source = narrowed(data.source, data.first_view.columns)
     checked = data.source in _ALL_FINITE
-    reader = BlockReader(data.stages, data.view, plan.axis, plan.block_length, checked)
+    reader = BlockReader(data.stages, data.view, plan.axis, plan.block_length, checked, weighting)
     work, upstream = _Work(reader, consume), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
 

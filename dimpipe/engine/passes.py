@@ -45,8 +45,11 @@ def reduce_blocks(
     """
     data = rechunked(data, footprint, axis)
     plan = schedule(data, footprint, axis)
-    key = pass_key(data, plan, label, summarize if pure else None)
-    tasks = block_tasks(data, plan, reads_by_task(data, plan), partial(_fold, summarize))
+    # The weights are summed here, so that no worker has to read them all.
+    totals = None if data.weighting is None else data.weighting.totals
+    key = pass_key(data, plan, label, totals, summarize if pure else None)
+    reads, fold = reads_by_task(data, plan), partial(_fold, summarize)
+    tasks = block_tasks(data, plan, reads, fold, data.weighting)
     [summary] = run_pass(data, tasks, label, merge=True, key=key if pure else None)
     return summary
 

@@ -62,7 +62,8 @@ def plan_evaluation(
     if not choosing and scorer.learner is not None:
         candidates.append(Candidate(ALL_FEATURES, preprocessing_steps(steps), optional=True))
     settled = (
-        replace(one, steps=[step.settled_for(data) for step in one.steps]) for one in candidates
+        replace(one, steps=[step.settled_for(splits.data) for step in one.steps])
+        for one in candidates
     )
     tree = build_tree(dict(enumerate(settled)))
     # A wrapper keeps all threads busy by itself, and its own passes resume in finer steps.

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.weights import divisor, total_weight, weighted, weighted_variance
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
@@ -81,18 +82,21 @@ def fidelity(
     original = transform(split.fitted[: reference.n_steps], split.raw_test)
     steps = list(split.fitted[reference.n_steps :])
     positions = draw_rows(original.shape[0], n_samples, seed)
+    weighting = rows_at(original, positions).weighting
+    weights = None if weighting is None else weighting[:]
     if any(step.takes_missing for step in steps):
         rows = _gathered(original.allowing_missing(), positions)
-        _fill_with_means(rows)
+        _fill_with_means(rows, weights)
     else:
         rows = _gathered(original, positions)
     # Subtracting a row first makes the deviation of a constant column exactly 0.
-    std = (rows - rows[0]).std(axis=0, ddof=1)
+    count = total_weight(weights, len(rows))
+    std = np.sqrt(weighted_variance(rows - rows[0], weights) * count / (count - 1))
     # Such a column cannot be standardized. An infinite scale leaves it out.
     scale = np.where(std > 0, std, np.inf) if reference.standardized else np.ones(len(std))
     rows /= scale
     with reserving(rows.nbytes):
-        shared = rows, scale, _gathered(split.test, positions), steps
+        shared = rows, weights, scale, _gathered(split.test, positions), steps
     baseline = {
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
         RECONSTRUCTION: float(((std / scale) ** 2).sum()),
@@ -106,24 +110,25 @@ def _gathered(data: Dataset, positions: Array) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
-def _fill_with_means(rows: Array) -> None:
+def _fill_with_means(rows: Array, weights: Array | None) -> None:
     """Fill missing values in place, so that all candidates are compared with the same rows."""
     missing = np.isnan(rows)
-    means = np.nansum(rows, axis=0) / np.maximum(len(rows) - missing.sum(axis=0), 1)
+    counts = weighted(~missing.T, weights).sum(axis=1)
+    means = np.nansum(weighted(rows.T, weights), axis=1) / divisor(counts)
     np.copyto(rows, means, where=missing)
 
 
-def _measures(shared: tuple[Array, Array, Array, list[Step]], size: int) -> Measures:
-    rows, scale, reduced, steps = shared
+def _measures(shared: tuple[Array, Array | None, Array, Array, list[Step]], size: int) -> Measures:
+    rows, weights, scale, reduced, steps = shared
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
-    measures = {TRUSTWORTHINESS: float(trustworthiness(rows, reduced))}
+    measures = {TRUSTWORTHINESS: float(trustworthiness(rows, reduced, weights))}
     steps = steps_to_invert(steps)
     if all(step.invertible for step in steps):
         with in_this_thread():
             residual = Pipeline(steps).inverse_transform(reduced) / scale - rows
-        measures[RECONSTRUCTION] = float(np.vdot(residual, residual)) / len(rows)
+        measures[RECONSTRUCTION] = float(np.average(np.vecdot(residual, residual), weights=weights))
     return measures
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from dimpipe.arrays.weights import effective_size, effective_sizes
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError
@@ -75,7 +76,8 @@ class SplitScorer:
         learner = learner.for_target(splits.target)
         folds = splits.folds or _single_split(*splits.datasets)
         rivals = [one.learner.for_target(splits.target) for one in candidates if one.learner]
-        scoring = options.scoring or learner.headline_scoring(splits.target, folds, rivals)
+        weights = StackedRows(tuple(splits.datasets)).weights()
+        scoring = options.scoring or learner.headline_scoring(splits.target, folds, rivals, weights)
         if splits.folds:
             rows = StackedRows((splits.data,))
             learner.problem(rows, splits.target, folds, scoring, seed).check_folds()
@@ -102,7 +104,10 @@ class SplitScorer:
         order = split.fitted[-1].column_order() if any(sizes) else np.arange(width)
         scores = self.learner.score_leading(problem, order, widths)
         values, n_correct = scores.values[:, 0].tolist(), scores.correct[:, 0].tolist()
-        total, base = problem.rows.parts[1].shape[0], baseline(problem)
+        test, base = problem.rows.parts[1], baseline(problem)
+        total = round(test.total_weight)
+        if test.weighting is not None and not test.weighting.totals.whole:
+            n_correct = [math.nan] * len(values)  # a sum of fractions counts no rows
         return [
             SplitResult(score, correct, total, n_features, base, _standard_error(problem, score))
             for score, correct, n_features in zip(values, n_correct, widths, strict=True)
@@ -169,11 +174,12 @@ def _check_same_task(
 
 def _standard_error(problem: LearningProblem, score: float) -> float | None:
     """The binomial standard error of an accuracy, or Hanley and McNeil's (1982) of an AUC."""
-    counts = problem.class_counts[-1].astype(float)
-    if problem.scoring == "accuracy":
-        return math.sqrt(score * (1 - score) / counts.sum())
-    if problem.scoring not in AUCS:
+    if problem.scoring not in ("accuracy", *AUCS):
         return None
+    true, weights = problem.tested_in(0)
+    if problem.scoring == "accuracy":
+        return math.sqrt(max(score * (1 - score), 0) / effective_size(weights, len(true)))
+    counts = effective_sizes(true, weights, problem.n_classes)
     counts = counts[counts > 0]
     fewer, more = np.sort([counts, counts.sum() - counts], axis=0)
     variances = (

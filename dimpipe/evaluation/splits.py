@@ -88,7 +88,8 @@ class Splits:
 
     @classmethod
     def of(cls, options: Evaluate, data: Dataset, test: Dataset | None, seed: int) -> Self:
-        test = _with_columns_of(data, test) if test else None
+        data = data.counted_rows()
+        test = _with_columns_of(data, test).counted_rows() if test else None
         learner = options.learner_for(data)
         target = learner.target(data, options.scoring, options.task) if learner else None
         findings = []

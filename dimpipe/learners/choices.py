@@ -41,6 +41,8 @@ _Standardize = Annotated[
 class Linear(Learner, title="linear"):
     """Ordinary least squares; for classes, on an indicator of each."""
 
+    takes_weights = True
+
     @property
     def penalty(self) -> tuple[float, bool]:
         """Its weight, and whether it is on standardized columns."""
@@ -100,17 +102,19 @@ class TunedRidge(Ridge, title="ridge"):
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
         n_train = problem.fewest_training_rows
-        many = _ROWS_PER_COLUMN * np.array(sizes) > n_train
+        # Under fractional weights the rows are worth fewer.
+        many = _ROWS_PER_COLUMN * np.array(sizes) > n_train * problem.efficiency
         if not many.any() or n_train < _FEWEST_TUNING_ROWS:
             return super().score_leading(problem, order, sizes)
         scores = problem.blank_scores(len(sizes))
         if not many.all():
             scores.put(~many, super().score_leading(problem, order, list(compress(sizes, ~many))))
         nested = replace(problem, folds=problem.folds.with_inner_splits(problem.seed))
+        trained = (problem.folds.train @ problem.part_weights).min()
         tried = np.array(
             [
                 Ridge(alpha=alpha).score_leading(nested, order, list(compress(sizes, many))).values
-                for alpha in (self.alpha, *(n_train * _ALPHAS_PER_ROW))
+                for alpha in (self.alpha, *(trained * _ALPHAS_PER_ROW))
             ]
         )
         best = tried[..., 1:].mean(axis=2).argmax(axis=0)
@@ -120,6 +124,7 @@ class TunedRidge(Ridge, title="ridge"):
 
 class _Gaussian(Learner):
     only = "classification"
+    takes_weights = True
 
     def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         return None
@@ -135,7 +140,7 @@ class Lda(_Gaussian, title="lda"):
     ] = None
 
     def fast_scorer(self, problem: LearningProblem) -> Scorer:
-        return GaussianScorer(problem, partial(fit_lda, self.shrinkage))
+        return GaussianScorer(problem, partial(fit_lda, self.shrinkage, problem.efficiency))
 
     def fast_up_to(self, problem: LearningProblem) -> int:
         return problem.fewest_training_rows - problem.n_classes
@@ -199,6 +204,7 @@ class Logistic(Learner, title="logistic"):
 
     only = "classification"
     calibrated = True
+    takes_weights = True
 
     C: Annotated[float, Field(gt=0), doc("The inverse of the penalty on squared weights.")] = 1.0
     standardize: _Standardize = True
@@ -232,6 +238,8 @@ class KMeans(Learner, title="kmeans"):
 
 class Auto(Learner, title="auto"):
     """For classes, `lda: {shrinkage: auto}`; for numbers, `ridge`."""
+
+    takes_weights = True
 
     @property
     def label(self) -> str:

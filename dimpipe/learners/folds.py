@@ -67,10 +67,13 @@ class Labels:
     groups: Array | None
     seed: int
     duplicates: Array | None = None
+    counted: Array | None = None
+    """If rows of zero weight were left out, a mask of these rows among all that were given."""
 
     @classmethod
     def of(cls, data: Dataset, target: Target | None, seed: int) -> Self:
-        return cls(data.name, data.shape[0], target, data.groups, seed, data.duplicates)
+        rows = data.shape[0]
+        return cls(data.name, rows, target, data.groups, seed, data.duplicates, data.counted)
 
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
         """The units that a splitter deals out: single rows, or groups and copies of one row.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.weights import weights_at
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
@@ -28,12 +29,14 @@ from dimpipe.stats.columns import (
 
 @dataclass(frozen=True, eq=False)
 class SplitValues:
-    """One split's values of a family's columns, as columns x rows, and its targets."""
+    """One split's values of a family's columns, as columns x rows, with targets and weights."""
 
     train: Matrix
     test: Matrix
     y_train: Array | None
     y_test: Array | None
+    train_weights: Array | None
+    test_weights: Array | None
 
 
 Work = Callable[[LearningProblem, SplitValues, SubsetFamily], Scores]
@@ -100,11 +103,13 @@ def _task(
     for mask in (problem.folds.training(split), problem.folds.testing(split)):
         rows = np.flatnonzero(mask)
         values = _values(table.values, table.places(family.columns), rows)
-        sides.append((values, None if problem.target is None else problem.y[rows]))
-    (train, y_train), (test, y_test) = sides
+        y = None if problem.target is None else problem.y[rows]
+        sides.append((values, y, weights_at(problem.weights, rows)))
+    (train, y_train, train_weights), (test, y_test, test_weights) = sides
+    both = SplitValues(train, test, y_train, y_test, train_weights, test_weights)
     try:
         with np.errstate(over="ignore"):  # a saturated probability is no fault
-            return work(problem, SplitValues(train, test, y_train, y_test), family)
+            return work(problem, both, family)
     except FitError as error:
         raise problem.failure(family.subset(error.member), error.reason) from None
 

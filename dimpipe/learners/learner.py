@@ -20,6 +20,7 @@ from dimpipe.learners.scoring.metrics import (
     OF_ONE_CLASS,
     SILHOUETTE,
     SQUARED_ERROR,
+    WITHOUT_WEIGHTS,
 )
 from dimpipe.learners.target import Target, Task
 from dimpipe.learners.uses_target import UsesTarget
@@ -35,6 +36,9 @@ _RARE_SHARE = 0.5
 
 
 class Learner(UsesTarget):
+    weighted_kinds = (
+        "linear, ridge, lda, qda, gaussian_nb, logistic, or an estimator that takes sample_weight"
+    )
     calibrated: ClassVar[bool] = False
     """Whether it is fitted by log loss, so that its probabilities need no temperature scaling."""
 
@@ -75,19 +79,23 @@ class Learner(UsesTarget):
             raise mistake_at(("scoring",), f"{self.label} cannot be scored by {scoring}. {remedy}")
         super().check(scoring, task)
 
-    def ranking_scoring(self, target: Target | None) -> str:
+    def ranking_scoring(self, target: Target | None, weights: Array | None) -> str:
         """The default scoring for ranking subsets: one that still tells if a class is rare."""
         if target is None or not target.n_classes:
             return SILHOUETTE if target is None else "r2"
         if loss := self.class_loss():
             return loss
-        counts = np.unique_counts(target.values).counts
+        counts = _class_totals(target, weights)
         if counts.min() >= _RARE_SHARE * counts.mean():
             return "accuracy"
         return _area_scoring(target) if self.ranks_classes() else "balanced_accuracy"
 
     def headline_scoring(
-        self, target: Target | None, folds: Folds, rivals: Sequence["Learner"] = ()
+        self,
+        target: Target | None,
+        folds: Folds,
+        rivals: Sequence["Learner"] = (),
+        weights: Array | None = None,
     ) -> str:
         """The default scoring to report: one that a constant guess cannot win.
 
@@ -96,7 +104,7 @@ class Learner(UsesTarget):
         learners = [self, *rivals]
         if target is None or not target.n_classes:
             return SILHOUETTE if target is None else "r2"
-        counts = np.unique_counts(target.values).counts
+        counts = _class_totals(target, weights)
         if counts.max() <= _DOMINANT_SHARE * counts.sum():
             return "accuracy"
         mixed = [np.ptp(target.values[folds.testing(split)]) > 0 for split in range(len(folds))]
@@ -126,14 +134,24 @@ class Learner(UsesTarget):
                 'Use "lda" or "logistic", or remove "scoring".'
             )
 
+    def _check_weighted(self, rows: StackedRows, scoring: str) -> None:
+        self.check_weights(rows.name)
+        if scoring in WITHOUT_WEIGHTS:
+            raise JobError(
+                f'{rows.name}: "scoring: {scoring}" cannot honour row weights. Remove the weights, '
+                'or use another scoring, such as "matthews_corrcoef".'
+            )
+
     def problem(
         self, rows: StackedRows, target: Target | None, folds: Folds, scoring: str | None, seed: int
     ) -> LearningProblem:
         """The problem to score. If `scoring` is None, it gets the default for ranking subsets."""
         classes = target is not None and target.n_classes > 0
-        by_default = scoring is None
-        scoring = scoring or self.ranking_scoring(target)
+        by_default, weights = scoring is None, rows.weights()
+        scoring = scoring or self.ranking_scoring(target, weights)
         self.check_scoring(target, scoring)
+        if weights is not None:
+            self._check_weighted(rows, scoring)
         return LearningProblem(
             rows,
             target,
@@ -145,6 +163,7 @@ class Learner(UsesTarget):
             probabilistic=classes and self.probabilistic(),
             by_default=by_default,
             tempered=by_default and scoring == LOG_LOSS and not self.calibrated,
+            weights=weights,
         )
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
@@ -161,6 +180,14 @@ class Learner(UsesTarget):
 
     def scorer(self, problem: LearningProblem) -> Scorer:
         return _BySize(self, problem)
+
+
+def _class_totals(target: Target, weights: Array | None) -> Array:
+    """The weight of each class that has rows."""
+    if weights is None:  # `bincount` would copy the codes to a wider type
+        return np.unique_counts(target.values).counts
+    totals = np.bincount(target.values, weights)
+    return totals[totals > 0]
 
 
 def _area_scoring(target: Target) -> str:
@@ -209,5 +236,5 @@ class _BySize:
             scores.put(places, scorer.score([subsets[place] for place in places.tolist()]))
         if not problem.tempered:
             return scores
-        tested = problem.folds.test @ problem.part_sizes
+        tested = problem.folds.test @ problem.part_weights * problem.efficiency
         return replace(scores, values=at_best_temperature(scores.values, tested))

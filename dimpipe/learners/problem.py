@@ -9,6 +9,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import (
+    effective_size,
+    total_weight,
+    weighted,
+    weighted_variance,
+    weights_at,
+)
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError, listing
 from dimpipe.learners.folds import Folds
@@ -100,23 +107,43 @@ class LearningProblem(LabelledData):
 
     @cached_property
     def class_counts(self) -> Array:
-        """Rows in each of parts x classes. A numeric target counts as one class."""
-        classes, part = max(self.n_classes, 1), self.folds.part
-        counts = np.zeros(self.folds.parts * classes, np.int64)
-        for start in range(0, len(part), _BAND):
-            cells = part[start : start + _BAND].astype(np.intp) * classes
-            if self.n_classes:
-                cells += self.y[start : start + _BAND]
-            counts += np.bincount(cells, minlength=len(counts))
-        return counts.reshape(-1, classes)
+        """The weight of the rows in each of parts x classes. A numeric target is one class."""
+        return self._totals(self.weights)
+
+    @cached_property
+    def part_sizes(self) -> Array:
+        """The number of rows in each part, whatever their weights."""
+        return self.part_weights if self.weights is None else self._totals(None).sum(axis=1)
 
     @property
-    def part_sizes(self) -> Array:
+    def part_weights(self) -> Array:
         return self.class_counts.sum(axis=1)
 
-    def priors(self, trained: Array) -> Array:
+    @cached_property
+    def efficiency(self) -> float:
+        """The independent rows that a unit of weight is worth: under 1 for fractional weights."""
+        rows = len(self.folds.part)
+        return effective_size(self.weights, rows) / total_weight(self.weights, rows)
+
+    def _totals(self, weights: Array | None) -> Array:
+        classes, part = max(self.n_classes, 1), self.folds.part
+        counts = np.zeros(self.folds.parts * classes, np.int64 if weights is None else float)
+        for start in range(0, len(part), _BAND):
+            band = slice(start, start + _BAND)
+            cells = part[band].astype(np.intp) * classes
+            if self.n_classes:
+                cells += self.y[band]
+            counts += np.bincount(cells, weights_at(weights, band), len(counts))
+        return counts.reshape(-1, classes)
+
+    def tested_in(self, split: int) -> tuple[Array, Array | None]:
+        """The target and the weights of a split's test rows."""
+        tested = self.folds.testing(split)
+        return self.y[tested], weights_at(self.weights, tested)
+
+    def priors(self, trained: Array, weights: Array | None = None) -> Array:
         """The classes' shares of these training labels."""
-        return np.bincount(trained, minlength=self.n_classes) / len(trained)
+        return np.bincount(trained, weights, self.n_classes) / total_weight(weights, len(trained))
 
     def without_rows(self) -> Self:
         """A copy to send to tasks, which get the values as `LoadedColumns`."""
@@ -154,8 +181,9 @@ class LearningProblem(LabelledData):
 
     @property
     def nbytes(self) -> int:
-        """The memory of the folds and of the encoded target."""
-        return self.folds.part.nbytes + (0 if self.target is None else self.y.nbytes)
+        """The memory of the folds, the encoded target and the weights."""
+        held = self.folds.part, None if self.target is None else self.y, self.weights
+        return sum(one.nbytes for one in held if one is not None)
 
     @property
     def fewest_training_rows(self) -> int:
@@ -171,52 +199,61 @@ class LearningProblem(LabelledData):
         values = OF_ERRORS[self.scoring](np.maximum(errors, 0), squares, rows)
         return Scores(values, np.full(values.shape, np.nan))
 
-    def of_predictions(self, predicted: Array, true: Array) -> Scores:
+    def of_predictions(self, predicted: Array, true: Array, weights: Array | None = None) -> Scores:
         """Scores of one split, from a row of predictions for each subset."""
         if not self.n_classes:
             if self.scoring not in OF_ERRORS:
-                return self._by_sklearn(predicted, true)
-            errors = ((predicted - true) ** 2).sum(axis=1)
-            return self.of_errors(errors, np.asarray(len(true) * true.var()), np.asarray(len(true)))
+                return self._by_sklearn(predicted, true, weights)
+            errors = weighted((predicted - true) ** 2, weights).sum(axis=1)
+            rows = np.asarray(total_weight(weights, len(true)))
+            return self.of_errors(errors, rows * weighted_variance(true, weights), rows)
         count, codes = self.n_classes, predicted.astype(np.intp, copy=False)
         # One count for each predicted class and whether it was right.
-        counts = [np.bincount(2 * row + (row == true), minlength=2 * count) for row in codes]
+        counts = [np.bincount(2 * row + (row == true), weights, 2 * count) for row in codes]
         wrong, right = np.reshape(counts, (-1, count, 2)).transpose(2, 0, 1)
-        return self.of_classes(right, wrong + right, np.bincount(true, minlength=count))
+        return self.of_classes(right, wrong + right, np.bincount(true, weights, count))
 
-    def of_logits(self, logits: Array, true: Array, priors: Array | None = None) -> Scores:
+    def of_logits(
+        self, logits: Array, true: Array, priors: Array | None = None, weights: Array | None = None
+    ) -> Scores:
         """Scores of one split, from subsets x classes x rows. Tempering needs the priors."""
         if self.scoring in OF_CLASSES:
-            return self.of_predictions(logits.argmax(axis=1), true)
+            return self.of_predictions(logits.argmax(axis=1), true, weights)
+        rows = total_weight(weights, len(true))
         if self.tempered:
             assert priors is not None
-            return Scores.uncounted(-tempered_log_losses(logits, true, priors) / len(true))
+            return Scores.uncounted(-tempered_log_losses(logits, true, priors, weights) / rows)
         if self.scoring in AUCS:
             if self.probabilistic and self.n_classes > 2:
                 logits = log_softmax(logits)
-            return Scores.uncounted(np.array([roc_auc(one, true) for one in logits]))
+            return Scores.uncounted(np.array([roc_auc(one, true, weights) for one in logits]))
         if self.scoring in (LOG_LOSS, BRIER):
             losses = log_losses if self.scoring == LOG_LOSS else brier_losses
-            return Scores.uncounted(-losses(logits, true).mean(axis=1))
-        return self._by_sklearn(logits, true)
+            return Scores.uncounted(-weighted(losses(logits, true), weights).sum(axis=1) / rows)
+        return self._by_sklearn(logits, true, weights)
 
-    def of_indicators(self, fitted: Array, true: Array, trained: Array) -> Scores:
+    def of_indicators(
+        self, fitted: Array, true: Array, trained: Array, weights: Array | None
+    ) -> Scores:
         """Scores of one split, from least squares on class indicators, as subsets x classes x rows.
 
         `trained` marks the classes that had training rows.
         """
         if self.scoring not in OF_ERRORS:
-            return self.of_logits(np.where(trained[:, None], fitted, -np.inf), true)
+            logits = np.where(trained[:, None], fitted, -np.inf)
+            return self.of_logits(logits, true, weights=weights)
         errors = fitted - (true == np.arange(self.n_classes)[:, None])
-        return Scores.uncounted(-(errors**2).mean(axis=(1, 2)))
+        return Scores.uncounted(-np.average((errors**2).mean(axis=1), 1, weights))
 
-    def _by_sklearn(self, outputs: Array, true: Array) -> Scores:
+    def _by_sklearn(self, outputs: Array, true: Array, weights: Array | None) -> Scores:
         assert self.target is not None
         classes, values = self.target.classes, []
         labels = true if classes is None else classes[true]
         for member, own in enumerate(outputs):
             try:
-                values.append(sklearn_score(self.scoring, own, labels, classes, self.probabilistic))
+                values.append(
+                    sklearn_score(self.scoring, own, labels, classes, self.probabilistic, weights)
+                )
             except AttributeError:
                 reason = f"it gives no probabilities, which {self.scoring} needs. Use lda."
                 raise FitError(member, reason) from None

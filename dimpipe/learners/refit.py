@@ -1,6 +1,7 @@
 """Any scikit-learn-style estimator, fitted afresh for each subset and fold."""
 
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
-from dimpipe.learners.scoring.logits import EPSILON
+from dimpipe.learners.scoring.logits import EPSILON, score_model
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
 
 # The subset's own rows, and the copies that scikit-learn's estimators commonly make.
@@ -61,26 +62,54 @@ def _as_rows(columns: Matrix) -> Matrix:
 def _score(
     model: Any, problem: LearningProblem, split: SplitValues, train: Matrix, test: Matrix
 ) -> Scores:
-    from sklearn.metrics import get_scorer
-
     assert problem.target is not None and split.y_train is not None and split.y_test is not None
-    classes = problem.target.classes
+    classes, weights = problem.target.classes, split.test_weights
     if classes is not None and problem.scoring in OF_ERRORS:
         indicators = split.y_train[:, None] == np.arange(len(classes))
-        fitted = model.fit(train, indicators.astype(float)).predict(test)
-        return problem.of_indicators(fitted.T[None], split.y_test, indicators.any(axis=0))
+        _fit(model, train, indicators.astype(float), split.train_weights)
+        fitted = model.predict(test).T[None]
+        return problem.of_indicators(fitted, split.y_test, indicators.any(axis=0), weights)
     # The estimator sees the user's own labels, which its parameters may name.
-    model.fit(train, split.y_train if classes is None else classes[split.y_train])
+    labels = split.y_train if classes is None else classes[split.y_train]
+    _fit(model, train, labels, split.train_weights)
     if is_from_predictions(problem.scoring):
         predicted = np.asarray(model.predict(test)).reshape(1, test.shape[0])
         if classes is not None:
             predicted = _codes(predicted, classes)
-        return problem.of_predictions(predicted, split.y_test)
+        return problem.of_predictions(predicted, split.y_test, weights)
     if classes is not None and problem.scoring in (LOG_LOSS, BRIER, *AUCS):
         logits = _logits(model, test, problem, np.unique(split.y_train))
-        return problem.of_logits(logits[None], split.y_test, problem.priors(split.y_train))
+        priors = problem.priors(split.y_train, split.train_weights)
+        return problem.of_logits(logits[None], split.y_test, priors, weights)
     true = split.y_test if classes is None else classes[split.y_test]
-    return Scores.uncounted(np.array([get_scorer(problem.scoring)(model, test, true)]))
+    return Scores.uncounted(np.array([score_model(problem.scoring, model, test, true, weights)]))
+
+
+def _fit(model: Any, rows: Matrix, labels: Array, weights: Array | None) -> None:
+    from sklearn import config_context
+
+    if weights is None:
+        model.fit(rows, labels)
+        return
+    names = weight_parameters(model)
+    assert names is not None
+    with config_context(enable_metadata_routing=False):
+        model.fit(rows, labels, **dict.fromkeys(names, weights))
+
+
+def weight_parameters(model: Any) -> list[str] | None:
+    """The keywords of `fit` that weight the rows; None if it, or any step of it, takes none."""
+    from sklearn.pipeline import Pipeline
+
+    if not isinstance(model, Pipeline):
+        return ["sample_weight"] if "sample_weight" in signature(model.fit).parameters else None
+    names = []
+    for name, step in model.steps:
+        own = [] if step in (None, "passthrough") else weight_parameters(step)
+        if own is None:
+            return None
+        names += [f"{name}__{keyword}" for keyword in own]
+    return names
 
 
 def _logits(model: Any, test: Matrix, problem: LearningProblem, trained: Array) -> Array:

@@ -228,22 +228,25 @@ class Given(Splitter, title="given"):
         splits = self.splitter
         if splits is None:
             raise JobError('cv: "given" stands for a splitter that was not saved. Set cv again.')
+        # A list numbers the rows as they were given, with any whose weight is zero.
+        counted = None if hasattr(splits, "split") else labels.counted
         if hasattr(splits, "split"):
             target = None if labels.target is None else labels.target.labels
             splits = splits.split(np.empty((labels.rows, 0)), target, labels.groups)
         # A part is a set of rows with one role (0 unused, 1 train, 2 test) in every split so far.
         part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
         for train, test in splits:
-            role = np.zeros(labels.rows, np.int8)
+            role = np.zeros(labels.rows if counted is None else len(counted), np.int8)
             try:
                 role[train], role[test] = 1, 2
             except IndexError:
                 raise JobError(
-                    f"cv: splits must hold row numbers under {labels.rows:,}. With max_rows or "
+                    f"cv: splits must hold row numbers under {len(role):,}. With max_rows or "
                     "evaluate, pass a splitter and not a list."
                 ) from None
             counts = [np.count_nonzero(role == one) for one in (1, 2)]
-            if 0 in counts or counts != [len(train), len(test)]:
+            role = role if counted is None else role[counted]
+            if counts != [len(train), len(test)] or not all((role == one).any() for one in (1, 2)):
                 raise JobError("cv: each split needs training and test rows, with no row twice.")
             cut = 3 * part + role
             present = np.bincount(cut) > 0

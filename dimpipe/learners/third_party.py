@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from dimpipe.errors import JobError
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import LearningProblem
+from dimpipe.learners.refit import weight_parameters
 from dimpipe.learners.target import Task
 from dimpipe.params import Scalar, doc, expecting
 
@@ -96,6 +97,9 @@ class Estimator(Learner, title="estimator"):
         kind = tags.estimator_type if tags else getattr(built, "_estimator_type", None)
         tasks: dict[Any, Task] = {"classifier": "classification", "regressor": "regression"}
         return tasks.get(kind, "auto")
+
+    def honours_weights(self) -> bool:
+        return weight_parameters(self.built()) is not None
 
     def probabilistic(self) -> bool:
         return hasattr(self.built(), "predict_proba")

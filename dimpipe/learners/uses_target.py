@@ -1,10 +1,11 @@
 """The base of learners and filter criteria, which says what kind of target each takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
+from dimpipe.errors import JobError
 from dimpipe.learners.scoring.metrics import task_of
 from dimpipe.learners.target import Target, Task
 from dimpipe.params import Choice, mistake_at
@@ -17,6 +18,12 @@ class LabelledData:
 
     rows: StackedRows
     target: Target | None
+    weights: Array | None = field(default=None, kw_only=True)
+    """Those of the rows, held in memory as the target is."""
+
+    def __post_init__(self) -> None:
+        if self.weights is None:
+            object.__setattr__(self, "weights", self.rows.weights())
 
     @property
     def dataset(self) -> Dataset:
@@ -38,12 +45,27 @@ class UsesTarget(Choice):
     only: ClassVar[Task] = "auto"
     """The one kind of target that it takes, if there is only one."""
     supervised: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = False
+    """Whether it honours the rows' weights, whatever its options."""
+    weighted_kinds: ClassVar[str]
+    """Those that do, for a refusal."""
     default_max_rows: ClassVar[int | None] = None
     """The default of `max_rows`, if it must hold the rows in memory."""
 
     @property
     def label(self) -> str:
         return self.name
+
+    def honours_weights(self) -> bool:
+        return self.takes_weights
+
+    def check_weights(self, name: str) -> None:
+        """Refuse the weighted rows of this input, unless it honours their weights."""
+        if not self.honours_weights():
+            raise JobError(
+                f"{name}: {self.label} cannot honour row weights. Remove the weights, or use "
+                f"{self.weighted_kinds}."
+            )
 
     def task(self) -> Task:
         return self.only

@@ -11,15 +11,16 @@ _BAND = 128
 _ROUNDING = 1e-13
 
 
-def trustworthiness(rows: Matrix, embedded: Array) -> float:
+def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None) -> float:
     """1 if no row has a false neighbour among its five nearest; about 0.5 by chance.
 
-    Rows at one distance share the mean of their ranks.
+    Rows at one distance share the mean of their ranks. Weights make it a weighted mean over the
+    rows, and change no row's neighbours.
     """
     size = len(embedded)
     count = min(_N_NEIGHBORS, (size - 1) // 2)
     before, after = (_Distances(values) for values in (rows, embedded))
-    excess = 0.0
+    excess = np.zeros(size)
     for top in range(0, size, _BAND):
         neighbors = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
         distances = before.band(top)
@@ -29,8 +30,9 @@ def trustworthiness(rows: Matrix, embedded: Array) -> float:
             nearer = np.count_nonzero(distances < radius - slack[:, None], axis=1)
             no_further = np.count_nonzero(distances <= radius + slack[:, None], axis=1)
             ranks = (nearer + 1 + no_further) / 2
-            excess += float(np.maximum(ranks - count, 0).sum())
-    return 1 - 2 * excess / (size * count * (2 * size - 3 * count - 1))
+            excess[top : top + _BAND] += np.maximum(ranks - count, 0)
+    mean = float(np.average(excess, weights=weights))
+    return 1 - 2 * mean / (count * (2 * size - 3 * count - 1))
 
 
 class _Distances:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.weights import divisor
 from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
@@ -27,6 +28,8 @@ from dimpipe.units import counted
 _TYPICAL_MEDIAN_PASSES = 3
 # The bins of a pass for medians: in all, and for each column.
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
+# Sums of weights that differ by less than this share are equal but for rounding.
+_TIE = 1e-12
 
 
 class Impute(Step):
@@ -46,6 +49,9 @@ class Impute(Step):
         float, doc("The constant. It also fills a column that has no values at all.")
     ] = 0.0
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         strategy, width = self.checked().strategy, data.shape[1]
         median = strategy == "median"
@@ -61,12 +67,11 @@ class Impute(Step):
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, found = self.checked(), column_stats(data)
-        counts = data.shape[0] - found.missing
         if parameters.strategy == "median":
             middles = _medians(data.allowing_missing(), found)
         else:  # clipping keeps a constant column constant, whatever the rounding of its sum
-            middles = np.clip(found.total / np.maximum(counts, 1), found.lowest, found.highest)
-        constant = (counts == 0) | (parameters.strategy == "constant")
+            middles = np.clip(found.total / divisor(found.present), found.lowest, found.highest)
+        constant = (found.present == 0) | (parameters.strategy == "constant")
         self.statistics_ = np.where(constant, parameters.fill_value, middles)
         self.n_missing_, self.n_samples_seen_ = found.missing, data.shape[0]
 
@@ -129,11 +134,11 @@ def _medians(data: Dataset, stats: ColumnStats) -> Array:
     Each pass counts a column's values in equal bins of an interval that holds its median, and keeps
     each bin's least and greatest value. The median's bin is the next interval.
     """
-    counts = data.shape[0] - stats.missing
-    mostly_zero = 2 * stats.unstored > counts
+    counts = stats.present
+    # The weight inside the interval that each middle value passes. They differ at an exact half.
+    ranks = np.outer([1 - _TIE, 1 + _TIE], counts / 2)
+    mostly_zero = stats.unstored > ranks[1]
     low, high = (np.where(mostly_zero, 0, end) for end in (stats.lowest, stats.highest))
-    # The ranks of the two middle values inside the interval. With an odd count they are equal.
-    ranks = np.stack([(counts - 1) // 2, counts // 2])
     medians = np.where(counts > 0, low, np.nan)
     footprint = _median_footprint(data)
     pending = np.flatnonzero(low < high)
@@ -164,5 +169,5 @@ def _histogram(low: Array, high: Array, bins: int, block: Block) -> _Histogram:
     least, greatest = np.full(len(low) * bins, np.inf), np.full(len(low) * bins, -np.inf)
     np.minimum.at(least, cells, values)
     np.maximum.at(greatest, cells, values)
-    counts = np.bincount(cells, copies, len(least)).astype(np.int64)
+    counts = np.bincount(cells, copies, len(least)).astype(float, copy=False)
     return _Histogram(*(part.reshape(-1, bins) for part in (counts, least, greatest)))

@@ -58,6 +58,9 @@ class Log1p(Step):
     invertible = True
     takes_negative = False
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         return plan_without_pass(self.findings()[0], self._transform(data))
 
@@ -97,6 +100,9 @@ class Normalize(Step):
         Annotated[float, Field(gt=0)] | None,
         doc("Give each row this sum instead, such as 10000 for counts in cells."),
     ] = None
+
+    def honours_weights(self) -> bool:
+        return True
 
     def plan(self, data: Dataset) -> StepPlan:
         return plan_without_pass(self.findings()[0], self._transform(data))

@@ -37,6 +37,9 @@ class Standardize(Step):
     with_mean: Annotated[bool, doc("Subtract each column's mean.")] = True
     with_std: Annotated[bool, doc("Divide each column by its standard deviation.")] = True
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
         width, parameters = data.shape[1], self.checked()
@@ -61,7 +64,7 @@ class Standardize(Step):
             check_spreads(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance
         self.scale_ = np.where(self.var_ > 0, np.sqrt(self.var_), 1.0)
-        self.n_samples_seen_ = moments.count
+        self.n_samples_seen_ = round(moments.count)
         return self._transform(replace(data, moments=moments))
 
     def _transform(self, data: Dataset) -> Dataset:

@@ -62,6 +62,13 @@ class Selector(Step):
         self.require_fitted()
         return np.flatnonzero(self.support_) if indices else self.support_
 
+    def honours_weights(self) -> bool:
+        return self._target_user().honours_weights()
+
+    def check_weights(self, data: Dataset) -> None:
+        if data.weights is not None:
+            self._target_user().check_weights(data.name)
+
     def prescan(self) -> Prescan:
         parameters, user = self.checked(), self._target_user()
         task = user.wanted_task(_scoring(parameters), parameters.task)
@@ -73,7 +80,7 @@ class Selector(Step):
         data = prescan.with_quick_answers(data)
         if (scanning := prescan.plan(data)) and not prescan.reads_task(data):
             # Planned first, so that what cannot fit is refused before any pass.
-            plan = replace(self.plan(scanning.output), input=scanning.output)
+            plan = self.planned_for(scanning.output)
         return super().fit_dataset(prescan.run(data), plan)
 
     def settled_for(self, data: Dataset) -> Self:

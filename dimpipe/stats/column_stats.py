@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.core import FLOAT64, Array, Matrix
+from dimpipe.arrays.weights import entry_weights, weighted
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
@@ -23,31 +24,43 @@ class ColumnStats:
     """NaN for a column with no values."""
     highest: Array
     total: Array
+    """Weighted, like the next two, if the rows are."""
+    present: Array
+    """The number of values."""
     unstored: Array
     """The number of zeros that sparse blocks leave out."""
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        values = block.values(FLOAT64)
+        values, weights = block.values(FLOAT64), block.weights
+        rows, width = values.shape
         if isinstance(values, np.ndarray):
             gaps = np.isnan(values)
+            missing, filled = gaps.sum(axis=0), np.where(gaps, 0, values)
             lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-            total = np.where(gaps, 0, values).sum(axis=0)
-            return cls(gaps.sum(axis=0), lowest, highest, total, np.zeros(len(total), np.intp))
-        rows, width = values.shape
-        gaps = np.isnan(values.data)
-        unstored = rows - np.bincount(values.indices, minlength=width)
+            if weights is None:
+                total, present = filled.sum(axis=0), (rows - missing).astype(float)
+            else:
+                total, present = weights @ filled, np.einsum("i,ij->j", weights, ~gaps)
+            return cls(missing, lowest, highest, total, present, np.zeros(width))
+        gaps, copies = np.isnan(values.data), entry_weights(values, weights)
+        unstored = _unstored(values, weights, copies)
         lowest = np.where(unstored > 0, 0, np.nan)
         highest = lowest.copy()
         np.fmin.at(lowest, values.indices, values.data)
         np.fmax.at(highest, values.indices, values.data)
-        total = np.bincount(values.indices, np.where(gaps, 0, values.data), width).astype(float)
+        terms = weighted(np.where(gaps, 0, values.data), copies)
+        total = np.bincount(values.indices, terms, width).astype(float)
         missing = np.bincount(values.indices[gaps], minlength=width)
-        return cls(missing, lowest, highest, total, unstored)
+        present = (rows - missing).astype(float)
+        if copies is not None:
+            present = unstored + np.bincount(values.indices, copies * ~gaps, width)
+        return cls(missing, lowest, highest, total, present, unstored)
 
     def __iadd__(self, other: Self) -> Self:
         self.missing += other.missing
         self.total += other.total
+        self.present += other.present
         self.unstored += other.unstored
         np.fmin(self.lowest, other.lowest, out=self.lowest)
         np.fmax(self.highest, other.highest, out=self.highest)
@@ -55,7 +68,8 @@ class ColumnStats:
 
 
 def column_stats_footprint(data: Dataset) -> Footprint:
-    return Footprint(cell=18, summary=40 * data.shape[1], densifies=not stays_sparse(data))
+    cell = 18 if data.weights is None else 34
+    return Footprint(cell=cell, summary=48 * data.shape[1], densifies=not stays_sparse(data))
 
 
 def column_stats(data: Dataset) -> ColumnStats:
@@ -78,20 +92,32 @@ def _missing(block: Block) -> Array:
 
 
 def entries_where(block: Block, wanted: Callable[[Array, Array], Array]) -> tuple[Array, ...]:
-    """The columns, values and multiplicities of the entries for which `wanted(columns, values)`.
+    """The columns, values and weights of the entries for which `wanted(columns, values)`.
 
     All the unstored zeros of a sparse column are one entry.
     """
-    rows, width = block.shape
+    width, weights = block.shape[1], block.weights
     if block.sparse:
         stored = replace(block, shift=None).values(FLOAT64)
         columns = np.concatenate([stored.indices, np.arange(width)])
         values = np.concatenate([stored.data, np.zeros(width)])
         if block.shift is not None:
             values -= (block.shift / (1 if block.scale is None else block.scale))[columns]
-        zeros = rows - np.bincount(stored.indices, minlength=width)
-        copies = np.concatenate([np.ones(stored.nnz), zeros])
+        each = entry_weights(stored, weights)
+        zeros = _unstored(stored, weights, each)
+        copies = np.concatenate([np.ones(stored.nnz) if each is None else each, zeros])
     else:
-        columns, values, copies = np.arange(width), block.dense(), np.ones(())
+        columns, values = np.arange(width), block.dense()
+        copies = np.ones(()) if weights is None else weights[:, None]
     mask = wanted(columns, values) & (copies > 0)
     return tuple(np.broadcast_to(part, mask.shape)[mask] for part in (columns, values, copies))
+
+
+def _unstored(values: Matrix, weights: Array | None, of_entries: Array | None) -> Array:
+    """The weight of each CSR column's unstored zeros: exactly 0 if it has none."""
+    rows, width = values.shape
+    zeros = rows - np.bincount(values.indices, minlength=width)
+    if weights is None:
+        return zeros.astype(float)
+    left = weights.sum() - np.bincount(values.indices, of_entries, width)
+    return np.where(zeros > 0, np.maximum(left, weights.min()), 0)

@@ -49,6 +49,16 @@ class StackedRows:
         alike = (np.array_equal(part.view.shift, shift) for part in self.parts)  # type: ignore[arg-type]
         return all(part.sparse for part in self.parts) and all(alike)
 
+    def weights(self) -> Array | None:
+        """Each row's weight, in memory. Each part has its own scale, as its blocks do."""
+        if all(part.weighting is None for part in self.parts):
+            return None
+        each = (
+            np.ones(part.shape[0]) if part.weighting is None else part.weighting[:]
+            for part in self.parts
+        )
+        return np.concatenate(list(each))
+
     @property
     def held_bytes(self) -> int:
         return held_bytes(*self.parts)

@@ -11,6 +11,7 @@ import scipy.sparse
 from dimpipe.arrays.core import FLOAT64, Array, Matrix, Workspace, row_range
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import about, as_dense
+from dimpipe.arrays.weights import root_weighted, total_weight, weights_at
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import Footprint
@@ -29,7 +30,9 @@ class HeldRows:
     count: Array
     mean: Array
     pools: list[Matrix]
-    """For each scatter matrix, columns x rows, centred by group; only partly so if CSR."""
+    """For each scatter matrix, columns x rows, centred by group (only partly so if CSR) and
+    multiplied by the roots of their weights.
+    """
     remaining_mean: Array | None = None
     """The part of each group's mean that CSR rows still hold, times the root of its count."""
 
@@ -91,31 +94,35 @@ class Grouping:
         return moments.rescaled(None, view.scale, copy=False) if rescale_after else moments
 
     def _check_range(self, moments: Moments) -> None:
-        height, width = self.rows.shape
+        width = self.rows.shape[1]
         means = np.abs(moments.mean[:, :width]).max(axis=0)
-        spreads = np.sqrt(moments.squares[:, :width].max(axis=0) / height)
+        spreads = np.sqrt(moments.squares[:, :width].max(axis=0) / moments.count.sum())
         check_magnitudes(self.rows.parts[0], means + spreads)
 
     def _held_rows(self) -> HeldRows:
         order = np.argsort(self.group, kind="stable")
-        counts, width = np.bincount(self.group, minlength=self.groups), self.rows.shape[1]
+        sizes, width = np.bincount(self.group, minlength=self.groups), self.rows.shape[1]
+        weights = weights_at(self.rows.weights(), order)
         response = np.empty((len(order), 0)) if self.response is None else self.response[order]
         means, remaining = np.zeros((self.groups, self.width)), None
         if self.rows.sparse:
             rows, shift = gather_sparse(self.rows)
             rows = [rows[order], scipy.sparse.csr_array(response, dtype=float)]
-            values, means, remaining = _partly_centered(scipy.sparse.hstack(rows, "csr"), counts)
+            joined = scipy.sparse.hstack(rows, "csr")
+            values, means, remaining = _partly_centered(joined, sizes, weights)
             means[:, :width] -= shift
         else:
             values = np.empty((self.width, len(order)))
             gather_columns(self.rows).take(order, axis=1, out=values[:width], mode="clip")
             values[width:] = response.T
-            for group, span in _spans(counts):
-                origin, offset = _center(values[:, span].T)
+            for group, span in _spans(sizes):
+                origin, offset = _center(values[:, span].T, weights_at(weights, span))
                 means[group] = origin + offset
-        ends = np.cumsum([0, *counts])[:: self.pool]
+            values = root_weighted(values.T, weights).T
+        ends = np.cumsum([0, *sizes])[:: self.pool]
         pools = [values[:, start:stop] for start, stop in pairwise(ends)]
-        return HeldRows(counts.astype(float), means, pools, remaining)
+        counts = np.bincount(self.group[order], weights, self.groups).astype(float)
+        return HeldRows(counts, means, pools, remaining)
 
     def plan(self) -> Access:
         """How `moments` will read the rows."""
@@ -180,18 +187,22 @@ class Grouping:
         return self._rows_footprint.held // 2
 
 
-def _empty_moments(labels: Array, groups: int, scatter_shape: tuple[int, ...]) -> Moments:
-    """Moments with the counts of these labels, whose means and scatter are yet to be filled in."""
-    counts = np.bincount(labels, minlength=groups).astype(float)
-    return Moments(counts, np.zeros((groups, scatter_shape[-1])), np.zeros(scatter_shape))
+def _empty_moments(
+    labels: Array, weights: Array | None, groups: int, scatter_shape: tuple[int, ...]
+) -> tuple[Moments, Array]:
+    """Moments whose means and scatter are yet to be filled in, and each group's number of rows."""
+    sizes = np.bincount(labels, minlength=groups)
+    counts = sizes.astype(float) if weights is None else np.bincount(labels, weights, groups)
+    return Moments(counts, np.zeros((groups, scatter_shape[-1])), np.zeros(scatter_shape)), sizes
 
 
 def _diagonals(group: Array, groups: int, block: Block) -> Moments:
     labels, values = group[block.rows], _values(block)
     order = labels.argsort(stable=True)
-    moments = _empty_moments(labels, groups, (groups, block.shape[1]))
-    for number, span in _spans(moments.count):
-        own = Moments.of_columns(values[order[span]], block.workspace)
+    moments, sizes = _empty_moments(labels, block.weights, groups, (groups, block.shape[1]))
+    for number, span in _spans(sizes):
+        weights = weights_at(block.weights, order[span])
+        own = Moments.of_columns(values[order[span]], block.workspace, weights)
         moments.origin[number], moments.offset[number] = own.origin, own.offset
         moments.scatter[number] = own.squares
     return moments
@@ -204,16 +215,17 @@ def _scatters(
     values = block.dense() if block.sparse else _values(block)
     order, features = labels.argsort(stable=True), block.shape[1]
     width = features + (0 if response is None else response.shape[1])
-    moments = _empty_moments(labels, groups, (groups // pool, width, width))
-    counts = moments.count.reshape(-1, pool)
-    for number, span in _spans(counts.sum(axis=1)):
+    moments, sizes = _empty_moments(labels, block.weights, groups, (groups // pool, width, width))
+    sizes = sizes.reshape(-1, pool)
+    for number, span in _spans(sizes.sum(axis=1)):
         members = order[span]
         rows = block.workspace.array("grouped", (len(members), width), FLOAT64)
         rows[:, :features] = values[members]
         if response is not None:
             rows[:, features:] = response[block.rows][members]
-        present = np.flatnonzero(counts[number])
-        origins, offsets = _center_groups(rows, counts[number, present].astype(int))
+        present, weights = np.flatnonzero(sizes[number]), weights_at(block.weights, members)
+        origins, offsets = _center_groups(rows, sizes[number, present], weights)
+        rows = root_weighted(rows, weights)
         moments.origin[number * pool + present] = origins
         moments.offset[number * pool + present] = offsets
         np.matmul(rows.T, rows, out=moments.scatter[number])
@@ -232,31 +244,36 @@ def _spans(counts: Array) -> Iterator[tuple[int, slice]]:
         yield group, slice(ends[group], ends[group + 1])
 
 
-def _center(rows: Array) -> tuple[Array, Array]:
+def _center(rows: Array, weights: Array | None) -> tuple[Array, Array]:
     """Centre rows in place. Returns their mean as origin and offset: exact for a constant."""
     origin = rows[0].copy()
     rows -= origin
-    offset = np.dot(np.ones(len(rows)), rows) / len(rows)
+    factors = np.ones(len(rows)) if weights is None else weights
+    offset = np.dot(factors, rows) / total_weight(weights, len(rows))
     rows -= offset
     return origin, offset
 
 
-def _center_groups(rows: Array, counts: Array) -> tuple[Array, Array]:
+def _center_groups(rows: Array, counts: Array, weights: Array | None) -> tuple[Array, Array]:
     """Centre in place consecutive groups of so many rows. Returns their origins and offsets."""
     starts = np.cumsum(counts) - counts
     if len(counts) <= _FEW_GROUPS:
-        origins, offsets = zip(*map(_center, np.split(rows, starts[1:])), strict=True)
+        each = (_center(rows[span], weights_at(weights, span)) for _, span in _spans(counts))
+        origins, offsets = zip(*each, strict=True)
         return np.array(origins), np.array(offsets)
     origin = rows[starts]
     rows -= origin.repeat(counts, axis=0)
     indptr = np.append(starts, len(rows))
-    membership = scipy.sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), indptr))
-    offset = membership @ rows / counts[:, None]
+    factors = np.ones(len(rows)) if weights is None else weights
+    membership = scipy.sparse.csr_array((factors, np.arange(len(rows)), indptr))
+    offset = membership @ rows / np.add.reduceat(factors, starts)[:, None]
     rows -= offset.repeat(counts, axis=0)
     return origin, offset
 
 
-def _partly_centered(rows: Matrix, counts: Array) -> tuple[Matrix, Array, Array]:
+def _partly_centered(
+    rows: Matrix, counts: Array, weights: Array | None
+) -> tuple[Matrix, Array, Array]:
     """From CSR rows sorted by group: columns x rows, the means, and `HeldRows.remaining_mean`.
 
     A column that is mostly zero in a group is not centred there. It stays sparse, and its mean is
@@ -267,8 +284,10 @@ def _partly_centered(rows: Matrix, counts: Array) -> tuple[Matrix, Array, Array]
     remaining = np.zeros(means.shape)
     for group, span in _spans(counts):
         own = row_range(rows, span.start, span.stop)
-        means[group] = mean = Moments.of_columns(own, Workspace()).mean
+        moments = Moments.of_columns(own, Workspace(), weights_at(weights, span))
+        means[group] = mean = moments.mean
         mostly_filled = 2 * np.bincount(own.indices, minlength=len(mean)) > counts[group]
         parts.append(about(own, np.where(mostly_filled, mean, 0)))
-        remaining[group] = np.where(mostly_filled, 0, np.sqrt(counts[group]) * mean)
-    return scipy.sparse.vstack(parts, "csr").T.tocsr(), means, remaining
+        remaining[group] = np.where(mostly_filled, 0, np.sqrt(moments.count) * mean)
+    centered = root_weighted(scipy.sparse.vstack(parts, "csr"), weights)
+    return centered.T.tocsr(), means, remaining

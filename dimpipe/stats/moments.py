@@ -71,7 +71,7 @@ def join_columns(data: Dataset, pieces: ColumnPieces) -> Moments:
     for columns, piece in pieces:
         origin[columns], offset[columns] = piece.origin, piece.offset
         squares[columns], magnitude[columns] = piece.squares, piece.magnitude
-    joined = Moments(data.shape[0], origin, squares, offset=offset, magnitude=magnitude)
+    joined = Moments(data.total_weight, origin, squares, offset=offset, magnitude=magnitude)
     return check_range(data, joined)
 
 

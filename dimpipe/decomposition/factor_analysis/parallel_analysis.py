@@ -8,6 +8,9 @@ eigenvalue is not credited with what one outlying row adds to it.
 Most eigenvalues are too small or too large for the shuffles to matter, and then none is made.
 Tall data is not itself shuffled. One pass finds each column's outliers; a shuffle puts those in
 random rows and takes the rest to be Gaussian, which can be drawn without forming any row.
+
+Whole weights are repeated rows. Fractional ones stay where they are as the values are shuffled: the
+heaviest rows are drawn one by one, and the rest count as Kish's effective number of equal rows.
 """
 
 from collections.abc import Callable
@@ -19,6 +22,7 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import divisor, root_weighted
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
@@ -41,28 +45,42 @@ _BINS_PER_DOUBLING, _BINS = 4, 64
 # A shuffle places only a column's largest outliers: many small ones act as Gaussian noise.
 _PLACED_PER_COLUMN, _PLACED_IN_ALL = 512, 2**18
 _BYTES_PER_PLACED = 96
+# So many of the heaviest rows are drawn one by one, or as many as there are columns.
+_HEAVY_ROWS = 256
+# A row's squared length is seldom more than this many times the mean.
+_HEAVY_MARGIN = 3
+# Keeps a drawn column from being constant, if none of its outliers falls in it.
+_LEAST_NOISE = 1e-6
 
 
 def supported_factors(correlation: Array, standardized: Dataset) -> int:
     """The number of factors. `correlation` is that of these columns, or its wide root."""
-    rows, width = standardized.shape
-    wide = len(correlation) < width
+    weighting, width = standardized.weighting, standardized.shape[1]
+    rows, wide = max(round(standardized.effective_size), 2), len(correlation) < width
+    heavy, weights = np.zeros(0), None
+    if weighting is not None and not weighting.totals.whole:
+        heavy = weighting.heaviest(max(_HEAVY_ROWS, width)) / weighting.totals.total
+        weights = weighting[:] if wide else None
+    elif weighting is not None and wide:
+        repeats = weighting[:]
+        correlation = root_weighted(correlation.copy(), 1 / repeats).repeat(repeats.astype(int), 0)
     square = correlation @ correlation.T if wide else correlation
     values = _eigenvalues(square)[: min(rows - 1, width)]
     gaussian = _gaussian_eigenvalues(rows - 1, width)
     possible = _leading(values > np.maximum(gaussian, 1))
-    bound = _most_by_chance(rows - 1, width)
+    # A row with this share of the weight adds that share of its squared length to an eigenvalue.
+    bound = _most_by_chance(rows - 1, width) + _HEAVY_MARGIN * width * heavy.max(initial=0)
     if not possible or (not wide and values[possible - 1] > bound):
         return possible
 
     vectors, candidates = leading_eigenpairs(square, possible).vectors, values[:possible]
     if wide:
-        shuffle: Shuffle = partial(_shuffled_gram, correlation)
+        shuffle: Shuffle = partial(_shuffled_gram, correlation, weights)
         peaks = np.max(vectors**2, axis=0)
     else:
-        tails = _find_tails(standardized, vectors)
-        shuffle = tails.outliers(rows).shuffled_correlation
-        peaks = tails.peaks / (rows - 1) / candidates
+        tails = _find_tails(standardized, vectors, fractional=len(heavy) > 0)
+        shuffle = _tall_shuffle(tails, heavy, standardized)
+        peaks = tails.peaks / (standardized.total_weight - 1) / candidates
     # `peaks` is the share of each eigenvalue that its most extreme row supplies. Deduct whatever
     # exceeds the share of the most extreme among Gaussian rows.
     credited = candidates * (1 - np.maximum(peaks - 2 * np.log(rows) / rows, 0))
@@ -91,7 +109,7 @@ def _shuffled_limits(shuffle: Shuffle, flops: int) -> Array:
 
 def outliers_footprint(data: Dataset) -> Footprint:
     """The pass for outliers. The caller adds the square matrices of a shuffle to `finish`."""
-    rows, width = data.shape
+    rows, width = round(data.total_weight), data.shape[1]
     placed = width * min(_most_placed(width), rows // _OUTLYING**2)
     held = 2 * 8 * width**2  # the scatter and correlation matrices
     return Footprint(
@@ -131,9 +149,48 @@ def _most_by_chance(freedom: int, width: int) -> float:
     return float((1 + np.sqrt(width / freedom)) ** 2 + _leading(exceeded > _UNLIKELY))
 
 
-def _shuffled_gram(root: Array, random: np.random.Generator) -> Array:
-    shuffled = random.permuted(root, axis=0)
+def _shuffled_gram(root: Array, weights: Array | None, random: np.random.Generator) -> Array:
+    if weights is None:
+        shuffled = random.permuted(root, axis=0)
+    else:
+        shuffled = root / np.sqrt(weights)[:, None]
+        random.permuted(shuffled, axis=0, out=shuffled)
+        shuffled -= weights @ shuffled / weights.sum()
+        shuffled = root_weighted(shuffled, weights)
+        shuffled /= np.sqrt(np.einsum("ij,ij->j", shuffled, shuffled))
     return shuffled @ shuffled.T
+
+
+def _tall_shuffle(tails: "_Tails", heavy: Array, data: Dataset) -> Shuffle:
+    """`heavy` holds the heaviest rows' shares of the weight, if weights are fractional."""
+    if not len(heavy):
+        return tails.outliers(round(data.total_weight)).shuffled_correlation
+    light, rows = max(1 - heavy.sum(), 0), data.shape[0]
+    squares = max(1 / data.effective_size - heavy @ heavy, np.finfo(float).eps)
+    effective = int(np.clip(light**2 / squares, 2, rows))
+    kept = effective / rows
+    thinned = replace(tails, counts=tails.counts * kept, sums=tails.sums * kept)
+    return partial(_with_heavy_rows, thinned.outliers(effective), tails.outliers(rows), heavy)
+
+
+def _with_heavy_rows(
+    light: "_Outliers", every: "_Outliers", shares: Array, random: np.random.Generator
+) -> Array:
+    """A shuffle of the light rows, plus heavy rows with these shares of the weight."""
+    heavy = every.drawn_rows(len(shares), random)
+    heavy -= shares @ heavy
+    heavy = root_weighted(heavy, shares)
+    scatter = light.shuffled_correlation(random)
+    scatter *= max(1 - shares.sum(), 0)
+    scatter += heavy.T @ heavy
+    return _as_correlation(scatter)
+
+
+def _as_correlation(scatter: Array) -> Array:
+    lengths = np.sqrt(scatter.diagonal())
+    scatter /= lengths
+    scatter /= lengths[:, None]
+    return scatter
 
 
 def _most_placed(width: int) -> int:
@@ -160,10 +217,18 @@ class _Outliers:
         noise = _gaussian_root(freedom - len(mixed), width, random)
         noise *= rest
         scatter += noise.T @ noise
-        lengths = np.sqrt(scatter.diagonal())
-        scatter /= lengths
-        scatter /= lengths[:, None]
-        return scatter
+        return _as_correlation(scatter)
+
+    def drawn_rows(self, count: int, random: np.random.Generator) -> Array:
+        """So many of the rows of a shuffle: Gaussian noise, and the outliers that fall in them."""
+        width = len(self.counts)
+        columns = np.repeat(np.arange(width), self.counts)
+        rest = 1 - np.bincount(columns, self.values**2, width) / self.rows
+        rows = random.standard_normal((count, width)) * np.sqrt(np.maximum(rest, _LEAST_NOISE))
+        places = random.integers(self.rows, size=len(columns))
+        fallen = places < count
+        rows[places[fallen], columns[fallen]] += self.values[fallen]
+        return rows
 
     def _shuffled_scatter(self, random: np.random.Generator) -> Array:
         places = [random.choice(self.rows, count, replace=False) for count in self.counts]
@@ -199,8 +264,10 @@ class _Tails:
     """Along each candidate axis, the largest squared score."""
 
     @classmethod
-    def of(cls, axes: Array, block: Block) -> Self:
-        peaks = np.max(block.times(axes) ** 2, axis=0)
+    def of(cls, axes: Array, fractional: bool, block: Block) -> Self:
+        # A row of fractional weight is one row, however heavy; one of whole weight is several.
+        scores = root_weighted(block.times(axes), block.weights if fractional else None)
+        peaks = np.max(scores**2, axis=0)
         columns, values, copies = entries_where(block, lambda _, values: np.abs(values) > _OUTLYING)
         steps = (_BINS_PER_DOUBLING * np.log2(np.abs(values) / _OUTLYING)).astype(np.intp)
         bins = np.maximum(_BINS - 1 - steps, 0)
@@ -218,13 +285,14 @@ class _Tails:
 
     def outliers(self, rows: int) -> _Outliers:
         """Each column's farthest outliers, with the mean of a bin standing for its values."""
-        means, most = self.sums / np.maximum(self.counts, 1), _most_placed(len(self.counts))
+        means, most = self.sums / divisor(self.counts), _most_placed(len(self.counts))
         reached = np.minimum(np.cumsum(self.counts, axis=1), most).astype(np.intp)
         taken, counts = np.diff(reached, axis=1, prepend=0), reached[:, -1]
         others = -np.sum(taken * means, axis=1) / (rows - counts)
         return _Outliers(rows, counts, np.repeat((means - others[:, None]).ravel(), taken.ravel()))
 
 
-def _find_tails(standardized: Dataset, axes: Array) -> _Tails:
+def _find_tails(standardized: Dataset, axes: Array, *, fractional: bool) -> _Tails:
     footprint = replace(outliers_footprint(standardized), line=8 * axes.shape[1])
-    return reduce_blocks(standardized, partial(_Tails.of, axes), footprint, label="outliers")
+    summarize = partial(_Tails.of, axes, fractional)
+    return reduce_blocks(standardized, summarize, footprint, label="outliers")

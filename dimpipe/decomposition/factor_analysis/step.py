@@ -9,6 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT64, Array, Workspace
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import as_dense
+from dimpipe.arrays.weights import root_weighted
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.base import ComponentStep
@@ -78,13 +79,18 @@ class FactorAnalysis(ComponentStep):
     ] = 1e-5
     max_iter: Annotated[Count, doc("The most iterations.")] = 1000
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
-        if wide := width >= _WIDE * data.shape[0]:
+        # Parallel analysis shuffles wide rows themselves, with their repeats written out.
+        height = data.shape[0] if self.checked().n_components else round(data.total_weight)
+        if wide := width >= _WIDE * height:
             footprint = gathering_footprint(data, data.shape[0], FLOAT64)
-            finish = _COPIES_OF_ROWS * 8 * data.shape[0] * width
+            finish = _COPIES_OF_ROWS * 8 * height * width
         else:
             footprint = scatter_footprint(data, FLOAT64)
             finish = _SQUARES_TO_FINISH * footprint.summary
@@ -134,13 +140,15 @@ class FactorAnalysis(ComponentStep):
             correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
         )
 
-        self.mean_, self.n_samples_, self.n_components_ = moments.mean, moments.count, count
+        self.mean_, self.n_samples_, self.n_components_ = moments.mean, round(moments.count), count
         loadings, self.uniquenesses_ = np.zeros((len(spread), count)), np.ones(len(spread))
         loadings[varying], self.uniquenesses_[varying] = model.loadings, model.uniquenesses
         self.communalities_ = np.sum(loadings**2, axis=1)
         self.noise_variance_ = self.uniquenesses_ * spread**2
         self._rotate(loadings, spread, parameters.rotation or "none")
-        self._test_fit(model, spread[varying])
+        self._test_fit(model, spread[varying], data.effective_size)
+        if data.weighting is not None:
+            self.weights_note_ = data.weighting.describe_tests()
         self.n_iter_, self.gradient_ = model.iterations, model.gradient
         self.converged_ = model.gradient <= parameters.tol
 
@@ -161,12 +169,12 @@ class FactorAnalysis(ComponentStep):
         weights = weighted @ np.linalg.solve(np.eye(len(order)) + loadings.T @ weighted, inverse.T)
         self.score_weights_ = weights / np.where(spread > 0, spread, 1)[:, None]
 
-    def _test_fit(self, model: FactorModel, spread: Array) -> None:
+    def _test_fit(self, model: FactorModel, spread: Array, effective_size: float) -> None:
         """The likelihood-ratio test against any covariance, with Bartlett's correction."""
         from scipy.special import chdtrc
 
         rows, (width, count) = self.n_samples_, model.loadings.shape
-        corrected = rows - 1 - (2 * width + 5) / 6 - 2 * count / 3
+        corrected = effective_size - 1 - (2 * width + 5) / 6 - 2 * count / 3
         self.degrees_of_freedom_ = degrees_of_freedom(width, count)
         self.chi_square_ = self.p_value_ = math.nan
         if self.degrees_of_freedom_ and corrected > 0:
@@ -207,6 +215,7 @@ class FactorAnalysis(ComponentStep):
         return [
             f"{factors} with {shares.sum():.1%} of the variance, {turned}",
             test,
+            *([self.weights_note_] if hasattr(self, "weights_note_") else []),
             *_loadings_table(names, self.loadings_, self.uniquenesses_, shares, oblique),
         ]
 
@@ -243,12 +252,13 @@ def _correlations_from_rows(data: Dataset) -> tuple[Moments, Array]:
     If too few vary for the root to be wide, the matrix itself is returned.
     """
     rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
+    weights = None if data.weighting is None else data.weighting[:]
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = check_spreads(data, Moments.of_columns(rows, Workspace()))
+        moments = check_spreads(data, Moments.of_columns(rows, Workspace(), weights))
     varying = np.flatnonzero(moments.varies)
     rows -= moments.origin
     rows -= moments.offset
-    root = rows.take(varying, axis=1)
+    root = root_weighted(rows.take(varying, axis=1), weights)
     root /= np.sqrt(moments.squares[varying])
     return moments, root if len(root) < len(varying) else root.T @ root
 

@@ -2,7 +2,7 @@
 
 The models are `(origin, constant, linear, centres, whitening)`. With x a model's columns less the
 origin, a class's logit is `constant + linear . x - |whitening (x - centre)|^2`. `linear` or
-`whitening` may be empty.
+`whitening` may be empty. `weights` are those of `rows`; for None, Numba compiles their code away.
 """
 
 import math
@@ -30,6 +30,7 @@ def add_class_counts(
     values: Array,
     rows: Array,
     truth: Array,
+    weights: Array | None,
     columns: Array,
     members: Array,
     models: tuple[Array, ...],
@@ -54,10 +55,11 @@ def add_class_counts(
                 for at in range(count):
                     predicted[at] = label if logits[label, at] > best[at] else predicted[at]
                     best[at] = max(best[at], logits[label, at])
-            if classes > _FEW_CLASSES:
+            if classes > _FEW_CLASSES or weights is not None:
                 for at in range(count):
-                    counts[model, 0, predicted[at]] += predicted[at] == true[at]
-                    counts[model, 1, predicted[at]] += 1
+                    weight = 1.0 if weights is None else weights[start + at]
+                    counts[model, 0, predicted[at]] += weight * (predicted[at] == true[at])
+                    counts[model, 1, predicted[at]] += weight
                 continue
             for label in range(classes):
                 true_positives = n_predicted = 0
@@ -73,6 +75,7 @@ def add_log_losses(
     values: Array,
     rows: Array,
     truth: Array,
+    weights: Array | None,
     columns: Array,
     members: Array,
     models: tuple[Array, ...],
@@ -121,7 +124,11 @@ def add_log_losses(
                 for at in range(count):
                     proba[at] = max(right_prior[at] * max(right[at] / total[at], least), _EPSILON)
                     right[at] = max(right[at] * right[at], 1e-100)
-                losses[model, power] -= _sum_of_logs(proba, products)
+                if weights is None:
+                    losses[model, power] -= _sum_of_logs(proba, products)
+                else:
+                    for at in range(count):
+                        losses[model, power] -= weights[start + at] * np.log(proba[at])
 
 
 @_compiled

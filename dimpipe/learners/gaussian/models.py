@@ -6,6 +6,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.weights import divisor
 from dimpipe.learners.gaussian.scorer import Models
 from dimpipe.learners.linear.least_squares import penalized
 from dimpipe.learners.linear.solving import (
@@ -30,11 +31,16 @@ _LARGEST_VARIANCE_RATIO = 1e6
 
 
 def fit_lda(
-    shrinkage: Shrinkage, by_class: Moments, together: Moments, family: SubsetFamily
+    shrinkage: Shrinkage,
+    efficiency: float,
+    by_class: Moments,
+    together: Moments,
+    family: SubsetFamily,
 ) -> Models:
     """Gaussian classes with one covariance: w = cov^-1 (class mean - mean).
 
-    Shrinkage moves the covariance towards its diagonal, so it does not depend on units.
+    Shrinkage moves the covariance towards its diagonal, so it does not depend on units. To estimate
+    it, a unit of weight counts as `efficiency` rows.
     """
     # With a shared covariance, the class axis holds one scatter, pooled within the classes.
     scatter, members = by_class.scatter[:, 0].copy(), family.members
@@ -47,7 +53,7 @@ def fit_lda(
     else:
         correlations, scale = unit_diagonal(covariance, together.varies)
         if shrinkage == "auto":
-            amounts = _estimated_shrinkage(correlations, together, members)
+            amounts = _estimated_shrinkage(correlations, together, members, efficiency)
         else:
             amounts = np.full((len(scale), len(members)), shrinkage)
         weights = solve_shrunk_family(correlations, centres * scale[..., None], amounts, family)
@@ -71,7 +77,9 @@ def oas_shrinkage(squares: Any, sampled: Any, columns: Any, rows: Any) -> Array:
     return numerator / np.maximum((rows + 1) * squares_per_column, numerator)
 
 
-def _estimated_shrinkage(correlations: Array, together: Moments, members: Array) -> Array:
+def _estimated_shrinkage(
+    correlations: Array, together: Moments, members: Array, efficiency: float
+) -> Array:
     """The shrinkage of each of splits x subsets."""
     sampled = members[:, :: correlation_stride(members.shape[1])]
     held = np.zeros((len(members), correlations.shape[1]))
@@ -81,7 +89,7 @@ def _estimated_shrinkage(correlations: Array, together: Moments, members: Array)
     n_sampled = together.varies[:, sampled].sum(axis=2)
     n_varying = together.varies[:, members].sum(axis=2)
     sums = ((held @ squares) * held).sum(axis=2)
-    return oas_shrinkage(sums, n_sampled, n_varying, together.count[:, None])
+    return oas_shrinkage(sums, n_sampled, n_varying, efficiency * together.count[:, None])
 
 
 def fit_ridge(
@@ -102,7 +110,7 @@ def fit_naive_bayes(
     members = family.members
     whole = (together.squares * together.varies / together.count[:, None])[:, members]
     floors = smoothing * np.minimum(whole.max(axis=2)[..., None], _LARGEST_VARIANCE_RATIO * whole)
-    variances = by_class.squares / np.maximum(by_class.count, 1)[..., None]
+    variances = by_class.squares / divisor(by_class.count)[..., None]
     variances = variances[:, :, members].swapaxes(1, 2) + floors[:, :, None]
     # A column that is constant in training says nothing, whatever it holds later.
     varies = (whole > 0)[:, :, None]
@@ -119,7 +127,7 @@ def fit_qda(shrinkage: float, by_class: Moments, together: Moments, family: Subs
     each column.
     """
     members, identity = family.members, np.eye(len(family.columns))
-    counts = np.maximum(by_class.count, 1)[..., None, None]
+    counts = divisor(by_class.count)[..., None, None]
     covariances = (1 - shrinkage) * by_class.scatter / counts + shrinkage * identity
     # In units of the pooled spreads. A column that is constant in training says nothing.
     pooled = np.maximum(by_class.squares.sum(axis=1), LEAST_WITHIN_SHARE * together.squares)

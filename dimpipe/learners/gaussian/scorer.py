@@ -11,6 +11,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import squared_lengths
+from dimpipe.arrays.weights import weights_at
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import Footprint
@@ -240,10 +241,10 @@ class GaussianScorer:
         blocks = summed(_logits_of_block, self._ranks_by_log_proba)
         if self._ranks_by_log_proba:  # already log probabilities: do not normalize them again
             problem = replace(problem, probabilistic=False)
-        by_split = [
-            problem.of_logits(np.concatenate(parts, axis=2), problem.y[folds.testing(split)]).values
-            for split, parts in enumerate(zip(*blocks, strict=True))
-        ]
+        by_split = []
+        for split, parts in enumerate(zip(*blocks, strict=True)):
+            (true, weights), logits = problem.tested_in(split), np.concatenate(parts, axis=2)
+            by_split.append(problem.of_logits(logits, true, weights=weights).values)
         values = np.column_stack(by_split)
         return Scores(values, np.full(values.shape, np.nan))
 
@@ -265,23 +266,23 @@ def _class_counts_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Bl
     """Counts, as splits x models x (true positives, predictions) x classes."""
     values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
     classes = fitted[0][1].constant.shape[2]
-    counts = np.zeros((len(folds), spans[-1].stop, 2, classes), np.int64)
+    counts = np.zeros((len(folds), spans[-1].stop, 2, classes))
     for split, rows, true in _tests_in(folds, truth, block):
+        weights = weights_at(block.weights, rows)
         for (family, models), span in zip(fitted, spans, strict=True):
             own = counts[split, span]
             if len(family.members) == 1 and not models.diagonal:
                 predicted = models.logits(split, values.take(rows, axis=0), family)[0].argmax(
                     axis=0
                 )
-                own[0] = [
-                    np.bincount(one, minlength=classes)
-                    for one in (predicted[predicted == true], predicted)
-                ]
+                right = predicted == true
+                own[0, 0] = np.bincount(predicted[right], weights_at(weights, right), classes)
+                own[0, 1] = np.bincount(predicted, weights, classes)
             else:
                 from dimpipe.learners.gaussian.loops import add_class_counts
 
-                subsets = family.columns, family.members
-                add_class_counts(values, rows, true, *subsets, models.of_split(split), own)
+                subsets = family.columns, family.members, models.of_split(split)
+                add_class_counts(values, rows, true, weights, *subsets, own)
     return counts
 
 
@@ -292,17 +293,18 @@ def _log_losses_of_block(
     values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
     losses = np.zeros((len(folds), spans[-1].stop, TEMPERATURES))
     for split, rows, true in _tests_in(folds, truth, block):
+        weights = weights_at(block.weights, rows)
         for (family, models), span in zip(fitted, spans, strict=True):
             own = losses[split, span]
             if len(family.members) == 1 and not models.diagonal:
                 logits = models.logits(split, values.take(rows, axis=0), family)
-                own[:] = tempered_log_losses(logits, true, priors[split])
+                own[:] = tempered_log_losses(logits, true, priors[split], weights)
             else:
                 from dimpipe.learners.gaussian.loops import add_log_losses
 
                 subsets = family.columns, family.members, models.of_split(split)
                 add_log_losses(
-                    values, rows, true, *subsets, priors[split], LEAST_TEMPERED_SHARE, own
+                    values, rows, true, weights, *subsets, priors[split], LEAST_TEMPERED_SHARE, own
                 )
     return losses
 

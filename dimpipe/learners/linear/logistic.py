@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import total_weight, weighted
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.linear.logistic_solver import (
     MOST_NEWTON_WEIGHTS,
@@ -28,6 +29,8 @@ class LogisticScorer(InMemory):
     def task_bytes(self, size: int) -> int:
         classes = self.problem.n_classes
         products = min(classes * (size + 1), MOST_NEWTON_WEIGHTS) + 3 * (size + 1)
+        if self.problem.weights is not None:  # a weighted copy of the columns
+            products += size + self.spare_columns
         rows = 8 * self.problem.rows.shape[0] * (products + 8 * classes + 24)
         return rows + 8 * (size + 1) * (4 * size + (2 * REMEMBERED_STEPS + 8) * classes)
 
@@ -48,11 +51,12 @@ def _score_family(
     train, test, truth = split.train, split.test, indicators(codes, len(present))
     origin = train[:, :1].copy()  # about one of its values, a constant column is exactly zero
     train -= origin
-    mean = train.mean(axis=1, keepdims=True)
+    row_weights, count = split.train_weights, total_weight(split.train_weights, len(codes))
+    mean = weighted(train, row_weights).sum(axis=1, keepdims=True) / count
     train -= mean
-    variances = np.einsum("ij,ij->i", train, train) / len(codes)
+    variances = np.einsum("ij,ij->i", weighted(train, row_weights), train) / count
     penalty = np.where(standardize & (variances > 0), variances, 1) / strength
-    scale = np.sqrt(variances + penalty / len(codes))
+    scale = np.sqrt(variances + penalty / count)
     train /= scale[:, None]
     test, penalty = (test - origin - mean) / scale[:, None], penalty / scale**2
 
@@ -61,7 +65,7 @@ def _score_family(
     design = np.ones((1 + family.members.shape[1], len(codes)))
     design[1:fixed] = train[shared]
     penalties = np.concatenate([[0], penalty[shared], np.zeros(own.shape[1])])
-    base = Objective(design[:fixed], truth, penalties[:fixed])
+    base = Objective(design[:fixed], truth, penalties[:fixed], row_weights)
     start = _converged(base.minimum(np.zeros((len(truth), fixed))), 0)
     one_more = len(truth) == own.shape[1] == 1 and fixed < MOST_NEWTON_WEIGHTS
     shared_start = _SharedStart(base, start, train) if one_more else None
@@ -72,12 +76,12 @@ def _score_family(
     for member, columns in enumerate(own):
         design[fixed:], penalties[fixed:] = train[columns], penalty[columns]
         known = shared_start.with_column(columns[0], penalties[-1]) if shared_start else None
-        objective = Objective(design, truth, penalties)
+        objective = Objective(design, truth, penalties, row_weights)
         weights = _converged(objective.minimum(start, known), member) if len(columns) else start
         fitted = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
         logits[0, present[-len(truth) :]] = fitted
         try:
-            scores.append(problem.of_logits(logits, split.y_test))
+            scores.append(problem.of_logits(logits, split.y_test, weights=split.test_weights))
         except FitError as error:
             raise FitError(member, error.reason) from None
     return Scores.joined(scores)
@@ -90,8 +94,8 @@ class _SharedStart:
 
     def __init__(self, base: Objective, weights: Array, columns: Array) -> None:
         self.gradient, chances = base.gradient(weights)
-        self.curvature, spread = base.curvature(chances), (chances * (1 - chances))[0]
-        self.slopes = np.dot(columns, (chances - base.truth)[0])
+        self.curvature, spread = base.curvature(chances), base.spreads(chances)[0]
+        self.slopes = np.dot(columns, base.errors(chances)[0])
         self.links = np.dot(columns, (base.design * spread).T)
         self.own = np.einsum("ij,ij,j->i", columns, columns, spread)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import weighted
 
 MOST_NEWTON_WEIGHTS = 100
 """With more, a Newton step costs as much as all of a quasi-Newton fit."""
@@ -51,21 +52,32 @@ class Objective:
     """Ones, and then the columns."""
     truth: Array
     penalty: Array
+    row_weights: Array | None = None
+
+    def errors(self, chances: Array) -> Array:
+        """The slope of each row's loss in its logits."""
+        return weighted(chances - self.truth, self.row_weights)
+
+    def spreads(self, chances: Array) -> Array:
+        """The curvature of each row's loss in each of its logits."""
+        return weighted(chances * (1 - chances), self.row_weights)
 
     def gradient(self, weights: Array) -> tuple[Array, Array]:
         chances = probabilities(weights @ self.design)
         # Unlike `@`, `dot` lets other threads run even when its result is small.
-        slopes = np.dot(chances - self.truth, self.design.T)
+        slopes = np.dot(self.errors(chances), self.design.T)
         return (slopes + self.penalty * weights).ravel(), chances
 
     def curvature(self, chances: Array) -> Array:
         outputs, width = len(chances), len(self.design)
         if outputs == 1:
-            weighted = self.design * np.sqrt(chances * (1 - chances))
-            hessian = np.dot(weighted, weighted.T)
+            scaled = self.design * np.sqrt(self.spreads(chances))
+            hessian = np.dot(scaled, scaled.T)
         else:
-            weighted = (chances[:, None] * self.design).reshape(outputs * width, -1)
-            hessian, own = -np.dot(weighted, weighted.T), np.dot(weighted, self.design.T)
+            roots = None if self.row_weights is None else np.sqrt(self.row_weights)
+            design = weighted(self.design, roots)
+            scaled = (chances[:, None] * design).reshape(outputs * width, -1)
+            hessian, own = -np.dot(scaled, scaled.T), np.dot(scaled, design.T)
             for start in range(0, outputs * width, width):
                 hessian[start : start + width, start : start + width] += own[start : start + width]
         return _penalized(hessian, np.tile(self.penalty, outputs))
@@ -124,12 +136,13 @@ class Objective:
         return None
 
     def _loss(self, weights: Array, chances: Array) -> float:
-        return log_losses(chances, self.truth).sum() + (self.penalty * weights**2).sum() / 2
+        losses = weighted(log_losses(chances, self.truth), self.row_weights)
+        return losses.sum() + (self.penalty * weights**2).sum() / 2
 
     def _rough_inverse(self, chances: Array, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-        spreads = chances * (1 - chances)
-        weighted, totals = self.design * np.sqrt(spreads.mean(axis=0)), spreads.sum(axis=1)
-        inverse = np.linalg.inv(_penalized(np.dot(weighted, weighted.T), self.penalty))
+        spreads = self.spreads(chances)
+        scaled, totals = self.design * np.sqrt(spreads.mean(axis=0)), spreads.sum(axis=1)
+        inverse = np.linalg.inv(_penalized(np.dot(scaled, scaled.T), self.penalty))
         shares = ((totals + 1) / (totals.mean() + 1))[:, None]
 
         def times(gradient: Array) -> Array:

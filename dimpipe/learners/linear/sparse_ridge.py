@@ -9,6 +9,7 @@ import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import about, as_dense, central_point
+from dimpipe.arrays.weights import root_weighted, weighted
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
@@ -40,56 +41,68 @@ def _score_family(
     y, classes = split.y_train[:, None], problem.n_classes
     y = (y == np.arange(classes)).astype(float) if classes else y
     scores, solved = [], CLASSES_SOLVED if classes else _SOLVED
+    mean = np.average(y, 0, split.train_weights)
+    deviations = weighted((y - mean).T, split.train_weights).T
     for member, columns in enumerate(family.members):
         train, test = (side[columns].T.tocsr() for side in (split.train, split.test))
         origin = central_point(train)
         train, test = about(train, origin), about(test, origin)
-        rows = CentredRows.of(train, np.zeros(len(y), np.intp))
+        rows = CentredRows.of(train, np.zeros(len(y), np.intp), split.train_weights)
         scaled = standardize & (rows.squares > 0)
-        penalties = alpha * np.where(scaled, rows.squares / len(y), 1)
-        if (weights := rows.solve(penalties, train.T @ (y - y.mean(axis=0)), solved)) is None:
+        penalties = alpha * np.where(scaled, rows.squares / rows.counts, 1)
+        if (weights := rows.solve(penalties, train.T @ deviations, solved)) is None:
             raise FitError(member, 'it did not converge. Raise "alpha", or normalize the rows.')
-        fitted = (test @ weights + (y.mean(axis=0) - rows.means @ weights)).T
+        fitted, true = (test @ weights + (mean - rows.means @ weights)).T, split.y_test
         if classes:
-            scores.append(problem.of_indicators(fitted[None], split.y_test, y.sum(axis=0) > 0))
+            scores.append(problem.of_indicators(fitted[None], true, mean > 0, split.test_weights))
         else:
-            scores.append(problem.of_predictions(fitted, split.y_test))
+            scores.append(problem.of_predictions(fitted, true, split.test_weights))
     return Scores.joined(scores)
 
 
 @dataclass(frozen=True, eq=False)
 class CentredRows:
-    """Z, the rows less their group's mean. Z is never formed from sparse rows."""
+    """Z, the rows less their group's mean, times the roots of their weights.
+
+    Z is never formed from sparse rows.
+    """
 
     values: Matrix
     """The rows, shifted to lie near the origin so that subtracting the means loses few digits."""
     groups: Array
+    weights: Array | None
+    counts: Array
+    """The weight of each group."""
     means: Array
     squares: Array
     """The diagonal of Z'Z."""
 
     @classmethod
-    def of(cls, values: Matrix, groups: Array) -> Self:
-        counts, numbers = np.bincount(groups), np.arange(len(groups))
-        means = as_dense(scipy.sparse.csr_array((1 / counts[groups], (groups, numbers))) @ values)
-        whole = (values * values).sum(axis=0)
+    def of(cls, values: Matrix, groups: Array, weights: Array | None) -> Self:
+        counts, numbers = np.bincount(groups, weights), np.arange(len(groups))
+        shares = weighted(1 / counts[groups], weights)
+        means = as_dense(scipy.sparse.csr_array((shares, (groups, numbers))) @ values)
+        whole = weighted(np.ones(len(groups)), weights) @ (values * values)
         squares = whole - counts @ means**2
-        return cls(values, groups, means, squares * (squares > _ROUNDING * whole))
+        return cls(values, groups, weights, counts, means, squares * (squares > _ROUNDING * whole))
+
+    def dense(self) -> Array:
+        return root_weighted(as_dense(self.values) - self.means[self.groups], self.weights)
 
     def scatter(self, columns: Array) -> Array:
         """Z'Z, of these columns."""
-        values, means = self.values[:, columns], self.means[:, columns]
-        return as_dense(values.T @ values) - (means.T * np.bincount(self.groups)) @ means
+        values, means = root_weighted(self.values[:, columns], self.weights), self.means[:, columns]
+        return as_dense(values.T @ values) - (means.T * self.counts) @ means
 
     def solve(self, penalties: Array, sides: Array, tolerance: float) -> Array | None:
         """(Z'Z + diag(penalties))^-1 sides, or None if iteration does not converge."""
         if not isinstance(self.values, np.ndarray):
             return self._conjugate_gradients(penalties, sides, tolerance)
         # Woodbury's identity leaves a system of rows x rows.
-        centred = self.values - self.means[self.groups]
-        weighted = centred / penalties
-        system = weighted @ centred.T + np.eye(len(centred))
-        return sides / penalties[:, None] - weighted.T @ np.linalg.solve(system, weighted @ sides)
+        centred = self.dense()
+        scaled = centred / penalties
+        system = scaled @ centred.T + np.eye(len(centred))
+        return sides / penalties[:, None] - scaled.T @ np.linalg.solve(system, scaled @ sides)
 
     def _conjugate_gradients(
         self, penalties: Array, sides: Array, tolerance: float
@@ -104,6 +117,7 @@ class CentredRows:
         def product(flat: Array) -> Array:
             weights = scale * flat.reshape(sides.shape)
             fitted = times(self.values, weights) - (self.means @ weights)[self.groups]
+            fitted = weighted(fitted.T, self.weights).T
             return (scale * (times(transposed, fitted) + penalties[:, None] * weights)).ravel()
 
         lengths = np.linalg.norm(scale * sides, axis=0)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
@@ -38,10 +39,12 @@ def evidence(
     """From a mean score, the log likelihood that it gains over the baseline on held-out rows.
 
     None unless the scoring is a log loss or a squared error. Rows with one number in `units`
-    are not independent, and count for less.
+    are not independent, and count for less. So does a heavy row, which one fold tests whole.
     """
     folds, scoring = problem.folds, problem.scoring
-    rows = float(folds.test.any(axis=0) @ problem.part_sizes)
+    rows = float(folds.test.any(axis=0) @ problem.part_weights)
+    if units is None and problem.weights is not None:
+        units = np.arange(len(problem.weights))
     if units is not None and problem.target is not None:
         rows /= _design_effect(problem, units)
     if scoring == LOG_LOSS:
@@ -64,15 +67,19 @@ def evidence(
 
 def _design_effect(problem: LearningProblem, units: Array) -> float:
     """How many rows are worth one independent row (Kish), judged by the target within units."""
-    y, sizes = problem.y, np.bincount(units).astype(float)
+    y, weights = problem.y, problem.weights
     if not problem.n_classes:
-        centered = y - y.mean()
-        return max(float(np.sum(np.bincount(units, centered) ** 2) / (centered @ centered)), 1)
+        centered = y - np.average(y, weights=weights)
+        terms = weighted(centered, weights)
+        return max(float(np.sum(np.bincount(units, terms) ** 2) / (terms @ centered)), 1)
     # The same ratio, summed over an indicator of each class.
-    shares = np.bincount(y) / len(y)
-    counts = np.unique(units * len(shares) + y, return_counts=True)[1].astype(float)
-    between = counts @ counts - 2 * sizes[units] @ shares[y] + (sizes @ sizes) * (shares @ shares)
-    return max(float(between / (len(y) * (1 - shares @ shares))), 1)
+    sizes, total = np.bincount(units, weights).astype(float), total_weight(weights, len(y))
+    shares = np.bincount(y, weights) / total
+    cells = np.unique(units * len(shares) + y, return_inverse=True)[1]
+    counts = np.bincount(cells, weights).astype(float)
+    cross = weighted(sizes[units], weights) @ shares[y]
+    between = counts @ counts - 2 * cross + (sizes @ sizes) * (shares @ shares)
+    return max(float(between / (total * (1 - shares @ shares))), 1)
 
 
 def _independent_outputs(counts: Array) -> float:
@@ -103,8 +110,11 @@ def _share_score(problem: LearningProblem, shares: Array, tested: Array) -> floa
         losses = log_losses if scoring == LOG_LOSS else brier_losses
         each = losses(logits.repeat(len(labels), axis=2), labels)[0]
         return -float(each @ tested / tested.sum())
-    true = labels.repeat(tested)
-    return problem.of_logits(logits.repeat(len(true), axis=2), true).values.item()
+    if problem.weights is None:
+        true, weights = labels.repeat(tested), None
+    else:
+        true, weights = labels[tested > 0], tested[tested > 0]
+    return problem.of_logits(logits.repeat(len(true), axis=2), true, weights=weights).values.item()
 
 
 def _of_the_mean(problem: LearningProblem) -> Array | list[float]:
@@ -112,16 +122,18 @@ def _of_the_mean(problem: LearningProblem) -> Array | list[float]:
     origin, sums, squares = y[:_BAND].mean(), np.zeros(folds.parts), np.zeros(folds.parts)
     for start in range(0, len(y), _BAND):
         part, values = folds.part[start : start + _BAND], y[start : start + _BAND] - origin
-        sums += np.bincount(part, values, folds.parts)
-        squares += np.bincount(part, values**2, folds.parts)
-    guesses = (folds.train @ sums) / (folds.train @ problem.part_sizes)
+        terms = weighted(values, weights_at(problem.weights, slice(start, start + _BAND)))
+        sums += np.bincount(part, terms, folds.parts)
+        squares += np.bincount(part, terms * values, folds.parts)
+    guesses = (folds.train @ sums) / (folds.train @ problem.part_weights)
     if problem.scoring not in OF_ERRORS:
-        tested = (y[folds.testing(split)] for split in range(len(folds)))
-        return [
-            problem.of_predictions(np.full((1, len(true)), origin + guess), true).values.item()
-            for guess, true in zip(guesses, tested, strict=True)
-        ]
-    rows = folds.test @ problem.part_sizes
+        scores = []
+        for split, guess in enumerate(guesses):
+            true, weights = problem.tested_in(split)
+            predicted = np.full((1, len(true)), origin + guess)
+            scores.append(problem.of_predictions(predicted, true, weights).values.item())
+        return scores
+    rows = folds.test @ problem.part_weights
     means = folds.test @ sums / rows
     spread = folds.test @ squares - rows * means**2
     return problem.of_errors(spread + rows * (means - guesses) ** 2, spread, rows).values

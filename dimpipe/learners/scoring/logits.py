@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import weighted
 
 EPSILON = float(np.finfo(float).eps)
 """Log loss takes no probability for less than this, as in scikit-learn."""
@@ -44,15 +45,17 @@ def brier_losses(logits: Array, true: Array) -> Array:
     return (errors**2).sum(axis=1) / (2 if logits.shape[1] == 2 else 1)
 
 
-def tempered_log_losses(logits: Array, true: Array, priors: Array) -> Array:
+def tempered_log_losses(
+    logits: Array, true: Array, priors: Array, weights: Array | None = None
+) -> Array:
     """Summed log losses, as models x temperatures. The priors are not tempered."""
     log_priors = np.log(np.where(priors > 0, priors, 1))[:, None]
     likelihoods = logits - log_priors
-    losses = [log_losses(logits, true).sum(axis=1)]
+    losses = [weighted(log_losses(logits, true), weights).sum(axis=1)]
     most = -np.log(np.maximum(LEAST_TEMPERED_SHARE * priors[true], EPSILON))
     for power in range(1, TEMPERATURES):
         tempered = log_losses(log_priors + likelihoods / 2**power, true)
-        losses.append(np.minimum(tempered, most).sum(axis=1))
+        losses.append(weighted(np.minimum(tempered, most), weights).sum(axis=1))
     return np.column_stack(losses)
 
 
@@ -71,19 +74,24 @@ def at_best_temperature(scores: Array, tested: Array) -> Array:
     return scores[np.arange(len(scores)), :, chosen]
 
 
-def roc_auc(decisions: Array, true: Array) -> float:
+def roc_auc(decisions: Array, true: Array, weights: Array | None = None) -> float:
     """The area under the ROC curve, of classes x rows. For many classes, one against the rest."""
     if not np.ptp(true):
         return 0.5
     if len(decisions) == 2:
-        return _area(decisions[1] - decisions[0], true == 1)
-    return float(np.mean([_area(decisions[label], true == label) for label in np.unique(true)]))
+        return _area(decisions[1] - decisions[0], true == 1, weights)
+    areas = [_area(decisions[label], true == label, weights) for label in np.unique(true)]
+    return float(np.mean(areas))
 
 
-def _area(values: Array, positive: Array) -> float:
+def _area(values: Array, positive: Array, weights: Array | None) -> float:
     """The chance that a positive row outranks a negative one, with ties counting half."""
     fraction, exponent = np.frexp(values.astype(float, copy=False))
     values = np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
+    if weights is not None:
+        places = np.unique(values, return_inverse=True)[1]
+        ones, others = (np.bincount(places, weights * side) for side in (positive, ~positive))
+        return float(ones @ (np.cumsum(others) - others / 2) / (ones.sum() * others.sum()))
     positives, negatives = np.sort(values[positive]), np.sort(values[~positive])
     below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
     return float(below / (2 * len(positives) * len(negatives)))
@@ -115,11 +123,26 @@ class _Probabilities(_Predictions):
 
 
 def sklearn_score(
-    scoring: str, outputs: Array, labels: Array, classes: Array | None, probabilistic: bool
+    scoring: str,
+    outputs: Array,
+    labels: Array,
+    classes: Array | None,
+    probabilistic: bool,
+    weights: Array | None = None,
 ) -> float:
     """Any of scikit-learn's scorings, of one model's predicted numbers or classes x rows."""
-    from sklearn.metrics import get_scorer
-
     model = (_Probabilities if probabilistic else _Predictions)(classes)
     with warnings.catch_warnings(action="ignore"):
-        return float(get_scorer(scoring)(model, outputs.T, labels))
+        return score_model(scoring, model, outputs.T, labels, weights)
+
+
+def score_model(scoring: str, model: Any, rows: Any, labels: Array, weights: Array | None) -> float:
+    """One of scikit-learn's scorings, of a fitted estimator on these rows."""
+    from sklearn import config_context
+    from sklearn.metrics import get_scorer
+
+    # The largest error is the same however often a row is repeated.
+    plain = weights is None or scoring.endswith("max_error")
+    with config_context(enable_metadata_routing=False):
+        options = {} if plain else {"sample_weight": weights}
+        return float(get_scorer(scoring)(model, rows, labels, **options))

@@ -77,6 +77,14 @@ NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews
 OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
 """Averages over classes, which reduce to accuracy on rows of one class."""
 
+WITHOUT_WEIGHTS = (
+    *("adjusted_mutual_info_score", "mutual_info_score", "normalized_mutual_info_score"),
+    *("adjusted_rand_score", "rand_score", "fowlkes_mallows_score"),
+    *("completeness_score", "homogeneity_score", "v_measure_score"),
+    *("positive_likelihood_ratio", "neg_negative_likelihood_ratio"),
+)
+"""Scorings for which scikit-learn takes no weights."""
+
 _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 

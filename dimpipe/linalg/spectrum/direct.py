@@ -100,7 +100,7 @@ class _Triangle:
 
     @classmethod
     def of(cls, axis: Axis, pivoting: bool, block: Block) -> Self:
-        values = block.dense()
+        values = block.root_weighted()
         return cls(_r_factor(values if axis is Axis.ROWS else values.T, pivoting), pivoting)
 
     def __iadd__(self, other: Self) -> Self:

@@ -1,7 +1,8 @@
 """What every solver is asked, and what each gives back.
 
 A solver that reads by rows works on `x.T @ x`; one that reads by columns, on `x @ x.T`. The two
-have the same eigenvalues, so each solver is written once, for a matrix of side `size`.
+have the same eigenvalues, so each solver is written once, for a matrix of side `size`. If rows have
+weights, each row of x is multiplied by the root of its own.
 """
 
 from dataclasses import dataclass, replace
@@ -83,7 +84,10 @@ class Eigenproblem:
         if self.center:
             return pairs.values / (moments.count - 1)
         if self.axis is Axis.COLUMNS:
-            return pairs.values * pairs.vectors.var(axis=0, ddof=1)
+            weighting = self.data.weighting
+            roots = np.ones(self.size) if weighting is None else np.sqrt(weighting[:])
+            centered = pairs.vectors - np.outer(roots, roots @ pairs.vectors / moments.count)
+            return pairs.values * np.sum(centered**2, axis=0) / (moments.count - 1)
         squares = pairs.values - moments.count * (moments.mean @ pairs.vectors) ** 2
         return np.maximum(squares, 0) / (moments.count - 1)
 

@@ -43,7 +43,7 @@ def multiply(
 
 def _product(axis: Axis, factor: Array | None, precision: DType, block: Block) -> Total:
     if factor is None:
-        values = block.dense(precision)
+        values = block.root_weighted(precision)
         return Total(values @ values.T)
     return Total(block.scatter_times(factor) if axis is Axis.ROWS else block.gram_times(factor)[1])
 

@@ -128,6 +128,7 @@ def _from_left_vectors(
     """Singular values and axes from the SVD of x.T @ U, and scores from x @ x.T @ U."""
     unscaled, product = unscaled_axes(problem, left, plan)
     axes, singular, rotation = thin_svd(unscaled)
-    if singular[-1] * _SCORES_CONDITION <= singular[0]:
+    # Weighted scores would have to be divided by the roots of the weights, however small.
+    if singular[-1] * _SCORES_CONDITION <= singular[0] or problem.data.weights is not None:
         return singular, axes, None
     return singular, axes, product @ (rotation / singular)

@@ -72,7 +72,8 @@ class LinearFits:
     def losses(self, gates: Array, test: Array) -> Array:
         fitted = self._fit(gates)
         if self.logistic:
-            losses = log_losses(fitted, self.truth)
+            ones = self.design.ones
+            losses = log_losses(fitted, self.truth / ones) * ones**2
         else:
             losses = ((fitted - self.truth) ** 2).sum(axis=0) / 2
         return (losses * test).sum(axis=1) / (test @ self.design.ones**2)
@@ -82,20 +83,22 @@ class LinearFits:
         self._drop_closed_columns(gates)
         scales = (gates * self.scales)[:, self.columns]
         l2 = np.outer(self.l2, np.append(_INTERCEPT_L2, np.ones(len(self.columns))))
-        used = np.append(0, 1 + self.columns)
+        used, ones = np.append(0, 1 + self.columns), self.design.ones
         weights = self.weights[..., used]
         weights[..., 1:][:, scales == 0] = 0
         for _ in range(_MAX_NEWTON_STEPS):
             linear = self._forward(weights, scales)
-            fitted = probabilities(linear) if self.logistic else linear
-            gradient = self._backward(fitted - self.truth, scales) + l2 * weights
+            # Rows are multiplied by `ones`, the roots of their weights. Probabilities are not.
+            fitted = probabilities(np.divide(linear, ones, out=linear)) if self.logistic else linear
+            errors = (fitted * ones if self.logistic else fitted) - self.truth
+            gradient = self._backward(errors, scales) + l2 * weights
             if np.linalg.norm(gradient) <= self.tolerance:
                 break
             step = self._newton_step(fitted, scales, l2, gradient)
             if self.logistic:
                 # Shorten a step that changes the logits by more than 1 on average.
                 change = np.abs(self._forward(step, scales)).mean(axis=0)
-                mean_change = (change * self.train).sum(axis=1) / self.counts
+                mean_change = (change * self.train) @ ones / self.counts
                 step /= np.maximum(mean_change, 1)[:, None]
             weights -= step
         self.weights[..., used] = weights

@@ -120,6 +120,7 @@ class GatedRidge(_Gated, title="ridge"):
 
     method = "gates on ridge regression"
     least_squares = True
+    takes_weights = True
 
     alpha: Annotated[
         Strength, doc("The penalty on squared weights. By default a tenth of the rows.")
@@ -137,6 +138,7 @@ class GatedLogistic(_Gated, title="logistic"):
     only = "classification"
     default_max_rows = 20_000
     method = "gates on logistic regression"
+    takes_weights = True
 
     C: Annotated[
         Strength, doc("The inverse of the penalty on squared weights. By default 50 over the rows.")
@@ -144,7 +146,7 @@ class GatedLogistic(_Gated, title="logistic"):
 
     def fits(self, design: Design, train: Array) -> GatedFits:
         # The log loss has at most a quarter of the squared error's curvature.
-        default = _DEFAULT_L2 / 5 * train.sum(axis=1)
+        default = _DEFAULT_L2 / 5 * (train @ design.ones**2)
         l2 = np.full(len(train), 1 / self.C) if self.C else default
         return LinearFits(design, train, l2, logistic=True)
 

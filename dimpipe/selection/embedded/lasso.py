@@ -139,6 +139,7 @@ class Lasso(EmbeddedLearner, title="lasso"):
 
     method = "the lasso"
     least_squares = True
+    takes_weights = True
     numba = True
 
     alpha: Annotated[

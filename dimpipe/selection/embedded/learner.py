@@ -8,6 +8,7 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import about, central_point
+from dimpipe.arrays.weights import root_weighted
 from dimpipe.engine.access import Access
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
@@ -41,7 +42,8 @@ class Design:
     """The design matrix of a model with an intercept, and its target. Both are about centred.
 
     For least squares the rows may be artificial: a few, with the same sums of products in each fold
-    as the real ones. The intercept's column then holds other values than 1.
+    as the real ones. The intercept's column then holds other values than 1. So it does for weighted
+    rows, each of which is multiplied by the root of its weight.
     """
 
     x: Matrix
@@ -81,6 +83,7 @@ class DesignKind(Enum):
 
 
 class EmbeddedLearner(UsesTarget):
+    weighted_kinds = "ridge, logistic or lasso"
     method: ClassVar[str]
     """How plans and summaries describe it."""
     least_squares: ClassVar[bool] = False
@@ -103,17 +106,20 @@ class EmbeddedLearner(UsesTarget):
 def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Design:
     if kind is DesignKind.MOMENTS:
         return _design_from_moments(labelled, folds)
+    weights = labelled.weights
     if kind is DesignKind.SPARSE_ROWS:
         x, _ = gather_sparse(labelled.rows)
-        x = about(x, central_point(x)).tocsc()
+        x = root_weighted(about(x, central_point(x)), weights).tocsc()
     else:
         x = gather_columns(labelled.rows).T
         x -= x[0].copy()  # makes a constant column exactly zero
-        x -= x.mean(axis=0)
+        x -= x.mean(axis=0) if weights is None else weights @ x / weights.sum()
+        x = root_weighted(x, weights)
     y = _outputs(labelled).astype(float)
     if not labelled.n_classes:
-        y -= y.mean()
-    return Design(x, np.ones(len(y)), y, folds.train[:, folds.part], folds.test[:, folds.part])
+        y -= np.average(y, 0, weights)
+    ones, y = np.ones(len(y)) if weights is None else np.sqrt(weights), root_weighted(y, weights)
+    return Design(x, ones, y, folds.train[:, folds.part], folds.test[:, folds.part])
 
 
 def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:

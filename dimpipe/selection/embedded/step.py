@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import effective_size, weights_at
 from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
@@ -81,7 +82,7 @@ class EmbeddedSelector(Selector):
         self.n_classes_ = labelled.n_classes
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
         self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
-        step, size = self._best_step(path, _column_cost(folds, labelled.n_classes), *sizes)
+        step, size = self._best_step(path, _column_cost(folds, labelled), *sizes)
         self.scores_, self.penalty_ = path.weights[step], float(path.penalties[step])
         self.held_out_loss_ = float(self.path_losses_[step])
         self.baseline_loss_ = float(path.baseline.mean())
@@ -151,13 +152,14 @@ class EmbeddedSelector(Selector):
         return notices
 
 
-def _column_cost(folds: Folds, n_classes: int) -> float:
+def _column_cost(folds: Folds, labelled: LabelledData) -> float:
     """The share of the held-out loss that a column must save, since noise saves some by luck.
 
     A loss that is summed over many classes varies less, so the share is then smaller.
     """
-    n_tested = np.count_nonzero(folds.test.sum(axis=0)[folds.part])
-    return _COLUMN_COST / n_tested / np.sqrt(max(n_classes - 1, 1))
+    tested = folds.test.any(axis=0)[folds.part]
+    n_tested = effective_size(weights_at(labelled.weights, tested), int(np.count_nonzero(tested)))
+    return _COLUMN_COST / n_tested / np.sqrt(max(labelled.n_classes - 1, 1))
 
 
 def _first_near_best(losses: Array) -> int:

@@ -22,6 +22,7 @@ class Ranking:
 class Filter(UsesTarget):
     """A criterion. Below, `auto_size` means that its score is to decide how many columns stay."""
 
+    weighted_kinds = "f_test, chi2, correlation, cosine, variance, or a distance between classes"
     scores_columns: ClassVar[bool] = True
     """Whether it has `rank`."""
     scores_subsets: ClassVar[bool] = False

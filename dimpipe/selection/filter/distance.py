@@ -5,7 +5,7 @@ scatter matrices have one more axis of columns.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.weights import divisor, effective_sizes
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
@@ -33,8 +34,19 @@ _BATCH_CELLS = 2**19
 _PRIOR_ROWS = 10
 
 
+@dataclass(frozen=True, eq=False)
+class _Shrinkage:
+    """How far each class's own covariance is to be trusted."""
+
+    own: Array
+    """Classes x columns: the weight of a class's own variance against the pooled one."""
+    sizes: Array
+    """Each class's effective number of rows."""
+
+
 class _Distance(Filter):
     only = "classification"
+    takes_weights = True
     scores_subsets = True
     own_covariances: ClassVar[bool] = False
     """Whether it uses each class's covariance. Shrinking those takes a pass for the kurtosis."""
@@ -44,18 +56,18 @@ class _Distance(Filter):
         raise NotImplementedError
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        weights, classes = self._own_weights(labelled), self._grouping(labelled, 1).full_moments()
+        shrinkage, classes = self._shrinkage(labelled), self._grouping(labelled, 1).full_moments()
         alone = Moments(classes.count, classes.mean[..., None], classes.scatter[..., None, None])
-        if weights is not None:
-            alone = _shrunk(alone, weights[..., None])
+        if shrinkage is not None:
+            alone = _shrunk(alone, shrinkage.own[..., None], shrinkage.sizes)
         return Ranking(self._mean_over_pairs(alone, _smoothing(classes)[:, None, None]))
 
     def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
-        weights = self._own_weights(labelled)
-        return partial(self._score, weights, self._grouping(labelled, 2).moments())
+        shrinkage = self._shrinkage(labelled)
+        return partial(self._score, shrinkage, self._grouping(labelled, 2).moments())
 
     def _score(
-        self, weights: Array | None, moments: GroupMoments, subsets: Sequence[Subset]
+        self, shrinkage: _Shrinkage | None, moments: GroupMoments, subsets: Sequence[Subset]
     ) -> Array:
         scores = np.empty((len(subsets), 1))
         cells = len(moments.count) * max(map(len, subsets)) ** 2
@@ -64,8 +76,9 @@ class _Distance(Filter):
             classes, members = moments.select(group.columns), group.members
             scatter = submatrices(classes.scatter, members)
             by_subset = Moments(classes.count, classes.mean[:, members], scatter)
-            if weights is not None:
-                by_subset = _shrunk(by_subset, weights[:, group.columns[members]])
+            if shrinkage is not None:
+                own = shrinkage.own[:, group.columns[members]]
+                by_subset = _shrunk(by_subset, own, shrinkage.sizes)
             smoothing = submatrices(np.diag(_smoothing(classes)), members)
             scores[group.places, 0] = self._mean_over_pairs(by_subset, smoothing)
         return scores
@@ -77,15 +90,15 @@ class _Distance(Filter):
             total += counts[one] * counts[one + 1 :] @ distances
         return total / ((counts.sum() ** 2 - counts @ counts) / 2)
 
-    def _own_weights(self, labelled: LabelledData) -> Array | None:
-        """Classes x columns: the weight of a class's own variance against the pooled one."""
+    def _shrinkage(self, labelled: LabelledData) -> _Shrinkage | None:
         if not self.own_covariances:
             return None
         # A variance from n rows is as precise as one from 2 n / (kurtosis - 1) Gaussian rows.
         # In a nearly empty column that is about twice the number of values that are not zero.
         kurtosis = higher_moments(labelled.dataset, labelled.y, labelled.n_classes).kurtosis
-        rows = np.outer(np.bincount(labelled.y) - 1, 2 / (np.maximum(kurtosis, 3) - 1))
-        return rows / (rows + _PRIOR_ROWS)
+        sizes = effective_sizes(labelled.y, labelled.weights, labelled.n_classes)
+        rows = np.outer(np.maximum(sizes - 1, 0), 2 / (np.maximum(kurtosis, 3) - 1))
+        return _Shrinkage(rows / (rows + _PRIOR_ROWS), sizes)
 
     def _grouping(self, labelled: LabelledData, size: int) -> Grouping:
         """The moments by class that subsets of this size need."""
@@ -168,12 +181,14 @@ def _pooled_covariance(classes: Moments) -> Array:
     return classes.scatter.sum(axis=0) / max(classes.count.sum() - len(classes.count), 1)
 
 
-def _shrunk(classes: Moments, own_weights: Array) -> Moments:
+def _shrunk(classes: Moments, own_weights: Array, sizes: Array) -> Moments:
     """The classes, with each covariance shrunk towards the pooled one, column by column."""
-    degrees = np.maximum(classes.count - 1, 1)[:, None, None, None]
+    # A class's mean uses up one of its effective rows, whatever share of its weight that is.
+    unbiased = divisor(classes.count * (1 - 1 / sizes))[:, None, None, None]
     own, rest = np.sqrt(own_weights), np.sqrt(1 - own_weights)
-    scatter = classes.scatter * own[..., None] * own[..., None, :]
-    scatter += degrees * _pooled_covariance(classes) * rest[..., None] * rest[..., None, :]
+    scatter = classes.scatter / unbiased * own[..., None] * own[..., None, :]
+    scatter += _pooled_covariance(classes) * rest[..., None] * rest[..., None, :]
+    scatter *= np.maximum(classes.count - 1, 1)[:, None, None, None]
     return replace(classes, scatter=scatter)
 
 

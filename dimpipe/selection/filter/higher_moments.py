@@ -8,6 +8,7 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, Matrix
 from dimpipe.arrays.moments import Moments
+from dimpipe.arrays.weights import total_weight, weighted
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
@@ -40,8 +41,8 @@ class HigherMoments:
     """The sum in each class, or in one row the dot product with a numeric target."""
 
     @staticmethod
-    def of_vector(values: Array) -> "HigherMoments":
-        return _PowerSums.of(values[:, None], values, 0).finish(0.0, 1.0)
+    def of_vector(values: Array, weights: Array | None) -> "HigherMoments":
+        return _PowerSums.of(values[:, None], values, 0, weights).finish(0.0, 1.0)
 
     @property
     def kurtosis(self) -> Array:
@@ -67,7 +68,7 @@ def _footprint(data: Dataset, n_classes: int) -> Footprint:
     rows, width = data.shape
     # Beside its products, a column has ten numbers in the summary, and as many while that is made.
     summary = 8 * width * (20 + max(n_classes, 1))
-    target = rows * (2 if n_classes else 32)
+    target = rows * ((2 if n_classes else 32) + (0 if data.weights is None else 24))
     return Footprint(8, 16, summary, target, finish=4 * summary, sums_in_float32=False)
 
 
@@ -75,7 +76,7 @@ def _footprint(data: Dataset, n_classes: int) -> Footprint:
 class _PowerSums:
     """The summary of some rows. `higher_moments_loops` describes its arrays."""
 
-    count: int
+    count: float
     extremes: Array
     origin: Array
     powers: Array
@@ -83,7 +84,7 @@ class _PowerSums:
     label_weights: Array
 
     @classmethod
-    def of(cls, values: Matrix, y: Array, n_classes: int) -> Self:
+    def of(cls, values: Matrix, y: Array, n_classes: int, copies: Array | None) -> Self:
         from dimpipe.selection.filter.higher_moments_loops import of_dense, of_sparse
 
         count, width = values.shape
@@ -91,19 +92,20 @@ class _PowerSums:
             labels, weights = y.astype(np.intp), np.ones(count)
         else:
             labels, weights = np.zeros(count, np.intp), y.astype(FLOAT64)
-        products = np.zeros((n_classes or 1, width))
+        weights, products = weighted(weights, copies), np.zeros((n_classes or 1, width))
         # The loops are compiled for these two types only.
         dtype = FLOAT32 if np.can_cast(values.dtype, FLOAT32) else FLOAT64
         if isinstance(values, np.ndarray):
-            sums = of_dense(np.ascontiguousarray(values, dtype), labels, weights, products)
+            sums = of_dense(np.ascontiguousarray(values, dtype), labels, weights, copies, products)
         else:
             # Numba does not check unsigned indices for being negative.
             indices = values.indices.view(f"u{values.indices.itemsize}")
             entries = values.data.astype(dtype, copy=False)
-            sums = of_sparse(entries, indices, values.indptr, labels, weights, products)
+            sums = of_sparse(entries, indices, values.indptr, labels, weights, copies, products)
         extremes, origin, powers = sums
         label_weights = np.bincount(labels, weights, len(products))
-        return cls(count, extremes, origin, powers, products, label_weights)
+        total = float(total_weight(copies, count))
+        return cls(total, extremes, origin, powers, products, label_weights)
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
@@ -143,4 +145,4 @@ class _PowerSums:
 
 
 def _summarize(y: Array, n_classes: int, block: Block) -> _PowerSums:
-    return _PowerSums.of(block.raw, y[block.rows], n_classes)
+    return _PowerSums.of(block.raw, y[block.rows], n_classes, block.weights)

@@ -5,6 +5,7 @@
 `powers` has five rows: sums of `(x - origin) / range` to the powers 1 to 5, which cannot overflow.
 `products` has a row for each label: the sum of `x - origin` times each row's weight.
 `label_weights` is the total weight of each label's rows.
+`copies` is how many times each row counts in `powers`; for None, Numba compiles that code away.
 """
 
 import numpy as np
@@ -46,44 +47,52 @@ def _no_extremes(width: int) -> Array:
 
 @_compiled
 def of_dense(
-    values: Array, labels: Array, weights: Array, products: Array
+    values: Array, labels: Array, weights: Array, copies: Array | None, products: Array
 ) -> tuple[Array, Array, Array]:
     """The extremes, origin and powers of dense rows. It also adds to `products`."""
     height, width = values.shape
     extremes, origin, powers = _no_extremes(width), np.zeros(width), np.zeros((5, width))
     low, next_low, next_high, high = extremes[0], extremes[1], extremes[2], extremes[3]
-    start = values[0].astype(np.float64)
+    start, count = values[0].astype(np.float64), 0.0
     for row in range(height):
-        given = values[row]
+        given, times = values[row], 1.0 if copies is None else copies[row]
+        count += times
         for at in range(width):
             value = np.float64(given[at])
-            origin[at] += value - start[at]
+            origin[at] += times * (value - start[at])
             low[at], next_low[at], next_high[at], high[at] = _with_value(
                 low[at], next_low[at], next_high[at], high[at], value
             )
     inverse = np.empty(width)
     for at in range(width):
-        origin[at] = start[at] + origin[at] / height
+        origin[at] = start[at] + origin[at] / count
         inverse[at] = _inverse_range(low[at], high[at])
     first, second, third, fourth, fifth = powers[0], powers[1], powers[2], powers[3], powers[4]
     for row in range(height):
         given, own, weight = values[row], products[labels[row]], weights[row]
+        times = 1.0 if copies is None else copies[row]
         for at in range(width):
             own[at] += weight * (given[at] - origin[at])
         for at in range(width):
             value = (given[at] - origin[at]) * inverse[at]
             square = value * value
-            first[at] += value
-            second[at] += square
-            third[at] += square * value
-            fourth[at] += square * square
-            fifth[at] += square * square * value
+            first[at] += times * value
+            second[at] += times * square
+            third[at] += times * square * value
+            fourth[at] += times * square * square
+            fifth[at] += times * square * square * value
     return extremes, origin, powers
 
 
 @_compiled
 def of_sparse(
-    values: Array, indices: Array, indptr: Array, labels: Array, weights: Array, products: Array
+    values: Array,
+    indices: Array,
+    indptr: Array,
+    labels: Array,
+    weights: Array,
+    copies: Array | None,
+    products: Array,
 ) -> tuple[Array, Array, Array]:
     """`of_dense` for CSR. A column with any zero has its origin there, so zeros add nothing."""
     height, width = len(labels), products.shape[1]
@@ -103,11 +112,13 @@ def of_sparse(
         sums[column, 6] = _inverse_range(ends[column, 0], ends[column, 3])
     for row in range(height):
         own, weight = products[labels[row]], weights[row]
+        times = 1.0 if copies is None else copies[row]
         for at in range(indptr[row], indptr[row + 1]):
             column = indices[at]
             deviation = values[at] - sums[column, 5]
             own[column] += weight * deviation
-            value = power = deviation * sums[column, 6]
+            value = deviation * sums[column, 6]
+            power = times * value
             for order in range(5):
                 sums[column, order] += power
                 power *= value
@@ -129,7 +140,9 @@ def _add_shifted(sums: Array, count: float, scale: float, shift: float, total: A
 
 
 @_compiled
-def merge(own: tuple[Array, ...], count: int, other: tuple[Array, ...], other_count: int) -> None:
+def merge(
+    own: tuple[Array, ...], count: float, other: tuple[Array, ...], other_count: float
+) -> None:
     """Merge the summary `other` into `own`, about a new origin and in units of the new range."""
     extremes, origin, powers, products, weights = own
     other_extremes, other_origin, other_powers, other_products, other_weights = other
@@ -160,7 +173,7 @@ def merge(own: tuple[Array, ...], count: int, other: tuple[Array, ...], other_co
 
 
 @_compiled
-def central_moments(powers: Array, count: int) -> Array:
+def central_moments(powers: Array, count: float) -> Array:
     """The first five central moments, in units of the range."""
     moments = np.zeros_like(powers)
     for at in range(powers.shape[1]):

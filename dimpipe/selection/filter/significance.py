@@ -3,6 +3,9 @@
 The F distribution assumes Gaussian columns. A few large values that fall by chance in a rare class,
 or on a target's own large values, give an F far out in its tail. So each small p-value is found
 again from the column's deviance, which approximates a permutation test, and the larger is kept.
+
+Under fractional weights, the test is that of fewer, equal rows which fix the means as precisely:
+Kish's effective size of each class. One size for all would fail if weights differ between classes.
 """
 
 from dataclasses import dataclass
@@ -11,6 +14,13 @@ from typing import Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import (
+    are_whole,
+    effective_size,
+    effective_sizes,
+    total_weight,
+    weighted_variance,
+)
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter.criterion import Ranking
 from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
@@ -31,23 +41,42 @@ class Association:
     columns: HigherMoments
     r_squared: Array
     """The share of each column's variance that the classes, or a line in the target, explain."""
-    n_rows: int
+    tested: Array
+    """That share among the effective rows, which the remaining fields describe too."""
+    products: Array
+    n_rows: float
     class_counts: Array | None = None
     numeric_target: HigherMoments | None = None
 
     @classmethod
     def of(cls, labelled: LabelledData) -> Self:
-        y, n_rows = labelled.y, len(labelled.y)
-        if labelled.n_classes:
-            columns = higher_moments(labelled.dataset, y, labelled.n_classes)
-            counts = np.bincount(y, minlength=labelled.n_classes).astype(float)
-            between = np.einsum("k,kj,kj->j", 1 / counts, columns.products, columns.products)
-            return cls(columns, np.minimum(between / n_rows, 1), n_rows, class_counts=counts)
-        y = (y - y.mean()) / np.ptp(y)  # so that its squares cannot overflow
-        y /= y.std()
-        columns = higher_moments(labelled.dataset, y, 0)
-        r_squared = np.minimum((columns.products[0] / n_rows) ** 2, 1)
-        return cls(columns, r_squared, n_rows, numeric_target=HigherMoments.of_vector(y))
+        return cls._of_classes(labelled) if labelled.n_classes else cls._of_numbers(labelled)
+
+    @classmethod
+    def _of_classes(cls, labelled: LabelledData) -> Self:
+        y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
+        columns = higher_moments(labelled.dataset, y, n_classes)
+        counts, sums = np.bincount(y, weights, n_classes).astype(float), columns.products
+        r_squared = tested = _share_between(sums, counts)
+        if not are_whole(weights):
+            means, counts = sums / counts[:, None], effective_sizes(y, weights, n_classes)
+            means -= counts @ means / counts.sum()
+            sums = np.multiply(means, counts[:, None], out=means)
+            tested = _share_between(sums, counts)
+        return cls(columns, r_squared, tested, sums, counts.sum(), class_counts=counts)
+
+    @classmethod
+    def _of_numbers(cls, labelled: LabelledData) -> Self:
+        y, weights = labelled.y, labelled.weights
+        y = (y - np.average(y, weights=weights)) / np.ptp(y)  # so that its squares cannot overflow
+        y /= np.sqrt(weighted_variance(y, weights))
+        columns, total = higher_moments(labelled.dataset, y, 0), total_weight(weights, len(y))
+        correlations, n_rows = columns.products / total, effective_size(weights, len(y))
+        if weights is not None and not are_whole(weights):
+            # The rows are worth fewer still if the heavy ones have extreme targets.
+            n_rows = min(n_rows, total**2 / np.sum((weights * y) ** 2))
+        r_squared, target = np.minimum(correlations[0] ** 2, 1), HigherMoments.of_vector(y, weights)
+        return cls(columns, r_squared, r_squared, correlations * n_rows, n_rows, None, target)
 
     def f_statistics(self, r_squared: Array) -> Array:
         model, residual = self._degrees_of_freedom
@@ -55,7 +84,7 @@ class Association:
 
     def pvalues(self, fdr: float = DEFAULT_FDR) -> Array:
         """Each column's p-value, which is never below that of the F distribution."""
-        pvalues = self._f_pvalues(self.r_squared)
+        pvalues = self._f_pvalues(self.tested)
         # The other columns cannot pass, and correcting them would only raise their p-values.
         small = np.flatnonzero(pvalues <= max(fdr, DEFAULT_FDR))
         corrected = self._f_pvalues(self._gaussian_r_squared(small))
@@ -65,12 +94,12 @@ class Association:
     def ranking(self, scores: Array, fdr: float = DEFAULT_FDR) -> Ranking:
         """Rank the significant columns first, by these scores, and then the rest by p-value."""
         pvalues = self.pvalues(fdr)
-        lenient = np.maximum(self._f_pvalues(self.r_squared), pvalues / _LEEWAY)
+        lenient = np.maximum(self._f_pvalues(self.tested), pvalues / _LEEWAY)
         significant = benjamini_hochberg(pvalues) <= fdr
         return Ranking(scores, pvalues, best_first(np.where(significant, scores, -lenient)))
 
     @property
-    def _degrees_of_freedom(self) -> tuple[int, int]:
+    def _degrees_of_freedom(self) -> tuple[int, float]:
         model = 1 if self.class_counts is None else len(self.class_counts) - 1
         return model, max(self.n_rows - model - 1, 1)
 
@@ -83,7 +112,7 @@ class Association:
         """The R^2 that is as unlikely for a Gaussian column as each chosen column's is for it."""
         from dimpipe.selection.filter import deviance
 
-        summaries, products = self.columns.standardized.T[chosen], self.columns.products.T[chosen]
+        summaries, products = self.columns.standardized.T[chosen], self.products.T[chosen]
         steps, target = _continuity_steps(self.columns)[chosen], self.numeric_target
         if target is None:
             deviances = deviance.of_classes(summaries, steps, products, self.class_counts)
@@ -101,6 +130,11 @@ class Association:
         free = np.clip((kurtosis - skewness**2 - 1) / 2, 1e-6, 1)
         share = np.minimum(free * deviances / self.n_rows, 1 - _LEAST_UNEXPLAINED)
         return -np.expm1(np.log1p(-share) / free)
+
+
+def _share_between(sums: Array, counts: Array) -> Array:
+    """The variance between classes of standardized columns, from their sums in each class."""
+    return np.minimum(np.einsum("k,kj,kj->j", 1 / counts, sums, sums) / counts.sum(), 1)
 
 
 def _continuity_steps(columns: HigherMoments) -> Array:

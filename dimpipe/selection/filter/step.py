@@ -134,6 +134,8 @@ class FilterSelector(SearchingSelector):
             self.pvalues_, self.qvalues_ = ranking.pvalues, benjamini_hochberg(ranking.pvalues)
             passed = self.qvalues_ <= criterion.fdr
             self.n_significant_ = int(passed.sum())
+            if sample.weighting is not None:
+                self.weights_note_ = sample.weighting.describe_tests()
             size = int(np.clip((passed | forced).sum(), smallest, size))
         order = best_first(ranking.scores) if ranking.order is None else ranking.order
         self.order_ = np.append(np.flatnonzero(forced), order[~forced[order]])[:size]
@@ -176,7 +178,8 @@ class FilterSelector(SearchingSelector):
             how += f"; {self.n_significant_:,} pass at a false discovery rate of {criterion.fdr:g}"
         if getattr(self, "n_samples_binned_", np.inf) < self.n_samples_used_:
             how += f"; bin edges from a sample of {self.n_samples_binned_:,} rows"
-        return [*super().findings(), how]
+        weights = [self.weights_note_] if hasattr(self, "weights_note_") else []
+        return [*super().findings(), how, *weights]
 
     def notices(self) -> list[str]:
         parameters, notices = self.checked(), super().notices()

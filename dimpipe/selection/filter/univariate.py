@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from dimpipe.arrays.weights import weighted_variance
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.metrics import ratio
@@ -19,6 +20,7 @@ class Variance(Filter, title="variance"):
     """Each column's variance. It needs no target."""
 
     supervised = False
+    takes_weights = True
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         return Ranking(column_moments(labelled.dataset).variance)
@@ -31,6 +33,8 @@ class Variance(Filter, title="variance"):
 
 
 class _FromAssociation(Filter):
+    takes_weights = True
+
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
         return plan_higher_moments(labelled)
 
@@ -48,15 +52,17 @@ class Cosine(_FromAssociation, title="cosine"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association, y = Association.of(labelled), labelled.y
-        columns = association.columns
-        centered = columns.products * columns.std
+        columns, weights = association.columns, labelled.weights
+        centered, total = columns.products * columns.std, labelled.dataset.total_weight
         if labelled.n_classes:
-            counts = np.bincount(y)[:, None]
+            counts = np.bincount(y, weights)[:, None]
             projections = (centered + counts * columns.mean) / np.sqrt(counts)
         else:
             y = y / np.abs(y).max()
-            projections = (centered * y.std() + y.sum() * columns.mean) / np.linalg.norm(y)
-        norms = np.sqrt(len(y)) * np.hypot(columns.mean, columns.std)
+            mean, std = np.average(y, weights=weights), np.sqrt(weighted_variance(y, weights))
+            length = np.sqrt(total) * np.hypot(mean, std)
+            projections = (centered * std + total * mean * columns.mean) / length
+        norms = np.sqrt(total) * np.hypot(columns.mean, columns.std)
         # The score alone cannot rank: any column far from zero has a large cosine with a large
         # class.
         return association.ranking(ratio(np.abs(projections).max(axis=0), norms))
@@ -75,7 +81,7 @@ class FTest(_Test, title="f_test"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association = Association.of(labelled)
-        return association.ranking(association.f_statistics(association.r_squared), self.fdr)
+        return association.ranking(association.f_statistics(association.tested), self.fdr)
 
 
 class Chi2(_Test, title="chi2"):
@@ -96,4 +102,4 @@ class Chi2(_Test, title="chi2"):
         # Pearson's statistic is n R^2 variance / mean. Shuffling the labels changes only R^2, so
         # its permutation test is that of F.
         dispersion = ratio(columns.std, columns.mean) * columns.std
-        return association.ranking(data.shape[0] * association.r_squared * dispersion, self.fdr)
+        return association.ranking(association.n_rows * association.tested * dispersion, self.fdr)

@@ -1,0 +1,72 @@
+"""Row weights as methods use them: whole ones as they are, and others scaled to a mean of 1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.arrays.weights import are_whole
+from dimpipe.storage.labels import LONGEST_EXACT, in_bands
+
+
+@dataclass(frozen=True)
+class WeightTotals:
+    rows: int
+    """The number of rows whose weight is not zero."""
+    whole: bool
+    """Whether each weight is a count of repeated rows."""
+    unit: float
+    """The given weight that counts as one row."""
+    total: float
+    """The sum of the weights, in that unit."""
+    effective: float
+    """The number of rows that a test may assume: `total` if whole, or else Kish's size."""
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """A dataset's weights. They are summed once, when first needed, and may stay on disk."""
+
+    given: Any
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.asarray(self.given[rows], float) / self.totals.unit
+
+    @cached_property
+    def totals(self) -> WeightTotals:
+        # Sums are in units of the largest weight so far, so that no square overflows.
+        rows, whole, largest, total, squares = 0, True, 0.0, 0.0, 0.0
+        for band in in_bands(self.given):
+            weights = np.asarray(band, float)
+            if not weights.any():
+                continue
+            rows, whole = rows + int(np.count_nonzero(weights)), whole and are_whole(weights)
+            before, largest = largest, max(largest, float(weights.max()))
+            shares = weights / largest
+            total = total * (before / largest) + float(shares.sum())
+            squares = squares * (before / largest) ** 2 + float(shares @ shares)
+        if whole and total * largest <= LONGEST_EXACT:
+            count = round(total * largest)
+            return WeightTotals(rows, True, 1.0, count, count)
+        return WeightTotals(rows, False, total / rows * largest, rows, total**2 / squares)
+
+    def heaviest(self, count: int) -> Array:
+        """The largest weights, scaled."""
+        largest = np.zeros(0)
+        for band in in_bands(self.given):
+            largest = np.sort(np.append(largest, band))[-count:]
+        return largest / self.totals.unit
+
+    def describe_tests(self) -> str:
+        """What a test takes the weights to mean, for a summary."""
+        totals = self.totals
+        size = f"tests count the {totals.rows:,} rows as {totals.effective:,.0f}"
+        if not totals.whole:
+            return f"{size}, Kish's effective size under their weights"
+        return f"{size}, since whole weights are repeats; divide sampling weights by their mean"
+
+    def counted(self) -> Array:
+        """A mask of the rows whose weight is not zero."""
+        return np.concatenate([np.asarray(band) > 0 for band in in_bands(self.given)])
