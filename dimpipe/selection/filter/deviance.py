@@ -121,6 +121,22 @@ def of_classes(summaries: Array, steps: Array, class_sums: Array, counts: Array)
 
 
 @_compiled
+def of_weighted_classes(summaries: Array, means: Array, factors: Array, rows: Array) -> Array:
+    """Each column's deviance, from its weighted mean in each class.
+
+    In a class, so many `rows` have each of its `factors` as their weight over the mean one.
+    """
+    deviances = np.zeros(len(means))
+    for column in range(len(means)):
+        nodes, weights = quadrature(summaries[column])
+        for label, mean in enumerate(means[column]):
+            count, inside = rows[label].sum(), min(max(mean, nodes[0]), nodes[3])
+            rate = _rate(nodes, weights, factors[label], rows[label] / count, inside)
+            deviances[column] += 2 * count * rate
+    return deviances
+
+
+@_compiled
 def correlation_rates(summaries: Array, target_summary: Array, correlations: Array) -> Array:
     """I of each column's correlation with a numeric target."""
     factors, shares = quadrature(target_summary)

@@ -39,6 +39,8 @@ class HigherMoments:
     """From the minimum or the maximum to the next distinct value, whichever is further."""
     products: Array
     """The sum in each class, or in one row the dot product with a numeric target."""
+    unweighted: "HigherMoments | None" = None
+    """The same with each row counted once, if that was asked for."""
 
     @staticmethod
     def of_vector(values: Array, weights: Array | None) -> "HigherMoments":
@@ -49,9 +51,12 @@ class HigherMoments:
         return self.standardized[3]
 
 
-def higher_moments(data: Dataset, y: Array, n_classes: int) -> HigherMoments:
+def higher_moments(
+    data: Dataset, y: Array, n_classes: int, *, unweighted_too: bool = False
+) -> HigherMoments:
     """One pass. `y` holds class codes, or numbers if `n_classes` is 0."""
-    summarize, footprint = partial(_summarize, y, n_classes), _footprint(data, n_classes)
+    summarize = partial(_summarize, y, n_classes, unweighted_too)
+    footprint = _footprint(data, n_classes)
     sums = reduce_blocks(unscaled(data), summarize, footprint, label="shapes of columns")
     # Values are divided by their range before they are squared, so only a sum can overflow.
     totals = Moments(sums.count, sums.powers[0], sums.products.sum(axis=0), offset=sums.powers[1])
@@ -67,7 +72,7 @@ def plan_higher_moments(labelled: LabelledData) -> Access:
 def _footprint(data: Dataset, n_classes: int) -> Footprint:
     rows, width = data.shape
     # Beside its products, a column has ten numbers in the summary, and as many while that is made.
-    summary = 8 * width * (20 + max(n_classes, 1))
+    summary = 8 * width * (20 + max(n_classes, 1)) * (1 if data.weights is None else 2)
     target = rows * ((2 if n_classes else 32) + (0 if data.weights is None else 24))
     return Footprint(8, 16, summary, target, finish=4 * summary, sums_in_float32=False)
 
@@ -82,6 +87,7 @@ class _PowerSums:
     powers: Array
     products: Array
     label_weights: Array
+    unweighted: "_PowerSums | None" = None
 
     @classmethod
     def of(cls, values: Matrix, y: Array, n_classes: int, copies: Array | None) -> Self:
@@ -116,6 +122,8 @@ class _PowerSums:
 
         merge(self._arrays, self.count, other._arrays, other.count)
         self.count += other.count
+        if self.unweighted and other.unweighted:
+            self.unweighted += other.unweighted
         return self
 
     def finish(self, shift: Array | float, scale: Array | float) -> HigherMoments:
@@ -141,8 +149,12 @@ class _PowerSums:
             standardized=np.vstack([ends, higher]),
             end_gap=np.where(varies, np.maximum(next_low - low, high - next_high), 0) / abs(unit),
             products=products,
+            unweighted=self.unweighted and self.unweighted.finish(shift, scale),
         )
 
 
-def _summarize(y: Array, n_classes: int, block: Block) -> _PowerSums:
-    return _PowerSums.of(block.raw, y[block.rows], n_classes, block.weights)
+def _summarize(y: Array, n_classes: int, unweighted_too: bool, block: Block) -> _PowerSums:
+    sums = _PowerSums.of(block.raw, y[block.rows], n_classes, block.weights)
+    if unweighted_too:
+        sums.unweighted = _PowerSums.of(block.raw, y[block.rows], n_classes, None)
+    return sums

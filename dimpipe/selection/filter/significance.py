@@ -32,6 +32,51 @@ _LEAST_UNEXPLAINED = 1e-15
 # A column moves down the ranking only if the F distribution understates its p-value by more than
 # this factor, so that Gaussian columns stay in the order of their scores.
 _LEEWAY = 5
+# Keeps the two weights of a class apart, if all its rows weigh the same.
+_LEAST_EXCESS = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class _WeightedClasses:
+    """Tests class means under fractional weights against shuffles that leave the weights in place.
+
+    Effective sizes do not suffice for skewed columns: one outlier on a heavy row moves its class's
+    mean as far as several would on equal rows.
+    """
+
+    totals: Array
+    factors: Array
+    """Two weights for each class, over its mean one. They keep its largest weight and their
+    variance, and of all such weights have the heaviest tail.
+    """
+    rows: Array
+    """The number of rows with each of the two."""
+
+    @classmethod
+    def of(cls, y: Array, weights: Array) -> Self:
+        rows, totals = np.bincount(y), np.bincount(y, weights)
+        gaps = weights * (rows / totals)[y] - 1
+        variance, excess = np.bincount(y, gaps**2) / rows, np.full(len(rows), _LEAST_EXCESS)
+        np.maximum.at(excess, y, gaps)
+        heavy = rows * variance / (variance + excess**2)
+        factors = np.column_stack([1 - variance / excess, 1 + excess])
+        return cls(totals, factors, np.column_stack([rows - heavy, heavy]))
+
+    def pvalues(self, columns: HigherMoments, chosen: Array) -> Array:
+        from scipy.special import chdtrc
+
+        from dimpipe.selection.filter.deviance import of_weighted_classes
+
+        plain = columns.unweighted
+        assert plain is not None
+        means = columns.products[:, chosen] / self.totals[:, None] * columns.std[chosen]
+        means = (means + (columns.mean - plain.mean)[chosen]) / plain.std[chosen]
+        # Yates's correction: half a step of the class's heaviest row.
+        halves = np.outer(self.factors[:, 1] / self.rows.sum(axis=1), _continuity_steps(plain)) / 2
+        means -= np.clip(means, -halves[:, chosen], halves[:, chosen])
+        summaries = plain.standardized.T[chosen]
+        deviances = of_weighted_classes(summaries, means.T.copy(), self.factors, self.rows)
+        return chdtrc(len(self.totals) - 1, deviances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +92,7 @@ class Association:
     n_rows: float
     class_counts: Array | None = None
     numeric_target: HigherMoments | None = None
+    weighted_classes: _WeightedClasses | None = None
 
     @classmethod
     def of(cls, labelled: LabelledData) -> Self:
@@ -55,15 +101,18 @@ class Association:
     @classmethod
     def _of_classes(cls, labelled: LabelledData) -> Self:
         y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
-        columns = higher_moments(labelled.dataset, y, n_classes)
+        fractional = not are_whole(weights)
+        columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=fractional)
         counts, sums = np.bincount(y, weights, n_classes).astype(float), columns.products
         r_squared = tested = _share_between(sums, counts)
-        if not are_whole(weights):
+        classes = None
+        if weights is not None and fractional:
+            classes = _WeightedClasses.of(y, weights)
             means, counts = sums / counts[:, None], effective_sizes(y, weights, n_classes)
             means -= counts @ means / counts.sum()
             sums = np.multiply(means, counts[:, None], out=means)
             tested = _share_between(sums, counts)
-        return cls(columns, r_squared, tested, sums, counts.sum(), class_counts=counts)
+        return cls(columns, r_squared, tested, sums, counts.sum(), counts, None, classes)
 
     @classmethod
     def _of_numbers(cls, labelled: LabelledData) -> Self:
@@ -88,6 +137,8 @@ class Association:
         # The other columns cannot pass, and correcting them would only raise their p-values.
         small = np.flatnonzero(pvalues <= max(fdr, DEFAULT_FDR))
         corrected = self._f_pvalues(self._gaussian_r_squared(small))
+        if self.weighted_classes is not None:
+            corrected = np.maximum(corrected, self.weighted_classes.pvalues(self.columns, small))
         pvalues[small] = np.maximum(corrected, pvalues[small])
         return pvalues
 
