@@ -92,6 +92,9 @@ def apply(
     result: ResultPath,
     data: Annotated[str, typer.Argument(metavar="INPUT", help="The new rows.")],
     output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder, or as for export.")],
+    original: Annotated[
+        bool, typer.Option("--original", help="Write selected columns as the input has them.")
+    ] = False,
     vector: Vector = None,
     dtype: DType = None,
     memory: Memory = None,
@@ -101,9 +104,13 @@ def apply(
 ) -> None:
     """Transform new rows with a fitted result."""
     changes = _parsed(overrides, memory=memory)
-    options: dict[str, Any] = {"vector": vector, "dtype": dtype, "cluster": cluster}
+    options: dict[str, Any] = {"original": original, "vector": vector, "dtype": dtype}
     with _whole_process():
-        print(dimpipe.apply(result, data, output, changes, overwrite=overwrite, **options))
+        print(
+            dimpipe.apply(
+                result, data, output, changes, overwrite=overwrite, cluster=cluster, **options
+            )
+        )
 
 
 @app.command()

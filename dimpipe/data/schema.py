@@ -1,7 +1,7 @@
 """What the features of a table were in its file: typed columns, and categories' indicators."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,11 @@ class Category:
     """Rare ones, which share the next."""
     has_gaps: bool = False
     """Whether a last indicator marks the rows that have no level."""
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        """The inverse of `asdict`, through JSON."""
+        return cls(saved["name"], tuple(saved["levels"]), tuple(saved["pooled"]), saved["has_gaps"])
 
     @property
     def indicators(self) -> list[str]:

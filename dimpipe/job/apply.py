@@ -3,28 +3,29 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.base.lineage import passed_columns, used_columns
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Step
-from dimpipe.data.alignment import Features
+from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
-from dimpipe.errors import DataError, listing
-from dimpipe.io.dispatch import PathLike, open_request
-from dimpipe.io.files import extension, input_paths
+from dimpipe.errors import DataError, JobError, listing
+from dimpipe.io.dispatch import PathLike
+from dimpipe.io.files import input_paths
 from dimpipe.io.options import Input
-from dimpipe.io.request import Request
 from dimpipe.io.writers import Export, ExportOptions, Writer, ending_of, find_writer
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.job import ClusterFile, use_cluster_file
 from dimpipe.job.config.overrides import overridden
 from dimpipe.job.context import RunContext
+from dimpipe.job.new_rows import open_like_training
 from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
 from dimpipe.preprocessing.rowwise import Log1p, Normalize
@@ -39,10 +40,6 @@ from dimpipe.units import counted
 
 _IN_TRAINING = "in training: "
 
-# The input options that new rows inherit from training: always, and in a file of the same format.
-_DATA_OPTIONS = ("array", "missing_values", "drop_incomplete_rows", "id", "target", "groups")
-_FORMAT_OPTIONS = ("transpose", "encoding", "separator", "decimal", "skip_rows", "header")
-
 # In fewer rows, a column may well be empty by chance.
 _FEWEST_ROWS = 20
 
@@ -51,6 +48,7 @@ class _Application(Section, title="apply"):
     model: Location
     input: Input
     output: Location
+    original: bool = False
     memory: Size | None = None
     cluster: Cluster = None
 
@@ -67,6 +65,7 @@ def apply(
     output: PathLike,
     overrides: Mapping[str, Any] | None = None,
     *,
+    original: bool = False,
     vector: str | None = None,
     dtype: str | None = None,
     overwrite: bool = False,
@@ -74,9 +73,11 @@ def apply(
 ) -> Result:
     """Write the transformed rows to `output/data.zarr`, or to a file that `export` can write.
 
-    `overrides` set `memory` and `input.*`. `vector` and `dtype` are as for `export`.
+    `overrides` set `memory` and `input.*`. `vector` and `dtype` are as for `export`. With
+    `original`, the selected columns are written as the input has them, whatever prepared them.
     """
-    document = Document("apply", {"model": result, "input": {"path": data}, "output": output})
+    given = {"model": result, "input": {"path": data}, "output": output, "original": original}
+    document = Document("apply", given)
     use_cluster_file(document, cluster)
     task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
     name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
@@ -111,6 +112,8 @@ def _apply(
 ) -> Result:
     """Write a result. `then` is given its rows while the budget and the workers are still there."""
     pipeline = load_steps(task.model)
+    if task.original:
+        _check_selects(task.model, pipeline)
     training = read_manifest(as_path(task.model))["job"]["input"]
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
@@ -119,10 +122,11 @@ def _apply(
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(task.memory, task.cluster) as draft:
-        new = _open_like_training(task.input, training, pipeline[0].features)
+        used = used_columns(pipeline.steps, pipeline[0].n_features_in_)
+        new = open_like_training(task.input, training, pipeline[0].features, used)
         context.start_workers()
         with reserving(pipeline.model_bytes):
-            rows, findings = _transformed(pipeline, new)
+            rows, findings = _transformed(pipeline, new, original=task.original)
             save_rows(rows, draft / DATA)
             if then is not None:
                 then(draft / DATA, pipeline)
@@ -133,53 +137,50 @@ def _apply(
         return context.finish(record)
 
 
-def _transformed(pipeline: Pipeline, data: Dataset) -> tuple[Dataset, list[list[str]]]:
+def _check_selects(model: str, pipeline: Pipeline) -> None:
+    for name, step in pipeline.named_steps.items():
+        if step.role is Role.REDUCES:
+            raise JobError(
+                f"{model}: {name} makes new columns, so there are no original ones to write. "
+                "Leave out --original."
+            )
+
+
+def _transformed(
+    pipeline: Pipeline, new: Dataset, *, original: bool
+) -> tuple[Dataset, list[list[str]]]:
     """The transformed rows, and each step's findings. Those about training are marked so."""
-    findings = []
+    data, findings = new, []
     for position, step in enumerate(pipeline):
         lines, given = step.findings(), data
         data = step.transform_dataset(given)
-        if isinstance(step, Impute):
+        if original and step.role is Role.PREPARES and data.shape == given.shape:
+            lines = ["not applied to the original columns"]
+        elif isinstance(step, Impute):
             lines = [describe_gaps(_count_missing(step, given, pipeline.steps[position + 1 :]))]
+        elif data.shape[0] < given.shape[0]:
+            lines = [f"{data.shape[0]:,} of {counted(given.shape[0], 'row')} kept"]
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
             lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
-    return data, findings
+    return _originals(pipeline, new, data) if original else data, findings
 
 
-def _open_like_training(options: Input, training: Mapping[str, Any], features: Features) -> Dataset:
-    """Open new rows, with unset options taken from `training`, and with the model's columns."""
-    trained = Input.model_validate(training)
-    same_format = extension(Path(trained.paths[0])) == extension(Path(options.paths[0]))
-
-    def inherited(names: tuple[str, ...]) -> dict[str, Any]:
-        unset = (name for name in names if name not in options.model_fields_set)
-        # A mapping names a separate file of labels, which belongs to the training rows.
-        return {
-            name: getattr(trained, name)
-            for name in unset
-            if not isinstance(training.get(name), dict)
-        }
-
-    reused = inherited(_DATA_OPTIONS)
-    if same_format:
-        reused |= inherited(_FORMAT_OPTIONS)
-    # New rows may lack what an inherited option names, such as the target.
-    optional = {"ids" if name == "id" else name for name in reused}
-    if same_format:
-        optional.discard("array")
-    wanted = None if {"columns", "exclude"} & options.model_fields_set else features
-    merged = options.model_copy(update=reused)
-    return open_request(Request(merged, wanted, frozenset(optional), once=True))
+def _originals(pipeline: Pipeline, new: Dataset, transformed: Dataset) -> Dataset:
+    """The rows and columns that come out of the steps, with the values that went in."""
+    rows = pipeline[0].features.taken_from(new).select_columns(passed_columns(pipeline.steps))
+    if (keep := transformed.keep) is not None and keep is not rows.keep:
+        rows = rows.select_rows(keep if rows.keep is None else keep[rows.keep])
+    return replace(rows, columns=transformed.columns)
 
 
 def _count_missing(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
-    """Each column's missing values. Refuses to impute all of one that the output depends on."""
+    """The missing values of each column that the output depends on. Refuses to impute all."""
     data = step.features.taken_from(data)
     rows, width = data.shape
-    missing = missing_counts(data)
+    missing = missing_counts(data) * used_columns(later, width)
     had_values = step.n_missing_ < step.n_samples_seen_
-    invented = (missing == rows) & had_values & _used_columns(later, width)
+    invented = (missing == rows) & had_values
     if rows < _FEWEST_ROWS or not invented.any():
         return missing
     known = step.features.names if data.columns is None else data.columns
@@ -189,11 +190,3 @@ def _count_missing(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
         f"training, but none in these {rows:,} rows: {listing(names[invented].tolist())}. impute "
         'would make up every one. Supply the values, or fit again with them under "exclude".'
     )
-
-
-def _used_columns(steps: Sequence[Step], width: int) -> Array:
-    """Which of the columns that go into these steps can change what comes out."""
-    used = np.ones(len(steps[-1].get_feature_names_out()) if steps else width, bool)
-    for step in reversed(steps):
-        used = step.inputs_used(used)
-    return used

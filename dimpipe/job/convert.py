@@ -1,6 +1,7 @@
 """Parses an input once into a Zarr store that later jobs read quickly."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def convert(
         raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")
     check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
     with atomic_path(path) as draft, job_session(task.memory), using(scratch=draft.parent):
-        rows = open_request(Request(task.input, once=True)).allowing_missing()
+        rows = open_request(Request(task.input, once=True))
+        if (weights := task.input.weights) in rows.source_obs:
+            rows = replace(rows, own_obs=(*rows.own_obs, str(weights)))
         save_rows(rows, draft)
     lines = [("output", f"{path}: {rows.describe()}")]
     return labelled_lines(lines + [("notice", notice) for notice in rows.notices])

@@ -115,9 +115,6 @@ def _load_step(group: Any, path: AnyPath, class_of: ClassOf) -> Step:
         if value.dtype.kind == "T":
             value = value.astype(object)
         vars(step)[f"{attribute}_"] = value if value.ndim else value.item()
-    categories = tuple(
-        Category(one["name"], tuple(one["levels"]), tuple(one["pooled"]), one["has_gaps"])
-        for one in about.get("categories", ())
-    )
+    categories = tuple(map(Category.from_json, about.get("categories", ())))
     step._features = Features(None, load_grid(group, str(path)), categories=categories)
     return step

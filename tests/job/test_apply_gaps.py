@@ -57,7 +57,7 @@ def test_a_column_may_be_empty_in_fewer(applied):
 
 
 def test_a_column_that_is_not_kept_may_be_empty(applied):
-    assert "60 missing values" in applied([KEEP_TWO, "standardize"], without(X, slice(None), 1))
+    assert " 0 missing values" in applied([KEEP_TWO, "standardize"], without(X, slice(None), 1))
 
 
 def test_a_column_that_was_empty_in_training_may_be_so_again(applied):

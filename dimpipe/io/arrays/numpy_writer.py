@@ -11,13 +11,14 @@ from numpy.lib import format as npy
 
 from dimpipe.arrays.core import Array, Matrix, Workspace
 from dimpipe.errors import JobError
+from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import Export
-from dimpipe.io.writing import BAND_BYTES, as_matrix, table_of
+from dimpipe.io.writing import BAND_BYTES, as_matrix
 from dimpipe.storage.source import Source, Tile
 
 
 def write_npy(export: Export, path: Path) -> tuple[int, int]:
-    table = table_of(export)
+    table = table_of(export, numbers=True)
     height = table.height()
     spans = ((start, min(start + height, table.length)) for start in range(0, table.length, height))
     with path.open("wb") as file:

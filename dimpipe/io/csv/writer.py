@@ -11,8 +11,8 @@ import pyarrow.csv
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import check_memory
 from dimpipe.io.tables.bands import arrow_bands
+from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import Export, ending_of
-from dimpipe.io.writing import table_of
 from dimpipe.units import FORMULA, MB
 
 _NUMBER = r"^[-+]?[0-9]+\.?[0-9]*$"
@@ -49,6 +49,8 @@ def write_csv(export: Export, path: Path) -> tuple[int, int]:
 
 def _escape_formulas(column: Any) -> Any:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string())
     if not pa.types.is_string(column.type):
         return column
     formulas = pc.and_not(

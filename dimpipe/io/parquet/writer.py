@@ -13,8 +13,9 @@ from dimpipe.engine.session import using
 from dimpipe.errors import DataError
 from dimpipe.io.request import check_memory, spare_memory
 from dimpipe.io.tables.bands import arrow_bands
+from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import SHARDS_MARKER, Export
-from dimpipe.io.writing import BAND_BYTES, BandedTable, table_of
+from dimpipe.io.writing import BAND_BYTES, BandedTable
 from dimpipe.units import MB
 
 SHARD_BYTES = 256 * MB

@@ -1,14 +1,12 @@
 """Converts between Arrow and NumPy through buffers, since PyArrow's own way imports pandas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dimpipe.arrays.core import Array
-from dimpipe.io.writing import BandedTable
-from dimpipe.registry import unique_names
 
 _TRIED_FIRST = 16
 
@@ -64,21 +62,3 @@ def numbers(column: Any) -> Array:
     """A column's numbers, with NaN for nulls."""
     values = stored_numbers(column)
     return np.where(nulls(column), np.nan, values) if column.null_count else values
-
-
-def arrow_bands(table: BandedTable, size: int, vector: str | None = None) -> Iterator[Any]:
-    """An Arrow table for each band. With `vector`, the values are one list column of that name."""
-    names = unique_names([*table.labels, *(table.names if vector is None else [vector])])
-    for labels, columns in table.bands(size):
-        arrays = [_nullable(values) for values in labels.values()]
-        if vector is None:
-            arrays += map(_nullable, columns)
-        else:
-            flat = pa.array(np.asarray(columns).T.reshape(-1))
-            arrays.append(pa.FixedSizeListArray.from_arrays(flat, len(table.names)))
-        yield pa.table(arrays, names)
-
-
-def _nullable(values: Array) -> Any:
-    """An Arrow array with null for NaN. Only writers call it, so it may import pandas."""
-    return pa.array(values, pa.string() if values.dtype.kind == "O" else None, from_pandas=True)

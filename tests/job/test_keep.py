@@ -1,0 +1,92 @@
+"""Annotations reach the result, and `keep` carries columns through `apply` and `export`."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+
+import dimpipe
+
+X = np.random.default_rng(0).random((12, 3))
+GAPS = np.arange(12) % 5 == 1
+DAYS = np.datetime64("2024-03-25") + np.arange(12)
+KEPT = {
+    "note": pa.array(["=1+1", "", "é", "007"] * 3, mask=GAPS),
+    "grade": pa.DictionaryArray.from_arrays(
+        pa.array([1, 0, 2] * 4, pa.int32(), mask=GAPS), ["low", "-high", "mid"], ordered=True
+    ),
+    "day": pa.array(DAYS, mask=GAPS),
+    "day as text": pa.array(DAYS.astype(str), mask=GAPS),
+    "seen": pa.array(DAYS.astype("M8[us]"), mask=GAPS).cast(pa.timestamp("us", "Europe/Oslo")),
+    "paid": pa.array(X[:, 0] > 0.5, mask=GAPS),
+    "account": pa.array(2**60 + np.arange(12), mask=GAPS),
+    "small": pa.array(np.arange(12, dtype=np.uint8)),
+    "price": pa.array([Decimal("1.10"), None, Decimal("-20.00")] * 4, pa.decimal128(9, 2)),
+    "share": pa.array(X[:, 1].astype(np.float32), mask=GAPS),
+}
+TWO = {"pca": {"n_components": 2}}
+
+
+def run(options, steps=(TWO,), rows=True):
+    job = {"input": options, "steps": list(steps), "output": {"path": "out", "rows": rows}}
+    return dimpipe.run(job)
+
+
+@pytest.fixture
+def result(command):
+    pq.write_table(pa.table(dict(zip("abc", X.T, strict=True)) | KEPT), "x.parquet")
+    return run({"path": "x.parquet", "keep": list(KEPT)})
+
+
+@pytest.mark.parametrize("verb", [["export", "out"], ["apply", "out", "x.parquet"]])
+@pytest.mark.parametrize("file", ["rows.parquet", "rows.parquet/"])
+def test_kept_columns_come_back_with_their_types(command, result, verb, file, monkeypatch):
+    monkeypatch.setattr("dimpipe.io.writing.MOST_BAND_ROWS", 5)
+    assert command(*verb, file).status == 0
+    found = pq.read_table(file)
+    assert found.column_names == [*KEPT, "pca0", "pca1"]
+    for name, column in KEPT.items():
+        assert (found[name].type, found[name].to_pylist()) == (column.type, column.to_pylist())
+    assert_allclose(found["pca0"], PCA(2).fit_transform(X)[:, 0])
+
+
+def test_kept_text_is_no_formula_in_csv(result):
+    dimpipe.export(result, "rows.csv")
+    found = pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
+    assert found.loc[0, ["note", "grade", "day"]].tolist() == ["'=1+1", "'-high", "2024-03-25"]
+    assert found.account.tolist()[:3] == [str(2**60), "", str(2**60 + 2)]
+
+
+def test_kept_columns_keep_their_names_when_names_clash(command):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(id=range(12), pca0="p", target="t", y=7)
+    frame.to_csv("x.csv", index=False)
+    run({"path": "x.csv", "keep": ["id", "pca0", "target"], "id": "id", "target": "y"})
+    dimpipe.export("out", "rows.csv")
+    found = pd.read_csv("rows.csv")
+    assert found.columns.tolist() == ["target_2", "id", "pca0", "target", "pca0_2", "pca1"]
+    assert found.iloc[3, :4].tolist() == [7, 3, "p", "t"]
+
+
+@pytest.mark.parametrize("second", [range(6, 12), range(5, 11)], ids=["distinct", "repeated"])
+def test_ids_that_repeat_between_files_are_told_apart(command, second):
+    for name, x, ids in (("one", X[:6], range(6)), ("two", X[6:], second)):
+        frame = pd.DataFrame(x, columns=list("abc")).assign(id=[f"cell{at}" for at in ids])
+        frame.to_csv(f"{name}.csv", index=False)
+    dimpipe.export(run("*.csv"), "rows.parquet")
+    files = pd.read_parquet("rows.parquet").get("file", pd.Series()).tolist()
+    assert files == (["one.csv"] * 6 + ["two.csv"] * 6 if 5 in second else [])
+
+
+def test_apply_reuses_keep_and_not_a_condition_on_rows(command):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(region=["n", "s"] * 6)
+    frame.to_csv("x.csv", index=False)
+    result = run({"path": "x.csv", "keep": "region", "where": {"region": "n"}})
+    dimpipe.apply(result, "x.csv", "all.csv")
+    assert pd.read_csv("all.csv").region.tolist() == frame.region.tolist()
+    frame.drop(columns="region").to_csv("new.csv", index=False)
+    assert 'lacks "region"' in str(dimpipe.apply(result, "new.csv", "other.csv"))
