@@ -1,7 +1,7 @@
 """Steps in sequence, fitted so that neighbours share a pass where they can."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -119,16 +119,22 @@ class Pipeline:
         return [f"{name}: {notice}" for name, step in named for notice in step.notices()]
 
     def fit_dataset(
-        self, data: Dataset, plans: Sequence[StepPlan] = (), *, transform: bool = True
+        self,
+        data: Dataset,
+        plans: Sequence[StepPlan] = (),
+        *,
+        transform: bool = True,
+        after: Mapping[str, Callable[[Dataset], None]] | None = None,
     ) -> Dataset:
         """Fit every step, and return the training rows as the last one leaves them.
 
         Each step follows its plan, if there are `plans` and its input turns out as planned.
-        Without `transform`, the last step's input is returned instead.
+        Without `transform`, the last step's input is returned instead. The functions in `after`
+        are given the rows that the step of their name leaves.
         """
         self.efforts = []
         learned_bytes, pending = 0, list(plans)
-        for position, step in enumerate(self.steps):
+        for position, (name, step) in enumerate(self.named_steps.items()):
             with reserving(learned_bytes) as session:
                 started, passes = time.perf_counter(), len(session.passes)
                 if position == 0 and (scan := self.prescan()):
@@ -149,6 +155,9 @@ class Pipeline:
                     data = replace(data, moments=data.moments.diagonal())
                 seconds = time.perf_counter() - started
                 self.efforts.append(Effort(len(session.passes) - passes, seconds))
+            if after and name in after:
+                with reserving(learned_bytes):
+                    after[name](data)
         return data
 
     def _fit_input(self, x: Any, data: Dataset, *, transform: bool) -> Dataset:

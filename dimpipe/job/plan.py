@@ -51,7 +51,7 @@ class Plan:
 
     @property
     def passes(self) -> int:
-        writing = writing_passes(list(self.steps.values())[-1].output) if self.writing else 0
+        writing = sum(map(writing_passes, _written(self.job, self.candidate, self.steps)))
         return sum(step.passes for step in self._work().values()) + writing
 
     @property
@@ -87,8 +87,7 @@ class Plan:
             passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
         disk = sum(step.model_bytes for step in plans)
-        if self.writing:
-            disk += output_bytes(plans[-1].output)
+        disk += sum(map(output_bytes, _written(self.job, self.candidate, self.steps)))
         contents = "the model and the rows" if self.writing else "the model alone"
         rows += [
             ("output", f"{self.job.output.path}: {contents}"),
@@ -223,7 +222,14 @@ def _plan_evaluation(job: Job, data: Dataset, test: Dataset | None) -> Evaluatio
 def _plan_last_fit(job: Job, data: Dataset, candidate: Candidate) -> Plan:
     pipeline = Pipeline(candidate.steps)
     steps = pipeline.plan(data)
-    with reserving(sum(step.model_bytes for step in steps)):
-        writing = plan_writing(steps[-1].output) if job.writes_rows(candidate) else None
     named = dict(zip(pipeline.named_steps, steps, strict=True))
+    with reserving(sum(step.model_bytes for step in steps)):
+        ways = map(plan_writing, _written(job, candidate, named))
+        writing = max(ways, key=lambda way: way.peak, default=None)
     return Plan(job, data, candidate, named, writing, current().memory)
+
+
+def _written(job: Job, candidate: Candidate, steps: dict[str, StepPlan]) -> list[Dataset]:
+    """The metas of the rows that the result will hold."""
+    names = [*job.earlier_rows(candidate), list(steps)[-1]] if job.writes_rows(candidate) else []
+    return [steps[name].output for name in names]

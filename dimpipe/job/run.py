@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
@@ -55,7 +56,9 @@ def run(
         del plan  # it holds the folds and any test input, which the last fit has no room for
 
         pipeline, writes_rows = Pipeline(chosen.steps), loaded.writes_rows(chosen)
-        rows = pipeline.fit_dataset(data, step_plans, transform=writes_rows)
+        kept = loaded.earlier_rows(chosen)
+        savers = {name: partial(save_rows, path=draft / DATA, step=name) for name in kept}
+        rows = pipeline.fit_dataset(data, step_plans, transform=writes_rows, after=savers)
         save_model(pipeline, draft / MODEL)
         if writes_rows:
             with reserving(pipeline.model_bytes):

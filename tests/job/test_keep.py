@@ -7,10 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
 import dimpipe
+from dimpipe import DimpipeError
 
 X = np.random.default_rng(0).random((12, 3))
 GAPS = np.arange(12) % 5 == 1
@@ -90,3 +92,18 @@ def test_apply_reuses_keep_and_not_a_condition_on_rows(command):
     assert pd.read_csv("all.csv").region.tolist() == frame.region.tolist()
     frame.drop(columns="region").to_csv("new.csv", index=False)
     assert 'lacks "region"' in str(dimpipe.apply(result, "new.csv", "other.csv"))
+
+
+def test_the_rows_of_several_steps_are_kept(command):
+    pd.DataFrame(X, columns=list("abc")).assign(id=range(12)).to_csv("x.csv", index=False)
+    result = run("x.csv", ["log1p", "standardize", TWO], rows=["log1p", "pca"])
+    assert dimpipe.plan(result.manifest["job"]).passes == result.manifest["passes"]
+    assert_allclose(xarray.open_zarr("out/data.zarr", group="steps/log1p").X, np.log1p(X))
+    assert command("export", "out", "rows.csv", "--step", "log1p").status == 0
+    assert_allclose(pd.read_csv("rows.csv", index_col="id"), np.log1p(X))
+    assert dimpipe.read("out").shape == (12, 2)
+    assert (
+        'no rows of "standardize"' in command("export", "out", "x.npy", "--step", "standardize").err
+    )
+    with pytest.raises(DimpipeError, match=r'no step "pcb"\. Did you mean "pca"'):
+        run("x.csv", rows=["pcb"])

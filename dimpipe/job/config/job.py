@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from dimpipe.base.step import Role
-from dimpipe.errors import JobError
+from dimpipe.errors import JobError, suggestion
 from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
 from dimpipe.evaluation.options import EvaluateSection, complete_test_input, with_step_defaults
 from dimpipe.io.options import Input
@@ -33,11 +33,12 @@ from dimpipe.params import (
     Section,
     Size,
     doc,
+    expecting,
     mistake_at,
     split_choice,
     validated_choice,
 )
-from dimpipe.registry import STEPS, step_class
+from dimpipe.registry import STEPS, step_class, unique_names
 
 ClusterFile = str | os.PathLike[str] | None
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -47,7 +48,11 @@ class Output(PathSection, title="output"):
     """Where the result goes."""
 
     path: Annotated[Location, doc("A new or empty folder, or an earlier result.")]
-    rows: Annotated[bool, doc("Write the reduced rows; false keeps the model alone.")] = True
+    rows: Annotated[
+        bool | Annotated[list[str], Field(min_length=1)],
+        expecting("true, false or a list of steps"),
+        doc("Write the last step's rows, and any listed step's; false keeps the model alone."),
+    ] = True
 
     @model_validator(mode="after")
     def _is_a_folder(self) -> "Output":
@@ -127,6 +132,16 @@ class Job(Section, title="a job"):
                 step.random_state = self.seed
         return self
 
+    @model_validator(mode="after")
+    def _check_kept_rows(self) -> "Job":
+        lists = self.lists_of_steps.values()
+        known = [name for steps in lists for name in unique_names([one.name for one in steps])]
+        for name in self.output.rows if isinstance(self.output.rows, list) else ():
+            if name not in known:
+                problem = f'the job has no step "{name}". {suggestion(name, known)}'
+                raise mistake_at(("output", "rows"), problem)
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _complete_test_input(cls, written: Any) -> Any:
@@ -166,7 +181,14 @@ class Job(Section, title="a job"):
         return [self.input, test] if test else [self.input]
 
     def writes_rows(self, chosen: Candidate) -> bool:
-        return self.output.rows and any(step.role is not Role.DESCRIBES for step in chosen.steps)
+        changed = any(step.role is not Role.DESCRIBES for step in chosen.steps)
+        return isinstance(self.output.rows, list) or (self.output.rows and changed)
+
+    def earlier_rows(self, chosen: Candidate) -> list[str]:
+        """The steps before the last whose rows are written too."""
+        listed = self.output.rows if isinstance(self.output.rows, list) else []
+        names = unique_names([step.name for step in chosen.steps])
+        return [name for name in names[:-1] if name in listed]
 
 
 def load_job(
