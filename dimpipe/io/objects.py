@@ -9,6 +9,7 @@ from dimpipe.io.request import Request
 
 # The package and class of each, and its reader, which takes the object and a request.
 _READERS: dict[tuple[str, str], str] = {
+    ("anndata", "AnnData"): "arrays.anndata_object:read_anndata",
     ("xarray", "DataArray"): "arrays.xarray:read_xarray",
     ("xarray", "Dataset"): "arrays.xarray:read_xarray",
 }

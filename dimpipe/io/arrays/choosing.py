@@ -1,7 +1,13 @@
-"""Tells which of a file's arrays is the data."""
+"""Tells which of a file's arrays is the data, and which of its features."""
 
 import posixpath
+from collections import Counter
+from dataclasses import replace
 
+import numpy as np
+
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.where import columns_meeting
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.arrays.cf import referenced
 from dimpipe.io.arrays.coordinates import is_one_time, marks_places
@@ -38,6 +44,32 @@ def choose_matrix(name: str, variables: Variables, request: Request) -> tuple[st
         f'{name} holds several matrices: {_shapes(variables, plausible)}. Name one as "array" '
         'under "input".'
     )
+
+
+def with_usual_features(data: Dataset, name: str, level: str, request: Request) -> Dataset:
+    """Of features of several kinds, those of the usual one, such as genes and not antibodies.
+
+    All are left if `where` names the annotation, or if the options pick none of that kind.
+    """
+    in_rows = request.options.transpose
+    table = data.obs if in_rows else data.var
+    where = {key.rpartition("/")[2]: value for key, value in request.options.where.items()}
+    if name in where or name not in table or (request.wanted is not None and not in_rows):
+        return data
+    kinds = table[name].texts()
+    if (usual := kinds == level).all():
+        return data
+    on_columns = {key: value for key, value in where.items() if key in data.var and not in_rows}
+    if not (usual & columns_meeting(data, on_columns) if on_columns else usual).any():
+        return data
+    others = Counter(kinds[~usual].tolist())
+    left_out = ", ".join(f'{count:,} of "{kind}"' for kind, count in others.items())
+    notice = (
+        f'{data.name}: the features of "{level}" are taken, and not the {left_out}. '
+        f'"where: {{{name}: ...}}" picks others.'
+    )
+    data = data.select_rows(usual) if in_rows else data.select_columns(np.flatnonzero(usual))
+    return replace(data, notices=(*data.notices, notice))
 
 
 def check_readable(name: str, variables: Variables, key: str) -> None:

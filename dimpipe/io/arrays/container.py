@@ -15,7 +15,7 @@ from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
 )
-from dimpipe.io.arrays.choosing import check_readable, choose_matrix
+from dimpipe.io.arrays.choosing import check_readable, choose_matrix, with_usual_features
 from dimpipe.io.arrays.coordinates import Layout
 from dimpipe.io.arrays.variable import Variable as Variable
 from dimpipe.io.arrays.variable import Variables
@@ -58,6 +58,8 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
             raise _no_vector(name, variables, wanted, option_name(label), data.shape[0])
     lookup = replace(lookup_of(data), mask=partial(_mask, name, variables, data.shape[1]))
     data = select_from_matrix(data, request, in_matrix, lookup)
+    for annotation, level in layout.variable.usual.items():
+        data = with_usual_features(data, annotation, level, request)
     return replace(data, notices=(*data.notices, *notices, *check_stored_integers(data, stored)))
 
 

@@ -4,32 +4,16 @@ AnnData stores sparse matrices and categorical columns as groups, and 10x Genomi
 """
 
 import posixpath
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from dimpipe.arrays.core import Array
+from dimpipe.io.arrays.anndata import Groups, categorical, describe_matrices, nullable
 from dimpipe.io.arrays.cf import text_of
-from dimpipe.io.arrays.container import Variable
+from dimpipe.io.arrays.variable import Variable
+from dimpipe.io.sparse.tenx import describe_hdf5_counts
 from dimpipe.io.sparse.variables import compressed_variable
-from dimpipe.storage.labels import as_text, with_missing
-
-Groups = Mapping[str, Mapping[str, Any]]
-"""The attributes of each group, the root being ""."""
 
 _PARTS = ("data", "indices", "indptr", "shape", "codes", "categories", "values", "mask")
-# AnnData's matrices, and the frame that names the columns of each.
-_NAMES_OF_COLUMNS = {
-    "X": "var",
-    "layers": "var",
-    "raw": "raw/var",
-    "raw.X": "raw.var",
-    "obsm": None,
-    "obsp": None,
-}
 
 
 def assembled(name: str, arrays: Mapping[str, Variable], groups: Groups) -> dict[str, Variable]:
@@ -37,29 +21,20 @@ def assembled(name: str, arrays: Mapping[str, Variable], groups: Groups) -> dict
     variables = dict(arrays)
     for key, attributes in groups.items():
         parts = {part: arrays[at] for part in _PARTS if (at := posixpath.join(key, part)) in arrays}
-        whole = _group_variable(f"{name}/{key}".rstrip("/"), key, parts, attributes)
+        whole = _group_variable(f"{name}/{key}".rstrip("/"), parts, attributes)
         if whole is not None:
             for part in parts:
                 del variables[posixpath.join(key, part)]
             variables[key] = whole
-    for key in [key for key in variables if "/__categories/" in key]:  # AnnData before 0.8
-        if (column := key.replace("/__categories/", "/")) in variables:
-            variables[column] = _categorical(variables[column], variables.pop(key))
-    for key in [key for key in variables if fnmatchcase(key, "uns/*_categories")]:  # before 0.7
-        for frame in ("obs", "var"):
-            column = f"{frame}/{key.removeprefix('uns/').removesuffix('_categories')}"
-            if column in variables and variables[column].dtype.kind == "i":
-                variables[column] = _categorical(variables[column], variables[key])
-    for key in groups:  # Cell Ranger before 3.0
-        if f"{key}/genes" in variables and f"{key}/barcodes" in variables:
-            variables.setdefault(f"{key}/features/id", variables[f"{key}/genes"])
+            if "shape" in parts:
+                describe_hdf5_counts(variables, key)
     if "obs" in groups and "var" in groups:
-        _label_anndata(variables, groups)
+        describe_matrices(name, variables, groups)
     return variables
 
 
 def _group_variable(
-    name: str, key: str, parts: dict[str, Variable], attributes: Mapping[str, Any]
+    name: str, parts: dict[str, Variable], attributes: Mapping[str, Any]
 ) -> Variable | None:
     """The sparse, categorical or nullable array that a group stands for, if any."""
     kind = text_of(attributes.get("encoding-type", attributes.get("h5sparse_format", "")))
@@ -69,53 +44,10 @@ def _group_variable(
             shape = attributes.get("shape", attributes.get("h5sparse_shape", ()))
             return compressed_variable(name, shape, *stored, by_rows=kind.startswith("csr"))
         if "shape" in parts:  # 10x: CSC of genes by cells, which is CSR of cells by genes
-            cells = compressed_variable(name, parts["shape"].values()[::-1], *stored, by_rows=True)
-            names = {"ids": f"{key}/barcodes", "columns": f"{key}/features/id"}
-            return replace(cells, label_keys=names, is_main=True)
-    if kind == "categorical" and {"codes", "categories"} <= parts.keys():
-        return _categorical(parts["codes"], parts["categories"])
-    if kind.startswith("nullable") and {"values", "mask"} <= parts.keys():
-        values = parts["values"]
-        if values.items is not None:
-            return values
-        return Variable(values.shape, values.dtype, items=_lazy(_masked, values, parts["mask"]))
+            return compressed_variable(name, parts["shape"].values()[::-1], *stored, by_rows=True)
+    numbers = {part for part, variable in parts.items() if variable.stored}
+    if kind == "categorical" and "codes" in numbers and "categories" in parts:
+        return categorical(name, parts["codes"], parts["categories"], attributes.get("ordered"))
+    if kind.startswith("nullable") and "mask" in numbers and "values" in parts:
+        return nullable(parts["values"], parts["mask"])
     return None
-
-
-def _categorical(codes: Variable, categories: Variable) -> Variable:
-    return Variable(codes.shape, np.dtype(object), items=_lazy(_categories, codes, categories))
-
-
-def _lazy(build: Callable[..., Array], *parts: Variable) -> Callable[[int, int], Array]:
-    """A reader of slices that builds the whole column when it is first called."""
-    built: list[Array] = []
-
-    def read(start: int, stop: int) -> Array:
-        if not built:
-            built.append(build(*parts))
-        return built[0][start:stop]
-
-    return read
-
-
-def _categories(codes: Variable, categories: Variable) -> Array:
-    names = as_text(np.asarray(categories.values())) if categories.length else np.empty(0, object)
-    return np.append(names, "")[np.clip(codes.values(), -1, len(names))]
-
-
-def _masked(values: Variable, mask: Variable) -> Array:
-    return with_missing(values.values(), mask.values().astype(bool))
-
-
-def _label_anndata(variables: dict[str, Variable], groups: Groups) -> None:
-    """Give each of AnnData's matrices its row and column names."""
-
-    def index(frame: str) -> str:
-        return f"{frame}/{text_of(groups.get(frame, {}).get('_index', '_index'))}"
-
-    for key, variable in variables.items():
-        if (top := key.partition("/")[0]) in _NAMES_OF_COLUMNS and len(variable.shape) == 2:
-            names = {"ids": index("obs")}
-            if frame := _NAMES_OF_COLUMNS[top]:
-                names["columns"] = index(frame)
-            variables[key] = replace(variable, label_keys=names, is_main=key == "X")

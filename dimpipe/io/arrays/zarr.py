@@ -119,13 +119,15 @@ def _check(
 def _may_be_blank(request: Request, chunks: Chunks) -> bool:
     """Whether to accept absent chunks in an AnnData column, where long runs of 0 are usual.
 
-    They are still judged in the names, and in a column that the job relies on.
+    They are still judged in the names, the labels, and a column that the job relies on.
     """
     key = chunks.array.path.removesuffix("/codes").removesuffix("/values")
     frame, _, name = key.removeprefix("raw/").partition("/")
     if frame not in ("obs", "var") or name == "_index":
         return False
-    return not {key, name} & set(request.own_labels.values())
+    if {key, name} & set(request.own_labels.values()):
+        return False
+    return not ({key, name} & set(request.annotations) and present_chunks(chunks).any())
 
 
 def _check_absent_indices(chunks: Chunks, indptr: Any) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.container import read_container
@@ -68,7 +69,15 @@ def _describe(
     variables: dict[str, Variable], key: str, counts: Variable, barcodes: str, var: dict[str, str]
 ) -> None:
     names = {"ids": barcodes} | ({"columns": var["gene_ids"]} if "gene_ids" in var else {})
-    variables[key] = replace(counts, label_keys=names, var=var, is_main=True)
+    usual = {}
+    if at := var.get("feature_types"):
+        variables[at] = replace(variables[at], annotation=partial(_category, variables[at]))
+        usual = {"feature_types": "Gene Expression"}
+    variables[key] = replace(counts, label_keys=names, var=var, usual=usual, is_main=True)
+
+
+def _category(texts: Variable) -> Annotation:
+    return Annotation(np.asarray(texts.values())).as_category()
 
 
 def _columns(path: Path, count: int) -> list[Variable]:
