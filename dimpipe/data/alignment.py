@@ -12,7 +12,9 @@ from dimpipe.data.categories import with_indicators
 from dimpipe.data.cf import check_variables
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.data.implied_zeros import with_implied_zeros
 from dimpipe.data.schema import Category
+from dimpipe.data.variants import like_variants
 from dimpipe.errors import DataError, listing
 
 
@@ -54,6 +56,9 @@ class Features:
             check_variables(data.grid.variables, self.grid.variables, data.name, self.owner)
         if lacking := [one for one in self.categories if self._must_encode(one, data)]:
             data = with_indicators(data, lacking, self._table_order())
+        if self.names is not None:
+            data = like_variants(data, self.var, self.names, self.owner)
+            data = with_implied_zeros(data, self.names)
         if self.names is not None and data.columns is not None:
             return data.select_columns(self.positions(data.name, data.columns.tolist()))
         if self.grid is None:

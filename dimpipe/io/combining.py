@@ -12,17 +12,22 @@ from dimpipe.data.alignment import Features
 from dimpipe.data.annotations import Annotations
 from dimpipe.data.concatenation import concatenate_tables
 from dimpipe.data.dataset import ROW_LABELS, Dataset
+from dimpipe.data.implied_zeros import INDEX, with_implied_zeros
 from dimpipe.data.schema import Schema
+from dimpipe.data.variants import like_variants
 from dimpipe.errors import DataError, listing
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
+from dimpipe.storage.calls import NO_CALL, Calls, narrow_form
 from dimpipe.storage.labels import concatenate_labels
+from dimpipe.storage.source import Source
 from dimpipe.storage.stacked import StackedPart, StackedSource
 from dimpipe.units import counted
 
 
 def stack(name: str, parts: Sequence[Dataset], join: str = "exact") -> Dataset:
     """The parts one under another, with their columns in the order in which they first appear."""
+    parts = _agreeing(parts, join)
     # A notice that holds for every file is given once.
     notices = {text.removeprefix(part.name): text for part in parts[::-1] for text in part.notices}
     parts = _without_stray_empty_columns(parts)
@@ -35,7 +40,7 @@ def stack(name: str, parts: Sequence[Dataset], join: str = "exact") -> Dataset:
         parts = [first, *(_lined_up(part, first) for part in parts[1:])]
         sources = [StackedPart(part.source, part.view.columns) for part in parts]
         stacked = Dataset(
-            StackedSource(sources, name, first.shape[1]),
+            _stacked_source(sources, name, first.shape[1]),
             first.columns,
             grid=first.grid,
             var=first.var,
@@ -58,6 +63,27 @@ def stack(name: str, parts: Sequence[Dataset], join: str = "exact") -> Dataset:
         own_obs=tuple(dict.fromkeys(key for part in parts for key in part.own_obs)),
         **labels,
     )
+
+
+def _agreeing(parts: Sequence[Dataset], join: str) -> list[Dataset]:
+    """The parts, with one name and allele for each variant, and with the zeros that they imply."""
+    if all(INDEX in part.var for part in parts):
+        names = np.array(sorted(_all_names(parts), key=int), object)
+        return [with_implied_zeros(part, names) for part in parts]
+    agreeing: list[Dataset] = []
+    for part in parts:
+        for earlier in agreeing if join == "outer" else agreeing[:1]:
+            if earlier.columns is not None:
+                part = like_variants(part, earlier.var, earlier.columns, earlier.name)
+        agreeing.append(part)
+    return agreeing
+
+
+def _stacked_source(parts: list[StackedPart], name: str, width: int) -> Source:
+    if not all(isinstance(part.source, Calls) for part in parts):
+        return StackedSource(parts, name, width)
+    counts = [replace(part, source=narrow_form(part.source)) for part in parts]
+    return Calls(StackedSource(counts, name, width, gap=NO_CALL))
 
 
 def _all_names(parts: Sequence[Dataset]) -> Counter[str]:
@@ -109,7 +135,7 @@ def padded(name: str, parts: Sequence[Dataset], names: Array) -> Dataset:
         f"{listing(names[incomplete])}. Their {counted(int(cells), 'cell')} there count as "
         f"{filling}."
     )
-    source = StackedSource(sources, name, len(names))
+    source = _stacked_source(sources, name, len(names))
     return Dataset(source, names, notices=(notice,) if cells else (), var=var)
 
 

@@ -23,14 +23,17 @@ class StackedPart:
 
 
 class StackedSource(Source):
-    def __init__(self, parts: Sequence[StackedPart], name: str, width: int) -> None:
+    def __init__(
+        self, parts: Sequence[StackedPart], name: str, width: int, gap: float = np.nan
+    ) -> None:
+        """`gap` fills the columns that a dense part lacks."""
         sources = [part.source for part in parts]
-        self.parts, self.name = parts, name
+        self.parts, self.name, self.gap = parts, name, gap
         self._edges = list(accumulate((source.shape[0] for source in sources), initial=0))
         self.shape = self._edges[-1], width
         self.dtype = np.result_type(*{source.dtype for source in sources})
         lacking = any(part.columns is not None and (part.columns < 0).any() for part in parts)
-        if lacking and sources[0].density is None:  # for NaN
+        if lacking and sources[0].density is None and np.isnan(gap):
             self.dtype = np.result_type(self.dtype, np.float32)
         self._picked = any(part.columns is not None for part in parts)
         chunk_height = max(min(source.chunk_shape[0], source.shape[0]) for source in sources)
@@ -54,7 +57,7 @@ class StackedSource(Source):
             if part.columns is not None:
                 span, picked = slice(0, part.source.shape[1]), part.columns[tile.columns]
             reads.append((part.source.loader(Tile(rows, span)), picked))
-        return partial(_stack, reads, tile.shape, self.dtype)
+        return partial(_stack, reads, tile.shape, self.dtype, self.gap)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         sources = [part.source for part in self.parts]
@@ -85,7 +88,7 @@ class StackedSource(Source):
             )
         if all(new.source is old.source for new, old in zip(parts, self.parts, strict=True)):
             return self, columns
-        return StackedSource(parts, self.name, len(columns)), np.arange(len(columns))
+        return StackedSource(parts, self.name, len(columns), self.gap), np.arange(len(columns))
 
     def describe_row(self, row: int) -> str:
         [(part, _, rows)] = self._under(row, row + 1)
@@ -102,13 +105,14 @@ def _stack(
     reads: list[tuple[Loader, Array | None]],
     shape: tuple[int, int],
     dtype: DType,
+    gap: float,
     workspace: Workspace,
 ) -> Matrix:
     sparse_parts, row = [], 0
     for loader, picked in reads:
         values = loader(workspace)
         if picked is not None:
-            values = _picked(values, picked, dtype)
+            values = _picked(values, picked, dtype, gap)
         if len(reads) == 1:
             return values.astype(dtype, copy=False)
         if isinstance(values, np.ndarray):
@@ -120,14 +124,14 @@ def _stack(
     return scipy.sparse.vstack(sparse_parts, format="csr") if sparse_parts else stack
 
 
-def _picked(values: Matrix, columns: Array, dtype: DType) -> Matrix:
-    """These columns. One that is absent is zeros among sparse values, and NaN among dense."""
+def _picked(values: Matrix, columns: Array, dtype: DType, gap: float) -> Matrix:
+    """These columns. One that is absent is zeros among sparse values, and `gap` among dense."""
     present = columns >= 0
     if present.all():
         return values[:, columns]
     if isinstance(values, np.ndarray):
         picked = values[:, columns].astype(dtype, copy=False)
-        picked[:, ~present] = np.nan
+        picked[:, ~present] = gap
         return picked
     some = values[:, columns[present]]
     places = np.flatnonzero(present).astype(some.indices.dtype)
