@@ -32,14 +32,13 @@ from dimpipe.io.columns import with_shape, without_column
 from dimpipe.io.combining import padded, stack
 from dimpipe.io.examples import read_example
 from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
+from dimpipe.io.folders import find_files
 from dimpipe.io.formats import (
     IMAGE,
     TEXT,
     Format,
-    find_files,
     find_format,
     format_of,
-    readable_path,
     resolve,
 )
 from dimpipe.io.label_files import join
@@ -47,7 +46,9 @@ from dimpipe.io.missing import handle_missing
 from dimpipe.io.objects import read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
+from dimpipe.io.remote import readable_paths
 from dimpipe.io.request import Request, placeholder_labels, relax_guessed_labels
+from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE, Mistake
 
 PathLike = str | os.PathLike[str]
@@ -145,12 +146,14 @@ def _open_files(request: Request) -> Dataset:
     options = request.options
     if options.path.startswith(EXAMPLE):
         return with_matrix_annotations(read_example(request), request)
-    files = find_files(options.paths)
+    label_files = [one.path for one in options.labels.values() if isinstance(one, LabelFile)]
+    found = find_files(options.paths, label_files)
+    files, request = found.files, replace(request, parts=found.parts)
     paths, formats = [path for path, _ in files], {format for _, format in files}
     library_bytes = max(format.library_bytes for format in formats)
     with reserving(library_bytes):
         if formats == {IMAGE}:
-            from dimpipe.io.images import read_images
+            from dimpipe.io.images.reader import read_images
 
             data = read_images(options.path, paths, request)
         elif isinstance(options.array, list):
@@ -160,7 +163,7 @@ def _open_files(request: Request) -> Dataset:
             threads = threads_for(_SHORT_FILE_BYTES) if short and len(paths) > 2 else 1
             data = _stacked(paths, replace(request, files=len(paths)), threads)
     data.source.reader_bytes += library_bytes
-    return data
+    return replace(data, notices=(*found.notices, *data.notices))
 
 
 def _one_array(files: list[tuple[Path, Format]], request: Request) -> Dataset:
@@ -215,6 +218,8 @@ def _read_file(request: Request, path: Path) -> Dataset | None:
     format = format_of(path)
     if format is IMAGE:
         raise DataError(f"{path} is an image among files of other formats. Leave it out.")
+    if format is TEXT and (fault := misnamed(path)):  # almost anything parses as text
+        raise DataError(fault)
     try:
         if format.reader:
             return resolve(format.reader)(path, request)
@@ -241,7 +246,7 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
 def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any, str]:
     """The values in another file, its ids if it has any, and the name of the values' column."""
     options = Input.model_validate({"path": file.path})
-    path = readable_path(expand(file.path)[0])
+    (path,) = readable_paths(expand(file.path)[:1])
     if (format := find_format(path)) and format.variables:
         return read_label_vectors(file, label, resolve(format.variables)(path, Request(options)))
     changes = {

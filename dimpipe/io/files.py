@@ -1,19 +1,18 @@
 """Finds the files of an input, locally or at URLs, opens them, and notices any change."""
 
-import atexit
 import glob
 import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from dimpipe.engine.session import current
 from dimpipe.errors import DataError, suggestion
+from dimpipe.io.lakes import DELTA_LOG, delta_roots
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE
@@ -23,10 +22,8 @@ from dimpipe.storage.paths import (
     is_http,
     is_remote,
     reaching,
-    remove,
     zarr_metadata,
 )
-from dimpipe.storage.scratch import scratch_folder
 
 # The module whose `open` reads each, and what it raises besides EOFError and OSError.
 _DECOMPRESSORS = {
@@ -39,13 +36,20 @@ _VERSION_FIELDS = (
     *("size", "ETag", "etag", "generation"),
     *("LastModified", "Last-Modified", "last_modified", "mtime"),
 )
-_MARKER = re.compile(r"_[^.]*|Thumbs\.db|desktop\.ini")
+_MARKER = re.compile(r"_[^.=]*|Thumbs\.db|desktop\.ini")
+TOOL_FOLDERS = {
+    *("_temporary", "_spark_metadata", DELTA_LOG, "_change_data", "_symlink_format_manifest"),
+    *("__MACOSX", "__pycache__"),
+}
+"""Folders that tools keep for themselves, though they may hold what looks like data."""
 
 
 def input_paths(options: Input) -> list[AnyPath]:
     """Every file or folder that an input is read from, its labels included."""
     others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
-    return expand_all([*options.paths, *others])
+    paths = expand_all([*options.paths, *others])
+    # Rows can be deleted from a Delta table with no change to its data files.
+    return [*paths, *dict.fromkeys(root / DELTA_LOG for root in delta_roots(paths).values())]
 
 
 def expand_all(patterns: Iterable[str]) -> list[AnyPath]:
@@ -71,7 +75,8 @@ def expand(pattern: str) -> list[AnyPath]:
         # Only the part below the deepest existing folder is a pattern: that may have "[" in it.
         base = next(folder for folder in path.parents if folder.exists())
         matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
-        paths = [base / match for match in matches if not _is_marker(Path(match).name)]
+        found = {match: base / match for match in matches}
+        paths = [one for match, one in found.items() if _is_wanted(match, one.is_dir, pattern)]
         if not paths:
             raise DataError(f"No file matches {pattern}. Check the pattern.")
         return natural_order(paths)
@@ -86,7 +91,8 @@ def _expand_url(pattern: str) -> list[AnyPath]:
         if not glob.has_magic(pattern):
             found = [url] if url.exists() or (is_http(url) and zarr_metadata(url)) else []
         else:
-            found = [as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path)]
+            urls = (as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path))
+            found = [one for one in urls if _is_wanted(one.path, one.is_dir, url.path)]
     if not found:
         raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
     return found
@@ -102,33 +108,24 @@ def natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def contents(folder: Path) -> list[Path]:
-    """Every file under a folder, except hidden ones and markers such as Spark's `_SUCCESS`."""
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if "=" in name or not _is_marker(name)]
-        found += [Path(parent, name) for name in files if not _is_marker(name)]
-    return natural_order(found)
-
-
-def _is_marker(name: str) -> bool:
+def is_marker(name: str) -> bool:
+    """Whether a file or folder is hidden, or is a marker such as Spark's `_SUCCESS`."""
     return name.startswith((".", "~$")) or bool(_MARKER.fullmatch(name))
+
+
+def _is_wanted(match: str, is_folder: Callable[[], bool], pattern: str) -> bool:
+    """Whether a match is no marker, and lies in no tool's folder that the pattern does not name."""
+    *folders, name = match.rstrip("/").split("/")
+    unnamed = {*folders, name} - {*pattern.split("/")}
+    if any(part in TOOL_FOLDERS or part.startswith(".") for part in unnamed):
+        return False
+    return not is_marker(name) or is_folder()
 
 
 def extension(path: Path) -> str:
     """The suffix in lower case, ignoring any compression: `.csv` for `A.CSV.gz`."""
     suffix = path.suffix.lower()
     return Path(path.stem).suffix.lower() if suffix in _DECOMPRESSORS else suffix
-
-
-def local_copy(url: AnyPath) -> Path:
-    """Download a file or a folder to scratch, until the process ends."""
-    folder = scratch_folder(current().scratch)
-    atexit.register(remove, folder)
-    current().progress.say(f"copying {url} to scratch")
-    with reaching(url):
-        url.fs.get(url.path, str(folder / url.name), recursive=url.is_dir())
-    return Path(folder / url.name)
 
 
 @contextmanager

@@ -1,14 +1,13 @@
 """The formats that can be read, and which of them each file of an input is in."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from dimpipe.errors import DataError, listing
-from dimpipe.io.files import contents, expand, extension, local_copy
+from dimpipe.errors import DataError
+from dimpipe.io.files import extension
 from dimpipe.io.signatures import content_of, head
 from dimpipe.io.sparse.tenx_files import is_sample, matrices_in
 from dimpipe.storage.paths import AnyPath, is_remote, zarr_metadata
@@ -41,7 +40,7 @@ TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:r
 PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet")
 IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
-_TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
+TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
 _FILES = [
     TEXT,
@@ -63,12 +62,6 @@ _FILES = [
 _BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
 
 
-def find_files(patterns: list[str]) -> list[tuple[Path, Format]]:
-    """Each file or store to read, with its format."""
-    found = [readable_path(path) for pattern in patterns for path in expand(pattern)]
-    return [file for path in found for file in _files_in(path)]
-
-
 def with_companions(paths: list[AnyPath]) -> list[AnyPath]:
     """The paths, and the files that are read with them, such as those that HDF5 links lead to."""
     found = list(paths)
@@ -78,42 +71,15 @@ def with_companions(paths: list[AnyPath]) -> list[AnyPath]:
     return found
 
 
-def readable_path(path: AnyPath) -> AnyPath:
-    """A path that readers can open. At a URL, any format but Zarr is first copied to scratch."""
-    return local_copy(path) if is_remote(path) and not is_store(path) else path
+def named_format(suffix: str) -> Format | None:
+    return _BY_EXTENSION.get(suffix.lower())
 
 
-def _files_in(path: Path) -> list[tuple[Path, Format]]:
-    """A file or store itself, or else the data files in a folder, which must be of one format."""
-    if is_remote(path) or not path.is_dir() or find_format(path):
-        return [(path, format_of(path))]
-    if samples := matrices_in(path):
-        return [(matrix, _TEN_X) for matrix in samples]
-    if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
-        return [(rows, ZARR) for rows in expand(str(path / "data.zarr"))]
-    known = (file for file in contents(path) if not _is_note(file))
-    files = [(file, format) for file in known if (format := _format_of_file(file))]
-    kinds = Counter(format for _, format in files)
-    if kinds[IMAGE] > len(files) / 2:
-        return [(file, format) for file, format in files if format == IMAGE]
-    if len(kinds) != 1:
-        held = listing(sorted({extension(file) or file.name for file in contents(path)}))
-        raise DataError(
-            f"{path} should hold data files of one format, but holds {held or 'nothing'}. Name a "
-            f"file in it, or a pattern such as {path / '*.csv'}."
-        )
-    return files
-
-
-def _is_note(file: Path) -> bool:
-    return file.stem.lower() in ("readme", "license", "licence") and find_format(file) == TEXT
-
-
-def _format_of_file(file: Path) -> Format | None:
+def format_of_file(file: Path) -> Format | None:
     format = _BY_EXTENSION.get(suffix := extension(file))
     packed = format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower()
-    if format is _MARKET and not is_remote(file) and is_sample(file):
-        return _TEN_X
+    if format is _MARKET and is_sample(file):
+        return TEN_X
     if format and not packed:
         return format
     found = _format_of_contents(file)
@@ -142,12 +108,14 @@ def is_part(file: Path) -> bool:
 
 def find_format(path: Path) -> Format | None:
     """The format of a file or store, or None for an unknown file or a plain folder."""
+    if is_remote(path):
+        return ZARR if is_store(path) else named_format(extension(path))
     if not path.is_dir():
-        return _format_of_file(path)
+        return format_of_file(path)
     if zarr_metadata(path):
         return ZARR
-    if not is_remote(path) and len(matrices_in(path)) == 1:
-        return _TEN_X
+    if len(matrices_in(path)) == 1:
+        return TEN_X
     return ZARR if path.suffix.lower() == ".zarr" else None
 
 
@@ -159,7 +127,7 @@ def is_store(url: AnyPath) -> bool:
 
 
 def format_of(path: Path) -> Format:
-    format = ZARR if is_remote(path) else find_format(path)
+    format = ZARR if is_remote(path) else find_format(path)  # any other has been copied
     if format is None:
         raise unknown_format(path)
     return format

@@ -31,9 +31,27 @@ def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> D
             f"{file.path} has {len(values):,} values for the {data.shape[0]:,} rows of "
             f'{data.name}. Give both files an "id" to be joined by, or the same rows.'
         )
+    if label != "ids" and ids is not None and _are_shuffled_row_numbers(ids):
+        raise DataError(
+            f"{file.path} has row numbers that are out of order, and {data.name} has no ids. Sort "
+            "it by them if they count the data's rows; if the rows already match, remove them."
+        )
     lacking = data.name if data.ids is None else file.path
     notice = f"{file.path} is matched to the rows by position, since {lacking} has no ids."
     return replace(data.labelled(label, values), notices=(*data.notices, notice))
+
+
+def _are_shuffled_row_numbers(ids: Any) -> bool:
+    """Whether they are 0, 1, 2 and so on in another order, as pandas' index is after `sample`."""
+    if ids.dtype.kind not in "iu":
+        return False
+    seen, ordered = np.zeros(len(ids), bool), True
+    for number, band in enumerate(in_bands(ids)):
+        if band.min() < 0 or band.max() >= len(ids):
+            return False
+        seen[band] = True
+        ordered &= np.array_equal(band, number * BAND + np.arange(len(band)))
+    return bool(seen.all()) and not ordered
 
 
 def _positions(data: Dataset, name: str, ids: Any) -> Array:

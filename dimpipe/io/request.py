@@ -1,8 +1,9 @@
 """What a reader is asked for, the memory that it may use, and what a plan may leave unread."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,16 @@ _FEW_VALUES = 20
 
 
 @dataclass(frozen=True)
+class Part:
+    """What a partitioned table states of one of its Parquet files."""
+
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """For each column that the file may lack, its one value there, as an Arrow array."""
+    constant: frozenset[str] = frozenset()
+    """Those that have the same value in the whole input."""
+
+
+@dataclass(frozen=True)
 class Request:
     """The user's options, with what the calling command needs of a reader."""
 
@@ -52,6 +63,7 @@ class Request:
     """Whether a table's columns that are named like ids are read too, to see if they repeat."""
     opening: tuple[str, ...] = ()
     """Columns that a text table is being read again for, as annotations."""
+    parts: Mapping[Path, Part] = field(default_factory=dict)
     files: int = 1
     """How many files share the memory, and the bytes that a plan may read."""
 

@@ -66,7 +66,9 @@ _CONTENTS = (
     Content("a GRIB file", rb"GRIB.{3}[\x01\x02]", "", _SAVE_ARRAY),
     Content("a FITS file", rb"SIMPLE  = {20}T", "", _SAVE_ARRAY),
     Content("a NIfTI file", rb".{344}n\+1\0|.{4}n\+2\0", "", _SAVE_ARRAY),
-    Content("a text file of Octave's", rb"# Created by Octave", "", "Save it with -v7"),
+    Content(
+        "a text file of Octave's", rb"# Created by Octave", ".txt .dat .csv", "Save it with -v7"
+    ),
     Content("a DICOM image", rb".{128}DICM\x02\0", "", _SAVE_IMAGE),
     Content("a HEIC or AVIF image", rb"\0.{3}ftyp(hei[cx]|mif1|avif)", "", _SAVE_IMAGE),
     Content(
@@ -99,7 +101,7 @@ def content_of(path: Path) -> Content | None:
 
 
 def misnamed(path: Path) -> str:
-    """What a file that its reader refused holds and what to do, if its name is what is wrong."""
+    """What a file holds and what to do, if its name says otherwise; or else nothing."""
     content = content_of(path)
     if content is None or path.suffix.lower() in content.extensions.split():
         return ""

@@ -1,3 +1,4 @@
+import uuid
 from itertools import pairwise
 
 import numpy as np
@@ -88,3 +89,99 @@ def test_the_ids_of_many_small_files_stay_out_of_memory(tmp_path, monkeypatch):
         frame[20 * part : 20 * part + 20].to_parquet(tmp_path / f"{part}.parquet")
     ids = dimpipe.read(tmp_path).ids
     assert isinstance(ids, labels.StoredLabels) and np.asarray(ids).tolist() == frame.id.tolist()
+
+
+@pytest.mark.parametrize("name", ["patient_id", "station", None])
+@pytest.mark.parametrize("index", [range(101, 161), range(300, 0, -5)])
+def test_an_index_of_consecutive_ids_joins_shuffled_labels(tmp_path, name, index):
+    FRAME.set_axis(pd.RangeIndex(index, name=name)).to_parquet(
+        tmp_path / "x.parquet", row_group_size=25
+    )
+    pd.DataFrame({"id": index, "y": index}).sample(frac=1, random_state=0).to_csv(
+        tmp_path / "y.csv", index=False
+    )
+    data = dimpipe.read(tmp_path / "x.parquet", target={"path": tmp_path / "y.csv"})
+    assert_array_equal(data.to_numpy(), X)
+    assert data.ids.tolist() == data.target.tolist() == list(index)
+    if name:
+        chosen = dimpipe.read(tmp_path / "x.parquet", columns=[name, "a"])
+        assert_array_equal(chosen.to_numpy(), np.c_[index, X[:, 0]])
+
+
+def test_row_numbers_do_not_displace_a_column_of_ids(tmp_path):
+    FRAME.assign(patient_id=np.arange(60) * 7)[30:].to_parquet(tmp_path / "x.parquet")
+    assert dimpipe.read(tmp_path / "x.parquet").ids.tolist() == list(range(210, 420, 7))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({}, "row numbers"), ({"partition_cols": ["k"]}, "index was lost")]
+)
+def test_labels_are_not_joined_by_position_to_rows_in_another_order(tmp_path, options, cause):
+    FRAME.assign(k=[0, 1] * 30).to_parquet(tmp_path / "x.parquet", **options)
+    FRAME[["a"]].sample(frac=1, random_state=0).to_csv(tmp_path / "y.csv")
+    with pytest.raises(DimpipeError, match=cause):
+        dimpipe.read(tmp_path / "x.parquet", target={"path": tmp_path / "y.csv"})
+
+
+KEYS = [uuid.UUID(bytes=np.random.default_rng(at).bytes(16)) for at in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [
+        (pa.array([key.bytes for key in KEYS], pa.uuid()), [str(key) for key in KEYS]),
+        (pa.array([key.bytes for key in KEYS]), [key.hex for key in KEYS]),
+        (pa.array([b"r%d" % at for at in range(60)]), [f"r{at}" for at in range(60)]),
+    ],
+)
+def test_ids_that_are_bytes_become_text(tmp_path, column, ids):
+    pq.write_table(pa.table(FRAME).append_column("id", column), tmp_path / "x.parquet", 25)
+    assert dimpipe.read(tmp_path / "x.parquet").ids.tolist() == ids
+
+
+CUBE = np.random.default_rng(0).random((10, 2, 3, 4))
+TURNED = CUBE.transpose(0, 2, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        (pa.FixedShapeTensorArray.from_numpy_ndarray(CUBE), CUBE),
+        (pa.FixedShapeTensorArray.from_numpy_ndarray(TURNED), TURNED),
+        (pa.array(CUBE.tolist()), CUBE),
+    ],
+)
+def test_a_tensor_column_is_the_array_with_its_shape(tmp_path, column, values):
+    pq.write_table(pa.table({"v": column, "label": [0, 1] * 5}), tmp_path / "x.parquet", 4)
+    data = dimpipe.read(tmp_path / "x.parquet", target="label")
+    assert_array_equal(data.grid.unflatten(data.to_numpy()), values)
+
+
+def test_ragged_inner_lists_are_refused(tmp_path):
+    pq.write_table(pa.table({"v": [[[1, 2], [3, 4]], [[5], [6, 7, 8]]]}), tmp_path / "x.parquet")
+    with pytest.raises(DimpipeError, match="inner lists"):
+        dimpipe.read(tmp_path / "x.parquet").to_numpy()
+
+
+def test_the_fields_of_a_struct_are_columns(tmp_path):
+    table = pa.table({"s": [{"a": 1.0, "t": {"b": 2, "k": "x"}}, None], "z": [3.0, 4.0]})
+    pq.write_table(table, tmp_path / "x.parquet")
+    data, flat = dimpipe.read(tmp_path / "x.parquet"), table.flatten().flatten().to_pandas()
+    assert data.columns.tolist() == ["s.a", "s.t.b", "z"]
+    assert_array_equal(data.allowing_missing().to_numpy(), flat[data.columns])
+
+
+def test_a_key_is_a_feature_if_all_its_values_are_numbers_and_they_differ(tmp_path):
+    frame = FRAME.assign(
+        year=np.repeat([9, 10], 30), dose=[0.5, 2] * 30, ward=["1", "2", "3b"] * 20
+    )
+    frame = frame.sort_values(["year", "dose", "ward"])
+    frame.to_parquet(
+        path := tmp_path / "run=3", partition_cols=["year", "dose", "ward"], index=False
+    )
+    data = dimpipe.read(path, keep=["ward", "run"])
+    assert data.columns.tolist() == ["a", "b", "c", "year", "dose"]
+    assert_array_equal(data.to_numpy(), frame[data.columns])
+    result = dimpipe.run({"input": str(path), "steps": ["svd"], "output": f"{tmp_path}/out"})
+    dimpipe.apply(result, path / "year=10", tmp_path / "new")
+    assert_allclose(dimpipe.read(tmp_path / "new").to_numpy(), dimpipe.read(result).to_numpy()[30:])

@@ -1,5 +1,6 @@
 """The numeric columns of a Parquet file, decoded a few column chunks at a time."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.errors import DataError
 from dimpipe.io.files import not_whole
+from dimpipe.io.parquet.table import ParquetTable
 from dimpipe.io.tables.arrow import from_numbers, numbers
 from dimpipe.storage.source import Source, Tile, check_matrix
 from dimpipe.units import MB
@@ -49,8 +51,12 @@ def open_parquet(path: Path, name: str) -> Iterator[Any]:
 @dataclass(frozen=True)
 class Field:
     name: str
-    width: int | None = None
-    """The length of its lists, if it is a list or a Spark vector."""
+    shape: tuple[int, ...] = ()
+    """The length of its lists or Spark vectors, and then of any lists inside those."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
 
 
 class ParquetSource(Source):
@@ -61,18 +67,20 @@ class ParquetSource(Source):
     def __init__(
         self,
         path: Path,
-        name: str,
+        table: ParquetTable,
         fields: list[Field],
         dtype: DType,
         heights: list[int],
         threads: int,
     ) -> None:
         """`threads` is how many columns Arrow may decode at once in one read."""
-        self.path, self.name, self.fields, self.dtype = path.absolute(), name, fields, dtype
+        self.path, self.name, self.dtype = path.absolute(), table.name, dtype
+        self.table, self.fields = table, fields
+        widths = [field.width for field in fields]
         self._row_edges = list(accumulate(heights, initial=0))
-        self._column_edges = list(accumulate((field.width or 1 for field in fields), initial=0))
-        self.shape = check_matrix(name, (self._row_edges[-1], self._column_edges[-1]), dtype)
-        self._widest = max(field.width or 1 for field in fields)
+        self._column_edges = list(accumulate(widths, initial=0))
+        self.shape = check_matrix(self.name, (self._row_edges[-1], self._column_edges[-1]), dtype)
+        self._widest = max(widths)
         self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
         self.chunk_shape = max(heights), self._widest
 
@@ -97,16 +105,16 @@ class ParquetSource(Source):
         names = [self.fields[at].name for at in fields]
         height = max(BATCH_BYTES // (8 * self._widest), 1)
         bottom = self._row_edges[group]
-        for batch in file.iter_batches(height, [group], names, use_threads=self._threads > 1):
-            top, bottom = bottom, bottom + len(batch)
+        for batch in self.table.batches(file, names, height, group, self._threads):
+            top, bottom = bottom, bottom + len(batch[0])
             start, stop = max(top, tile.rows.start), min(bottom, tile.rows.stop)
             if start >= stop:  # the tile begins in a later batch
                 continue
             rows = slice(start - tile.rows.start, stop - tile.rows.start)
-            for at in fields:
+            for at, whole in zip(fields, batch, strict=True):
                 field, left = self.fields[at], self._column_edges[at] - tile.columns.start
-                column = batch.column(field.name).slice(start - top, stop - start)
-                if field.width is None:
+                column = whole.slice(start - top, stop - start)
+                if not field.shape:
                     out[rows, left] = numbers(column)
                 else:
                     cells = self._vectors(column, field, start)[:, max(-left, 0) :]
@@ -118,14 +126,15 @@ class ParquetSource(Source):
     def _vectors(self, column: Any, field: Field, first_row: int) -> Array:
         """Lists or Spark vectors, dense or sparse, as rows. A null gives a row of NaN."""
         lengths = vector_lengths(column)
-        if len(odd := np.flatnonzero((lengths != field.width) & (lengths >= 0))):
+        if len(odd := np.flatnonzero((lengths != field.shape[0]) & (lengths >= 0))):
             raise DataError(
                 f'{self.name}, row {first_row + odd[0]:,}, column "{field.name}": the list has '
-                f"{lengths[odd[0]]:,} values, but the first has {field.width:,}. Make them equal."
+                f"{lengths[odd[0]]:,} values, but the first has {field.shape[0]:,}. "
+                "Make them equal."
             )
-        shape = (len(column), field.width or 0)
+        shape = (len(column), field.width)
         if not pa.types.is_struct(column.type) and not column.null_count:
-            return numbers(column.flatten()).reshape(shape)
+            return self._flat(column, field).reshape(shape)
         cells = np.zeros(shape, self.dtype)
         cells[lengths < 0] = np.nan
         dense = lengths >= 0
@@ -141,8 +150,19 @@ class ParquetSource(Source):
                 )
             cells[rows, indices] = numbers(entries.field("values").flatten())
             column = column.field("values")
-        cells[dense] = numbers(column.filter(from_numbers(dense)).flatten()).reshape(-1, shape[1])
+        cells[dense] = self._flat(column.filter(from_numbers(dense)), field).reshape(-1, shape[1])
         return cells
+
+    def _flat(self, lists: Any, field: Field) -> Array:
+        values = lists.flatten()
+        for length in field.shape[1:]:
+            if (vector_lengths(values) != length).any():
+                raise DataError(
+                    f'{self.name}, column "{field.name}": its inner lists do not all have '
+                    f"{length:,} values, as the first has. Make them equal."
+                )
+            values = values.flatten()
+        return numbers(values)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         decoding = _DECODING_COPIES * BATCH_BYTES + _PAGE_BYTES
