@@ -82,11 +82,12 @@ def needs(name, parameters):
     return positive, getattr(scorer, "only", "") == "classification"
 
 
-def assert_chain_holds(leading, name, parameters, x, y):
+def assert_chain_holds(leading, name, parameters, x, y, weights=None):
     steps = [built(*step) for step in leading]
-    chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y)
+    chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y, sample_weight=weights)
     written = as_dense(dimpipe.Pipeline(steps).transform(x))
-    alone, tolerance = built(name, parameters).fit(written, y), TOLERANCES.get(name, 1e-6)
+    alone = built(name, parameters).fit(written, y, sample_weight=weights)
+    tolerance = TOLERANCES.get(name, 1e-6)
     expected = as_dense(alone.transform(written))
     slack = tolerance * np.abs(expected).max()
     assert_allclose(as_dense(chain.transform(x)), expected, rtol=tolerance, atol=slack)
@@ -122,3 +123,18 @@ def test_after_any_leading_steps(name, parameters, data):
     x = scipy.sparse.csr_array(x) if data.draw(st.booleans()) else x
     y = classes if only_classes or data.draw(st.booleans()) else numbers
     assert_chain_holds(allowed[turn % len(allowed)], name, parameters, x, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [one for one in LAST if built(*one).honours_weights()], ids=str
+)
+def test_with_weighted_rows(name, parameters):
+    (positive, only_classes), turn = needs(name, parameters), LAST.index((name, parameters))
+    allowed = [steps for steps, negative in LEADING[:-1] if not (negative and positive)]
+    if parameters.get("criterion") == "variance":
+        allowed = [steps for steps in allowed if steps[-1][0] != "standardize"]
+    (x, classes, numbers), random = rows_and_targets(turn), np.random.default_rng(turn)
+    weights = random.lognormal(size=len(x)) * (random.random(len(x)) < 0.9)
+    x = scipy.sparse.csr_array(x) if turn % 3 == 0 else x
+    y = classes if only_classes or turn % 2 else numbers
+    assert_chain_holds(allowed[turn % len(allowed)], name, parameters, x, y, weights)

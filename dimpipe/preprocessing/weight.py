@@ -45,6 +45,9 @@ class Weight(Step):
         doc("A list of one for each column; or a mapping from some columns, the rest having 1."),
     ] = "coslat"
 
+    def honours_weights(self) -> bool:
+        return True
+
     def plan(self, data: Dataset) -> StepPlan:
         output = data.rescaled(None, 1 / self._weights(data))
         return plan_without_pass("columns weighted", output, 8 * data.shape[1])
