@@ -157,7 +157,7 @@ def _column_cost(folds: Folds, labelled: LabelledData) -> float:
 
     A loss that is summed over many classes varies less, so the share is then smaller.
     """
-    tested = folds.test.any(axis=0)[folds.part]
+    tested = (folds.test.sum(axis=0) > 0)[folds.part]
     n_tested = effective_size(weights_at(labelled.weights, tested), int(np.count_nonzero(tested)))
     return _COLUMN_COST / n_tested / np.sqrt(max(labelled.n_classes - 1, 1))
 

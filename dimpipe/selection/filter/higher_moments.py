@@ -149,7 +149,7 @@ class _PowerSums:
             standardized=np.vstack([ends, higher]),
             end_gap=np.where(varies, np.maximum(next_low - low, high - next_high), 0) / abs(unit),
             products=products,
-            unweighted=self.unweighted and self.unweighted.finish(shift, scale),
+            unweighted=self.unweighted.finish(shift, scale) if self.unweighted else None,
         )
 
 
