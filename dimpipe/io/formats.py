@@ -15,6 +15,8 @@ from dimpipe.storage.zarr.stores import holds_store
 from dimpipe.units import MB
 
 _ARROW_BYTES, _HDF5_BYTES, _MARKET_BYTES = 64 * MB, 24 * MB, 64 * MB
+# Arrow imports pandas to convert Python's lists.
+_PANDAS_BYTES, _SKLEARN_BYTES = 160 * MB, 160 * MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,22 +32,31 @@ class Format:
     """For a container of arrays: takes a path and a request, and returns its variables."""
     companions: str = ""
     """Takes a path, and returns the other files that are read with it."""
+    streamed: bool = False
+    """Whether it is read from start to end, and so may be compressed."""
 
 
 def resolve(function: str) -> Any:
     return resolve_name(f"dimpipe.io.{function}")
 
 
-TEXT = Format(".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv")
+TEXT = Format(
+    ".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv", streamed=True
+)
 PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet")
 IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
-_MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables")
+_MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables", streamed=True)
 TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
 _FILES = [
     TEXT,
     PARQUET,
-    Format(".xlsx .xlsm", _ARROW_BYTES, "excel:read_excel"),
+    Format(".xlsx .xlsm .xls .ods", _ARROW_BYTES, "excel:read_excel"),
+    Format(".sav .zsav .dta", _PANDAS_BYTES, "readstat:read_statistics"),
+    Format(".arff", _PANDAS_BYTES, "arff:read_arff", streamed=True),
+    Format(".svm .libsvm .svmlight", _SKLEARN_BYTES, "sparse.libsvm:read_libsvm", streamed=True),
+    Format(".gct", _ARROW_BYTES, "gct:read_gct", streamed=True),
+    Format(".bed", 0, "genotypes.plink:read_plink", companions="genotypes.plink:name_files"),
     Format(".npy", 0, variables="arrays.numpy:npy_variables"),
     Format(".npz", 0, variables="arrays.numpy:npz_variables"),
     Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables"),
@@ -77,7 +88,7 @@ def named_format(suffix: str) -> Format | None:
 
 def format_of_file(file: Path) -> Format | None:
     format = _BY_EXTENSION.get(suffix := extension(file))
-    packed = format not in (None, TEXT, _MARKET) and suffix != file.suffix.lower()
+    packed = format is not None and not format.streamed and suffix != file.suffix.lower()
     if format is _MARKET and is_sample(file):
         return TEN_X
     if format and not packed:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dimpipe.engine.session import current
 from dimpipe.io.formats import is_store
+from dimpipe.io.genotypes.plink import name_files
 from dimpipe.io.lakes import DELTA_LOG, delta_roots
 from dimpipe.storage.paths import AnyPath, is_remote, reaching, remove
 from dimpipe.storage.scratch import scratch_folder
@@ -14,16 +15,19 @@ def readable_paths(paths: list[AnyPath]) -> list[AnyPath]:
     """Paths that readers can open. The copies last until the process ends.
 
     They keep their folders, whose names are labels or keys, and the log of their Delta table.
+    PLINK's `.bed` comes with its `.bim` and `.fam`.
     """
     urls = [path for path in paths if is_remote(path) and not is_store(path)]
     if not urls:
         return paths
     logs = {root / DELTA_LOG for root in delta_roots(urls).values() if root not in urls}
+    beds = (url for url in urls if url.suffix.lower() == ".bed")
+    tables = [file for bed in beds for file in name_files(bed)]
     scratch = scratch_folder(current().scratch)
     atexit.register(remove, scratch)
     others = f" and {len(urls) - 1:,} more" if len(urls) > 1 else ""
     current().progress.say(f"copying {urls[0]}{others} to scratch")
-    for url in (*urls, *logs):
+    for url in (*urls, *logs, *tables):
         with reaching(url):
             _download(url, scratch)
     copies = {url: _copy_of(scratch, url, url.path) for url in urls}

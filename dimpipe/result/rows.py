@@ -14,6 +14,7 @@ from dimpipe.io.arrays.zarr_result import OBS, STEPS, VAR, load_schema, save_sch
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.io.tables.rows import original_names
+from dimpipe.storage.calls import CALLS_ATTRIBUTE, NO_CALL, Calls, narrow_form
 from dimpipe.storage.paths import AnyPath, names_in, remove, zarr_store
 from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.storage.zarr.writing import consolidate, save_array
@@ -30,8 +31,7 @@ def save_rows(data: Dataset, path: AnyPath, step: str | None = None) -> None:
         group, path = group.require_group(STEPS).require_group(step), path / STEPS / step
     for name in names_in(path) - {"zarr.json", "X", STEPS}:  # left by a run that was cut off
         remove(path / name)
-    # Columns that were only chosen keep their gaps.
-    write_rows(data.allowing_missing() if data.has_stored_values else data, group, "X")
+    _write_values(data, group)
     for label, name in LABEL_ARRAYS.items():
         if (values := getattr(data, label)) is not None:
             save_array(group, name, values, ("column" if label == "columns" else "row",))
@@ -47,6 +47,15 @@ def save_rows(data: Dataset, path: AnyPath, step: str | None = None) -> None:
     save_grid(group, data.grid)
     if step is None:
         consolidate(group)
+
+
+def _write_values(data: Dataset, group: zarr.Group) -> None:
+    """Columns that were only chosen keep their gaps, and genotypes stay a byte each."""
+    if data.has_stored_values and isinstance(data.source, Calls):
+        write_rows(replace(data, source=narrow_form(data.source)), group, "X")
+        group["X"].attrs.update({CALLS_ATTRIBUTE: True, "missing_value": NO_CALL})
+    else:
+        write_rows(data.allowing_missing() if data.has_stored_values else data, group, "X")
 
 
 def open_rows(path: AnyPath, steps: Sequence[str]) -> dict[str, Dataset]:

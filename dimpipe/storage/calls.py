@@ -8,6 +8,8 @@ from dimpipe.arrays.core import FLOAT32, Array, Workspace
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
 
 NO_CALL = -1
+CALLS_ATTRIBUTE = "dimpipe_calls"
+"""Marks a stored array of such counts."""
 
 
 class Calls(Wrapped):

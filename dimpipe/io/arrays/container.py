@@ -28,6 +28,7 @@ from dimpipe.io.columns import (
 )
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
+from dimpipe.storage.calls import CALLS_ATTRIBUTE, Calls
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands
 from dimpipe.storage.scratch import Unparsed
@@ -108,6 +109,8 @@ def _source(layout: Layout, name: str, request: Request) -> Source:
 def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
     """The stored numbers, decoded by their CF attributes and the user's `missing_values`."""
     coding, notices = coding_of(variable.attributes, variable.dtype), []
+    if variable.attributes.get(CALLS_ATTRIBUTE) and source.dtype == np.int8:
+        source, coding = Calls(source), Coding()
     if has_stale_range(coding, source):
         coding = replace(coding, valid=Coding().valid)
         notices.append(f"{source.name}: its valid range is ignored, as most values lie outside it.")

@@ -17,6 +17,7 @@ from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
 from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.genotypes.vcf import call_array, read_vcf_zarr
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import as_text
 from dimpipe.storage.stored import Loaded, Stored
@@ -34,7 +35,11 @@ _CELLS = "feature_cell"
 
 def read_zarr(path: Path, request: Request) -> Dataset:
     notices: list[str] = []
-    data = read_container(str(path), zarr_variables(path, request, notices), request)
+    variables = zarr_variables(path, request, notices)
+    if key := call_array(variables, request):
+        data = read_vcf_zarr(path, variables, key, request)
+    else:
+        data = read_container(str(path), variables, request)
     return replace(data, notices=(*data.notices, *notices))
 
 

@@ -1,0 +1,1 @@
+"""Genotypes, as counts of an allele: PLINK's `.bed`, and VCF Zarr."""

@@ -1,0 +1,149 @@
+"""PLINK's `.bed`, read in place, with its variants from `.bim` and its samples from `.fam`."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT32, Array, Workspace
+from dimpipe.data.annotations import Annotation, Annotations
+from dimpipe.data.dataset import Dataset
+from dimpipe.errors import DataError
+from dimpipe.io.genotypes.variants import genotypes, variant_names, variant_table
+from dimpipe.io.request import Request, check_memory
+from dimpipe.storage.calls import NO_CALL, Calls
+from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.stored import RawArray
+
+_MAGIC, _BY_VARIANT = b"\x6c\x1b", b"\x01"
+_BIM = "chromosome:O variant_id:O centimorgans:f8 position:f8 allele_1:O allele_2:O"
+_FAM = "family:O sample:O father:O mother:O sex:O phenotype:O"
+# Memory for each byte of a .bim or .fam, while its cells are Python strings.
+_BYTES_PER_BYTE = 12
+
+# A byte holds four calls, the first in its lowest bits.
+_CODES = np.arange(256)[:, None] >> np.array([0, 2, 4, 6]) & 3
+_COUNTS = np.array([2, NO_CALL, 1, 0], np.int8)[_CODES]
+_FLOATS = np.array([2, np.nan, 1, 0], FLOAT32)[_CODES]
+# Bytes unpacked at once. NumPy turns each into an index of eight, and these should stay in cache.
+_SLAB_BYTES = 2**16
+# Up to this length, to read a variant's whole record is quicker than to seek a part of it.
+_SHORT_RECORD = 2**13
+# Each band of rows is a sweep over the whole file, so a pass by rows makes only about this many.
+_SWEEPS, _LOWEST_BAND, _HIGHEST_BAND = 16, 256, 4096
+
+
+def read_plink(path: Path, request: Request) -> Dataset:
+    """Counts of each variant's first allele, as PLINK's `--recode A` gives them."""
+    _check_magic(path)
+    bim, fam = _table(path, ".bim", _BIM, request), _table(path, ".fam", _FAM, request)
+    if not (np.abs(bim["position"]) < 2**53).all():
+        raise DataError(f"{path.with_suffix('.bim')}: a position is out of range. Correct it.")
+    packed = RawArray(path, 3, (len(bim), -(-len(fam) // 4)), np.dtype(np.uint8))
+    if path.stat().st_size != 3 + packed.nbytes:
+        raise DataError(
+            f"{path} has {path.stat().st_size:,} bytes, but the {len(bim):,} variants of its .bim "
+            f"and the {len(fam):,} samples of its .fam take {3 + packed.nbytes:,}. Copy the three "
+            "files again, from one set."
+        )
+    source = Calls(_Bed(packed, len(fam), _COUNTS), direct=_Bed(packed, len(fam), _FLOATS))
+    var = variant_table(
+        bim["variant_id"], bim["chromosome"], bim["position"], bim["allele_1"], bim["allele_2"]
+    )
+    var |= Annotations({"centimorgans": Annotation(bim["centimorgans"].copy())})
+    ids = fam["sample"].copy()
+    if len(set(ids)) < len(ids):  # they need differ only within a family
+        ids = fam["family"] + "_" + ids
+    return genotypes(source, ids, variant_names(var), _samples(fam), var, request)
+
+
+def name_files(path: Path) -> list[Path]:
+    return [file for file in map(path.with_suffix, (".bim", ".fam")) if file.is_file()]
+
+
+def _check_magic(path: Path) -> None:
+    with path.open("rb") as file:
+        magic, order = file.read(2), file.read(1)
+    if magic != _MAGIC:
+        raise DataError(
+            f"{path} does not begin as PLINK's genotypes do. If it is a table of genomic regions, "
+            "rename it to .tsv; otherwise copy it again."
+        )
+    if order != _BY_VARIANT:
+        raise DataError(f'{path} is not stored by variant. Rewrite it with "plink --make-bed".')
+
+
+def _table(bed: Path, suffix: str, fields: str, request: Request) -> Array:
+    path = bed.with_suffix(suffix)
+    if not path.is_file():
+        raise DataError(f"{bed} cannot be read without {path.name}. Put that beside it.")
+    check_memory(f"{path}: loading it", _BYTES_PER_BYTE * path.stat().st_size)
+    dtype = [tuple(field.split(":")) for field in fields.split()]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of an empty file
+            table = np.loadtxt(
+                path, dtype, None, usecols=range(6), ndmin=1, encoding=request.options.encoding
+            )
+    except ValueError as error:
+        names = ", ".join(name for name, _ in dtype)
+        raise DataError(
+            f"{path}: {str(error).rstrip('.')}. Each line should hold {names}. Correct it."
+        ) from None
+    if not len(table):
+        raise DataError(f"{path} is empty. Copy it again.")
+    return table
+
+
+def _samples(fam: Array) -> Annotations:
+    obs = {"family": Annotation(fam["family"].copy())}
+    for parent in ("father", "mother"):
+        obs[parent] = Annotation(np.where(fam[parent] == "0", None, fam[parent]))
+    sex = np.select([fam["sex"] == "1", fam["sex"] == "2"], [0, 1], -1).astype(np.int8)
+    obs["sex"] = Annotation(sex, np.array(["male", "female"], object))
+    obs["phenotype"] = _phenotype(fam["phenotype"])
+    return Annotations(obs)
+
+
+def _phenotype(texts: Array) -> Annotation:
+    """Missing is -9; and 0 too, beside controls (1) and cases (2)."""
+    absent = np.isin(texts, ["-9", "NA", "na", "nan", "NONE", "."])
+    try:
+        values = np.where(absent, "nan", texts).astype(float)
+    except ValueError:  # PLINK 2 allows named categories
+        return Annotation(np.where(absent, None, texts))
+    values[values == -9] = np.nan
+    if 2 in values and np.isin(values[~np.isnan(values)], (0, 1, 2)).all():
+        values[values == 0] = np.nan
+    return Annotation(values)
+
+
+class _Bed(Source):
+    """Packed calls, as the values that a `table` gives for each byte."""
+
+    def __init__(self, packed: RawArray, samples: int, table: Array) -> None:
+        self.packed, self.table, self.name, self.dtype = packed, table, packed.name, table.dtype
+        self.shape, self.read_rate = (samples, packed.shape[0]), 1.5e9 * table.itemsize
+        height = min(max(samples // _SWEEPS // 4 * 4, _LOWEST_BAND), _HIGHEST_BAND)
+        self.chunk_shape = height, max(_SLAB_BYTES // packed.shape[1], 1)
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        record, (height, width) = self.packed.shape[1], tile.shape
+        first, last = tile.rows.start // 4, -(-tile.rows.stop // 4)
+        span = slice(0, record) if record <= _SHORT_RECORD else slice(first, last)
+        values = workspace.array("tile", (width, last - first, 4), self.dtype)
+        step = max(_SLAB_BYTES // (last - first), 1)
+        step = min(step, _SWEEPS * _SLAB_BYTES // (span.stop - span.start) + 1)
+        for start in range(0, width, step):
+            out, variant = values[start : start + step], tile.columns.start + start
+            slab = self.packed.read((slice(variant, variant + len(out)), span), workspace.inner(-1))
+            wanted = slab[:, first - span.start : last - span.start]
+            self.table.take(wanted, axis=0, out=out, mode="clip")  # "raise" would copy `out`
+        skipped = tile.rows.start % 4
+        return values.reshape(width, -1)[:, skipped : skipped + height].T
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        unpacking = (_SWEEPS + 8) * _SLAB_BYTES + 3 * rows
+        return super().tile_bytes(rows + 6, columns) + unpacking
+
+    def describe_row(self, row: int) -> str:
+        return f"sample {row:,}"
