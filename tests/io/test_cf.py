@@ -85,8 +85,12 @@ def test_time_is_found_by_its_attributes_under_any_name(marks):
 
 def test_time_may_be_an_auxiliary_coordinate():
     data = maps().rename(time="step").assign_coords(valid=("step", maps().time.values))
-    read = dimpipe.read(written(data.drop_vars("step").transpose("lon", "step", "lat")))
-    assert read.shape == (24, 24) and read.own_obs == ("valid",)
+    data = data.drop_vars("step").assign_coords(time=pd.Timestamp("2011-12-31"))
+    data.valid.attrs["standard_name"] = "time"
+    data.time.attrs["standard_name"] = "forecast_reference_time"
+    read = dimpipe.read(written(data.transpose("lat", "step", "lon")))
+    assert_array_equal(read.to_numpy(), flat(maps()))
+    assert read.ids[1] == "2012-02-01T00:00:00" and set(read.own_obs) == {"time", "valid"}
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -13,7 +13,7 @@ from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.data.annotations import Annotation, Annotations, Kind
 from dimpipe.data.cf import attribute, description
 from dimpipe.io.arrays.cf import decoded_labels
-from dimpipe.io.arrays.coordinates import Layout
+from dimpipe.io.arrays.coordinates import Layout, is_one_time
 from dimpipe.io.arrays.times import Clock
 from dimpipe.io.arrays.variable import Variable, Variables
 from dimpipe.storage.labels import labels_from, mapped_labels
@@ -67,6 +67,8 @@ def _unstated(
         name = posixpath.basename(key)
         if key == layout.key or name in layout.coordinates or one.dtype.kind == "c":
             continue
+        if layout.row_axis is None and one.dtype.kind == "f" and is_one_time(variables, key):
+            continue  # another field of that day says nothing lasting of the cells
         name = key if name in obs or name in var else name
         if named and (one.dimensions or "_Netcdf4Dimid" in one.attributes):
             # Dimensions tell a vector of 12 months from one of 12 longitudes.

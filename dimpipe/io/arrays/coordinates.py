@@ -77,7 +77,7 @@ class Layout:
     @property
     def time(self) -> str | None:
         """The coordinate that gives each row its time."""
-        along = self.of_rows.items() if self.variable.shape else ()
+        along = self.of_rows.items()
         own = () if self.row_axis is None else (self.row_dimension,)
         return _best_time({name: one for name, one in along if one.dimensions == own})
 
@@ -99,7 +99,7 @@ class Layout:
         return found.values() if found.shape else _values(found).reshape(1)
 
     def grid(self) -> tuple[Grid | None, Array | None]:
-        """The grid of a row; and the columns' names, if they lie along one dimension of text."""
+        """The grid of a row; and the columns' names, if its one dimension has text or ids."""
         dimensions, found = self.dimensions, self.of_columns
         if len(dimensions) < 2 and not found and not self.quantity:
             return None, None
@@ -110,8 +110,10 @@ class Layout:
             if (name := _identifier(found, dimension) or dimension) in found:
                 along[dimension], attributes[dimension] = values[name], attributes[name]
         columns = None
-        if len(dimensions) == len(along) == 1 and next(iter(along.values())).dtype.kind == "O":
-            columns = along.popitem()[1]
+        if len(dimensions) == len(along) == 1:
+            [(dimension, labels)] = along.items()
+            if labels.dtype.kind == "O" or "cf_role" in attributes[dimension]:
+                columns = along.pop(dimension)
         auxiliary = {
             name: Coordinate(one.dimensions, values[name])
             for name, one in found.items()
@@ -159,7 +161,8 @@ def is_one_time(variables: Variables, key: str) -> bool:
     """Whether a variable has a scalar time, which makes even a vector a row."""
     if "coordinates" not in variables[key].attributes:
         return False
-    return _has_scalar_time(coordinates_of(variables, key))
+    found = coordinates_of(variables, key)
+    return bool(_best_time({name: one for name, one in found.items() if not one.shape}))
 
 
 def _sample_axis(variable: Variable, coordinates: Mapping[str, Variable]) -> int | None:
@@ -167,25 +170,20 @@ def _sample_axis(variable: Variable, coordinates: Mapping[str, Variable]) -> int
     dimensions = variable.dimensions
     own = {name: coordinates[name] for name in dimensions if name in coordinates}
     bare = {name: Variable((), variable.dtype) for name in dimensions if name not in own}
-    vectors = {name: one for name, one in coordinates.items() if len(one.dimensions) == 1}
     if time := _best_time(own | bare):
         return dimensions.index(time)
     roles: dict[str, set[Role | None]] = {name: set() for name in dimensions}
     for name, one in (bare | dict(coordinates)).items():
         for dimension in one.dimensions or ((name,) if name in bare else ()):
             roles[dimension].add(role_of(name, one.attributes))
-    if _has_scalar_time(coordinates):
+    if time := _best_time({name: one for name, one in coordinates.items() if len(one.shape) < 2}):
+        if along := coordinates[time].dimensions:
+            return dimensions.index(along[0])
         return next((at for at, name in enumerate(dimensions) if "member" in roles[name]), None)
-    if time := _best_time(vectors):
-        return dimensions.index(vectors[time].dimensions[0])
     if sum(bool(found & _HORIZONTAL) for found in roles.values()) < 2:
         return 0
     spatial = {*_HORIZONTAL, "vertical"}
     return next((at for at, name in enumerate(dimensions) if not roles[name] & spatial), None)
-
-
-def _has_scalar_time(coordinates: Mapping[str, Variable]) -> bool:
-    return bool(_best_time({name: one for name, one in coordinates.items() if not one.shape}))
 
 
 def _best_time(coordinates: Mapping[str, Variable]) -> str | None:

@@ -1,5 +1,6 @@
 """An Xarray DataArray or Dataset, described as the variables of the file that it would write."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,7 @@ from dimpipe.io.beside import read_side_by_side
 from dimpipe.io.request import Request
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.labels import as_text
-from dimpipe.storage.source import Source
+from dimpipe.storage.source import MemorySource, Source
 from dimpipe.storage.stored import Loaded, Region, Stored
 
 
@@ -62,7 +63,8 @@ def _values(array: Any) -> Variable:
         attributes=attributes,
         dimensions=tuple(map(str, array.dims)),
     )
-    return variable if array.chunks is None else replace(variable, flat=partial(_flat, array.data))
+    held = array.chunks is not None or isinstance(array._data, np.ndarray)
+    return replace(variable, flat=partial(_flat, array.data)) if held else variable
 
 
 def _unpack_limits(attributes: dict[str, Any], scale: float, offset: float) -> None:
@@ -78,9 +80,14 @@ def _unpack_limits(attributes: dict[str, Any], scale: float, offset: float) -> N
 
 
 def _flat(array: Any, axes: tuple[int, ...], name: str) -> Source:
-    """A Dask array with these axes as one matrix. One more axis than it has makes it one row."""
+    """An array with these axes as one matrix. One more axis than it has makes it one row."""
     turned = (array if len(axes) == array.ndim else array[np.newaxis]).transpose(axes)
-    return DaskSource(turned.reshape(turned.shape[0], -1) if turned.ndim > 2 else turned, name)
+    if turned.ndim > 2:
+        turned = turned.reshape(turned.shape[0], math.prod(turned.shape[1:]))
+    if not isinstance(turned, np.ndarray):
+        return DaskSource(turned, name)
+    turned = turned.astype(turned.dtype.newbyteorder("="), copy=False)
+    return MemorySource(turned, name, owned=not np.may_share_memory(turned, array))
 
 
 def _coordinate(name: Hashable, array: Any) -> Variable:
@@ -115,16 +122,13 @@ def _texts(array: Any, start: int, stop: int) -> Array:
 
 
 class _Indexed(Stored):
-    """A variable in memory, or in a file that Xarray reads as it is indexed."""
+    """A variable in a file, which Xarray reads as it is indexed."""
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape = array, array.shape
         self.dtype = array.dtype.newbyteorder("=")
-        self.chunks = (1,) * array.ndim
-        if array._in_memory:
-            self.read_rate = Loaded.read_rate
-        elif preferred := array.encoding.get("preferred_chunks"):
-            self.chunks = tuple(preferred.get(dimension, 1) for dimension in array.dims)
+        preferred = array.encoding.get("preferred_chunks", {})
+        self.chunks = tuple(preferred.get(dimension, 1) for dimension in array.dims)
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         return self.array[region].values.astype(self.dtype, copy=False)
