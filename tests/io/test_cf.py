@@ -342,6 +342,21 @@ def test_a_data_array_is_read_as_its_file_is(form, calendar):
         pipeline.transform(data.assign_attrs(units="degC"))
 
 
+def test_coordinates_of_pandas_types_are_read():
+    time = pd.date_range("2020", periods=24, tz="Europe/Oslo")
+    data = maps().assign_coords(time=time, phase=("time", pd.Categorical(list("ab") * 12)))
+    read = dimpipe.read(data.stack(cell=("lat", "lon")), where={"phase": "b", "lat": 60})
+    assert_array_equal(read.to_numpy(), VALUES[1::2, 3])
+    assert_array_equal(read.obs["time"], time[1::2].tz_convert(None))
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_a_time_beyond_any_calendar_is_a_gap(calendar):
+    about = {"units": "days since 2000-01-01", "calendar": calendar}
+    data = dimpipe.read(written(maps()[:2].assign_coords(time=("time", [0, -1e30], about))))
+    assert data.ids.tolist() == ["2000-01-01T00:00:00", ""]
+
+
 def test_a_packed_valid_range_holds_for_an_unpacked_data_array():
     data = maps().assign_attrs(valid_range=np.int16([-150, 150]))
     data.encoding = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 0.5, "_FillValue": -999}

@@ -161,6 +161,9 @@ class _Axes:
             if times.kind == "date":
                 times = replace(times, attributes={"standard_name": "time", **times.attributes})
             file.annotation(axes.dimensions[0], axes.dimensions, times)
+            first = times.select(slice(0, 1)).texts()[0]
+            if rows.ids is not None and str(rows.ids[0]).startswith(str(first)):
+                del labels["id"]  # they are the times again
         for name, values in labels.items():
             if values is not None and name not in obs:
                 obs[name] = Annotation.of(values)

@@ -12,6 +12,8 @@ from dimpipe.data.cf import Attributes, attribute
 
 # 1582-10-15 in seconds since 1970. Until then the standard calendar is Julian, and NumPy's is not.
 _GREGORIAN_REFORM = -12_219_292_800
+# Microseconds overflow 290,000 years from 1970. A number beyond that is an undeclared fill.
+_MOST_SECONDS = 9e12
 _SAME_CALENDAR = {
     "": "standard",
     "gregorian": "standard",
@@ -41,7 +43,8 @@ class Clock:
         if (found := _origin_and_step(units, calendar)) is None:
             return None
         origin, step = found
-        julian = (origin + step * _floats(numbers) < _GREGORIAN_REFORM).any()
+        seconds = origin + step * _floats(numbers)
+        julian = ((seconds > -_MOST_SECONDS) & (seconds < _GREGORIAN_REFORM)).any()
         in_numpy = calendar == "proleptic_gregorian" or (calendar == "standard" and not julian)
         return cls(origin, step, None if in_numpy else calendar)
 
@@ -53,7 +56,7 @@ class Clock:
     def dates(self, numbers: Array) -> Array:
         """The values of a date annotation."""
         seconds = self.origin + self.step * _floats(numbers)
-        gaps = ~np.isfinite(seconds)
+        gaps = ~(np.abs(seconds) < _MOST_SECONDS)
         seconds[gaps] = 0
         if self.calendar:
             return np.ma.masked_array(np.rint(seconds).astype(np.int64), gaps)

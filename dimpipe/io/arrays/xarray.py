@@ -91,12 +91,14 @@ def _flat(array: Any, axes: tuple[int, ...], name: str) -> Source:
 
 
 def _coordinate(name: Hashable, array: Any) -> Variable:
+    import xarray
     from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
-    if array.dtype.kind in "MmO":
-        array = array.to_base_variable()
-        array.encoding = {}
-        array = CFTimedeltaCoder().encode(CFDatetimeCoder().encode(array.compute(), name), name)
+    if array.dtype.kind in "MmO" or not isinstance(array.dtype, np.dtype):
+        # Plain NumPy values in place of pandas' types, so that a time with a zone is in UTC.
+        plain = f"M8[{array.dtype.unit}]" if hasattr(array.dtype, "tz") else None
+        array = xarray.Variable(array.dims, np.asarray(array.data, plain), array.attrs)
+        array = CFTimedeltaCoder().encode(CFDatetimeCoder().encode(array, name), name)
         if array.dtype == np.int64:
             array.attrs.setdefault("_FillValue", np.iinfo(np.int64).min)  # NaT
     variable = Variable(
