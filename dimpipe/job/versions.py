@@ -31,6 +31,7 @@ _REVISIONS = {
     "factor_analysis": 1,
     "ica": 1,
     "whiten": 1,
+    "weight": 1,
     "isomap": 1,
     "lle": 1,
     "laplacian_eigenmaps": 1,
