@@ -97,12 +97,15 @@ def _check_arrays(path: Path, variables: Variables, key: str) -> None:
 
 def _variants(path: Path, root: Any, variables: Variables) -> Annotations:
     def whole(key: str) -> Array:
-        stored = variables[key].stored
-        return as_text(read_whole(root[key], f"{path}/{key}")) if not stored else stored().whole()
+        # bio2zarr stores no chunk of zeros, and all of the first contig is zeros.
+        if (stored := variables[key].stored) and key != "variant_contig":
+            return stored().whole()
+        values = read_whole(root[key], f"{path}/{key}")
+        return values if stored else as_text(values)
 
     alleles, contigs = whole("variant_allele"), whole("variant_contig")
     names = whole("contig_id") if "contig_id" in variables else root.attrs.get("contigs", [])
-    if len(contigs) and not 0 <= contigs.min() <= contigs.max() < len(names):
+    if contigs.dtype.kind not in "iu" or ((contigs < 0) | (contigs >= len(names))).any():
         raise DataError(f'{path}: "contig_id" lacks some of its contigs. Write the store again.')
     # Sorted, so that another store matches if it has the same alleles in another order.
     alternates = [",".join(sorted(filter(None, row))) for row in alleles[:, 1:].tolist()]
