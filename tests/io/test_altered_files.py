@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from bed_reader import to_bed
 
 import dimpipe
 from dimpipe import DimpipeError
@@ -30,7 +31,28 @@ def netcdf(path):
         values[:], values.scale_factor, values.missing_value = X, 0.5, -9
 
 
+def text(*lines):
+    return lambda path: path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def arff(rows):
+    head = [*(f"@attribute v{at} numeric" for at in range(4)), "@attribute c {a,'b c'}"]
+    return text("@relation r", *head, "@data", *rows)
+
+
+def entries(row, between):
+    return [f"{at}{between}{value}" for at, value in enumerate(row) if value]
+
+
 WRITERS = {
+    "x.bed": lambda path: to_bed(path, X % 3),
+    "dense.arff": arff(",".join([*map(str, row), "'b c'"]) for row in X),
+    "sparse.arff": arff("{" + ",".join(entries(row, " ")) + "}" for row in X),
+    "x.svm": text(*(" ".join(["1", *entries(row, ":")]) for row in X)),
+    "x.gct": text(
+        "#1.3\n6\t4\t1\t1\nid\tsymbol\ta\tb\tc\td\ndose\tna\t1\t2\t3\t4",
+        *("\t".join([f"g{at}", "s", *map(str, row)]) for at, row in enumerate(X)),
+    ),
     "x.npy": lambda path: np.save(path, X),
     "x.npz": lambda path: np.savez(path, x=X, names=list("abcdef")),
     "packed.npz": lambda path: np.savez_compressed(path, x=X),
