@@ -8,9 +8,9 @@ import zarr
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.rows import write_rows
-from dimpipe.io.arrays.zarr import LABEL_ARRAYS, read_zarr, save_grid
-from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotations
-from dimpipe.io.arrays.zarr_result import OBS, STEPS, VAR, load_schema, save_schema
+from dimpipe.io.arrays.zarr import read_zarr, save_grid
+from dimpipe.io.arrays.zarr_annotations import save_annotations
+from dimpipe.io.arrays.zarr_result import LABEL_ARRAYS, OBS, STEPS, VAR, save_schema
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.io.tables.rows import original_names
@@ -67,7 +67,5 @@ def open_rows(path: AnyPath, steps: Sequence[str]) -> dict[str, Dataset]:
 
 def _open(path: AnyPath) -> Dataset:
     data = read_zarr(path, Request(Input.model_validate(str(path))))
-    root: Any = open_zarr(path)
-    obs, var = (load_annotations(root, key, str(path)) for key in (OBS, VAR))
-    data = replace(data, source_obs=obs, var=var, schema=load_schema(root, str(path)))
-    return replace(data, carried=tuple(root.attrs.get(_CARRIED, ())))
+    carried: Any = open_zarr(path).attrs.get(_CARRIED, ())
+    return replace(data, carried=tuple(carried))

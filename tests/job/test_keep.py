@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 
 import dimpipe
@@ -62,6 +62,27 @@ def test_kept_text_is_no_formula_in_csv(result):
     found = pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
     assert found.loc[0, ["note", "grade", "day"]].tolist() == ["'=1+1", "'-high", "2024-03-25"]
     assert found.account.tolist()[:3] == [str(2**60), "", str(2**60 + 2)]
+
+
+def test_xarray_and_a_later_job_read_the_stored_annotations(result):
+    obs = xarray.open_zarr("out/data.zarr", group="obs")
+    assert_array_equal(obs.seen[~GAPS], DAYS[~GAPS])
+    assert obs.seen[GAPS].isnull().all()
+    data = dimpipe.read("out", target="grade", where={"paid": True})
+    paid = KEPT["paid"].fill_null(False)
+    assert data.target.tolist() == [one or "" for one in KEPT["grade"].filter(paid).to_pylist()]
+    assert data.obs["account"].decoded().tolist() == KEPT["account"].filter(paid).to_pylist()
+
+
+def test_convert_stores_kept_columns_categories_and_weights(command):
+    frame = pd.DataFrame({"a": X[:, 0], "kind": ["u", "v"] * 6, "w": X[:, 1], "day": DAYS})
+    frame.to_csv("x.csv", index=False)
+    options = {"input.categorical": "auto", "input.weights": "w", "input.keep": "day"}
+    dimpipe.convert("x.csv", "x.zarr", options)
+    data = dimpipe.read("x.zarr", weights="w")
+    assert data.variable_names().tolist() == ["a", "kind"]
+    assert_allclose(data.weights / data.weights[0], X[:, 1] / X[0, 1])
+    assert_array_equal(data.obs["day"], DAYS)
 
 
 def test_kept_columns_keep_their_names_when_names_clash(command):

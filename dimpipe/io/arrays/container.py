@@ -48,6 +48,7 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
         **_own_labels(variables, layout, data.shape, request),
         **annotations_of(variables, layout, data.shape, transpose, request.files),
     )
+    data = replace(data, **layout.variable.fields)
     in_matrix = {}
     for label, wanted in request.own_labels.items():
         if (found := _vector(variables, wanted, data.shape[0])) is not None:

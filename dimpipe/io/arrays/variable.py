@@ -52,6 +52,8 @@ class Variable:
     """For a vector of a type of the format's own, such as categories: opens it as an Annotation."""
     usual: Mapping[str, str] = field(default_factory=dict)
     """For a matrix: the level of a `var` category that marks the columns to take by default."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """For a matrix in one of our own stores: the fields of its Dataset that were saved whole."""
     is_main: bool = False
     """Whether it is the data by the rules of the format, as AnnData's X is."""
     grid: Grid | None = None

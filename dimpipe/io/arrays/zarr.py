@@ -17,6 +17,7 @@ from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
 from dimpipe.io.arrays.container import Variable, read_container
 from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.arrays.zarr_result import with_tables
 from dimpipe.io.genotypes.vcf import call_array, read_vcf_zarr
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import as_text
@@ -27,8 +28,6 @@ from dimpipe.storage.zarr.source import ZarrArray, read_region, read_whole
 from dimpipe.storage.zarr.stores import nodes_under, open_zarr
 from dimpipe.storage.zarr.writing import save_array
 
-LABEL_ARRAYS = {"columns": "column", "ids": "id", "target": "target", "groups": "groups"}
-"""Where `data.zarr` keeps each of a Dataset's labels."""
 GRID = "grid"
 _CELLS = "feature_cell"
 
@@ -64,7 +63,8 @@ def zarr_variables(
     variables = assembled(name, arrays, groups)
     if "X" in variables and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
         grid = None if request.options.transpose else load_grid(root, name)
-        variables["X"] = replace(variables["X"], label_keys=LABEL_ARRAYS, is_main=True, grid=grid)
+        variables["X"] = replace(variables["X"], grid=grid)
+        return with_tables(variables, root, name, request.options.transpose)
     return variables
 
 
