@@ -23,6 +23,8 @@ from dimpipe.job.run import run as run
 from dimpipe.manifold.isomap.step import Isomap as _Isomap
 from dimpipe.manifold.laplacian import LaplacianEigenmaps as _LaplacianEigenmaps
 from dimpipe.manifold.lle.step import LLE as _LLE
+from dimpipe.preprocessing.filter_columns import FilterColumns as _FilterColumns
+from dimpipe.preprocessing.filter_rows import FilterRows as _FilterRows
 from dimpipe.preprocessing.impute import Impute as _Impute
 from dimpipe.preprocessing.rowwise import Log1p as _Log1p
 from dimpipe.preprocessing.rowwise import Normalize as _Normalize
@@ -36,6 +38,8 @@ from dimpipe.selection.wrapper import WrapperSelector as _WrapperSelector
 
 __version__: str
 
+class FilterRows(SklearnMixin, _FilterRows): ...
+class FilterColumns(SklearnMixin, _FilterColumns): ...
 class Standardize(SklearnMixin, _Standardize): ...
 class Impute(SklearnMixin, _Impute): ...
 class Normalize(SklearnMixin, _Normalize): ...

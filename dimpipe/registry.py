@@ -6,6 +6,8 @@ from importlib import import_module
 from typing import Any
 
 STEPS = {
+    "filter_rows": "preprocessing.filter_rows.FilterRows",
+    "filter_columns": "preprocessing.filter_columns.FilterColumns",
     "standardize": "preprocessing.standardize.Standardize",
     "impute": "preprocessing.impute.Impute",
     "normalize": "preprocessing.rowwise.Normalize",

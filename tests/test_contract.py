@@ -18,6 +18,8 @@ from tests.oracles import store
 
 # Parameters for the contract.
 EXAMPLES = {
+    "filter_rows": {"min_nonzero": 3, "max_sum": 40},
+    "filter_columns": {"max_constant": 0.6, "max_correlation": 0.9},
     "standardize": {},
     "impute": {"strategy": "median"},
     "normalize": {},

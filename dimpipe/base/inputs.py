@@ -34,10 +34,6 @@ def as_dataset(x: Any, wanted: Features | None = None) -> Dataset:
         return Dataset(source, notices=tuple(check_chunks(source.chunks)))
     if _is(x, "dask.array", "Array"):
         return Dataset(DaskSource(x))
-    if _is(x, "pandas", "DataFrame"):
-        names = wanted and wanted.names
-        spare = names is not None and set(names) < set(x.columns)
-        return _from_frame(x.loc[:, x.columns.isin(names)] if spare else x)
     if scipy.sparse.issparse(x):
         check_matrix("X", x.shape, x.dtype)
         rows = scipy.sparse.csr_array(x, dtype=float if x.dtype.itemsize > 8 else None)
@@ -77,11 +73,16 @@ def _one_for_each_row(data: Dataset, values: Array, keyword: str) -> Array:
     return values
 
 
-def like(x: Any, data: Dataset) -> Any:
+def like(x: Any, data: Dataset, *, gaps: bool = False) -> Any:
     """The rows of `data` in the kind of container that `x` came in: lazy in, lazy out."""
     if isinstance(x, Dataset):
         return data
-    if isinstance(x, zarr.Array) or _is(x, "dask.array", "Array"):
+    data = data.allowing_missing() if gaps else data
+    if (
+        isinstance(x, zarr.Array)
+        or _is(x, "dask.array", "Array")
+        or _is(x, "dask.dataframe", "DataFrame")
+    ):
         return to_dask(data)
     rows = collect(data)
     if scipy.sparse.isspmatrix(x) and scipy.sparse.issparse(rows):
@@ -101,22 +102,3 @@ def _numbers(values: Array) -> Array:
         return values.astype(float)
     except ValueError as error:
         raise DataError(f"X: expected numbers, but {error}. Convert or remove it.") from None
-
-
-def _from_frame(frame: Any) -> Dataset:
-    names = np.asarray(frame.columns, object)
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf":
-            try:
-                if dtype.kind != "O":
-                    raise TypeError
-                frame.iloc[:, position].astype(float)
-            except (TypeError, ValueError):
-                raise DataError(
-                    f'X, column "{names[position]}": expected numbers, found {dtype}. '
-                    "Convert the column or drop it."
-                ) from None
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes)
-    values = frame.to_numpy() if plain else frame.to_numpy(float, na_value=np.nan)
-    named = all(isinstance(name, str) for name in names)
-    return Dataset(MemorySource(values), columns=names if named else None)

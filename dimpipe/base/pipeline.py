@@ -14,6 +14,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import matrix_bytes
 from dimpipe.base.inputs import as_dataset, like, with_labels
 from dimpipe.base.step import Scan, Step, StepPlan, warn
+from dimpipe.base.wording import in_python_terms
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError
@@ -82,22 +83,29 @@ class Pipeline:
         scans = [scan for step in self.steps if (scan := step.prescan())]
         return reduce(or_, scans) if scans else None
 
+    @in_python_terms()
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         self._fit_input(X, with_labels(as_dataset(X), y, sample_weight, groups), transform=False)
         return self
 
+    @in_python_terms()
     def fit_transform(
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Any:
         data = with_labels(as_dataset(X), y, sample_weight, groups)
-        return like(X, self._fit_input(X, data, transform=True))
+        return like(X, self._fit_input(X, data, transform=True), gaps=self._passes_gaps)
 
+    @in_python_terms()
     def transform(self, X: Any) -> Any:
         data = as_dataset(X, self.steps[0].features if self.steps else None)
         with reserving(self.model_bytes):
             for step in self.steps:
                 data = step.transform_dataset(data)
-            return like(X, data)
+            return like(X, data, gaps=self._passes_gaps)
+
+    @property
+    def _passes_gaps(self) -> bool:
+        return all(step.takes_missing for step in self.steps)
 
     def inverse_transform(self, X: Any) -> Any:
         data = as_dataset(X)

@@ -14,6 +14,7 @@ from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.base.inputs import as_dataset, like, with_labels
 from dimpipe.base.outputs import Columns, ModelTable, StepFigure
+from dimpipe.base.wording import for_python, in_python_terms
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
@@ -110,6 +111,7 @@ class Step:
     """Whether it has `inverse_transform`."""
     wraps_learner: ClassVar[bool] = False
     """Whether it tunes on a learner's scores. A job with such a step is evaluated by default."""
+    drops_rows: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
     takes_negative: ClassVar[bool] = True
 
@@ -275,19 +277,24 @@ class Step:
         """What a user should know before trusting the result."""
         return []
 
+    @in_python_terms()
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Rows of one of the `groups` share a fold, in a step that has folds."""
         self._fit_input(X, y, groups, sample_weight)
         return self
 
+    @in_python_terms()
     def fit_transform(
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Any:
         data, rows = self._fit_input(X, y, groups, sample_weight)
-        return like(X, self._transform(data) if rows is None else rows)
+        return like(X, self._transform(data) if rows is None else rows, gaps=self.takes_missing)
 
+    @in_python_terms()
     def transform(self, X: Any) -> Any:
-        return like(X, self.transform_dataset(as_dataset(X, self.features)))
+        return like(
+            X, self.transform_dataset(as_dataset(X, self.features)), gaps=self.takes_missing
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         self.require_fitted()
@@ -384,7 +391,7 @@ class Step:
 def warn(x: Any, data: Dataset, notices: list[str]) -> None:
     """Warn of a fit's notices, and of those from opening `x` if it was not a Dataset already."""
     for notice in notices if isinstance(x, Dataset) else [*data.notices, *notices]:
-        warnings.warn(notice, stacklevel=4)
+        warnings.warn(for_python(notice), stacklevel=5)
 
 
 def require_rows(data: Dataset, step: str, least: int = 2) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace, subtract_row
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace, csr_view, subtract_row
 from dimpipe.arrays.moments import Moments, add_outer
 from dimpipe.arrays.weights import root_weighted
 from dimpipe.data.annotations import Annotation
@@ -65,6 +65,26 @@ class Block:
         if self.scale is not None:
             values.data /= self.scale[values.indices]
         return values
+
+    def without_gaps(self, dtype: DType) -> tuple[Matrix, Matrix | None]:
+        """`values` with zeros for NaN; and a mask of where those were, if there were any."""
+        values = self.values(dtype)
+        dense = isinstance(values, np.ndarray)
+        if (
+            self.raw.dtype.kind != "f"
+            or not (gaps := np.isnan(values if dense else values.data)).any()
+        ):
+            return values, None
+        if dense:
+            return np.where(gaps, 0, values), gaps
+        values.data[gaps] = 0
+        return values, csr_view(gaps, values.indices, values.indptr, self.shape[1])
+
+    def column_sums(self, cells: Matrix) -> Array:
+        """Of numbers or a mask in the block's shape, with each row counted by its weight."""
+        if self.weights is None and isinstance(cells, np.ndarray):
+            return cells.sum(axis=0, dtype=FLOAT64)
+        return (np.ones(self.shape[0]) if self.weights is None else self.weights) @ cells
 
     def times(self, factor: Array) -> Array:
         """`block @ factor`, in the precision of `factor`."""

@@ -16,6 +16,7 @@ from dimpipe.data.schema import Category, Schema
 from dimpipe.data.weighting import Weighting
 from dimpipe.errors import DataError
 from dimpipe.registry import COLLECT, TO_DASK, resolve
+from dimpipe.storage.labels import StoredLabels
 from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
@@ -71,6 +72,8 @@ class Dataset:
     """The names in `obs` that the format states of its rows, such as their time."""
     schema: Schema | None = None
     """What the columns were in a table."""
+    input_rows: StoredLabels | None = None
+    """If the source was computed: the number that each of its rows has in the input."""
     counted: Array | None = None
     """If these are `counted_rows` of another dataset, a mask of them among its rows."""
     weighting: Weighting | None = None
@@ -107,6 +110,22 @@ class Dataset:
     def has_stored_values(self) -> bool:
         """Whether the values are the source's own, whichever rows and columns are chosen."""
         return not self.stages and self.view.shift is None and self.view.scale is None
+
+    def gap_indicators(self) -> Array:
+        """A mask of the columns that mark where a categorical one has no level."""
+        marks = [category.indicators[-1] for category in self.categories if category.has_gaps]
+        if self.columns is None or not (marks and self.has_stored_values):
+            return np.zeros(self.shape[1], bool)
+        return np.isin(self.columns, marks)
+
+    def rows_left_in(self, later: "Dataset") -> Array:
+        """A mask of the rows that a dataset made from this one still has."""
+        return np.isin(self._input_rows(), later._input_rows(), assume_unique=True)
+
+    def _input_rows(self) -> Any:
+        """Each row's number in the input, as lazy labels."""
+        numbers = self.input_rows or StoredLabels(np.arange, self.source.shape[0])
+        return numbers if self.keep is None else numbers[self.keep]
 
     def place_of(self, row: int) -> str:
         """Where one of the rows is, for messages."""
@@ -294,6 +313,7 @@ class Dataset:
             source_columns=None,
             keys={},
             source_obs=self.obs,
+            input_rows=self._input_rows(),
             **about,
         )
 

@@ -52,6 +52,12 @@ class Candidate:
     def keys(self) -> list[FitKey]:
         return [FitKey.of(step) for step in self.steps]
 
+    @property
+    def row_keys(self) -> list[FitKey]:
+        """Those of the steps that decide which rows it has."""
+        last = max((at for at, step in enumerate(self.steps) if step.drops_rows), default=-1)
+        return self.keys[: last + 1]
+
 
 def as_yaml(value: Any) -> str:
     """A parameter's value as it would be written in a job."""

@@ -9,6 +9,7 @@ from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import standing_bytes
 from dimpipe.engine.nested import persist_if_small
 from dimpipe.engine.session import current
+from dimpipe.errors import JobError
 from dimpipe.evaluation.candidates import (
     ALL_FEATURES,
     Branch,
@@ -59,8 +60,11 @@ def plan_evaluation(
         for one in candidates
     ]
     steps = candidates[0].steps
-    if not choosing and scorer.learner is not None:
-        candidates.append(Candidate(ALL_FEATURES, preprocessing_steps(steps), optional=True))
+    _check_same_rows(candidates)
+    all_features = Candidate(ALL_FEATURES, preprocessing_steps(steps), optional=True)
+    comparable = all_features.row_keys == candidates[0].row_keys
+    if not choosing and scorer.learner is not None and comparable:
+        candidates.append(all_features)
     settled = (
         replace(one, steps=[step.settled_for(splits.data) for step in one.steps])
         for one in candidates
@@ -88,6 +92,15 @@ def plan_evaluation(
         more_passes="or thereabouts, each over part of the rows",
     )
     return EvaluationPlan(splits, scorer, candidates, tree, choosing, parallel, cost)
+
+
+def _check_same_rows(candidates: Sequence[Candidate]) -> None:
+    for one in candidates:
+        if one.row_keys != candidates[0].row_keys:
+            raise JobError(
+                f"evaluate: {candidates[0].describe()} and {one.describe()} would be scored on "
+                "different rows. Give every candidate the same steps up to its last filter_rows."
+            )
 
 
 def cross_validate(plan: EvaluationPlan) -> Evaluation:

@@ -23,6 +23,8 @@ from dimpipe.evaluation.candidates import Candidate, preprocessing_steps
 from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.splits import TrainTestSplit, transform
 from dimpipe.manifold.trustworthiness import trustworthiness
+from dimpipe.preprocessing.filter_rows import FilterRows
+from dimpipe.preprocessing.impute import Impute
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
 
 Measures = dict[str, float]
@@ -140,5 +142,5 @@ def chance_trustworthiness(rows: int, n_neighbors: int = 5) -> float:
 
 
 def steps_to_invert(steps: Sequence[Step]) -> list[Step]:
-    """All but imputation, which changes no observed value and so needs no inverse."""
-    return [step for step in steps if not step.takes_missing]
+    """All but those that change no observed value or column, and so need no inverse."""
+    return [step for step in steps if not isinstance(step, Impute | FilterRows)]

@@ -37,7 +37,14 @@ class TrainTestSplit:
 
     def with_rows(self, train: Dataset, test: Dataset, steps: Sequence[Step] = ()) -> Self:
         """The split with these as its sides, which these further steps have produced."""
-        return replace(self, train=train, test=test, fitted=(*self.fitted, *steps))
+        split = replace(self, train=train, test=test, fitted=(*self.fitted, *steps))
+        if not any(step.drops_rows for step in steps):
+            return split
+        left = self.train.rows_left_in(train), self.test.rows_left_in(test)
+        target = self.target and self.target.of_rows(np.concatenate(left))
+        return replace(
+            split, target=target, raw_test=self.raw_test and self.raw_test.select_rows(left[1])
+        )
 
     def transformed(self, steps: Sequence[Step]) -> Self:
         return self.with_rows(transform(steps, self.train), transform(steps, self.test), steps)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from dimpipe.base.wording import in_python_terms
 from dimpipe.data.alignment import Features
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
@@ -41,9 +42,10 @@ from dimpipe.io.formats import (
     format_of,
     resolve,
 )
+from dimpipe.io.frames import frame_values
 from dimpipe.io.label_files import join
 from dimpipe.io.missing import handle_missing
-from dimpipe.io.objects import read_object, reader_of
+from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
 from dimpipe.io.remote import readable_paths
@@ -57,6 +59,7 @@ PathLike = str | os.PathLike[str]
 _SHORT_FILE_BYTES = 24 * SHORT_FILE
 
 
+@in_python_terms()
 def read(path: Any, **options: Any) -> Dataset:
     """Open files, or a data frame, a DataArray or an AnnData. The keywords are those of `input`."""
     held = path if reader_of(path) else None
@@ -69,7 +72,9 @@ def read(path: Any, **options: Any) -> Dataset:
 
 def open_object(x: Any, wanted: Features | None) -> Dataset | None:
     """What is passed to `fit` or `transform`, if it carries names of its own."""
-    return open_request(Request(Input.model_validate("X"), wanted), x) if reader_of(x) else None
+    if (reader := reader_of(x)) == FRAME and not (wanted and wanted.categories):
+        return frame_values(x, wanted)
+    return open_request(Request(Input.model_validate("X"), wanted), x) if reader else None
 
 
 def open_input(options: Input, *, planning: bool = False, keys: bool = False) -> Dataset:

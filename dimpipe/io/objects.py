@@ -7,8 +7,16 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.io.formats import resolve
 from dimpipe.io.request import Request
 
+FRAME = "frames:read_frame"
+
 # The package and class of each, and its reader, which takes the object and a request.
 _READERS: dict[tuple[str, str], str] = {
+    ("pandas", "DataFrame"): FRAME,
+    ("dask.dataframe", "DataFrame"): FRAME,
+    ("polars", "DataFrame"): FRAME,
+    ("polars", "LazyFrame"): FRAME,
+    ("pyarrow", "Table"): FRAME,
+    ("pyarrow", "RecordBatch"): FRAME,
     ("anndata", "AnnData"): "arrays.anndata_object:read_anndata",
     ("xarray", "DataArray"): "arrays.xarray:read_xarray",
     ("xarray", "Dataset"): "arrays.xarray:read_xarray",

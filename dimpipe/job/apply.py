@@ -154,12 +154,12 @@ def _transformed(
     for position, step in enumerate(pipeline):
         lines, given = step.findings(), data
         data = step.transform_dataset(given)
-        if original and step.role is Role.PREPARES and data.shape == given.shape:
+        if step.drops_rows:
+            lines = [data.notices[-1].removeprefix(f"{step.name}: ").removesuffix(".")]
+        elif original and step.role is Role.PREPARES and data.shape == given.shape:
             lines = ["not applied to the original columns"]
         elif isinstance(step, Impute):
             lines = [describe_gaps(_count_missing(step, given, pipeline.steps[position + 1 :]))]
-        elif data.shape[0] < given.shape[0]:
-            lines = [f"{data.shape[0]:,} of {counted(given.shape[0], 'row')} kept"]
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
             lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
