@@ -47,7 +47,9 @@ def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
 
 def linked_files(path: Path) -> list[Path]:
     """The other files that hold some of this one's values."""
-    return sorted(filter(Path.is_file, _contents(path).files - {path, path.absolute()}))
+    files: set[Path] = set()
+    _contents(path, files)
+    return sorted(filter(Path.is_file, files - {path, path.absolute()}))
 
 
 @dataclass
@@ -58,7 +60,8 @@ class _Contents:
     arrays: dict[str, Variable] = field(default_factory=dict)
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The attributes of each group."""
-    files: set[Path] = field(default_factory=set)
+    files: set[Path] | None = None
+    """The files that hold its values, if they are wanted."""
 
     def add(self, key: str, node: Any) -> bool:
         """Note a group or a dataset. Returns whether there are members to look at."""
@@ -81,8 +84,9 @@ class _Contents:
             self.arrays.update({f"{key}/{one}": _field(node, self.path, one) for one in names})
         elif not text_of(attributes.get("NAME", "")).startswith(_BARE_DIMENSION):
             self.arrays[key] = _variable(node, self.path, key, attributes)
-            self.files.update(file for file, _ in virtual_sources(node))
-            self.files.update(Path(name) for name, _, _ in node.external or ())
+            if self.files is not None:
+                self.files.update(file for file, _ in virtual_sources(node))
+                self.files.update(Path(name) for name, _, _ in node.external or ())
 
     def add_aliases(self, aliases: dict[str, str]) -> None:
         """Give each thing that links lead to its other keys as well."""
@@ -98,33 +102,35 @@ class _Contents:
                     table.update({alias + key[len(first) :]: originals[key] for key in inside})
 
 
-def _contents(path: Path) -> _Contents:
+def _contents(path: Path, files: set[Path] | None = None) -> _Contents:
     """Walk a file, following links of every kind, and looking at each object once."""
     with path.open("rb") as raw:
         if raw.read(len(_HDF4)) == _HDF4:
             raise DataError(f'{path} is in the HDF4 format. Convert it with "h4toh5".')
-    contents, aliases = _Contents(path), {}
+    contents, aliases = _Contents(path, files=files), {}
     with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), open_hdf5(path) as file:
-        root = file["/"]
-        first_keys, waiting = {_identity(root): ""}, deque([("", root)])
+        first_keys, waiting = {_identity(file): ""}, deque([("", file)])
         linked = []  # HDF5 numbers another file anew, unless something in it stays open
-        contents.add("", root)
+        contents.add("", file)
         while waiting:
             parent, group = waiting.popleft()
             for name in group:
                 if not isinstance(name, str) or name in matlab73.INTERNAL_GROUPS:
                     continue
-                key, link = posixpath.join(parent, name), group.get(name, getlink=True)
-                if (node := _member(group, name, link)) is None:
-                    contents.arrays[key] = _broken(link)
+                key = posixpath.join(parent, name)
+                if group.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD:
+                    node = group[name]
+                elif (node := _followed(group, name)) is None:
+                    contents.arrays[key] = _broken(group.get(name, getlink=True))
                     continue
-                if not isinstance(link, h5py.HardLink):
-                    contents.files.add(Path(node.file.filename))
+                else:
                     linked.append(node)
                 if (first := first_keys.setdefault(_identity(node), key)) != key:
                     aliases[key] = first
                 elif contents.add(key, node):
                     waiting.append((key, node))
+        if files is not None:
+            files.update(Path(node.file.filename) for node in linked)
     contents.add_aliases(aliases)
     return contents
 
@@ -140,13 +146,11 @@ def _identity(node: Any) -> tuple[Any, Any]:
     return status.fileno, status.objno
 
 
-def _member(group: Any, name: str, link: Any) -> Any:
-    """A member of a group, or None if it is a link that leads nowhere."""
+def _followed(group: Any, name: str) -> Any:
+    """What a soft or external link leads to, if anything."""
     try:
         return group[name]
     except (KeyError, RuntimeError):
-        if isinstance(link, h5py.HardLink):
-            raise
         return None
 
 

@@ -59,12 +59,13 @@ def open_dataset(path: Path, key: str) -> Iterator[Any]:
 def stored_array(path: Path, key: str) -> Stored:
     """A dataset of numbers. A contiguous one is read directly, without h5py's lock."""
     with open_dataset(path, key) as dataset:
-        if dataset.file.mode != "r":  # this process is writing it
-            dataset.file.flush()
+        file = h5py.h5i.get_file_id(dataset.id)  # a link may have led to another
+        if file.get_intent() & h5py.h5f.ACC_RDWR:  # this process is writing it
+            h5py.h5f.flush(file)
         _check_virtual_sources(dataset, f"{path}/{key}")
         if not dataset.shape:
             return Loaded(np.asarray(dataset[()]))
-        holder = Path(dataset.file.filename)  # a link may have led to another file
+        holder = Path(os.fsdecode(file.name))
         plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
         written = dataset.id.get_storage_size() > 0
         if plain and written and (offset := dataset.id.get_offset()) is not None:
@@ -110,6 +111,8 @@ def _check_virtual_sources(dataset: Any, name: str) -> None:
 
 
 def _filters(dataset: Any) -> list[int]:
+    if dataset.chunks is None:
+        return []
     layout = dataset.id.get_create_plist()
     return [layout.get_filter(at)[0] for at in range(layout.get_nfilters())]
 

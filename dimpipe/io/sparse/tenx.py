@@ -4,6 +4,7 @@ import io
 import posixpath
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -77,21 +78,26 @@ def _describe(
 
 
 def _category(texts: Variable) -> Annotation:
-    return Annotation(np.asarray(texts.values())).as_category()
+    values = np.asarray(texts.values()).tolist()
+    codes = {level: code for code, level in enumerate(sorted(set(values)))}
+    return Annotation(np.fromiter(map(codes.get, values), np.int32), np.array(list(codes), object))
 
 
 def _columns(path: Path, count: int) -> list[Variable]:
     """The columns of a file of barcodes or features."""
     with open_stream(path) as (stream, _):
-        lines = io.TextIOWrapper(stream, "utf-8-sig", "replace")
-        rows = [line.split("\t") for line in lines if line.strip()]
+        rows = list(filter(str.strip, io.TextIOWrapper(stream, "utf-8-sig", "replace")))
     if len(rows) != count:
         raise DataError(
             f"{path} has {len(rows):,} lines, but the matrix beside it needs {count:,} names. "
             "Remove any header, and check that both files are of one sample."
         )
-    width = min(map(len, rows), default=1)
-    columns = (np.array([row[at].strip() for row in rows], object) for at in range(width))
+    tabs = set(map(methodcaller("count", "\t"), rows))
+    width = min(tabs, default=0) + 1
+    if len(tabs) > 1:  # as when only peaks are followed by their places in the genome
+        rows = ["\t".join(row.split("\t")[:width]) for row in rows]
+    cells = "\t".join(rows).split("\t")
+    columns = (np.array(list(map(str.strip, cells[at::width])), object) for at in range(width))
     return [Variable((count,), one.dtype, items=partial(_part, one)) for one in columns]
 
 
