@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dimpipe.base.lineage import passed_columns
 from dimpipe.base.step import Step
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import JobError, suggestion
 from dimpipe.io.formats import resolve
@@ -39,6 +41,13 @@ class Export:
     steps: Mapping[str, Step]
     """The fitted steps, by name, if the writer `uses_model`. A folder from `apply` has none."""
     options: ExportOptions = field(default_factory=ExportOptions)
+
+    @property
+    def var(self) -> Annotations:
+        """The annotations of the input's columns that reach the first reducing step, or the end."""
+        if not (steps := list(self.steps.values())):
+            return self.chosen_rows().var
+        return steps[0].features.var.select(passed_columns(steps))
 
     def chosen_rows(self) -> Dataset:
         """The rows of the step that was asked for, or else of the last."""
@@ -82,6 +91,7 @@ WRITERS = {
     ".parquet": Writer("parquet.writer:write_parquet", (*_OF_TABLES, "vector")),
     ".parquet/": Writer("parquet.writer:write_shards", (*_OF_TABLES, "vector"), writes_folder=True),
     ".npy": Writer("arrays.numpy_writer:write_npy", _OF_TABLES),
+    ".h5ad": Writer("arrays.anndata_writer:write_h5ad", ("step",), uses_model=True),
     ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),
     ".nc": Writer("arrays.netcdf_writer:write_netcdf", ("step",), uses_model=True),
 }
