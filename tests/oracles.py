@@ -1,8 +1,29 @@
 """Inputs with known structure, and dense float64 answers to hold results against."""
 
+from dataclasses import replace
+
 import numpy as np
 import zarr
 from hypothesis import strategies as st
+
+from dimpipe.base.inputs import as_dataset
+from dimpipe.data.annotations import Annotation, Annotations
+from dimpipe.data.categories import find_category, with_indicators
+
+
+def with_categories(columns, max_levels=50, dtype=float):
+    """A dataset of these columns, in which those of text are categorical."""
+    texts = {name: Annotation.of(one) for name, one in columns.items() if one.dtype.kind == "U"}
+    names = [name for name in columns if name not in texts]
+    rows = len(next(iter(columns.values())))
+    # A source needs a column, so there is one to spare.
+    numbers = np.column_stack([*(columns[name] for name in names), np.zeros(rows)]).astype(dtype)
+    data = replace(
+        as_dataset(numbers), columns=np.array([*names, ""], object), source_obs=Annotations(texts)
+    )
+    categories = [find_category(name, one, max_levels) for name, one in texts.items()]
+    data = data.select_columns(range(len(names)))
+    return with_indicators(data, categories, list(columns)) if texts else data
 
 
 def with_spectrum(rows, columns, spread=lambda i: i**-0.5, seed=0):

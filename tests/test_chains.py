@@ -10,10 +10,12 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe.arrays.points import as_dense
 from dimpipe.base.estimators import estimator_class
+from dimpipe.data.dataset import Dataset
 from dimpipe.learners.choices import LEARNERS
 from dimpipe.registry import STEPS
 from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
 from dimpipe.selection.filter.step import FILTERS
+from tests.oracles import with_categories
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("small_blocks")]
 
@@ -82,15 +84,25 @@ def needs(name, parameters):
     return positive, getattr(scorer, "only", "") == "classification"
 
 
+def values(rows):
+    return rows.to_numpy() if isinstance(rows, Dataset) else as_dense(rows)
+
+
+def written_out(rows):
+    """With no pending edits. A table's categories are still known."""
+    if isinstance(rows, Dataset):
+        return rows.with_values(rows.to_numpy(), rows.columns)
+    return as_dense(rows)
+
+
 def assert_chain_holds(leading, name, parameters, x, y, weights=None):
     steps = [built(*step) for step in leading]
     chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y, sample_weight=weights)
-    written = as_dense(dimpipe.Pipeline(steps).transform(x))
-    alone = built(name, parameters).fit(written, y, sample_weight=weights)
-    tolerance = TOLERANCES.get(name, 1e-6)
-    expected = as_dense(alone.transform(written))
+    written = written_out(dimpipe.Pipeline(steps).transform(x))
+    alone, tolerance = built(name, parameters).fit(written, y), TOLERANCES.get(name, 1e-6)
+    expected = values(alone.transform(written))
     slack = tolerance * np.abs(expected).max()
-    assert_allclose(as_dense(chain.transform(x)), expected, rtol=tolerance, atol=slack)
+    assert_allclose(values(chain.transform(x)), expected, rtol=tolerance, atol=slack)
     for attribute in ("scores", "pvalues", "covariance", "explained_variance"):
         if (value := alone.learned().get(attribute)) is not None:
             slack = tolerance * np.nanmax(np.abs(value))
@@ -138,3 +150,26 @@ def test_with_weighted_rows(name, parameters):
     x = scipy.sparse.csr_array(x) if turn % 3 == 0 else x
     y = classes if only_classes or turn % 2 else numbers
     assert_chain_holds(allowed[turn % len(allowed)], name, parameters, x, y, weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [step for step in LAST if step[0] != "factor_analysis"], ids=str
+)
+def test_with_categories(name, parameters):
+    positive, only_classes = needs(name, parameters)
+    # Once centred indicators are written out, nothing tells `standardize` of their shares.
+    positive |= name == "standardize"
+    allowed = [steps for steps, negative in LEADING[1:7] if not (negative and positive)]
+    turn = LAST.index((name, parameters))
+    x, classes, numbers = rows_and_targets(turn)
+    grade = np.digitize(numbers + x[:, 7] / 30, [-0.5, 0.5, 1.5]).astype(str)
+    columns = {str(at): column for at, column in enumerate(x.T)}
+    data = with_categories(columns | {"5": grade, "6": (np.arange(120) % 7).astype(str)})
+    # An earlier selection keeps the columns that later steps name.
+    leading = [
+        (step, given | {"include": ["0", "3"]} if step == "select_filter" else given)
+        for step, given in allowed[turn % len(allowed)]
+    ]
+    assert_chain_holds(
+        leading, name, parameters, data, classes if only_classes or turn % 2 else numbers
+    )

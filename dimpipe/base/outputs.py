@@ -57,6 +57,8 @@ class KeptColumns:
     scores: Array
     """One for each input column."""
     caption: str = ""
+    names: Array | None = None
+    """Those of the input columns, if a category stands as one for all its indicators."""
 
 
 StepFigure = Curve | Components | Correlations | KeptColumns

@@ -15,6 +15,7 @@ from dimpipe.evaluation.candidates import Branch, Leaf
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits, TrainTestSplit, transform
 from dimpipe.learners.problem import LearnerError
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 Scored = list[tuple[int, SplitResult]]
@@ -157,7 +158,9 @@ def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> t
         sides = at_depth[-1].train, at_depth[-1].test
         persisted = StackedRows(sides).kept_bytes if branch.children else 0
         for size, child in branch.children:
-            train, test = (side.select_columns(range(size or side.shape[1])) for side in sides)
+            variables = Variables.of(sides[0])
+            columns = range(variables.starts[min(size or len(variables), len(variables))])
+            train, test = (side.select_columns(columns) for side in sides)
             access, more = plan_branch(child, split.with_rows(train, test), scorer)
             accesses.append(replace(access, peak=access.peak + persisted))
             passes += more

@@ -26,6 +26,7 @@ from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.scoring.metrics import AUCS, OVER_CLASSES
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 
@@ -96,10 +97,12 @@ class SplitScorer:
 
     def score(self, split: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
         """A result for each size of the split's last step; 0 stands for all its columns."""
-        width = split.train.shape[1]
-        widths = [size or width for size in sizes]
+        width, variables = split.train.shape[1], Variables.of(split.train)
+        # A category counts as one column, but the learner is given all its indicators.
+        counts = [size or len(variables) for size in sizes]
+        widths = [len(split.fitted[-1].leading_columns(size)) if size else width for size in sizes]
         if self.learner is None:
-            return self._score_fidelity(split, sizes, widths)
+            return self._score_fidelity(split, sizes, counts)
         problem = self._problem(self.learner, split)
         order = split.fitted[-1].column_order() if any(sizes) else np.arange(width)
         scores = self.learner.score_leading(problem, order, widths)
@@ -110,7 +113,7 @@ class SplitScorer:
             n_correct = [math.nan] * len(values)  # a sum of fractions counts no rows
         return [
             SplitResult(score, correct, total, n_features, base, _standard_error(problem, score))
-            for score, correct, n_features in zip(values, n_correct, widths, strict=True)
+            for score, correct, n_features in zip(values, n_correct, counts, strict=True)
         ]
 
     def _problem(self, learner: Learner, split: TrainTestSplit) -> LearningProblem:

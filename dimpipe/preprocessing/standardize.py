@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.moments import Moments
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
@@ -26,6 +27,7 @@ class Standardize(Step):
 
     z = (x - mean) / sd, with n - 1 in the variance. A constant column becomes zeros. One pass,
     shared with a `pca`, `svd` or `covariance` that follows; sparse data stays sparse for them.
+    A category's indicator of share p is divided by sqrt(p n / (n - 1)), so `pca` then gives FAMD.
     """
 
     name = "standardize"
@@ -63,7 +65,7 @@ class Standardize(Step):
         if self.checked().with_std:
             check_spreads(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance
-        self.scale_ = np.where(self.var_ > 0, np.sqrt(self.var_), 1.0)
+        self.scale_ = np.where(self.var_ > 0, _spreads(data, moments), 1.0)
         self.n_samples_seen_ = round(moments.count)
         return self._transform(replace(data, moments=moments))
 
@@ -85,3 +87,18 @@ class Standardize(Step):
         constant = int(np.count_nonzero(self.var_ == 0))
         remark = f", {constant:,} of them constant" if constant else ""
         return [f"{counted(len(self.var_), 'column')}{remark}"]
+
+
+def _spreads(data: Dataset, moments: Moments) -> Array:
+    """Each column's standard deviation; for an indicator, the root mean square.
+
+    That is measured from the value for the other levels, which an earlier step may have shifted.
+    """
+    spreads, view = np.sqrt(moments.variance), data.view
+    if data.schema is None or not (indicators := data.schema.is_indicator).any():
+        return spreads
+    means = moments.mean
+    if view.shift is not None:
+        means = means + (view.shift if view.scale is None else view.shift / view.scale)
+    correction = np.sqrt(moments.count / (moments.count - 1))
+    return np.where(indicators, np.hypot(spreads, correction * means), spreads)

@@ -115,11 +115,12 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
             {"kept": support.astype(float)},
             f"{mark} is kept.",
         )
+    names = [_name(step, at) if kept.names is None else shortened(kept.names[at]) for at in shown]
     sizes = np.nan_to_num(np.abs(scores[shown]), nan=0, posinf=0)
     bars = np.where(np.isinf(scores[shown]), 1, sizes / (sizes.max() or 1))
     cells = [
-        [TableCell(_name(step, at)), TableCell(f"{scores[at]:.4g}", bar=bar)]
-        for at, bar in zip(shown, bars, strict=True)
+        [TableCell(name), TableCell(f"{scores[at]:.4g}", bar=bar)]
+        for at, name, bar in zip(shown, names, bars, strict=True)
     ]
     caption = kept.caption + _shown_caption(len(shown), len(kept.order), "kept columns")
     yield TableFigure("Kept columns", ["Column", "Score"], cells, caption)

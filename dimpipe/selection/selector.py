@@ -1,5 +1,6 @@
 """What the three selection steps share: their sizes, forced columns, sample and result."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -7,14 +8,17 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from dimpipe.arrays.core import Array
+from dimpipe.base.outputs import KeptColumns, ModelTable
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing, suggestion
+from dimpipe.learners.by_date import default_splitter
 from dimpipe.learners.prescan import Prescan
-from dimpipe.learners.splitters import Ordered
+from dimpipe.learners.splitters import Ordered, Shuffled, Splitter
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
 from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import Count, Natural, Range, Seed, doc, expecting
+from dimpipe.selection.variables import Variables, variable_names
 from dimpipe.stats.columns import Subset
 from dimpipe.units import counted
 
@@ -36,12 +40,21 @@ _Columns = Annotated[
 
 
 class Selector(Step):
-    """The base of selection steps. The kept columns come out unchanged, in their input order."""
+    """The base of selection steps. The kept columns come out unchanged, in their input order.
+
+    A categorical column counts as one. Its indicators share its `support_` and `scores_`.
+    """
 
     role = Role.SELECTS
     scored_by: ClassVar[str] = "learner"
     """The name of the parameter that holds its learner or criterion."""
-    dimensions = {"support": ("feature",), "scores": ("feature",), "selected": ("selected",)}
+    default_splits: ClassVar[int] = 5
+    """How many folds it makes, if it has a `cv` and that is not set."""
+    dimensions = {
+        **dict.fromkeys(("support", "scores", "variables"), ("feature",)),
+        "selected": ("selected",),
+        "variable_names": ("variable",),
+    }
 
     _: KW_ONLY
     include: Annotated[
@@ -58,6 +71,12 @@ class Selector(Step):
         getattr(parameters, cls.scored_by).check(_scoring(parameters), parameters.task)
         return parameters
 
+    def checked(self) -> Any:
+        # A generator of splits can be read only once, but every plan and fit needs them.
+        if isinstance(splits := vars(self).get("cv"), Iterator):
+            vars(self)["cv"] = list(splits)
+        return super().checked()
+
     def get_support(self, indices: bool = False) -> Array:
         self.require_fitted()
         return np.flatnonzero(self.support_) if indices else self.support_
@@ -72,7 +91,7 @@ class Selector(Step):
     def prescan(self) -> Prescan:
         parameters, user = self.checked(), self._target_user()
         task = user.wanted_task(_scoring(parameters), parameters.task)
-        shuffles = hasattr(parameters, "cv") and parameters.cv.shuffles
+        shuffles = hasattr(parameters, "cv") and (parameters.cv or Shuffled()).shuffles
         return Prescan(frozenset([task] if user.supervised else []), shuffles)
 
     def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
@@ -106,7 +125,14 @@ class Selector(Step):
 
     def _transform(self, data: Dataset) -> Dataset:
         chosen = data.select_columns(np.flatnonzero(self.support_))
+        if hasattr(self, "variables_"):
+            return replace(chosen, columns=self.get_feature_names_out())
         return replace(chosen, columns=self.selected_)
+
+    @property
+    def _variables(self) -> Variables:
+        """Those of the fit."""
+        return Variables.numbered(getattr(self, "variables_", np.arange(len(self.support_))))
 
     def _names_out(self, names_in: Array) -> Array:
         return names_in[self.support_]
@@ -123,12 +149,12 @@ class Selector(Step):
         return data.select_rows(mask)
 
     def _forced(self, data: Dataset) -> Subset:
-        names = _names(data).tolist() if self.checked().include else []
+        names = variable_names(data).tolist() if self.checked().include else []
         forced = set()
         for column in self.checked().include:
             if column in names:
                 forced.add(names.index(column))
-            elif str(column).isdecimal() and int(column) < data.shape[1]:
+            elif str(column).isdecimal() and int(column) < len(names):
                 forced.add(int(column))
             else:
                 raise DataError(
@@ -139,7 +165,8 @@ class Selector(Step):
 
     def _sizes(self, data: Dataset) -> tuple[int, int]:
         """The fewest and the most columns that may be kept."""
-        wanted, width, forced = self.checked().n_features, data.shape[1], len(self._forced(data))
+        wanted, forced = self.checked().n_features, len(self._forced(data))
+        width = len(Variables.of(data))
         if isinstance(wanted, Range):
             smallest, largest = wanted.first, wanted.last
         else:
@@ -158,21 +185,33 @@ class Selector(Step):
 
     def _output_meta(self, data: Dataset) -> Dataset:
         """The widest output that it may give, for planning later steps."""
-        forced = np.array(self._forced(data), np.intp)
-        order = np.concatenate([forced, np.setdiff1d(np.arange(data.shape[1]), forced)])
+        variables, forced = Variables.of(data), np.array(self._forced(data), np.intp)
+        widest_first = np.argsort(-variables.sizes, kind="stable")
+        order = np.concatenate([forced, widest_first[~np.isin(widest_first, forced)]])
         chosen = np.sort(order[: self._sizes(data)[1]])
-        return replace(data.select_columns(chosen), columns=_names(data, chosen))
+        output = data.select_columns(variables.features(chosen))
+        if data.columns is None:
+            return replace(output, columns=variable_names(data, chosen))
+        return output
 
     def _keep(self, data: Dataset, sample: Dataset, subset: Subset | Array) -> None:
+        variables, chosen = Variables.of(data), np.sort(np.asarray(subset, np.intp))
         self.support_ = np.zeros(data.shape[1], bool)
-        self.support_[list(subset)] = True
-        chosen = np.flatnonzero(self.support_)
-        self.selected_, self.n_features_ = _names(data, chosen), len(chosen)
+        self.support_[variables.features(chosen)] = True
+        self.selected_, self.n_features_ = variable_names(data, chosen), len(chosen)
+        if variables.categorical:
+            self.variables_ = variables.repeat(np.arange(len(variables)))
+            self.variable_names_ = variable_names(data)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
-        if hasattr(parameters := self.checked(), "cv") and (
-            findings := parameters.cv.findings(sample)
-        ):
-            [self.duplicates_] = findings
+
+    def _splitter(self, sample: Dataset, target: Target | None) -> Splitter:
+        usual = Shuffled(n_splits=self.default_splits)
+        return self.checked().cv or default_splitter(usual, sample, target)
+
+    def _note_folds(self, splitter: Splitter, sample: Dataset) -> None:
+        """Keep what the summary should say of them."""
+        for finding in splitter.findings(sample):
+            setattr(self, "duplicates_" if splitter.shuffles else "row_order_", finding)
 
     def _sampled(self, data: Dataset, sample: Dataset) -> str:
         """Words for `dimpipe plan`, if a sample is used."""
@@ -190,13 +229,29 @@ class Selector(Step):
         return used
 
     def _kept_by_score(self, scores: Array) -> Array:
-        kept = np.flatnonzero(self.support_)
-        return kept[np.argsort(-scores[kept], kind="stable")]
+        """The kept variables, from the highest score down. `scores` has one for each feature."""
+        first = self._variables.first
+        kept = np.flatnonzero(self.support_[first])
+        return kept[np.argsort(-scores[first[kept]], kind="stable")]
+
+    def _kept_columns(self, order: Array, caption: str = "") -> KeptColumns:
+        names = getattr(self, "variable_names_", None)
+        return KeptColumns(order, self.scores_[self._variables.first], caption, names)
+
+    def tables(self) -> dict[str, ModelTable]:
+        tables = super().tables()
+        if hasattr(self, "variables_"):
+            first, values = self._variables.first, tables["features"].values
+            values = {name: one[first] for name, one in values.items() if name != "variables"}
+            tables["features"] = ModelTable({"feature": self.variable_names_}, values)
+        return tables
 
     def findings(self) -> list[str]:
-        kept = f"{self.n_features_:,} of {counted(len(self.support_), 'column')}"
+        kept = f"{self.n_features_:,} of {counted(len(self._variables), 'column')}"
         lines = [f"{kept}: {listing(self.selected_, 10)}"]
-        return [*lines, self.duplicates_] if hasattr(self, "duplicates_") else lines
+        return lines + [
+            vars(self)[key] for key in ("duplicates_", "row_order_") if key in vars(self)
+        ]
 
     def notices(self) -> list[str]:
         if self.n_samples_used_ == self.n_samples_:
@@ -215,9 +270,3 @@ class Selector(Step):
 
 def _scoring(parameters: Any) -> str | None:
     return getattr(parameters, "scoring", None)
-
-
-def _names(data: Dataset, columns: Array | slice = slice(None)) -> Array:
-    if data.columns is None:
-        return np.array([f"x{column}" for column in np.arange(data.shape[1])[columns]], object)
-    return data.columns[columns].astype(object)

@@ -12,11 +12,12 @@ from dimpipe.learners.folds import Labels, linked_units
 from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
-from dimpipe.learners.splitters import CrossValidation
+from dimpipe.learners.splitters import CrossValidation, Splitter
 from dimpipe.params import doc
 from dimpipe.selection.search.selector import AnySearch, SearchingSelector, SearchPlan
 from dimpipe.selection.search.trials import Baseline
 from dimpipe.selection.selector import FeatureCount
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 
@@ -25,6 +26,7 @@ class WrapperPlan:
     search: SearchPlan
     problem: LearningProblem
     """The target, folds and scoring, without the rows."""
+    splitter: Splitter
 
 
 class WrapperSelector(SearchingSelector):
@@ -41,15 +43,20 @@ class WrapperSelector(SearchingSelector):
     learner: Annotated[AnyLearner, doc("The model that scores a subset.")] = "auto"
     search: Annotated[AnySearch, doc("What proposes subsets.")] = "forward"
     n_features: FeatureCount = "auto"
-    cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 5
+    cv: Annotated[
+        CrossValidation | None,
+        doc(
+            "Shuffled folds, by number, or a kind. By default 5, ordered if a date sorts the rows."
+        ),
+    ] = None
     scoring: Scoring = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        problem, search = self._problem(data), self._plan_search(data)
-        scorer, folds = self._scorer(problem), self.checked().cv.describe()
+        (problem, splitter), search = self._problem(data), self._plan_search(data)
+        scorer, folds = self._scorer(problem), splitter.describe()
         held = search.record_bytes + problem.nbytes
         with reserving(held):
-            access = scorer.plan(search.size)
+            access = scorer.plan(Variables.of(data).most_features(search.size))
         return StepPlan(
             f"{search.words}; {problem.learner} on {folds}, {scorer.method}",
             passes=1,
@@ -58,11 +65,11 @@ class WrapperSelector(SearchingSelector):
             more_passes=scorer.more_passes,
             model_bytes=search.record_bytes // 8,  # the saved record has no Python overhead
             held_bytes=held,
-            choices=WrapperPlan(search, problem.without_rows()),
+            choices=WrapperPlan(search, problem.without_rows(), splitter),
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        sample = self._sample(data)
+        sample, variables = self._sample(data), Variables.of(data)
         problem = replace(plan.choices.problem, rows=StackedRows((sample,)), names=data.columns)
         scorer, base = self._scorer(problem), baseline(problem)
         evidence_of = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
@@ -70,9 +77,10 @@ class WrapperSelector(SearchingSelector):
             data,
             sample,
             plan.choices.search,
-            lambda subsets: scorer.score(subsets).values,
+            lambda subsets: scorer.score(variables.subsets(subsets)).values,
             baseline=Baseline(base, evidence_of) if evidence_of else None,
         )
+        self._note_folds(plan.choices.splitter, sample)
         self.learner_, self.scoring_, self.baseline_ = problem.learner, problem.scoring, base
         if problem.target is not None:
             self.n_classes_ = problem.n_classes
@@ -80,15 +88,16 @@ class WrapperSelector(SearchingSelector):
     def _scorer(self, problem: LearningProblem) -> Scorer:
         return self.checked().learner.for_target(problem.target).scorer(problem)
 
-    def _problem(self, data: Dataset) -> LearningProblem:
+    def _problem(self, data: Dataset) -> tuple[LearningProblem, Splitter]:
         parameters = self.checked()
         seed, sample = parameters.random_state or 0, self._sample(data)
         target = self._target(data, sample)
-        folds = parameters.cv.folds(Labels.of(sample, target, seed))
+        splitter = self._splitter(sample, target)
+        folds = splitter.folds(Labels.of(sample, target, seed))
         learner = parameters.learner.for_target(target)
         problem = learner.problem(StackedRows((sample,)), target, folds, parameters.scoring, seed)
         problem.check_folds()
-        return problem
+        return problem, splitter
 
     def _score_name(self) -> str:
         return self.scoring_

@@ -22,6 +22,14 @@ from dimpipe.stats.columns import ColumnLoader
 X, Y = make_classification(150, 7, n_informative=4, random_state=0)
 
 
+@pytest.mark.parametrize("kind", [WrapperSelector, dimpipe.EmbeddedSelector])
+def test_a_generator_of_splits_serves_as_their_list_does(kind):
+    selector = kind(n_features=2, cv=StratifiedKFold(3).split(X, Y))
+    expected = kind(n_features=2, cv=StratifiedKFold(3)).fit(X, Y).scores_
+    for _ in range(2):
+        np.testing.assert_array_equal(selector.fit(X, Y).scores_, expected)
+
+
 def test_any_estimator_finds_scikit_learns_subset():
     y, cv = np.array(["no", "yes"])[Y], StratifiedKFold(3, shuffle=True, random_state=0)
     model = SVC(C=10, class_weight={"no": 2})

@@ -84,6 +84,12 @@ class FactorAnalysis(ComponentStep):
 
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
+        if categorical := [category.name for category in data.categories]:
+            raise DataError(
+                f"{data.name}: factor_analysis cannot take categorical columns "
+                f"({listing(categorical)}), since its factors would only show that their levels "
+                'exclude each other. Leave them out, or use "standardize" and "pca", which is FAMD.'
+            )
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
         # Parallel analysis shuffles wide rows themselves, with their repeats written out.

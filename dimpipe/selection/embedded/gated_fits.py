@@ -9,7 +9,8 @@ import numpy as np
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
 from dimpipe.linalg.kernels.kernel import Kernel
-from dimpipe.selection.embedded.learner import Design
+from dimpipe.selection.embedded.learner import Design, as_one_column
+from dimpipe.selection.variables import Variables
 
 # The share of the L2 penalty that intercepts bear. With none, softmax's could all shift together.
 _INTERCEPT_L2 = 1e-6
@@ -26,6 +27,23 @@ class GatedFits(Protocol):
 
     def losses(self, gates: Array, test: Array) -> Array:
         """Each fit's mean loss on the rows of its mask in `test`."""
+
+
+@dataclass(frozen=True, eq=False)
+class SharedGates:
+    """Fits with one gate for each variable, which all the indicators of a category share."""
+
+    fits: GatedFits
+    variables: Variables
+    scales: Array
+    """What multiplies each variable's standardized features at a gate of 1."""
+
+    def gradient(self, gates: Array) -> Array:
+        gradient = self.fits.gradient(self.variables.repeat(gates * self.scales))
+        return self.variables.sum(gradient) * self.scales
+
+    def losses(self, gates: Array, test: Array) -> Array:
+        return self.fits.losses(self.variables.repeat(gates * self.scales), test)
 
 
 @dataclass(eq=False)
@@ -54,6 +72,7 @@ class LinearFits:
         self.counts, self.truth = self.train @ design.ones**2, y.T[:, None]
         means = y.T @ (self.train * design.ones).T / self.counts
         errors = (self.truth - means[..., None] * design.ones) * self.train
+        self.target_squares = (errors**2).sum(axis=2, keepdims=True)
         self.tolerance = self.tol * np.linalg.norm(errors) / np.sqrt(len(self.train))
         # Outputs x fits x (1 + columns), with the intercept first. They are kept as a warm start.
         self.weights = np.zeros((*means.shape, 1 + design.x.shape[1]))
@@ -68,6 +87,12 @@ class LinearFits:
         squares = (self.weights[..., 1:] ** 2).sum(axis=0)
         slopes = np.divide(squares, gates, out=np.zeros(gates.shape), where=gates > 0)
         return -slopes * (self.l2 / self.counts)[:, None]
+
+    def noise_gradient(self, gates: Array) -> Array:
+        """About the size of the gradient in the gate of a column of noise."""
+        l2, counts, squares = self.l2[:, None], self.counts[:, None], self.target_squares
+        curvatures = gates**2 * (squares if self.logistic else counts) + l2
+        return gates * (squares / curvatures**2).sum(axis=0) * l2 / counts
 
     def losses(self, gates: Array, test: Array) -> Array:
         fitted = self._fit(gates)
@@ -139,6 +164,27 @@ class LinearFits:
         share = _NEWTON_FORCING if self.logistic else 0.0
         step, _ = cg(operator, gradient.ravel(), rtol=share, atol=self.tolerance / 2)
         return step.reshape(gradient.shape)
+
+
+@dataclass(eq=False)
+class GroupedLinearFits:
+    """Linear fits in which a category is not favoured for the noise in its many weights."""
+
+    fits: LinearFits
+
+    def __post_init__(self) -> None:
+        variables = self.fits.design.variables
+        levels = np.maximum(variables.sum((self.fits.scales > 0).astype(np.intp)), 1)
+        self.degrees = np.maximum(levels - 1, 1)
+        # So scaled, the indicators are like one uncorrelated column for each degree of freedom.
+        self.shared = SharedGates(self.fits, variables, np.sqrt(self.degrees / levels))
+
+    def gradient(self, gates: Array) -> Array:
+        norms, noise = np.sqrt([-self.shared.gradient(gates), self.fits.noise_gradient(gates)])
+        return -(as_one_column(norms, self.degrees, noise) ** 2)
+
+    def losses(self, gates: Array, test: Array) -> Array:
+        return self.shared.losses(gates, test)
 
 
 def _product(stack: Array, matrix: Matrix) -> Array:

@@ -2,7 +2,7 @@
 
 Each step fits the learner to the gated columns, then takes a projected gradient step on the gates
 against the fit's objective + penalty x sum of gates. The penalty grows from step to step, so the
-gates close in turn, which ranks the columns.
+gates close in turn, which ranks the columns. The indicators of a category share one gate.
 
 The ranking that is used comes from all the rows. Each fold ranks the columns again on its training
 rows alone, and its test rows give the loss of keeping each number of them.
@@ -16,7 +16,13 @@ from pydantic import Field
 
 from dimpipe.arrays.core import Array
 from dimpipe.params import doc
-from dimpipe.selection.embedded.gated_fits import GatedFits, KernelFits, LinearFits
+from dimpipe.selection.embedded.gated_fits import (
+    GatedFits,
+    GroupedLinearFits,
+    KernelFits,
+    LinearFits,
+    SharedGates,
+)
 from dimpipe.selection.embedded.learner import (
     MAX_PATH_STEPS,
     Design,
@@ -90,6 +96,11 @@ def _sizes_to_try(passed: Array, smallest: int, largest: int) -> Array:
     return sizes[sizes <= max(passed.max(), smallest)][::-1]
 
 
+def _linear_fits(design: Design, train: Array, l2: Array, *, logistic: bool) -> GatedFits:
+    fits = LinearFits(design, train, l2, logistic)
+    return GroupedLinearFits(fits) if design.variables.categorical else fits
+
+
 class _Gated(EmbeddedLearner):
     def fits(self, design: Design, train: Array) -> GatedFits:
         """The learner, with a fit for each of the row masks in `train`."""
@@ -97,7 +108,7 @@ class _Gated(EmbeddedLearner):
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
         train = np.vstack([np.ones(len(design.y), bool), design.train])
-        varying = np.array([design.scales(rows) > 0 for rows in train])
+        varying = design.variables.sum(np.array([design.scales(rows) for rows in train])) > 0
         history = _close_gates(self.fits(design, train), varying, forced, sizes[0])
         passed = np.count_nonzero((history.gates > 0) | forced, axis=1)
         tried = _sizes_to_try(passed, *sizes)
@@ -129,7 +140,7 @@ class GatedRidge(_Gated, title="ridge"):
     def fits(self, design: Design, train: Array) -> GatedFits:
         default = _DEFAULT_L2 * (train @ design.ones**2)
         l2 = np.full(len(train), self.alpha) if self.alpha else default
-        return LinearFits(design, train, l2, logistic=False)
+        return _linear_fits(design, train, l2, logistic=False)
 
 
 class GatedLogistic(_Gated, title="logistic"):
@@ -148,7 +159,7 @@ class GatedLogistic(_Gated, title="logistic"):
         # The log loss has at most a quarter of the squared error's curvature.
         default = _DEFAULT_L2 / 5 * (train @ design.ones**2)
         l2 = np.full(len(train), 1 / self.C) if self.C else default
-        return LinearFits(design, train, l2, logistic=True)
+        return _linear_fits(design, train, l2, logistic=True)
 
 
 class GatedKernelRidge(_Gated, title="kernel_ridge"):
@@ -169,4 +180,6 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
         return 3 * 8 * n_rows**2  # kernel matrices
 
     def fits(self, design: Design, train: Array) -> GatedFits:
-        return KernelFits(design, train, self.alpha, self.gamma)
+        # A category adds as much to the squared distances as a numeric column does.
+        fits, variables = KernelFits(design, train, self.alpha, self.gamma), design.variables
+        return SharedGates(fits, variables, variables.sizes**-0.5)

@@ -1,4 +1,8 @@
-"""The lasso's path, by coordinate descent (Friedman, Hastie and Tibshirani, 2010)."""
+"""The lasso's path, by coordinate descent (Friedman, Hastie and Tibshirani, 2010).
+
+A category is a group (Yuan and Lin, 2006): the penalty is on the norm of its standardized weights.
+It is raised so that a category of noise comes in about when a numeric column of noise would.
+"""
 
 from typing import Annotated
 
@@ -6,8 +10,14 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.points import as_dense
 from dimpipe.params import doc
-from dimpipe.selection.embedded.learner import Design, EmbeddedLearner, RegularizationPath
+from dimpipe.selection.embedded.learner import (
+    Design,
+    EmbeddedLearner,
+    RegularizationPath,
+    as_one_column,
+)
 
 # The penalties to try, as shares of the least one that keeps no column.
 _GRID = np.geomspace(1, 1e-4, 101)[1:]
@@ -38,11 +48,17 @@ class _LassoSolver:
         self.stds = np.sqrt(self.squares / self.count)
         # To standardize a column is to multiply its penalty by its standard deviation.
         self.penalty_factors = np.where(standardize & (self.squares > 0), self.stds, 1)
+        self.variables, self.degrees = design.variables, np.ones(len(design.variables))
+        self.curvatures, self.spreads = self.squares.copy(), self.stds.copy()
+        for variable, indicators in self.variables.categories():
+            self._group(variable, indicators)
         self.weights = np.zeros((width, design.y.shape[1]))
-        self.gradient_norms = np.zeros(width)
+        self.gradient_norms = np.zeros(len(self.variables))
         self.residuals = design.y.T.copy()
         self.sums = self.residuals @ self.ones
-        self.tolerance = tol * np.linalg.norm(self._training_errors(self.residuals))
+        # The norm of the target is also about the gradient of a standardized column of noise.
+        self.noise = float(np.linalg.norm(self._training_errors(self.residuals)))
+        self.tolerance = tol * self.noise
         if isinstance(x, np.ndarray):
             indptr = np.arange(width + 1, dtype=np.uint64) * len(x)
             self.csc = x.T.ravel(), np.empty(0, np.uint32), indptr
@@ -53,26 +69,49 @@ class _LassoSolver:
         self.solve(np.inf)
         self.alpha = self.gradient_norms[~forced].max(initial=0) / self.count
 
+    def _group(self, variable: int, indicators: slice) -> None:
+        """Set a category's penalty, and a curvature that bounds the loss's in all its weights."""
+        varying = indicators.start + np.flatnonzero(self.squares[indicators])
+        if (levels := len(varying)) < 2:
+            return
+        x = self.design.x[:, varying]
+        means, roots = self.means[varying], np.sqrt(self.squares[varying])
+        scatter = as_dense((x.T * self.used) @ x) - self.count * np.outer(means, means)
+        self.curvatures[varying] *= np.linalg.eigvalsh(scatter / np.outer(roots, roots))[-1]
+        self.spreads[varying] *= np.sqrt(levels / (levels - 1))
+        self.penalty_factors[varying], self.degrees[variable] = self.spreads[varying], levels - 1
+
+    def _norms(self, values: Array) -> Array:
+        """Each variable's norm, over its rows of features x outputs."""
+        return np.sqrt(self.variables.sum(np.einsum("ij,ij->i", values, values)))
+
+    def _has_weight(self) -> Array:
+        return self.variables.sum(self.weights.any(axis=1)).astype(bool)
+
     def solve(self, alpha: float) -> Array:
-        """Fit at this penalty. Returns each standardized column's weight, as a norm over outputs.
+        """Fit at this penalty. Returns the norm of each variable's standardized weights.
 
         Only a working set of columns is swept. Any other that should have weight then joins it.
         """
-        penalties = np.where(self.forced, 0, alpha * self.count * self.penalty_factors)
+        penalty, roots = alpha * self.count, np.sqrt(self.degrees)
+        # The norms that `as_one_column` takes to this penalty.
+        penalties = np.minimum(penalty + (roots - 1) * self.noise, penalty * roots)
+        penalties[self.forced] = 0
         # The strong rule of Tibshirani et al. (2012).
         least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
-        working = self.forced | self.weights.any(axis=1)
+        working = self.forced | self._has_weight()
         working |= self.gradient_norms >= least * self.count
         while True:
             self._descend(np.flatnonzero(working), penalties)
             gradient = self._training_errors(self.residuals) @ self.design.x / self.penalty_factors
-            self.gradient_norms = np.where(self.squares > 0, np.linalg.norm(gradient, axis=0), 0)
+            norms = self._norms(np.where(self.squares > 0, gradient, 0).T)
+            self.gradient_norms = as_one_column(norms, self.degrees, self.noise)
             violating = (self.gradient_norms > alpha * self.count) & ~working
             if not violating.any():
                 break
             working |= violating
         self.alpha = alpha
-        return np.linalg.norm(self.weights, axis=1) * self.stds
+        return self._norms(self.weights * self.spreads[:, None])
 
     def loss(self, alpha: float, test: Array) -> float:
         self.solve(alpha)
@@ -91,22 +130,24 @@ class _LassoSolver:
     def _training_errors(self, residuals: Array) -> Array:
         return self._less_intercept(residuals) * self.used
 
-    def _sweep(self, columns: Array, penalties: Array) -> float:
+    def _sweep(self, chosen: Array, penalties: Array) -> float:
         from dimpipe.selection.embedded.lasso_loops import sweep
 
-        moments = self.means, self.squares, self.count
+        moments = self.means, self.curvatures, self.count
+        penalty = self.variables.starts, penalties, self.penalty_factors
         state = self.weights, self.residuals, self.sums
-        return sweep(self.csc, columns, self.used, moments, penalties, state)
+        return sweep(self.csc, chosen, self.used, moments, penalty, state)
 
-    def _descend(self, columns: Array, penalties: Array) -> None:
+    def _descend(self, chosen: Array, penalties: Array) -> None:
         for _ in range(_MAX_SWEEPS // _ANDERSON_DEPTH):
-            if self._sweep(columns, penalties) <= self.tolerance:
+            if self._sweep(chosen, penalties) <= self.tolerance:
                 return
-            active = columns[self.weights[columns].any(axis=1)]
-            weights, residuals = [self.weights[active]], [self.residuals.copy()]
+            active = chosen[self._has_weight()[chosen]]
+            features = self.variables.features(active)
+            weights, residuals = [self.weights[features]], [self.residuals.copy()]
             for _ in range(_ANDERSON_DEPTH):
                 self._sweep(active, penalties)
-                weights.append(self.weights[active])
+                weights.append(self.weights[features])
                 residuals.append(self.residuals.copy())
             self._anderson_step(active, penalties[active], np.array(weights), np.array(residuals))
 
@@ -114,12 +155,16 @@ class _LassoSolver:
         self, active: Array, penalties: Array, weights: Array, residuals: Array
     ) -> None:
         """Move to the affine combination of these iterates with the shortest step, if better."""
+        features = self.variables.features(active)
+        factors = self.penalty_factors[features, None]
+        owners = np.repeat(np.arange(len(active)), self.variables.sizes[active])
 
         def objective(weights: Array, residuals: Array) -> float:
             errors = self._training_errors(residuals)
-            return np.vdot(errors, errors) / 2 + penalties @ np.linalg.norm(weights, axis=1)
+            squares = np.bincount(owners, ((weights * factors) ** 2).sum(axis=1))
+            return np.vdot(errors, errors) / 2 + penalties @ np.sqrt(squares)
 
-        steps = np.diff(weights, axis=0) * self.penalty_factors[active, None]
+        steps = np.diff(weights, axis=0) * factors
         steps = steps.reshape(_ANDERSON_DEPTH, -1)
         free = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1])[0]
         coefficients = np.concatenate([[0], free, [1 - free.sum()]])
@@ -128,7 +173,7 @@ class _LassoSolver:
         new_weights = np.einsum("i,i...->...", coefficients, weights)
         new_residuals = np.einsum("i,i...->...", coefficients, residuals)
         if objective(new_weights, new_residuals) < objective(weights[-1], residuals[-1]):
-            self.weights[active], self.residuals = new_weights, new_residuals
+            self.weights[features], self.residuals = new_weights, new_residuals
             self.sums = self.residuals @ self.ones
 
 

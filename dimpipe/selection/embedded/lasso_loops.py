@@ -1,6 +1,6 @@
 """Coordinate descent for the lasso, on dense or sparse columns. Importing this module loads Numba.
 
-With several outputs, the penalty is on the norm of each column's weights.
+The penalty is on the norm of each variable's weights, over its features and the outputs.
 """
 
 import numpy as np
@@ -12,50 +12,64 @@ from dimpipe.arrays.core import Array
 @compiled(fastmath={"reassoc", "contract"})
 def sweep(
     x: tuple[Array, Array, Array],
-    columns: Array,
+    chosen: Array,
     used: Array,
     moments: tuple[Array, Array, float],
-    penalties: Array,
+    penalty: tuple[Array, Array, Array],
     state: tuple[Array, Array, Array],
 ) -> float:
-    """Give each of these columns its best weights in turn. Returns the largest change in the fit.
+    """Give each of these variables better weights in turn. Returns the largest change in the fit.
 
     `x` is CSC's data, indices and indptr; if it is dense, the indices are empty.
     `used` is 1 on the training rows and 0 on the others.
-    `moments` is the columns' means and sums of squares on those rows, and their count.
+    `moments` is the columns' means and curvatures on those rows, and their count. A numeric
+    column's curvature is its sum of squares, so it gets its best weights.
+    `penalty` is `Variables.starts`, each variable's penalty, and each column's factor in the norm.
     `state` is updated: the weights (columns x outputs), the residuals without an intercept
     (outputs x rows), and their sums on the training rows, which give the intercept.
     """
     values, rows, indptr = x
-    means, squares, count = moments
+    means, curvatures, count = moments
+    starts, penalties, factors = penalty
     weights, residuals, sums = state
-    products, largest, sparse = np.empty(len(sums)), 0.0, len(rows) > 0
-    for column in columns:
-        start, stop, squared_norm = indptr[column], indptr[column + 1], 0.0
-        for output in range(len(sums)):
-            product = weights[column, output] * squares[column] - means[column] * sums[output]
-            if sparse:
-                for at in range(start, stop):
-                    product += values[at] * used[rows[at]] * residuals[output, rows[at]]
-            else:
-                for row in range(stop - start):
-                    product += values[start + row] * used[row] * residuals[output, row]
-            products[output] = product
-            squared_norm += product * product
-        factor = 0.0  # by soft thresholding
-        if squares[column] and squared_norm > penalties[column] ** 2:
-            factor = (1 - penalties[column] / np.sqrt(squared_norm)) / squares[column]
-        for output in range(len(sums)):
-            change = factor * products[output] - weights[column, output]
-            if not change:
-                continue
-            weights[column, output] = factor * products[output]
-            sums[output] -= change * means[column] * count
-            largest = max(largest, change * change * squares[column])
-            if sparse:
-                for at in range(start, stop):
-                    residuals[output, rows[at]] -= change * values[at]
-            else:
-                for row in range(stop - start):
-                    residuals[output, row] -= change * values[start + row]
+    widest = 0
+    for variable in chosen:
+        widest = max(widest, starts[variable + 1] - starts[variable])
+    products, largest, sparse = np.empty((widest, len(sums))), 0.0, len(rows) > 0
+    for variable in chosen:
+        first, squared_norm = starts[variable], 0.0
+        for column in range(first, starts[variable + 1]):
+            start, stop = indptr[column], indptr[column + 1]
+            for output in range(len(sums)):
+                product = weights[column, output] * curvatures[column]
+                product -= means[column] * sums[output]
+                if sparse:
+                    for at in range(start, stop):
+                        product += values[at] * used[rows[at]] * residuals[output, rows[at]]
+                else:
+                    for row in range(stop - start):
+                        product += values[start + row] * used[row] * residuals[output, row]
+                products[column - first, output] = product
+                if curvatures[column]:
+                    squared_norm += (product / factors[column]) ** 2
+        kept = 0.0  # by soft thresholding
+        if squared_norm > penalties[variable] ** 2:
+            kept = 1 - penalties[variable] / np.sqrt(squared_norm)
+        for column in range(first, starts[variable + 1]):
+            start, stop = indptr[column], indptr[column + 1]
+            factor = kept / curvatures[column] if curvatures[column] else 0.0
+            for output in range(len(sums)):
+                weight = factor * products[column - first, output]
+                change = weight - weights[column, output]
+                if not change:
+                    continue
+                weights[column, output] = weight
+                sums[output] -= change * means[column] * count
+                largest = max(largest, change * change * curvatures[column])
+                if sparse:
+                    for at in range(start, stop):
+                        residuals[output, rows[at]] -= change * values[at]
+                else:
+                    for row in range(stop - start):
+                        residuals[output, row] -= change * values[start + row]
     return np.sqrt(largest)

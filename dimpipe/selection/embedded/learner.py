@@ -14,6 +14,7 @@ from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.linalg.eigen import square_root_rows
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import gather_columns, gather_sparse, holding_footprint, table_footprint
 from dimpipe.stats.grouped import Grouping
 
@@ -29,7 +30,7 @@ class RegularizationPath:
     """A learner's fits under a growing penalty, from the most columns to the fewest."""
 
     weights: Array
-    """Steps x columns: each column's importance, which is 0 if the column is out."""
+    """Steps x variables: each one's importance, which is 0 if it is out."""
     losses: Array
     """Steps x folds, on rows that had no part in choosing or fitting that fold's columns."""
     penalties: Array
@@ -55,6 +56,7 @@ class Design:
     train: Array
     """Folds x rows, true where the fold trains on the row."""
     test: Array
+    variables: Variables
 
     def moments(self, rows: Array) -> tuple[Array, Array]:
         """On the rows in a mask: the columns' means, and their sums of squares about those."""
@@ -72,6 +74,17 @@ class Design:
         """On the rows in a mask: 1 over each column's standard deviation, or 0 for a constant."""
         stds = np.sqrt(self.moments(rows)[1] / (rows @ self.ones**2))
         return np.divide(1, stds, out=stds, where=stds > 0)
+
+
+def as_one_column(norms: Array, degrees: Array, noise: Array | float) -> Array:
+    """The size of a numeric column's gradient that is as telling as a category's with this norm.
+
+    Noise of this size in each degree of freedom gives a norm of about sqrt(degrees) x noise, and
+    the excess over one column's is taken off. The group lasso divides by sqrt(degrees) instead,
+    which ranks a strong category of many levels below weak columns; it serves for small norms.
+    """
+    roots = np.sqrt(degrees)
+    return np.maximum(norms - (roots - 1) * noise, norms / roots)
 
 
 class DesignKind(Enum):
@@ -94,7 +107,7 @@ class EmbeddedLearner(UsesTarget):
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
         """A path that passes through this range of sizes, if it can. It runs as one task.
 
-        The columns in the mask `forced` are never penalized, and count towards the sizes.
+        The variables in the mask `forced` are never penalized, and count towards the sizes.
         """
         raise NotImplementedError
 
@@ -119,7 +132,8 @@ def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Desig
     if not labelled.n_classes:
         y -= np.average(y, 0, weights)
     ones, y = np.ones(len(y)) if weights is None else np.sqrt(weights), root_weighted(y, weights)
-    return Design(x, ones, y, folds.train[:, folds.part], folds.test[:, folds.part])
+    sides = folds.train[:, folds.part], folds.test[:, folds.part]
+    return Design(x, ones, y, *sides, Variables.of(labelled.dataset))
 
 
 def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
@@ -135,7 +149,9 @@ def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
     rows = np.empty((len(ones), len(mean)), order="F")
     np.concatenate([*roots, root_counts[:, None] * (parts.mean - mean)], out=rows)
     x, y = rows[:, :width], rows[:, width:].copy()
-    return Design(x, ones, y, folds.train[:, part], folds.test[:, part])
+    return Design(
+        x, ones, y, folds.train[:, part], folds.test[:, part], Variables.of(labelled.dataset)
+    )
 
 
 def _outputs(labelled: LabelledData) -> Array:

@@ -6,13 +6,13 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import effective_size, weights_at
-from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
+from dimpipe.base.outputs import Curve, StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.learners.folds import Folds, Labels
-from dimpipe.learners.splitters import CrossValidation
+from dimpipe.learners.splitters import CrossValidation, Splitter
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import OneOf, doc
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
@@ -26,6 +26,7 @@ from dimpipe.selection.embedded.learner import (
 )
 from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.selection.selector import FeatureCount, Selector
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
@@ -43,17 +44,23 @@ class EmbeddedSelector(Selector):
     """
 
     name = "select_embedded"
+    default_splits = 3
     dimensions = Selector.dimensions | dict.fromkeys(
         ("path_sizes", "path_losses", "path_penalties"), ("step",)
     )
 
     learner: Annotated[Any, _Learner, doc("The model that weighs the columns.")] = "ridge"
     n_features: FeatureCount = "auto"
-    cv: Annotated[CrossValidation, doc("A number of shuffled folds, or a kind of folds.")] = 3
+    cv: Annotated[
+        CrossValidation | None,
+        doc(
+            "Shuffled folds, by number, or a kind. By default 3, ordered if a date sorts the rows."
+        ),
+    ] = None
 
     def plan(self, data: Dataset) -> StepPlan:
         learner = self.checked().learner
-        labelled, folds = self._labelled_and_folds(data)
+        labelled, folds, _ = self._labelled_and_folds(data)
         with reserving(numba=learner.numba):
             kind, access = plan_design(learner, labelled, folds)
         return StepPlan(
@@ -66,16 +73,18 @@ class EmbeddedSelector(Selector):
             choices=kind,
         )
 
-    def _labelled_and_folds(self, data: Dataset) -> tuple[LabelledData, Folds]:
+    def _labelled_and_folds(self, data: Dataset) -> tuple[LabelledData, Folds, Splitter]:
         parameters, sample = self.checked(), self._sample(data)
         target = self._target(data, sample)
-        folds = parameters.cv.folds(Labels.of(sample, target, parameters.random_state or 0))
-        return LabelledData(StackedRows((sample,)), target), folds
+        splitter = self._splitter(sample, target)
+        folds = splitter.folds(Labels.of(sample, target, parameters.random_state or 0))
+        return LabelledData(StackedRows((sample,)), target), folds, splitter
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         learner, sizes = self.checked().learner, self._sizes(data)
-        labelled, folds = self._labelled_and_folds(data)
-        forced = np.zeros(data.shape[1], bool)
+        labelled, folds, splitter = self._labelled_and_folds(data)
+        variables = Variables.of(data)
+        forced = np.zeros(len(variables), bool)
         forced[list(self._forced(data))] = True
         shared = learner, load_design(labelled, folds, plan.choices), forced
         [path] = map_tasks(_path, shared, [sizes], label=learner.name)
@@ -83,13 +92,15 @@ class EmbeddedSelector(Selector):
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)
         self.path_losses_, self.path_penalties_ = path.losses.mean(axis=1), path.penalties
         step, size = self._best_step(path, _column_cost(folds, labelled), *sizes)
-        self.scores_, self.penalty_ = path.weights[step], float(path.penalties[step])
+        self.scores_ = variables.repeat(path.weights[step])
+        self.penalty_ = float(path.penalties[step])
         self.held_out_loss_ = float(self.path_losses_[step])
         self.baseline_loss_ = float(path.baseline.mean())
         # Forced columns come first. Ties in weight go by the total weight along the path.
         totals = round_for_ties(path.weights.sum(axis=0))
-        order = np.lexsort([-totals, -round_for_ties(self.scores_), ~forced])
+        order = np.lexsort([-totals, -round_for_ties(path.weights[step]), ~forced])
         self._keep(data, labelled.dataset, order[:size])
+        self._note_folds(splitter, labelled.dataset)
 
     def _best_step(
         self, path: RegularizationPath, column_cost: float, smallest: int, largest: int
@@ -114,7 +125,7 @@ class EmbeddedSelector(Selector):
         return int(step), int(sizes[step])
 
     def figures(self) -> list[StepFigure]:
-        kept = KeptColumns(self._kept_by_score(self.scores_), self.scores_)
+        kept = self._kept_columns(self._kept_by_score(self.scores_))
         sizes, losses = self.path_sizes_, self.path_losses_
         if len(losses) < 2:
             return [kept]

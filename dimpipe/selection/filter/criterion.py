@@ -1,22 +1,38 @@
 """`Filter`, the base class of the criteria of `select_filter`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from dimpipe.arrays.core import Array
 from dimpipe.engine.access import Access
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.selection.search.trials import Criterion
+from dimpipe.selection.variables import Variables
+from dimpipe.stats.columns import StackedRows
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Each column's score alone."""
+    """Each column's score alone. A category is one column."""
 
     scores: Array
     pvalues: Array | None = None
     order: Array | None = None
     """The columns from the best down, if that is not simply the order of their scores."""
+
+
+@dataclass(frozen=True, eq=False)
+class CodedData(LabelledData):
+    """Rows in which each category is one column, with a number for each of its levels."""
+
+    is_category: Array
+
+    @classmethod
+    def of(cls, labelled: LabelledData, codes: Array | None = None) -> Self:
+        """See `Variables.coded`."""
+        variables = Variables.of(labelled.dataset)
+        rows = StackedRows((variables.coded(labelled.dataset, codes),))
+        return cls(rows, labelled.target, variables.sizes > 1, weights=labelled.weights)
 
 
 class Filter(UsesTarget):
@@ -50,6 +66,10 @@ class Filter(UsesTarget):
 
     def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
         return True
+
+    def needs_numbers(self, labelled: LabelledData) -> bool:
+        """Whether it must be given `CodedData`, and not a category's indicators."""
+        return False
 
     def uses_bins(self, labelled: LabelledData) -> bool:
         return False

@@ -55,6 +55,9 @@ class _Distance(Filter):
         """For each class, later classes x subsets. `smoothing` is added to each covariance."""
         raise NotImplementedError
 
+    def needs_numbers(self, labelled: LabelledData) -> bool:
+        return True
+
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         shrinkage, classes = self._shrinkage(labelled), self._grouping(labelled, 1).full_moments()
         alone = Moments(classes.count, classes.mean[..., None], classes.scatter[..., None, None])

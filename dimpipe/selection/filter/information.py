@@ -5,13 +5,13 @@ are the combinations of its columns' bins. Such tables cannot be summed block by
 holds the columns in memory, a byte for each value.
 
 A column with many bins seems informative by chance alone, so a score's expected value over
-shuffles of the target is subtracted from it.
+shuffles of the target is subtracted from it. A category's bins are its levels.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -21,18 +21,23 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
+from dimpipe.errors import DataError
 from dimpipe.learners.problem import SubsetFamily, subset_families
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Count, doc
 from dimpipe.selection.filter import binning
-from dimpipe.selection.filter.criterion import Filter, Ranking
-from dimpipe.selection.search.trials import Criterion
+from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
+from dimpipe.selection.search.trials import Criterion, best_first
+from dimpipe.selection.variables import Variables, variable_names
 from dimpipe.stats.columns import ColumnLoader, LoadedColumns, StackedRows, Subset
 
 _SUBSETS_PER_TASK = 64
 # A table with fewer rows than this for each degree of freedom is tried with coarser bins too.
 _ROWS_PER_DEGREE = 25
 _ROUNDING = 1e-13
+_MOST_BINS = 255
+# A category must gain this many standard deviations of chance, less those of a numeric column.
+_HANDICAP = 2
 # Consistency by chance is simulated with this many shuffles, for cells whose sizes grow by this
 # factor, and interpolated between them.
 _SHUFFLES = 512
@@ -59,9 +64,11 @@ class Binned(Filter):
     scores_subsets = True
     has_best_size = True
     passes = 2
+    in_nats: ClassVar[bool] = False
+    """Whether it measures information about the target."""
 
     n_bins: Annotated[
-        Count, Field(ge=2, le=255), doc("Bins for each column, and for a numeric target.")
+        Count, Field(ge=2, le=_MOST_BINS), doc("Bins for each column, and for a numeric target.")
     ] = 10
 
     def uses_bins(self, labelled: LabelledData) -> bool:
@@ -78,21 +85,52 @@ class Binned(Filter):
             return 1
         return labelled.n_classes or self.n_bins
 
+    def _most_bins(self, labelled: LabelledData) -> int:
+        """The bins of the column that has most."""
+        data = labelled.dataset
+        sizes = Variables.of(data).sizes
+        if sizes.max() > _MOST_BINS:
+            raise DataError(
+                f'{data.name}, column "{variable_names(data)[sizes.argmax()]}": {self.name} takes '
+                f'up to {_MOST_BINS} levels, but it has {sizes.max():,}. Lower "max_levels".'
+            )
+        return max(self.n_bins, int(sizes.max()))
+
+    def _handicaps(self, labelled: LabelledData) -> Array:
+        """What each variable forfeits, since more levels than bins gain more by luck."""
+        sizes = Variables.of(labelled.dataset).sizes
+        if not self.in_nats:
+            return np.zeros(len(sizes))
+        roots = np.sqrt(np.maximum(sizes, self.n_bins) - 1) - np.sqrt(self.n_bins - 1)
+        return _HANDICAP * roots * np.sqrt((self._n_labels(labelled) - 1) / 2) / len(labelled.y)
+
     def _edges(self, data: Dataset, seed: int) -> Array:
         return binning.fit_edges(data, self.n_bins, seed, binning.quantile_edges)
 
+    def _binned(self, labelled: LabelledData, seed: int) -> tuple[Dataset, Array]:
+        """Each variable's bin numbers, and its `binning.first_bins`. One pass."""
+        variables, data = Variables.of(labelled.dataset), CodedData.of(labelled).dataset
+        between_levels = np.arange(self._most_bins(labelled) - 1) + 0.5
+        edges = np.full((len(between_levels), len(variables)), np.inf)
+        edges[: self.n_bins - 1] = self._edges(data, seed)
+        edges[:, variables.sizes > 1] = between_levels[:, None]
+        return binning.binned(data, edges), binning.first_bins(data, edges)
+
     def _counts(self, labelled: LabelledData, bins: Dataset) -> Array:
         labels, n_labels = self._labels(labelled), self._n_labels(labelled)
-        return binning.counts_by_label(bins, self.n_bins, labels, n_labels)
+        return binning.counts_by_label(bins, self._most_bins(labelled), labels, n_labels)
 
-    def _bins_meta(self, data: Dataset) -> Dataset:
+    def _bins_meta(self, labelled: LabelledData) -> Dataset:
         """A stand-in for the binned data, for planning."""
-        return binning.binned(data, np.zeros((self.n_bins, data.shape[1])))
+        data = CodedData.of(labelled).dataset
+        return binning.binned(data, np.zeros((self._most_bins(labelled), data.shape[1])))
 
-    def _plan_counting(self, data: Dataset, n_labels: int) -> Access:
-        bins = self._bins_meta(data)
-        counting = access(bins, binning.counting_footprint(bins, self.n_bins, n_labels))
-        return max(binning.plan_edges(data), counting, key=lambda way: way.peak)
+    def _plan_counting(self, labelled: LabelledData, n_labels: int) -> Access:
+        bins, n_bins = self._bins_meta(labelled), self._most_bins(labelled)
+        counting = access(bins, binning.counting_footprint(bins, n_bins, n_labels))
+        return max(
+            binning.plan_edges(CodedData.of(labelled).dataset), counting, key=lambda way: way.peak
+        )
 
 
 class _Contingency(Binned):
@@ -111,34 +149,34 @@ class _Contingency(Binned):
         return 1 / label_counts.sum()
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        bins = binning.binned(labelled.dataset, self._edges(labelled.dataset, seed))
-        return Ranking(self.score_tables(self._counts(labelled, bins)))
+        bins, _ = self._binned(labelled, seed)
+        scores = self.score_tables(self._counts(labelled, bins))
+        return Ranking(scores, order=best_first(scores - self._handicaps(labelled)))
 
     def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
-        data, labels = labelled.dataset, self._labels(labelled)
-        edges = self._edges(data, seed)
+        (bins, first_bins), labels = self._binned(labelled, seed), self._labels(labelled)
         column_cost = 0.0
         if self.supervised and auto_size:
             # The best of p columns of noise gains about as much as log p rows do, so a column must
             # gain more than that (Foster and George's risk inflation criterion).
-            column_cost = np.log(data.shape[1]) * self.row_weight(np.bincount(labels))
-        joint = _JointBins(self, labels, self._n_labels(labelled), binning.first_bins(data, edges))
-        loader = self._loader(labelled, binning.binned(data, edges))
-        return partial(_score_subsets, loader, joint, column_cost)
+            column_cost = np.log(bins.shape[1]) * self.row_weight(np.bincount(labels))
+        n_labels, most_bins = self._n_labels(labelled), self._most_bins(labelled)
+        joint = _JointBins(self, labels, n_labels, first_bins, most_bins, self._handicaps(labelled))
+        return partial(_score_subsets, self._loader(labelled, bins), joint, column_cost)
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
-        counting = self._plan_counting(labelled.dataset, self._n_labels(labelled))
+        counting = self._plan_counting(labelled, self._n_labels(labelled))
         if size == 1:
             return counting
-        loading = self._loader(labelled, self._bins_meta(labelled.dataset)).plan(size)
+        loading = self._loader(labelled, self._bins_meta(labelled)).plan(size)
         return max(counting, loading, key=lambda way: way.peak)
 
     def _loader(self, labelled: LabelledData, bins: Dataset) -> ColumnLoader:
-        n_rows = bins.shape[0]
-        cell_bytes = 40 + 4 * self.n_bins + 24 * self._n_labels(labelled)
+        n_rows, n_bins = bins.shape[0], self._most_bins(labelled)
+        cell_bytes = 40 + 4 * n_bins + 24 * self._n_labels(labelled)
 
         def working_bytes(size: int) -> int:
-            n_cells = min(n_rows, self.n_bins ** min(size, 32))
+            n_cells = min(n_rows, n_bins ** min(size, 32))
             return capacity().threads * (64 * n_rows + n_cells * cell_bytes)
 
         return ColumnLoader(StackedRows((bins,)), working_bytes, binning.BIN_DTYPE)
@@ -161,6 +199,7 @@ class ConditionalEntropy(_Contingency, title="conditional_entropy"):
     """The entropy of the target that the columns leave. Lower is better."""
 
     sign = -1
+    in_nats = True
 
     def score_tables(self, counts: Array) -> Array:
         return mutual_information(counts) - entropy(_label_counts(counts), 0)
@@ -168,6 +207,8 @@ class ConditionalEntropy(_Contingency, title="conditional_entropy"):
 
 class MutualInformation(_Contingency, title="mutual_information"):
     """The information that the columns together give about the target, beyond chance."""
+
+    in_nats = True
 
     def score_tables(self, counts: Array) -> Array:
         return mutual_information(counts)
@@ -236,6 +277,8 @@ class _JointBins:
     labels: Array
     n_labels: int
     first_bins: Array
+    most_bins: int
+    handicaps: Array
 
     def score(self, loaded: LoadedColumns, family: SubsetFamily) -> Array:
         """Subsets x 2: each one's score, and its standard deviation by chance."""
@@ -243,7 +286,7 @@ class _JointBins:
         shared, own = (family.columns[positions].tolist() for positions in family.shared_and_own())
         results = np.full((len(own), 2), -np.inf)
         pending = list(range(len(own)))
-        for n_bins in _halvings(criterion.n_bins):
+        for n_bins in dict.fromkeys([self.most_bins, *_halvings(criterion.n_bins)]):
             shared_cells = self._split(np.zeros(n_rows, np.int32), loaded, shared, n_bins)
             too_fine = []
             for member in pending:
@@ -272,8 +315,8 @@ class _JointBins:
 
         for column, position in zip(columns, loaded.places(columns), strict=True):
             bins = loaded.values[position]
-            if n_bins < self.criterion.n_bins:
-                bins = merged_bins(bins, self.criterion.n_bins, self.first_bins[column], n_bins)
+            if n_bins < self.most_bins:
+                bins = merged_bins(bins, self.most_bins, self.first_bins[column], n_bins)
             cells = split_cells(cells, bins, n_bins)
         return cells
 
@@ -304,7 +347,9 @@ def _score_subsets(
 
 def _score_family(shared: tuple[_JointBins, LoadedColumns], family: SubsetFamily) -> Array:
     joint, loaded = shared
-    return joint.score(loaded, family)
+    results = joint.score(loaded, family)
+    results[:, 0] -= joint.handicaps[family.columns][family.members].sum(axis=1)
+    return results
 
 
 def _halvings(n_bins: int) -> list[int]:

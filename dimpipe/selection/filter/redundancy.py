@@ -22,7 +22,12 @@ from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter import binning
 from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.information import Binned, entropy, mutual_information
-from dimpipe.selection.filter.significance import DEFAULT_FDR, Association, benjamini_hochberg
+from dimpipe.selection.filter.significance import (
+    DEFAULT_FDR,
+    Association,
+    benjamini_hochberg,
+    g_statistics,
+)
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
@@ -94,13 +99,14 @@ class _Pairwise(Binned):
         raise NotImplementedError
 
     def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
-        bins = binning.binned(labelled.dataset, self._edges(labelled.dataset, seed))
+        bins, _ = self._binned(labelled, seed)
         [bins] = StackedRows((bins,)).for_many_passes().parts
         counts = self._counts(labelled, bins)
-        relevance = self.measure(counts)
+        relevance = self.measure(counts) - self._handicaps(labelled)
         if auto_size:
             relevance = np.where(_significant(_g_test(counts), relevance), relevance, 0)
-        return partial(self._score, relevance, _Redundancies(bins, self.n_bins, self._redundancy))
+        pairs = _Redundancies(bins, self._most_bins(labelled), self._redundancy)
+        return partial(self._score, relevance, pairs)
 
     def _redundancy(self, counts: Array) -> Array:
         bins_in_use = np.minimum(counts.any(axis=0).sum(axis=1), counts.any(axis=2).sum(axis=0))
@@ -114,11 +120,10 @@ class _Pairwise(Binned):
         return scores
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
-        data, width = labelled.dataset, labelled.rows.shape[1]
-        anchor_bins = self.n_bins * _anchors_per_pass(width, self.n_bins)
-        persisted = StackedRows((self._bins_meta(data),)).kept_bytes
-        with reserving(persisted + 8 * width * size):
-            return self._plan_counting(data, max(self._n_labels(labelled), anchor_bins))
+        bins, n_bins = self._bins_meta(labelled), self._most_bins(labelled)
+        anchor_bins = n_bins * _anchors_per_pass(bins.shape[1], n_bins)
+        with reserving(StackedRows((bins,)).kept_bytes + 8 * bins.shape[1] * size):
+            return self._plan_counting(labelled, max(self._n_labels(labelled), anchor_bins))
 
 
 class Mrmr(_Pairwise, title="mrmr"):
@@ -126,6 +131,7 @@ class Mrmr(_Pairwise, title="mrmr"):
 
     # Its score rises with every column that is more relevant than redundant.
     has_best_size = False
+    in_nats = True
 
     def measure(self, counts: Array) -> Array:
         return mutual_information(counts)
@@ -193,6 +199,9 @@ class Cfs(_Pairwise, title="cfs"):
     def uses_bins(self, labelled: LabelledData) -> bool:
         return labelled.n_classes > 0
 
+    def needs_numbers(self, labelled: LabelledData) -> bool:
+        return not self.uses_bins(labelled)
+
 
 def _significant(pvalues: Array, relevance: Array) -> Array:
     """A mask of the columns that pass false discovery control, or else of the most relevant.
@@ -210,13 +219,7 @@ def _g_test(counts: Array) -> Array:
     """Each column's p-value, by a G-test that is centred on the statistic's exact mean."""
     from scipy.special import chdtrc
 
-    from dimpipe.selection.filter.binning_loops import information_and_expected
-
-    statistic, mean = 2 * counts[:, 0].sum() * np.array(information_and_expected(counts))
-    degrees = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)
-    # Small counts can raise the statistic's mean, and its variance with it.
-    degrees = np.maximum(np.maximum(degrees, 1), mean)
-    return chdtrc(degrees, degrees + np.maximum(statistic - mean, 0))
+    return chdtrc(*g_statistics(counts))
 
 
 def _columns_and_target(labelled: LabelledData, size: int) -> Grouping:

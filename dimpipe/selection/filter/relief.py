@@ -16,10 +16,12 @@ from dimpipe.learners.uses_target import LabelledData
 from dimpipe.neighbors import build_index, search_bytes
 from dimpipe.neighbors.search import Index
 from dimpipe.params import Count, doc
-from dimpipe.selection.filter.criterion import Filter, Ranking
+from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
 from dimpipe.stats.sampling import gather_rows
 
 _QUERIES_PER_TASK = 256
+# About the range of a Gaussian sample, in standard deviations.
+_GAUSSIAN_RANGE = 6
 
 
 class Relief(Filter, title="relief"):
@@ -33,6 +35,9 @@ class Relief(Filter, title="relief"):
 
     n_neighbors: Annotated[Count, doc("Neighbours in each class.")] = 10
 
+    def needs_numbers(self, labelled: LabelledData) -> bool:
+        return True
+
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         y = labelled.y
         starts = range(0, len(y), _QUERIES_PER_TASK)
@@ -41,6 +46,9 @@ class Relief(Filter, title="relief"):
         )
         x -= x.min(axis=0)
         ranges = x.max(axis=0)
+        if isinstance(labelled, CodedData):
+            # Spread over the whole range, levels would outweigh the numeric columns.
+            ranges[labelled.is_category] = _GAUSSIAN_RANGE * x[:, labelled.is_category].std(axis=0)
         x /= np.where(ranges > 0, ranges, 1)
         if labelled.n_classes:
             # Sorted by class, so that each class's rows are a view.

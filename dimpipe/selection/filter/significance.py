@@ -4,11 +4,16 @@ The F distribution assumes Gaussian columns. A few large values that fall by cha
 or on a target's own large values, give an F far out in its tail. So each small p-value is found
 again from the column's deviance, which approximates a permutation test, and the larger is kept.
 
+A category gets one test of all its levels, with their degrees of freedom. Against numbers, that is
+the same test with the roles exchanged. Against classes, its deviance is the G statistic.
+
 Under fractional weights, the test is that of fewer, equal rows which fix the means as precisely:
 Kish's effective size of each class. One size for all would fail if weights differ between classes.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,9 +27,11 @@ from dimpipe.arrays.weights import (
     weighted_variance,
 )
 from dimpipe.learners.uses_target import LabelledData
+from dimpipe.selection.filter.categories import Levels, as_unlikely
 from dimpipe.selection.filter.criterion import Ranking
 from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
 from dimpipe.selection.search.trials import best_first
+from dimpipe.selection.variables import Variables
 
 DEFAULT_FDR = 0.05
 # Keeps the F of a column that predicts the target perfectly finite.
@@ -32,6 +39,8 @@ _LEAST_UNEXPLAINED = 1e-15
 # A column moves down the ranking only if the F distribution understates its p-value by more than
 # this factor, so that Gaussian columns stay in the order of their scores.
 _LEEWAY = 5
+# The chance that any category of noise has its levels scored by the target.
+_FALSE_SCORING = 0.01
 # Keeps the two weights of a class apart, if all its rows weigh the same.
 _LEAST_EXCESS = 1e-9
 
@@ -62,9 +71,7 @@ class _WeightedClasses:
         factors = np.column_stack([1 - variance / excess, 1 + excess])
         return cls(totals, factors, np.column_stack([rows - heavy, heavy]))
 
-    def pvalues(self, columns: HigherMoments, chosen: Array) -> Array:
-        from scipy.special import chdtrc
-
+    def deviances(self, columns: HigherMoments, chosen: Array) -> Array:
         from dimpipe.selection.filter.deviance import of_weighted_classes
 
         plain = columns.unweighted
@@ -75,17 +82,20 @@ class _WeightedClasses:
         halves = np.outer(self.factors[:, 1] / self.rows.sum(axis=1), _continuity_steps(plain)) / 2
         means -= np.clip(means, -halves[:, chosen], halves[:, chosen])
         summaries = plain.standardized.T[chosen]
-        deviances = of_weighted_classes(summaries, means.T.copy(), self.factors, self.rows)
-        return chdtrc(len(self.totals) - 1, deviances)
+        return of_weighted_classes(summaries, means.T.copy(), self.factors, self.rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Association:
-    """How strongly each column is associated with the target, from one pass."""
+    """How strongly each column is associated with the target, from one pass.
+
+    `columns` and `products` are of features, and all else of variables.
+    """
 
     columns: HigherMoments
     r_squared: Array
-    """The share of each column's variance that the classes, or a line in the target, explain."""
+    """The share of each column's variance that the classes, or a line in the target, explain.
+    For a category, the share of the target's that its levels explain, or Cramer's V^2."""
     tested: Array
     """That share among the effective rows, which the remaining fields describe too."""
     products: Array
@@ -93,13 +103,30 @@ class Association:
     class_counts: Array | None = None
     numeric_target: HigherMoments | None = None
     weighted_classes: _WeightedClasses | None = None
+    variables: Variables = field(kw_only=True)
+    categories: dict[int, Levels] = field(default_factory=dict)
+    """Those that vary, by their numbers among the variables."""
 
     @classmethod
     def of(cls, labelled: LabelledData) -> Self:
-        return cls._of_classes(labelled) if labelled.n_classes else cls._of_numbers(labelled)
+        of_features = cls._of_classes if labelled.n_classes else cls._of_numbers
+        return of_features(labelled, Variables.of(labelled.dataset))._by_variable()
+
+    def _by_variable(self) -> Self:
+        """With the indicators of each category taken together."""
+        first, categories = self.variables.first, {}
+        r_squared, tested = self.r_squared[first], self.tested[first]
+        counts = np.array([self.n_rows]) if self.class_counts is None else self.class_counts
+        for variable, indicators in self.variables.categories():
+            levels = Levels.of(self.columns, self.products, indicators, counts)
+            if axes := min(max(len(levels.counts) - 1, 0), self._target_degrees):
+                categories[variable] = levels
+                share = min(levels.statistic / self.n_rows / axes, 1)
+                r_squared[variable] = tested[variable] = share
+        return replace(self, r_squared=r_squared, tested=tested, categories=categories)
 
     @classmethod
-    def _of_classes(cls, labelled: LabelledData) -> Self:
+    def _of_classes(cls, labelled: LabelledData, variables: Variables) -> Self:
         y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
         fractional = not are_whole(weights)
         columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=fractional)
@@ -112,10 +139,20 @@ class Association:
             means -= counts @ means / counts.sum()
             sums = np.multiply(means, counts[:, None], out=means)
             tested = _share_between(sums, counts)
-        return cls(columns, r_squared, tested, sums, counts.sum(), counts, None, classes)
+        return cls(
+            columns,
+            r_squared,
+            tested,
+            sums,
+            counts.sum(),
+            counts,
+            None,
+            classes,
+            variables=variables,
+        )
 
     @classmethod
-    def _of_numbers(cls, labelled: LabelledData) -> Self:
+    def _of_numbers(cls, labelled: LabelledData, variables: Variables) -> Self:
         y, weights = labelled.y, labelled.weights
         y = (y - np.average(y, weights=weights)) / np.ptp(y)  # so that its squares cannot overflow
         y /= np.sqrt(weighted_variance(y, weights))
@@ -125,42 +162,109 @@ class Association:
             # The rows are worth fewer still if the heavy ones have extreme targets.
             n_rows = min(n_rows, total**2 / np.sum((weights * y) ** 2))
         r_squared, target = np.minimum(correlations[0] ** 2, 1), HigherMoments.of_vector(y, weights)
-        return cls(columns, r_squared, r_squared, correlations * n_rows, n_rows, None, target)
+        return cls(
+            columns,
+            r_squared,
+            r_squared,
+            correlations * n_rows,
+            n_rows,
+            None,
+            target,
+            variables=variables,
+        )
 
-    def f_statistics(self, r_squared: Array) -> Array:
-        model, residual = self._degrees_of_freedom
-        return r_squared / np.maximum(1 - r_squared, _LEAST_UNEXPLAINED) * residual / model
+    def f_statistics(self) -> Array:
+        return _f_statistics(self.tested, self._degrees)
+
+    def numeric_f(self, r_squared: Array) -> Array:
+        """The F of a numeric column with this R^2."""
+        return _f_statistics(r_squared, self._degrees_with(2))
 
     def pvalues(self, fdr: float = DEFAULT_FDR) -> Array:
         """Each column's p-value, which is never below that of the F distribution."""
-        pvalues = self._f_pvalues(self.tested)
-        # The other columns cannot pass, and correcting them would only raise their p-values.
-        small = np.flatnonzero(pvalues <= max(fdr, DEFAULT_FDR))
-        corrected = self._f_pvalues(self._gaussian_r_squared(small))
-        if self.weighted_classes is not None:
-            corrected = np.maximum(corrected, self.weighted_classes.pvalues(self.columns, small))
-        pvalues[small] = np.maximum(corrected, pvalues[small])
-        return pvalues
+        return self._test(fdr)[1]
 
-    def ranking(self, scores: Array, fdr: float = DEFAULT_FDR) -> Ranking:
-        """Rank the significant columns first, by these scores, and then the rest by p-value."""
-        pvalues = self.pvalues(fdr)
-        lenient = np.maximum(self._f_pvalues(self.tested), pvalues / _LEEWAY)
-        significant = benjamini_hochberg(pvalues) <= fdr
-        return Ranking(scores, pvalues, best_first(np.where(significant, scores, -lenient)))
+    def ranking(
+        self, scores: Array, as_score: Callable[[Array], Array], fdr: float = DEFAULT_FDR
+    ) -> Ranking:
+        """Rank the significant columns first, by these scores, and then the rest by p-value.
+
+        Scores with unlike degrees of freedom cannot be compared. So a category takes the place of
+        a numeric column that is as significant, whose score `as_score` finds from its R^2.
+        """
+        corrected, pvalues = self._test(fdr)
+        lenient = np.maximum(_f_pvalues(self.tested, self._degrees), pvalues / _LEEWAY)
+        significant, places = benjamini_hochberg(pvalues) <= fdr, scores.copy()
+        for variable in self.categories:
+            degrees = self._degrees[:, variable], self._degrees_with(2)
+            places[variable] = as_score(np.array(as_unlikely(corrected[variable], *degrees)))
+            lenient[variable] = pvalues[variable]
+        return Ranking(scores, pvalues, best_first(np.where(significant, places, -lenient)))
+
+    def level_scores(self) -> Array:
+        """For each indicator, a number to stand for its level in a single column.
+
+        They follow the target only if the category is significant, or noise would be fitted. The
+        column is as spread as a combination of the indicators with weights of unit length.
+        """
+        codes, pvalues = np.zeros(len(self.columns.std)), self.pvalues()
+        for variable, levels in self.categories.items():
+            shares, scores = levels.shares, np.arange(len(levels.shares), dtype=float)
+            if pvalues[variable] <= _FALSE_SCORING / len(self.categories):
+                scores = levels.optimal_scores()
+            scores -= shares @ scores
+            heights = self.columns.std[levels.features] / np.sqrt(shares * (1 - shares))
+            codes[levels.features] = scores / np.linalg.norm(scores / heights)
+        return codes
 
     @property
-    def _degrees_of_freedom(self) -> tuple[int, float]:
-        model = 1 if self.class_counts is None else len(self.class_counts) - 1
-        return model, max(self.n_rows - model - 1, 1)
+    def _target_degrees(self) -> int:
+        return 1 if self.class_counts is None else len(self.class_counts) - 1
 
-    def _f_pvalues(self, r_squared: Array) -> Array:
-        from scipy.special import fdtrc
+    def _degrees_with(self, n_levels: Array | int) -> Array:
+        """The model's and the residual's degrees of freedom, as for Pillai's trace.
 
-        return fdtrc(*self._degrees_of_freedom, self.f_statistics(r_squared))
+        A numeric column counts as two levels.
+        """
+        own, target = n_levels - 1, self._target_degrees
+        residual = np.maximum(self.n_rows - 1 - np.maximum(own, target), 1)
+        return np.array([own * target, np.minimum(own, target) * residual])
 
-    def _gaussian_r_squared(self, chosen: Array) -> Array:
-        """The R^2 that is as unlikely for a Gaussian column as each chosen column's is for it."""
+    @cached_property
+    def _degrees(self) -> Array:
+        n_levels = np.full(len(self.variables), 2)
+        n_levels[list(self.categories)] = [len(one.counts) for one in self.categories.values()]
+        return self._degrees_with(n_levels)
+
+    def _test(self, fdr: float) -> tuple[Array, Array]:
+        """Each R^2, lowered to one that is as unlikely for Gaussian values, and its p-value."""
+        corrected, pvalues = self.tested.copy(), _f_pvalues(self.tested, self._degrees)
+        # The other columns cannot pass, and correcting them would only raise their p-values.
+        small = pvalues <= max(fdr, DEFAULT_FDR)
+        numeric = np.flatnonzero(small & (self.variables.sizes == 1))
+        corrected[numeric] = self._corrected_numbers(self.variables.first[numeric])
+        for variable, levels in self.categories.items():
+            if small[variable]:
+                corrected[variable] = self._corrected_category(levels, self._degrees[:, variable])
+        np.minimum(corrected, self.tested, out=corrected)
+        pvalues[small] = _f_pvalues(corrected[small], self._degrees[:, small])
+        if self.weighted_classes is not None:
+            pvalues[small] = np.maximum(pvalues[small], self._weighted_pvalues(small))
+        return corrected, pvalues
+
+    def _weighted_pvalues(self, chosen: Array) -> Array:
+        from scipy.special import chdtrc
+
+        assert self.weighted_classes is not None
+        features = np.flatnonzero(self.variables.repeat(chosen))
+        deviances = np.zeros(len(self.columns.std))
+        deviances[features] = self.weighted_classes.deviances(self.columns, features)
+        # So weighted, the indicators' statistics add up to that of the whole table.
+        for levels in self.categories.values():
+            deviances[levels.features] *= 1 - levels.shares
+        return chdtrc(self._degrees[0], self.variables.sum(deviances))[chosen]
+
+    def _corrected_numbers(self, chosen: Array) -> Array:
         from dimpipe.selection.filter import deviance
 
         summaries, products = self.columns.standardized.T[chosen], self.products.T[chosen]
@@ -173,6 +277,21 @@ class Association:
             correlations = np.sign(products[:, 0]) * sizes / self.n_rows
             rates = deviance.correlation_rates(summaries, target.standardized.ravel(), correlations)
             deviances = 2 * self.n_rows * rates
+        return self._gaussian_r_squared(deviances, summaries)
+
+    def _corrected_category(self, levels: Levels, degrees: Array) -> float:
+        from dimpipe.selection.filter import deviance
+
+        if (target := self.numeric_target) is not None:
+            summary, step = target.standardized.T.copy(), _continuity_steps(target)
+            deviances = deviance.of_classes(summary, step, levels.sums.copy(), levels.counts)
+            return self._gaussian_r_squared(deviances, summary)[0]
+        [own_degrees], [statistic] = g_statistics(levels.table[:, None].copy())
+        # With few rows to a cell, G has more degrees of freedom than the table.
+        statistic = degrees[0] + (statistic - own_degrees) * np.sqrt(degrees[0] / own_degrees)
+        return -np.expm1(-statistic / degrees.sum())
+
+    def _gaussian_r_squared(self, deviances: Array, summaries: Array) -> Array:
         # The deviance assumes draws with replacement, but a permutation fixes the variance too.
         # `free` says how much the variance of draws can vary once their mean is known. It is 1 for
         # a Gaussian column, where R^2 = deviance / n, and 0 for a binary one, where
@@ -181,6 +300,28 @@ class Association:
         free = np.clip((kurtosis - skewness**2 - 1) / 2, 1e-6, 1)
         share = np.minimum(free * deviances / self.n_rows, 1 - _LEAST_UNEXPLAINED)
         return -np.expm1(np.log1p(-share) / free)
+
+
+def _f_statistics(r_squared: Array, degrees: Array) -> Array:
+    model, residual = degrees
+    return r_squared / np.maximum(1 - r_squared, _LEAST_UNEXPLAINED) * residual / model
+
+
+def _f_pvalues(r_squared: Array, degrees: Array) -> Array:
+    from scipy.special import fdtrc
+
+    return fdtrc(*degrees, _f_statistics(r_squared, degrees))
+
+
+def g_statistics(counts: Array) -> tuple[Array, Array]:
+    """For labels x columns x bins: degrees of freedom, and G, centred on its exact mean."""
+    from dimpipe.selection.filter.binning_loops import information_and_expected
+
+    statistic, mean = 2 * counts[:, 0].sum() * np.array(information_and_expected(counts))
+    degrees = (counts.any(axis=0).sum(axis=1) - 1) * (len(counts) - 1)
+    # Small counts can raise the statistic's mean, and its variance with it.
+    degrees = np.maximum(np.maximum(degrees, 1), mean)
+    return degrees, degrees + np.maximum(statistic - mean, 0)
 
 
 def _share_between(sums: Array, counts: Array) -> Array:

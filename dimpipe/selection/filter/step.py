@@ -11,8 +11,9 @@ from dimpipe.errors import JobError, listing
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import OneOf, doc, mistake_at
 from dimpipe.selection.filter.binning import edge_rows
-from dimpipe.selection.filter.criterion import Filter, Ranking
+from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
 from dimpipe.selection.filter.distance import Bhattacharyya, Chernoff, Euclidean, Mahalanobis
+from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.information import (
     ConditionalEntropy,
     Consistency,
@@ -21,13 +22,14 @@ from dimpipe.selection.filter.information import (
 )
 from dimpipe.selection.filter.redundancy import Cfs, Mrmr
 from dimpipe.selection.filter.relief import Relief
-from dimpipe.selection.filter.significance import benjamini_hochberg
+from dimpipe.selection.filter.significance import Association, benjamini_hochberg
 from dimpipe.selection.filter.tree import Tree
 from dimpipe.selection.filter.univariate import Chi2, Correlation, Cosine, FTest, Variance
 from dimpipe.selection.search.selector import SEARCHES, AnySearch, SearchingSelector, SearchPlan
 from dimpipe.selection.search.systematic import Forward, Rank
 from dimpipe.selection.search.trials import Search, best_first
 from dimpipe.selection.selector import FeatureCount
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 FILTERS = (
@@ -87,6 +89,11 @@ class FilterSelector(SearchingSelector):
         parameters, labelled = self.checked(), self._labelled(data)
         criterion: Filter = parameters.criterion
         auto_size, more_passes = _auto_size(parameters), ""
+        sampled, scoring_levels = self._sampled(data, labelled.dataset), []
+        if self._scores_levels(labelled):
+            with reserving(numba=True):
+                scoring_levels.append(plan_higher_moments(labelled))
+            labelled = CodedData.of(labelled)
         if self._ranks():
             search, size = SearchPlan("ranking", 0, 1, _RANKING_BYTES * data.shape[1]), 1
         else:
@@ -95,13 +102,13 @@ class FilterSelector(SearchingSelector):
             if criterion.uses_bins(labelled):
                 more_passes = "and more over the binned values, as the search needs"
         held = criterion.held_bytes(labelled) + search.record_bytes
-        numba = criterion.uses_numba(labelled, auto_size)
+        numba = criterion.uses_numba(labelled, auto_size) or bool(scoring_levels)
         with reserving(held, numba=numba):
             access = criterion.plan(labelled, size, auto_size)
         return StepPlan(
-            f"{search.words} by {criterion.name}{self._sampled(data, labelled.dataset)}",
-            criterion.passes,
-            access,
+            f"{search.words} by {criterion.name}{sampled}",
+            criterion.passes + len(scoring_levels),
+            max([access, *scoring_levels], key=lambda way: way.peak),
             self._output_meta(data),
             more_passes=more_passes,
             model_bytes=search.record_bytes // 2,
@@ -116,23 +123,31 @@ class FilterSelector(SearchingSelector):
         seed = parameters.random_state or 0
         if labelled.target is not None:
             self.n_classes_ = labelled.n_classes
+        if self._scores_levels(labelled):
+            labelled = CodedData.of(labelled, Association.of(labelled).level_scores())
         if criterion.uses_bins(labelled):
-            self.n_samples_binned_ = edge_rows(labelled.dataset)
+            self.n_samples_binned_ = edge_rows(CodedData.of(labelled).dataset)
         if self._ranks():
             self._keep_best(data, labelled.dataset, criterion.rank(labelled, seed))
         else:
             scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))
             self._search(data, labelled.dataset, plan.choices, scorer)
 
+    def _scores_levels(self, labelled: LabelledData) -> bool:
+        """Whether a first pass must give the levels of categories a number each."""
+        categorical = Variables.of(labelled.dataset).categorical
+        return categorical and self.checked().criterion.needs_numbers(labelled)
+
     def _keep_best(self, data: Dataset, sample: Dataset, ranking: Ranking) -> None:
         """Keep the best columns of a ranking, and record it as a search of single columns."""
-        criterion, width = self.checked().criterion, data.shape[1]
-        smallest, size = self._sizes(data)
+        criterion, variables = self.checked().criterion, Variables.of(data)
+        (smallest, size), width = self._sizes(data), len(variables)
         forced = np.isin(np.arange(width), self._forced(data))
         if criterion.has_pvalues and data.groups is None:
             assert ranking.pvalues is not None
-            self.pvalues_, self.qvalues_ = ranking.pvalues, benjamini_hochberg(ranking.pvalues)
-            passed = self.qvalues_ <= criterion.fdr
+            qvalues = benjamini_hochberg(ranking.pvalues)
+            self.pvalues_, self.qvalues_ = map(variables.repeat, (ranking.pvalues, qvalues))
+            passed = qvalues <= criterion.fdr
             self.n_significant_ = int(passed.sum())
             if sample.weighting is not None:
                 self.weights_note_ = sample.weighting.describe_tests()
@@ -140,7 +155,8 @@ class FilterSelector(SearchingSelector):
         order = best_first(ranking.scores) if ranking.order is None else ranking.order
         self.order_ = np.append(np.flatnonzero(forced), order[~forced[order]])[:size]
         self._keep(data, sample, self.order_)
-        self.scores_ = self.tried_scores_ = criterion.sign * ranking.scores
+        self.tried_scores_ = criterion.sign * ranking.scores
+        self.scores_ = variables.repeat(self.tried_scores_)
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
         self.n_evaluations_ = width
         self._refuse_ties(data)

@@ -31,6 +31,9 @@ class Tree(Filter, title="tree"):
     max_depth: Annotated[Count | None, doc("By default, until the leaves are pure.")] = None
     min_samples_leaf: Annotated[Count, doc("The fewest rows in a leaf.")] = 1
 
+    def needs_numbers(self, labelled: LabelledData) -> bool:
+        return True
+
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         rows, y = labelled.rows.unscaled(), labelled.y
         if rows.sparse:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import weighted_variance
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError
@@ -13,17 +14,19 @@ from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
 from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.significance import DEFAULT_FDR, Association
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.moments import column_moments, plan_column_moments
 
 
 class Variance(Filter, title="variance"):
-    """Each column's variance. It needs no target."""
+    """Each column's variance; for a category, its indicators' total. It needs no target."""
 
     supervised = False
     takes_weights = True
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        return Ranking(column_moments(labelled.dataset).variance)
+        data = labelled.dataset
+        return Ranking(Variables.of(data).sum(column_moments(data).variance))
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
         return plan_column_moments(labelled.dataset)
@@ -44,7 +47,7 @@ class Correlation(_FromAssociation, title="correlation"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association = Association.of(labelled)
-        return association.ranking(np.sqrt(association.r_squared))
+        return association.ranking(np.sqrt(association.r_squared), np.sqrt)
 
 
 class Cosine(_FromAssociation, title="cosine"):
@@ -57,15 +60,25 @@ class Cosine(_FromAssociation, title="cosine"):
         if labelled.n_classes:
             counts = np.bincount(y, weights)[:, None]
             projections = (centered + counts * columns.mean) / np.sqrt(counts)
+            centered_share = 1 - counts.min() / total
         else:
             y = y / np.abs(y).max()
             mean, std = np.average(y, weights=weights), np.sqrt(weighted_variance(y, weights))
             length = np.sqrt(total) * np.hypot(mean, std)
             projections = (centered * std + total * mean * columns.mean) / length
+            centered_share = total * (std / length) ** 2
         norms = np.sqrt(total) * np.hypot(columns.mean, columns.std)
+        scores = ratio(np.abs(projections).max(axis=0), norms)[association.variables.first]
+
+        def of_centered(r_squared: Array) -> Array:
+            return np.sqrt(centered_share * r_squared)
+
+        # A category has no zero to measure from, and is scored as a centred column would be.
+        is_category = association.variables.sizes > 1
+        scores[is_category] = of_centered(association.r_squared[is_category])
         # The score alone cannot rank: any column far from zero has a large cosine with a large
         # class.
-        return association.ranking(ratio(np.abs(projections).max(axis=0), norms))
+        return association.ranking(scores, of_centered)
 
 
 class _Test(_FromAssociation):
@@ -81,7 +94,7 @@ class FTest(_Test, title="f_test"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association = Association.of(labelled)
-        return association.ranking(association.f_statistics(association.tested), self.fdr)
+        return association.ranking(association.f_statistics(), association.numeric_f, self.fdr)
 
 
 class Chi2(_Test, title="chi2"):
@@ -102,4 +115,8 @@ class Chi2(_Test, title="chi2"):
         # Pearson's statistic is n R^2 variance / mean. Shuffling the labels changes only R^2, so
         # its permutation test is that of F.
         dispersion = ratio(columns.std, columns.mean) * columns.std
-        return association.ranking(association.n_rows * association.tested * dispersion, self.fdr)
+        n_rows = association.n_rows
+        scores = n_rows * association.tested * dispersion[association.variables.first]
+        for variable, levels in association.categories.items():
+            scores[variable] = levels.statistic
+        return association.ranking(scores, lambda r_squared: n_rows * r_squared, self.fdr)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
-from dimpipe.base.outputs import Curve, KeptColumns, StepFigure
+from dimpipe.base.outputs import Curve, StepFigure
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.progress import Advance, Silent
 from dimpipe.engine.session import current, using
@@ -34,6 +34,7 @@ from dimpipe.selection.search.trials import (
     round_for_ties,
 )
 from dimpipe.selection.selector import Selector
+from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import Subset
 from dimpipe.units import counted
 
@@ -121,14 +122,21 @@ class SearchingSelector(Selector):
     def column_order(self) -> Array:
         if not self._strategy().nests():
             return super().column_order()
-        return np.searchsorted(np.flatnonzero(self.support_), self.order_)
+        return self._output_columns(self.order_)
+
+    def leading_columns(self, size: int) -> Array:
+        return np.sort(self._output_columns(self.order_[:size]))
+
+    def _output_columns(self, chosen: Array) -> Array:
+        return np.searchsorted(np.flatnonzero(self.support_), self._variables.features(chosen))
 
     def truncated(self, size: int) -> Self:
         smaller = copy.copy(self)
         vars(smaller).update(n_features=size)
         smaller.order_, smaller.n_features_ = self.order_[:size], size
-        smaller.support_ = np.isin(np.arange(len(self.support_)), smaller.order_)
-        smaller.selected_ = self.selected_[self.leading_columns(size)]
+        features = self._variables.features(smaller.order_)
+        smaller.support_ = np.isin(np.arange(len(self.support_)), features)
+        smaller.selected_ = self.selected_[np.isin(np.sort(self.order_), smaller.order_)]
         return smaller
 
     def _strategy(self) -> Search:
@@ -147,7 +155,7 @@ class SearchingSelector(Selector):
             baseline if auto else None,
             search.default_patience and (parameters.patience or search.default_patience),
         )
-        return Trials(criterion, data.shape[1], self._forced(data), rule)
+        return Trials(criterion, len(Variables.of(data)), self._forced(data), rule)
 
     def _plan_search(self, data: Dataset) -> SearchPlan:
         search, trials = self._strategy(), self._trials(data, _unscored)
@@ -195,7 +203,10 @@ class SearchingSelector(Selector):
             self.order_ = np.append(order[np.isin(order, winner.subset)], late).astype(np.intp)
         columns, sizes, scores = trials.record()
         self.tried_features_, self.tried_sizes_, self.tried_scores_ = columns, sizes, sign * scores
-        self.scores_ = sign * _feature_scores(data.shape[1], columns, sizes, scores)
+        variables = Variables.of(data)
+        self.scores_ = variables.repeat(
+            sign * _feature_scores(len(variables), columns, sizes, scores)
+        )
         self.sizes_, self.n_evaluations_ = np.array(sorted(trials.best)), len(trials)
         self.best_scores_ = sign * np.array([trials.best[size].score for size in self.sizes_])
         self.best_errors_ = np.array([trials.best[size].error for size in self.sizes_])
@@ -241,7 +252,7 @@ class SearchingSelector(Selector):
         if nests:
             caption = "In the order in which they were chosen. " + caption
         order = self.order_ if nests else self._kept_by_score(self._sign() * self.scores_)
-        return [*figures, KeptColumns(order, self.scores_, caption)]
+        return [*figures, self._kept_columns(order, caption)]
 
     def notices(self) -> list[str]:
         notices = super().notices()

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from dimpipe import EmbeddedSelector
 from dimpipe.selection.embedded.gated_fits import KernelFits, LinearFits
 from dimpipe.selection.embedded.learner import Design
+from dimpipe.selection.variables import Variables
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((120, 5))
@@ -29,7 +30,14 @@ LEARNERS = ["ridge", "logistic", "kernel_ridge", "lasso"]
 
 def design_of(y):
     x = np.asfortranarray(X * np.geomspace(1e-3, 1e3, 5))
-    return Design(x, np.ones(120), y.reshape(120, -1).astype(float), TRAIN, ~TRAIN)
+    return Design(
+        x,
+        np.ones(120),
+        y.reshape(120, -1).astype(float),
+        TRAIN,
+        ~TRAIN,
+        Variables(np.arange(x.shape[1] + 1)),
+    )
 
 
 def assert_is_gradient_of(objective, fits):
