@@ -25,7 +25,8 @@ VARIABLE = "variable"
 
 def read_side_by_side(request: Request, read: Callable[[Request], Dataset]) -> Dataset:
     """`read` opens one array. `columns` and `exclude` apply to each."""
-    options, arrays = request.options, {}
+    options = request.options
+    arrays: dict[str, Dataset] = {}
     for name in dict.fromkeys(options.array or ()):
         changes: dict[str, Any] = {"array": name}
         optional = request.optional - {"array"}

@@ -10,8 +10,8 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation
+from dimpipe.data.cf import text_of
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.variable import Variable, unreadable
 from dimpipe.storage.labels import as_text, labels_from, with_missing
 from dimpipe.storage.stored import Stored

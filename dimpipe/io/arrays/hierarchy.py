@@ -7,8 +7,8 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
+from dimpipe.data.cf import text_of
 from dimpipe.io.arrays.anndata import Groups, categorical, describe_matrices, nullable
-from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.sparse.tenx import describe_hdf5_counts
 from dimpipe.io.sparse.variables import compressed_variable

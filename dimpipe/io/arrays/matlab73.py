@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.cf import text_of
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.hdf5_array import open_dataset, stored_array
 from dimpipe.io.arrays.matlab import NUMBERS, unreadable_class
 from dimpipe.io.arrays.variable import Variable

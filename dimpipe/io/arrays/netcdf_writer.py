@@ -38,8 +38,8 @@ _RESERVED = ("mode", "scores", "components", *_OF_MODES)
 def write_netcdf(export: Export, path: Path) -> tuple[int, int]:
     """Write the rows, and the components that made them. A result may lack either."""
     steps = list(export.steps.values())
-    if export.options.step in export.steps:
-        del steps[list(export.steps).index(export.options.step) + 1 :]
+    if (last := export.options.step) and last in export.steps:
+        del steps[list(export.steps).index(last) + 1 :]
     model_only = not export.rows and _maker(steps, steps[-1].get_feature_names_out())
     rows = None if model_only else export.chosen_rows()
     names = steps[-1].get_feature_names_out() if rows is None else rows.columns

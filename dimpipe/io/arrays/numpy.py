@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.errors import DataError
-from dimpipe.io.arrays.container import Variable
+from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.variables import compressed_variable, coordinate_variable

@@ -38,7 +38,7 @@ def array_column(table: ParquetTable, request: Request) -> str | None:
         return None
     if options.array is not None and request.array(lists) is not None:
         if options.array not in lists:
-            hint = suggestion(options.array, lists)
+            hint = suggestion(str(options.array), lists)
             raise DataError(f'{name} has no list column "{options.array}". {hint}')
         return options.array
     if options.columns:

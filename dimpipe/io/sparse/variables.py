@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from dimpipe.io.arrays.container import Variable
+from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.sparse import sorting
