@@ -51,10 +51,7 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
     names = workbook.sheet_names
     if wanted is not None and wanted not in names:
         raise DataError(f'{path} has no sheet "{wanted}". {suggestion(wanted, names)}')
-    sheets = [
-        workbook.get_sheet_by_name(name, load_merged_cells=False)
-        for name in ([wanted] if wanted else names)
-    ]
+    sheets = [_loaded(path, workbook, name) for name in ([wanted] if wanted else names)]
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
         raise no_rows(str(path))
@@ -63,6 +60,18 @@ def _sheet(path: Path, workbook: Any, wanted: str | None) -> Any:
         shapes = ", ".join(f"{one.name} ({one.height}, {one.width})" for one in tables)
         raise DataError(f'{path} has several sheets: {shapes}. Name one as "array" under "input".')
     return tables[0]
+
+
+def _loaded(path: Path, workbook: Any, name: str) -> Any:
+    try:
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+    except CalamineError as error:
+        if "Cell limit exceeded" not in str(error):
+            raise
+        raise DataError(
+            f'{path}: sheet "{name}" spans too many cells to load. Clear any stray cell far from '
+            "the table, or save it as CSV."
+        ) from None
 
 
 def _cells(row: list[Any], decimal: str) -> list[Any]:

@@ -24,7 +24,10 @@ _DATA_OPTIONS = (
     *("array", "missing_values", "drop_incomplete_rows"),
     *("id", "target", "groups", "keep", "categorical"),
 )
-_FORMAT_OPTIONS = ("transpose", "encoding", "separator", "decimal", "skip_rows", "header")
+_FORMAT_OPTIONS = (
+    *("transpose", "encoding", "separator", "decimal"),
+    *("skip_rows", "skip_footer", "header"),
+)
 
 
 def open_like_training(

@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -97,3 +98,11 @@ def test_a_damaged_workbook_is_read_or_refused(tmp_path, workbook, part, edits, 
         content = altered(zipped(workbook), edits)
     (path := tmp_path / "t.xlsx").write_bytes(content)
     assert_read_or_refused(path, options)
+
+
+def test_a_stray_cell_in_the_far_corner_is_refused_before_it_fills_memory(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active["A1"] = workbook.active["XFD1048576"] = 1
+    workbook.save(tmp_path / "t.xlsx")
+    with pytest.raises(dimpipe.DimpipeError, match="Clear any stray cell"):
+        dimpipe.read(tmp_path / "t.xlsx")

@@ -22,3 +22,10 @@ def test_apply_uses_the_jobs_options_unless_others_are_set(command):
     assert command("apply", "out", "plain.csv", "other.csv", "--set", "input.decimal=.").status == 0
     for rows in ("same.csv", "other.csv"):
         assert_allclose(pd.read_csv(rows)[["pca0", "pca1"]], PCA().fit_transform(X))
+
+
+def test_apply_skips_the_footer_that_the_job_did(command):
+    Path("x.csv").write_text("a,b\n" + "".join(f"{a},{b}\n" for a, b in X) + "0,0\n")
+    dimpipe.run({"input": {"path": "x.csv", "skip_footer": 1}, "steps": ["pca"], "output": "out"})
+    assert "1 line at the end skipped" in command("apply", "out", "x.csv", "rows.csv").out
+    assert_allclose(pd.read_csv("rows.csv")[["pca0", "pca1"]], PCA().fit_transform(X))

@@ -74,7 +74,7 @@ def with_name(column: Column, name: str, cells: Iterable[str], missing: Collecti
         filled = [cell for cell in cells if cell not in missing]
         if are_dates(name, filled):
             column = replace(column, kind="text", dated=True)
-    return replace(column, name=name)
+    return Column(**vars(column) | {"name": name})  # `replace` is slow over thousands of columns
 
 
 def all_whole(cells: Iterable[str]) -> bool:

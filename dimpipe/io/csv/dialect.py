@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from dimpipe.errors import DataError
-from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, with_name
+from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, with_name
 from dimpipe.io.csv.footer import table_end
 from dimpipe.io.csv.header import FirstRows
 from dimpipe.io.csv.lines import Extent, pieces, wrong_encoding
@@ -113,7 +113,8 @@ def _judged(
 
     numeric = [at for at, column in enumerate(columns) if column.kind == "number"]
     numbers = ((line, cells[at]) for line, cells in data for at in numeric if cells[at])
-    decimal = options.decimal or decimal_mark(name, separator, numbers)
+    plain = separator == "," and not any("," in "".join(cells) for _, cells in data)
+    decimal = options.decimal or ("." if plain else decimal_mark(name, separator, numbers))
     above = max([rows[start - 1][0] if start else extent.above, *extent.skipped])
     if data and data[0][0] < above:
         raise DataError(
@@ -127,13 +128,19 @@ def _judged(
         notices.append(f"{name}: {counted(titles, 'line')} above the table skipped.")
     if header is None and options.header is None:
         notices.append(f"{name}: no header was found, so columns are named 0, 1 and so on.")
-    elif header is not None and options.header is None and first_rows.is_data(rows[header][1]):
+    elif header is not None and options.header is None and _are_numbers(names):
         line = rows[header][0]
         notices.append(f'{name}: line {line:,} is taken as the header; "header: false" undoes it.')
     if header is not None and start > header + 1:
         notices.append(f"{name}: line {rows[start - 1][0]:,} is left out as a row of units.")
     found = separator, decimal, columns, missing, above, bytes_above
     return Dialect(*found, tuple(notices), extent, header is not None)
+
+
+def _are_numbers(names: list[str]) -> bool:
+    """Whether half of the first few names are numbers, leaving aside that of any row names."""
+    first = names[1:10] or names
+    return 2 * sum(map(is_number, first)) >= len(first)
 
 
 def _names(header: list[str] | None, columns: list[Column], rows: list[list[str]]) -> list[str]:

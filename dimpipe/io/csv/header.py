@@ -82,7 +82,8 @@ class FirstRows:
         filled = [cell for cell, at in pairs if at.kind == "number" and cell not in self.missing]
         if all_plain(filled):
             return filled, []
-        return [c for c in filled if is_number(c)], [c for c in filled if not is_number(c)]
+        numbers = set(filter(is_number, filled))
+        return [c for c in filled if c in numbers], [c for c in filled if c not in numbers]
 
     def is_data(self, cells: list[str]) -> bool:
         if len(cells) != len(self.below):

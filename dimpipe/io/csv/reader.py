@@ -86,7 +86,7 @@ def read_csv(
 
     notices = [*parser.dialect.notices, *roles.notices, *notices]
     if options.skip_footer:
-        notices.append(f"{name}: the last {counted(options.skip_footer, 'line')} skipped.")
+        notices.append(f"{name}: {counted(options.skip_footer, 'line')} at the end skipped.")
     height, width = round(rows.lines.height / rows.share), len(roles.features)
     if rows.share < 1:
         labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}

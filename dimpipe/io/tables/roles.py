@@ -96,7 +96,8 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
     names = lookup.names
     labels = _named_labels(lookup, request)
     chosen, named, excluded = _selection(lookup, request)
-    labels = _with_id_column(columns, labels, named - excluded, request)
+    all_keys = _keys(columns)
+    labels = _with_id_column(columns, all_keys, labels, named - excluded, request)
     apart = set() if request.options.transpose else request.set_apart
     wanted = named if request.wanted else set()  # a model's columns stay features
     taken = excluded | set(labels.values())
@@ -106,7 +107,7 @@ def assign_roles(name: str, columns: Sequence[Column], request: Request) -> Role
 
     # A named column of text is read as numbers, so that the error shows its first cell.
     text = [at for at in chosen if at not in named and columns[at].kind == "text"]
-    keys = sorted(set(chosen).intersection(_keys(columns)) - named)
+    keys = sorted(set(chosen).intersection(all_keys) - named)
     keys = [at for at in keys if columns[at].kind == "number"]
     blank = [at for at in chosen if not names[at] and columns[at].kind == "empty"]
     turned = set(chosen).difference(named, text) if request.options.transpose else ()
@@ -195,7 +196,8 @@ def table_dataset(
 
 def find_labels(name: str, columns: Sequence[Column], request: Request) -> dict[str, int]:
     """The positions of the labels, in a table whose columns are not to be features."""
-    return _with_id_column(columns, _named_labels(_lookup(name, columns), request), set(), request)
+    labels = _named_labels(_lookup(name, columns), request)
+    return _with_id_column(columns, _keys(columns), labels, set(), request)
 
 
 def _lookup(name: str, columns: Sequence[Column]) -> ColumnLookup:
@@ -324,13 +326,17 @@ def named_like_an_id(name: str) -> bool:
 
 
 def _with_id_column(
-    columns: Sequence[Column], labels: dict[str, int], features: set[int], request: Request
+    columns: Sequence[Column],
+    keys: list[int],
+    labels: dict[str, int],
+    features: set[int],
+    request: Request,
 ) -> dict[str, int]:
     """The labels, with the likeliest column as the ids if no option names one."""
     if "ids" in labels:
         return labels
     taken = features | set(labels.values())
-    keys = [at for at in _keys(columns) if at not in taken]
+    keys = [at for at in keys if at not in taken]
     distinct = [at for at in keys if columns[at].distinct]
     # A column called "id" says more than the row numbers that R or pandas wrote beside it.
     candidates = [at for at in distinct if columns[at].name.lower() == "id"]

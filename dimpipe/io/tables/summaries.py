@@ -19,7 +19,7 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 100
 _FEWEST_OTHERS, _FEWEST_SUMMED = 5, 3
 # Surprise is -log10 of the chance that an ordinary row matches as well. Under five rows need more.
 _CONVINCING, _CONVINCING_OF_FEW, _NOTABLE = 4, 9, 2
-_UNITS = 10.0 ** -np.arange(9)
+_UNITS = 10.0 ** -np.arange(9)[:, None]
 # A shock in a series lies a few ranges outside the rest; an axis over spectra lies hundreds.
 _FAR_RANGES, _NEARLY_ALL = 20, 0.8
 # The rank correlation of a sorted table. Sizes in even steps reach only twice their median.
@@ -136,9 +136,9 @@ def _without_edges(whole: Array, edges: Array) -> Array:
 
 def _last_place(values: Array) -> Array:
     """The unit of each value's last decimal place: 1 for an integer or a gap, 0 if very fine."""
-    scaled = values[..., None] / _UNITS
-    finer = np.abs(scaled - np.rint(scaled)) > 1e-14 * np.abs(scaled)
-    return np.where(finer, 0, _UNITS).max(axis=-1)
+    scaled = np.abs(values).ravel() / _UNITS
+    finer = np.abs(scaled - np.rint(scaled)) > 1e-14 * scaled
+    return np.where(finer, 0, _UNITS).max(axis=0).reshape(values.shape)
 
 
 def _match(
