@@ -131,7 +131,8 @@ class _Rechunking:
             tile[other] *= 2
         tile = [min(length, size) for length, size in zip(tile, shape, strict=True)]
         # A band of new chunks should be about a block, and no chunk may straddle two tiles.
-        band = max(1, min(2 * CHUNK_BYTES // (shape[other] * source.dtype.itemsize), tile[axis]))
+        line = shape[other] * data.source.dtype.itemsize
+        band = max(1, min(2 * CHUNK_BYTES // line, tile[axis]))
         if tile[axis] < shape[axis]:
             band = next(length for length in range(band, 0, -1) if tile[axis] % length == 0)
         chunks = (band, tile[1]) if axis is Axis.ROWS else (tile[0], band)

@@ -148,6 +148,11 @@ def coordinates_of(variables: Variables, key: str) -> dict[str, Variable]:
             # A map that is named like one of its own dimensions must not pass for that one's.
             clashes = name in sizes and one.dimensions != (name,)
             coordinates[f"{name}_values" if clashes else posixpath.basename(name)] = one
+    for dimension in [name for name in sizes if name not in coordinates]:
+        # As in sgkit, where "sample_id" names the "samples".
+        ids = variables.get(posixpath.join(group, f"{dimension.removesuffix('s')}_id"))
+        if ids and ids.items and (ids.dimensions, ids.shape) == ((dimension,), (sizes[dimension],)):
+            coordinates[dimension] = ids
     return coordinates
 
 
