@@ -22,7 +22,7 @@ from dimpipe.io.annotated import refuse_transpose, select_from_annotated
 from dimpipe.io.csv.lines import wrong_encoding
 from dimpipe.io.files import no_rows, open_stream
 from dimpipe.io.request import Request
-from dimpipe.io.tables.copies import read_tables
+from dimpipe.io.tables.copies import asked_as_numbers, read_tables
 from dimpipe.io.tables.roles import left_out
 from dimpipe.storage.csr import CsrSource
 from dimpipe.storage.scratch import Spool
@@ -76,10 +76,7 @@ def read_arff(path: Path, request: Request) -> Dataset:
         if (first := next(batches, None)) is None:
             raise no_rows(str(path))
         table = _table(types, first)
-        # Dates in a format of the file's own stay text.
-        schema = pa.schema(
-            _dated(table, field) if field.name in decoder.dates else field for field in table.schema
-        )
+        schema = pa.schema(_typed(table, field, decoder, request) for field in table.schema)
         tables = chain([table], (_table(types, batch) for batch in batches))
         return read_tables(path, schema, (_cast(path, one, schema) for one in tables), request)
 
@@ -128,9 +125,13 @@ def _table(types: dict[str, Type], rows: list[Any]) -> Any:
     return pa.table(columns)
 
 
-def _dated(table: Any, field: Any) -> Any:
+def _typed(table: Any, field: Any, decoder: _Decoder, request: Request) -> Any:
+    """A field of dates, unless they have a format of their own; or of nominal values as numbers."""
     with suppress(pa.ArrowInvalid):
-        return field.with_type(table[field.name].cast(pa.timestamp("ms")).type)
+        if field.name in decoder.dates:
+            return field.with_type(table[field.name].cast(pa.timestamp("ms")).type)
+        if pa.types.is_dictionary(field.type) and asked_as_numbers(field.name, request):
+            return field.with_type(table[field.name].chunk(0).dictionary.cast(pa.float64()).type)
     return field
 
 
@@ -162,12 +163,24 @@ def _sparse(path: Path, types: dict[str, Type], rows: Iterator[Any], request: Re
     source = CsrSource(str(path), shape, data.finish(), indices.finish(), np.array(ends))
     obs = Annotations({names[at]: _annotation(kinds[at], one) for at, one in others.items()})
     matrix = Dataset(source, np.array(names, object)[in_matrix], source_obs=obs)
-    if request.options.categorical == "auto" and not request.table_order:
-        apart = {*request.own_labels.values(), *request.set_apart}
+    return _chosen(matrix, names, request)
+
+
+def _chosen(matrix: Dataset, names: list[str], request: Request) -> Dataset:
+    """The features. `exclude` may name attributes that are not in the matrix."""
+    options, others = request.options, list(matrix.source_obs)
+    unused = [name for name in others if name not in options.exclude]
+    unused = [name for name in unused if name not in request.own_labels.values()]
+    if options.categorical == "auto" and not request.table_order:
+        apart = set(others).difference(unused) | request.set_apart
         request.table_order.extend(name for name in names if name not in apart)
-    used = {*request.own_labels.values(), *request.annotations, *request.table_order}
-    notice = left_out(str(path), [name for name in obs if name not in used], "as nominal or text")
-    return select_from_annotated(replace(matrix, notices=(notice,) if notice else ()), request)
+    used = {*request.annotations, *request.table_order}
+    if notice := left_out(matrix.name, [one for one in unused if one not in used], "as text"):
+        matrix = replace(matrix, notices=(notice,))
+    exclude = [one for one in options.exclude if one not in others]
+    return select_from_annotated(
+        matrix, replace(request, options=options.model_copy(update={"exclude": exclude}))
+    )
 
 
 def _annotation(kind: Type, values: list[Any]) -> Annotation:

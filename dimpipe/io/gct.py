@@ -31,6 +31,8 @@ PIECE_BYTES = 4 * MB
 _MISSING = ["", "NA", "na", "NaN", "nan", "N/A", "#N/A", "null"]
 # The Connectivity Map's code for no value, in descriptions only.
 _UNDESCRIBED = {*_MISSING, "-666", "-666.0"}
+# As a spreadsheet leaves them at the end.
+_EMPTY_ROW = re.compile(rb"(?m)^\t+\r?$")
 _SIZES = re.compile(rb"\s*([0-9]{1,12})\s+([0-9]{1,12})(?:\s+([0-9]{1,6})\s+([0-9]{1,6}))?\s*")
 
 
@@ -53,9 +55,10 @@ def read_gct(path: Path, request: Request) -> Dataset:
     texts: list[list[str]] = [[] for _ in head.fields]
     spool = Spool(request.room, FLOAT64, shape[:1])
     for piece in pieces(path, PIECE_BYTES, start=head.length, label=f"parsing {path.name}"):
-        if not piece.text.strip():
+        text = _EMPTY_ROW.sub(b"", piece.text) if piece.last else piece.text
+        if not text.strip():
             continue
-        columns = _parsed(path, piece.text, head, request, 0 if skips else shape[0], encoding)
+        columns = _parsed(path, text, head, request, 0 if skips else shape[0], encoding)
         for gathered, column in zip(texts, columns, strict=False):
             gathered += column.to_pylist()
         if not skips:
@@ -118,9 +121,12 @@ def _parsed(
             ),
         ).columns
     except ValueError as error:
+        if not (cell := re.match(r"In CSV column #(\d+).*invalid value '(.*)'", str(error))):
+            cause = re.sub(r"CSV parse error: |Row #\d+: ", "", str(error))  # rows of this piece
+            raise DataError(f"{path}: {cause[:200]}. Correct that row.") from None
         raise DataError(
-            f"{path}: {str(error)[:200]}. Correct it, or list a code for no value under "
-            '"missing_values".'
+            f'{path}, column "{[*head.fields, *head.samples][int(cell[1])]}": "{cell[2][:60]}" is '
+            'not a number. Correct it, or list it under "missing_values".'
         ) from None
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
 from dimpipe.io.files import no_rows, reading
 from dimpipe.io.request import Request, check_memory
-from dimpipe.io.tables.copies import read_tables
+from dimpipe.io.tables.copies import asked_as_numbers, read_tables
 from dimpipe.units import counted
 
 # A Python number in a list, and its copy in Arrow. Text adds its length.
@@ -82,15 +81,12 @@ def _loaded_bytes(path: Path, about: Any) -> int:
 
 def _is_category(name: str, values: list[Any], about: Any, request: Request) -> bool:
     """Whether a column that has value labels stands for those, and not for its codes."""
-    options, wanted = request.options, request.wanted
+    categorical = request.options.categorical
     if about.readstat_variable_types[name] == "string":
         return True
-    if wanted is not None and wanted.names is not None and name in wanted.names:  # as in training
-        return False
-    if isinstance(options.categorical, list) and name in options.categorical:
+    if isinstance(categorical, list) and name in categorical:
         return True
-    named = any(isinstance(one, str) and fnmatchcase(name, one) for one in options.columns or ())
-    if named and options.categorical != "auto" and name not in request.own_labels.values():
+    if asked_as_numbers(name, request):
         return False
     # A rating scale or a measurement may have labels too, if only at its ends.
     measured = about.variable_measure.get(name) in ("ordinal", "scale")

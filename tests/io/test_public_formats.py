@@ -84,6 +84,15 @@ def test_sparse_arff_stays_sparse_and_its_first_class_is_implied(tmp_path):
     assert data.sparse
     assert_array_equal(values(data), expected[:, :7].astype(float))
     assert_array_equal(data.target, expected[:, 7])
+    assert dimpipe.read(path, categorical="auto").shape == (40, 10)
+    assert dimpipe.read(path, categorical="auto", exclude=["class", "v0"]).shape == (40, 6)
+
+
+def test_nominal_numbers_are_features_when_they_are_named(tmp_path):
+    rows = [[*row, ["10", "2.5", None][Y[at]], "low"] for at, row in enumerate(X.tolist())]
+    path = write_arff(tmp_path / "x.arff", rows, ("dose", ["2.5", "10"]))
+    assert dimpipe.read(path).shape == X.shape
+    assert_array_equal(values(dimpipe.read(path, columns="dose"))[:3, 0], [10, 2.5, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -93,6 +102,8 @@ def test_sparse_arff_stays_sparse_and_its_first_class_is_implied(tmp_path):
         ("x.arff", "@relation r\n@attribute a {" + "a," * 99, "line 2: Bad @ATTRIBUTE type"),
         ("x.svm", "1 1:2\n" * 30 + "1,2 1:2\n" + "1 1:2\n" * 9, "line 31: .* one label"),
         ("x.svm", "1 2000000000:1\n", "naming its 2,000,000,000 columns needs"),
+        ("x.gct", "#1.2\n1\t1\nName\tDescription\ta\ng\td\tq\n", 'column "a": "q" is not a'),
+        ("x.gct", "#1.2\n1\t1\nName\tDescription\ta\ng\td\n", "x.gct: Expected 3 columns, got 2"),
         ("x.gct", "#1.2\n2\t1\nName\tDescription\ta\ng\td\t1\n", "1 rows .* second line says 2"),
     ],
 )
@@ -141,7 +152,9 @@ def test_gct_1_2_has_a_row_for_each_sample(tmp_path):
     text = table.assign(Description='a 5" gene')[["Description", *table]].to_csv(
         sep="\t", quoting=3
     )
-    (path := tmp_path / "x.gct.gz").write_bytes(gzip.compress(f"#1.2\n6\t40\n{text}".encode()))
+    (path := tmp_path / "x.gct.gz").write_bytes(
+        gzip.compress(f"#1.2\n6\t40\n{text}\t\t\r\n".encode())
+    )
     data = dimpipe.read(path)
     assert_array_equal(values(data), table.T)
     assert_array_equal(data.ids, table.columns)

@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,17 @@ from dimpipe.io.parquet.reader import read_parquet
 from dimpipe.io.request import Request
 from dimpipe.storage.paths import remove
 from dimpipe.storage.scratch import scratch_folder
+
+
+def asked_as_numbers(name: str, request: Request) -> bool:
+    """Whether a column of coded categories is to be numbers, as `columns` or a model says."""
+    options, wanted = request.options, request.wanted
+    if wanted is not None and wanted.names is not None:
+        return name in wanted.names
+    others = (*options.categorical, *request.own_labels.values())
+    if options.categorical == "auto" or name in others:
+        return False
+    return any(isinstance(one, str) and fnmatchcase(name, one) for one in options.columns or ())
 
 
 def read_tables(path: Path, schema: Any, tables: Iterable[Any], request: Request) -> Dataset:
