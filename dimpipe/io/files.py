@@ -108,6 +108,22 @@ def natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
+def walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """`os.walk` through links, except those that lead back to a folder on the way to them."""
+    for parent, folders, files in os.walk(folder, onerror=_fail, followlinks=True):
+        folders[:] = sorted(name for name in folders if not _loops(os.path.join(parent, name)))
+        yield parent, folders, files
+
+
+def _fail(error: OSError) -> None:
+    if not is_marker(name := os.path.basename(error.filename)) and name != "lost+found":
+        raise error  # a folder that cannot be listed may hold data
+
+
+def _loops(folder: str) -> bool:
+    return os.path.islink(folder) and any(map(Path(folder).samefile, Path(folder).parents))
+
+
 def is_marker(name: str) -> bool:
     """Whether a file or folder is hidden, or is a marker such as Spark's `_SUCCESS`."""
     return name.startswith((".", "~$")) or bool(_MARKER.fullmatch(name))
@@ -192,8 +208,7 @@ def fingerprint(paths: list[AnyPath]) -> str:
 def _files(path: Path) -> Iterator[str]:
     if path.is_file():
         yield str(path)
-    for folder, folders, files in os.walk(path, followlinks=True):
-        folders.sort()
+    for folder, _, files in walk(path) if path.is_dir() else ():
         yield from (os.path.join(folder, file) for file in sorted(files))
 
 

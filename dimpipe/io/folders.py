@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from dimpipe.errors import DataError, listing
-from dimpipe.io.files import TOOL_FOLDERS, expand, extension, is_marker, natural_order
+from dimpipe.io.files import TOOL_FOLDERS, expand, extension, is_marker, natural_order, walk
 from dimpipe.io.formats import (
     IMAGE,
     PARQUET,
@@ -100,7 +100,7 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
 
 def _entries(folder: Path) -> Iterator[tuple[Path, Format | None]]:
     """Every file and store under a folder, with its format, except for markers and notes."""
-    for parent, folders, files in os.walk(folder, onerror=_fail, followlinks=True):
+    for parent, folders, files in walk(folder):
         for name in folders.copy():
             inner, hidden = Path(parent, name), is_marker(name)
             format = None if hidden else find_format(inner)
@@ -112,10 +112,6 @@ def _entries(folder: Path) -> Iterator[tuple[Path, Format | None]]:
             file = Path(parent, name)
             if not is_marker(name) and not _is_note(file):
                 yield file, None if _LEFTOVER.fullmatch(name) else format_of_file(file)
-
-
-def _fail(error: OSError) -> None:
-    raise error  # a folder that cannot be listed may hold data
 
 
 def _is_note(file: Path) -> bool:

@@ -14,7 +14,8 @@ from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands
 from dimpipe.storage.paths import AnyPath, is_remote
 from dimpipe.storage.source import Tile
-from dimpipe.storage.zarr.source import open_zarr, rows_source
+from dimpipe.storage.zarr.source import rows_source
+from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.storage.zarr.writing import CHUNK_BYTES
 
 _POINTS = 2000

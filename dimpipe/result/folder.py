@@ -17,7 +17,7 @@ from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifes
 from dimpipe.storage.paths import AnyPath, is_remote, make_folder, names_in, overlap, remove
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks
-from dimpipe.storage.zarr.source import open_zarr
+from dimpipe.storage.zarr.stores import open_zarr
 
 # What file managers and version control leave in a folder that is otherwise empty.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}

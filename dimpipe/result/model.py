@@ -22,7 +22,8 @@ from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotation
 from dimpipe.registry import STEPS, step_class
 from dimpipe.result.manifest import read_manifest
 from dimpipe.storage.paths import AnyPath, as_path, zarr_store
-from dimpipe.storage.zarr.source import open_zarr, read_whole
+from dimpipe.storage.zarr.source import read_whole
+from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.storage.zarr.writing import consolidate, save_array
 
 MODEL = "model.zarr"

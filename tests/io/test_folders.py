@@ -95,6 +95,14 @@ def test_the_stores_in_a_folder_are_stacked():
     assert_array_equal(dimpipe.read("d").to_numpy(), X)
 
 
+def test_a_link_that_loops_does_not_repeat_the_rows():
+    np.save(new("d/a/x.npy"), X)
+    for name in ("d/a/up", "d/a/again"):
+        Path(name).symlink_to("..")
+    result = dimpipe.run({"input": "d", "steps": ["svd"], "output": "out"})
+    assert dimpipe.read(result).shape[0] == len(X)
+
+
 def zstd(path):
     path.write_bytes(pa.compress(FRAME.to_csv().encode(), "zstd", asbytes=True))
 

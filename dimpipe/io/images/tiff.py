@@ -35,13 +35,16 @@ class Tiff:
         _check_last_page(file)
         if file.is_ome and _spans_files(file.ome_metadata or ""):
             file.is_ome = False  # take this file's pages, and not its neighbours'
-        full = [one for one in file.series if not one.keyframe.is_reduced]
+        # Finding series is slow, and a lone page with no description needs none.
+        plain = len(file.pages) == 1 and not (file.pages.first.description or file.is_stk)
+        found: Any = [file.pages.first] if plain else file.series
+        full = [one for one in found if not one.keyframe.is_reduced]
         self.masks = [one for one in full if one.keyframe.is_mask]
         self.parts = [one for one in full if not one.keyframe.is_mask]
         first = self.parts[0]
         if any((one.shape, one.dtype) != (first.shape, first.dtype) for one in self.parts):
             raise DataError(f"{path} has pages of several sizes or types. Save each kind apart.")
-        self.page = first.keyframe
+        self.page: Any = first.keyframe
         axes = [("I", len(self.parts)), *zip(first.axes, first.shape, strict=True)]
         axes = [(letter, size) for letter, size in axes if size > 1 or letter in "YX"]
         self.shape = tuple(size for _, size in axes)
@@ -66,7 +69,8 @@ class Tiff:
     @property
     def frames(self) -> int:
         """The length of the first axis, if that is one of pages, slices or times; or else 0."""
-        return self.shape[0] if self.dimensions[0] in ("page", "z", "time") else 0
+        paged = self.dimensions[0] in ("page", "z", "time") and self.shape != self.page.shape
+        return self.shape[0] if paged else 0
 
     def whole(self) -> Pixels:
         if self.for_display:

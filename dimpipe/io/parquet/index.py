@@ -4,11 +4,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
-from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.options import LabelFile
+from dimpipe.io.parquet.table import part_of_range
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import labels_from
 
@@ -49,9 +47,4 @@ class PandasIndex:
             )
         if self.numbers is None:
             return None
-        return labels_from(partial(_numbers, self.numbers), len(self.numbers), request.files)
-
-
-def _numbers(span: range, start: int, stop: int) -> Array:
-    part = span[start:stop]
-    return np.arange(part.start, part.stop, part.step, np.int64)
+        return labels_from(partial(part_of_range, self.numbers), len(self.numbers), request.files)

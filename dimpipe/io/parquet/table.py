@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.tables.arrow import from_numbers, from_texts, nulls
 
@@ -79,8 +80,7 @@ class ParquetTable:
         if stated is None:
             column = batch.column(path[0])
         elif isinstance(stated, range):
-            part = stated[top : top + len(batch)]
-            column = from_numbers(np.arange(part.start, part.stop, part.step, np.int64))
+            column = from_numbers(part_of_range(stated, top, top + len(batch)))
         else:
             column = pa.repeat(stated[0], len(batch))
         if len(path) > 1:
@@ -88,6 +88,11 @@ class ParquetTable:
         if name in self._decoded:
             return _uuids(column) if isinstance(column.type, pa.UuidType) else _texts(column)
         return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def part_of_range(span: range, start: int, stop: int) -> Array:
+    part = span[start:stop]
+    return part.start + part.step * np.arange(len(part), dtype=np.int64)
 
 
 def is_spark_vector(kind: Any) -> bool:

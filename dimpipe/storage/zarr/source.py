@@ -12,7 +12,6 @@ from dimpipe.storage.source import Source, check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
 from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
-from dimpipe.storage.zarr.stores import open_zarr as open_zarr
 
 
 class ZarrArray(Stored):
