@@ -21,6 +21,7 @@ from dimpipe.base.step import Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import suggestion
 from dimpipe.io.options import Input
+from dimpipe.learners.by_date import default_splitter
 from dimpipe.learners.choices import AnyLearner, Auto
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.prescan import Prescan
@@ -34,7 +35,7 @@ from dimpipe.learners.splitters import (
     Shuffled,
     Splitter,
 )
-from dimpipe.learners.target import Task, TaskParameter
+from dimpipe.learners.target import Target, Task, TaskParameter
 from dimpipe.learners.third_party import Estimator
 from dimpipe.params import Count, Section, doc, mistake_at, validated_choice
 
@@ -84,7 +85,8 @@ class Evaluate(Section, title="evaluate"):
         ),
     ] = None
     cv: Annotated[
-        CrossValidation | None, doc("Folds. By default 5, or a holdout above 10,000 rows.")
+        CrossValidation | None,
+        doc("Folds. By default 5, or a holdout above 10,000 rows; ordered if a date sorts them."),
     ] = None
     test: Annotated[
         Any,
@@ -127,7 +129,13 @@ class Evaluate(Section, title="evaluate"):
     def test_input(self) -> Input | None:
         return self.test if isinstance(self.test, Input) else None
 
-    def splitter(self, rows: int) -> Splitter:
+    def splitter(self, data: Dataset, target: Target | None) -> Splitter:
+        splitter = self._whatever_the_dates(data.shape[0])
+        if self.cv is None and isinstance(splitter, Shuffled | Holdout):
+            return default_splitter(splitter, data, target)
+        return splitter
+
+    def _whatever_the_dates(self, rows: int) -> Splitter:
         if self._ordered and isinstance(self.test, Holdout):
             return Latest(test_size=self.test.test_size, gap=self._ordered.gap)
         default = Shuffled() if rows <= _MOST_ROWS_FOR_FOLDS else Holdout()
@@ -140,7 +148,7 @@ class Evaluate(Section, title="evaluate"):
             tasks.add(learner.wanted_task(self.scoring, self.task))
         if isinstance(self.test, PerClass):
             tasks.add("classification")
-        shuffles = self.test_input is None and self.splitter(data.shape[0]).shuffles
+        shuffles = self.test_input is None and self._whatever_the_dates(data.shape[0]).shuffles
         return Prescan(frozenset(tasks), shuffles)
 
 

@@ -104,7 +104,7 @@ class Splits:
             kind = counted(target.n_classes, "class") if target.n_classes else "numbers"
             findings.append(f"the target is read as {kind}")
         if test is None:
-            splitter = options.splitter(data.shape[0])
+            splitter = options.splitter(data, target)
             folds, method = splitter.folds(Labels.of(data, target, seed)), splitter.describe()
             findings += splitter.findings(data)
         else:

@@ -24,10 +24,10 @@ _PACKAGES = {
 
 # Raise a number whenever the same job gives another answer. What is not listed is at 0.
 _REVISIONS = {
-    "evaluate": 1,
+    "evaluate": 2,
     "select_filter": 1,
-    "select_wrapper": 1,
-    "select_embedded": 1,
+    "select_wrapper": 2,
+    "select_embedded": 2,
     "factor_analysis": 1,
     "ica": 1,
     "whiten": 1,

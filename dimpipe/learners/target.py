@@ -29,6 +29,8 @@ _MOST_LONE_ROWS = 0.1
 _MOST_FRACTIONS, _MOST_LONE_FRACTIONS = 1000, 0.05
 # Frequencies can show that values are a quantity only if they differ by at least this factor.
 _UNEVEN = 4
+# Round values must be favoured by this many standard errors, which takes nine of them.
+_HEAPING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +139,19 @@ def is_ambiguous(labels: Array | None) -> bool:
         return False
     if float(labels.max()) - float(labels.min()) < _FEW_CLASSES:  # saves a sort
         return False
-    return _many_repeat(np.unique(labels, return_counts=True)[1])
+    values, counts = np.unique(labels, return_counts=True)
+    return _many_repeat(counts) and not _heap_on_round_values(values, counts)
+
+
+def _heap_on_round_values(values: Array, counts: Array) -> bool:
+    """Whether multiples of 5 are commoner than their neighbours, as among prices and stated ages.
+
+    The features would mislead there: rows priced 150 are of another kind than those priced 151.
+    Among codes, a value is commoner than both its neighbours at most a third of the time.
+    """
+    flanked = 1 + np.flatnonzero((values[1:-1] % 5 == 0) & (values[:-2] + 2 == values[2:]))
+    peaks = np.count_nonzero(counts[flanked] > np.maximum(counts[flanked - 1], counts[flanked + 1]))
+    return bool(3 * peaks - len(flanked) > _HEAPING * np.sqrt(2 * len(flanked)))
 
 
 def _many_repeat(counts: Array) -> bool:

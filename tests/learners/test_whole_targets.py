@@ -35,6 +35,14 @@ def test_the_features_decide_from_any_start(kind, values, start):
     assert classes_of(x, y + start) == (values if kind == "codes" else 0)
 
 
+def test_prices_that_heap_on_round_values_are_numbers_though_the_features_jump():
+    x, y = planted("codes", 101, 3000)
+    assert classes_of(x, y) == 101
+    rounded = np.arange(3000) % 2 == 0
+    y[rounded] = 5 * (y[rounded] // 5)
+    assert classes_of(x, y) == 0
+
+
 @settings(max_examples=15)
 @given(st.sampled_from(["codes", "line"]), st.integers(50, 900), st.integers(-40, 40))
 def test_chunks_units_and_sparsity_do_not_matter(kind, chunk, power):

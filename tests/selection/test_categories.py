@@ -258,6 +258,7 @@ def test_selection_for_price_keeps_room_type_as_one_column(reference_data):
     data = dimpipe.read(
         reference_data / "sf-airbnb-clean.parquet", target="price", categorical="auto"
     )
-    selector = FilterSelector("mutual_information", n_features=5).fit(data)
+    selector = WrapperSelector(n_features=5).fit(data)
+    assert selector.n_classes_ == 0
     assert "room_type" in selector.selected_
     assert sum(name.startswith("room_type=") for name in selector.get_feature_names_out()) == 3
