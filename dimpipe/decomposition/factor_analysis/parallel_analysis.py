@@ -292,7 +292,7 @@ class _Tails:
         return _Outliers(rows, counts, np.repeat((means - others[:, None]).ravel(), taken.ravel()))
 
 
-def _find_tails(standardized: Dataset, axes: Array, *, fractional: bool) -> _Tails:
+def _find_tails(standardized: Dataset, axes: Array, *, fractional: bool = False) -> _Tails:
     footprint = replace(outliers_footprint(standardized), line=8 * axes.shape[1])
     summarize = partial(_Tails.of, axes, fractional)
     return reduce_blocks(standardized, summarize, footprint, label="outliers")

@@ -43,7 +43,7 @@ class HigherMoments:
     """The same with each row counted once, if that was asked for."""
 
     @staticmethod
-    def of_vector(values: Array, weights: Array | None) -> "HigherMoments":
+    def of_vector(values: Array, weights: Array | None = None) -> "HigherMoments":
         return _PowerSums.of(values[:, None], values, 0, weights).finish(0.0, 1.0)
 
     @property
