@@ -107,10 +107,24 @@ def test_raw_counts_have_their_own_genes_and_an_embedding_has_none(tmp_path):
     assert not scores.var and "kind" in scores.obs
 
 
-def test_an_embedding_is_not_taken_for_an_absent_x(tmp_path):
+@pytest.mark.parametrize("name", ["x.h5ad", "3.zarr", "memory"])
+def test_a_frame_in_obsm_is_a_matrix_with_named_columns(tmp_path, name):
+    adata = cells()
+    adata.obsm["shares"] = pd.DataFrame({"B": X[:, 0] / 2, "T": np.arange(40)}, CELLS)
+    adata.obsm["mixed"] = adata.obs[["depth", "note"]]
+    source = adata if name == "memory" else save(adata, tmp_path / name)
+    data = dimpipe.read(source, array="obsm/shares")
+    assert_array_equal(data.to_numpy(), adata.obsm["shares"])
+    assert (list(data.ids), list(data.columns)) == (CELLS, ["B", "T"])
+    with pytest.raises(DimpipeError, match="not all plain numbers"):
+        dimpipe.read(source, array="obsm/mixed")
+
+
+@pytest.mark.parametrize("name", ["x.h5ad", "3.zarr"])
+def test_an_embedding_is_not_taken_for_an_absent_x(tmp_path, name):
     adata = anndata.AnnData(obs=pd.DataFrame(index=CELLS), obsm={"X_umap": X[:, :2]})
     with pytest.raises(DimpipeError, match=r'"X" .* absent .* obsm/X_umap \(40, 2\)'):
-        dimpipe.read(save(adata, tmp_path / "x.h5ad"))
+        dimpipe.read(save(adata, tmp_path / name))
 
 
 def test_version_0_7_has_its_categories_beside_their_codes(tmp_path):

@@ -6,6 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
+from dimpipe import DimpipeError
 from tests.io.test_anndata import CELLS, GENES, X, assert_same_frame, cells, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -116,3 +117,12 @@ def test_var_describes_the_genes_that_were_selected(tmp_path):
     assert_same_frame(found.var, cells().var.loc[found.var_names])
     values = cells().to_df()[found.var_names].to_numpy()
     assert_allclose((values - values.mean(0)) @ found.varm["PCs"], found.obsm["X_pca"], atol=1e-5)
+
+
+def test_steps_with_different_rows_are_written_one_at_a_time(tmp_path):
+    steps = ["log1p", {"filter_rows": {"min_nonzero": 6}}, PCA]
+    with pytest.raises(DimpipeError, match=r'40 rows of "log1p".*--step'):
+        exported(tmp_path, save(cells(), tmp_path / "x.h5ad"), steps, ["log1p", "pca"])
+    for step, rows in {"log1p": 40, "pca": np.sum(np.count_nonzero(X, axis=1) >= 6)}.items():
+        dimpipe.export(tmp_path / "out", tmp_path / f"{step}.h5ad", step=step)
+        assert anndata.read_h5ad(tmp_path / f"{step}.h5ad").shape == (rows, 12)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.cf import text_of
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.variable import Variable, unreadable
 from dimpipe.storage.labels import as_text, labels_from, with_missing
-from dimpipe.storage.stored import Stored
+from dimpipe.storage.stored import Region, Stored, extent
 
 Groups = Mapping[str, Mapping[str, Any]]
 """The attributes of each group, the root being ""."""
@@ -46,10 +46,13 @@ def nullable(values: Variable, mask: Variable) -> Variable:
 def describe_matrices(name: str, variables: dict[str, Variable], groups: Groups) -> None:
     """Give each matrix the names and annotations of its rows and columns."""
     _find_old_categories(name, variables)
+    for key, attributes in groups.items():
+        if key.startswith("obsm/") and text_of(attributes.get("encoding-type", "")) == "dataframe":
+            _add_frame_as_matrix(key, variables, groups)
     for key, variable in variables.items():
         if (top := key.partition("/")[0]) in _FRAME_OF_COLUMNS and len(variable.shape) == 2:
             ids, obs = _frame("obs", variables, groups)
-            names, var = {"ids": ids}, {}
+            names, var = {**variable.label_keys, "ids": ids}, {}
             if frame := _FRAME_OF_COLUMNS[top]:
                 names["columns"], var = _frame(frame, variables, groups)
             is_main = key == "X"
@@ -70,6 +73,37 @@ def _frame(
     return index, {
         name: at for name, at in keys.items() if at in variables and variables[at].length
     }
+
+
+def _add_frame_as_matrix(key: str, variables: dict[str, Variable], groups: Groups) -> None:
+    keys = _frame(key, variables, groups)[1]
+    columns, names = [variables[at] for at in keys.values()], np.array(list(keys), object)
+    if not columns or not all(column.stored for column in columns):
+        variables[key] = unreadable("a frame that is not all plain numbers", "Save those alone")
+        return
+    shape, dtype = (
+        (columns[0].shape[0], len(names)),
+        np.result_type(*{one.dtype for one in columns}),
+    )
+    listed = Variable(names.shape, names.dtype, items=lambda start, stop: names[start:stop])
+    variables[f"{key}/column-order"] = listed
+    stored = partial(_Frame, columns, shape, dtype)
+    variables[key] = Variable(shape, dtype, stored, label_keys={"columns": f"{key}/column-order"})
+
+
+class _Frame(Stored):
+    """Vectors side by side."""
+
+    def __init__(self, columns: list[Variable], shape: tuple[int, int], dtype: DType) -> None:
+        self.columns, self.shape, self.dtype = list(map(_stored, columns)), shape, dtype
+        self.chunks = (max(column.chunks[0] for column in self.columns), 1)
+        self.decoding_bytes = max(column.decoding_bytes for column in self.columns)
+
+    def read(self, region: Region, workspace: Workspace) -> Array:
+        values = workspace.array("tile", extent(region)[::-1], self.dtype)
+        for out, column in zip(values, self.columns[region[1]], strict=True):
+            out[:] = column.read(region[:1], workspace.inner(-1))
+        return values.T
 
 
 def _find_old_categories(name: str, variables: dict[str, Variable]) -> None:

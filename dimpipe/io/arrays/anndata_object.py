@@ -32,6 +32,8 @@ def read_anndata(adata: Any, request: Request) -> Dataset:
     if not (adata.isbacked and adata.is_view):
         matrices = {"X": adata.X} | _named("layers", adata.layers) | _named("obsm", adata.obsm)
         frames = {"obs": adata.obs, "var": adata.var}
+        frames |= {key: x for key, x in matrices.items() if hasattr(x, "columns")}
+        matrices = {key: x for key, x in matrices.items() if key not in frames}
         if adata.raw is not None:
             matrices["raw/X"], frames["raw/var"] = adata.raw.X, adata.raw.var
         variables = {key: _matrix(key, x, request) for key, x in matrices.items() if x is not None}
@@ -59,7 +61,7 @@ def _read(variables: dict[str, Variable], frames: dict[str, Any], request: Reque
     groups: dict[str, dict[str, Any]] = {"": {"encoding-type": "anndata"}}
     for key, frame in frames.items():
         frame = frame.to_memory() if hasattr(frame, "to_memory") else frame  # from read_lazy
-        groups[key] = {"column-order": list(map(str, frame.columns))}
+        groups[key] = {"encoding-type": "dataframe", "column-order": list(map(str, frame.columns))}
         variables[f"{key}/_index"] = _vector(np.asarray(frame.index))
         for name, series in frame.items():
             variables[f"{key}/{name}"] = _column(f"{_NAME}/{key}/{name}", series)

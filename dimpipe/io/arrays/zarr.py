@@ -61,7 +61,7 @@ def zarr_variables(
         if key not in groups
     }
     variables = assembled(name, arrays, groups)
-    if "X" in variables and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
+    if "X" in variables.keys() & nodes and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
         grid = None if request.options.transpose else load_grid(root, name)
         variables["X"] = replace(variables["X"], grid=grid)
         return with_tables(variables, root, name, request.options.transpose)
