@@ -5,6 +5,7 @@ Such a table keeps the files of its earlier versions, so only its log says which
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from dimpipe.errors import DataError
 from dimpipe.storage.paths import AnyPath, is_http, is_remote
@@ -24,10 +25,11 @@ def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
             )
         return known[folder]
 
+    resolved = cache(lambda folder: folder if is_remote(folder) else folder.resolve())
     roots = {}
     for path in filter(_may_be_in_a_table, paths):
-        real = path if is_remote(path) else path.resolve()
-        if root := root_of(real.parent if _is_parquet(real) and real.is_file() else real):
+        real = path if is_remote(path) or not path.is_symlink() else path.resolve()
+        if root := root_of(resolved(real.parent if _is_parquet(real) and real.is_file() else real)):
             roots[path] = root
     return roots
 

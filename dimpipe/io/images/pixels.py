@@ -88,7 +88,9 @@ def picture(path: Path, file: Any) -> Pixels:
         if (deep := _deep_values(path, image)) is not None:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             return Pixels.of(deep).without_idle_alpha().upright(orientation)
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        if image.info:  # where any orientation is
+            ImageOps.exif_transpose(image, in_place=True)
         return Pixels.of(_values(image))
 
 

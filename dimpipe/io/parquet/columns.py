@@ -1,6 +1,7 @@
 """What a Parquet file's types, statistics and first rows show of its columns."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,19 @@ def is_plain(kind: Any) -> bool:
     return _is_number_or_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
-def describe(file: Any, table: ParquetTable) -> list[Column]:
+def describe(file: Any, table: ParquetTable, *, of_labels: bool) -> list[Column]:
     """Describe each column. Only those that may be ids, dates or long integers are sampled."""
     long = _perhaps_long(file, table)
+    # A first column may be ids under any name. In data, one of floats is not.
+    first = [
+        name
+        for name, kind in islice(table.types.items(), 1)
+        if of_labels or name == "index" or not pa.types.is_floating(kind)
+    ]
     sampled = [
         name
-        for at, (name, kind) in enumerate(table.types.items())
-        if at == 0 or name in long or named_like_an_id(name) or may_be_dates(name)
+        for name, kind in table.types.items()
+        if name in first or name in long or named_like_an_id(name) or may_be_dates(name)
         if _is_number_or_text(kind)
     ]
     batch = next(table.batches(file, sampled, _SAMPLE_ROWS)) if sampled else []

@@ -57,7 +57,8 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
         index = PandasIndex.of(schema, sum(heights))
         table = ParquetTable(name, schema, {**part.columns, **index.columns})
         _read_ids_as_text(table, request)
-        columns, array = describe(file, table), array_column(table, request)
+        columns = describe(file, table, of_labels=bool(request.labels_only))
+        array = array_column(table, request)
         constant = [key for key in part.constant if key in table.stated]
         asked = _setting_aside(request, index.names, constant)
         if array is None:
