@@ -136,7 +136,19 @@ def padded(name: str, parts: Sequence[Dataset], names: Array) -> Dataset:
         f"{filling}."
     )
     source = _stacked_source(sources, name, len(names))
-    return Dataset(source, names, notices=(notice,) if cells else (), var=var)
+    schema = _joined_schema(parts, names)
+    return Dataset(source, names, notices=(notice,) if cells else (), var=var, schema=schema)
+
+
+def _joined_schema(parts: Sequence[Dataset], names: Array) -> Schema | None:
+    """The type of each of these columns, if the parts that have it agree."""
+    types: dict[str, str] = {}
+    for part in parts:
+        if part.schema is None or part.columns is None:
+            return None
+        for name, own in zip(part.columns, part.schema.types, strict=True):
+            types[name] = own if types.get(name, own) == own else ""
+    return Schema.of_types([types.get(name, "") for name in names])
 
 
 def _among(names: Array, others: Sequence[str]) -> Array:

@@ -142,6 +142,7 @@ def _with_absent_columns(data: Dataset, wanted: Features | None) -> Dataset:
     return replace(
         data.with_values(whole.source, whole.columns),
         var=whole.var,
+        schema=whole.schema,
         keys=data.keys,
         notices=(*data.notices, *whole.notices),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -50,7 +51,7 @@ def assert_holds_what_was_stored(step, group):
     assert step.saved_parameters().keys() >= parameters.keys()
     assert step.learned().keys() >= set(learned)
     for name, array in group.arrays():
-        if name in learned:
+        if name in learned and array.size:
             assert_array_equal(step.learned()[name], np.asarray(array[...]).tolist())
 
 
@@ -71,13 +72,20 @@ def test_a_stored_result_reads_as_it_did(unpacked, archive, name, tmp_path, monk
     assert pipeline[-1].findings()
 
     source = manifest["job"]["input"]
-    new = source | {"path": f"new/{source['path']}"}
-    then = pd.read_csv(expected / "applied.csv")[pipeline.get_feature_names_out()]
+    new = source | {"path": f"new/{source['path']}", "where": {}}
+    if (expected / "applied.npy").exists():
+        then = np.load(expected / "applied.npy")
+    else:
+        then = pd.read_csv(expected / "applied.csv")[pipeline.get_feature_names_out()]
     assert_allclose(pipeline.transform(dimpipe.read(**new)).to_numpy(), then, rtol=1e-5, atol=1e-6)
     applied = dimpipe.apply(result, new["path"], tmp_path / "applied")
     for table in expected.glob("*.csv"):
         of, what = (applied, "rows") if table.stem == "applied" else (result, table.stem)
         assert_exports(of, what, table, tmp_path)
+    for table in expected.glob("*.parquet"):
+        step = None if table.stem == "rows" else table.stem
+        dimpipe.export(result, tmp_path / table.name, step=step)
+        assert pq.read_table(tmp_path / table.name).equals(pq.read_table(table))
 
     described = describe(str(result), {})
     for line in (expected / "inspect.txt").read_text().splitlines():

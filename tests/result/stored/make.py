@@ -20,6 +20,8 @@ from dimpipe.result.manifest import FORMAT_VERSION
 
 TABLE = {"path": "table.csv", "id": "name", "target": "kind", "groups": "batch"}
 GAPS = TABLE | {"path": "gaps.csv", "missing_values": [-99]}
+TYPED = {"path": "typed.parquet", "id": "name", "target": "kind", "categorical": "auto"}
+TYPED |= {"keep": ["day", "seen", "note"], "exclude": "exposure"}
 TWO, THREE = {"n_components": 2}, {"n_features": 3}
 
 JOBS = {
@@ -56,11 +58,22 @@ JOBS = {
     "filter": {"steps": [{"select_filter": THREE | {"criterion": "mrmr"}}]},
     "wrapper": {"steps": [{"select_wrapper": THREE | {"learner": {"knn": {"n_neighbors": 3}}}}]},
     "embedded": {"steps": [{"select_embedded": THREE}]},
+    "sparse_rows": {"input": "counts.npz", "steps": ["log1p"]},
+    "originals": {"input": TYPED, "steps": [{"select_filter": THREE | {"include": ["room", "n"]}}]},
+    "mixed": {
+        "input": TYPED | {"weights": "exposure", "where": {"day": {"to": "2024-02"}}},
+        "steps": ["standardize", {"pca": TWO}],
+        "output": {"rows": ["standardize", "pca"]},
+    },
+    "filtered": {
+        "input": "counts.npz",
+        "steps": [{"filter_rows": {"min_nonzero": 3}}, {"filter_columns": {"min_nonzero": 40}}],
+    },
 }
 
 
 def write_inputs(folder: Path, rows: int, seed: int) -> None:
-    """Two hidden causes and some noise, as a table, a table with gaps, maps and sparse counts."""
+    """Two hidden causes and some noise, as tables of three kinds, maps and sparse counts."""
     folder.mkdir(exist_ok=True)
     random = np.random.default_rng(seed)
     causes = random.random((rows, 2))
@@ -73,6 +86,15 @@ def write_inputs(folder: Path, rows: int, seed: int) -> None:
     )
     table.to_csv(folder / "table.csv", index=False)
     table.assign(b=table.b.mask(table.index % 7 == 0, -99)).to_csv(folder / "gaps.csv", index=False)
+    days = pd.Series(pd.date_range("2024-01-01", periods=rows))
+    table.drop(columns="batch").assign(
+        room=pd.Categorical.from_codes(np.arange(rows) % 4 - 1, ["flat", "house", "tent"]),
+        n=random.integers(0, 9, rows, np.int16),
+        exposure=1 + causes[:, 1],
+        day=days.dt.date,
+        seen=days.dt.tz_localize("Europe/Oslo").mask(days.index % 5 == 0),
+        note=table.name.mask(table.index % 3 == 0),
+    ).to_parquet(folder / "typed.parquet")
     scipy.sparse.save_npz(folder / "counts.npz", scipy.sparse.csr_array(np.floor(x / 1.5)))
     places = {"lat": [0.0, 60.0], "lon": [10.0, 20.0, 30.0]}
     maps = {"heat": (("time", "lat", "lon"), x.reshape(rows, 2, 3).astype("float32"))}
@@ -86,6 +108,11 @@ def store(name: str, job: dict) -> None:
     source = dimpipe.run(job).manifest["job"]["input"]["path"]
     applied = dimpipe.apply(result, f"new/{source}", f"applied/{name}")
     dimpipe.export(applied, expected / "applied.csv")
+    dimpipe.export(applied, expected / "applied.npy")
+    for step in job["output"].get("rows") or ():
+        dimpipe.export(result, expected / f"{step}.parquet", step=step)
+    if source.endswith(".parquet"):
+        dimpipe.export(result, expected / "rows.parquet")
     for what in ("rows", "loadings", "variance", "features"):
         with contextlib.suppress(JobError):  # it has no such table
             dimpipe.export(result, expected / f"{what}.csv", what)
