@@ -40,8 +40,9 @@ def inner_products(matrix: Matrix) -> Array:
 
 def mean_and_squares(matrix: Matrix, weights: Array | None) -> tuple[Array, Array, Array]:
     """Each column's mean, as an origin and a small offset, and its sum of squares about that."""
-    parts = matrix.data, _unsigned(matrix.indices), matrix.indptr
-    return _mean_and_squares(*parts, weights, matrix.shape[1])
+    # Rows that all weigh the same are quicker to take as one run of entries.
+    runs = matrix.indptr[[0, -1]] if weights is None else matrix.indptr
+    return _mean_and_squares(matrix.data, _unsigned(matrix.indices), runs, weights, *matrix.shape)
 
 
 def _parts(matrix: Matrix, like: Array) -> Parts:
@@ -99,12 +100,12 @@ def _inner_products(data: Array, indices: Array, indptr: Array, product: Array) 
 
 @_compiled
 def _mean_and_squares(
-    data: Array, indices: Array, indptr: Array, weights: Array | None, width: int
+    data: Array, indices: Array, indptr: Array, weights: Array | None, rows: int, width: int
 ) -> tuple[Array, Array, Array]:
     mean, count = np.zeros(width), 0.0
     for row in range(len(indptr) - 1):
         weight = 1.0 if weights is None else weights[row]
-        count += weight
+        count += rows if weights is None else weight
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             mean[indices[at]] += weight * data[at]
     mean /= count
