@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 
@@ -46,9 +47,9 @@ def save(adata, path):
 
 
 @pytest.mark.parametrize("consolidated", [False, True])
-def test_ranked_genes_in_a_type_that_zarr_lacks_do_not_spoil_the_store(tmp_path, consolidated):
-    adata = cells()
-    adata.uns["rank_genes_groups"] = {"scores": np.rec.fromarrays([X[0], X[1]], names="B,T")}
+def test_ranked_genes_in_a_type_that_zarr_lacks_do_no_harm(tmp_path, caplog, consolidated):
+    adata, records = cells(), np.rec.fromarrays([X[0], X[1]], names="B,T")
+    adata.uns["rank_genes_groups"] = {"scores": records, "pvals": records, "plain": X[:3]}
     path = save(adata, tmp_path / "3.zarr")
     if consolidated:
         zarr.consolidate_metadata(path)
@@ -56,6 +57,9 @@ def test_ranked_genes_in_a_type_that_zarr_lacks_do_not_spoil_the_store(tmp_path,
         text = json.dumps(json.loads(file.read_text()))
         file.write_text(text.replace('"name": "struct', '"name": "newer_struct'))
     assert_array_equal(dimpipe.read(path).to_numpy(), X)
+    assert_array_equal(dimpipe.read(path, array="uns/rank_genes_groups/plain").to_numpy(), X[:3])
+    gc.collect()  # which is when asyncio logs an error that no one waited for
+    assert not caplog.records
 
 
 def assert_same_frame(found, expected):

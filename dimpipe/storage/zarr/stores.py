@@ -11,6 +11,7 @@ from typing import Any
 
 import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.core.sync import collect_aiterator
 from zarr.storage import ZipStore
 
 from dimpipe.errors import DataError, DimpipeError
@@ -76,16 +77,24 @@ def _walk(path: AnyPath, group: zarr.Group, prefix: str) -> Iterator[tuple[str, 
         raise DataError(
             f"{path}: its groups are nested over {_DEEPEST} deep. Remove any link that loops."
         )
-    try:
-        members = group.members()
-    except ValueError as error:
-        if prefix.startswith("uns/") and _UNKNOWN_TYPE in str(error):
-            return  # AnnData's notes, such as the records of rank_genes_groups
-        raise
-    for name, node in members:
+    in_uns = prefix.startswith("uns/") and group.metadata.consolidated_metadata is None
+    for name, node in _known_members(group) if in_uns else group.members():
         yield prefix + name, _checked(node)
         if isinstance(node, zarr.Group):
             yield from _walk(path, node, f"{prefix}{name}/")
+
+
+def _known_members(group: zarr.Group) -> Iterator[tuple[str, Any]]:
+    """Passes over types that this Zarr lacks, such as the records of Scanpy's rank_genes_groups."""
+    for name in set(collect_aiterator(group.store.list_dir(group.path))) - set(ZARR_METADATA):
+        try:
+            node = group.get(name)
+        except ValueError as error:
+            if _UNKNOWN_TYPE not in str(error):
+                raise
+            continue
+        if node is not None:
+            yield name, node
 
 
 @contextmanager
