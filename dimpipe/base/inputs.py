@@ -82,6 +82,7 @@ def like(x: Any, data: Dataset, *, gaps: bool = False) -> Any:
         isinstance(x, zarr.Array)
         or _is(x, "dask.array", "Array")
         or _is(x, "dask.dataframe", "DataFrame")
+        or ((_is(x, "xarray", "DataArray") or _is(x, "xarray", "Dataset")) and x.chunks)
     ):
         return to_dask(data)
     rows = collect(data)

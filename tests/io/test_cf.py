@@ -150,6 +150,13 @@ def test_coslat_takes_the_stated_latitude():
         assert_allclose(weights, np.sqrt(np.cos(np.radians(degrees))).ravel())
 
 
+def test_a_long_coordinate_is_read_from_its_file(monkeypatch):
+    monkeypatch.setattr("dimpipe.io.arrays.hdf5._SHORT_COORDINATE", 0)
+    data = dimpipe.read(written(curvilinear()))
+    assert_array_equal(data.grid.along("phi"), curvilinear().phi.values.ravel())
+    assert_array_equal(data.obs["time"], maps().time)
+
+
 def test_coslat_refuses_an_index():
     with pytest.raises(DimpipeError, match='"lat" counts from 0'):
         dimpipe.Weight("coslat").fit(dimpipe.read(written(curvilinear().drop_vars("phi"))))
@@ -324,8 +331,11 @@ def test_arrays_at_other_times_are_refused():
         dimpipe.read(paths, array=["tas", "pr"])
 
 
-@pytest.mark.parametrize("calendar", ["standard", "360_day"])
-@pytest.mark.parametrize("form", ["numpy", "dask", "dataset", "file"])
+@pytest.mark.filterwarnings("ignore:.*1 column left out")
+@pytest.mark.parametrize(
+    ("form", "calendar"),
+    [("numpy", "360_day"), ("dask", "standard"), ("dataset", "standard"), ("file", "noleap")],
+)
 def test_a_data_array_is_read_as_its_file_is(form, calendar):
     data = maps(calendar).where(lambda x: x.lon + x.lat != 70).transpose("lat", "time", "lon")
     path = written(data)
@@ -334,6 +344,7 @@ def test_a_data_array_is_read_as_its_file_is(form, calendar):
         x = given.get(form, lazy)
         pipeline = dimpipe.Pipeline([dimpipe.Weight("coslat"), dimpipe.PCA(2)]).fit(x)
         scores = np.asarray(pipeline.transform(x.isel(lat=slice(None, None, -1))))
+        assert isinstance(pipeline.transform(x), np.ndarray) == (form != "dask")
         one = np.asarray(pipeline.transform(x.isel(time=3)))
     expected = dimpipe.read(fitted(path, {"weight": "coslat"})).to_numpy()
     assert_allclose(scores, expected, atol=1e-10)

@@ -3,6 +3,7 @@
 import posixpath
 from collections import deque
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,11 @@ import h5py
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.cf import stated_role, text_of
 from dimpipe.errors import DataError
 from dimpipe.io.arrays import matlab73
-from dimpipe.io.arrays.cf import text_of
 from dimpipe.io.arrays.hdf5_array import (
+    located,
     open_dataset,
     open_hdf5,
     read_texts,
@@ -35,8 +37,8 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
 # HDF5's own links between datasets and their dimensions, which are slow to read as attributes.
 _SCALE_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
-# A coordinate up to this long is read at once, which is quicker than opening the file again.
-_SHORT_SCALE = 2048
+# A coordinate up to this long is held in memory, even for thousands of files.
+_SHORT_COORDINATE = 2048
 _HDF4 = b"\x0e\x03\x13\x01"
 
 
@@ -172,8 +174,11 @@ def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Va
     names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in node.dims]
     dimensions = tuple(names) if all(names) else ()
     variable = Variable(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
-    if node.dtype.kind in "iuf" and _is_short_scale(node, attributes):
-        return replace(variable, stored=partial(Loaded, node[...]))
+    if node.dtype.kind in "iuf" and _is_plain_coordinate(node, attributes):
+        # Coordinates are always read, and this is quicker than opening the file again for each.
+        short = node.size <= _SHORT_COORDINATE
+        values = Loaded(node[...]) if short else located(node, path, key)
+        return replace(variable, stored=partial(copy, values))
     if node.dtype.kind in "biufc":
         return replace(variable, stored=partial(stored_array, path, key))
     if h5py.check_string_dtype(node.dtype):
@@ -182,8 +187,8 @@ def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Va
     return unreadable(what, "Save its numbers as one matrix, or as Parquet")
 
 
-def _is_short_scale(node: Any, attributes: dict[str, Any]) -> bool:
-    if text_of(attributes.get("CLASS")) != "DIMENSION_SCALE" or node.size > _SHORT_SCALE:
+def _is_plain_coordinate(node: Any, attributes: dict[str, Any]) -> bool:
+    if text_of(attributes.get("CLASS")) != "DIMENSION_SCALE" and not stated_role(attributes):
         return False
     return not (node.is_virtual or node.id.get_create_plist().get_nfilters())
 

@@ -59,18 +59,23 @@ def open_dataset(path: Path, key: str) -> Iterator[Any]:
 def stored_array(path: Path, key: str) -> Stored:
     """A dataset of numbers. A contiguous one is read directly, without h5py's lock."""
     with open_dataset(path, key) as dataset:
-        file = h5py.h5i.get_file_id(dataset.id)  # a link may have led to another
-        if file.get_intent() & h5py.h5f.ACC_RDWR:  # this process is writing it
-            h5py.h5f.flush(file)
-        _check_virtual_sources(dataset, f"{path}/{key}")
-        if not dataset.shape:
-            return Loaded(np.asarray(dataset[()]))
-        holder = Path(os.fsdecode(file.name))
-        plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
-        written = dataset.id.get_storage_size() > 0
-        if plain and written and (offset := dataset.id.get_offset()) is not None:
-            return RawArray(holder, offset, dataset.shape, dataset.dtype)
-        return _Hdf5Array(dataset, holder, f"{path}/{key}", plain)
+        return located(dataset, path, key)
+
+
+def located(dataset: Any, path: Path, key: str) -> Stored:
+    """`stored_array` for a dataset that is open, with any filters that it needs loaded."""
+    file = h5py.h5i.get_file_id(dataset.id)  # a link may have led to another
+    if file.get_intent() & h5py.h5f.ACC_RDWR:  # this process is writing it
+        h5py.h5f.flush(file)
+    _check_virtual_sources(dataset, f"{path}/{key}")
+    if not dataset.shape:
+        return Loaded(np.asarray(dataset[()]))
+    holder = Path(os.fsdecode(file.name))
+    plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
+    written = dataset.id.get_storage_size() > 0
+    if plain and written and (offset := dataset.id.get_offset()) is not None:
+        return RawArray(holder, offset, dataset.shape, dataset.dtype)
+    return _Hdf5Array(dataset, holder, f"{path}/{key}", plain)
 
 
 def read_texts(path: Path, key: str, start: int, stop: int) -> Array:

@@ -36,11 +36,10 @@ def array_column(table: ParquetTable, request: Request) -> str | None:
     lists = [one for one, kind in table.types.items() if _holds_lists_of_numbers(kind)]
     if request.labels_only or (request.wanted and request.wanted.names is not None):
         return None
-    if options.array is not None and request.array(lists) is not None:
-        if options.array not in lists:
-            hint = suggestion(str(options.array), lists)
-            raise DataError(f'{name} has no list column "{options.array}". {hint}')
-        return options.array
+    if (wanted := request.array(lists)) is not None:
+        if wanted not in lists:
+            raise DataError(f'{name} has no list column "{wanted}". {suggestion(wanted, lists)}')
+        return wanted
     if options.columns:
         chosen = [one for one in lists if one in options.columns]
         if chosen and len(options.columns) > 1:
