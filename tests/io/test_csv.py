@@ -107,8 +107,8 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, content, compl
     ("content", "complaint"),
     [
         ("a;b\n1,234;5\n2,345;6\n", 'line 2: "1,234" may have a decimal mark'),
-        ("0,1\n3,3\n1,1\n", '"header: true"'),
-        ("1.5,?,3\n4,5,6\n7,8,9\n", '"header: true"'),
+        ("0,1\n3,3\n1,1\n", "header=True"),
+        ("1.5,?,3\n4,5,6\n7,8,9\n", "header=True"),
         (TABLE.replace("1.8,", "tall,"), 'line 4, column "height": "tall" is not a number'),
         ("a,b\n1,5%\n2,7%\n", 'line 2, column "b": "5%"'),
         ("a,b\n1,?\n2,?\n3,4\n", 'line 2, column "b": .*"missing_values"'),
@@ -291,7 +291,7 @@ def test_a_failed_formula_is_not_taken_for_a_gap(tmp_path):
 @pytest.mark.parametrize("names", ["0,2,8,24", "1045,1003,1077,1010", "1,2,3,4"])
 def test_a_header_of_codes_is_not_taken_for_data(read, names):
     content = f"gene,{names}\ng1,1.5,0.2,3.1,1\ng2,2.5,0.1,7.5,2\n"
-    with pytest.raises(DimpipeError, match=r'line 1: .*"header: true"'):
+    with pytest.raises(DimpipeError, match=r"line 1: .*header=True"):
         read(content)
     assert read(content, header=True).columns.tolist() == names.split(",")
 

@@ -1,7 +1,7 @@
 """What lies above and below a table's samples: headers, units, axes, totals and footers."""
 
-import json
 import re
+from ast import literal_eval
 
 import numpy as np
 import pandas as pd
@@ -104,8 +104,8 @@ def test_the_first_option_that_a_refusal_names_gives_the_samples(read, form):
     content, complaint = AMBIGUOUS[form]
     with pytest.raises(DimpipeError, match=complaint) as refusal:
         read(content)
-    option, value = re.search(r'"(header|skip_\w+): (.*?)"', str(refusal.value)).groups()
-    assert_array_equal(read(content, **{option: json.loads(value)}).to_numpy(), COUNTS)
+    option, value = re.search(r"(header|skip_\w+)=(True|\d+|\[.*?\])", str(refusal.value)).groups()
+    assert_array_equal(read(content, **{option: literal_eval(value)}).to_numpy(), COUNTS)
 
 
 @pytest.mark.parametrize(
@@ -210,3 +210,11 @@ def test_a_last_shock_is_data_if_an_earlier_one_was_as_large():
     assert suspects(values)
     values[500] = 400
     assert not suspects(values)
+
+
+def test_each_of_several_files_loses_its_own_summaries(tmp_path):
+    bodies = [BODY + TOTAL, BODY, TOTAL + BODY, ",cm,kg,kg,s\n" + BODY, BODY + "!end\n"]
+    for at, body in enumerate(bodies):
+        (tmp_path / f"{at}.csv").write_text(f"Plate {10**at}\n{HEAD}{body}")
+    (tmp_path / "5.csv").write_text(HEAD.upper() + BODY)
+    assert_array_equal(dimpipe.read(tmp_path).to_numpy(), np.tile(COUNTS, (6, 1)))

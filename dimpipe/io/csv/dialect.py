@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from dimpipe.errors import DataError
-from dimpipe.io.csv.cells import MISSING, column_of, decimal_mark, is_number, with_name
+from dimpipe.io.csv.cells import MISSING, all_plain, column_of, decimal_mark, is_number, with_name
 from dimpipe.io.csv.footer import table_end
 from dimpipe.io.csv.header import FirstRows
 from dimpipe.io.csv.lines import Extent, pieces, wrong_encoding
@@ -34,7 +34,7 @@ _READ_BYTES = 2**16
 Sizes = list[tuple[int, int]]
 """Pairs of lines and bytes. A sample ends when it has both numbers of any pair."""
 _ENOUGH = [(_MOST_LINES, 0), (JUDGED_ROWS, _SAMPLE_BYTES), (12, 2 * MB)]
-_GLANCE = [(12, 0)]
+_GLANCE_LINES = 12
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class Dialect:
     """The lines before the first row of data."""
     bytes_above: int
     notices: tuple[str, ...]
+    """They lack the file's name, since files that are alike share them."""
     extent: Extent
-    has_header: bool
+    heading: tuple[str, ...]
+    """The lines from the header down to the data, if there is a header."""
 
 
 def sniff(path: Path, name: str, options: Input, extent: Extent, earlier: list[Dialect]) -> Dialect:
@@ -60,33 +62,52 @@ def sniff(path: Path, name: str, options: Input, extent: Extent, earlier: list[D
     A later file is judged from only a few lines, if those agree with the first file.
     """
     if not earlier:
-        earlier.append(_judged(path, name, options, extent, _ENOUGH))
+        earlier.append(_judged(path, name, options, extent))
         return earlier[0]
-    with suppress(DataError):
-        glance = _judged(path, name, options, extent, _GLANCE, earlier[0].separator)
-        # Integers alone do not show the decimal mark, but beside commas it is a point.
-        marked = any(one.kind == "number" and not one.whole for one in glance.columns)
-        if _signature(glance) == _signature(earlier[0]) and (marked or glance.separator == ","):
-            return replace(glance, columns=earlier[0].columns)
-    return _judged(path, name, options, extent, _ENOUGH)
+    with suppress(DataError, csv.Error):
+        if alike := _like_first(path, name, options, extent, earlier[0]):
+            return alike
+    return _judged(path, name, options, extent)
 
 
-def _signature(dialect: Dialect) -> object:
-    """What must agree for two files to count as written in the same way."""
-    columns = [(column.name, column.kind, column.limits) for column in dialect.columns]
-    return dialect.decimal, dialect.lines_above, columns
+def _like_first(
+    path: Path, name: str, options: Input, extent: Extent, first: Dialect
+) -> Dialect | None:
+    """The first file's dialect, if this one has the same header, and like cells below it."""
+    top = first.lines_above - extent.above
+    if extent.skipped != first.extent.skipped or (top and not first.heading):
+        return None
+    lines, end = _sample(path, name, options.encoding, extent, [(top + _GLANCE_LINES, 0)])
+    rows = [cells for _, cells in rows_of(lines[top:], first.separator, 0)]
+    same_header = tuple(lines[top - len(first.heading) : top]) == first.heading
+    if not (same_header and set(map(len, rows)) == {len(first.columns)}):
+        return None
+    numbers: list[str] = []
+    for column, cells in zip(first.columns, zip(*rows, strict=True), strict=True):
+        if column.kind == "number" and not column.whole:
+            numbers += cells
+            continue
+        own = with_name(column_of(cells, first.missing), column.name, cells, first.missing)
+        if (own.kind, own.limits) != (column.kind, column.limits):
+            return None
+        numbers += cells if column.kind == "number" else ()
+    # Integers alone do not show the decimal mark, but beside commas it is a point.
+    marks = {mark for mark in ".," if mark in "".join(numbers)} or {"." * (first.separator == ",")}
+    plain = [cell.replace(",", ".") for cell in numbers if cell not in first.missing]
+    if marks != {first.decimal} or not all_plain(plain):
+        return None
+    bytes_above = end - len("".join(lines[top:]).encode())
+    return replace(first, bytes_above=bytes_above, extent=extent)
 
 
-def _judged(
-    path: Path, name: str, options: Input, extent: Extent, enough: Sizes, separator: str = ""
-) -> Dialect:
+def _judged(path: Path, name: str, options: Input, extent: Extent) -> Dialect:
     """The dialect that a sample of the first lines shows."""
-    lines, sample_end = _sample(path, name, options.encoding, extent, enough)
+    lines, sample_end = _sample(path, name, options.encoding, extent, _ENOUGH)
     missing = frozenset((*MISSING, *options.missing_values))
     # numpy.savetxt writes its header as a comment.
     texts = [re.sub("^#+ ", "", line) if line.startswith("#") else line for line in lines]
     texts = ["" if at in extent.skipped else one for at, one in enumerate(texts, extent.above + 1)]
-    separator = separator or SEPARATORS.get(options.separator or "") or find_separator(texts)
+    separator = SEPARATORS.get(options.separator or "") or find_separator(texts)
     try:
         rows = list(rows_of(texts, separator, extent.above))
     except csv.Error as error:
@@ -125,16 +146,18 @@ def _judged(
     notices = []
     titles = start if header is None else header
     if titles:
-        notices.append(f"{name}: {counted(titles, 'line')} above the table skipped.")
+        notices.append(f"{counted(titles, 'line')} above the table skipped.")
     if header is None and options.header is None:
-        notices.append(f"{name}: no header was found, so columns are named 0, 1 and so on.")
+        notices.append("no header was found, so columns are named 0, 1 and so on.")
     elif header is not None and options.header is None and _are_numbers(names):
         line = rows[header][0]
-        notices.append(f'{name}: line {line:,} is taken as the header; "header: false" undoes it.')
+        notices.append(f'line {line:,} is taken as the header; "header: false" undoes it.')
     if header is not None and start > header + 1:
-        notices.append(f"{name}: line {rows[start - 1][0]:,} is left out as a row of units.")
+        notices.append(f"line {rows[start - 1][0]:,} is left out as a row of units.")
+    top = rows[header - 1][0] if header else extent.above
+    heading = () if header is None else tuple(lines[top - extent.above : above - extent.above])
     found = separator, decimal, columns, missing, above, bytes_above
-    return Dialect(*found, tuple(notices), extent, header is not None)
+    return Dialect(*found, tuple(notices), extent, heading)
 
 
 def _are_numbers(names: list[str]) -> bool:

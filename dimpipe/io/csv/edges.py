@@ -52,7 +52,10 @@ def _remedy(suspect: Suspect, lines: ParsedLines) -> str:
         return f'set "skip_footer: {count}" to leave out {rows}, or "skip_footer: 0" if it is data'
     earlier, head = sorted(file.dialect.extent.skipped), list(map(lines.line, range(suspect.count)))
     leave_out = f'"skip_rows: {earlier + head}" to leave out {rows}'
-    if file.dialect.has_header:
+    if file.dialect.heading:
         return f'set {leave_out}, or "skip_rows: 0" if it is data'
-    header = '"header: true"' + (f' and "skip_rows: {earlier + head[1:]}"' if head[1:] else "")
-    return f'set {header} if it is the header, {leave_out}, or "header: false" if it is data'
+    rest = f', and set "skip_rows: {earlier + head[1:]}",' if head[1:] else ""
+    return (
+        f'set "header: true"{rest} if it is the header; or {leave_out}; or "header: false" if it '
+        "is data"
+    )

@@ -84,7 +84,7 @@ def read_csv(
     if "target" in labels.keys() - request.optional and request.labels_only in ("", "target"):
         _check_target(labels["target"], columns[roles.labels["target"]].name, rows.lines)
 
-    notices = [*parser.dialect.notices, *roles.notices, *notices]
+    notices = [*(f"{name}: {one}" for one in parser.dialect.notices), *roles.notices, *notices]
     if options.skip_footer:
         notices.append(f"{name}: {counted(options.skip_footer, 'line')} at the end skipped.")
     height, width = round(rows.lines.height / rows.share), len(roles.features)
