@@ -23,7 +23,7 @@ def with_implied_zeros(data: Dataset, names: Array) -> Dataset:
     stored = data.stored_names()
     if INDEX not in data.var or stored is None or not data.has_stored_values:
         return data
-    if np.array_equal(data.columns, names) or not all(map(str.isdecimal, names.tolist())):
+    if np.array_equal(stored, names) or not all(map(str.isdecimal, names.tolist())):
         return data
     places = {name: at for at, name in enumerate(stored.tolist())}
     columns = np.array([places.get(name, -1) for name in names.tolist()])

@@ -14,6 +14,7 @@ from dimpipe.errors import DataError, suggestion
 from dimpipe.io.csv.reader import read_csv
 from dimpipe.io.files import no_rows, reading
 from dimpipe.io.request import Request, check_memory
+from dimpipe.io.signatures import head
 from dimpipe.storage.scratch import ScratchFile
 
 # Memory for each byte of a workbook's XML, since a sheet is loaded whole.
@@ -28,7 +29,7 @@ def read_excel(path: Path, request: Request) -> Dataset:
     with reading(path, "workbook", CalamineError, zipfile.BadZipFile):
         size = _loaded_bytes(path)
         check_memory(f"{path}: loading it", size, "save it as CSV")
-        with CalamineWorkbook.from_path(path) as workbook:
+        with _opened(path) as workbook:
             sheet = _sheet(path, workbook, request.array(workbook.sheet_names))
             with copy.path.open("w", encoding="utf-8", newline="") as file:
                 rows = sheet.iter_rows(preserve_errors=True)
@@ -39,8 +40,15 @@ def read_excel(path: Path, request: Request) -> Dataset:
     return data
 
 
+def _opened(path: Path) -> Any:
+    if path.suffix.lower() != ".xls":
+        return CalamineWorkbook.from_path(path)
+    with path.open("rb") as file:  # by its contents, since many a new workbook has the old name
+        return CalamineWorkbook.from_filelike(file)
+
+
 def _loaded_bytes(path: Path) -> int:
-    if path.suffix.lower() == ".xls":
+    if path.suffix.lower() == ".xls" and not head(path).startswith(b"PK"):
         return _BYTES_PER_XLS_BYTE * path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         return _BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist())

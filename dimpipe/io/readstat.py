@@ -98,7 +98,8 @@ def _category(values: list[Any], labels: Mapping[Any, str], measure: str | None)
     codes = sorted(set(values) - {None, ""})
     texts = {code: labels.get(code, str(code).removesuffix(".0")) for code in codes}
     levels = {text: at for at, text in enumerate(dict.fromkeys(texts.values()))}
-    indices = pa.array([levels.get(texts.get(code)) for code in values], pa.int32())
+    places = {code: levels[text] for code, text in texts.items()}
+    indices = pa.array([places.get(code) for code in values], pa.int32())
     return pa.DictionaryArray.from_arrays(
         indices, pa.array(list(levels), pa.string()), ordered=measure == "ordinal"
     )

@@ -211,6 +211,11 @@ def test_a_table_keeps_its_ids_classes_and_dates_unless_it_is_too_large(tmp_path
         dimpipe.read(path)
 
 
+def test_a_new_workbook_may_have_the_old_extension(tmp_path):
+    pd.DataFrame(X, columns=NAMES).to_excel(tmp_path / "x.xlsx", index=False)
+    assert_array_equal(values(dimpipe.read((tmp_path / "x.xlsx").rename(tmp_path / "x.xls"))), X)
+
+
 LABELS = {
     "region": {1: "north", 2: "east", 3: "south", 9: "refused"},
     "agree": {1: "no", 2: "unsure", 3: "yes"},

@@ -97,7 +97,7 @@ def _table(bed: Path, suffix: str, fields: str, request: Request) -> Array:
 def _samples(fam: Array) -> Annotations:
     obs = {"family": Annotation(fam["family"].copy())}
     for parent in ("father", "mother"):
-        obs[parent] = Annotation(np.where(fam[parent] == "0", None, fam[parent]))
+        obs[parent] = Annotation(np.where(fam[parent] == "0", np.array(None), fam[parent]))
     sex = np.select([fam["sex"] == "1", fam["sex"] == "2"], [0, 1], -1).astype(np.int8)
     obs["sex"] = Annotation(sex, np.array(["male", "female"], object))
     obs["phenotype"] = _phenotype(fam["phenotype"])
@@ -110,7 +110,7 @@ def _phenotype(texts: Array) -> Annotation:
     try:
         values = np.where(absent, "nan", texts).astype(float)
     except ValueError:  # PLINK 2 allows named categories
-        return Annotation(np.where(absent, None, texts))
+        return Annotation(np.where(absent, np.array(None), texts))
     values[values == -9] = np.nan
     if 2 in values and np.isin(values[~np.isnan(values)], (0, 1, 2)).all():
         values[values == 0] = np.nan
