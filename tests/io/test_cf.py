@@ -133,6 +133,17 @@ def test_integers_that_were_never_written_are_missing(format, dtype, packing, un
     assert np.isnan(expected[4:]).all() and data.ids.dtype.kind == "i"
 
 
+def test_integers_without_gaps_stay_integers_and_stack_with_others(monkeypatch):
+    monkeypatch.setattr("dimpipe.io.arrays.cf._SEARCHED_BYTES", 250)
+    whole = (100 * maps()).astype("i2")
+    gapped = whole.copy()
+    gapped[-1, 0, 0] = netCDF4.default_fillvals["i2"]
+    paths = [written(whole, "classic.nc"), written(gapped, "classic.nc", "b.nc")]
+    assert dimpipe.read(paths[0]).dtype == np.int16
+    expected = np.vstack([flat(whole), flat(gapped.where(gapped == whole))])
+    assert_array_equal(dimpipe.read(paths).allowing_missing().to_numpy(), expected)
+
+
 def test_coslat_takes_the_stated_latitude():
     radians = np.radians(stations().phi).assign_attrs(units="radian", standard_name="latitude")
     in_radians = stations().assign_coords(phi=("site", radians.values, radians.attrs))

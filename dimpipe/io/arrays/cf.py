@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType
-from dimpipe.data.cf import attribute
-from dimpipe.data.cf import text_of as text_of
+from dimpipe.arrays.core import Array, DType, Workspace
+from dimpipe.data.cf import attribute, text_of
 from dimpipe.io.arrays.times import Clock
 from dimpipe.storage.flat import Coding
 from dimpipe.storage.labels import as_text, with_missing
-from dimpipe.storage.source import Source, first_rows
+from dimpipe.storage.source import Source, Tile, first_rows
+from dimpipe.storage.stored import RawArray
+from dimpipe.units import MB
 
 LIMITS = ("valid_range", "valid_min", "valid_max")
 _MOST_FLAGS = 20
+_SEARCHED_BYTES = 2 * MB
 
 
 def referenced(attributes: Mapping[str, Any]) -> list[str]:
@@ -82,6 +84,28 @@ def has_stale_range(coding: Coding, source: Source) -> bool:
     values = plain.decode(distinct, np.empty(len(distinct), plain.dtype(distinct.dtype)))
     outside = np.count_nonzero((values < coding.valid[0]) | (values > coding.valid[1]))
     return bool(outside > max(_MOST_FLAGS, np.count_nonzero(np.isfinite(values)) / 2))
+
+
+def needs_no_decoding(coding: Coding, source: Source) -> bool:
+    """Whether these are uncompressed integers that might have gaps, but prove to have none.
+
+    Any NetCDF integers might. Searching once is quicker than making them floats in every pass.
+    """
+    only_gaps = coding.missing and coding == Coding(coding.missing)
+    raw = source.readable and source.density is None and source.read_rate >= RawArray.read_rate
+    height, width = source.shape
+    rows = _SEARCHED_BYTES // source.dtype.itemsize // width
+    if not (only_gaps and raw and source.dtype.kind in "iu" and rows):
+        return False
+    workspace = Workspace()
+    for start in range(0, height, rows):
+        band = source.read(
+            Tile(slice(start, min(start + rows, height)), slice(0, width)), workspace
+        )
+        low, high = float(band.min()), float(band.max())
+        if any(low <= code <= high for code in coding.missing):
+            return False
+    return True
 
 
 def decoded_labels(attributes: Mapping[str, Any], stored: Array) -> Array:

@@ -14,11 +14,11 @@ from dimpipe.io.arrays.annotations import annotations_of
 from dimpipe.io.arrays.cf import (
     coding_of,
     has_stale_range,
+    needs_no_decoding,
 )
 from dimpipe.io.arrays.choosing import check_readable, choose_matrix, with_usual_features
 from dimpipe.io.arrays.coordinates import Layout
-from dimpipe.io.arrays.variable import Variable as Variable
-from dimpipe.io.arrays.variable import Variables
+from dimpipe.io.arrays.variable import Variable, Variables
 from dimpipe.io.columns import (
     check_stored_integers,
     lookup_of,
@@ -27,7 +27,7 @@ from dimpipe.io.columns import (
     whole_if_possible,
 )
 from dimpipe.io.options import LabelFile
-from dimpipe.io.request import Request
+from dimpipe.io.request import Request, spare_memory
 from dimpipe.storage.calls import CALLS_ATTRIBUTE, Calls
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.labels import as_text, in_bands
@@ -112,6 +112,11 @@ def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
     coding, notices = coding_of(variable.attributes, variable.dtype), []
     if variable.attributes.get(CALLS_ATTRIBUTE) and source.dtype == np.int8:
         source, coding = Calls(source), Coding()
+    # The search reads all of it, which pays only if the passes do too, from the system's cache.
+    whole = not (request.planning or request.once or request.options.where)
+    cached = source.nbytes * request.files <= spare_memory()
+    if whole and cached and needs_no_decoding(coding, source):
+        coding = Coding()
     if has_stale_range(coding, source):
         coding = replace(coding, valid=Coding().valid)
         notices.append(f"{source.name}: its valid range is ignored, as most values lie outside it.")

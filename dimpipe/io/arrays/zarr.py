@@ -15,8 +15,9 @@ from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
-from dimpipe.io.arrays.container import Variable, read_container
+from dimpipe.io.arrays.container import read_container
 from dimpipe.io.arrays.hierarchy import assembled
+from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.arrays.zarr_result import with_tables
 from dimpipe.io.genotypes.vcf import call_array, read_vcf_zarr
 from dimpipe.io.request import Request
