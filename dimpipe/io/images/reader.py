@@ -152,8 +152,13 @@ def _decode_all(
     request: Request,
     threaded: bool,
 ) -> Stored:
+    ready = layout.grid.dimensions, layout.grid.shape, layout.dtype, True
+
     def row(item: Any) -> Array:
         pixels = decode(item)
+        values = pixels.values
+        if (pixels.dimensions, values.shape, values.dtype, pixels.gaps is None) == ready:
+            return values
         if (own := _Layout.of(pixels)) != layout:
             if not layout.suits(own):
                 raise DataError(

@@ -8,8 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import s3fs
+from deltalake import write_deltalake
 from numpy.testing import assert_allclose
 
 import dimpipe
@@ -143,3 +145,12 @@ def test_a_secret_in_a_url_is_refused_without_being_repeated(url):
     with pytest.raises(DimpipeError, match="may not hold a password") as raised:
         dimpipe.run({"input": url, "steps": ["pca"], "output": "out"})
     assert SECRET not in str(raised.value)
+
+
+def test_a_pattern_in_a_delta_table_is_read_by_its_log_and_keeps_its_keys(bucket, tmp_path):
+    for shift in (1, 0):
+        table = pa.table({"a": X[:, 0] + shift, "year": [9] * 200 + [10] * 200})
+        write_deltalake(tmp_path / "t", table, partition_by=["year"], mode="overwrite")
+    bucket.put(str(tmp_path / "t"), "lab/delta/t", recursive=True)
+    for url in ("s3://lab/delta", "s3://lab/delta/t/*/*.parquet"):
+        assert_allclose(dimpipe.read(url).to_numpy(), table.to_pandas())
