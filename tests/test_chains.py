@@ -1,6 +1,7 @@
 """A chain gives what its last step gives on the rows written out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -55,6 +56,8 @@ LAST = [
     ("lle", {"method": "ltsa"}),
     ("laplacian_eigenmaps", {"weights": "heat"}),
     ("impute", {"strategy": "median"}),
+    ("filter_columns", {"min_nonzero": 60, "max_constant": 0.9, "max_correlation": 0.8}),
+    ("filter_rows", {"max_sum": 50, "min_nonzero": 5}),
 ]
 # Iteration stops within its tolerance of the answer, from a start that differs by rounding.
 TOLERANCES = {"nmf": 1e-3, "ica": 1e-3, "factor_analysis": 1e-4, "select_embedded": 5e-3}
@@ -99,7 +102,8 @@ def assert_chain_holds(leading, name, parameters, x, y, weights=None):
     steps = [built(*step) for step in leading]
     chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y, sample_weight=weights)
     written = written_out(dimpipe.Pipeline(steps).transform(x))
-    alone, tolerance = built(name, parameters).fit(written, y), TOLERANCES.get(name, 1e-6)
+    alone = built(name, parameters).fit(written, y, sample_weight=weights)
+    tolerance = TOLERANCES.get(name, 1e-6)
     expected = values(alone.transform(written))
     slack = tolerance * np.abs(expected).max()
     assert_allclose(values(chain.transform(x)), expected, rtol=tolerance, atol=slack)
@@ -173,3 +177,19 @@ def test_with_categories(name, parameters):
     assert_chain_holds(
         leading, name, parameters, data, classes if only_classes or turn % 2 else numbers
     )
+
+
+@pytest.mark.parametrize(("name", "parameters"), LAST, ids=str)
+def test_after_rows_and_columns_are_dropped(name, parameters):
+    turn = LAST.index((name, parameters))
+    x, classes, numbers = rows_and_targets(turn)
+    y = classes if needs(name, parameters)[1] or turn % 2 else numbers
+    table = pd.DataFrame(x).assign(copy=2 * x[:, 1], y=y, batch=np.resize(list("abcdefgh"), 120))
+    data = dimpipe.read(table, target="y", where={"batch": {"not": "c"}})
+    filters = [dimpipe.FilterRows(min_nonzero=6), dimpipe.FilterColumns(max_correlation=0.9999)]
+    chain = dimpipe.Pipeline([*filters, built(name, parameters)]).fit(data)
+    kept = (table.batch != "c") & (np.count_nonzero(x, axis=1) >= 5)
+    expected = values(built(name, parameters).fit(x[kept], y[kept]).transform(x[kept]))
+    tolerance = TOLERANCES.get(name, 1e-6)
+    slack = tolerance * np.abs(expected).max()
+    assert_allclose(values(chain.transform(data)), expected, rtol=tolerance, atol=slack)

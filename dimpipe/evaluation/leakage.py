@@ -13,6 +13,7 @@ from dimpipe.io.files import real_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import check_memory
 from dimpipe.storage.labels import in_bands
+from dimpipe.units import counted
 
 _BLANKS = frozenset(MISSING)
 # An id's 64-bit hash, and one boolean from comparing the sorted hashes.
@@ -21,7 +22,7 @@ _BYTES_PER_ID = 9
 
 def check_disjoint(training: Input, test: Input) -> None:
     """Refuse test rows that are among the training rows, as under a glob or a folder."""
-    if test.array != training.array:
+    if test.array != training.array or _picks_other_rows(training, test):
         return
     known = real_paths(training.paths)
     folders = {place for place in known if not place.endswith(".zarr")}
@@ -32,6 +33,20 @@ def check_disjoint(training: Input, test: Input) -> None:
                 f"{training.path}, so its rows would not be held out. Leave it out of the input, "
                 'or hold out a share, as in "test: 0.2".'
             )
+
+
+def _picks_other_rows(training: Input, test: Input) -> bool:
+    same_data = (test.paths, test.array) == (training.paths, training.array)
+    return same_data and test.where != training.where
+
+
+def check_rows_disjoint(training: Input, test: Input, rows: Dataset, test_rows: Dataset) -> None:
+    """Refuse a row that the conditions of both keep, where both read the same data."""
+    if _picks_other_rows(training, test) and (shared := int(rows.rows_left_in(test_rows).sum())):
+        raise JobError(
+            f"evaluate: {counted(shared, 'row')} of {rows.name} would be both trained and tested "
+            'on. Give the input and the test conditions under "where" that exclude each other.'
+        )
 
 
 def check_ids(data: Dataset) -> None:

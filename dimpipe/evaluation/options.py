@@ -215,6 +215,9 @@ def complete_test_input(job: Any) -> Any:
     # A label is inherited only as a name to look up in another file. In the same file, or as a
     # file of its own, it would give the test rows the labels of the training rows.
     elsewhere = test.get("path", training.get("path")) != training.get("path")
+    same_array = test.get("array", training.get("array")) == training.get("array")
+    if not elsewhere and same_array and "where" in test:  # other rows of the same data
+        return job | {"evaluate": section | {"test": training | test}}
     if not elsewhere and "target" in training and "target" not in test:
         raise mistake_at(
             ("evaluate", "test"), 'the test rows need a "target" of their own. Add it.'

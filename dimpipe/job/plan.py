@@ -14,7 +14,7 @@ from dimpipe.engine.session import current, holding, reserving, using
 from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.cross_validate import EvaluationPlan, plan_evaluation
-from dimpipe.evaluation.leakage import check_disjoint, check_ids
+from dimpipe.evaluation.leakage import check_disjoint, check_ids, check_rows_disjoint
 from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
 from dimpipe.job.cluster.config import Queue, describe_cluster
@@ -144,7 +144,10 @@ def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | N
         return None
     check_disjoint(job.input, test)
     with reserving(data.held_bytes):
-        return open_input(test, planning=planning)
+        rows = open_input(test, planning=planning)
+    if not planning:  # a plan may not have applied the conditions
+        check_rows_disjoint(job.input, test, data, rows)
+    return rows
 
 
 def prescan_for(job: Job, data: Dataset) -> Prescan:

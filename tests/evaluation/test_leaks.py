@@ -206,3 +206,22 @@ def test_a_wrapper_keeps_copies_in_one_fold():
     selector = dimpipe.WrapperSelector("knn", n_features=2, scoring="accuracy").fit(x, y)
     assert selector.search_score_ < 0.62
     assert any("identical rows share a fold" in line for line in selector.findings())
+
+
+def test_later_rows_of_the_same_file_can_be_the_test(tmp_path):
+    x = np.random.default_rng(0).normal(size=(90, 2))
+    years = np.repeat([2022, 2023, 2024], 30)
+    table = np.column_stack([x, years, np.where(years < 2024, 1, -1) * x[:, 0]])
+    np.savetxt(tmp_path / "x.csv", table, delimiter=",", header="a,b,year,y", comments="")
+    source = {"path": tmp_path / "x.csv", "target": "y", "exclude": "year"}
+    job = {"input": source | {"where": {"year": {"to": 2023}}}, "steps": ["standardize"]}
+
+    def score(first):
+        evaluate = {"learner": "linear", "test": {"where": {"year": {"from": first}}}}
+        result = dimpipe.run(job | {"evaluate": evaluate, "output": tmp_path / str(first)})
+        return result.manifest["evaluation"]["rows"][0]["score"]
+
+    held_out = table[60:, 3]
+    assert score(2024) == pytest.approx(1 - 4 * np.mean(held_out**2) / held_out.var())
+    with pytest.raises(dimpipe.DimpipeError, match=r"30 rows .* both trained and tested"):
+        score(2023)
