@@ -98,9 +98,9 @@ class SplitScorer:
     def score(self, split: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
         """A result for each size of the split's last step; 0 stands for all its columns."""
         width, variables = split.train.shape[1], Variables.of(split.train)
-        # A category counts as one column, but the learner is given all its indicators.
-        counts = [size or len(variables) for size in sizes]
-        widths = [len(split.fitted[-1].leading_columns(size)) if size else width for size in sizes]
+        counts = widths = [size or len(variables) for size in sizes]
+        if variables.categorical:  # each counts as one, but the learner is given its indicators
+            widths = [len(split.fitted[-1].leading_columns(one)) if one else width for one in sizes]
         if self.learner is None:
             return self._score_fidelity(split, sizes, counts)
         problem = self._problem(self.learner, split)

@@ -83,12 +83,12 @@ def _changes(dates: Annotation) -> tuple[Array, bool] | None:
         rows = np.flatnonzero(~band.gaps())
         times = np.ma.getdata(band.values)[rows].astype(np.int64)
         steps = np.diff(times, prepend=last if len(last) else times[:1])
-        rises, falls = rises or (steps > 0).any(), falls or (steps < 0).any()
+        rises, falls = rises or bool((steps > 0).any()), falls or bool((steps < 0).any())
         if rises and falls:
             return None
         changes[start + rows] = steps != 0
         start, known, last = start + len(band), known + len(rows), np.append(last, times[-1:])[-1:]
-    return (changes[1:], bool(falls)) if (rises or falls) and 2 * known > len(dates) else None
+    return (changes[1:], falls) if (rises or falls) and 2 * known > len(dates) else None
 
 
 def _cuts(changes: Array, wanted: list[int], least: int) -> list[int]:

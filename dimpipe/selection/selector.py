@@ -236,7 +236,7 @@ class Selector(Step):
 
     def _kept_columns(self, order: Array, caption: str = "") -> KeptColumns:
         names = getattr(self, "variable_names_", None)
-        return KeptColumns(order, self.scores_[self._variables.first], caption, names)
+        return KeptColumns(order, self.learned()["scores"][self._variables.first], caption, names)
 
     def tables(self) -> dict[str, ModelTable]:
         tables = super().tables()

@@ -86,7 +86,7 @@ class _LassoSolver:
         return np.sqrt(self.variables.sum(np.einsum("ij,ij->i", values, values)))
 
     def _has_weight(self) -> Array:
-        return self.variables.sum(self.weights.any(axis=1)).astype(bool)
+        return self.variables.sum(np.count_nonzero(self.weights, axis=1)) > 0
 
     def solve(self, alpha: float) -> Array:
         """Fit at this penalty. Returns the norm of each variable's standardized weights.
