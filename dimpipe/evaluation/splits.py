@@ -154,7 +154,7 @@ class Splits:
 
 
 def _with_columns_of(data: Dataset, test: Dataset) -> Dataset:
-    test = Features(data.columns, data.grid, data.name, var=data.var).taken_from(test)
+    test = Features.of(data, data.name).taken_from(test)
     if test.shape[1] != data.shape[1]:
         raise DataError(
             f"{test.name} has {counted(test.shape[1], 'column')}, but {data.name} has "
