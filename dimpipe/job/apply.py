@@ -13,7 +13,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.base.lineage import passed_columns, used_columns
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
-from dimpipe.data.dataset import Dataset
+from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing
 from dimpipe.io.dispatch import PathLike
@@ -93,7 +93,7 @@ def _apply_to_file(
 
     def export(stored: AnyPath, pipeline: Pipeline) -> None:
         rows = open_rows(stored, list(pipeline.named_steps))
-        with atomic_path(path) as draft:
+        with atomic_path(path) as draft, reserving(held_bytes(*rows.values())):
             writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
 
     path = Path(task.output)
@@ -129,7 +129,8 @@ def _apply(
             rows, findings = _transformed(pipeline, new, original=task.original)
             save_rows(rows, draft / DATA)
             if then is not None:
-                then(draft / DATA, pipeline)
+                with reserving(new.held_bytes):
+                    then(draft / DATA, pipeline)
         record = context.record(task.model_dump(mode="json"), new, pipeline, rows)
         for step, lines in zip(record["steps"], findings, strict=True):
             step["findings"] = lines

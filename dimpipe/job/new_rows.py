@@ -79,7 +79,8 @@ def _widened(data: Dataset, features: Features, used: Array) -> Dataset:
     positions[used] = np.arange(data.shape[1])
     wide = replace(data.select_columns(positions), columns=features.names, grid=features.grid)
     if data.sparse:
-        part = StackedPart(data.source, np.where(used, wide.view.columns, -1))
+        stored = positions if data.view.columns is None else data.view.columns[positions]
+        part = StackedPart(data.source, np.where(used, stored, -1))
         source = StackedSource([part], data.name, len(used))
         source.reader_bytes = data.source.reader_bytes
         wide = replace(wide, source=source, view=View(), source_columns=None)

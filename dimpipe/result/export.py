@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.engine.session import reserving
 from dimpipe.io.writers import Export, ExportOptions, find_writer
 from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import MANIFEST, read_manifest
@@ -36,5 +38,6 @@ def export(
     rows = open_rows(folder / DATA, names) if DATA in entries and not options.what else {}
     wants_model = options.what or (writer.uses_model and MODEL in entries)
     steps = load_steps(folder).named_steps if wants_model else {}
-    with atomic_path(path) as draft:
+    held = Pipeline(list(steps.values())).model_bytes + sum(one.held_bytes for one in rows.values())
+    with atomic_path(path) as draft, reserving(held):
         return writer.write(Export(str(folder), rows, steps, options), draft)
