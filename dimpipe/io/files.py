@@ -32,10 +32,7 @@ _DECOMPRESSORS = {
     ".xz": ("lzma", "lzma:LZMAError"),
 }
 # Whichever of these an object store gives changes when an object does.
-_VERSION_FIELDS = (
-    *("size", "ETag", "etag", "generation"),
-    *("LastModified", "Last-Modified", "last_modified", "mtime"),
-)
+_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 _MARKER = re.compile(r"_[^.=]*|Thumbs\.db|desktop\.ini")
 TOOL_FOLDERS = {
     *("_temporary", "_spark_metadata", DELTA_LOG, "_change_data", "_symlink_format_manifest"),
@@ -216,7 +213,8 @@ def _versions(url: AnyPath) -> Iterator[str]:
     """A line for each object under a URL, which changes when the object does."""
     with reaching(url):
         if is_http(url) and (file := zarr_metadata(url) or (not url.is_dir() and url)):
-            objects = {file.path: file.fs.info(file.path)}  # there may be no listing
+            headers = file.fs.info(file.path)  # there may be no listing
+            objects = {file.path: headers | {"mtime": headers.get("Last-Modified")}}
         else:
             objects = url.fs.find(url.path, detail=True)
     for name, details in sorted(objects.items()):
