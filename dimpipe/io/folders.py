@@ -23,6 +23,7 @@ from dimpipe.io.formats import (
     is_part,
     named_format,
     unknown_format,
+    with_companions,
 )
 from dimpipe.io.lakes import delta_roots
 from dimpipe.io.remote import readable_paths
@@ -58,11 +59,20 @@ def find_files(patterns: list[str], labels: list[str]) -> Found:
     found, remaining = Found(), iter(named)
     for paths in matches:
         # A pattern such as data/** matches a folder, and also what is in it.
-        files = (_files_in(path, labels, found.notices) for path in islice(remaining, len(paths)))
+        own = list(islice(remaining, len(paths)))
+        # A partition whose rows were deleted leaves an empty folder.
+        own = [path for path in own if not _is_empty_partition(path)] or own
+        files = (_files_in(path, labels, found.notices) for path in own)
         found.files += dict(chain(*files)).items()
     if any(format is PARQUET for _, format in found.files):
         _apply_tables(found, named)
     return found
+
+
+def _is_empty_partition(path: Path) -> bool:
+    if "=" not in path.name or is_remote(path) or not path.is_dir():
+        return False
+    return not any(_entries(path))
 
 
 def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[Path, Format]]:
@@ -92,10 +102,11 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
             f"{path} should hold data files of one format, but holds {held or 'nothing'}. Name a "
             f"file in it, or a pattern such as {path / '*.csv'}."
         )
-    if others:
-        names = listing(file.relative_to(path) for file in others)
-        notices.append(f"{path}: left out, as not data: {names}.")
-    return [(file, main) for file in natural_order(entries) if entries[file] is main]
+    files = [file for file in natural_order(entries) if entries[file] is main]
+    used = set(with_companions(files)) if others and main.companions else set()
+    if unused := [file.relative_to(path) for file in others if file not in used]:
+        notices.append(f"{path}: left out, as not data: {listing(unused)}.")
+    return [(file, main) for file in files]
 
 
 def _entries(folder: Path) -> Iterator[tuple[Path, Format | None]]:

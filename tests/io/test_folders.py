@@ -103,6 +103,12 @@ def test_a_link_that_loops_does_not_repeat_the_rows():
     assert dimpipe.read(result).shape[0] == len(X)
 
 
+def test_a_pattern_may_match_an_emptied_partition():
+    FRAME.to_parquet(new("d/year=9/0.parquet"))
+    Path("d/year=10").mkdir()
+    assert_array_equal(dimpipe.read("d/*").to_numpy(), X)
+
+
 def zstd(path):
     path.write_bytes(pa.compress(FRAME.to_csv().encode(), "zstd", asbytes=True))
 

@@ -185,3 +185,9 @@ def test_a_key_is_a_feature_if_all_its_values_are_numbers_and_they_differ(tmp_pa
     result = dimpipe.run({"input": str(path), "steps": ["svd"], "output": f"{tmp_path}/out"})
     dimpipe.apply(result, path / "year=10", tmp_path / "new")
     assert_allclose(dimpipe.read(tmp_path / "new").to_numpy(), dimpipe.read(result).to_numpy()[30:])
+
+
+def test_a_garbled_note_of_the_index_is_named(tmp_path):
+    pq.write_table(pa.table(FRAME).replace_schema_metadata({"pandas": "{"}), tmp_path / "x.parquet")
+    with pytest.raises(DimpipeError, match="index cannot be read"):
+        dimpipe.read(tmp_path / "x.parquet")

@@ -24,7 +24,16 @@ class PandasIndex:
     is_default: bool = False
 
     @classmethod
-    def of(cls, schema: Any, rows: int) -> Self:
+    def of(cls, name: str, schema: Any, rows: int) -> Self:
+        try:
+            return cls._noted(schema, rows)
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+            raise DataError(
+                f"{name}: its note of pandas' index cannot be read ({error}). Write it again."
+            ) from None
+
+    @classmethod
+    def _noted(cls, schema: Any, rows: int) -> Self:
         levels = (schema.pandas_metadata or {}).get("index_columns", [])
         if not levels or not isinstance(level := levels[0], dict):
             return cls([one for one in levels if one in schema.names and not one.startswith("__")])

@@ -54,7 +54,7 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
         heights = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
         if not sum(heights):
             raise no_rows(name)
-        index = PandasIndex.of(schema, sum(heights))
+        index = PandasIndex.of(name, schema, sum(heights))
         table = ParquetTable(name, schema, {**part.columns, **index.columns})
         _read_ids_as_text(table, request)
         columns = describe(file, table, of_labels=bool(request.labels_only))
