@@ -4,6 +4,8 @@ Small or sparse tables add up by chance, so a match counts only as far as it is 
 """
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -15,11 +17,11 @@ from dimpipe.units import MB
 EDGE_ROWS = 4
 """How many rows at each end are suspected."""
 
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 100
+_SAMPLE_ROWS, _SAMPLE_COLUMNS, _SIEVE_COLUMNS = 100, 100, 4
 _FEWEST_OTHERS, _FEWEST_SUMMED = 5, 3
 # Surprise is -log10 of the chance that an ordinary row matches as well. Under five rows need more.
 _CONVINCING, _CONVINCING_OF_FEW, _NOTABLE = 4, 9, 2
-_UNITS = 10.0 ** -np.arange(9)[:, None]
+_UNITS = 10.0 ** -np.arange(8)[:, None]
 # A shock in a series lies a few ranges outside the rest; an axis over spectra lies hundreds.
 _FAR_RANGES, _NEARLY_ALL = 20, 0.8
 # The rank correlation of a sorted table. Sizes in even steps reach only twice their median.
@@ -78,60 +80,96 @@ def find_suspects(tally: Tally, values: Stored, *, like_rows: bool) -> list[Susp
     if tally.height <= _FEWEST_SUMMED or not len(tally.sums):
         return []
     sample = np.concatenate([tally.first, tally.last])
-    found = _summaries(tally, sample)
-    if found or not like_rows:
+    trials = _trials(min(EDGE_ROWS, tally.height - _FEWEST_SUMMED))
+    # A few columns clear most tables, which matters in a folder of thousands.
+    few = np.s_[:: -(-len(tally.sums) // _SIEVE_COLUMNS)]
+    sieved = trials.compare(sample[:, few], tally.sums[few], tally.counts[few], np.inf)
+    if sieved.hopeful.any() and (found := _summaries(tally, sample, trials)):
         return found
-    far = (_far_rows(tally, sample, values, at_head) for at_head in (True, False))
-    return [one for one in far if one]
+    outer, inner = sample[[0, -1], few], sample[EDGE_ROWS:-EDGE_ROWS, few][:20]
+    near = len(inner) and (np.abs(outer - inner[0]) <= _FAR_RANGES * np.ptp(inner, axis=0)).all()
+    if near or not like_rows:
+        return []
+    return [one for head in (True, False) if (one := _far_rows(tally, sample, values, head))]
 
 
-def _summaries(tally: Tally, sample: Array) -> list[Suspect]:
-    """Try every way to set rows apart at the two ends, and keep the one that explains them best."""
-    depth = min(EDGE_ROWS, tally.height - _FEWEST_SUMMED)
-    edges = np.stack([sample[:depth], sample[::-1][:depth]])
-    present = ~np.isnan(edges)
-    # The axes are: total or mean; rows set apart at the head, and at the foot; columns.
-    sums = _without_edges(tally.sums, np.where(present, edges, 0))
-    counts = _without_edges(tally.counts, present)
-    divisors = np.stack([np.ones_like(counts), counts])
-    middle = sample[max(len(sample) // 2 - 5, 0) :][:10]
-    unit, own_unit = _last_place(middle).min(axis=0), _last_place(edges)
-    # Each rounded term errs evenly within half a unit. Three deviations of their sum are allowed.
-    drift = (unit * np.sqrt(0.75 * counts) + 1e-4 * np.abs(sums)) / divisors
-    most = 0.05 * np.nansum(np.abs(sample), axis=0) / len(sample) * counts / divisors
+@dataclass(frozen=True)
+class _Comparison:
+    """The axes are: total or mean; trial; column."""
 
-    # Two axes are added before the columns: the end, and the depth of the row that is tried.
-    spread_out = np.s_[..., None, None, :]
-    targets = (sums / divisors)[spread_out]
-    tolerances = np.minimum(drift[spread_out] + own_unit / 2, most[spread_out])
-    close = np.count_nonzero(np.abs(edges - targets) <= tolerances, axis=-1)
-    filled = np.maximum(present.sum(axis=-1), 1)
-    hopeful = np.stack([2 * close[0] >= filled, close[1] == filled])
+    targets: Array
+    tolerances: Array
+    units: Array
+    hopeful: Array
 
+
+@dataclass(frozen=True)
+class _Trials:
+    """Each sets rows apart at the two ends, and compares one of them with the body between."""
+
+    ways: list[tuple[int, int, int, int]]
+    """The rows set apart at the head and at the foot; the end (1 for the foot), and the depth."""
+    edges: Array
+    """The positions of the rows that may be set apart."""
+    apart: Array
+    """For each trial, 1 for each of those that is."""
+    tried: Array
+
+    def compare(
+        self, sample: Array, sums: Array, counts: Array, size: Array | float
+    ) -> _Comparison:
+        """Whether each row is the sum or the mean, within rounding and 5% of the `size`."""
+        rows = np.concatenate([sample[self.edges], sample[len(sample) // 2 - 2 :][:6]])
+        units, edges = _last_place(rows), rows[: len(self.edges)]
+        unit, own_unit, gaps = units[len(edges) :].min(axis=0), units[self.tried], np.isnan(edges)
+        sums, counts = sums - self.apart @ np.where(gaps, 0, edges), counts - self.apart @ ~gaps
+        shares = counts ** np.array([[[0]], [[-1]]])
+        # Each rounded term errs evenly within half a unit. Their sum may err by three deviations.
+        drift = unit * np.sqrt(0.75 * counts) + 1e-4 * np.abs(sums)
+        tolerances = np.minimum(drift * shares + own_unit / 2, 0.05 * size * counts * shares)
+        targets = sums * shares
+        missed = (np.abs(edges[self.tried] - targets) > tolerances).sum(axis=-1)
+        # A row of totals may hold rates in some columns.
+        hopeful = missed <= [[sample.shape[1] // 2], [0]]
+        return _Comparison(targets, tolerances, np.minimum(unit, own_unit), hopeful)
+
+
+@cache
+def _trials(depth: int) -> _Trials:
+    """Up to `depth` rows are set apart at the end that is tried, and up to one at the other."""
+    ways = [
+        (other, count, end, at) if end else (count, other, end, at)
+        for end, other, count in product((0, 1), (0, 1), range(1, depth + 1))
+        for at in range(count)
+    ]
+    depths = np.arange(depth)
+    apart = np.array([[*(depths < head), *(depths < foot)] for head, foot, _, _ in ways], float)
+    tried = np.array([end * depth + at for _, _, end, at in ways])
+    return _Trials(ways, np.append(depths, ~depths), apart, tried)
+
+
+def _summaries(tally: Tally, sample: Array, trials: _Trials) -> list[Suspect]:
+    size = np.nansum(np.abs(sample), axis=0) / len(sample)
+    compared = trials.compare(sample, tally.sums, tally.counts, size)
     bodies: dict[tuple[int, int], dict[tuple[int, int], _Match]] = {}
-    for is_mean, head, foot, end, at in np.argwhere(hopeful).tolist():
-        others = tally.height - head - foot
+    for is_mean, trial in np.argwhere(compared.hopeful).tolist():
+        head, foot, end, at = trials.ways[trial]
         # Among very few rows, a mean counts only beside a total. Those are tried first.
         alone = is_mean and (head, foot) not in bodies
-        if at >= (head, foot)[end] or others < (_FEWEST_OTHERS if alone else _FEWEST_SUMMED):
+        if tally.height - head - foot < (_FEWEST_OTHERS if alone else _FEWEST_SUMMED):
             continue
+        inwards = sample[::-1] if end else sample
         match = _match(
-            edges[end, at],
+            inwards[at],
             sample[head : len(sample) - foot],
-            targets[is_mean, head, foot, 0, 0],
-            tolerances[is_mean, head, foot, end, at],
-            np.minimum(unit, own_unit[end, at]),
+            compared.targets[is_mean, trial],
+            compared.tolerances[is_mean, trial],
+            compared.units[trial],
             "mean" if is_mean else "total",
         )
-        if match.surprise >= _NOTABLE and not _grows(sample[::-1] if end else sample):
+        if match.surprise >= _NOTABLE and not _grows(inwards):
             bodies.setdefault((head, foot), {}).setdefault((end, at), match)
     return _best_explained(tally, bodies)
-
-
-def _without_edges(whole: Array, edges: Array) -> Array:
-    """A sum over all rows, less the first 0, 1, 2... rows at the head (axis 0) and the foot."""
-    head, foot = np.concatenate([np.zeros_like(edges[:, :1]), edges], axis=1).cumsum(axis=1)
-    return whole - head[:, None] - foot
 
 
 def _last_place(values: Array) -> Array:

@@ -55,7 +55,7 @@ Seconds = Callable[[Any], Array]
 
 def may_be_dates(name: str) -> bool:
     """Whether numbers under this name may be dates."""
-    return bool(_NAMED_LIKE_A_DATE.search(name) or _NAMED_A_DATE.search(name))
+    return any(map(name.lower().__contains__, ("dat", "day", "timestamp", "dob")))
 
 
 def are_dates(name: str, cells: Sequence[str]) -> bool:
