@@ -10,6 +10,8 @@ from dimpipe.storage.source import Loader, Source, Tile, Wrapped
 NO_CALL = -1
 CALLS_ATTRIBUTE = "dimpipe_calls"
 """Marks a stored array of such counts."""
+# Columns, few enough to stay in cache.
+_TRANSPOSED_AT_ONCE = 256
 
 
 class Calls(Wrapped):
@@ -27,17 +29,23 @@ class Calls(Wrapped):
     def loader(self, tile: Tile) -> Loader:
         if self.direct is not None:
             return self.direct.loader(tile)
-        return partial(_widened, self.inner.loader(tile))
+        return partial(_widened, self.inner.loader(tile), tile.shape[1] == self.shape[1])
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         if self.direct is not None:
             return self.direct.tile_bytes(rows, columns)
-        floats_and_mask = rows * columns * (FLOAT32.itemsize + 1)
-        return self.inner.tile_bytes(rows, columns) + floats_and_mask
+        floats_copy_and_mask = rows * columns * (FLOAT32.itemsize + 2)
+        return self.inner.tile_bytes(rows, columns) + floats_copy_and_mask
 
 
-def _widened(loader: Loader, workspace: Workspace) -> Array:
+def _widened(loader: Loader, whole_rows: bool, workspace: Workspace) -> Array:
+    """Files keep a variant's calls together, but a block of a few long rows is slow that way."""
     counts = loader(workspace)
+    if whole_rows and not counts.flags.c_contiguous:
+        by_variant, counts = counts, workspace.array("rows of calls", counts.shape, counts.dtype)
+        for start in range(0, counts.shape[1], _TRANSPOSED_AT_ONCE):
+            band = slice(start, start + _TRANSPOSED_AT_ONCE)
+            counts[:, band] = by_variant[:, band]
     values = workspace.like("calls", counts, FLOAT32)
     values[...] = counts
     np.copyto(values, np.nan, where=counts == NO_CALL)

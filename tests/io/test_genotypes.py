@@ -104,14 +104,15 @@ def test_a_bed_has_the_values_and_labels_that_bed_reader_finds(tmp_path):
 def test_any_tile_is_right_in_both_forms(tmp_path, monkeypatch, record):
     monkeypatch.setattr(plink, "_SHORT_RECORD", record)
     monkeypatch.setattr(plink, "_SLAB_BYTES", 16)
-    paths = write_bed(tmp_path / "x.bed"), write_store(tmp_path / "x.vcz", as_calls(G))
+    paths = [write_bed(tmp_path / "x.bed", G[:, :11], VARIANTS[:11])]
+    paths.append(write_store(tmp_path / "x.vcz", as_calls(G[:, :11]), VARIANTS[:11]))
     sources = [dimpipe.read(path).source for path in paths]
 
     def spans(length):
         ends = st.sets(st.integers(0, length), min_size=2, max_size=2)
         return ends.map(lambda pair: slice(*sorted(pair)))
 
-    @given(spans(37), spans(12))
+    @given(spans(37), spans(11) | st.just(slice(0, 11)))
     def check(rows, columns):
         for source in sources:
             assert_array_equal(source.read(Tile(rows, columns), Workspace()), G[rows, columns])

@@ -1,6 +1,7 @@
 """PLINK's `.bed`, read in place, with its variants from `.bim` and its samples from `.fam`."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ _FAM = "family:O sample:O father:O mother:O sex:O phenotype:O"
 _BYTES_PER_BYTE = 12
 
 # A byte holds four calls, the first in its lowest bits.
-_CODES = np.arange(256)[:, None] >> np.array([0, 2, 4, 6]) & 3
+_SHIFTS = np.array([0, 2, 4, 6], np.uint32)
+_CODES = np.arange(256)[:, None] >> _SHIFTS & 3
 _COUNTS = np.array([2, NO_CALL, 1, 0], np.int8)[_CODES]
 _FLOATS = np.array([2, np.nan, 1, 0], FLOAT32)[_CODES]
 # Bytes unpacked at once. NumPy turns each into an index of eight, and these should stay in cache.
@@ -127,23 +129,51 @@ class _Bed(Source):
         self.chunk_shape = height, max(_SLAB_BYTES // packed.shape[1], 1)
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
-        record, (height, width) = self.packed.shape[1], tile.shape
+        """Whole rows come in row-major order, and other tiles in column-major, as blocks do."""
+        (height, width), skipped = tile.shape, tile.rows.start % 4
+        fours = -(-(skipped + height) // 4)
+        if width == self.shape[1]:
+            values = self._by_sample(tile, fours, workspace)
+        else:
+            by_variant = workspace.array("tile", (width, fours, 4), self.dtype)
+            for variants, slab in self._slabs(tile, workspace):
+                self._unpack(slab, by_variant[variants])
+            values = by_variant.reshape(width, -1).T
+        return values[skipped : skipped + height, :width]
+
+    def _by_sample(self, tile: Tile, fours: int, workspace: Workspace) -> Array:
+        """Transposes the calls while they are still packed, and so sixteen times smaller."""
+        words = workspace.array("packed", (fours, 1, -(-tile.shape[1] // 4)), "<u4")
+        for variants, slab in self._slabs(tile, workspace):
+            words.view(np.uint8)[:, 0, variants] = slab.T
+        values = workspace.array("tile", (fours, 4, words.shape[2], 4), self.dtype)
+        step = max(_SLAB_BYTES // tile.shape[1], 1)
+        for start in range(0, fours, step):
+            # A word has a byte for each of four variants. The product moves one sample's two bits
+            # from each of those into the top byte.
+            codes = words[start : start + step] >> _SHIFTS[:, None] & 0x03030303
+            self._unpack(codes * 0x01041040 >> 24, values[start : start + step])
+        return values.reshape(4 * fours, -1)
+
+    def _slabs(self, tile: Tile, workspace: Workspace) -> Iterator[tuple[slice, Array]]:
+        """Some of the tile's variants at a time, with the bytes that hold its samples."""
+        record, width = self.packed.shape[1], tile.shape[1]
         first, last = tile.rows.start // 4, -(-tile.rows.stop // 4)
         span = slice(0, record) if record <= _SHORT_RECORD else slice(first, last)
-        values = workspace.array("tile", (width, last - first, 4), self.dtype)
-        step = max(_SLAB_BYTES // (last - first), 1)
-        step = min(step, _SWEEPS * _SLAB_BYTES // (span.stop - span.start) + 1)
+        longest = _SWEEPS * _SLAB_BYTES // (span.stop - span.start)
+        step = max(min(_SLAB_BYTES // (last - first), longest), 1)
         for start in range(0, width, step):
-            out, variant = values[start : start + step], tile.columns.start + start
-            slab = self.packed.read((slice(variant, variant + len(out)), span), workspace.inner(-1))
-            wanted = slab[:, first - span.start : last - span.start]
-            self.table.take(wanted, axis=0, out=out, mode="clip")  # "raise" would copy `out`
-        skipped = tile.rows.start % 4
-        return values.reshape(width, -1)[:, skipped : skipped + height].T
+            stop = min(start + step, width)
+            variants = slice(tile.columns.start + start, tile.columns.start + stop)
+            slab = self.packed.read((variants, span), workspace.inner(-1))
+            yield slice(start, stop), slab[:, first - span.start : last - span.start]
+
+    def _unpack(self, packed: Array, out: Array) -> None:
+        self.table.take(packed, axis=0, out=out, mode="clip")  # "raise" would copy `out`
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        unpacking = (_SWEEPS + 8) * _SLAB_BYTES + 3 * rows
-        return super().tile_bytes(rows + 6, columns) + unpacking
+        unpacking = _SWEEPS * _SLAB_BYTES + 20 * max(_SLAB_BYTES, rows, columns)
+        return super().tile_bytes(rows + 6, columns + 3) + rows * columns // 4 + unpacking
 
     def describe_row(self, row: int) -> str:
         return f"sample {row:,}"
