@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Features:
     @classmethod
     def of(cls, data: Dataset, owner: str = "the model") -> Self:
         return cls(data.columns, data.grid, owner, data.categories, data.var)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With `var` read, so that a pickled step does not need the file that it was fitted on."""
+        read = {name: one.select(slice(None)) for name, one in self.var.opened(self.var).items()}
+        return vars(self) | {"var": Annotations(read)}
 
     def select(self, columns: Array) -> Self:
         names = None if self.names is None else self.names[columns]

@@ -1,6 +1,7 @@
 import gc
 import json
 import pickle
+import shutil
 
 import anndata
 import h5py
@@ -168,3 +169,10 @@ def test_an_object_is_fitted_with_the_names_of_its_genes(tmp_path, layout, backe
         with pytest.raises(DimpipeError, match="to_memory"):
             pca.transform(opened[::-1])
         opened.file.close()
+
+
+def test_a_pickled_step_does_not_need_the_store_that_it_was_fitted_on(tmp_path):
+    data = pickle.loads(pickle.dumps(dimpipe.read(save(cells(), tmp_path / "3.zarr"))))
+    pickled = pickle.dumps(dimpipe.Standardize().fit(data))
+    shutil.rmtree(tmp_path / "3.zarr")
+    assert_same_frame(pickle.loads(pickled).features.var.to_pandas(), cells().var)

@@ -52,7 +52,8 @@ def describe_matrices(name: str, variables: dict[str, Variable], groups: Groups)
     for key, variable in variables.items():
         if (top := key.partition("/")[0]) in _FRAME_OF_COLUMNS and len(variable.shape) == 2:
             ids, obs = _frame("obs", variables, groups)
-            names, var = {**variable.label_keys, "ids": ids}, {}
+            names = {**variable.label_keys, "ids": ids}
+            var: dict[str, str] = {}
             if frame := _FRAME_OF_COLUMNS[top]:
                 names["columns"], var = _frame(frame, variables, groups)
             is_main = key == "X"

@@ -61,7 +61,8 @@ def matlab_variables(path: Path, request: Request) -> dict[str, Variable]:
         version = 2 if start.startswith(b"\x89HDF") else matfile_version(path)[0]
         headers = list(_headers(path)) if version == 1 else []
         if version == 0:
-            headers = [_Header(*one, path.stat().st_size) for one in scipy.io.whosmat(path)]
+            listed, size = scipy.io.whosmat(path), path.stat().st_size
+            headers = [_Header(key, shape, kind, size) for key, shape, kind in listed]
     if version == 2:
         from dimpipe.io.arrays.hdf5 import hdf5_variables
 
@@ -101,16 +102,14 @@ def _variable(path: Path, header: _Header, load: Callable[[], Any]) -> Variable:
     if kind == "cellstr":
         return Variable(shape, np.dtype(object), items=partial(_texts, load))
     if kind in NUMBERS:
-        return Variable(
-            shape, np.dtype(bool if kind == "logical" else kind), lambda: Loaded(load())
-        )
+        return Variable(shape, np.dtype(bool if kind == "logical" else kind), partial(_dense, load))
     return unreadable_class(kind, shape if kind == "complex" else ())
 
 
 def _fields(path: Path, key: str, value: Any) -> Iterator[tuple[str, Variable]]:
     """The variables in a loaded struct, such as `data/X`."""
     if (kind := _class_of(value)) != "struct":
-        yield key, _variable(path, _Header(key, value.shape, kind, 0), lambda: value)
+        yield key, _variable(path, _Header(key, value.shape, kind, 0), partial(_itself, value))
         return
     for name in value.dtype.names:
         yield from _fields(path, f"{key}/{name}", value[name].item())
@@ -192,6 +191,14 @@ def _load(path: Path, header: _Header) -> Any:
     check_memory(f"{path}: loading {header.key}", 2 * header.size, _SAVE_AS_HDF5)
     with reading(path, "MATLAB file", *_ERRORS):
         return scipy.io.loadmat(path, variable_names=[header.key], spmatrix=False)[header.key]
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _dense(load: Callable[[], Any]) -> Loaded:
+    return Loaded(load())
 
 
 def _sparse(name: str, load: Callable[[], Any], request: Request) -> Source:

@@ -15,7 +15,7 @@ from dimpipe.io.arrays.hdf5_array import open_dataset, stored_array
 from dimpipe.io.arrays.matlab import NUMBERS, unreadable_class
 from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.sparse.variables import compressed_variable
-from dimpipe.storage.stored import reversed_axes
+from dimpipe.storage.stored import Stored, reversed_axes
 
 INTERNAL_GROUPS = ("#refs#", "#subsystem#")
 
@@ -42,7 +42,11 @@ def variable(node: Any, path: Path, key: str, attributes: Mapping[str, Any]) -> 
         return Variable(shape, np.dtype(object), items=partial(_cells, path.absolute(), key))
     if node.dtype.names:
         return unreadable_class("complex", shape)
-    return Variable(shape, node.dtype, lambda: reversed_axes(stored_array(path, key)))
+    return Variable(shape, node.dtype, partial(_dense, path, key))
+
+
+def _dense(path: Path, key: str) -> Stored:
+    return reversed_axes(stored_array(path, key))
 
 
 def _sparse(group: Any, path: Path, key: str, rows: int) -> Variable:

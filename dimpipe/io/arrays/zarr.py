@@ -86,16 +86,18 @@ def _variable(
     check = partial(_check, request, attributes, siblings)
     if array.dtype.kind not in "biufc":
         return replace(variable, items=_Texts(array, name, check) if array.ndim == 1 else None)
+    return replace(variable, stored=partial(_stored, array, name, check, notices))
 
-    def stored() -> Stored:
-        if not array.ndim:
-            return Loaded(read_whole(array, name))
-        values = ZarrArray(array, name)
-        if array.size:
-            notices.extend(check(values.files))
-        return values
 
-    return replace(variable, stored=stored)
+def _stored(
+    array: Any, name: str, check: Callable[[Chunks], list[str]], notices: list[str]
+) -> Stored:
+    if not array.ndim:
+        return Loaded(read_whole(array, name))
+    values = ZarrArray(array, name)
+    if array.size:
+        notices.extend(check(values.files))
+    return values
 
 
 def _check(
