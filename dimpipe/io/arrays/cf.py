@@ -127,4 +127,4 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     numbers = decoded_labels(attributes, stored)
     if (clock := Clock.of(attributes, numbers)) is not None:
         return clock.texts(numbers)
-    return with_missing(numbers.data, numbers.mask) if np.ma.isMaskedArray(numbers) else numbers
+    return with_missing(np.ma.getdata(numbers), np.ma.getmaskarray(numbers))

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -38,16 +39,16 @@ class Layout:
         axis = len(variable.shape) - 1 if transpose else _sample_axis(variable, coordinates)
         return cls(key, variable, coordinates, axis)
 
-    @property
+    @cached_property
     def column_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis in range(len(self.variable.shape)) if axis != self.row_axis)
 
-    @property
+    @cached_property
     def row_dimension(self) -> str | None:
         named = self.variable.dimensions and self.row_axis is not None
         return self.variable.dimensions[self.row_axis or 0] if named else None
 
-    @property
+    @cached_property
     def dimensions(self) -> dict[str, int]:
         """The name and size of each dimension of a row."""
         names, shape = self.variable.dimensions, self.variable.shape
@@ -55,7 +56,7 @@ class Layout:
             return {f"axis_{axis}": shape[axis] for axis in self.column_axes}
         return {names[axis]: shape[axis] for axis in self.column_axes}
 
-    @property
+    @cached_property
     def of_rows(self) -> dict[str, Variable]:
         """The rows' coordinates. A scalar is one, unless it is the level of the map."""
         return {
@@ -65,7 +66,7 @@ class Layout:
             or (not one.dimensions and role_of(name, one.attributes) != "vertical")
         }
 
-    @property
+    @cached_property
     def of_columns(self) -> dict[str, Variable]:
         rows, dimensions = self.of_rows, self.dimensions.keys()
         return {
@@ -74,14 +75,14 @@ class Layout:
             if name not in rows and set(one.dimensions) <= dimensions
         }
 
-    @property
+    @cached_property
     def time(self) -> str | None:
         """The coordinate that gives each row its time."""
         along = self.of_rows.items()
         own = () if self.row_axis is None else (self.row_dimension,)
         return _best_time({name: one for name, one in along if one.dimensions == own})
 
-    @property
+    @cached_property
     def quantity(self) -> dict[str, dict[str, str]]:
         """The variable's name and description, if it follows the conventions at all."""
         if not self.variable.dimensions or self.variable.label_keys or self.variable.is_main:

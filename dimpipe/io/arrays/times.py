@@ -63,7 +63,7 @@ class Clock:
         # A fraction of a day is inexact, and midnight must not fall on the day before.
         unit, per_second = ("ms", 1e3) if self.step > 1 else ("us", 1e6)
         times = np.rint(seconds * per_second).astype(np.int64).view(f"M8[{unit}]")
-        times[gaps] = np.datetime64("NaT", unit)
+        times[gaps] = "NaT"
         return times
 
     def texts(self, numbers: Array) -> Array:
