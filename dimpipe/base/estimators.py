@@ -20,7 +20,7 @@ class SklearnMixin(Step, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         return super().transform(X)
 
-    def fit_transform(
+    def fit_transform(  # type: ignore[override]
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Any:
         return super().fit_transform(X, y, groups, sample_weight)

@@ -29,11 +29,12 @@ def _concatenated(
 
 def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> Annotation:
     """Parts of unlike kinds become text. None, or a category with no level, is all gaps."""
-    filled = [None if one is None or np.shape(one.levels) == (0,) else one for one in parts]
+    filled = [None if one is None or _has_no_level(one) else one for one in parts]
     known = [one for one in filled if one is not None]
     if not known:
         return Annotation(np.broadcast_to(np.int8(-1), sum(lengths)), np.empty(0, object))
     kinds = {(one.kind, one.attributes.get("calendar")) for one in known}
+    dtype: DType
     levels, attributes = None, known[0].attributes
     if kinds == {("category", None)}:
         levels, dtype = _all_levels(known), np.dtype(np.int32)
@@ -50,6 +51,10 @@ def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> 
         for one, length in zip(filled, lengths, strict=True)
     ]
     return Annotation(joined_labels(converted), levels, attributes)
+
+
+def _has_no_level(annotation: Annotation) -> bool:
+    return annotation.levels is not None and not len(annotation.levels)
 
 
 def _all_levels(categories: Sequence[Annotation]) -> Array:

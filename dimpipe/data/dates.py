@@ -5,6 +5,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,8 @@ def period(text: str, attributes: Mapping[str, Any]) -> tuple[Any, Any]:
 def _seconds(fields: list[int], attributes: Mapping[str, Any]) -> Any:
     import cftime
 
-    return cftime.date2num(cftime.datetime(*fields, calendar=attributes["calendar"]), EPOCH)
+    in_calendar: Any = partial(cftime.datetime, calendar=attributes["calendar"])
+    return cftime.date2num(in_calendar(*fields), EPOCH)
 
 
 def _in_calendar(values: Array, attributes: Mapping[str, Any]) -> Any:

@@ -19,7 +19,8 @@ Conditions = Mapping[str, Any]
 
 def split_conditions(data: Dataset, where: Conditions) -> tuple[Conditions, Conditions]:
     """Those on rows and those on columns. `obs/` or `var/` before a name settles which it is."""
-    rows, columns = {}, {}
+    rows: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     for key, condition in where.items():
         table, _, name = key.partition("/")
         if table not in ("obs", "var") or key in data.source_obs:

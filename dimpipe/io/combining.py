@@ -125,14 +125,14 @@ def padded(name: str, parts: Sequence[Dataset], names: Array) -> Dataset:
             taken[present] = part.view.columns[taken[present]]
         sources.append(StackedPart(part.source, taken))
         incomplete |= ~present
-        cells += part.shape[0] * np.count_nonzero(~present)
+        cells += part.shape[0] * int(np.count_nonzero(~present))
         seen += len(own)
     tables, widths = [part.var for part in parts], [part.shape[1] for part in parts]
     var = concatenate_tables([*tables, Annotations()], [*widths, 1]).select(origins)
     filling = "zeros" if parts[0].sparse else "missing"
     notice = (
         f"{name}: {counted(int(incomplete.sum()), 'column')} absent from some rows: "
-        f"{listing(names[incomplete])}. Their {counted(int(cells), 'cell')} there count as "
+        f"{listing(names[incomplete])}. Their {counted(cells, 'cell')} there count as "
         f"{filling}."
     )
     source = _stacked_source(sources, name, len(names))

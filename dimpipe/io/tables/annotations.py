@@ -1,7 +1,7 @@
 """Arrow columns as typed annotations, kept in scratch if they are long."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -110,7 +110,7 @@ def _as_text(bands: Bands) -> Iterator[Any]:
 
 
 def _parsed(
-    texts: Bands, parsers: list[Parser], room: Room, words: Bands | None = None
+    texts: Bands, parsers: Sequence[Parser], room: Room, words: Bands | None = None
 ) -> Annotation:
     """Text as the first parser reads it that takes every cell; failing that, a category or text.
 
