@@ -74,7 +74,8 @@ def with_name(column: Column, name: str, cells: Iterable[str], missing: Collecti
         filled = [cell for cell in cells if cell not in missing]
         if are_dates(name, filled):
             column = replace(column, kind="text", dated=True)
-    return Column(**vars(column) | {"name": name})  # `replace` is slow over thousands of columns
+    _, *fields = vars(column).values()  # `replace` is slow over thousands of columns
+    return Column(name, *fields)
 
 
 def all_whole(cells: Iterable[str]) -> bool:

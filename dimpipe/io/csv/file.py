@@ -100,8 +100,8 @@ class TextFile:
             extent = self.dialect.extent
             skipped = [*range(1, extent.above + 1), *sorted(extent.skipped), line]
             return (
-                f' If this row names the columns, set "skip_rows: {line - 1}"; to leave out only '
-                f'this one, "skip_rows: {skipped}".'
+                f' If the row is no data, "skip_rows" passes it: set "skip_rows: {line - 1}" if it '
+                f'names the columns, or "skip_rows: {skipped}" to leave out only this one.'
             )
         if not piece.last:
             return ' If the table ends above it, set "skip_footer".' if words else ""
