@@ -46,7 +46,7 @@ def _without(suspect: Suspect, extent: Extent, lines: ParsedLines) -> Extent:
 
 
 def _remedy(suspect: Suspect, lines: ParsedLines) -> str:
-    file, rows = lines.file, "it" if suspect.count == 1 else f"the outer {suspect.count} rows"
+    file, rows = lines.file, "the row" if suspect.count == 1 else f"{suspect.count} rows"
     if not suspect.at_head:
         count = file.lines_below(lines.line(lines.height - suspect.count - 1))
         return f'set "skip_footer: {count}" to leave out {rows}, or "skip_footer: 0" if it is data'
