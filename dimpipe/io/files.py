@@ -1,7 +1,6 @@
-"""Finds the files of an input, locally or at URLs, opens them, and notices any change."""
+"""Finds the files of an input, locally or at URLs, and opens them."""
 
 import glob
-import hashlib
 import io
 import os
 import re
@@ -19,8 +18,8 @@ from dimpipe.params import EXAMPLE
 from dimpipe.storage.paths import (
     AnyPath,
     as_path,
+    check_access,
     is_http,
-    is_remote,
     reaching,
     zarr_metadata,
 )
@@ -31,8 +30,6 @@ _DECOMPRESSORS = {
     ".bz2": ("bz2", "builtins:OSError"),
     ".xz": ("lzma", "lzma:LZMAError"),
 }
-# Whichever of these an object store gives changes when an object does.
-_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 _MARKER = re.compile(r"_[^.=]*|Thumbs\.db|desktop\.ini")
 TOOL_FOLDERS = {
     *("_temporary", "_spark_metadata", DELTA_LOG, "_change_data", "_symlink_format_manifest"),
@@ -87,6 +84,8 @@ def _expand_url(pattern: str) -> list[AnyPath]:
     with reaching(pattern):
         if not glob.has_magic(pattern):
             found = [url] if url.exists() or (is_http(url) and zarr_metadata(url)) else []
+            if not found:
+                check_access(url)
         else:
             urls = (as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path))
             found = [one for one in urls if _is_wanted(one.path, one.is_dir, url.path)]
@@ -185,37 +184,3 @@ class NoRowsError(DataError):
 
 def no_rows(name: str) -> NoRowsError:
     return NoRowsError(f"{name} is empty: it has no rows. Check that it was written in full.")
-
-
-def fingerprint(paths: list[AnyPath]) -> str:
-    """A hash of the names, sizes and times of all the files under these paths."""
-    digest = hashlib.sha256()
-    for path in paths:
-        if is_remote(path):
-            for line in _versions(path):
-                digest.update(os.fsencode(line))
-            continue
-        for file in _files(path):
-            status = os.stat(file)
-            inside = file[len(str(path)) :]
-            digest.update(os.fsencode(f"{inside}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-    return digest.hexdigest()
-
-
-def _files(path: Path) -> Iterator[str]:
-    if path.is_file():
-        yield str(path)
-    for folder, _, files in walk(path) if path.is_dir() else ():
-        yield from (os.path.join(folder, file) for file in sorted(files))
-
-
-def _versions(url: AnyPath) -> Iterator[str]:
-    """A line for each object under a URL, which changes when the object does."""
-    with reaching(url):
-        if is_http(url) and (file := zarr_metadata(url) or (not url.is_dir() and url)):
-            headers = file.fs.info(file.path)  # there may be no listing
-            objects = {file.path: headers | {"mtime": headers.get("Last-Modified")}}
-        else:
-            objects = url.fs.find(url.path, detail=True)
-    for name, details in sorted(objects.items()):
-        yield "\0".join([name, *(str(details.get(field)) for field in _VERSION_FIELDS)])

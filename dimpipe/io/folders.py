@@ -17,13 +17,13 @@ from dimpipe.io.formats import (
     TEXT,
     ZARR,
     Format,
+    companions,
     find_format,
     format_of,
     format_of_file,
     is_part,
     named_format,
     unknown_format,
-    with_companions,
 )
 from dimpipe.io.lakes import delta_roots
 from dimpipe.io.remote import readable_paths
@@ -72,7 +72,7 @@ def find_files(patterns: list[str], labels: list[str]) -> Found:
 def _is_empty_partition(path: Path) -> bool:
     if "=" not in path.name or is_remote(path) or not path.is_dir():
         return False
-    return not any(_entries(path))
+    return not any(entries_in(path))
 
 
 def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[Path, Format]]:
@@ -83,7 +83,7 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
         return [(matrix, TEN_X) for matrix in samples]
     if (path / "run.json").is_file() and any(path.glob("*.zarr")):  # a result stands for its rows
         return [(rows, ZARR) for rows in expand(str(path / "data.zarr"))]
-    entries = dict(_entries(path))
+    entries = dict(entries_in(path))
     kinds = Counter(filter(None, entries.values()))
     if len(kinds) > 1:  # a file of labels in the data's own format may be data as well
         for label in filter(os.path.isfile, labels):
@@ -103,13 +103,13 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
             f"file in it, or a pattern such as {path / '*.csv'}."
         )
     files = [file for file in natural_order(entries) if entries[file] is main]
-    used = set(with_companions(files)) if others and main.companions else set()
+    used = set(chain(*map(companions, files))) if others and main.companions else set()
     if unused := [file.relative_to(path) for file in others if file not in used]:
         notices.append(f"{path}: left out, as not data: {listing(unused)}.")
     return [(file, main) for file in files]
 
 
-def _entries(folder: Path) -> Iterator[tuple[Path, Format | None]]:
+def entries_in(folder: Path) -> Iterator[tuple[Path, Format | None]]:
     """Every file and store under a folder, with its format, except for markers and notes."""
     for parent, folders, files in walk(folder):
         for name in folders.copy():

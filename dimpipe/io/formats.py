@@ -48,6 +48,7 @@ IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables", streamed=True)
 TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
+_LINKED = "arrays.hdf5_links:linked_files"
 _FILES = [
     TEXT,
     PARQUET,
@@ -59,27 +60,26 @@ _FILES = [
     Format(".bed", 0, "genotypes.plink:read_plink", companions="genotypes.plink:name_files"),
     Format(".npy", 0, variables="arrays.numpy:npy_variables"),
     Format(".npz", 0, variables="arrays.numpy:npz_variables"),
-    Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables"),
+    Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables", companions=_LINKED),
     Format(
         ".h5 .hdf5 .hdf .he5 .h5ad",
         _HDF5_BYTES,
         variables="arrays.hdf5:hdf5_variables",
-        companions="arrays.hdf5:linked_files",
+        companions=_LINKED,
     ),
-    Format(".nc .nc4 .cdf", _HDF5_BYTES, variables="arrays.netcdf:netcdf_variables"),
+    Format(
+        ".nc .nc4 .cdf", _HDF5_BYTES, variables="arrays.netcdf:netcdf_variables", companions=_LINKED
+    ),
     _MARKET,
     IMAGE,
 ]
 _BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
 
 
-def with_companions(paths: list[AnyPath]) -> list[AnyPath]:
-    """The paths, and the files that are read with them, such as those that HDF5 links lead to."""
-    found = list(paths)
-    for path in (path for path in paths if not is_remote(path) and path.is_file()):
-        if (format := find_format(path)) and format.companions:
-            found += resolve(format.companions)(path)
-    return found
+def companions(path: Path) -> list[Path]:
+    """The files that are read with this one, such as those that HDF5 links lead to."""
+    format = find_format(path) if path.is_file() else None
+    return list(resolve(format.companions)(path)) if format and format.companions else []
 
 
 def named_format(suffix: str) -> Format | None:

@@ -7,7 +7,7 @@ from dimpipe.engine.session import current
 from dimpipe.io.formats import is_store
 from dimpipe.io.genotypes.plink import name_files
 from dimpipe.io.lakes import DELTA_LOG, delta_roots
-from dimpipe.storage.paths import AnyPath, is_remote, reaching, remove
+from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching, remove
 from dimpipe.storage.scratch import scratch_folder
 
 
@@ -35,13 +35,18 @@ def readable_paths(paths: list[AnyPath]) -> list[AnyPath]:
 
 
 def _download(url: AnyPath, scratch: Path) -> None:
-    inside = url.fs.find(url.path) if url.is_dir() else [url.path]
+    inside = [url.path] if _is_one_file(url) else url.fs.find(url.path)
     names = [name for name in inside if not name.endswith("/")]  # some tools mark folders so
     copies = [_copy_of(scratch, url, name) for name in names]
     for folder in {copy.parent for copy in copies}:
         folder.mkdir(parents=True, exist_ok=True)
     if names:
         url.fs.get(names, list(map(str, copies)))
+
+
+def _is_one_file(url: AnyPath) -> bool:
+    """Found without listing, for which a reader may have no right."""
+    return bool(not url.is_dir() if is_http(url) else url.is_file())
 
 
 def _copy_of(scratch: Path, url: AnyPath, name: str) -> Path:

@@ -16,6 +16,7 @@ from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing
+from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import PathLike
 from dimpipe.io.files import input_paths
 from dimpipe.io.options import Input
@@ -82,7 +83,9 @@ def apply(
     task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
     name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
     if ending_of(name) or ending_of(task.output) or options != ExportOptions():
+        check_unmatched(task.input.paths, as_path(task.output))
         return _apply_to_file(task, find_writer(name, options), options, overwrite)
+    check_unmatched(task.input.paths, as_path(task.output), [MANIFEST, DATA])
     return _apply(task, overwrite)
 
 
@@ -118,7 +121,7 @@ def _apply(
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
     )
-    context = RunContext(task.output, task.sources, work)
+    context = RunContext(task.output, task.sources, task.input.paths, work)
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(task.memory, task.cluster) as draft:
@@ -128,6 +131,7 @@ def _apply(
         with reserving(pipeline.model_bytes):
             rows, findings = _transformed(pipeline, new, original=task.original)
             save_rows(rows, draft / DATA)
+            context.check_input()
             if then is not None:
                 with reserving(new.held_bytes):
                     then(draft / DATA, pipeline)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -17,8 +18,7 @@ from dimpipe.engine.executor import capacity, current_client
 from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
-from dimpipe.io.files import fingerprint
-from dimpipe.io.formats import with_companions
+from dimpipe.io.changes import InputChangedError, Snapshot
 from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Queue, Running
 from dimpipe.job.resources import (
@@ -39,14 +39,22 @@ class RunContext:
     """One run into a result folder, from the checks on that folder to its manifest."""
 
     def __init__(
-        self, output: str, inputs: list[AnyPath], work: Any, revisions: dict[str, int] | None = None
+        self,
+        output: str,
+        inputs: list[AnyPath],
+        patterns: list[str],
+        work: Any,
+        revisions: dict[str, int] | None = None,
     ) -> None:
-        """`work` holds the options that decide the answer, as JSON values."""
+        """`inputs` are what the `patterns` match. `work` is the JSON of what decides the answer."""
         self.revisions = revisions or {}
         self.folder, self.inputs = ResultFolder(as_path(output), inputs), inputs
-        self.fingerprint = _hashed(work, fingerprint(with_companions(inputs)))
+        self._snapshot, self._checked = Snapshot(inputs, patterns), False
+        self.fingerprint = _hashed(work, self._snapshot.fingerprint)
         code = source_digest(), versions(), list(named_modules(work))
-        self._identity = _hashed(self.fingerprint, code)[:32]
+        # Saved work is of no use if it may have come from other values.
+        attempt = uuid.uuid4().hex if self._snapshot.unknown else ""
+        self._identity = _hashed(self.fingerprint, code, attempt)[:32]
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
         self._startup_seconds, self._begun = 0.0, False
 
@@ -58,6 +66,12 @@ class RunContext:
             return None
         self._refuse_outdated(manifest)
         if self.folder.holds(self.fingerprint):
+            if self._snapshot.unknown:
+                raise JobError(
+                    f"{self.folder.path} holds a finished result of this job, but the server does "
+                    f"not show whether {self._snapshot.unknown} has changed since. Add --overwrite "
+                    "to run it again, or keep the result if you know that it has not."
+                )
             try:
                 check_integrity(self.folder.path, manifest)
             except DataError as damage:
@@ -142,6 +156,9 @@ class RunContext:
             yield
 
     def _handle_failure(self, error: BaseException) -> None:
+        if isinstance(error, InputChangedError):
+            self._state.discard()
+            return
         self._state.save_after_failure(bad_data=isinstance(error, DataError))
         # So that a rerun with more memory makes a new plan.
         if isinstance(error, BudgetError) and self._begun:
@@ -181,7 +198,14 @@ class RunContext:
             "versions": versions(),
         }
 
+    def check_input(self) -> None:
+        """Refuse an input that has changed. Call it after the last read; `finish` does if not."""
+        if not self._checked:
+            self._snapshot.check()
+        self._checked = True
+
     def finish(self, record: dict[str, Any]) -> Result:
+        self.check_input()
         self.folder.commit(record | self._time_and_memory())
         return Result(self.folder.path, self.folder.manifest() or {})
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from dimpipe.engine.session import using
 from dimpipe.errors import JobError
+from dimpipe.io.changes import Snapshot, check_unmatched
 from dimpipe.io.dispatch import PathLike, open_request
 from dimpipe.io.files import input_paths
 from dimpipe.io.options import Input
@@ -39,11 +40,14 @@ def convert(
     path = Path(task.output)
     if path.suffix.lower() != ".zarr":
         raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")
-    check_free(path, input_paths(task.input), overwrite=overwrite, store=True)
+    check_free(path, inputs := input_paths(task.input), overwrite=overwrite, store=True)
+    check_unmatched(task.input.paths, path)
+    snapshot = Snapshot(inputs)
     with atomic_path(path) as draft, job_session(task.memory), using(scratch=draft.parent):
         rows = open_request(Request(task.input, once=True))
         if (weights := task.input.weights) in rows.source_obs:
             rows = replace(rows, own_obs=(*rows.own_obs, str(weights)))
         save_rows(rows, draft)
+        snapshot.check()
     lines = [("output", f"{path}: {rows.describe()}")]
     return labelled_lines(lines + [("notice", notice) for notice in rows.notices])

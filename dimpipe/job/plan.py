@@ -15,6 +15,8 @@ from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.cross_validate import EvaluationPlan, plan_evaluation
 from dimpipe.evaluation.leakage import check_disjoint, check_ids, check_rows_disjoint
+from dimpipe.evaluation.results import EVALUATION
+from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
 from dimpipe.job.cluster.config import Queue, describe_cluster
@@ -23,7 +25,9 @@ from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.resources import job_session
 from dimpipe.learners.prescan import Prescan
 from dimpipe.result.folder import ResultFolder
-from dimpipe.result.manifest import labelled_lines
+from dimpipe.result.manifest import MANIFEST, labelled_lines
+from dimpipe.result.model import MODEL
+from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath, as_path
 from dimpipe.units import counted, format_size
 
@@ -126,6 +130,9 @@ def plan(
 
 
 def job_paths(job: Job) -> list[AnyPath]:
+    """What the job reads. Its patterns may not match what it writes."""
+    entries = [MANIFEST, MODEL, *[DATA] * bool(job.output.rows), *[EVALUATION] * bool(job.evaluate)]
+    check_unmatched(job.patterns, as_path(job.output.path), entries)
     return [path for options in job.inputs for path in input_paths(options)]
 
 

@@ -56,7 +56,9 @@ class ResumeState:
         draft = self.folder.draft
         others = _saved_states(self.folder) - {self.home.name}
         if others:
-            current().progress.say("the job, its input or the code has changed: starting afresh")
+            current().progress.say(
+                "the job, its input or the code may have changed: starting afresh"
+            )
         # Of the draft, only this job's chunks of rows can be resumed.
         resumable = set() if others else {DATA}
         for name in names_in(draft) - resumable:
@@ -72,6 +74,11 @@ class ResumeState:
 
     def forget_resources(self) -> None:
         remove(self.home / _RESOURCES)
+
+    def discard(self) -> None:
+        """Keep none of this job's work."""
+        remove(self.folder.draft)
+        remove(self.home)
 
     def save_after_failure(self, *, bad_data: bool) -> None:
         """Keep what a later run can use. If there is nothing, leave no trace."""

@@ -39,7 +39,9 @@ def run(
     loaded = load_job(job, overrides, cluster)
     steps = [step for candidate in loaded.candidates for step in candidate.steps]
     revised = revisions(steps, evaluates=loaded.evaluate is not None)
-    context = RunContext(loaded.output.path, job_paths(loaded), _work(loaded), revised)
+    context = RunContext(
+        loaded.output.path, job_paths(loaded), loaded.patterns, _work(loaded), revised
+    )
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:

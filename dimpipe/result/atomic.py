@@ -1,17 +1,18 @@
 """Files and stores outside a result folder, which appear only once they are whole."""
 
+import hashlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dimpipe.errors import JobError
 from dimpipe.io.writers import SHARDS_MARKER
-from dimpipe.result.manifest import find_manifest
-from dimpipe.storage.paths import AnyPath, overlap
+from dimpipe.result.lock import locked
+from dimpipe.result.manifest import WORK, find_manifest
+from dimpipe.storage.paths import AnyPath, overlap, remove
 from dimpipe.storage.zarr.chunks import COMPLETE
 
 
@@ -40,14 +41,19 @@ def _is_our_store(path: Path) -> bool:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which is moved to `path` on success. Its folder may hold scratch."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".dimpipe-unfinished-", dir=path.parent))
-    try:
-        draft = folder / path.name
-        yield draft
-        if draft.is_dir() and os.path.lexists(path):
-            path.replace(folder / f"{path.name}.replaced")
-        draft.replace(path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    """Yields a temporary path, which is moved to `path` on success. Its folder may hold scratch.
+
+    That folder is named after `path`, so that the next attempt clears what a killed one left.
+    """
+    work = path.with_name(f"{WORK}-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}")
+    with locked(work, path):
+        try:
+            remove(folder := work / "draft")
+            folder.mkdir()
+            draft = folder / path.name
+            yield draft
+            if draft.is_dir() and os.path.lexists(path):
+                path.replace(folder / f"{path.name}.replaced")
+            draft.replace(path)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

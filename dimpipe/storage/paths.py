@@ -1,6 +1,7 @@
 """Local paths and URLs alike. A URL is opened by fsspec, with its usual chain of credentials."""
 
 import asyncio
+import errno
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dimpipe.errors import JobError
+from dimpipe.errors import DimpipeError, JobError
 from dimpipe.params import NO_SECRETS, SECRET_IN_URL
 
 AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
@@ -54,11 +55,37 @@ def reaching(url: AnyPath) -> Iterator[None]:
     """Report any error inside as a failure to reach this URL."""
     try:
         yield
+    except DimpipeError:
+        raise
     except Exception as error:  # each storage library has errors of its own
+        if _is_refusal(error):
+            raise JobError(f"{url}: {_refused(error)}.") from None
         raise JobError(
             f"{url} cannot be reached ({without_secrets(error)}). Check the URL, the endpoint and "
             "the credentials."
         ) from None
+
+
+def check_access(url: AnyPath) -> None:
+    """Refuse a URL that is withheld. For a web server, fsspec calls that absent."""
+    try:
+        url.fs.info(url.path)
+    except FileNotFoundError as error:
+        if _is_refusal(error):
+            raise JobError(f"{url}: {_refused(error)}.") from None
+
+
+def _is_refusal(error: BaseException) -> bool:
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
+    return isinstance(cause, PermissionError) or getattr(cause, "status", 0) in (401, 403)
+
+
+def _refused(error: BaseException) -> str:
+    return (
+        f"access was refused ({without_secrets(error.__cause__ or error)}). Check the address and "
+        "the credentials, and ask the owner for the right to read it, or to write an output. A "
+        "folder, a pattern or a Zarr store also needs the right to list (s3:ListBucket)"
+    )
 
 
 def without_secrets(message: object) -> str:
@@ -127,11 +154,14 @@ def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
 
 
 class _Retrying(WrapperStore[Any]):
-    async def get(self, *arguments: Any, **options: Any) -> Any:
-        return await _with_retries(lambda: self._store.get(*arguments, **options))
+    async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
+        return await _with_retries(self._url(key), self._store.get, key, *arguments, **options)
 
-    async def set(self, *arguments: Any, **options: Any) -> None:
-        await _with_retries(lambda: self._store.set(*arguments, **options))
+    async def set(self, key: str, *arguments: Any, **options: Any) -> None:
+        await _with_retries(self._url(key), self._store.set, key, *arguments, **options)
+
+    def _url(self, key: str) -> str:
+        return str(self._store.fs.unstrip_protocol(f"{self._store.path}/{key}"))
 
 
 class Served(_Retrying):
@@ -155,23 +185,25 @@ class Served(_Retrying):
             return {name.rstrip("/") async for name in self._store.list_dir(prefix)}
 
         with suppress(PermissionError):
-            for name in await _with_retries(names):
+            for name in await _with_retries(self._url(prefix), names):
                 yield name
 
 
-async def _with_retries(request: Callable[[], Awaitable[Any]]) -> Any:
+async def _with_retries(
+    url: str, request: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any
+) -> Any:
     pauses = iter(_PAUSES)
     while True:
         try:
-            return await request()
+            return await request(*arguments, **options)
         except FileNotFoundError:
             raise
         except Exception as error:  # each storage library has errors of its own
-            refused = isinstance(error, PermissionError) or getattr(error, "status", 0) in (
-                401,
-                403,
-            )
-            if refused or (pause := next(pauses, None)) is None:
-                kind = PermissionError if refused else ConnectionError
-                raise kind(without_secrets(f"{type(error).__name__}: {error}")) from None
+            if _is_refusal(error):
+                raise PermissionError(errno.EACCES, _refused(error), url) from None
+            if (pause := next(pauses, None)) is None:
+                cause = without_secrets(f"{type(error).__name__}: {error}")
+                raise ConnectionError(
+                    f"{url} cannot be reached ({cause}). Check the network, and run again"
+                ) from None
         await asyncio.sleep(pause)

@@ -22,7 +22,6 @@ from dimpipe.io.arrays.hdf5_array import (
     open_hdf5,
     read_texts,
     stored_array,
-    virtual_sources,
 )
 from dimpipe.io.arrays.hierarchy import assembled
 from dimpipe.io.arrays.variable import Variable, unreadable
@@ -47,13 +46,6 @@ def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
     return assembled(str(path), contents.arrays, contents.groups)
 
 
-def linked_files(path: Path) -> list[Path]:
-    """The other files that hold some of this one's values."""
-    files: set[Path] = set()
-    _contents(path, files)
-    return sorted(filter(Path.is_file, files - {path, path.absolute()}))
-
-
 @dataclass
 class _Contents:
     """What has been found in a file, by key."""
@@ -62,8 +54,6 @@ class _Contents:
     arrays: dict[str, Variable] = field(default_factory=dict)
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The attributes of each group."""
-    files: set[Path] | None = None
-    """The files that hold its values, if they are wanted."""
 
     def add(self, key: str, node: Any) -> bool:
         """Note a group or a dataset. Returns whether there are members to look at."""
@@ -86,9 +76,6 @@ class _Contents:
             self.arrays.update({f"{key}/{one}": _field(node, self.path, one) for one in names})
         elif not text_of(attributes.get("NAME", "")).startswith(_BARE_DIMENSION):
             self.arrays[key] = _variable(node, self.path, key, attributes)
-            if self.files is not None:
-                self.files.update(file for file, _ in virtual_sources(node))
-                self.files.update(Path(name) for name, _, _ in node.external or ())
 
     def add_aliases(self, aliases: dict[str, str]) -> None:
         """Give each thing that links lead to its other keys as well."""
@@ -104,12 +91,12 @@ class _Contents:
                     table.update({alias + key[len(first) :]: originals[key] for key in inside})
 
 
-def _contents(path: Path, files: set[Path] | None = None) -> _Contents:
+def _contents(path: Path) -> _Contents:
     """Walk a file, following links of every kind, and looking at each object once."""
     with path.open("rb") as raw:
         if raw.read(len(_HDF4)) == _HDF4:
             raise DataError(f'{path} is in the HDF4 format. Convert it with "h4toh5".')
-    contents, aliases = _Contents(path, files=files), {}
+    contents, aliases = _Contents(path), {}
     with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), open_hdf5(path) as file:
         first_keys, waiting = {_identity(file): ""}, deque([("", file)])
         linked = []  # HDF5 numbers another file anew, unless something in it stays open
@@ -131,8 +118,6 @@ def _contents(path: Path, files: set[Path] | None = None) -> _Contents:
                     aliases[key] = first
                 elif contents.add(key, node):
                     waiting.append((key, node))
-        if files is not None:
-            files.update(Path(node.file.filename) for node in linked)
     contents.add_aliases(aliases)
     return contents
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -91,17 +92,26 @@ def virtual_sources(dataset: Any) -> list[tuple[Path, str]]:
     layout, holder = dataset.id.get_create_plist(), Path(dataset.file.filename)
     prefix = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(holder.parent))
     folders = [*map(Path, filter(None, prefix.split(os.pathsep))), holder.parent, Path()]
-    sources = []
-    for at in range(layout.get_virtual_count()):
-        name, key = layout.get_virtual_filename(at), layout.get_virtual_dsetname(at)
-        if "%b" in name + key:  # a pattern, which stands for whichever parts exist
-            continue
+
+    def find(name: str) -> Path:
         file = holder.absolute() if name == "." else Path(name.replace("%%", "%"))
         if file.is_absolute():
             places = [file, *(folder / file.name for folder in folders)]
         else:
             places = [folder / file for folder in folders]
-        sources.append((next(filter(Path.is_file, places), places[0]), key))
+        return next(filter(Path.is_file, places), places[0])
+
+    sources = []
+    for at in range(layout.get_virtual_count()):
+        name, key = layout.get_virtual_filename(at), layout.get_virtual_dsetname(at)
+        if "%b" not in name:
+            sources.append((find(name), key.replace("%b", "0")))
+            continue
+        # A pattern stands for the parts that exist, numbered from 0.
+        for block in map(str, count()):
+            if not (file := find(name.replace("%b", block))).is_file():
+                break
+            sources.append((file, key.replace("%b", block)))
     return list(dict.fromkeys(sources))
 
 

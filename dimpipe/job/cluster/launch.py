@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -123,7 +124,7 @@ def queue_job(section: Queue, spec: WorkerSpec) -> Any:
         ) from None
     ended = shlex.join(["touch", str(spec.log.with_suffix(".ended"))])
     logging = [f"exec >{shlex.quote(str(spec.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
-    return getattr(module, _JOB_CLASSES[section.kind])(
+    job = getattr(module, _JOB_CLASSES[section.kind])(
         spec.scheduler,
         name=spec.name,
         job_name="dimpipe-worker",
@@ -137,6 +138,15 @@ def queue_job(section: Queue, spec: WorkerSpec) -> Any:
         job_script_prologue=[*logging, *section.prologue],
         **_queue_options(section, spec.memory),
     )
+    if getattr(job, "use_stdin", False):
+        job._submit_job = partial(_submit_on_stdin, job)
+    return job
+
+
+async def _submit_on_stdin(job: Any, script: str) -> str:
+    """`bsub < script`. dask-jobqueue's way discards standard error, where LSF gives its reasons."""
+    with Path(script).open() as file:
+        return str(await job._call(shlex.split(job.submit_command), stdin=file))
 
 
 def _queue_options(section: Queue, memory: int) -> dict[str, Any]:
@@ -158,6 +168,8 @@ def _queue_options(section: Queue, memory: int) -> dict[str, Any]:
         options["walltime"] = section.walltime.rpartition(":")[0]  # LSF has no seconds
     if isinstance(section, SGE):
         options["resource_spec"] = f"mem_free={mebibytes}M"
+        # Grid Engine may ignore the script's first line for the queue's shell, which is often csh.
+        directives.insert(0, "-S /bin/bash")
         if section.cores > 1:
             directives.append(f"-pe {section.parallel_environment} {section.cores}")
     return options

@@ -14,6 +14,7 @@ from typing import Any
 
 import dask
 from distributed import Client, Scheduler, Security, SpecCluster
+from distributed.comm import CommClosedError
 
 from dimpipe.engine.session import current
 from dimpipe.errors import ClusterError
@@ -53,6 +54,7 @@ class JobCluster:
                 stack.callback(client.close)
             else:
                 client, launch = _start_scheduler(section, self.memory, stack)
+            stack.enter_context(_explaining_loss(client))
             size = worker_count(section)
             self._supervisor = WorkerSupervisor(client, size, section.wait, self.paths, launch)
             stack.callback(self._supervisor.stop_workers)
@@ -84,7 +86,7 @@ def _start_scheduler(
         options["host"] = section.host or socket.gethostname()
     if section.dashboard:
         if find_spec("bokeh") is None:
-            raise ClusterError('dashboard paths Bokeh. Install dimpipe with its "dashboard" extra.')
+            raise ClusterError('dashboard needs Bokeh. Install dimpipe with its "dashboard" extra.')
         options |= {"dashboard": True, "dashboard_address": section.dashboard}
     scheduler = {
         "cls": Scheduler if section.dashboard else _SchedulerWithoutHttp,
@@ -145,6 +147,21 @@ def _address_in(file: Path, timeout: float) -> str:
             if time.monotonic() > deadline:
                 raise OSError(f"the file held no address after {timeout:g} s") from None
             time.sleep(0.2)
+
+
+@contextmanager
+def _explaining_loss(client: Any) -> Iterator[None]:
+    """Name a lost scheduler as the cause. Each of Dask's calls fails in its own way without one."""
+    address = client.scheduler.address
+    try:
+        yield
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CommClosedError):
+            raise
+        raise ClusterError(
+            f"The scheduler at {address} was lost. Start it again, or check the network; the same "
+            "command then carries on."
+        ) from None
 
 
 @contextmanager

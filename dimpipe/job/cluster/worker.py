@@ -55,24 +55,34 @@ async def _serve(options: argparse.Namespace) -> None:
         interface=options.interface,
         security=security,
         death_timeout=options.death_timeout,
+        local_directory=options.local_directory,
     )
     gc.freeze()  # so that the collector does not keep scanning the imported modules
     await worker.finished()
     os._exit(0)  # a normal exit would wait for any task that is still running
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(arguments: list[str] | None = None) -> argparse.Namespace:
+    """dask-jobqueue adds flags of Dask's own worker, as a site's jobqueue.yaml tells it to.
+
+    Those not named here are about memory, processes and keys, which dimpipe settles itself.
+    """
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("scheduler")
     parser.add_argument("--name", required=True)
     parser.add_argument("--nthreads", type=int, required=True)
     parser.add_argument("--keys", required=True)
-    parser.add_argument("--interface")
-    parser.add_argument("--death-timeout", type=float, default=60)
-    parser.add_argument("--memory-limit", help="dask-jobqueue passes this; it is not used")
+    parser.add_argument("--death-timeout", default="60s")
+    # A site may give these as variables, which some nodes leave empty.
+    parser.add_argument("--interface", nargs="?")
+    parser.add_argument("--local-directory", nargs="?")
+    return parser.parse_known_args(arguments)[0]
+
+
+def main() -> None:
     # One BLAS thread for each task. BLAS reads these when it is first imported.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    asyncio.run(_serve(parser.parse_args()))
+    asyncio.run(_serve(parse()))
 
 
 if __name__ == "__main__":

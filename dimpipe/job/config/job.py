@@ -43,6 +43,8 @@ from dimpipe.registry import STEPS, step_class, unique_names
 ClusterFile = str | os.PathLike[str] | None
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
+MOST_STEPS = 1000
+
 
 class Output(PathSection, title="output"):
     """Where the result goes."""
@@ -180,6 +182,10 @@ class Job(Section, title="a job"):
         test = self.evaluate and self.evaluate.test_input
         return [self.input, test] if test else [self.input]
 
+    @property
+    def patterns(self) -> list[str]:
+        return [pattern for options in self.inputs for pattern in options.paths]
+
     def writes_rows(self, chosen: Candidate) -> bool:
         changed = any(step.role is not Role.DESCRIBES for step in chosen.steps)
         return isinstance(self.output.rows, list) or (self.output.rows and changed)
@@ -209,6 +215,7 @@ def load_job(
         )
     use_cluster_file(document, cluster)
     _refuse_misplaced_parameters(document)
+    _refuse_endless_steps(document)
     overridden(document, overrides, list(Job.model_fields))
     if document.value.get("sweep") or document.value.get("compare"):
         return _job_with_candidates(document)
@@ -221,6 +228,18 @@ def _refuse_misplaced_parameters(document: Document) -> None:
             path = "path: ..., " if owner == "input" and key != "path" else ""
             example = f"{owner}: {{{path}{key}: ...}}"
             raise document.error((key,), f'"{key}" belongs under {owner}. Write "{example}".')
+
+
+def _refuse_endless_steps(document: Document) -> None:
+    compared = document.value.get("compare")
+    key = "compare" if isinstance(compared, dict) else "steps"
+    lists = document.value[key].values() if key == "compare" else [document.value.get(key)]
+    count = sum(len(steps) for steps in lists if isinstance(steps, list))
+    if count > MOST_STEPS:
+        problem = (
+            f"the job has {count:,} steps, and may have {MOST_STEPS:,}. Split it into several."
+        )
+        raise document.error((key,), problem)
 
 
 def _job_with_candidates(document: Document) -> Job:

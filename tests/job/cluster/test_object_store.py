@@ -154,3 +154,39 @@ def test_a_pattern_in_a_delta_table_is_read_by_its_log_and_keeps_its_keys(bucket
     bucket.put(str(tmp_path / "t"), "lab/delta/t", recursive=True)
     for url in ("s3://lab/delta", "s3://lab/delta/t/*/*.parquet"):
         assert_allclose(dimpipe.read(url).to_numpy(), table.to_pandas())
+
+
+def test_a_reader_with_no_right_to_list_reads_one_file(bucket, job, command, monkeypatch):
+    np.save("x.npy", X)
+    bucket.put("x.npy", "lab/unlisted/x.npy")
+    call = s3fs.S3FileSystem._call_s3
+
+    async def without_listing(self, method, *arguments, **options):
+        """S3 then also answers 403 for a key that it does not have."""
+        try:
+            if not method.startswith("list"):
+                return await call(self, method, *arguments, **options)
+        except FileNotFoundError:
+            pass
+        raise PermissionError("Forbidden")
+
+    async def no_pages(*_, **__):
+        yield await without_listing(None, "list")
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", without_listing)
+    monkeypatch.setattr(s3fs.S3FileSystem, "_iterdir", no_pages)
+    one_file = job | {"input": "s3://lab/unlisted/x.npy", "output": "out"}
+    assert_rows(dimpipe.run(one_file).path)
+    assert dimpipe.run(one_file).reused
+    for url in (job["input"], "s3://lab/unlisted/*.npy"):
+        with pytest.raises(DimpipeError, match=r"s3://lab/.*refused.*s3:ListBucket"):
+            dimpipe.run(one_file | {"input": url})
+
+
+def test_an_object_that_changes_during_a_run_is_refused(bucket, job, monkeypatch):
+    def replace_a_shard(*_):
+        bucket.copy(f"{job['input']}/c/0/0", f"{job['input']}/c/1/0")
+
+    monkeypatch.setattr("dimpipe.job.run.save_model", replace_a_shard)
+    with pytest.raises(DimpipeError, match=r"x\.zarr changed while it was being read"):
+        dimpipe.run(job)
