@@ -69,6 +69,8 @@ def description(attributes: Attributes) -> dict[str, str]:
 
 def stated_role(attributes: Attributes) -> Role | None:
     """What a coordinate's attributes say that it is."""
+    if not attributes:
+        return None
     units = attribute(attributes, "units")
     if re.fullmatch("degrees?_?(north|N)", units):
         return "latitude"

@@ -156,7 +156,9 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Variable:
-    names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in node.dims]
+    named = "DIMENSION_LABELS" in attributes or h5py.h5a.exists(node.id, b"DIMENSION_LIST")
+    axes = node.dims if named else ()
+    names = [posixpath.basename(axis[0].name) if len(axis) else axis.label for axis in axes]
     dimensions = tuple(names) if all(names) else ()
     variable = Variable(node.shape, node.dtype, attributes=attributes, dimensions=dimensions)
     if node.dtype.kind in "iuf" and _is_plain_coordinate(node, attributes):

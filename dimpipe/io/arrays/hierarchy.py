@@ -20,11 +20,12 @@ def assembled(name: str, arrays: Mapping[str, Variable], groups: Groups) -> dict
     """The arrays, with each group that stands for one array in place of its parts."""
     variables = dict(arrays)
     for key, attributes in groups.items():
-        parts = {part: arrays[at] for part in _PARTS if (at := posixpath.join(key, part)) in arrays}
+        prefix = posixpath.join(key, "")
+        parts = {part: arrays[prefix + part] for part in _PARTS if prefix + part in arrays}
         whole = _group_variable(f"{name}/{key}".rstrip("/"), parts, attributes)
         if whole is not None:
             for part in parts:
-                del variables[posixpath.join(key, part)]
+                del variables[prefix + part]
             variables[key] = whole
             if "shape" in parts:
                 describe_hdf5_counts(variables, key)
