@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.lineage import passed_columns, used_columns
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Role, Step
+from dimpipe.base.step import Role
 from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing
@@ -129,7 +129,7 @@ def _apply(
         new = open_like_training(task.input, training, pipeline[0].features, used)
         context.start_workers()
         with reserving(pipeline.model_bytes):
-            rows, findings = _transformed(pipeline, new, original=task.original)
+            rows, findings = _transformed(pipeline, new, task)
             save_rows(rows, draft / DATA)
             context.check_input()
             if then is not None:
@@ -152,10 +152,10 @@ def _check_selects(model: str, pipeline: Pipeline) -> None:
 
 
 def _transformed(
-    pipeline: Pipeline, new: Dataset, *, original: bool
+    pipeline: Pipeline, new: Dataset, task: _Application
 ) -> tuple[Dataset, list[list[str]]]:
     """The transformed rows, and each step's findings. Those about training are marked so."""
-    data, findings = new, []
+    data, findings, original = new, [], task.original
     for position, step in enumerate(pipeline):
         lines, given = step.findings(), data
         data = step.transform_dataset(given)
@@ -164,7 +164,11 @@ def _transformed(
         elif original and step.role is Role.PREPARES and data.shape == given.shape:
             lines = ["not applied to the original columns"]
         elif isinstance(step, Impute):
-            lines = [describe_gaps(_count_missing(step, given, pipeline.steps[position + 1 :]))]
+            given, later = step.features.taken_from(given), pipeline.steps[position + 1 :]
+            missing = missing_counts(given) * used_columns(later, given.shape[1])
+            if task.input.join != "outer":  # which says that whole columns may be absent
+                _check_not_invented(step, given, missing)
+            lines = [describe_gaps(missing)]
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
             lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
@@ -179,19 +183,18 @@ def _originals(pipeline: Pipeline, new: Dataset, transformed: Dataset) -> Datase
     return replace(rows, columns=transformed.columns)
 
 
-def _count_missing(step: Impute, data: Dataset, later: Sequence[Step]) -> Array:
-    """The missing values of each column that the output depends on. Refuses to impute all."""
-    data = step.features.taken_from(data)
+def _check_not_invented(step: Impute, data: Dataset, missing: Array) -> None:
+    """Refuse to impute the whole of a column that the output depends on."""
     rows, width = data.shape
-    missing = missing_counts(data) * used_columns(later, width)
     had_values = step.n_missing_ < step.n_samples_seen_
     invented = (missing == rows) & had_values
     if rows < _FEWEST_ROWS or not invented.any():
-        return missing
+        return
     known = step.features.names if data.columns is None else data.columns
     names = np.arange(width).astype(str) if known is None else known
     raise DataError(
         f"{data.name}: {counted(int(invented.sum()), 'column')} that the model uses had values in "
         f"training, but none in these {rows:,} rows: {listing(names[invented].tolist())}. impute "
-        'would make up every one. Supply the values, or fit again with them under "exclude".'
+        'would make up every one. Supply the values, or fit again with them under "exclude". To '
+        "fill them in all the same, add --set input.join=outer."
     )

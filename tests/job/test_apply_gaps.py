@@ -63,3 +63,15 @@ def test_a_column_that_is_not_kept_may_be_empty(applied):
 def test_a_column_that_was_empty_in_training_may_be_so_again(applied):
     empty = without(X, slice(None), 1)
     assert "60 rows x" in applied(["standardize"], empty, empty)
+
+
+def test_an_outer_join_lets_impute_fill_a_column_that_new_rows_lack(tmp_path):
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    np.savetxt(tmp_path / "old.csv", x, delimiter=",", header="a,b", comments="")
+    np.savetxt(tmp_path / "new.csv", x[:, 1], header="b", comments="")
+    job = {"input": tmp_path / "old.csv", "steps": ["impute"], "output": tmp_path / "model"}
+    outer = {"input.join": "outer"}
+    result = dimpipe.apply(dimpipe.run(job), tmp_path / "new.csv", tmp_path / "new", outer)
+    expected = np.column_stack([np.full(30, x[:, 0].mean()), x[:, 1]])
+    np.testing.assert_allclose(dimpipe.read(result).to_numpy(), expected)
+    assert "30 cells there count as missing" in str(result)
