@@ -30,6 +30,8 @@ STEPS = {
 
 # `Dataset` lies below the engine, but offers its users these two ways to be computed.
 COLLECT, TO_DASK = "engine.rows.collect", "engine.rows.to_dask"
+# So do lazy vectors, which have long work on them done as tasks.
+SUM_SPANS, WRITE_TO_SCRATCH = "engine.bands.sum_spans", "engine.bands.write_to_scratch"
 # Steps lie below the readers, but take objects that are read as their files would be.
 OPEN_OBJECT = "io.dispatch.open_object"
 

@@ -11,7 +11,7 @@ from dimpipe.arrays.core import Array, Matrix, csr_view
 
 
 def weights_at(weights: Array | None, rows: Any) -> Array | None:
-    return None if weights is None else weights[rows]
+    return None if weights is None else np.asarray(weights[rows])
 
 
 def total_weight(weights: Array | None, rows: int) -> float:

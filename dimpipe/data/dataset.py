@@ -16,7 +16,8 @@ from dimpipe.data.schema import Category, Schema
 from dimpipe.data.weighting import Weighting
 from dimpipe.errors import DataError
 from dimpipe.registry import COLLECT, TO_DASK, resolve
-from dimpipe.storage.labels import StoredLabels
+from dimpipe.storage.labels import StoredLabels, held_if_short
+from dimpipe.storage.masks import count_true, is_among, narrowed_mask, selected, true_rows
 from dimpipe.storage.source import Axis, MemorySource, Source
 from dimpipe.units import counted
 
@@ -37,7 +38,7 @@ class Dataset:
     columns: Array | None = None
     """The columns' names."""
     ids: Array | None = None
-    """Many ids stay on disk, as `StoredLabels`: index them, or pass them to `np.asarray`."""
+    """This and every other vector of the rows is `StoredLabels`, a lazy array, if they are many."""
     target: Array | None = None
     groups: Array | None = None
     notices: tuple[str, ...] = ()
@@ -120,7 +121,7 @@ class Dataset:
 
     def rows_left_in(self, later: "Dataset") -> Array:
         """A mask of the rows that a dataset made from this one still has."""
-        return np.isin(self._input_rows(), later._input_rows(), assume_unique=True)
+        return is_among(self._input_rows(), later._input_rows())
 
     def _input_rows(self) -> Any:
         """Each row's number in the input, as lazy labels."""
@@ -129,7 +130,7 @@ class Dataset:
 
     def place_of(self, row: int) -> str:
         """Where one of the rows is, for messages."""
-        stored = row if self.keep is None else int(np.flatnonzero(self.keep)[row])
+        stored = row if self.keep is None else int(true_rows(self.keep)[row])
         return f"{self.name}, {self.source.describe_row(stored)}"
 
     def variable_names(self) -> Array | None:
@@ -140,7 +141,7 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows = self.source.shape[0] if self.keep is None else int(np.count_nonzero(self.keep))
+        rows = self.source.shape[0] if self.keep is None else count_true(self.keep)
         if self.view.columns is not None:
             return rows, len(self.view.columns)
         return rows, self.stages[-1].row_map.width if self.stages else self.source.shape[1]
@@ -233,11 +234,12 @@ class Dataset:
 
     def select_rows(self, mask: Array) -> Self:
         """The rows where `mask` is true."""
-        keep = np.ones(self.source.shape[0], bool) if self.keep is None else self.keep.copy()
-        keep[keep] = mask
-        labels: dict[str, Any] = {name: _pick(getattr(self, name), mask) for name in ROW_LABELS}
-        keys = {name: values[mask] for name, values in self.keys.items()}
-        labels["duplicates"] = _pick(self.duplicates, mask)
+        keep = narrowed_mask(self.keep, mask := held_if_short(mask))
+        labels: dict[str, Any] = {"ids": selected(self.ids, mask)}
+        for name in ("target", "groups", "weights", "duplicates"):
+            labels[name] = held_if_short(selected(getattr(self, name), mask))
+        keys = {name: selected(values, mask) for name, values in self.keys.items()}
+        count_true(keep)  # once, here, and not in each task that is sent the dataset
         return replace(self, keep=keep, moments=None, counted=None, keys=keys, **labels)
 
     def counted_rows(self) -> Self:

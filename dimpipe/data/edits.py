@@ -10,6 +10,8 @@ from dimpipe.arrays.core import Array, DType, Matrix, Workspace, row_range
 from dimpipe.data.bad_values import check_finite
 from dimpipe.data.block import Block
 from dimpipe.data.weighting import Weighting
+from dimpipe.storage.labels import StoredLabels
+from dimpipe.storage.masks import count_before
 from dimpipe.storage.source import Axis, Loader, Tile
 
 
@@ -83,8 +85,13 @@ class BlockReader:
     checked: bool = False
     """Whether an earlier pass has found every value of the source finite."""
     weighting: Weighting | None = None
+    keep: StoredLabels | None = None
+    """A lazy row filter. Reads then come without their `first_row` and `keep`."""
 
     def blocks(self, read: TileRead, loader: Loader, workspace: Workspace) -> Iterator[Block]:
+        if self.keep is not None:
+            own, first = self.keep[read.tile.rows], count_before(self.keep, read.tile.rows.start)
+            read = TileRead(read.tile, first, None if own.all() else own)
         blocks = self._blocks(read, loader, workspace)
         if self.weighting is None:
             return blocks

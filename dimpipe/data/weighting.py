@@ -1,14 +1,14 @@
 """Row weights as methods use them: whole ones as they are, and others scaled to a mean of 1."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import are_whole
-from dimpipe.storage.labels import LONGEST_EXACT, in_bands
+from dimpipe.storage.labels import LONGEST_EXACT, held_if_short, in_bands, mapped_labels, sum_bands
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,19 @@ class Weighting:
     given: Any
 
     def __getitem__(self, rows: slice) -> Array:
-        return np.asarray(self.given[rows], float) / self.totals.unit
+        return _in_units(self.totals.unit, self.given[rows])
+
+    def scaled(self) -> Any:
+        """All the weights, lazily if they lie on disk and are many."""
+        return held_if_short(mapped_labels(partial(_in_units, self.totals.unit), self.given))
 
     @cached_property
     def totals(self) -> WeightTotals:
-        # Sums are in units of the largest weight so far, so that no square overflows.
-        rows, whole, largest, total, squares = 0, True, 0.0, 0.0, 0.0
-        for band in in_bands(self.given):
-            weights = np.asarray(band, float)
-            if not weights.any():
-                continue
-            rows, whole = rows + int(np.count_nonzero(weights)), whole and are_whole(weights)
-            before, largest = largest, max(largest, float(weights.max()))
-            shares = weights / largest
-            total = total * (before / largest) + float(shares.sum())
-            squares = squares * (before / largest) ** 2 + float(shares @ shares)
+        counts, wholes, tops, sums, squared = np.transpose(sum_bands(_band_totals, self.given))
+        rows, whole, largest = int(counts.sum()), bool(wholes.all()), float(tops.max())
+        # Sums are in units of the largest weight, so that no square overflows.
+        shares = tops / (largest or 1)
+        total, squares = float(sums @ shares), float(squared @ shares**2)
         if whole and total * largest <= LONGEST_EXACT:
             count = round(total * largest)
             return WeightTotals(rows, True, 1.0, count, count)
@@ -69,4 +67,15 @@ class Weighting:
 
     def counted(self) -> Array:
         """A mask of the rows whose weight is not zero."""
-        return np.concatenate([np.asarray(band) > 0 for band in in_bands(self.given)])
+        return held_if_short(mapped_labels(partial(np.less, 0), self.given))
+
+
+def _in_units(unit: float, weights: Array) -> Array:
+    return np.asarray(weights, float) / unit
+
+
+def _band_totals(band: Array) -> list[tuple[float, ...]]:
+    weights = np.asarray(band, float)
+    largest = float(weights.max(initial=0))
+    shares = weights / (largest or 1)
+    return [(np.count_nonzero(weights), are_whole(weights), largest, shares.sum(), shares @ shares)]

@@ -21,6 +21,7 @@ from dimpipe.engine.memory import Schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
 from dimpipe.storage.dask_source import DaskSource, loader_of_blocks
 from dimpipe.storage.flat import narrowed
+from dimpipe.storage.labels import GRAIN, StoredLabels
 from dimpipe.storage.source import Axis, Loader, Source, Tile
 
 Consumer = Callable[[Iterator[Block]], Any]
@@ -69,9 +70,15 @@ def block_tasks(
 
     source = narrowed(data.source, data.first_view.columns)
     checked = data.source in _ALL_FINITE
-    reader = BlockReader(data.stages, data.view, plan.axis, plan.block_length, checked, weighting)
+    edits = data.stages, data.view, plan.axis, plan.block_length
+    reader = BlockReader(*edits, checked, weighting, _lazy_filter(data))
     work, upstream = _Work(reader, consume), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
+
+
+def _lazy_filter(data: Dataset) -> StoredLabels | None:
+    """The row filter, if it is one that each task reads for itself."""
+    return data.keep if isinstance(data.keep, StoredLabels) else None
 
 
 def pass_key(data: Dataset, plan: Schedule, *work: Any) -> str | None:
@@ -162,8 +169,7 @@ def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
         first_rows = edges
     else:
         # Only tiles that hold kept rows are shared out, or a few tasks might get them all.
-        tops = range(0, rows, length)
-        counts = np.array([np.count_nonzero(data.keep[top : top + length]) for top in tops])
+        counts = _kept_between(data.keep, np.array([*range(0, rows, length), rows]))
         filled = np.flatnonzero(counts)
         firsts = filled[task_edges(data, plan, len(filled))[:-1]]
         edges = [*(firsts * length).tolist(), rows]
@@ -181,7 +187,8 @@ def _column_reads(data: Dataset, length: int) -> list[TileRead]:
     if data.view.columns is not None:
         starts = (np.unique(data.view.columns // length) * length).tolist()
     tiles = (Tile(slice(0, rows), slice(start, min(start + length, width))) for start in starts)
-    return [TileRead(tile, 0, data.keep) for tile in tiles]
+    keep = data.keep if _lazy_filter(data) is None else None
+    return [TileRead(tile, 0, keep) for tile in tiles]
 
 
 def task_edges(data: Dataset, plan: Schedule, count: int) -> list[int]:
@@ -200,7 +207,7 @@ def row_reads(
         for low, high in (
             [tile] if data.keep is None else _kept_chunks(data.source, data.keep, *tile)
         ):
-            keep = None if data.keep is None else data.keep[low:high]
+            keep = data.keep[low:high] if isinstance(data.keep, np.ndarray) else None
             count = high - low if keep is None else int(np.count_nonzero(keep))
             # A filter copies the values, so it is left out where it would keep them all.
             keep = None if count == high - low else keep
@@ -214,6 +221,13 @@ def _kept_chunks(source: Source, keep: Array, start: int, stop: int) -> list[tup
     chunk = source.chunk_shape[0]
     length = max((stop - start) // _MOST_PARTS_OF_A_TILE // chunk, 1) * chunk
     cuts = np.array(source.cuts(start, stop, length))
-    filled = np.logical_or.reduceat(keep[start:stop], cuts[:-1] - start)
+    filled = _kept_between(keep, cuts) > 0
     ends = cuts[np.flatnonzero(np.diff(filled, prepend=False, append=False))].tolist()
     return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def _kept_between(keep: Any, cuts: Array) -> Array:
+    """The kept rows between each two cuts; for a lazy mask, those of the grains under them."""
+    if isinstance(keep, StoredLabels):
+        return keep.true_before[-(-cuts[1:] // GRAIN)] - keep.true_before[cuts[:-1] // GRAIN]
+    return np.array([np.count_nonzero(keep[low:high]) for low, high in pairwise(cuts.tolist())])

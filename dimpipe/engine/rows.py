@@ -29,6 +29,7 @@ from dimpipe.engine.writing import (
     scratch_output,
 )
 from dimpipe.errors import BudgetError
+from dimpipe.storage.masks import true_rows
 from dimpipe.storage.source import Axis, Source
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
@@ -177,7 +178,7 @@ class _Bands:
         length = min(max(tiles, 1) * plan.tile_length, longest, rows)
         starts = np.arange(0, rows, length)
         if data.keep is not None:
-            starts = np.flatnonzero(data.keep)[starts]
+            starts = true_rows(data.keep)[starts]
         return cls(data, plan, length, np.append(starts, data.source.shape[0]))
 
     @property

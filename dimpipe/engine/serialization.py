@@ -14,7 +14,9 @@ import zarr
 from pydantic import BaseModel
 
 from dimpipe.data.annotations import Annotations
+from dimpipe.storage.labels import StoredLabels
 from dimpipe.storage.source import MemorySource, Source
+from dimpipe.storage.stored import Stored
 
 _ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 _PLAIN = {"slice", "range", "set", "frozenset", "complex", "bytearray"}
@@ -49,6 +51,10 @@ class _Digester(cloudpickle.Pickler):
         # earlier passes cover what they wrote to scratch.
         if isinstance(value, Source | zarr.Array):
             return tuple, ((value.shape, str(value.dtype)),)
+        if isinstance(value, Stored) and not value.resident_bytes:
+            return tuple, ((value.shape, str(value.dtype)),)
+        if isinstance(value, StoredLabels):  # without what it has cached
+            return tuple, ((value.read, value.length, value.levels),)
         if isinstance(value, Annotations):
             return tuple, (tuple(value),)
         if isinstance(value, BaseModel):  # its set of the fields that were given has no fixed order

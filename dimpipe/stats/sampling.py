@@ -11,6 +11,7 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
+from dimpipe.storage.masks import mask_of_rows
 
 
 def draw_rows(rows: int, count: int, seed: int) -> Array:
@@ -29,8 +30,7 @@ def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Ar
     if count >= len(classes):
         return np.arange(len(classes))
     sizes = np.bincount(classes)
-    floor = max(min(floor, count // (2 * int(np.count_nonzero(sizes)))), 1)
-    quotas = _quotas(sizes, np.minimum(sizes, floor), count)
+    quotas = class_quotas(sizes, count, floor)
     members = np.split(np.argsort(classes, kind="stable"), np.cumsum(sizes)[:-1])
     random = np.random.default_rng(seed)
     drawn = [
@@ -38,6 +38,12 @@ def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Ar
         for rows, quota in zip(members, quotas.tolist(), strict=True)
     ]
     return np.sort(np.concatenate(drawn))
+
+
+def class_quotas(sizes: Array, count: int, floor: int) -> Array:
+    """How many rows `draw_stratified` takes from classes of these sizes."""
+    floor = max(min(floor, count // (2 * int(np.count_nonzero(sizes)))), 1)
+    return _quotas(sizes, np.minimum(sizes, floor), count)
 
 
 def _quotas(sizes: Array, least: Array, count: int) -> Array:
@@ -60,8 +66,7 @@ def _quotas(sizes: Array, least: Array, count: int) -> Array:
 
 def rows_at(data: Dataset, positions: Array) -> Dataset:
     """The rows at these positions, without their labels. Nothing is read."""
-    mask = np.zeros(data.shape[0], bool)
-    mask[positions] = True
+    mask = mask_of_rows(np.sort(positions), data.shape[0])
     return replace(data, ids=None, target=None, groups=None).select_rows(mask)
 
 

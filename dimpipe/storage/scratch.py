@@ -73,10 +73,10 @@ class Spool:
         shape = (self.length, *self.row) if shape is None else shape
         if self._file is None:
             return Loaded(np.frombuffer(self._held, self.dtype).reshape(shape))
-        return _Spilled(self._file, shape, self.dtype)
+        return Spilled(self._file, shape, self.dtype)
 
 
-class _Spilled(RawArray):
+class Spilled(RawArray):
     """Holds on to its scratch file, so that the file lasts."""
 
     def __init__(self, file: ScratchFile, shape: tuple[int, ...], dtype: DType) -> None:
