@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from dimpipe.base.step import Step
+from dimpipe.base.step import Role, Step
 from dimpipe.params import Choice, with_parameter
 from dimpipe.registry import step_class
 
@@ -44,7 +44,9 @@ class SklearnMixin(Step, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.takes_missing
         tags.input_tags.positive_only = not self.takes_negative
-        tags.target_tags.required = self.needs_target()
+        # A loaded model must not import the estimator that it names, as `needs_target` would.
+        selected = self.fitted and self.role is Role.SELECTS
+        tags.target_tags.required = hasattr(self, "n_classes_") if selected else self.needs_target()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -105,7 +105,7 @@ class Pipeline:
 
     @property
     def _passes_gaps(self) -> bool:
-        return all(step.takes_missing for step in self.steps)
+        return all(step.passes_missing for step in self.steps)
 
     def inverse_transform(self, X: Any) -> Any:
         data = as_dataset(X)

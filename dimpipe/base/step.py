@@ -158,6 +158,11 @@ class Step:
     def needs_target(self) -> bool:
         return False
 
+    @property
+    def passes_missing(self) -> bool:
+        """Whether `transform` accepts gaps. Columns that are only chosen keep theirs."""
+        return self.takes_missing or self.role is Role.SELECTS
+
     def honours_weights(self) -> bool:
         """Whether its fit counts each row by its weight. If not, weighted rows are refused."""
         return False
@@ -207,6 +212,10 @@ class Step:
         A sweep then fits the largest value only, and gets the others from `truncated`.
         """
         return None
+
+    def covering(self, smallest: int) -> Self:
+        """The step to fit, if it is then to be `truncated` to sizes down to this one."""
+        return self
 
     def column_order(self) -> Array:
         """The output's columns, in the order in which a rising `nested_parameter` adds them."""
@@ -288,12 +297,12 @@ class Step:
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Any:
         data, rows = self._fit_input(X, y, groups, sample_weight)
-        return like(X, self._transform(data) if rows is None else rows, gaps=self.takes_missing)
+        return like(X, self._transform(data) if rows is None else rows, gaps=self.passes_missing)
 
     @in_python_terms()
     def transform(self, X: Any) -> Any:
         return like(
-            X, self.transform_dataset(as_dataset(X, self.features)), gaps=self.takes_missing
+            X, self.transform_dataset(as_dataset(X, self.features)), gaps=self.passes_missing
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

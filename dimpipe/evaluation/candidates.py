@@ -144,4 +144,6 @@ def _branch(group: dict[int, Candidate], start: int) -> Branch:
         (size, child) for size, some in continuing.items() for child in build_tree(some, last + 1)
     ]
     steps = list(largest.steps[start : last + 1])
+    if sizes_differ:
+        steps[-1] = steps[-1].covering(min(sizes.values()))
     return Branch(largest.describe(), steps, list(leaves.values()), children)

@@ -86,7 +86,7 @@ def fidelity(
     positions = draw_rows(original.shape[0], n_samples, seed)
     weighting = rows_at(original, positions).weighting
     weights = None if weighting is None else weighting[:]
-    if any(step.takes_missing for step in steps):
+    if any(step.passes_missing for step in steps):
         rows = _gathered(original.allowing_missing(), positions)
         _fill_with_means(rows, weights)
     else:

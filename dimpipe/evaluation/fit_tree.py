@@ -92,10 +92,11 @@ def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: st
         if not leaf.optional or current().in_share:
             raise
         return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
-    except LearnerError as error:
+    except DataError as error:
+        # All features may have gaps, say, that the kept ones do not.
         if leaf.optional:
             return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
-        if not name:
+        if not name or not isinstance(error, LearnerError):
             raise
         raise LearnerError(f"evaluate, for {name} or a setting fitted with it: {error}") from None
     effort = stopwatch.read()

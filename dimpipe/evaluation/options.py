@@ -144,7 +144,7 @@ class Evaluate(Section, title="evaluate"):
     def prescan(self, data: Dataset) -> Prescan:
         """What must be known of the whole input before its rows are split."""
         learner, tasks = self.learner_for(data), set()
-        if learner is not None and learner.supervised:
+        if learner is not None and learner.uses_target(self.scoring):
             tasks.add(learner.wanted_task(self.scoring, self.task))
         if isinstance(self.test, PerClass):
             tasks.add("classification")

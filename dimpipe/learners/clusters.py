@@ -13,7 +13,7 @@ from dimpipe.stats.kmeans import kmeans_plusplus
 from dimpipe.stats.sampling import draw_rows
 
 # A silhouette takes every pair of rows, so it is measured on at most this many.
-_SILHOUETTE_ROWS = 2000
+SILHOUETTE_ROWS = 2000
 _BAND = 64
 
 
@@ -40,7 +40,7 @@ def _score_family(
     if n_clusters > split.train.shape[1]:
         raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")
     values, origin = [], split.train.mean(axis=1, keepdims=True)
-    sample = split.test[:, draw_rows(split.test.shape[1], _SILHOUETTE_ROWS, problem.seed)]
+    sample = split.test[:, draw_rows(split.test.shape[1], SILHOUETTE_ROWS, problem.seed)]
     for columns in family.members:
         train, test = (side[columns] - origin[columns] for side in (split.train, sample))
         start = kmeans_plusplus(train.T, n_clusters, problem.seed)

@@ -11,6 +11,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Folds
+from dimpipe.learners.native import takes_sparse
 from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.scoring.logits import at_best_temperature
@@ -136,7 +137,7 @@ class Learner(UsesTarget):
 
     def _check_weighted(self, rows: StackedRows, scoring: str) -> None:
         self.check_weights(rows.name)
-        if scoring in WITHOUT_WEIGHTS:
+        if scoring in (*WITHOUT_WEIGHTS, SILHOUETTE):
             raise JobError(
                 f'{rows.name}: "scoring: {scoring}" cannot honour row weights. Remove the weights, '
                 'or use another scoring, such as "matthews_corrcoef".'
@@ -175,8 +176,7 @@ class Learner(UsesTarget):
     def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         """A scorer that keeps many sparse columns sparse, if the learner has one."""
         estimator = self.estimator(problem)
-        tags = estimator.__sklearn_tags__() if hasattr(estimator, "__sklearn_tags__") else None
-        return Refit(problem, estimator, sparse=True) if tags and tags.input_tags.sparse else None
+        return Refit(problem, estimator, sparse=True) if takes_sparse(estimator) else None
 
     def scorer(self, problem: LearningProblem) -> Scorer:
         return _BySize(self, problem)

@@ -1,5 +1,8 @@
 """Any scikit-learn-style estimator, fitted afresh for each subset and fold."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -8,10 +11,20 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.points import as_dense
+from dimpipe.learners.clusters import SILHOUETTE_ROWS, silhouette
 from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.native import (
+    as_codes,
+    declare_categories,
+    on_threads,
+    takes_categories,
+    takes_gaps,
+)
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.logits import EPSILON, score_model
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
+from dimpipe.stats.sampling import draw_rows
 
 # The subset's own rows, and the copies that scikit-learn's estimators commonly make.
 _COPIES = 4
@@ -22,7 +35,12 @@ class Refit(InMemory):
     tasks_per_thread = 25
 
     def __init__(self, problem: LearningProblem, estimator: Any, *, sparse: bool = False) -> None:
-        super().__init__(problem, partial(_score_family, estimator), sparse=sparse)
+        if takes_gaps(estimator):
+            problem = replace(problem, rows=problem.rows.allowing_missing())
+        first, category_of = problem.rows.parts[0], None
+        if first.schema and first.categories and not sparse and takes_categories(estimator):
+            category_of = first.schema.category_of
+        super().__init__(problem, partial(_score_family, estimator, category_of), sparse=sparse)
 
     def task_bytes(self, size: int) -> int:
         columns = 2 * self.problem.n_classes + (1 if self.sparse else size)
@@ -30,27 +48,43 @@ class Refit(InMemory):
 
 
 def _score_family(
-    estimator: Any, problem: LearningProblem, split: SplitValues, family: SubsetFamily
+    estimator: Any,
+    category_of: Array | None,
+    problem: LearningProblem,
+    split: SplitValues,
+    family: SubsetFamily,
 ) -> Scores:
     from sklearn import clone, config_context
 
-    scores = []
-    for member, columns in enumerate(family.members):
-        train, test = (_as_rows(side[columns]) for side in (split.train, split.test))
-        try:
+    scores, estimator = [], clone(estimator)
+    with on_threads(estimator, 1):
+        for member, columns in enumerate(family.members):
+            train, test, categories = split.train[columns], split.test[columns], list[int]()
+            if category_of is not None:
+                train, categories = as_codes(train, category_of[family.subset(member)])
+                test, _ = as_codes(test, category_of[family.subset(member)])
             # Values were checked as they were read, and the first fit checks the parameters.
-            with config_context(assume_finite=True, skip_parameter_validation=member > 0):
-                found = _score(clone(estimator), problem, split, train, test)
-        except Exception as error:  # whatever another library raises
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise FitError(member, f"{reason} ({type(error).__name__}).") from error
-        if not np.isfinite(found.values).all():
-            raise FitError(member, f"its {problem.scoring} is not a number. Use fewer folds.")
-        scores.append(found)
+            checks = config_context(assume_finite=True, skip_parameter_validation=member > 0)
+            with checks, as_fit_error(member):
+                model, rows = clone(estimator), as_rows(train)
+                fit_model(model, problem, rows, split.y_train, split.train_weights, categories)
+                found = score_fitted(model, problem, split, as_rows(test))
+            if not np.isfinite(found.values).all():
+                raise FitError(member, f"its {problem.scoring} is not a number. Use fewer folds.")
+            scores.append(found)
     return Scores.joined(scores)
 
 
-def _as_rows(columns: Matrix) -> Matrix:
+@contextmanager
+def as_fit_error(member: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # whatever another library raises
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise FitError(member, f"{reason} ({type(error).__name__}).") from error
+
+
+def as_rows(columns: Matrix) -> Matrix:
     if isinstance(columns, np.ndarray):
         return np.ascontiguousarray(columns.T)
     rows = columns.T.tocsr()
@@ -59,19 +93,37 @@ def _as_rows(columns: Matrix) -> Matrix:
     return rows
 
 
-def _score(
-    model: Any, problem: LearningProblem, split: SplitValues, train: Matrix, test: Matrix
-) -> Scores:
-    assert problem.target is not None and split.y_train is not None and split.y_test is not None
+def fit_model(
+    model: Any,
+    problem: LearningProblem,
+    rows: Matrix,
+    y: Array | None,
+    weights: Array | None,
+    categories: list[int],
+) -> None:
+    """`y` is the encoded target, and `categories` are the columns that hold codes."""
+    from sklearn import config_context
+
+    classes = None if problem.target is None else problem.target.classes
+    if y is not None and classes is not None:
+        # The estimator sees the user's own labels, which its parameters may name.
+        y = np.eye(len(classes))[y] if problem.scoring in OF_ERRORS else classes[y]
+    keywords = declare_categories(model, categories)
+    if weights is not None:
+        keywords |= dict.fromkeys(weight_parameters(model) or (), weights)
+    with config_context(enable_metadata_routing=False):
+        model.fit(rows, y, **keywords)
+
+
+def score_fitted(model: Any, problem: LearningProblem, split: SplitValues, test: Matrix) -> Scores:
+    """The score on `test`, which holds the split's test rows."""
+    if problem.target is None:
+        return score_clusters(model, test, test, problem.seed)
+    assert split.y_train is not None and split.y_test is not None
     classes, weights = problem.target.classes, split.test_weights
     if classes is not None and problem.scoring in OF_ERRORS:
-        indicators = split.y_train[:, None] == np.arange(len(classes))
-        _fit(model, train, indicators.astype(float), split.train_weights)
-        fitted = model.predict(test).T[None]
-        return problem.of_indicators(fitted, split.y_test, indicators.any(axis=0), weights)
-    # The estimator sees the user's own labels, which its parameters may name.
-    labels = split.y_train if classes is None else classes[split.y_train]
-    _fit(model, train, labels, split.train_weights)
+        trained = np.bincount(split.y_train, minlength=len(classes)) > 0
+        return problem.of_indicators(model.predict(test).T[None], split.y_test, trained, weights)
     if is_from_predictions(problem.scoring):
         predicted = np.asarray(model.predict(test)).reshape(1, test.shape[0])
         if classes is not None:
@@ -85,16 +137,14 @@ def _score(
     return Scores.uncounted(np.array([score_model(problem.scoring, model, test, true, weights)]))
 
 
-def _fit(model: Any, rows: Matrix, labels: Array, weights: Array | None) -> None:
-    from sklearn import config_context
-
-    if weights is None:
-        model.fit(rows, labels)
-        return
-    names = weight_parameters(model)
-    assert names is not None
-    with config_context(enable_metadata_routing=False):
-        model.fit(rows, labels, **dict.fromkeys(names, weights))
+def score_clusters(model: Any, assigned: Matrix, measured: Matrix, seed: int) -> Scores:
+    """The silhouette, among the `measured` rows, of the clusters that the `assigned` ones get."""
+    sample = draw_rows(measured.shape[0], SILHOUETTE_ROWS, seed)
+    labels, rows = model.predict(assigned[sample]), measured[sample]
+    if len(getattr(model, "steps", ())) > 1:  # distances are those that the clusterer saw
+        rows = model[:-1].transform(rows)
+    rows = np.asarray(as_dense(rows), float)
+    return Scores.uncounted(np.array([silhouette(rows - rows.mean(axis=0), labels)]))
 
 
 def weight_parameters(model: Any) -> list[str] | None:

@@ -12,12 +12,16 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 
 from dimpipe.errors import JobError
 from dimpipe.learners.learner import Learner
+from dimpipe.learners.native import lightgbm_settings, tags_of
 from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.refit import weight_parameters
-from dimpipe.learners.target import Task
+from dimpipe.learners.scoring.metrics import SILHOUETTE
+from dimpipe.learners.target import Target, Task
+from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import Scalar, doc, expecting
 
 _METHODS = ("fit", "predict", "get_params", "set_params")
+_CLUSTERERS = ("clusterer", "density_estimator")
 # No special names: importing a package's `__main__` would run it as a program.
 _CLASS_PATH = r"^[A-Za-z]\w*(\._?[A-Za-z]\w*)+$"
 # YAML 1.2's scalars. PyYAML follows 1.1, where 1e-3 is text and "no" is false.
@@ -91,12 +95,26 @@ class Estimator(Learner, title="estimator"):
         except TypeError as error:
             raise JobError(f'estimator: {error}. Correct its "params".') from None
 
-    def task(self) -> Task:
+    def _kind(self) -> str | None:
         built = self.built()
-        tags = built.__sklearn_tags__() if hasattr(built, "__sklearn_tags__") else None
-        kind = tags.estimator_type if tags else getattr(built, "_estimator_type", None)
+        tags = tags_of(built)
+        return tags.estimator_type if tags else getattr(built, "_estimator_type", None)
+
+    def uses_target(self, scoring: str | None) -> bool:
+        # A clusterer has one only to be compared with, by a scoring such as adjusted_rand_score.
+        return scoring not in (None, SILHOUETTE) or self._kind() not in _CLUSTERERS
+
+    def check(self, scoring: str | None, task: Task) -> None:
+        UsesTarget.check(self, scoring, task)  # whether it clusters is not known until it is built
+
+    def check_scoring(self, target: Target | None, scoring: str) -> None:
+        if scoring == SILHOUETTE and target is not None:
+            raise JobError(f"{self.label} cannot be scored by {scoring}. Use it with a clusterer.")
+        super().check_scoring(target, scoring)
+
+    def task(self) -> Task:
         tasks: dict[Any, Task] = {"classifier": "classification", "regressor": "regression"}
-        return tasks.get(kind, "auto")
+        return tasks.get(self._kind(), "auto")
 
     def honours_weights(self) -> bool:
         return weight_parameters(self.built()) is not None
@@ -116,6 +134,7 @@ class Estimator(Learner, title="estimator"):
         }
         # Scores need a decision for each class, not for each pair. The fit is the same.
         shapes = [key for key in built.get_params() if key.endswith("decision_function_shape")]
+        built.set_params(**lightgbm_settings(built.get_params()))
         return built.set_params(**unseeded, **dict.fromkeys(shapes, "ovr"))
 
 

@@ -56,6 +56,10 @@ class UsesTarget(Choice):
     def label(self) -> str:
         return self.name
 
+    def uses_target(self, scoring: str | None) -> bool:
+        """`supervised`, but it may import the class of an estimator to find out."""
+        return self.supervised
+
     def honours_weights(self) -> bool:
         return self.takes_weights
 
@@ -86,6 +90,6 @@ class UsesTarget(Choice):
     def target(
         self, data: Dataset, scoring: str | None, task: Task, sample: Dataset | None = None
     ) -> Target | None:
-        if not self.supervised:
+        if not self.uses_target(scoring):
             return None
         return Target.of_sample(data, sample or data, self.label, self.wanted_task(scoring, task))

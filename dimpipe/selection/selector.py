@@ -1,5 +1,6 @@
 """What the three selection steps share: their sizes, forced columns, sample and result."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -52,7 +53,7 @@ class Selector(Step):
     """How many folds it makes, if it has a `cv` and that is not set."""
     dimensions = {
         **dict.fromkeys(("support", "scores", "variables"), ("feature",)),
-        "selected": ("selected",),
+        **dict.fromkeys(("selected", "order"), ("selected",)),
         "variable_names": ("variable",),
     }
 
@@ -92,7 +93,9 @@ class Selector(Step):
         parameters, user = self.checked(), self._target_user()
         task = user.wanted_task(_scoring(parameters), parameters.task)
         shuffles = hasattr(parameters, "cv") and (parameters.cv or Shuffled()).shuffles
-        return Prescan(frozenset([task] if user.supervised else []), shuffles)
+        return Prescan(
+            frozenset([task] if user.uses_target(_scoring(parameters)) else []), shuffles
+        )
 
     def fit_dataset(self, data: Dataset, plan: StepPlan | None = None) -> Dataset | None:
         prescan = self.prescan()
@@ -106,6 +109,26 @@ class Selector(Step):
         data = replace(self.prescan(), shuffles=False).run(data)
         target = self._target(data, data)
         return self if target is None else self.unfitted(task=target.task)
+
+    def column_order(self) -> Array:
+        if not hasattr(self, "order_"):
+            return super().column_order()
+        return self._output_columns(self.order_)
+
+    def leading_columns(self, size: int) -> Array:
+        return np.sort(self._output_columns(self.order_[:size]))
+
+    def _output_columns(self, chosen: Array) -> Array:
+        return np.searchsorted(np.flatnonzero(self.support_), self._variables.features(chosen))
+
+    def truncated(self, size: int) -> Self:
+        smaller = copy.copy(self)
+        vars(smaller).update(n_features=size)
+        smaller.order_, smaller.n_features_ = self.order_[:size], size
+        features = self._variables.features(smaller.order_)
+        smaller.support_ = np.isin(np.arange(len(self.support_)), features)
+        smaller.selected_ = self.selected_[np.isin(np.sort(self.order_), smaller.order_)]
+        return smaller
 
     def _target(self, data: Dataset, sample: Dataset) -> Target | None:
         """The sample's target, if the step uses one."""
@@ -263,7 +286,7 @@ class Selector(Step):
 
     def needs_target(self) -> bool:
         try:
-            return self._target_user().supervised
+            return self._target_user().uses_target(_scoring(self.checked()))
         except JobError:  # `fit` reports it
             return True
 

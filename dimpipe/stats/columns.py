@@ -74,6 +74,9 @@ class StackedRows:
     def unscaled(self) -> Self:
         return replace(self, parts=tuple(map(unscaled, self.parts)))
 
+    def allowing_missing(self) -> Self:
+        return replace(self, parts=tuple(part.allowing_missing() for part in self.parts))
+
     def for_many_passes(self) -> Self:
         """The same rows, computed once if they are computed, and kept if they are small."""
         parts: list[Dataset] = []
@@ -152,9 +155,8 @@ def gather_columns(rows: StackedRows, dtype: DType = FLOAT64) -> Array:
     while parts:
         span, values = parts.pop()
         table[:, span[0] : span[1]] = values
-    check_magnitudes(
-        unscaled(rows.parts[0]), np.maximum(table.max(axis=1), -table.min(axis=1).astype(float))
-    )
+    highest, lowest = (end.reduce(table, axis=1, initial=0) for end in (np.fmax, np.fmin))
+    check_magnitudes(unscaled(rows.parts[0]), np.maximum(highest, -lowest.astype(float)))
     return table
 
 
@@ -162,7 +164,7 @@ def gather_sparse(rows: StackedRows) -> tuple[Matrix, Array]:
     """Every row as CSR, and the pending shift, which has not been subtracted."""
     parts = rows.reduce(_unshifted, holding_footprint(rows), "loading rows")
     values, view = scipy.sparse.vstack(parts, format="csr"), rows.parts[0].view
-    check_magnitudes(unscaled(rows.parts[0]), abs(values).max(axis=0).toarray())
+    check_magnitudes(unscaled(rows.parts[0]), np.nan_to_num(abs(values).max(axis=0).toarray()))
     shift = np.zeros(rows.shape[1]) if view.shift is None else view.shift
     return values, shift if view.scale is None else shift / view.scale
 

@@ -1,10 +1,9 @@
 """The base of the selection steps that search: it plans, runs and records the search."""
 
-import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -87,7 +86,6 @@ class _WithProgress:
 
 class SearchingSelector(Selector):
     dimensions = Selector.dimensions | {
-        "order": ("selected",),
         "tried_sizes": ("trial",),
         "tried_scores": ("trial",),
         "sizes": ("size",),
@@ -118,26 +116,6 @@ class SearchingSelector(Selector):
         counts = isinstance(given.n_features, int) and given.n_features > len(given.include)
         may_stop = given.max_evaluations or given.patience
         return "n_features" if counts and self._strategy().nests() and not may_stop else None
-
-    def column_order(self) -> Array:
-        if not self._strategy().nests():
-            return super().column_order()
-        return self._output_columns(self.order_)
-
-    def leading_columns(self, size: int) -> Array:
-        return np.sort(self._output_columns(self.order_[:size]))
-
-    def _output_columns(self, chosen: Array) -> Array:
-        return np.searchsorted(np.flatnonzero(self.support_), self._variables.features(chosen))
-
-    def truncated(self, size: int) -> Self:
-        smaller = copy.copy(self)
-        vars(smaller).update(n_features=size)
-        smaller.order_, smaller.n_features_ = self.order_[:size], size
-        features = self._variables.features(smaller.order_)
-        smaller.support_ = np.isin(np.arange(len(self.support_)), features)
-        smaller.selected_ = self.selected_[np.isin(np.sort(self.order_), smaller.order_)]
-        return smaller
 
     def _strategy(self) -> Search:
         return self.checked().search
