@@ -109,16 +109,20 @@ class TunedRidge(Ridge, title="ridge"):
         scores = problem.blank_scores(len(sizes))
         if not many.all():
             scores.put(~many, super().score_leading(problem, order, list(compress(sizes, ~many))))
-        nested = replace(problem, folds=problem.folds.with_inner_splits(problem.seed))
-        trained = (problem.folds.train @ problem.part_weights).min()
-        tried = np.array(
-            [
-                Ridge(alpha=alpha).score_leading(nested, order, list(compress(sizes, many))).values
-                for alpha in (self.alpha, *(trained * _ALPHAS_PER_ROW))
-            ]
+        nested = replace(
+            problem, folds=problem.folds.with_inner_splits(problem.seed), observer=None
         )
+        trained = (problem.folds.train @ problem.part_weights).min()
+        ridges = [Ridge(alpha=alpha) for alpha in (self.alpha, *(trained * _ALPHAS_PER_ROW))]
+        large = list(compress(sizes, many))
+        tried = np.array([ridge.score_leading(nested, order, large).values for ridge in ridges])
         best = tried[..., 1:].mean(axis=2).argmax(axis=0)
         scores.values[many, 0] = tried[best, np.arange(len(best)), 0]
+        # Only the winners' outputs are shown to an observer.
+        for winner in np.unique(best) if problem.observer else ():
+            won = list(compress(large, best == winner))
+            places = np.flatnonzero(many)[best == winner]
+            scores.put(places, ridges[winner].score_leading(problem, order, won))
         return scores
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -42,6 +42,9 @@ from dimpipe.learners.scoring.metrics import (
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.columns import StackedRows, Subset
 
+if TYPE_CHECKING:
+    from dimpipe.learners.outputs import Observer
+
 # Folds are checked on this many evenly spaced rows first, which nearly always settles it.
 _CHECKED_FIRST = 4096
 # Labels are counted in bands of this many rows, so that no temporary array is as long as they are.
@@ -67,6 +70,8 @@ class Scores:
     """Under temperature scaling there is a third axis, until the temperature is chosen."""
     correct: Array
     """How many test rows were given their own class; NaN if that was not counted."""
+    error: Array | None = None
+    """Standard errors, if the problem's observer has a jackknife."""
 
     @classmethod
     def uncounted(cls, values: Array) -> Self:
@@ -76,10 +81,14 @@ class Scores:
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> Self:
         values = np.concatenate([part.values for part in parts])
-        return cls(values, np.concatenate([part.correct for part in parts]))
+        errors = [part.error for part in parts if part.error is not None]
+        error = np.concatenate(errors) if errors else None
+        return cls(values, np.concatenate([part.correct for part in parts]), error)
 
     def put(self, at: Any, other: "Scores") -> None:
         self.values[at], self.correct[at] = other.values, other.correct
+        if self.error is not None and other.error is not None:
+            self.error[at] = other.error
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +108,13 @@ class LearningProblem(LabelledData):
     """Whether no scoring was named, so that this one has only to rank subsets well."""
     tempered: bool = False
     """Whether log loss is taken after temperature scaling."""
+    observer: "Observer | None" = None
 
     def blank_scores(self, subsets: int) -> Scores:
         shape = subsets, len(self.folds)
         values = np.full((*shape, TEMPERATURES) if self.tempered else shape, np.nan)
-        return Scores(values, np.full(shape, np.nan))
+        error = None if self.observer is None else np.full(shape, np.nan)
+        return Scores(values, np.full(shape, np.nan), error)
 
     @cached_property
     def class_counts(self) -> Array:

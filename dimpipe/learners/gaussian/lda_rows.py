@@ -14,6 +14,7 @@ from dimpipe.learners.gaussian.models import (
 )
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.linear.sparse_ridge import CLASSES_SOLVED, CentredRows
+from dimpipe.learners.outputs import observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 # With no shrinkage, directions of less variance than this are left out, as in scikit-learn.
@@ -51,7 +52,8 @@ def _score_family(
         constant = np.log(priors[present]) - np.einsum("kj,jk->k", centres / 2 + mean, weights)
         logits = np.full((1, problem.n_classes, test.shape[0]), -np.inf)
         logits[0, present] = (test @ weights + constant).T
-        scores.append(problem.of_logits(logits, split.y_test, priors, split.test_weights))
+        found = problem.of_logits(logits, split.y_test, priors, split.test_weights)
+        scores.append(observed(problem, found, logits))
     return Scores.joined(scores)
 
 

@@ -22,6 +22,7 @@ from dimpipe.learners.linear.least_squares import (
     algebra_bytes,
     class_cells,
 )
+from dimpipe.learners.outputs import observed_by_blocks
 from dimpipe.learners.problem import (
     FitError,
     LearningProblem,
@@ -215,14 +216,21 @@ class GaussianScorer:
         return self.fit(by_class, together, family)
 
     def _test(self, fitted: Fitted, footprint: Footprint, *, reused: bool) -> Scores:
-        """One pass over the rows, for all these models."""
-        problem, folds = self.problem, self.problem.folds
+        """One pass over the rows, for all these models; and one more for an observer."""
+        problem = self.problem
         columns = np.unique(np.concatenate([family.columns for family, _ in fitted]))
         rows = (self._kept_rows if reused else problem.rows).select_columns(columns)
         placed = [
             (replace(family, columns=np.searchsorted(columns, family.columns)), models)
             for family, models in fitted
         ]
+        scores = self._test_placed(rows, placed, footprint)
+        if problem.observer is None:
+            return scores
+        return observed_by_blocks(problem, scores, rows, partial(_logits, placed), footprint.held)
+
+    def _test_placed(self, rows: StackedRows, placed: Fitted, footprint: Footprint) -> Scores:
+        problem, folds = self.problem, self.problem.folds
         trained, tested = folds.train @ problem.class_counts, folds.test @ problem.class_counts
 
         def summed(summarize: Callable[..., Any], *more: Any) -> Any:
@@ -247,6 +255,10 @@ class GaussianScorer:
             by_split.append(problem.of_logits(logits, true, weights=weights).values)
         values = np.column_stack(by_split)
         return Scores(values, np.full(values.shape, np.nan))
+
+
+def _logits(fitted: Fitted, rows: Array, split: int = 0) -> Array:
+    return np.concatenate([models.logits(split, rows, family) for family, models in fitted])
 
 
 def _tests_in(folds: Folds, truth: Array, block: Block) -> Iterator[tuple[int, Array, Array]]:
@@ -315,7 +327,6 @@ def _logits_of_block(
     """Each split's logits, inside a list of one so that `+=` collects those of all blocks."""
     values, by_split = block.dense(), []
     for split, rows, _ in _tests_in(folds, truth, block):
-        tested = values.take(rows, axis=0)
-        logits = np.concatenate([models.logits(split, tested, family) for family, models in fitted])
+        logits = _logits(fitted, values.take(rows, axis=0), split)
         by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
     return [by_split]

@@ -1,6 +1,6 @@
 """Scores subsets of columns, and prefixes of them, by their nearest neighbours' predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from dimpipe.engine.memory import fits
 from dimpipe.engine.session import reserving
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.knn.voting import compact_targets, count_votes, neighbor_targets, predict
+from dimpipe.learners.outputs import observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.metrics import BRIER, is_from_predictions
 from dimpipe.neighbors import PrefixSearch, kneighbors_by_subset, search_bytes
@@ -63,9 +64,19 @@ def score_prefixes(
     train, test = np.split(gather_columns(rows), [n_train], axis=1)
     if n_neighbors > n_train:
         raise problem.failure(np.sort(columns), _too_few_rows(n_train))
-    predicted = search.run(train, test, _predictor(problem, problem.y[:n_train]))
-    scores = _score_predictions(problem, predicted.T, problem.y[n_train:])
-    return Scores(scores.values[positions, None], scores.correct[positions, None])
+    y_train, y_test = problem.y[:n_train], problem.y[n_train:]
+    predictor = _predictor(problem, y_train)
+    if problem.observer and problem.observer.write:  # at one size, so the neighbours can be held
+        neighbors = search.run(train, test, np.asarray).reshape(1, n_test, n_neighbors)
+        scores = _score_predictions(problem, predictor(neighbors), y_test)
+        scores = _observed_votes(problem, scores, y_train, [neighbors])
+    else:
+        predicted = search.run(train, test, predictor).T
+        scores = _score_predictions(problem, predicted, y_test)
+        if problem.observer:
+            scores = observed(problem, scores, _as_scored(problem, predicted))
+    error = None if scores.error is None else scores.error[positions, None]
+    return Scores(scores.values[positions, None], scores.correct[positions, None], error)
 
 
 def _fits_in_memory(rows: StackedRows, search: PrefixSearch) -> bool:
@@ -85,10 +96,28 @@ def _predictor(problem: LearningProblem, y_train: Array) -> partial[Array]:
     return partial(predict, compact_targets(y_train, n_classes), n_classes)
 
 
-def _score_predictions(problem: LearningProblem, predicted: Array, y_test: Array) -> Scores:
+def _as_scored(problem: LearningProblem, predicted: Array) -> Array:
+    """The predictions; or for an area, decision values."""
     if problem.scoring == "roc_auc":
-        return problem.of_logits(np.stack([np.zeros(predicted.shape), predicted], axis=1), y_test)
-    return problem.of_predictions(predicted, y_test)
+        return np.stack([np.zeros(predicted.shape), predicted], axis=1)
+    return predicted
+
+
+def _score_predictions(problem: LearningProblem, predicted: Array, y_test: Array) -> Scores:
+    values = _as_scored(problem, predicted)
+    return (problem.of_logits if values.ndim == 3 else problem.of_predictions)(values, y_test)
+
+
+def _observed_votes(
+    problem: LearningProblem, scores: Scores, y_train: Array, batches: list[Array]
+) -> Scores:
+    """Show the observer the neighbours' mean, or the logarithms of their votes' shares."""
+    labels = neighbor_targets(y_train, np.concatenate(batches))
+    if not problem.n_classes:
+        return observed(problem, scores, labels.mean(axis=0))
+    shares = np.stack([(labels == label).mean(axis=0) for label in range(problem.n_classes)], 1)
+    with np.errstate(divide="ignore"):
+        return observed(problem, scores, np.log(shares, out=shares))
 
 
 def _score_family(
@@ -103,6 +132,22 @@ def _score_family(
     if n_neighbors > len(y_train):
         raise FitError(0, _too_few_rows(len(y_train)))
     batches = _neighbor_batches(split, family, n_neighbors, max_found)
+    if problem.observer is None:
+        return _score_neighbors(n_neighbors, problem, split, family, batches)
+    found = list(batches)
+    scores = _score_neighbors(n_neighbors, problem, split, family, found)
+    return _observed_votes(problem, scores, y_train, found)
+
+
+def _score_neighbors(
+    n_neighbors: int,
+    problem: LearningProblem,
+    split: SplitValues,
+    family: SubsetFamily,
+    batches: Iterable[Array],
+) -> Scores:
+    y_train, y_test = split.y_train, split.y_test
+    assert y_train is not None and y_test is not None
     if problem.scoring == BRIER:
         priors = problem.priors(y_train)
         labels = compact_targets(y_train, problem.n_classes)

@@ -1,7 +1,7 @@
 """Least squares, fitted and scored from the moments of each fold without reading rows again."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
+from dimpipe.learners.outputs import observed_by_blocks
 from dimpipe.learners.problem import LearningProblem, Scores, SubsetFamily, subset_families
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
@@ -114,7 +115,19 @@ class LeastSquares:
         errors = test.squares[:, None, y] + (slopes * weights).sum(axis=3)
         errors += test.count[:, None, None] * bias**2
         squares = (test.squares * test.varies)[:, y].mean(axis=1)
-        return self.problem.of_errors(errors.mean(axis=2).T, squares, test.count)
+        problem = self.problem
+        scores = problem.of_errors(errors.mean(axis=2).T, squares, test.count)
+        if problem.observer is None:
+            return scores
+        fitted = partial(_fitted, weights[0], train.mean[0, x], train.mean[0, y])
+        rows, held = problem.rows.select_columns(family.columns), self._grouping(1).kept_bytes
+        return observed_by_blocks(problem, scores, rows, fitted, held)
+
+
+def _fitted(weights: Array, origin: Array, intercepts: Array, rows: Array) -> Array:
+    """Subsets x rows; or for indicators, subsets x classes x rows."""
+    fitted = weights @ (rows - origin).T + intercepts[:, None]
+    return fitted[:, 0] if len(intercepts) == 1 else fitted
 
 
 def _with_indicators(cells: Moments, members: Array) -> Moments:

@@ -17,6 +17,7 @@ from dimpipe.learners.linear.logistic_solver import (
     Objective,
     indicators,
 )
+from dimpipe.learners.outputs import observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 
@@ -81,9 +82,10 @@ def _score_family(
         fitted = weights[:, 1:] @ test[[*shared, *columns]] + weights[:, :1]
         logits[0, present[-len(truth) :]] = fitted
         try:
-            scores.append(problem.of_logits(logits, split.y_test, weights=split.test_weights))
+            found = problem.of_logits(logits, split.y_test, weights=split.test_weights)
         except FitError as error:
             raise FitError(member, error.reason) from None
+        scores.append(observed(problem, found, logits))
     return Scores.joined(scores)
 
 

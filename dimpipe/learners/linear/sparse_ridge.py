@@ -11,6 +11,7 @@ from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import about, as_dense, central_point
 from dimpipe.arrays.weights import root_weighted, weighted
 from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.outputs import observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 
 # Relative tolerances of conjugate gradients. Predicting a class needs fewer digits than a number.
@@ -54,9 +55,10 @@ def _score_family(
             raise FitError(member, 'it did not converge. Raise "alpha", or normalize the rows.')
         fitted, true = (test @ weights + (mean - rows.means @ weights)).T, split.y_test
         if classes:
-            scores.append(problem.of_indicators(fitted[None], true, mean > 0, split.test_weights))
+            found = problem.of_indicators(fitted[None], true, mean > 0, split.test_weights)
         else:
-            scores.append(problem.of_predictions(fitted, true, split.test_weights))
+            found = problem.of_predictions(fitted, true, split.test_weights)
+        scores.append(observed(problem, found, fitted[None] if classes else fitted))
     return Scores.joined(scores)
 
 

@@ -1,0 +1,124 @@
+"""Follows what a learner says of each test row of one split, to store it and to find an error.
+
+Scorers keep only sums. If a problem has an `Observer`, they show it their outputs too: whole, if
+they hold the rows in memory, and otherwise a block at a time.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.data.block import Block
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.session import holding
+from dimpipe.learners.problem import LearningProblem, Scores
+from dimpipe.learners.scoring.jackknife import Jackknife, Outputs, Tally
+from dimpipe.stats.columns import StackedRows
+
+# Outputs are shown in bands of this many numbers, so that no copy is as large as they are.
+_BAND_CELLS = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Observer:
+    """For a problem of one split, whose training rows come first."""
+
+    n_train: int
+    jackknife: Jackknife | None
+    write: Callable[[int, Outputs], None] | None
+    """Stores the outputs from a test row on. A problem that has it scores only one subset."""
+
+    def see(self, problem: LearningProblem, start: int, outputs: Outputs) -> Tally | None:
+        if self.write is not None:
+            self.write(start, outputs)
+        if self.jackknife is None:
+            return None
+        return self.jackknife.tally(problem, self.n_train, start, outputs)
+
+
+@dataclass(eq=False)
+class _Tallies:
+    """One for each model, if there is a jackknife."""
+
+    each: list[Tally]
+
+    @classmethod
+    def of(cls, problem: LearningProblem, start: int, outputs: list[Outputs]) -> Self:
+        assert problem.observer is not None
+        seen = [problem.observer.see(problem, start, one) for one in outputs]
+        return cls([tally for tally in seen if tally is not None])
+
+    def __iadd__(self, other: Self) -> Self:
+        for own, more in zip(self.each, other.each, strict=True):
+            own += more
+        return self
+
+    def added_to(self, scores: Scores, problem: LearningProblem) -> Scores:
+        assert problem.observer is not None
+        if (jackknife := problem.observer.jackknife) is None:
+            return scores
+        errors = [jackknife.error(problem, problem.observer.n_train, one) for one in self.each]
+        return replace(scores, error=np.reshape(errors, scores.correct.shape))
+
+
+def observed(
+    problem: LearningProblem, scores: Scores, values: Array, predicted: Array | None = None
+) -> Scores:
+    """The scores, once any observer has seen the `values` that they were made from.
+
+    Those are models x rows of predictions, or models x classes x rows of logits. `predicted` is
+    for models whose predictions need not be the classes of their largest logits.
+    """
+    if problem.observer is None:
+        return scores
+    height = max(_BAND_CELLS * values.shape[-1] // values.size, 1)
+
+    def band(start: int) -> _Tallies:
+        rows = slice(start, start + height)
+        outputs = [Outputs.of(one) for one in values[..., rows]]
+        if predicted is not None:
+            pairs = zip(outputs, predicted[:, rows], strict=True)
+            outputs = [replace(one, predicted=own) for one, own in pairs]
+        return _Tallies.of(problem, start, outputs)
+
+    tallies = band(0)
+    for start in range(height, values.shape[-1], height):
+        tallies += band(start)
+    return tallies.added_to(scores, problem)
+
+
+def observed_by_blocks(
+    problem: LearningProblem,
+    scores: Scores,
+    rows: StackedRows,
+    values_of: Callable[[Array], Array],
+    held: int,
+) -> Scores:
+    """As `observed`, in a pass over the test part of `rows`, which `values_of` takes dense.
+
+    `held` is the memory that the scorer keeps meanwhile.
+    """
+    assert problem.observer is not None
+    models, jackknife = len(scores.values), problem.observer.jackknife
+    footprint = Footprint(
+        cell=24,
+        line=64 + (16 * models + 32) * max(problem.n_classes, 1),
+        summary=models * jackknife.tally_bytes(problem) if jackknife else 0,
+        held=held,
+        densifies=True,
+    )
+    of_block = partial(_of_block, problem.without_rows(), values_of)
+    with holding(*rows.parts):
+        tallies = StackedRows(rows.parts[-1:]).reduce(of_block, footprint, "predicting test rows")
+    return tallies.added_to(scores, problem)
+
+
+def _of_block(
+    problem: LearningProblem, values_of: Callable[[Array], Array], block: Block
+) -> _Tallies:
+    outputs = [Outputs.of(one) for one in values_of(block.dense(FLOAT64))]
+    return _Tallies.of(problem, block.rows.start, outputs)
