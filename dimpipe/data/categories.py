@@ -9,6 +9,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.concatenation import concatenate_tables
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.levels import Spellings
 from dimpipe.data.lookup import row_annotations
 from dimpipe.data.schema import Category, Schema
 from dimpipe.errors import listing
@@ -109,20 +110,23 @@ def _consecutive(positions: Array) -> list[slice]:
     return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
 
+def _levels_as_trained(category: Category, annotation: Annotation) -> list[str]:
+    assert annotation.levels is not None
+    return list(map(Spellings([*category.levels, *category.pooled]), as_text(annotation.levels)))
+
+
 def _indicators(category: Category, annotation: Annotation) -> Indicators:
     """A new level counts as a rare one; where none were pooled, it has no indicator."""
-    assert annotation.levels is not None
     own, width = {level: at for at, level in enumerate(category.levels)}, len(category.indicators)
     other = len(own) if category.pooled else -1
-    of_level = [own.get(level, other) for level in as_text(annotation.levels)]
+    of_level = [own.get(level, other) for level in _levels_as_trained(category, annotation)]
     of_code = np.array([*of_level, width - 1 if category.has_gaps else -1])
     return Indicators(annotation.values, of_code, width)
 
 
 def _new_levels(data: Dataset, category: Category, annotation: Annotation) -> list[str]:
     """A notice of the rows whose level the category was not made with."""
-    assert annotation.levels is not None
-    levels, known = as_text(annotation.levels), {*category.levels, *category.pooled}
+    levels, known = _levels_as_trained(category, annotation), {*category.levels, *category.pooled}
     new = np.array([*(level not in known for level in levels), not category.has_gaps])
     counts = (annotation if data.keep is None else annotation.select(data.keep)).counts() * new
     if not counts.any():

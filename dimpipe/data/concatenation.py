@@ -9,6 +9,8 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.data.annotations import Annotation, Annotations, Kind, texts_like
+from dimpipe.data.dates import local_times
+from dimpipe.data.levels import Spellings
 from dimpipe.storage.labels import StoredLabels, as_text, common_type, joined_labels, mapped_labels
 
 
@@ -30,6 +32,7 @@ def _concatenated(
 def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> Annotation:
     """Parts of unlike kinds become text. None, or a category with no level, is all gaps."""
     filled = [None if one is None or _has_no_level(one) else one for one in parts]
+    filled = _on_one_clock(_in_one_spelling(filled))
     known = [one for one in filled if one is not None]
     if not known:
         return Annotation(np.broadcast_to(np.int8(-1), sum(lengths)), np.empty(0, object))
@@ -51,6 +54,47 @@ def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> 
         for one, length in zip(filled, lengths, strict=True)
     ]
     return Annotation(joined_labels(converted), levels, attributes)
+
+
+def _in_one_spelling(parts: list[Annotation | None]) -> list[Annotation | None]:
+    """Where some parts have levels of text, the others' numbers and booleans are spelled as those.
+
+    A text file has its types from its cells, so "2.50" is text in one month and 2.5 in the next.
+    """
+    worded = [one for one in parts if one is not None and _has_text_levels(one)]
+    if not worded or all(one is None or _has_text_levels(one) for one in parts):
+        return parts
+    spellings = Spellings(_all_levels(worded).tolist())
+    return [one if one is None else _respelled(one, spellings) for one in parts]
+
+
+def _has_text_levels(annotation: Annotation) -> bool:
+    return annotation.levels is not None and annotation.levels.dtype.kind == "O"
+
+
+def _respelled(part: Annotation, spellings: Spellings) -> Annotation:
+    if _has_text_levels(part) or part.kind == "text":
+        return part
+    if part.levels is not None:
+        return replace(part, levels=np.array([*map(spellings, as_text(part.levels))], object))
+    like = replace(part, values=None)
+    return Annotation(mapped_labels(partial(_respelled_texts, like, spellings), part.values))
+
+
+def _respelled_texts(like: Annotation, spellings: Spellings, values: Array) -> Array:
+    return np.array([text and spellings(text) for text in texts_like(like, values)], object)
+
+
+def _on_one_clock(parts: list[Annotation | None]) -> list[Annotation | None]:
+    """If some dates have no time zone, the others lose theirs: each keeps its clock's time."""
+    if all(one is None or "timezone" in one.attributes for one in parts):
+        return parts
+    return [
+        Annotation(mapped_labels(partial(local_times, attributes=one.attributes), one.values))
+        if one is not None and "timezone" in one.attributes
+        else one
+        for one in parts
+    ]
 
 
 def _has_no_level(annotation: Annotation) -> bool:

@@ -16,6 +16,7 @@ from pydantic import AfterValidator
 from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.data.annotations import Annotation
+from dimpipe.data.levels import Spellings
 from dimpipe.errors import DataError, listing
 from dimpipe.params import KeyPath, mistake_at
 
@@ -55,6 +56,8 @@ def meets(annotation: Annotation, condition: Any, place: str) -> Array:
     """A mask of the values that meet a condition. `place` names the annotation in messages."""
     if annotation.levels is not None:
         levels = annotation.levels
+        if levels.dtype.kind == "O":
+            condition = _respelled(condition, Spellings(levels.tolist()))
         plain = Annotation(levels.astype(np.int8) if levels.dtype.kind == "b" else levels)
         table = np.append(_meets(plain, condition, place), _admits_gaps(condition))
         test = partial(_by_code, table)
@@ -64,6 +67,14 @@ def meets(annotation: Annotation, condition: Any, place: str) -> Array:
     for band in annotation.bands():
         mask[start : (start := start + len(band))] = test(band)
     return mask
+
+
+def _respelled(condition: Any, spellings: Spellings) -> Any:
+    if isinstance(condition, dict):
+        return {key: _respelled(one, spellings) for key, one in condition.items()}
+    if isinstance(condition, list):
+        return [_respelled(one, spellings) for one in condition]
+    return condition and spellings(condition)
 
 
 def _by_code(table: Array, band: Annotation) -> Array:
@@ -118,17 +129,17 @@ def _in_range(band: Annotation, ends: dict[str, str], place: str) -> Array:
             "the values, or give a pattern; or write them as numbers, or as in 2024-01-31."
         )
     is_date = band.kind == "date"
-    values = dates.local_times(values, band.attributes)
     for end, text in ends.items():
         try:
-            first, after = dates.period(text, band.attributes) if is_date else (_number(text), None)
+            if is_date:
+                from_it, up_to_it = dates.compared(values, band.attributes, text)
+            else:
+                from_it, up_to_it = values >= _number(text), values <= _number(text)
         except ValueError:
             example = "a date such as 2024, 2024-01 or 2024-01-31" if is_date else "a number"
+            example += ", with no time zone" * (is_date and "timezone" not in band.attributes)
             raise DataError(f'{place} cannot be compared with "{text}". Give {example}.') from None
-        if end == "from":
-            mask &= values >= first
-        else:
-            mask &= values < after if is_date else values <= first
+        mask &= from_it if end == "from" else up_to_it
     return mask
 
 

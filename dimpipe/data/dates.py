@@ -22,8 +22,9 @@ LEVELS = {
 PARTS = ("year", *LEVELS)
 
 _PARTIAL_DATE = re.compile(
-    r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?"
+    r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d+))?)?)?)?)?)?"
 )
+_WITH_OFFSET = re.compile(r"(.*:[\d.]+) ?(?:Z|([-+])(\d\d):?(\d\d))")
 _NUMPY_UNITS = ("Y", "M", "D", "h", "m", "s")
 _SECONDS = (86400, 3600, 60, 1)
 
@@ -61,14 +62,32 @@ def local_times(values: Array, attributes: Mapping[str, Any]) -> Array:
     return pc.local_timestamp(pa.array(values).cast(zoned)).to_numpy(zero_copy_only=False)
 
 
-def period(text: str, attributes: Mapping[str, Any]) -> tuple[Any, Any]:
+def compared(values: Array, attributes: Mapping[str, Any], text: str) -> tuple[Array, Array]:
+    """Which dates are not before the period that a text names, and which are not after it."""
+    if (zoned := _WITH_OFFSET.fullmatch(text.strip())) and "timezone" in attributes:
+        text, sign, hours, minutes = zoned.groups("0")
+        offset = np.timedelta64(60 * int(hours) + int(minutes), "m")
+        values = values - offset if sign == "-" else values + offset
+    else:
+        values = local_times(values, attributes)
+    first, after = _period(text, attributes)
+    if values.dtype.kind == "M":  # in nanoseconds, a limit such as 9999-12-31 would overflow
+        values = values.astype("M8[us]")
+    return values >= first, values < after
+
+
+def _period(text: str, attributes: Mapping[str, Any]) -> tuple[Any, Any]:
     """The start of a date such as 2024-03, and that of the next; else a ValueError."""
     if (match := _PARTIAL_DATE.fullmatch(text.strip())) is None:
         raise ValueError(text)
-    given = [int(field) for field in match.groups() if field is not None]
+    *whole_fields, fraction = match.groups()
+    given = [int(field) for field in whole_fields if field is not None]
     fields = [*given, *(1, 1, 0, 0, 0)[len(given) - 1 :]]
     if "calendar" not in attributes:
         whole = np.datetime64("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*fields))
+        if digits := (fraction or "")[:6]:
+            step = np.timedelta64(10 ** (6 - len(digits)), "us")
+            return whole + int(digits) * step, whole + (int(digits) + 1) * step
         start = whole.astype(f"M8[{_NUMPY_UNITS[len(given) - 1]}]")
         return start.astype("M8[s]"), (start + 1).astype("M8[s]")
     start = _seconds(fields, attributes)

@@ -85,6 +85,8 @@ class TextFile:
             )
         elif at == 0 and column.distinct:
             remedy += ' If it names the rows, make it the "id".'
+        elif cell.strip():
+            remedy += ' If it holds codes, list it under "categorical".'
         return DataError(
             f'{self.name}, {self.place(line)}, column "{column.name}": '
             f'"{" ".join(cell.split())[:60]}" is not a number. '

@@ -256,7 +256,7 @@ class Association:
         from scipy.special import chdtrc
 
         assert self.weighted_classes is not None
-        features = np.flatnonzero(self.variables.repeat(chosen))
+        features = np.flatnonzero(self.variables.repeat(chosen) & (self.columns.std > 0))
         deviances = np.zeros(len(self.columns.std))
         deviances[features] = self.weighted_classes.deviances(self.columns, features)
         # So weighted, the indicators' statistics add up to that of the whole table.
