@@ -5,11 +5,9 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any
 
 from fsspec.utils import glob_translate
 
@@ -18,13 +16,9 @@ from dimpipe.io.files import extension, is_marker, walk
 from dimpipe.io.folders import entries_in
 from dimpipe.io.formats import companions, find_format, is_store, named_format
 from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching
+from dimpipe.storage.remote import Status, side_by_side
 
-# Whichever of these a store gives changes when an object does. Its size alone need not.
-_VERSION_FIELDS = (
-    *("ETag", "etag", "generation"),
-    *("LastModified", "Last-Modified", "last_modified", "mtime", "modify"),
-)
-_ASKED_AT_ONCE = 16
+_WORTH_LISTING = 8
 _INSIDE_A_STORE = re.compile(r"(?<=\.zarr)/.*")
 
 Versions = dict[str, str | None]
@@ -127,8 +121,22 @@ def _files(path: Path) -> Iterator[str]:
 
 
 def _remote_versions(urls: list[AnyPath]) -> Versions:
-    with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
-        return {url: text for some in pool.map(_versions_under, urls) for url, text in some.items()}
+    siblings: dict[AnyPath, list[AnyPath]] = {}
+    for url in urls:
+        siblings.setdefault(url.parent, []).append(url)
+    listed = dict(chain(*side_by_side(_listed_versions, siblings.values())))
+    others = side_by_side(_versions_under, (url for url in urls if url.path not in listed))
+    versions = {str(url): listed[url.path] for url in urls if url.path in listed}
+    return versions | {url: text for some in others for url, text in some.items()}
+
+
+def _listed_versions(siblings: list[AnyPath]) -> list[tuple[str, str | None]]:
+    """The versions of the files in one folder, if a listing saves requests and is allowed."""
+    if len(siblings) >= _WORTH_LISTING and not is_http(folder := siblings[0].parent):
+        with reaching(folder), suppress(PermissionError, FileNotFoundError):
+            files = (one for one in folder.fs.ls(folder.path, detail=True) if one["type"] == "file")
+            return [(file["name"], Status.of(file).version) for file in files]
+    return []
 
 
 def _versions_under(url: AnyPath) -> Versions:
@@ -136,21 +144,16 @@ def _versions_under(url: AnyPath) -> Versions:
         if is_http(url):
             # A web server tells of one file at a time, so only a lone file's version is known.
             is_file = not is_store(url) and named_format(extension(url))
-            return {str(url): _stated_version(url.fs.info(url.path)) if is_file else None}
-        if (details := url.fs.info(url.path))["type"] == "file":  # there may be no right to list
-            return {str(url): _stated_version(details)}
+            return {str(url): Status.of(url.fs.info(url.path)).version if is_file else None}
+        if url.is_file():  # there may be no right to list
+            return {str(url): Status.of(url.fs.info(url.path)).version}
         objects, whole = url.fs.find(url.path, detail=True), is_store(url)
     parts: dict[str, list[tuple[str, str | None]]] = {}
     for name, details in sorted(objects.items()):
         part = url.path if whole else _INSIDE_A_STORE.sub("", name)
         if not is_marker(part.rpartition("/")[2]) or whole:
-            parts.setdefault(part, []).append((name, _stated_version(details)))
+            parts.setdefault(part, []).append((name, Status.of(details).version))
     return {url.fs.unstrip_protocol(part): _combined(files) for part, files in parts.items()}
-
-
-def _stated_version(details: dict[str, Any]) -> str | None:
-    stated = [str(details[field]) for field in _VERSION_FIELDS if details.get(field)]
-    return " ".join([str(details.get("size")), *stated]) if stated else None
 
 
 def _combined(files: list[tuple[str, str | None]]) -> str | None:

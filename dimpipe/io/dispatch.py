@@ -48,7 +48,7 @@ from dimpipe.io.missing import handle_missing
 from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
-from dimpipe.io.remote import readable_paths
+from dimpipe.io.remote import readable
 from dimpipe.io.request import Request, placeholder_labels, relax_guessed_labels
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE, Mistake
@@ -252,8 +252,9 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
 def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any, str]:
     """The values in another file, its ids if it has any, and the name of the values' column."""
     options = Input.model_validate({"path": file.path})
-    (path,) = readable_paths(expand(file.path)[:1])
+    path = expand(file.path)[0]
     if (format := find_format(path)) and format.variables:
+        (path,) = readable([(path, format)])
         return read_label_vectors(file, label, resolve(format.variables)(path, Request(options)))
     changes = {
         "id": file.id,

@@ -17,12 +17,14 @@ from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE
 from dimpipe.storage.paths import (
     AnyPath,
-    as_path,
     check_access,
     is_http,
+    is_remote,
     reaching,
+    unchecked_path,
     zarr_metadata,
 )
+from dimpipe.storage.remote import RemotePath
 
 # The module whose `open` reads each, and what it raises besides EOFError and OSError.
 _DECOMPRESSORS = {
@@ -80,15 +82,16 @@ def expand(pattern: str) -> list[AnyPath]:
 
 
 def _expand_url(pattern: str) -> list[AnyPath]:
-    url = as_path(pattern)
+    if not is_remote(path := unchecked_path(pattern)):
+        return expand(str(path))
+    url = RemotePath(str(path).rstrip("/"))
     with reaching(pattern):
         if not glob.has_magic(pattern):
             found = [url] if url.exists() or (is_http(url) and zarr_metadata(url)) else []
             if not found:
                 check_access(url)
         else:
-            urls = (as_path(url.fs.unstrip_protocol(match)) for match in url.fs.glob(url.path))
-            found = [one for one in urls if _is_wanted(one.path, one.is_dir, url.path)]
+            found = [one for one in url.matches() if _is_wanted(one.path, one.is_dir, url.path)]
     if not found:
         raise DataError(f"Nothing is at {pattern}. Check the URL, and that you have access to it.")
     return found
@@ -104,11 +107,21 @@ def natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+def walk(folder: AnyPath) -> Iterator[tuple[Any, list[str], list[str]]]:
     """`os.walk` through links, except those that lead back to a folder on the way to them."""
+    if is_remote(folder):
+        yield from _walk_url(folder)
+        return
     for parent, folders, files in os.walk(folder, onerror=_fail, followlinks=True):
         folders[:] = sorted(name for name in folders if not _loops(os.path.join(parent, name)))
         yield parent, folders, files
+
+
+def _walk_url(folder: RemotePath) -> Iterator[tuple[RemotePath, list[str], list[str]]]:
+    folders = [path.name for path in folder.iterdir() if path.is_dir()]
+    yield folder, folders, [path.name for path in folder.iterdir() if path.is_file()]
+    for name in folders:
+        yield from _walk_url(folder / name)
 
 
 def _fail(error: OSError) -> None:

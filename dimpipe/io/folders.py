@@ -22,15 +22,17 @@ from dimpipe.io.formats import (
     format_of,
     format_of_file,
     is_part,
+    is_store,
     named_format,
     unknown_format,
 )
 from dimpipe.io.lakes import delta_roots
-from dimpipe.io.remote import readable_paths
+from dimpipe.io.remote import readable
 from dimpipe.io.request import Part
 from dimpipe.io.signatures import content_of
 from dimpipe.io.sparse.tenx_files import matrices_in
 from dimpipe.storage.paths import is_remote
+from dimpipe.storage.remote import side_by_side
 from dimpipe.units import counted
 
 _NOTES = ("readme", "license", "licence")
@@ -54,8 +56,9 @@ class Found:
 def find_files(patterns: list[str], labels: list[str]) -> Found:
     """`labels` are the files of labels, which may lie in the folder but are not its data."""
     matches = [expand(pattern) for pattern in patterns]
-    named = readable_paths(list(chain(*matches)))
-    delta_roots(path for path in named if not is_remote(path) and path.is_dir())  # refuses early
+    named = list(chain(*matches))
+    side_by_side(_look_into, filter(is_remote, named))
+    delta_roots(path for path in named if path.is_dir())  # refuses early
     found, remaining = Found(), iter(named)
     for paths in matches:
         # A pattern such as data/** matches a folder, and also what is in it.
@@ -66,18 +69,27 @@ def find_files(patterns: list[str], labels: list[str]) -> Found:
         found.files += dict(chain(*files)).items()
     if any(format is PARQUET for _, format in found.files):
         _apply_tables(found, named)
+    copies = dict(zip(dict(found.files), readable([*dict(found.files).items()]), strict=True))
+    found.files = [(copies[path], format) for path, format in found.files]
+    found.parts = {copies[path]: part for path, part in found.parts.items()}
     return found
 
 
+def _look_into(url: Path) -> None:
+    """Ask now what will be asked of it, while other requests are under way."""
+    if not is_store(url) and url.is_dir():
+        url.iterdir()
+
+
 def _is_empty_partition(path: Path) -> bool:
-    if "=" not in path.name or is_remote(path) or not path.is_dir():
+    if "=" not in path.name or not path.is_dir():
         return False
     return not any(entries_in(path))
 
 
 def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[Path, Format]]:
     """A file or store itself, or else the data files in a folder, which must be of one format."""
-    if is_remote(path) or not path.is_dir() or find_format(path):
+    if not path.is_dir() or find_format(path):
         return [(path, format_of(path))]
     if samples := matrices_in(path):
         return [(matrix, TEN_X) for matrix in samples]
@@ -86,8 +98,10 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
     entries = dict(entries_in(path))
     kinds = Counter(filter(None, entries.values()))
     if len(kinds) > 1:  # a file of labels in the data's own format may be data as well
-        for label in filter(os.path.isfile, labels):
-            entries.pop(path / os.path.relpath(label, path), None)
+        places = {os.path.abspath(label) for label in labels}
+        entries = {
+            at: kind for at, kind in entries.items() if os.path.abspath(str(at)) not in places
+        }
         kinds = Counter(filter(None, entries.values()))
     main = IMAGE if kinds[IMAGE] > kinds.total() / 2 else next(iter(kinds), None)
     others = natural_order(
@@ -112,15 +126,16 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
 def entries_in(folder: Path) -> Iterator[tuple[Path, Format | None]]:
     """Every file and store under a folder, with its format, except for markers and notes."""
     for parent, folders, files in walk(folder):
+        parent = parent if is_remote(folder) else Path(parent)
         for name in folders.copy():
-            inner, hidden = Path(parent, name), is_marker(name)
+            inner, hidden = parent / name, is_marker(name)
             format = None if hidden else find_format(inner)
             if hidden or format:
                 folders.remove(name)
             if format or (hidden and name[0] == "_" and name not in TOOL_FOLDERS):
                 yield inner, format
         for name in files:
-            file = Path(parent, name)
+            file = parent / name
             if not is_marker(name) and not _is_note(file):
                 yield file, None if _LEFTOVER.fullmatch(name) else format_of_file(file)
 
@@ -151,7 +166,7 @@ def _apply_tables(found: Found, named: list[Path]) -> None:
     files = [file for file, format in found.files if format is PARQUET]
     roots = delta_roots(files)
     found.parts = hive_parts([file for file in files if file not in roots])
-    folders = [path.resolve() for path in named if not is_remote(path) and path.is_dir()]
+    folders = [path.resolve() for path in named if path.is_dir()]
     for root in dict.fromkeys(roots.values()):
         current = delta_parts(root)
         for file in current:

@@ -34,6 +34,8 @@ class Format:
     """Takes a path, and returns the other files that are read with it."""
     streamed: bool = False
     """Whether it is read from start to end, and so may be compressed."""
+    ranged: bool = False
+    """Whether its reader takes a `RemotePath`. For the others, a file at a URL is copied."""
 
 
 def resolve(function: str) -> Any:
@@ -119,8 +121,8 @@ def is_part(file: Path) -> bool:
 
 def find_format(path: Path) -> Format | None:
     """The format of a file or store, or None for an unknown file or a plain folder."""
-    if is_remote(path):
-        return ZARR if is_store(path) else named_format(extension(path))
+    if is_remote(path) and is_store(path):
+        return ZARR
     if not path.is_dir():
         return format_of_file(path)
     if zarr_metadata(path):
@@ -138,8 +140,7 @@ def is_store(url: AnyPath) -> bool:
 
 
 def format_of(path: Path) -> Format:
-    format = ZARR if is_remote(path) else find_format(path)  # any other has been copied
-    if format is None:
+    if (format := find_format(path)) is None:
         raise unknown_format(path)
     return format
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
-from dimpipe.errors import DataError
+from dimpipe.errors import DataError, JobError
 from dimpipe.storage.paths import AnyPath, is_http, is_remote
+from dimpipe.storage.remote import side_by_side
 
 DELTA_LOG = "_delta_log"
+_SIGNS_OF_A_TABLE = (DELTA_LOG, ".hoodie", "metadata")
 
 
 def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
@@ -27,11 +29,30 @@ def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
 
     resolved = cache(lambda folder: folder if is_remote(folder) else folder.resolve())
     roots = {}
-    for path in filter(_may_be_in_a_table, paths):
+    paths = list(filter(_may_be_in_a_table, paths))
+    _ask_ahead(filter(is_remote, paths))
+    for path in paths:
         real = path if is_remote(path) or not path.is_symlink() else path.resolve()
-        if root := root_of(resolved(real.parent if _is_parquet(real) and real.is_file() else real)):
+        if root := root_of(resolved(real.parent if real.is_file() else real)):
             roots[path] = root
     return roots
+
+
+def _ask_ahead(urls: Iterable[AnyPath]) -> None:
+    """Look for the signs of a table in every folder above these at once, and not in turn."""
+
+    def ask(sign: AnyPath) -> None:
+        with suppress(JobError):
+            sign.status()
+
+    folders = set()
+    for url in urls:
+        folder = url.parent if url.is_file() else url
+        while folder not in folders:
+            folders.add(folder)
+            folder = folder.parent
+    roots = (folder for folder in folders if "=" not in folder.name)
+    side_by_side(ask, (root / sign for root in roots for sign in _SIGNS_OF_A_TABLE))
 
 
 def _is_parquet(path: AnyPath) -> bool:
@@ -45,7 +66,9 @@ def _may_be_in_a_table(path: AnyPath) -> bool:
 
 
 def _is_delta(folder: AnyPath) -> bool:
-    with suppress(OSError):  # the folders above an input need not be open to us
+    if is_remote(folder) and "=" in folder.name:  # a partition, of which there may be thousands
+        return False
+    with suppress(OSError, JobError):  # the folders above an input need not be open to us
         if (folder / DELTA_LOG).is_dir():
             return True
         if (folder / ".hoodie").is_dir():

@@ -1,55 +1,65 @@
-"""Copies the files at URLs to scratch, for the formats that are not read in place."""
+"""Copies to scratch those files at URLs that cannot be read by ranges."""
 
 import atexit
 from pathlib import Path
 
 from dimpipe.engine.session import current
-from dimpipe.io.formats import is_store
-from dimpipe.io.genotypes.plink import name_files
-from dimpipe.io.lakes import DELTA_LOG, delta_roots
+from dimpipe.io.formats import ZARR, Format, companions
 from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching, remove
+from dimpipe.storage.ranges import forget_blocks
+from dimpipe.storage.remote import side_by_side
 from dimpipe.storage.scratch import scratch_folder
 
+_PARTIAL_CONTENT = 206
 
-def readable_paths(paths: list[AnyPath]) -> list[AnyPath]:
-    """Paths that readers can open. The copies last until the process ends.
 
-    They keep their folders, whose names are labels or keys, and the log of their Delta table.
-    PLINK's `.bed` comes with its `.bim` and `.fam`.
-    """
-    urls = [path for path in paths if is_remote(path) and not is_store(path)]
+def readable(files: list[tuple[AnyPath, Format]]) -> list[AnyPath]:
+    """For each file, a path that its reader can open."""
+    urls = {path: format for path, format in files if is_remote(path)}
     if not urls:
-        return paths
-    logs = {root / DELTA_LOG for root in delta_roots(urls).values() if root not in urls}
-    beds = (url for url in urls if url.suffix.lower() == ".bed")
-    tables = [file for bed in beds for file in name_files(bed)]
+        return [path for path, _ in files]
+    forget_blocks()
+    urls = {url: format for url, format in urls.items() if format is not ZARR or _is_zipped(url)}
+    servers = {url.parts[0]: url for url in urls if is_http(url) and urls[url].ranged}
+    plain = {host for host, url in servers.items() if not _serves_ranges(url)}
+    whole = [url for url, format in urls.items() if not format.ranged or url.parts[0] in plain]
+    if not whole:
+        return [path for path, _ in files]
+    others = f" and {len(whole) - 1:,} more" if len(whole) > 1 else ""
+    current().progress.say(f"copying {whole[0]}{others} to scratch")
+    copies = copied([*whole, *(other for url in whole for other in companions(url))])
+    return [copies.get(path, path) for path, _ in files]
+
+
+def _is_zipped(store: AnyPath) -> bool:
+    return store.suffix.lower() in (".zip", ".ozx")
+
+
+def _serves_ranges(url: AnyPath) -> bool:
+    """A plain web server sends the whole file, whatever part is asked for."""
+    if not (size := url.stat().st_size):
+        return False
+    first_byte = {"Range": "bytes=0-0"}
+    with reaching(url), url.fs.open(url.path, block_size=0, size=size, headers=first_byte) as file:
+        return bool(file.r.status == _PARTIAL_CONTENT)
+
+
+def copied(urls: list[AnyPath]) -> dict[AnyPath, Path]:
+    """Copies that last until the process ends. They keep their folders, which may be labels."""
     scratch = scratch_folder(current().scratch)
     atexit.register(remove, scratch)
-    others = f" and {len(urls) - 1:,} more" if len(urls) > 1 else ""
-    current().progress.say(f"copying {urls[0]}{others} to scratch")
-    for url in (*urls, *logs, *tables):
+    copies = {url: _copy_of(scratch, url) for url in urls}
+
+    def download(url: AnyPath) -> None:
+        copies[url].parent.mkdir(parents=True, exist_ok=True)
         with reaching(url):
-            _download(url, scratch)
-    copies = {url: _copy_of(scratch, url, url.path) for url in urls}
-    return [copies.get(path, path) for path in paths]
+            url.fs.get_file(url.path, str(copies[url]))
+
+    side_by_side(download, copies)
+    return copies
 
 
-def _download(url: AnyPath, scratch: Path) -> None:
-    inside = [url.path] if _is_one_file(url) else url.fs.find(url.path)
-    names = [name for name in inside if not name.endswith("/")]  # some tools mark folders so
-    copies = [_copy_of(scratch, url, name) for name in names]
-    for folder in {copy.parent for copy in copies}:
-        folder.mkdir(parents=True, exist_ok=True)
-    if names:
-        url.fs.get(names, list(map(str, copies)))
-
-
-def _is_one_file(url: AnyPath) -> bool:
-    """Found without listing, for which a reader may have no right."""
-    return bool(not url.is_dir() if is_http(url) else url.is_file())
-
-
-def _copy_of(scratch: Path, url: AnyPath, name: str) -> Path:
+def _copy_of(scratch: Path, url: AnyPath) -> Path:
     # A key may have ".." in it, which must not lead out of scratch.
-    parts = ("%2E%2E" if part == ".." else part for part in name.split("://")[-1].split("/"))
+    parts = ("%2E%2E" if part == ".." else part for part in str(url).split("://")[-1].split("/"))
     return scratch.joinpath(url.protocol, *parts)

@@ -91,7 +91,7 @@ def head(path: Path) -> bytes:
     """The first bytes of a regular file. A pipe or a broken link has none."""
     if not path.is_file():
         return b""
-    with open(path, "rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
 
 

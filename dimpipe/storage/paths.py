@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import fsspec
 from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dimpipe.errors import DimpipeError, JobError
@@ -23,10 +25,20 @@ ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 
 # Seconds to wait before each retry. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
+# To S3, from one process. botocore allows only 10.
+_CONNECTIONS = 64
 _LOGIN, _QUERY = re.compile(r"(?<=://)[^\s/]*@"), re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
 
 def as_path(path: Any) -> AnyPath:
+    if is_remote(found := unchecked_path(path)):
+        with reaching(found), suppress(FileNotFoundError):
+            found.fs.info(found.path)
+    return found
+
+
+def unchecked_path(path: Any) -> AnyPath:
+    """`as_path`, without asking whether the store can be reached."""
     path = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
     if "://" not in path:
         return Path(path)
@@ -43,11 +55,21 @@ def as_path(path: Any) -> AnyPath:
             f"{path} cannot be opened ({without_secrets(error)}). For S3, install dimpipe with its "
             '"s3" extra, and for HTTP with "http"; for another store, install its fsspec package.'
         ) from None
-    if local:
-        return Path(remote.path)
-    with reaching(path), suppress(FileNotFoundError):
-        remote.fs.info(remote.path)
-    return remote
+    return Path(remote.path) if local else remote
+
+
+def filesystem(url: str) -> Any:
+    """The fsspec file system of a URL. Never pickle it: it holds any configured credentials."""
+    return fsspec.url_to_fs(url, **_options(url))[0]
+
+
+def _options(url: str) -> dict[str, Any]:
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if url.startswith(("s3://", "s3a://")):
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **configured}
+        options["max_concurrency"] = 1  # or s3fs asks for an object's size before each GET
+    return options
 
 
 @contextmanager
@@ -148,17 +170,29 @@ def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
     """A store that any worker can open, whatever its working directory."""
     if not is_remote(path):
         return LocalStore(path.absolute(), read_only=read_only)
-    options = dict(path.storage_options)
-    wrapper = Served if is_http(path) else _Retrying
-    return wrapper(FsspecStore.from_url(str(path), options, read_only=read_only))
+    return sync(_store_at(str(path), read_only))
+
+
+async def _store_at(url: str, read_only: bool) -> Any:
+    """Runs on Zarr's own thread, or fsspec would make a new client for each thread that asks."""
+    wrapper = Served if url.startswith(("http://", "https://")) else _Retrying
+    return wrapper(FsspecStore.from_url(url, _options(url), read_only=read_only))
+
+
+def _unpickled_store(url: str, read_only: bool) -> Any:
+    return sync(_store_at(url, read_only))
 
 
 class _Retrying(WrapperStore[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker finds credentials of its own, so only the URL is sent."""
+        return _unpickled_store, (self._url("").rstrip("/"), self.read_only)
+
     async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
-        return await _with_retries(self._url(key), self._store.get, key, *arguments, **options)
+        return await with_retries(self._url(key), self._store.get, key, *arguments, **options)
 
     async def set(self, key: str, *arguments: Any, **options: Any) -> None:
-        await _with_retries(self._url(key), self._store.set, key, *arguments, **options)
+        await with_retries(self._url(key), self._store.set, key, *arguments, **options)
 
     def _url(self, key: str) -> str:
         return str(self._store.fs.unstrip_protocol(f"{self._store.path}/{key}"))
@@ -185,11 +219,11 @@ class Served(_Retrying):
             return {name.rstrip("/") async for name in self._store.list_dir(prefix)}
 
         with suppress(PermissionError):
-            for name in await _with_retries(self._url(prefix), names):
+            for name in await with_retries(self._url(prefix), names):
                 yield name
 
 
-async def _with_retries(
+async def with_retries(
     url: str, request: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any
 ) -> Any:
     pauses = iter(_PAUSES)
@@ -203,7 +237,6 @@ async def _with_retries(
                 raise PermissionError(errno.EACCES, _refused(error), url) from None
             if (pause := next(pauses, None)) is None:
                 cause = without_secrets(f"{type(error).__name__}: {error}")
-                raise ConnectionError(
-                    f"{url} cannot be reached ({cause}). Check the network, and run again"
-                ) from None
+                advice = f"{url} cannot be reached ({cause}). Check the network, and run again"
+                raise ConnectionError(errno.EIO, advice) from None
         await asyncio.sleep(pause)

@@ -18,14 +18,17 @@ def test_no_command_repeats_a_secret_in_a_url(command, url, call):
 
 
 @pytest.mark.parametrize(
-    ("failing", "name"), [("info", "x.csv"), ("get", "x.csv"), ("cat_file", "x.zarr")]
+    ("failing", "name"),
+    [("info", "x.csv"), ("get_file", "x.xlsx"), ("cat_file", "x.zarr")],
 )
 def test_a_secret_that_a_storage_library_quotes_is_not_passed_on(monkeypatch, failing, name):
     def fail(*arguments, **options):
         raise OSError(QUOTED)
 
     monkeypatch.setattr(MemoryFileSystem, "store", {})
-    MemoryFileSystem().pipe({"/lab/x.csv": b"a\n1\n", "/lab/x.zarr/zarr.json": b"{}"})
+    MemoryFileSystem().pipe(
+        {"/lab/x.csv": b"a\n1\n", "/lab/x.xlsx": b"PK", "/lab/x.zarr/zarr.json": b"{}"}
+    )
     monkeypatch.setattr(places, "_PAUSES", (0,))
     monkeypatch.setattr(MemoryFileSystem, failing, fail)
     with pytest.raises((DimpipeError, ConnectionError), match='1/x" in time') as raised:

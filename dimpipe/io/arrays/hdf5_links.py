@@ -7,10 +7,13 @@ from typing import Any
 import h5py
 
 from dimpipe.io.arrays.hdf5_array import open_hdf5, virtual_sources
+from dimpipe.storage.paths import is_remote
 
 
 def linked_files(path: Path) -> list[Path]:
     """The files that this one names, those that they name, and so on."""
+    if is_remote(path):  # links are not followed from there
+        return []
     found, waiting = {path.resolve(): path}, [path]
     while waiting:
         for file in filter(Path.is_file, _named_in(waiting.pop())):

@@ -8,8 +8,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from dimpipe.errors import DataError, JobError, listing
+from dimpipe.io.files import walk
+from dimpipe.io.lakes import DELTA_LOG
+from dimpipe.io.remote import copied
 from dimpipe.io.request import Part
 from dimpipe.io.tables.arrow import unchunked
+from dimpipe.storage.paths import is_remote
 
 # These ask nothing more of a reader that takes the log from deltalake, and each file's own types.
 _HARMLESS = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "variantType"}
@@ -26,7 +30,7 @@ def delta_parts(root: Path) -> dict[Path, Part]:
             f'{root} is a Delta table, which needs the "delta" extra: pip install "dimpipe[delta]".'
         ) from None
     try:
-        table = DeltaTable(root)
+        table = DeltaTable(_with_local_log(root))
         actions, schema = pa.table(table.get_add_actions()), pa.schema(table.schema().to_arrow())
     except (DeltaError, OSError) as error:
         cause = " ".join(str(error).split())[:300]
@@ -44,6 +48,14 @@ def delta_parts(root: Path) -> dict[Path, Part]:
         stated = {key: values.field(key).slice(at, 1) for key in keys} if values else {}
         parts[_inside(root, unquote(name))] = Part(ChainMap(stated, absent))
     return parts
+
+
+def _with_local_log(root: Path) -> Path:
+    """deltalake finds credentials in a way of its own, so it is given a copy of the log."""
+    if not is_remote(root):
+        return root
+    log = [folder / name for folder, _, names in walk(root / DELTA_LOG) for name in names]
+    return copied(log)[log[0]].parents[len(log[0].relative_to(root).parts) - 1]
 
 
 def _check_features(root: Path, table: Any, actions: Any) -> None:

@@ -2,9 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from dimpipe.errors import JobError
 from dimpipe.io.files import natural_order
+from dimpipe.storage.paths import is_remote, names_in
 
 _NAME = re.compile(r"(?!\.)(.*)(matrix|barcodes|features|genes)(.*?)\.(mtx|tsv)(\.gz|\.bz2|\.xz)?")
 _ROLES = {"matrix.mtx": "matrix", "barcodes.tsv": "barcodes"}
@@ -39,10 +43,18 @@ def names_beside(matrix: Path) -> dict[str, Path]:
     return beside
 
 
+def _names_in(folder: Path) -> Iterable[str]:
+    if not is_remote(folder):
+        return os.listdir(folder)
+    with suppress(JobError):  # there may be no right to list beside one file
+        return names_in(folder)
+    return ()
+
+
 def _files(folder: Path) -> dict[str, dict[tuple[str, str], Path]]:
     """For each role, each sample's file. One that is also there unpacked counts once."""
     found: dict[str, dict[tuple[str, str], Path]] = {role: {} for role in _ROLES.values()}
-    for file in sorted(os.listdir(folder)):
+    for file in sorted(_names_in(folder)):
         if (name := _NAME.fullmatch(file)) and (role := _ROLES.get(f"{name[2]}.{name[4]}")):
             found[role].setdefault((name[1], name[3]), folder / file)
     return found

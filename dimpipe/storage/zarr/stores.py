@@ -160,14 +160,15 @@ def _check_length(name: str, size: int) -> None:
 
 
 def holds_store(file: Path) -> bool:
-    zipped = file.suffix.lower() in (".zip", ".ozx") and zipfile.is_zipfile(file)
-    with _reading_metadata(file):
-        return zipped and _root_in_zip(file) is not None
+    if file.suffix.lower() not in (".zip", ".ozx") or not file.is_file():
+        return False
+    with _reading_metadata(file), file.open("rb") as opened:
+        return zipfile.is_zipfile(opened) and _root_in_zip(file) is not None
 
 
 def _root_in_zip(path: Path) -> str | None:
     """The folder of the one store in a zip file, or None if it does not hold just one."""
-    with zipfile.ZipFile(path) as archive:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         names = [name.rpartition("/") for name in archive.namelist()]
     folders = {folder for folder, _, name in names if name in ZARR_METADATA}
     top = min(folders, key=len, default=None)
