@@ -83,7 +83,7 @@ EXPECTED_FAILURES["pca"] = dict.fromkeys(
     WEIGHTS_EQUAL_REPEATS, "it keeps a component for each row, and repeats add empty ones"
 )
 EXPECTED_FAILURES["select_wrapper"] |= dict.fromkeys(
-    WEIGHTS_EQUAL_REPEATS, "under given splits, repeats pass for independent evidence"
+    WEIGHTS_EQUAL_REPEATS, "repeats pass for more evidence, so it may choose another size"
 )
 EXPECTED_FAILURES["factor_analysis"] |= dict.fromkeys(
     WEIGHTED_FITS[3:], "its data has two columns, which determine no factor"

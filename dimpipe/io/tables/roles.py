@@ -222,6 +222,9 @@ def _labels_of_label_file(name: str, columns: Sequence[Column], request: Request
     labels = find_labels(name, columns, request)
     if len(columns) == 1:
         labels = {"target": 0}
+    keys = [at for at in _keys(columns) if at not in labels.values()]
+    if "ids" not in labels and keys and any(column.name == "file" for column in columns):
+        labels["ids"] = keys[0]  # they may repeat between the files that it names
     others = [at for at, one in enumerate(columns) if at not in labels.values() and one.name]
     if "target" in labels and "ids" not in labels and any(columns[at].distinct for at in others):
         raise DataError(
