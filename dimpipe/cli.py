@@ -126,7 +126,9 @@ def export(
     what: Annotated[
         str,
         typer.Option(
-            metavar="TABLE", help="rows, loadings, variance, features, covariance or correlation."
+            metavar="TABLE",
+            help="rows, loadings, variance, features, covariance, correlation, stability or "
+            "predictions.",
         ),
     ] = "rows",
     step: Annotated[

@@ -28,6 +28,13 @@ class BudgetError(DimpipeError):
         self.needed = needed
 
 
+class LeftOut(str):
+    """A notice of columns that were not read. It keeps all their names, for the report."""
+
+    columns: list[str]
+    why: str
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote the first few names and count the rest."""
     quoted = [f'"{name}"' for name in names]

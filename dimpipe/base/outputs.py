@@ -59,6 +59,8 @@ class KeptColumns:
     caption: str = ""
     names: Array | None = None
     """Those of the input columns, if a category stands as one for all its indicators."""
+    runners_up: Array | None = None
+    """The numbers of the other columns that have a score, from the best down."""
 
 
 StepFigure = Curve | Components | Correlations | KeptColumns

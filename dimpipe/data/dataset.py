@@ -121,9 +121,9 @@ class Dataset:
 
     def rows_left_in(self, later: "Dataset") -> Array:
         """A mask of the rows that a dataset made from this one still has."""
-        return is_among(self._input_rows(), later._input_rows())
+        return is_among(self.row_numbers(), later.row_numbers())
 
-    def _input_rows(self) -> Any:
+    def row_numbers(self) -> Any:
         """Each row's number in the input, as lazy labels."""
         numbers = self.input_rows or StoredLabels(np.arange, self.source.shape[0])
         return numbers if self.keep is None else numbers[self.keep]
@@ -315,7 +315,7 @@ class Dataset:
             source_columns=None,
             keys={},
             source_obs=self.obs,
-            input_rows=self._input_rows(),
+            input_rows=self.row_numbers(),
             **about,
         )
 

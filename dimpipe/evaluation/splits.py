@@ -15,6 +15,7 @@ from dimpipe.engine.session import holding, reserving
 from dimpipe.errors import DataError, listing
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.splitters import Splitter
 from dimpipe.learners.target import Target, is_whole, sample_mask
 from dimpipe.units import counted
 
@@ -92,6 +93,7 @@ class Splits:
     method: str
     """Such as "5 folds"."""
     findings: list[str]
+    splitter: Splitter | None
 
     @classmethod
     def of(cls, options: Evaluate, data: Dataset, test: Dataset | None, seed: int) -> Self:
@@ -99,7 +101,7 @@ class Splits:
         test = _with_columns_of(data, test).counted_rows() if test else None
         learner = options.learner_for(data)
         target = learner.target(data, options.scoring, options.task) if learner else None
-        findings = []
+        findings, splitter = [], None
         if target is not None and is_whole(data.target):
             kind = counted(target.n_classes, "class") if target.n_classes else "numbers"
             findings.append(f"the target is read as {kind}")
@@ -111,7 +113,17 @@ class Splits:
             folds, method = None, f"the {counted(test.shape[0], 'row')} of {test.name}"
             if learner and target:
                 target = target.followed_by(test, learner.label)
-        return cls(data, folds, test, target, learner is None, method, findings)
+        return cls(data, folds, test, target, learner is None, method, findings, splitter)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the rows are taken in their order, and not drawn at random."""
+        return self.splitter is not None and not self.splitter.shuffles
+
+    def redrawn(self, seed: int) -> Self:
+        """The same kind of folds, by another seed."""
+        assert self.splitter is not None
+        return replace(self, folds=self.splitter.folds(Labels.of(self.data, self.target, seed)))
 
     def __len__(self) -> int:
         return len(self.folds) if self.folds else 1

@@ -10,8 +10,10 @@ from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import JobError, suggestion
 from dimpipe.io.formats import resolve
+from dimpipe.io.writing import BandedTable
 
-TABLES = ("rows", "loadings", "variance", "features", "covariance", "correlation")
+OF_EVALUATION = ("stability", "predictions")
+TABLES = ("rows", "loadings", "variance", "features", "covariance", "correlation", *OF_EVALUATION)
 DTYPES = ("float16", "float32", "float64")
 SHARDS_MARKER = ".dimpipe-shards"
 """The file that lists a folder's shards, and so shows that dimpipe may replace them."""
@@ -41,6 +43,8 @@ class Export:
     steps: Mapping[str, Step]
     """The fitted steps, by name, if the writer `uses_model`. A folder from `apply` has none."""
     options: ExportOptions = field(default_factory=ExportOptions)
+    table: BandedTable | None = None
+    """The table that was asked for, if it is one of `OF_EVALUATION`."""
 
     @property
     def var(self) -> Annotations:
@@ -111,6 +115,8 @@ def find_writer(name: str, options: ExportOptions) -> Writer:
     if options.what not in (None, *TABLES):
         what = str(options.what)
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
+    if options.what in OF_EVALUATION and options.step is not None:
+        raise JobError(f"--what {options.what} is of all the steps together. Leave out --step.")
     if options.dtype not in (None, *DTYPES):
         raise JobError(f'--dtype is one of {", ".join(DTYPES)}, not "{options.dtype}".')
     for option, value in vars(options).items():

@@ -1,5 +1,6 @@
 """k-means as a learner, for data with no target."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.learners.in_memory import InMemory, SplitValues
+from dimpipe.learners.outputs import Observer
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.stats.kmeans import kmeans_plusplus
 from dimpipe.stats.sampling import draw_rows
@@ -39,21 +41,30 @@ def _score_family(
 
     if n_clusters > split.train.shape[1]:
         raise FitError(0, f"a fold has {split.train.shape[1]} sample(s). Lower n_clusters.")
-    values, origin = [], split.train.mean(axis=1, keepdims=True)
-    sample = split.test[:, draw_rows(split.test.shape[1], SILHOUETTE_ROWS, problem.seed)]
+    widths, origin = [], split.train.mean(axis=1, keepdims=True)
+    drawn = draw_rows(split.test.shape[1], SILHOUETTE_ROWS, problem.seed)
+    sample = split.test[:, drawn]
     for columns in family.members:
         train, test = (side[columns] - origin[columns] for side in (split.train, sample))
         start = kmeans_plusplus(train.T, n_clusters, problem.seed)
         centers = lloyd(train, train.T[start].copy())
-        values.append(silhouette(test.T, nearest_centers(np.ascontiguousarray(test), centers)))
-    return Scores(np.array(values), np.full(len(values), np.nan))
+        widths.append(silhouettes(test.T, nearest_centers(np.ascontiguousarray(test), centers)))
+    return mean_silhouettes(widths, drawn, problem.observer)
 
 
-def silhouette(rows: Array, labels: Array) -> float:
-    """The mean silhouette. A row with no other cluster, or alone in its own, counts as 0."""
+def mean_silhouettes(widths: list[Array], drawn: Array, observer: Observer | None) -> Scores:
+    """The scores of some subsets, from the silhouettes of the test rows that were drawn."""
+    scores = Scores.uncounted(np.mean(widths, axis=1))
+    if observer is None or (jackknife := observer.jackknife) is None:
+        return scores
+    return replace(scores, error=np.array([jackknife.error_of_mean(one, drawn) for one in widths]))
+
+
+def silhouettes(rows: Array, labels: Array) -> Array:
+    """Each row's silhouette. One with no other cluster, or alone in its own, has 0."""
     members = labels[:, None] == np.unique(labels)
     if members.shape[1] == 1:
-        return 0.0
+        return np.zeros(len(rows))
     lengths, sums, weights = squared_lengths(rows), np.empty(members.shape), members.astype(float)
     left = np.column_stack([-2 * rows, lengths, np.ones(len(rows))])
     right = np.vstack([rows.T, np.ones(len(rows)), lengths])
@@ -66,4 +77,4 @@ def silhouette(rows: Array, labels: Array) -> float:
     within = sums[members] / np.maximum(mates, 1)
     between = np.where(members, np.inf, sums / sizes).min(axis=1)
     widths = (between - within) / np.maximum(np.maximum(between, within), 1e-300)
-    return float(np.where(mates > 0, widths, 0).mean())
+    return np.where(mates > 0, widths, 0)

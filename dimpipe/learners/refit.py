@@ -12,7 +12,7 @@ import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.arrays.points import as_dense
-from dimpipe.learners.clusters import SILHOUETTE_ROWS, silhouette
+from dimpipe.learners.clusters import SILHOUETTE_ROWS, mean_silhouettes, silhouettes
 from dimpipe.learners.in_memory import InMemory, SplitValues
 from dimpipe.learners.native import (
     as_codes,
@@ -21,6 +21,7 @@ from dimpipe.learners.native import (
     takes_categories,
     takes_gaps,
 )
+from dimpipe.learners.outputs import Observer, observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.logits import EPSILON, score_model
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
@@ -68,7 +69,8 @@ def _score_family(
             with checks, as_fit_error(member):
                 model, rows = clone(estimator), as_rows(train)
                 fit_model(model, problem, rows, split.y_train, split.train_weights, categories)
-                found = score_fitted(model, problem, split, as_rows(test))
+                score = score_fitted if problem.observer is None else _score_observed
+                found = score(model, problem, split, as_rows(test))
             if not np.isfinite(found.values).all():
                 raise FitError(member, f"its {problem.scoring} is not a number. Use fewer folds.")
             scores.append(found)
@@ -118,7 +120,7 @@ def fit_model(
 def score_fitted(model: Any, problem: LearningProblem, split: SplitValues, test: Matrix) -> Scores:
     """The score on `test`, which holds the split's test rows."""
     if problem.target is None:
-        return score_clusters(model, test, test, problem.seed)
+        return score_clusters(model, test, test, problem.seed, problem.observer)
     assert split.y_train is not None and split.y_test is not None
     classes, weights = problem.target.classes, split.test_weights
     if classes is not None and problem.scoring in OF_ERRORS:
@@ -137,14 +139,43 @@ def score_fitted(model: Any, problem: LearningProblem, split: SplitValues, test:
     return Scores.uncounted(np.array([score_model(problem.scoring, model, test, true, weights)]))
 
 
-def score_clusters(model: Any, assigned: Matrix, measured: Matrix, seed: int) -> Scores:
+def _score_observed(
+    model: Any, problem: LearningProblem, split: SplitValues, test: Matrix
+) -> Scores:
+    """As `score_fitted`, and the problem's observer sees the model's outputs."""
+    if problem.target is None:
+        return score_fitted(model, problem, split, test)
+    assert split.y_train is not None and split.y_test is not None
+    classes, predicted = problem.target.classes, np.asarray(model.predict(test))
+    if classes is not None and problem.scoring in OF_ERRORS:
+        return observed(problem, score_fitted(model, problem, split, test), predicted.T[None])
+    values = predicted = predicted.reshape(1, test.shape[0])
+    if classes is not None:
+        predicted = _codes(predicted, classes)
+        if problem.probabilistic or hasattr(model, "decision_function"):
+            # With no scoring, probabilities come before decision values.
+            values = _logits(model, test, replace(problem, scoring=""), np.unique(split.y_train))[
+                None
+            ]
+        else:
+            values = np.eye(len(classes))[predicted].mT
+    if is_from_predictions(problem.scoring):
+        scores = problem.of_predictions(predicted, split.y_test, split.test_weights)
+    else:
+        scores = score_fitted(model, problem, split, test)
+    return observed(problem, scores, values, predicted)
+
+
+def score_clusters(
+    model: Any, assigned: Matrix, measured: Matrix, seed: int, observer: Observer | None = None
+) -> Scores:
     """The silhouette, among the `measured` rows, of the clusters that the `assigned` ones get."""
     sample = draw_rows(measured.shape[0], SILHOUETTE_ROWS, seed)
     labels, rows = model.predict(assigned[sample]), measured[sample]
     if len(getattr(model, "steps", ())) > 1:  # distances are those that the clusterer saw
         rows = model[:-1].transform(rows)
     rows = np.asarray(as_dense(rows), float)
-    return Scores.uncounted(np.array([silhouette(rows - rows.mean(axis=0), labels)]))
+    return mean_silhouettes([silhouettes(rows - rows.mean(axis=0), labels)], sample, observer)
 
 
 def weight_parameters(model: Any) -> list[str] | None:

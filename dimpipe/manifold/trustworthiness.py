@@ -17,6 +17,10 @@ def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None)
     Rows at one distance share the mean of their ranks. Weights make it a weighted mean over the
     rows, and change no row's neighbours.
     """
+    return float(np.average(trustworthiness_of_rows(rows, embedded), weights=weights))
+
+
+def trustworthiness_of_rows(rows: Matrix, embedded: Array) -> Array:
     size = len(embedded)
     count = min(_N_NEIGHBORS, (size - 1) // 2)
     before, after = (_Distances(values) for values in (rows, embedded))
@@ -31,8 +35,7 @@ def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None)
             no_further = np.count_nonzero(distances <= radius + slack[:, None], axis=1)
             ranks = (nearer + 1 + no_further) / 2
             excess[top : top + _BAND] += np.maximum(ranks - count, 0)
-    mean = float(np.average(excess, weights=weights))
-    return 1 - 2 * mean / (count * (2 * size - 3 * count - 1))
+    return 1 - 2 * excess / (count * (2 * size - 3 * count - 1))
 
 
 class _Distances:

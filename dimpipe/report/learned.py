@@ -12,6 +12,7 @@ from dimpipe.report.figures import Figure, Plot, PlotAxis, TableCell, TableFigur
 from dimpipe.report.pictures import gallery, has_pictures
 
 _MOST_PICTURES, _MOST_SPECTRA, _MOST_COLUMNS, _MOST_ROWS = 16, 4, 8, 24
+_MOST_KEPT, _MOST_RUNNERS_UP = 50, 10
 
 
 def step_figures(step: Step) -> Iterator[Figure]:
@@ -105,7 +106,7 @@ def _correlations(step: Step, matrix: Array) -> TableFigure:
 
 
 def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
-    scores, shown = kept.scores, kept.order[:_MOST_ROWS]
+    scores, shown = kept.scores, kept.order[:_MOST_KEPT]
     if step.grid is not None and has_pictures(step.grid):
         support = np.isin(np.arange(len(scores)), kept.order)
         mark = "Red" if step.grid.coordinates else "White"
@@ -115,6 +116,9 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
             {"kept": support.astype(float)},
             f"{mark} is kept.",
         )
+    others = shown[:0] if kept.runners_up is None else kept.runners_up[:_MOST_RUNNERS_UP]
+    # The two tables share one scale, so that their bars can be compared.
+    n_kept, shown = len(shown), np.append(shown, others)
     names = [_name(step, at) if kept.names is None else shortened(kept.names[at]) for at in shown]
     sizes = np.nan_to_num(np.abs(scores[shown]), nan=0, posinf=0)
     bars = np.where(np.isinf(scores[shown]), 1, sizes / (sizes.max() or 1))
@@ -122,8 +126,11 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
         [TableCell(name), TableCell(f"{scores[at]:.4g}", bar=bar)]
         for at, name, bar in zip(shown, names, bars, strict=True)
     ]
-    caption = kept.caption + _shown_caption(len(shown), len(kept.order), "kept columns")
-    yield TableFigure("Kept columns", ["Column", "Score"], cells, caption)
+    caption = kept.caption + _shown_caption(n_kept, len(kept.order), "kept columns")
+    headings = ["Column", "Score"]
+    yield TableFigure("Kept columns", headings, cells[:n_kept], caption, wide=False)
+    if len(others):
+        yield TableFigure("The best that were not kept", headings, cells[n_kept:], wide=False)
 
 
 def _name(step: Step, column: Any) -> str:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.engine.session import reserving
-from dimpipe.io.writers import Export, ExportOptions, find_writer
+from dimpipe.evaluation.tables import open_table
+from dimpipe.io.writers import OF_EVALUATION, Export, ExportOptions, find_writer
 from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import MODEL, load_steps
@@ -36,8 +37,9 @@ def export(
     check_free(path, inputs, overwrite=overwrite, store=writer.writes_folder)
     names = [record["name"] for record in manifest["steps"]]
     rows = open_rows(folder / DATA, names) if DATA in entries and not options.what else {}
-    wants_model = options.what or (writer.uses_model and MODEL in entries)
+    table = open_table(folder, entries, what) if what in OF_EVALUATION else None
+    wants_model = (options.what and not table) or (writer.uses_model and MODEL in entries)
     steps = load_steps(folder).named_steps if wants_model else {}
     held = Pipeline(list(steps.values())).model_bytes + sum(one.held_bytes for one in rows.values())
     with atomic_path(path) as draft, reserving(held):
-        return writer.write(Export(str(folder), rows, steps, options), draft)
+        return writer.write(Export(str(folder), rows, steps, options, table), draft)

@@ -25,6 +25,7 @@ from dimpipe.units import counted
 
 # A rare class keeps this many rows in a sample: enough to learn from in every fold.
 _ROWS_OF_A_RARE_CLASS = 200
+_MOST_LISTED = 50
 
 FeatureCount = Annotated[
     Count | Range | Literal["auto"],
@@ -259,7 +260,14 @@ class Selector(Step):
 
     def _kept_columns(self, order: Array, caption: str = "") -> KeptColumns:
         names = getattr(self, "variable_names_", None)
-        return KeptColumns(order, self.learned()["scores"][self._variables.first], caption, names)
+        scores = self.learned()["scores"][self._variables.first]
+        others = np.setdiff1d(np.flatnonzero(~np.isnan(scores)), order)
+        others = others[np.argsort(-self._sign() * scores[others], kind="stable")]
+        return KeptColumns(order, scores, caption, names, others)
+
+    def _sign(self) -> int:
+        """-1 if lower scores are better."""
+        return 1
 
     def tables(self) -> dict[str, ModelTable]:
         tables = super().tables()
@@ -271,7 +279,7 @@ class Selector(Step):
 
     def findings(self) -> list[str]:
         kept = f"{self.n_features_:,} of {counted(len(self._variables), 'column')}"
-        lines = [f"{kept}: {listing(self.selected_, 10)}"]
+        lines = [f"{kept}: {listing(self.selected_, _MOST_LISTED)}"]
         return lines + [
             vars(self)[key] for key in ("duplicates_", "row_order_") if key in vars(self)
         ]

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from dimpipe.base.inputs import as_dataset, with_labels
 from dimpipe.learners import learner as learners
 from dimpipe.learners.choices import AnyLearner
-from dimpipe.learners.clusters import silhouette
+from dimpipe.learners.clusters import silhouettes
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.knn.estimators import KnnClassifier, KnnRegressor
 from dimpipe.learners.knn.scorer import KnnScorer
@@ -316,7 +316,7 @@ def test_clusters_and_their_silhouette_are_scikit_learns():
     theirs = KMeans(5, init=x[:5], tol=0).fit(x)
     assert_allclose(lloyd(x.T.copy(), x[:5].copy()), theirs.cluster_centers_)
     labels = np.append(theirs.labels_[:-1], 9)
-    assert_allclose(silhouette(x, labels), silhouette_score(x, labels))
+    assert_allclose(silhouettes(x, labels).mean(), silhouette_score(x, labels))
 
 
 @pytest.mark.parametrize(("classes", "columns"), [(2, 110), (12, 12)])

@@ -17,7 +17,7 @@ def table_of(export: Export, *, numbers: bool = False) -> BandedTable:
     """The table that an export asks for. With `numbers`, its values are one matrix."""
     options = export.options
     numbers |= options.vector is not None or options.dtype is not None
-    table = (
+    table = export.table or (
         _model_table(export) if options.what else rows_table(export.chosen_rows(), numbers=numbers)
     )
     if options.dtype is None:

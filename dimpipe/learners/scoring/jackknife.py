@@ -6,7 +6,7 @@ the sum of the squared deviations of the s_g. Rows that are not independent shar
 
 import math
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,8 +53,8 @@ def is_made_of_sums(scoring: str) -> bool:
 class Jackknife:
     """Below, `first` is the position of the first test row among the problem's rows."""
 
-    part: Array
-    """Each test row's part."""
+    part: Any
+    """Each test row's part, perhaps lazy. A part may have no row."""
     n_parts: int
 
     def tally_bytes(self, problem: LearningProblem) -> int:
@@ -80,13 +80,16 @@ class Jackknife:
         return Tally(np.array([self._sums(part, weighted(one, weights)) for one in terms]))
 
     def error(self, problem: LearningProblem, first: int, tally: Tally) -> float:
-        """NaN if the scoring has no value without some part."""
+        """NaN if all rows are in one part, or the scoring has no value without some part."""
         if tally.outputs:
             try:
                 return _spread(self._rescored(problem, first, np.concatenate(tally.outputs, -1)))
             except FitError:
                 return math.nan
-        rest = tally.sums.sum(axis=1, keepdims=True) - tally.sums
+        sums = tally.sums[:, tally.sums.reshape(len(tally.sums), self.n_parts, -1).any(axis=(0, 2))]
+        if sums.shape[1] < 2:
+            return math.nan
+        rest = sums.sum(axis=1, keepdims=True) - sums
         if problem.scoring in OF_CLASSES:
             return _spread(problem.of_classes(*rest).values)
         rows, losses, sums, squares = rest
@@ -111,8 +114,10 @@ class Jackknife:
         part, rows = self.part[:], slice(first, first + values.shape[-1])
         true, weights = problem.y[rows], weights_at(problem.weights, rows)
         score = problem.of_predictions if values.ndim == 1 else problem.of_logits
-        scores = []
-        for left_out in range(self.n_parts):
+        scores, present = [], np.unique(part)
+        if len(present) < 2:
+            return np.full(2, np.nan)
+        for left_out in present:
             kept = part != left_out
             found = score(values[None, ..., kept], true[kept], weights=weights_at(weights, kept))
             scores.append(found.values.item())

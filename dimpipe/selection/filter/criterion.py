@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 from dimpipe.arrays.core import Array
 from dimpipe.engine.access import Access
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
+from dimpipe.selection.filter.markers import Markers
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
@@ -19,6 +20,7 @@ class Ranking:
     pvalues: Array | None = None
     order: Array | None = None
     """The columns from the best down, if that is not simply the order of their scores."""
+    markers: Markers | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ class Filter(UsesTarget):
     has_best_size: ClassVar[bool] = False
     """Whether a subset's score stops rising as the subset grows."""
     has_pvalues: ClassVar[bool] = False
+    has_markers: ClassVar[bool] = False
     sign: ClassVar[int] = 1
     """-1 if a lower value is better. `rank` and `subset_scorer` give the value times this."""
     passes: ClassVar[int] = 1

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from dimpipe.base.outputs import ModelTable
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
@@ -20,6 +21,7 @@ from dimpipe.selection.filter.information import (
     Entropy,
     MutualInformation,
 )
+from dimpipe.selection.filter.markers import Markers
 from dimpipe.selection.filter.redundancy import Cfs, Mrmr
 from dimpipe.selection.filter.relief import Relief
 from dimpipe.selection.filter.significance import Association, benjamini_hochberg
@@ -54,7 +56,11 @@ class FilterSelector(SearchingSelector):
 
     name = "select_filter"
     scored_by = "criterion"
-    dimensions = SearchingSelector.dimensions | {"pvalues": ("feature",), "qvalues": ("feature",)}
+    dimensions = SearchingSelector.dimensions | {
+        **dict.fromkeys(("pvalues", "qvalues"), ("feature",)),
+        **dict.fromkeys(("differences", "effect_sizes"), ("class", "feature")),
+        "classes": ("class",),
+    }
 
     criterion: Annotated[AnyFilter, doc("What scores a column or a subset.")] = "f_test"
     search: Annotated[
@@ -105,13 +111,14 @@ class FilterSelector(SearchingSelector):
         numba = criterion.uses_numba(labelled, auto_size) or bool(scoring_levels)
         with reserving(held, numba=numba):
             access = criterion.plan(labelled, size, auto_size)
+        markers = 16 * labelled.n_classes * data.shape[1] if criterion.has_markers else 0
         return StepPlan(
             f"{search.words} by {criterion.name}{sampled}",
             criterion.passes + len(scoring_levels),
             max([access, *scoring_levels], key=lambda way: way.peak),
             self._output_meta(data),
             more_passes=more_passes,
-            model_bytes=search.record_bytes // 2,
+            model_bytes=search.record_bytes // 2 + markers,
             held_bytes=held,
             numba=numba,
             choices=search,
@@ -159,7 +166,17 @@ class FilterSelector(SearchingSelector):
         self.scores_ = variables.repeat(self.tried_scores_)
         self.tried_features_, self.tried_sizes_ = np.arange(width), np.ones(width, np.int64)
         self.n_evaluations_ = width
+        if (markers := ranking.markers) is not None:
+            self.classes_ = markers.classes
+            self.differences_, self.effect_sizes_ = markers.differences, markers.effect_sizes
         self._refuse_ties(data)
+
+    def tables(self) -> dict[str, ModelTable]:
+        tables = super().tables()
+        if hasattr(self, "effect_sizes_"):
+            markers = Markers(self.classes_, self.differences_, self.effect_sizes_)
+            tables["features"].values.update(markers.columns(self._variables.first))
+        return tables
 
     def _labelled(self, data: Dataset) -> LabelledData:
         """The rows to choose on, with their target."""

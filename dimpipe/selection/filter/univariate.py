@@ -1,5 +1,6 @@
 """Criteria that score each column alone, from its moments and its products with the target."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +14,7 @@ from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
 from dimpipe.selection.filter.higher_moments import plan_higher_moments
+from dimpipe.selection.filter.markers import Markers
 from dimpipe.selection.filter.significance import DEFAULT_FDR, Association
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.moments import column_moments, plan_column_moments
@@ -92,9 +94,14 @@ class _Test(_FromAssociation):
 class FTest(_Test, title="f_test"):
     """The F of an analysis of variance, or of a regression on a numeric target."""
 
+    has_markers = True
+
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association = Association.of(labelled)
-        return association.ranking(association.f_statistics(), association.numeric_f, self.fdr)
+        ranking = association.ranking(association.f_statistics(), association.numeric_f, self.fdr)
+        if not labelled.n_classes:
+            return ranking
+        return replace(ranking, markers=Markers.of(association.columns, labelled))
 
 
 class Chi2(_Test, title="chi2"):

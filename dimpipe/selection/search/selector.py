@@ -200,10 +200,6 @@ class SearchingSelector(Selector):
                 "scoring, or check that the columns differ."
             )
 
-    def _sign(self) -> int:
-        """-1 if lower scores are better."""
-        return 1
-
     def _score_name(self) -> str:
         return "Score"
 
