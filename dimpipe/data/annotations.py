@@ -46,7 +46,8 @@ class Annotation:
 
     @classmethod
     def constant(cls, text: str, length: int) -> Self:
-        return cls(np.broadcast_to(np.int8(0), length), np.array([text], object))
+        codes = np.ndarray(length, np.int8, b"\0", strides=(0,))  # a quicker `broadcast_to`
+        return cls(codes, np.array([text], object))
 
     def __len__(self) -> int:
         return len(self.values)

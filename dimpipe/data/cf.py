@@ -37,6 +37,8 @@ _USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "vertical": ("lev", "level", "plev", "depth", "height"),
     "member": ("member", "number", "realization", "ens"),
 }
+_BY_NAME = {name: role for role, names in _USUAL_NAMES.items() for name in names}
+_DEGREES = re.compile("degrees?_?((?P<north>north|N)|east|E)")
 _PRESSURES = ("Pa", "hPa", "mbar", "millibar", "millibars", "dbar")
 # Other spellings of a unit, in lower case and without "_".
 _SPELLINGS = {
@@ -58,13 +60,14 @@ def text_of(value: Any) -> str:
 
 def attribute(attributes: Attributes, key: str) -> str:
     """An attribute as text, or "" if there is none."""
-    return text_of(attributes.get(key, "")).strip()
+    return text_of(attributes[key]).strip() if key in attributes else ""
 
 
 def description(attributes: Attributes) -> dict[str, str]:
     """The attributes that say what a variable is, rather than how it is stored."""
     keys = ("standard_name", "long_name", "units", "axis", "positive", "cf_role")
-    return {key: text for key in keys if (text := attribute(attributes, key))}
+    texts = {key: attribute(attributes, key) for key in keys if key in attributes}
+    return {key: text for key, text in texts.items() if text}
 
 
 def stated_role(attributes: Attributes) -> Role | None:
@@ -72,10 +75,8 @@ def stated_role(attributes: Attributes) -> Role | None:
     if not attributes:
         return None
     units = attribute(attributes, "units")
-    if re.fullmatch("degrees?_?(north|N)", units):
-        return "latitude"
-    if re.fullmatch("degrees?_?(east|E)", units):
-        return "longitude"
+    if degrees := _DEGREES.fullmatch(units):
+        return "latitude" if degrees["north"] else "longitude"
     if role := _BY_STANDARD_NAME.get(attribute(attributes, "standard_name")):
         return role
     if role := _BY_AXIS.get(attribute(attributes, "axis").upper()):
@@ -87,8 +88,7 @@ def stated_role(attributes: Attributes) -> Role | None:
 
 def role_of(name: str, attributes: Attributes) -> Role | None:
     """What a coordinate is, by its attributes or else by its name."""
-    named = (role for role, names in _USUAL_NAMES.items() if name.lower() in names)
-    return stated_role(attributes) or next(named, None)
+    return stated_role(attributes) or _BY_NAME.get(name.lower())
 
 
 def same_units(first: str, second: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ class Request:
     table_order: list[str] = field(default_factory=list)
     """The names of the tables' features and categorical columns, in their order."""
 
-    @property
+    @cached_property
     def set_apart(self) -> set[str]:
         """The columns that options take out of the numeric features."""
         options = self.options
@@ -86,7 +86,7 @@ class Request:
         categorical = () if options.categorical == "auto" else options.categorical
         return {*kept - named, *categorical, *self.opening}
 
-    @property
+    @cached_property
     def annotations(self) -> list[str]:
         """The names that will be asked of `obs`, so that a reader can gather them as it goes."""
         options = self.options
@@ -95,7 +95,7 @@ class Request:
         parts = (name.rpartition(".") for name in [*names, *self.own_labels.values()])
         return list(dict.fromkeys([*names, *(date for date, _, part in parts if part in PARTS)]))
 
-    @property
+    @cached_property
     def own_labels(self) -> dict[str, str]:
         """The labels that the file itself should hold."""
         return {label: at for label, at in self.options.labels.items() if isinstance(at, str)}

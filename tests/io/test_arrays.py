@@ -250,3 +250,13 @@ def test_a_compressed_npz_is_unpacked_in_parts_and_checked(tmp_path, monkeypatch
     path.write_bytes(whole[:-999] + bytes([whole[-999] ^ 1]) + whole[-998:])
     with pytest.raises(DimpipeError, match="not a whole NPZ"):
         dimpipe.read(path)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_the_arrays_beside_a_matrix_can_be_sent_to_workers(tmp_path, save):
+    x = CUBE[:, 0]
+    save(tmp_path / "x.npz", x=x, kind=LABELS, size=np.asfortranarray(x[:, :1]))
+    data = pickle.loads(pickle.dumps(dimpipe.read(tmp_path / "x.npz")))
+    assert_array_equal(data.to_numpy(), x)
+    assert_array_equal(data.obs["kind"], LABELS)
+    assert_array_equal(data.obs["size"], x[:, 0])

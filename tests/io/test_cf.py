@@ -161,6 +161,29 @@ def test_coslat_takes_the_stated_latitude():
         assert_allclose(weights, np.sqrt(np.cos(np.radians(degrees))).ravel())
 
 
+@pytest.mark.parametrize("name", ["classic.nc", "four.nc", "three.zarr"])
+def test_places_repeated_for_every_time_describe_the_columns(name):
+    degrees = np.broadcast_to(np.arange(24.0).reshape(4, 6) + 30, VALUES.shape)
+    axes = ("time", "south_north", "west_east")
+    coordinates = {"time": maps().time, "XLAT": (axes, degrees, {"units": "degree_north"})}
+    wrf = xarray.DataArray(VALUES, coordinates, axes, "T2")
+    data = dimpipe.read(written(wrf, name))
+    assert_array_equal(data.var["XLAT"], degrees[0].ravel())
+    weights = dimpipe.Weight("coslat").fit(data).weights_
+    assert_allclose(weights, np.sqrt(np.cos(np.radians(degrees[0]))).ravel())
+    moving = wrf.assign_coords(XLAT=wrf.XLAT.copy(data=degrees + np.arange(24)[:, None, None]))
+    assert "XLAT" not in dimpipe.read(written(moving, name, f"moving{name}")).var
+
+
+def test_the_steps_of_a_forecast_are_its_rows():
+    times = maps().time.values
+    forecast = maps().drop_vars("time").rename(time="step")
+    forecast = forecast.assign_coords(time=times[0], valid_time=("step", times))
+    data = dimpipe.read(written(forecast))
+    assert_array_equal(data.to_numpy(), VALUES.reshape(24, -1))
+    assert_array_equal(data.obs["valid_time"], times)
+
+
 def test_a_long_coordinate_is_read_from_its_file(monkeypatch):
     monkeypatch.setattr("dimpipe.io.arrays.hdf5._SHORT_COORDINATE", 0)
     data = dimpipe.read(written(curvilinear()))

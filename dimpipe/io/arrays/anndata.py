@@ -86,10 +86,14 @@ def _add_frame_as_matrix(key: str, variables: dict[str, Variable], groups: Group
         (columns[0].shape[0], len(names)),
         np.result_type(*{one.dtype for one in columns}),
     )
-    listed = Variable(names.shape, names.dtype, items=lambda start, stop: names[start:stop])
+    listed = Variable(names.shape, names.dtype, items=partial(_part, names))
     variables[f"{key}/column-order"] = listed
     stored = partial(_Frame, columns, shape, dtype)
     variables[key] = Variable(shape, dtype, stored, label_keys={"columns": f"{key}/column-order"})
+
+
+def _part(names: Array, start: int, stop: int) -> Array:
+    return names[start:stop]
 
 
 class _Frame(Stored):

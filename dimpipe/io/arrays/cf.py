@@ -30,23 +30,26 @@ def referenced(attributes: Mapping[str, Any]) -> list[str]:
 
 def coding_of(attributes: Mapping[str, Any], dtype: DType) -> Coding:
     """How to decode a variable: its missing values, scale, offset and valid range."""
+    coding = _without_range(attributes, dtype)
+    if attributes.keys().isdisjoint(LIMITS):
+        return coding
+    return replace(coding, valid=_valid_range(attributes, dtype, coding))
 
+
+def _without_range(attributes: Mapping[str, Any], dtype: DType) -> Coding:
     def numbers(key: str) -> list[float]:
         if key in attributes:
             with suppress(TypeError, ValueError):
-                values = np.ravel(attributes[key]).astype(float)
-                return values[~np.isnan(values)].tolist()
+                values = np.array(attributes[key], float).flat
+                return [float(value) for value in values if not math.isnan(value)]
         return []
 
-    coding = Coding(
+    return Coding(
         tuple(dict.fromkeys(numbers("_FillValue") + numbers("missing_value"))),
         next(iter(numbers("scale_factor")), 1.0),
         next(iter(numbers("add_offset")), 0.0),
         dtype.kind == "i" and text_of(attributes.get("_Unsigned", "")).lower() == "true",
     )
-    if not any(key in attributes for key in LIMITS):
-        return coding
-    return replace(coding, valid=_valid_range(attributes, dtype, coding))
 
 
 def _valid_range(
@@ -111,12 +114,14 @@ def needs_no_decoding(coding: Coding, source: Source) -> bool:
 def decoded_labels(attributes: Mapping[str, Any], stored: Array) -> Array:
     """A coordinate's or a label's numbers. Integers stay so, and are masked where missing."""
     # A coordinate's valid range is ignored, since it is often stale, as after shifting longitudes.
-    coding = replace(coding_of(attributes, stored.dtype), valid=Coding().valid)
-    if coding == Coding():
-        return stored
-    if stored.dtype.kind in "iu" and coding == Coding(coding.missing):
-        absent = np.equal.outer(stored, coding.missing).any(axis=-1)
-        return np.ma.masked_array(stored, absent) if absent.any() else stored
+    coding = _without_range(attributes, stored.dtype)
+    if coding == Coding(coding.missing):
+        with np.errstate(over="ignore"):  # a code may be too large for the type
+            absent = [stored == code for code in coding.missing]
+        if not any(map(np.count_nonzero, absent)):
+            return stored
+        if stored.dtype.kind in "iu":
+            return np.ma.masked_array(stored, np.any(absent, axis=0))
     return coding.decode(stored, np.empty(stored.shape, coding.dtype(stored.dtype)))
 
 
@@ -127,4 +132,4 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     numbers = decoded_labels(attributes, stored)
     if (clock := Clock.of(attributes, numbers)) is not None:
         return clock.texts(numbers)
-    return with_missing(np.ma.getdata(numbers), np.ma.getmaskarray(numbers))
+    return with_missing(numbers.data, numbers.mask) if np.ma.isMA(numbers) else numbers

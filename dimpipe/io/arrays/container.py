@@ -43,12 +43,9 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
     layout = Layout.of(variables, key, transpose)
     stored = _source(layout, f"{name}/{key}" if key else name, request)
     data = _decoded(stored, layout.variable, request)
-    data = replace(
-        data,
-        **_own_labels(variables, layout, data.shape, request),
-        **annotations_of(variables, layout, data.shape, transpose, request.files),
-    )
-    data = replace(data, **layout.variable.fields)
+    fields = _own_labels(variables, layout, data.shape, request)
+    fields |= annotations_of(variables, layout, data.shape, transpose, request.files)
+    data = replace(data, **{**fields, **layout.variable.fields})
     in_matrix = {}
     for label, wanted in request.own_labels.items():
         if (found := _vector(variables, wanted, data.shape[0])) is not None:
@@ -62,7 +59,8 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
     data = select_from_matrix(data, request, in_matrix, lookup)
     for annotation, level in layout.variable.usual.items():
         data = with_usual_features(data, annotation, level, request)
-    return replace(data, notices=(*data.notices, *notices, *check_stored_integers(data, stored)))
+    notices += check_stored_integers(data, stored)
+    return replace(data, notices=(*data.notices, *notices)) if notices else data
 
 
 def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tuple[Any, Any, str]:
@@ -114,8 +112,8 @@ def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
         source, coding = Calls(source), Coding()
     # The search reads all of it, which pays only if the passes do too, from the system's cache.
     whole = not (request.planning or request.once or request.options.where)
-    cached = source.nbytes * request.files <= spare_memory()
-    if whole and cached and needs_no_decoding(coding, source):
+    searched = whole and coding.missing and source.nbytes * request.files <= spare_memory()
+    if searched and needs_no_decoding(coding, source):
         coding = Coding()
     if has_stale_range(coding, source):
         coding = replace(coding, valid=Coding().valid)

@@ -3,17 +3,18 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.cf import Role, attribute, description, role_of, stated_role
 from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import readable_values
 from dimpipe.io.arrays.variable import Variable, Variables
+from dimpipe.storage.stored import Loaded
 
 _HORIZONTAL = {"latitude", "longitude", "y", "x"}
 # What Xarray calls the variable of a DataArray that has no name.
@@ -37,6 +38,9 @@ class Layout:
     def of(cls, variables: Variables, key: str, transpose: bool) -> Self:
         variable, coordinates = variables[key], coordinates_of(variables, key)
         axis = len(variable.shape) - 1 if transpose else _sample_axis(variable, coordinates)
+        if axis is not None and variable.dimensions:
+            along = variable.dimensions[axis]
+            coordinates = {name: _if_fixed(one, along) for name, one in coordinates.items()}
         return cls(key, variable, coordinates, axis)
 
     @cached_property
@@ -157,6 +161,29 @@ def coordinates_of(variables: Variables, key: str) -> dict[str, Variable]:
     return coordinates
 
 
+def _if_fixed(coordinate: Variable, along: str) -> Variable:
+    """A map of places that is repeated for every time, as WRF's are, as one map.
+
+    It is left as it is if it ends elsewhere than it starts, as a nest that follows a storm does.
+    """
+    repeated = len(coordinate.shape) > 2 and coordinate.dimensions[0] == along
+    if not (repeated and coordinate.stored and marks_places(coordinate)):
+        return coordinate
+    stored, (times, *shape) = coordinate.stored(), coordinate.shape
+    first, last = (
+        stored.read((slice(at, at + 1), *(slice(0, size) for size in shape)), Workspace())[0]
+        for at in (0, times - 1)
+    )
+    if not np.array_equal(first, last, equal_nan=True):
+        return coordinate
+    return replace(
+        coordinate,
+        shape=tuple(shape),
+        dimensions=coordinate.dimensions[1:],
+        stored=partial(Loaded, first),
+    )
+
+
 def marks_places(variable: Variable) -> bool:
     """Whether its attributes make it a latitude, a longitude or the ids of stations."""
     role = stated_role(variable.attributes)
@@ -198,10 +225,12 @@ def _best_time(coordinates: Mapping[str, Variable]) -> str | None:
     def evidence(name: str) -> tuple[bool, ...]:
         about = description(coordinates[name].attributes)
         marks = about.get("axis") == "T", about.get("standard_name") == "time"
-        return *marks, " since " in about.get("units", ""), name.lower() == "time"
+        # A forecast has one "time", of its start, and a "valid_time" for each step.
+        steps = name == "valid_time" and bool(coordinates[name].shape)
+        return *marks, " since " in about.get("units", ""), steps, name.lower() == "time"
 
-    times = (name for name, one in coordinates.items() if role_of(name, one.attributes) == "time")
-    return max(times, key=evidence, default=None)
+    times = [name for name, one in coordinates.items() if role_of(name, one.attributes) == "time"]
+    return max(times, key=evidence) if len(times) > 1 else next(iter(times), None)
 
 
 def _identifier(coordinates: Mapping[str, Variable], dimension: str | None) -> str | None:

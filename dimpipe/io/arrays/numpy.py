@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -78,13 +78,27 @@ def _variable(file: IO[bytes], size: int, opener: Opener) -> Variable:
         raise ValueError("it is cut short")
     if dtype.kind not in "biufc":
         flat = partial(opener, file.tell(), (math.prod(shape),), dtype)
-        return Variable(shape, dtype, items=partial(_texts, cache(flat)))
+        return Variable(shape, dtype, items=_Texts(flat))
     stored = partial(opener, file.tell(), shape[::-1] if column_major else shape, dtype)
-    return Variable(shape, dtype, (lambda: reversed_axes(stored())) if column_major else stored)
+    return Variable(shape, dtype, partial(_reversed, stored) if column_major else stored)
 
 
-def _texts(stored: Callable[[], Stored], start: int, stop: int) -> Array:
-    return as_text(stored().span(start, stop))
+def _reversed(stored: Callable[[], Stored]) -> Stored:
+    return reversed_axes(stored())
+
+
+class _Texts:
+    """Reads parts of a list of text, which is unpacked only once."""
+
+    def __init__(self, opener: Callable[[], Stored]) -> None:
+        self.opener = opener
+
+    @cached_property
+    def stored(self) -> Stored:
+        return self.opener()
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return as_text(self.stored.span(start, stop))
 
 
 def _in_place(

@@ -42,7 +42,7 @@ def market_variable(path: Path, *, flipped: bool) -> Variable:
         check_memory(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
         whole = b"".join(piece.text for piece in pieces(path, PIECE_BYTES))
         values = _parsed(path, scipy.io.mmread, whole + b"\n")
-        return Variable(values.shape, values.dtype, lambda: Loaded(values))
+        return Variable(values.shape, values.dtype, partial(Loaded, values))
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
 
     def source(request: Request) -> Source:
