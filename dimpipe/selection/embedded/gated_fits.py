@@ -6,10 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.core import Array
 from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
 from dimpipe.linalg.kernels.kernel import Kernel
-from dimpipe.selection.embedded.learner import Design, as_one_column
+from dimpipe.selection.embedded.design import Design, Products
+from dimpipe.selection.embedded.learner import as_one_column
 from dimpipe.selection.variables import Variables
 
 # The share of the L2 penalty that intercepts bear. With none, softmax's could all shift together.
@@ -17,6 +18,7 @@ _INTERCEPT_L2 = 1e-6
 # A Newton step of logistic regression is solved until this share of the gradient is left.
 _NEWTON_FORCING = 0.05
 _MAX_NEWTON_STEPS = 30
+_FEW_COLUMNS = 10
 
 
 class GatedFits(Protocol):
@@ -56,8 +58,8 @@ class LinearFits:
     """
 
     design: Design
-    train: Array
-    """Fits x rows."""
+    fits: slice
+    """Which of the design's."""
     l2: Array
     """Each fit's penalty on its squared weights."""
     logistic: bool
@@ -66,9 +68,9 @@ class LinearFits:
 
     def __post_init__(self) -> None:
         design, y = self.design, self.design.y
-        self.scales = np.array([design.scales(rows) for rows in self.train])
         # Sparse columns are centred here, so that they take the very steps of dense ones.
-        self.means = np.array([design.moments(rows)[0] for rows in self.train])
+        self.means, self.scales = design.moments[0][self.fits], design.scales(self.fits)
+        self.train = design.fits[self.fits]
         self.counts, self.truth = self.train @ design.ones**2, y.T[:, None]
         means = y.T @ (self.train * design.ones).T / self.counts
         errors = (self.truth - means[..., None] * design.ones) * self.train
@@ -79,11 +81,11 @@ class LinearFits:
         if not self.logistic:
             self.weights[..., 0] = means
         # The columns in use, with their values and means.
-        self.columns = np.arange(design.x.shape[1])
-        self.x, self.centers = design.x, self.means
+        self.gates = np.ones(self.scales.shape)
+        self._use_columns(np.arange(design.x.shape[1]))
 
     def gradient(self, gates: Array) -> Array:
-        self._fit(gates)
+        self._fit(gates, predicts=False)
         squares = (self.weights[..., 1:] ** 2).sum(axis=0)
         slopes = np.divide(squares, gates, out=np.zeros(gates.shape), where=gates > 0)
         return -slopes * (self.l2 / self.counts)[:, None]
@@ -95,7 +97,7 @@ class LinearFits:
         return gates * (squares / curvatures**2).sum(axis=0) * l2 / counts
 
     def losses(self, gates: Array, test: Array) -> Array:
-        fitted = self._fit(gates)
+        fitted = self._fit(gates, predicts=True)
         if self.logistic:
             ones = self.design.ones
             losses = log_losses(fitted, self.truth / ones) * ones**2
@@ -103,13 +105,18 @@ class LinearFits:
             losses = ((fitted - self.truth) ** 2).sum(axis=0) / 2
         return (losses * test).sum(axis=1) / (test @ self.design.ones**2)
 
-    def _fit(self, gates: Array) -> Array:
-        """Update the weights. Returns predictions or probabilities, as outputs x fits x rows."""
+    def _fit(self, gates: Array, *, predicts: bool) -> Array:
+        """Update the weights. If asked, predict outputs x fits x rows."""
         self._drop_closed_columns(gates)
         scales = (gates * self.scales)[:, self.columns]
         l2 = np.outer(self.l2, np.append(_INTERCEPT_L2, np.ones(len(self.columns))))
         used, ones = np.append(0, 1 + self.columns), self.design.ones
+        # Start from the weights that the new gates would give if no columns were correlated.
+        was, now = self.gates[:, self.columns], gates[:, self.columns]
+        curvatures, self.gates = self._curvatures(now), gates.copy()
         weights = self.weights[..., used]
+        change = now * self._curvatures(was)[..., 1:] / curvatures[..., 1:]
+        weights[..., 1:] *= np.divide(change, was, out=np.zeros_like(change), where=was > 0)
         weights[..., 1:][:, scales == 0] = 0
         for _ in range(_MAX_NEWTON_STEPS):
             linear = self._forward(weights, scales)
@@ -117,40 +124,59 @@ class LinearFits:
             fitted = probabilities(np.divide(linear, ones, out=linear)) if self.logistic else linear
             errors = (fitted * ones if self.logistic else fitted) - self.truth
             gradient = self._backward(errors, scales) + l2 * weights
-            if np.linalg.norm(gradient) <= self.tolerance:
+            if np.linalg.norm(gradient) <= self._tolerance:
                 break
-            step = self._newton_step(fitted, scales, l2, gradient)
+            step = self._newton_step(fitted, scales, l2, gradient, curvatures)
             if self.logistic:
                 # Shorten a step that changes the logits by more than 1 on average.
                 change = np.abs(self._forward(step, scales)).mean(axis=0)
                 mean_change = (change * self.train) @ ones / self.counts
                 step /= np.maximum(mean_change, 1)[:, None]
             weights -= step
+            if not self.logistic:  # one step solves least squares
+                fitted = self._forward(weights, scales) if predicts else fitted
+                break
         self.weights[..., used] = weights
         return fitted
+
+    @property
+    def _tolerance(self) -> float:
+        """Of the gradient's norm. Over many columns, each keeps its share of it."""
+        return self.tolerance * math.sqrt(max(len(self.columns) / _FEW_COLUMNS, 1))
+
+    def _curvatures(self, gates: Array) -> Array:
+        """About the Hessian's diagonal, in the shape of the weights."""
+        sizes = self.target_squares if self.logistic else self.counts[None, :, None]
+        with_intercept = np.column_stack([np.ones(len(gates)), gates])
+        return with_intercept**2 * sizes + self.l2[:, None]
 
     def _drop_closed_columns(self, gates: Array) -> None:
         """Keep a copy of just the columns that some fit has open, once a quarter have closed."""
         opened = np.flatnonzero(gates.any(axis=0))
         if 4 * len(opened) < 3 * len(self.columns) or not np.isin(opened, self.columns).all():
             del self.x
-            self.columns, self.x = opened, self.design.x[:, opened]
-            self.centers = self.means[:, opened]
+            self._use_columns(opened)
+
+    def _use_columns(self, columns: Array) -> None:
+        self.columns, self.centers = columns, self.means[:, columns]
+        self.x = Products.of(self.design, columns)
 
     def _forward(self, weights: Array, scales: Array) -> Array:
         """Multiply the centred and scaled design by weights."""
         slopes = weights[..., 1:] * scales
         intercepts = weights[..., 0] - np.einsum("kfj,fj->kf", slopes, self.centers)
-        return _product(slopes, self.x.T) + intercepts[..., None] * self.design.ones
+        return self.x.forward(slopes) + intercepts[..., None] * self.design.ones
 
     def _backward(self, errors: Array, scales: Array) -> Array:
         """Multiply its transpose, on each fit's training rows, by errors."""
         errors = errors * self.train
         intercepts = (errors @ self.design.ones)[..., None]
-        slopes = _product(errors, self.x) - intercepts * self.centers
+        slopes = self.x.backward(errors) - intercepts * self.centers
         return np.concatenate([intercepts, slopes * scales], axis=-1)
 
-    def _newton_step(self, fitted: Array, scales: Array, l2: Array, gradient: Array) -> Array:
+    def _newton_step(
+        self, fitted: Array, scales: Array, l2: Array, gradient: Array, curvatures: Array
+    ) -> Array:
         from scipy.sparse.linalg import LinearOperator, cg
 
         def hessian_times(flat: Array) -> Array:
@@ -162,7 +188,9 @@ class LinearFits:
 
         operator = LinearOperator((gradient.size,) * 2, hessian_times, dtype=float)
         share = _NEWTON_FORCING if self.logistic else 0.0
-        step, _ = cg(operator, gradient.ravel(), rtol=share, atol=self.tolerance / 2)
+        diagonal = np.broadcast_to(curvatures, gradient.shape).ravel()
+        jacobi = LinearOperator(operator.shape, lambda flat: flat / diagonal, dtype=float)
+        step, _ = cg(operator, gradient.ravel(), rtol=share, atol=self._tolerance / 2, M=jacobi)
         return step.reshape(gradient.shape)
 
 
@@ -187,12 +215,6 @@ class GroupedLinearFits:
         return self.shared.losses(gates, test)
 
 
-def _product(stack: Array, matrix: Matrix) -> Array:
-    """`stack @ matrix` as one product, which reads the matrix once."""
-    outputs, fits, length = stack.shape
-    return (stack.reshape(outputs * fits, length) @ matrix).reshape(outputs, fits, matrix.shape[1])
-
-
 @dataclass(eq=False)
 class KernelFits:
     """Ridge regression with a Gaussian kernel, one fit at a time.
@@ -203,15 +225,15 @@ class KernelFits:
     """
 
     design: Design
-    train: Array
-    """Fits x rows."""
+    fits: slice
+    """Which of the design's."""
     alpha: float
     gamma: float
     block_rows: int = 1500
     """Time grows with the cube of the rows, so the objective is summed over blocks of this many."""
 
     def __post_init__(self) -> None:
-        self.scales = np.array([self.design.scales(rows) for rows in self.train])
+        self.train, self.scales = self.design.fits[self.fits], self.design.scales(self.fits)
 
     def gradient(self, gates: Array) -> Array:
         gradient = np.zeros(gates.shape)

@@ -16,6 +16,7 @@ from pydantic import Field
 
 from dimpipe.arrays.core import Array
 from dimpipe.params import doc
+from dimpipe.selection.embedded.design import FOLDS, WHOLE_AND_FOLDS, Design
 from dimpipe.selection.embedded.gated_fits import (
     GatedFits,
     GroupedLinearFits,
@@ -25,7 +26,6 @@ from dimpipe.selection.embedded.gated_fits import (
 )
 from dimpipe.selection.embedded.learner import (
     MAX_PATH_STEPS,
-    Design,
     EmbeddedLearner,
     RegularizationPath,
 )
@@ -96,23 +96,22 @@ def _sizes_to_try(passed: Array, smallest: int, largest: int) -> Array:
     return sizes[sizes <= max(passed.max(), smallest)][::-1]
 
 
-def _linear_fits(design: Design, train: Array, l2: Array, *, logistic: bool) -> GatedFits:
-    fits = LinearFits(design, train, l2, logistic)
+def _linear_fits(design: Design, which: slice, l2: Array, *, logistic: bool) -> GatedFits:
+    fits = LinearFits(design, which, l2, logistic)
     return GroupedLinearFits(fits) if design.variables.categorical else fits
 
 
 class _Gated(EmbeddedLearner):
-    def fits(self, design: Design, train: Array) -> GatedFits:
-        """The learner, with a fit for each of the row masks in `train`."""
+    def fits(self, design: Design, which: slice) -> GatedFits:
+        """The learner, for some of the design's `fits`."""
         raise NotImplementedError
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
-        train = np.vstack([np.ones(len(design.y), bool), design.train])
-        varying = design.variables.sum(np.array([design.scales(rows) for rows in train])) > 0
-        history = _close_gates(self.fits(design, train), varying, forced, sizes[0])
+        varying = design.variables.sum(design.scales(WHOLE_AND_FOLDS)) > 0
+        history = _close_gates(self.fits(design, WHOLE_AND_FOLDS), varying, forced, sizes[0])
         passed = np.count_nonzero((history.gates > 0) | forced, axis=1)
         tried = _sizes_to_try(passed, *sizes)
-        folds = self.fits(design, design.train)
+        folds = self.fits(design, FOLDS)
 
         def held_out_losses(size: int) -> Array:
             # The kept columns' gates are put back to 1, as the columns would be used.
@@ -137,10 +136,10 @@ class GatedRidge(_Gated, title="ridge"):
         Strength, doc("The penalty on squared weights. By default a tenth of the rows.")
     ] = None
 
-    def fits(self, design: Design, train: Array) -> GatedFits:
-        default = _DEFAULT_L2 * (train @ design.ones**2)
-        l2 = np.full(len(train), self.alpha) if self.alpha else default
-        return _linear_fits(design, train, l2, logistic=False)
+    def fits(self, design: Design, which: slice) -> GatedFits:
+        default = _DEFAULT_L2 * (design.fits[which] @ design.ones**2)
+        l2 = np.full(len(default), self.alpha) if self.alpha else default
+        return _linear_fits(design, which, l2, logistic=False)
 
 
 class GatedLogistic(_Gated, title="logistic"):
@@ -155,11 +154,11 @@ class GatedLogistic(_Gated, title="logistic"):
         Strength, doc("The inverse of the penalty on squared weights. By default 50 over the rows.")
     ] = None
 
-    def fits(self, design: Design, train: Array) -> GatedFits:
+    def fits(self, design: Design, which: slice) -> GatedFits:
         # The log loss has at most a quarter of the squared error's curvature.
-        default = _DEFAULT_L2 / 5 * (train @ design.ones**2)
-        l2 = np.full(len(train), 1 / self.C) if self.C else default
-        return _linear_fits(design, train, l2, logistic=True)
+        default = _DEFAULT_L2 / 5 * (design.fits[which] @ design.ones**2)
+        l2 = np.full(len(default), 1 / self.C) if self.C else default
+        return _linear_fits(design, which, l2, logistic=True)
 
 
 class GatedKernelRidge(_Gated, title="kernel_ridge"):
@@ -179,7 +178,7 @@ class GatedKernelRidge(_Gated, title="kernel_ridge"):
     def extra_bytes(self, n_rows: int) -> int:
         return 3 * 8 * n_rows**2  # kernel matrices
 
-    def fits(self, design: Design, train: Array) -> GatedFits:
+    def fits(self, design: Design, which: slice) -> GatedFits:
         # A category adds as much to the squared distances as a numeric column does.
-        fits, variables = KernelFits(design, train, self.alpha, self.gamma), design.variables
+        fits, variables = KernelFits(design, which, self.alpha, self.gamma), design.variables
         return SharedGates(fits, variables, variables.sizes**-0.5)

@@ -12,8 +12,8 @@ from pydantic import Field
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import as_dense
 from dimpipe.params import doc
+from dimpipe.selection.embedded.design import Design, Products
 from dimpipe.selection.embedded.learner import (
-    Design,
     EmbeddedLearner,
     RegularizationPath,
     as_one_column,
@@ -22,29 +22,72 @@ from dimpipe.selection.embedded.learner import (
 # The penalties to try, as shares of the least one that keeps no column.
 _GRID = np.geomspace(1, 1e-4, 101)[1:]
 _BISECTIONS = 30
-# The path ends once the held-out loss has not improved for this many steps.
-_PATIENCE = 15
+# The path ends once the held-out loss has not improved for this many steps, or columns.
+_PATIENCE, _PATIENCE_IN_COLUMNS = 15, 200
 # A fit has converged when no weight changes its predictions by this share of the target's norm.
 # A fold's fit gives only a loss, and can be rougher.
 _TOL, _FOLD_TOL = 1e-9, 1e-5
 _MAX_SWEEPS = 100_000
+_LEAST_JOINING = 100
+# A copy for quicker products costs about as much as this many.
+_EXACT_PRODUCTS = 16
+# A fold starts with the columns whose gradient on all the rows is this near the penalty.
+_LIKELY_SHARE = 0.8
 # Anderson acceleration extrapolates from this many sweeps (Bertrand and Massias, 2021).
 _ANDERSON_DEPTH = 10
 # Larger coefficients would lose too many of the residuals' digits.
 _MAX_ANDERSON_COEFFICIENT = 1e4
 
 
+class _Columns:
+    """The design's columns as `sweep` reads them. From row-major values, each is copied once."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, x = design, design.x
+        self.rows = np.empty(0, np.uint32)
+        self.products, self.n_products = Products(x, np.ones(x.shape[1])), 0
+        self.starts, self.stops = np.zeros((2, x.shape[1]), np.uint64)
+        self.copies = isinstance(x, np.ndarray) and not x.flags.f_contiguous
+        if self.copies:
+            self.values, self.filled = np.empty(x.size), 0  # only written pages take memory
+        elif isinstance(x, np.ndarray):
+            self.values, self.starts[:] = x.T.ravel(), np.arange(x.shape[1]) * len(x)
+            self.stops[:] = self.starts + len(x)
+        else:
+            self.values, self.rows = x.data, x.indices.astype(np.uint32)
+            self.starts[:], self.stops[:] = x.indptr[:-1], x.indptr[1:]
+
+    def load(self, columns: Array) -> None:
+        if not self.copies or not len(new := columns[self.stops[columns] == 0]):
+            return
+        edges = self.filled + len(self.design.x) * np.arange(len(new) + 1)
+        self.values[edges[0] : edges[-1]].reshape(len(new), -1)[...] = self.design.x[:, new].T
+        self.starts[new], self.stops[new], self.filled = edges[:-1], edges[1:], edges[-1]
+
+    def gradient(self, errors: Array) -> Array:
+        """`errors @ x`. On a long path only roughly, which is enough to see what joins."""
+        self.n_products += 1
+        if self.n_products == _EXACT_PRODUCTS:
+            self.products = Products.of(self.design, np.arange(self.design.x.shape[1]))
+        return self.products.backward(errors)
+
+    @property
+    def csc(self) -> tuple[Array, Array, Array, Array]:
+        return self.values, self.rows, self.starts, self.stops
+
+
 class _LassoSolver:
-    """The lasso on the rows in a mask. Each solution is the warm start of the next."""
+    """The lasso on the rows of one of the design's fits. Each solution starts the next."""
 
     def __init__(
-        self, design: Design, rows: Array, forced: Array, standardize: bool, tol: float
+        self, columns: _Columns, fit: int, forced: Array, standardize: bool, tol: float
     ) -> None:
-        x, width = design.x, design.x.shape[1]
-        self.design, self.forced = design, forced
+        design = columns.design
+        rows, width = design.fits[fit], design.x.shape[1]
+        self.design, self.columns, self.forced = design, columns, forced
         self.used, self.ones = rows.astype(float), design.ones * rows
         self.count = self.ones @ self.ones
-        self.means, self.squares = design.moments(rows)
+        self.means, self.squares = (moment[fit] for moment in design.moments)
         self.stds = np.sqrt(self.squares / self.count)
         # To standardize a column is to multiply its penalty by its standard deviation.
         self.penalty_factors = np.where(standardize & (self.squares > 0), self.stds, 1)
@@ -59,15 +102,13 @@ class _LassoSolver:
         # The norm of the target is also about the gradient of a standardized column of noise.
         self.noise = float(np.linalg.norm(self._training_errors(self.residuals)))
         self.tolerance = tol * self.noise
-        if isinstance(x, np.ndarray):
-            indptr = np.arange(width + 1, dtype=np.uint64) * len(x)
-            self.csc = x.T.ravel(), np.empty(0, np.uint32), indptr
-        else:
-            self.csc = x.data, x.indices.astype(np.uint32), x.indptr.astype(np.uint64)
-        # Fit the forced columns alone, and find the least penalty that keeps the others out.
         self.alpha = np.inf
+
+    def start(self) -> float:
+        """Fit the forced columns alone. Returns the least penalty that keeps the others out."""
         self.solve(np.inf)
-        self.alpha = self.gradient_norms[~forced].max(initial=0) / self.count
+        self.alpha = self.gradient_norms[~self.forced].max(initial=0) / self.count
+        return self.alpha
 
     def _group(self, variable: int, indicators: slice) -> None:
         """Set a category's penalty, and a curvature that bounds the loss's in all its weights."""
@@ -88,10 +129,11 @@ class _LassoSolver:
     def _has_weight(self) -> Array:
         return self.variables.sum(np.count_nonzero(self.weights, axis=1)) > 0
 
-    def solve(self, alpha: float) -> Array:
+    def solve(self, alpha: float, likely: Array | None = None) -> Array:
         """Fit at this penalty. Returns the norm of each variable's standardized weights.
 
-        Only a working set of columns is swept. Any other that should have weight then joins it.
+        Only a working set of columns is swept, which starts with any that are `likely` to have
+        weight. Of the others that should have some, the neediest then join it.
         """
         penalty, roots = alpha * self.count, np.sqrt(self.degrees)
         # The norms that `as_one_column` takes to this penalty.
@@ -100,21 +142,31 @@ class _LassoSolver:
         # The strong rule of Tibshirani et al. (2012).
         least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
         working = self.forced | self._has_weight()
-        working |= self.gradient_norms >= least * self.count
+        working |= self._neediest(self.gradient_norms >= least * self.count, working)
+        working |= False if likely is None else likely
         while True:
+            self.columns.load(self.variables.features(np.flatnonzero(working)))
             self._descend(np.flatnonzero(working), penalties)
-            gradient = self._training_errors(self.residuals) @ self.design.x / self.penalty_factors
+            gradient = self.columns.gradient(self._training_errors(self.residuals))
+            gradient /= self.penalty_factors
             norms = self._norms(np.where(self.squares > 0, gradient, 0).T)
             self.gradient_norms = as_one_column(norms, self.degrees, self.noise)
             violating = (self.gradient_norms > alpha * self.count) & ~working
             if not violating.any():
                 break
-            working |= violating
+            working |= self._neediest(violating, working)
         self.alpha = alpha
         return self._norms(self.weights * self.spreads[:, None])
 
-    def loss(self, alpha: float, test: Array) -> float:
-        self.solve(alpha)
+    def _neediest(self, wanting: Array, working: Array) -> Array:
+        """Those with the steepest gradients, so that the working set at most doubles."""
+        norms = np.where(wanting & ~working, self.gradient_norms, 0)
+        most = max(int(working.sum()), _LEAST_JOINING)
+        least = np.partition(norms, -most)[-most] if most < len(norms) else 0
+        return (norms >= least) & (norms > 0)
+
+    def loss(self, alpha: float, test: Array, likely: Array) -> float:
+        self.solve(alpha, likely)
         return self._loss(self.residuals, test)
 
     def baseline(self, test: Array) -> float:
@@ -136,7 +188,7 @@ class _LassoSolver:
         moments = self.means, self.curvatures, self.count
         penalty = self.variables.starts, penalties, self.penalty_factors
         state = self.weights, self.residuals, self.sums
-        return sweep(self.csc, chosen, self.used, moments, penalty, state)
+        return sweep(self.columns.csc, chosen, self.used, moments, penalty, state)
 
     def _descend(self, chosen: Array, penalties: Array) -> None:
         for _ in range(_MAX_SWEEPS // _ANDERSON_DEPTH):
@@ -185,6 +237,7 @@ class Lasso(EmbeddedLearner, title="lasso"):
     method = "the lasso"
     least_squares = True
     takes_weights = True
+    reads_in_place = True
     numba = True
 
     alpha: Annotated[
@@ -201,16 +254,17 @@ class Lasso(EmbeddedLearner, title="lasso"):
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
         smallest, largest = sizes
-        whole = _LassoSolver(design, np.ones(len(design.y), bool), forced, self.standardize, _TOL)
+        columns = _Columns(design)
+        whole = _LassoSolver(columns, 0, forced, self.standardize, _TOL)
         folds = [
-            (_LassoSolver(design, train, forced, self.standardize, _FOLD_TOL), test)
-            for train, test in zip(design.train, design.test, strict=True)
+            (_LassoSolver(columns, fit, forced, self.standardize, _FOLD_TOL), test)
+            for fit, test in enumerate(design.test, 1)
         ]
 
         def size_of(weights: Array) -> int:
             return int(np.count_nonzero((weights > 0) | forced))
 
-        previous = whole.alpha or 1.0
+        previous = whole.start() or 1.0
         # Forced columns are also tried alone, just above the penalty that admits another.
         grid = previous * (np.append(1.001, _GRID) if forced.any() else _GRID)
         steps = []
@@ -226,11 +280,16 @@ class Lasso(EmbeddedLearner, title="lasso"):
                     alpha, weights = middle, middle_weights
                 else:
                     previous = middle
-            steps.append((weights, [solver.loss(alpha, test) for solver, test in folds], alpha))
+            # A fold's solution is unique, so this hint saves work and tells it nothing.
+            likely = whole.gradient_norms > _LIKELY_SHARE * alpha * whole.count
+            losses = [solver.loss(alpha, test, likely) for solver, test in folds]
+            steps.append((weights, losses, alpha))
             previous, size = alpha, size_of(weights)
-            since_best = len(steps) - 1 - np.argmin([np.mean(losses) for _, losses, _ in steps])
-            if size >= largest or (size >= smallest and since_best >= _PATIENCE):
+            best = int(np.argmin([np.mean(step[1]) for step in steps]))
+            added = size - size_of(steps[best][0])
+            stale = len(steps) - 1 - best >= _PATIENCE or added >= _PATIENCE_IN_COLUMNS
+            if size >= largest or (size >= smallest and stale):
                 break
-        path, losses, penalties = map(np.array, zip(*steps[::-1], strict=True))
+        path, held_out, penalties = map(np.array, zip(*steps[::-1], strict=True))
         baseline = np.array([solver.baseline(test) for solver, test in folds])
-        return RegularizationPath(path, losses, penalties, baseline)
+        return RegularizationPath(path, held_out, penalties, baseline)

@@ -11,7 +11,7 @@ from dimpipe.arrays.core import Array
 
 @compiled(fastmath={"reassoc", "contract"})
 def sweep(
-    x: tuple[Array, Array, Array],
+    x: tuple[Array, Array, Array, Array],
     chosen: Array,
     used: Array,
     moments: tuple[Array, Array, float],
@@ -20,7 +20,7 @@ def sweep(
 ) -> float:
     """Give each of these variables better weights in turn. Returns the largest change in the fit.
 
-    `x` is CSC's data, indices and indptr; if it is dense, the indices are empty.
+    `x` is CSC's data and indices, and where each column starts and stops. Dense has no indices.
     `used` is 1 on the training rows and 0 on the others.
     `moments` is the columns' means and curvatures on those rows, and their count. A numeric
     column's curvature is its sum of squares, so it gets its best weights.
@@ -28,7 +28,7 @@ def sweep(
     `state` is updated: the weights (columns x outputs), the residuals without an intercept
     (outputs x rows), and their sums on the training rows, which give the intercept.
     """
-    values, rows, indptr = x
+    values, rows, firsts, ends = x
     means, curvatures, count = moments
     starts, penalties, factors = penalty
     weights, residuals, sums = state
@@ -39,7 +39,7 @@ def sweep(
     for variable in chosen:
         first, squared_norm = starts[variable], 0.0
         for column in range(first, starts[variable + 1]):
-            start, stop = indptr[column], indptr[column + 1]
+            start, stop = firsts[column], ends[column]
             for output in range(len(sums)):
                 product = weights[column, output] * curvatures[column]
                 product -= means[column] * sums[output]
@@ -56,7 +56,7 @@ def sweep(
         if squared_norm > penalties[variable] ** 2:
             kept = 1 - penalties[variable] / np.sqrt(squared_norm)
         for column in range(first, starts[variable + 1]):
-            start, stop = indptr[column], indptr[column + 1]
+            start, stop = firsts[column], ends[column]
             factor = kept / curvatures[column] if curvatures[column] else 0.0
             for output in range(len(sums)):
                 weight = factor * products[column - first, output]

@@ -8,21 +8,23 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import about, central_point
+from dimpipe.arrays.ranges import LARGEST_VALUE, SMALLEST_VALUE
 from dimpipe.arrays.weights import root_weighted
+from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.logistic_solver import indicators
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.linalg.eigen import square_root_rows
+from dimpipe.selection.embedded.design import Design
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import gather_columns, gather_sparse, holding_footprint, table_footprint
 from dimpipe.stats.grouped import Grouping
+from dimpipe.storage.source import MemorySource
 
 MAX_PATH_STEPS = 150
-# A column is constant if its sum of squares about the mean is below this share of that about zero,
-# or is so small that it may have underflowed.
-_CONSTANT = 1e-13
-_UNDERFLOWING = 1e-280
+# Columns whose means are within this many standard deviations of zero need no centring.
+_NEAR_CENTRED = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,44 +38,6 @@ class RegularizationPath:
     penalties: Array
     baseline: Array
     """Each fold's loss with no column."""
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """The design matrix of a model with an intercept, and its target. Both are about centred.
-
-    For least squares the rows may be artificial: a few, with the same sums of products in each fold
-    as the real ones. The intercept's column then holds other values than 1. So it does for weighted
-    rows, each of which is multiplied by the root of its weight.
-    """
-
-    x: Matrix
-    """In Fortran order, or CSC."""
-    ones: Array
-    """The intercept's column."""
-    y: Array
-    """Rows x outputs."""
-    train: Array
-    """Folds x rows, true where the fold trains on the row."""
-    test: Array
-    variables: Variables
-
-    def moments(self, rows: Array) -> tuple[Array, Array]:
-        """On the rows in a mask: the columns' means, and their sums of squares about those."""
-        ones, used = self.ones * rows, rows.astype(float)
-        count = ones @ ones
-        means = ones @ self.x / count
-        if isinstance(self.x, np.ndarray):
-            about_zero = np.einsum("ij,ij,i->j", self.x, self.x, used)
-        else:
-            about_zero = used @ self.x.power(2)
-        squares = about_zero - count * means**2
-        return means, np.where(squares > _CONSTANT * about_zero + _UNDERFLOWING, squares, 0)
-
-    def scales(self, rows: Array) -> Array:
-        """On the rows in a mask: 1 over each column's standard deviation, or 0 for a constant."""
-        stds = np.sqrt(self.moments(rows)[1] / (rows @ self.ones**2))
-        return np.divide(1, stds, out=stds, where=stds > 0)
 
 
 def as_one_column(norms: Array, degrees: Array, noise: Array | float) -> Array:
@@ -93,6 +57,7 @@ class DesignKind(Enum):
     MOMENTS = auto()
     SPARSE_ROWS = auto()
     DENSE_ROWS = auto()
+    ROWS_IN_PLACE = auto()
 
 
 class EmbeddedLearner(UsesTarget):
@@ -102,6 +67,8 @@ class EmbeddedLearner(UsesTarget):
     least_squares: ClassVar[bool] = False
     """Whether it can work from moments, without the real rows."""
     takes_sparse: ClassVar[bool] = True
+    reads_in_place: ClassVar[bool] = False
+    """Whether it works on so few columns at a time that a copy of them all is not worth making."""
     numba: ClassVar[bool] = False
 
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
@@ -119,7 +86,11 @@ class EmbeddedLearner(UsesTarget):
 def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Design:
     if kind is DesignKind.MOMENTS:
         return _design_from_moments(labelled, folds)
-    weights = labelled.weights
+    weights, data = labelled.weights, labelled.dataset
+    if kind is DesignKind.ROWS_IN_PLACE and isinstance(data.source, MemorySource):
+        design = _design_of(data.source.values, labelled, folds)
+        if _is_near_centred(design):
+            return design
     if kind is DesignKind.SPARSE_ROWS:
         x, _ = gather_sparse(labelled.rows)
         x = root_weighted(about(x, central_point(x)), weights).tocsc()
@@ -128,7 +99,22 @@ def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Desig
         x -= x[0].copy()  # makes a constant column exactly zero
         x -= x.mean(axis=0) if weights is None else weights @ x / weights.sum()
         x = root_weighted(x, weights)
-    y = _outputs(labelled).astype(float)
+    return _design_of(x, labelled, folds)
+
+
+def _is_near_centred(design: Design) -> bool:
+    """False too if a value is not finite, or is too large or small, which loading then reports."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        means, squares = (moment[0] for moment in design.moments)
+        sizes = np.sqrt(squares / len(design.y))
+        moderate = (sizes > SMALLEST_VALUE) & (sizes < LARGEST_VALUE / len(design.y))
+        near = moderate & (np.abs(means) <= _NEAR_CENTRED * sizes)
+    others = design.x[:, ~near]
+    return bool(np.isfinite(means).all() and (others == others[0]).all())
+
+
+def _design_of(x: Matrix, labelled: LabelledData, folds: Folds) -> Design:
+    y, weights = _outputs(labelled).astype(float), labelled.weights
     if not labelled.n_classes:
         y -= np.average(y, 0, weights)
     ones, y = np.ones(len(y)) if weights is None else np.sqrt(weights), root_weighted(y, weights)
@@ -182,9 +168,16 @@ def plan_design(
         kind = DesignKind.SPARSE_ROWS
         footprint = holding_footprint(rows, working + holding_footprint(rows).held)
     else:
-        kind = DesignKind.DENSE_ROWS
+        in_place = learner.reads_in_place and _is_plain_array(labelled.dataset)
+        kind = DesignKind.ROWS_IN_PLACE if in_place else DesignKind.DENSE_ROWS
         footprint = table_footprint(height, width, FLOAT64, working + 16 * height * width)
     return kind, rows.room_for(footprint, f"holding {height:,} rows in memory")
+
+
+def _is_plain_array(data: Dataset) -> bool:
+    whole = data.keep is None and data.view.columns is None and data.weights is None
+    held = isinstance(data.source, MemorySource) and data.dtype == FLOAT64 and not data.sparse
+    return whole and held and data.has_stored_values
 
 
 def _solver_bytes(labelled: LabelledData, folds: Folds, height: int) -> int:

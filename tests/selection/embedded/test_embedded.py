@@ -118,3 +118,25 @@ def test_the_lassos_held_out_loss_is_that_of_refitting():
     refitted = make_pipeline(StandardScaler(), Lasso(0.05))
     errors = cross_val_score(refitted, X, NUMBERS, cv=folds, scoring="neg_mean_squared_error")
     assert_allclose(fitted.path_losses_, [-errors.mean() / 2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["by rows", "by columns", "far from zero"])
+def test_a_long_lasso_path_over_many_values_is_scikit_learns(layout):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((300, 2000))
+    y = x[:, :10] @ np.linspace(1, 2, 10) + random.standard_normal(300)
+    given = x * np.geomspace(1e-30, 1e30, 2000)
+    given = {"by rows": given, "by columns": np.asfortranarray(given), "far from zero": x + 1e4}
+    fitted = EmbeddedSelector("lasso", n_features=40).fit(given[layout], y)
+    oracle = Lasso(fitted.penalty_, tol=1e-10).fit((x - x.mean(axis=0)) / x.std(axis=0), y)
+    assert_allclose(fitted.scores_, np.abs(oracle.coef_), atol=1e-5)
+
+
+def test_gates_over_many_dense_values_agree_with_sparse_ones():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((400, 1400)) * (random.random((400, 1400)) < 0.3)
+    y = x[:, :6] @ np.linspace(2, 3, 6) + random.standard_normal(400)
+    x *= np.geomspace(1e-60, 1e60, 1400)
+    dense, sparse = (EmbeddedSelector().fit(one, y) for one in (x, scipy.sparse.csr_array(x)))
+    assert dense.selected_.tolist() == sparse.selected_.tolist() == [f"x{at}" for at in range(6)]
+    assert dense.held_out_loss_ == pytest.approx(sparse.held_out_loss_, rel=1e-3)

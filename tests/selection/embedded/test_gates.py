@@ -15,8 +15,8 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 from sklearn.preprocessing import StandardScaler
 
 from dimpipe import EmbeddedSelector
+from dimpipe.selection.embedded.design import FOLDS, Design
 from dimpipe.selection.embedded.gated_fits import KernelFits, LinearFits
-from dimpipe.selection.embedded.learner import Design
 from dimpipe.selection.variables import Variables
 
 RANDOM = np.random.default_rng(0)
@@ -57,7 +57,7 @@ def test_the_ridge_gradient_is_that_of_scikit_learns_objective():
         return (errors @ errors + 8 * fitted.coef_ @ fitted.coef_) / 2
 
     assert_is_gradient_of(
-        objective, LinearFits(design_of(NUMBERS), TRAIN, np.full(2, 8), False, tol=1e-9)
+        objective, LinearFits(design_of(NUMBERS), FOLDS, np.full(2, 8), False, tol=1e-9)
     )
 
 
@@ -69,7 +69,7 @@ def test_the_logistic_gradient_is_that_of_scikit_learns_objective(y):
         return loss + (fitted.coef_**2).sum()
 
     design = design_of(y if y.dtype == bool else np.eye(3)[y])
-    assert_is_gradient_of(objective, LinearFits(design, TRAIN, np.full(2, 2), True, tol=1e-9))
+    assert_is_gradient_of(objective, LinearFits(design, FOLDS, np.full(2, 2), True, tol=1e-9))
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
@@ -85,7 +85,7 @@ def test_the_kernel_gradient_is_that_of_the_marginal_likelihood(blocks):
         return total
 
     assert_is_gradient_of(
-        objective, KernelFits(design_of(NUMBERS), TRAIN, 0.5, 2, block_rows=100 // blocks)
+        objective, KernelFits(design_of(NUMBERS), FOLDS, 0.5, 2, block_rows=100 // blocks)
     )
 
 
