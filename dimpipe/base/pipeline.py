@@ -16,8 +16,9 @@ from dimpipe.base.inputs import as_dataset, like, with_labels
 from dimpipe.base.step import Scan, Step, StepPlan, warn
 from dimpipe.base.wording import in_python_terms
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.persist import uncached
 from dimpipe.engine.session import reserving
-from dimpipe.errors import JobError
+from dimpipe.errors import BudgetError, JobError
 from dimpipe.registry import unique_names
 
 
@@ -133,22 +134,28 @@ class Pipeline:
         *,
         transform: bool = True,
         after: Mapping[str, Callable[[Dataset], None]] | None = None,
+        later_peak: int = 0,
     ) -> Dataset:
         """Fit every step, and return the training rows as the last one leaves them.
 
         Each step follows its plan, if there are `plans` and its input turns out as planned.
         Without `transform`, the last step's input is returned instead. The functions in `after`
-        are given the rows that the step of their name leaves.
+        are given the rows that the step of their name leaves. `later_peak` is the memory that was
+        planned for the use of those rows.
         """
         self.efforts = []
-        learned_bytes, pending = 0, list(plans)
+        learned_bytes, pending, given = 0, list(plans), data.source
         for position, (name, step) in enumerate(self.named_steps.items()):
             with reserving(learned_bytes) as session:
                 started, passes = time.perf_counter(), len(session.passes)
                 if position == 0 and (scan := self.prescan()):
                     data = scan.run(data)
                 if not (pending and pending[0].suits(data)):
-                    replanned = _plan_together(self.steps[position:], data)
+                    try:
+                        replanned = _plan_together(self.steps[position:], data)
+                    except BudgetError:  # an earlier solver's cache may have taken the room
+                        data = uncached(data, given)
+                        replanned = _plan_together(self.steps[position:], data)
                     pending[: len(replanned)] = replanned
                     del replanned  # a plan refers to its input, which may be rows in memory
                 rows = step.fit_dataset(data, pending.pop(0))
@@ -157,6 +164,7 @@ class Pipeline:
                     with reserving(_model_bytes(step)):
                         data = step.transform_dataset(data) if rows is None else rows
                 del rows
+                data = uncached(data, given, later_peak)
                 # The scatter matrix is large, so it is kept only for a step that shares the pass.
                 wants_scatter = step.shares_moments and pending and pending[0].scatter is not None
                 if data.moments is not None and not wants_scatter:

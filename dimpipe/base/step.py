@@ -198,6 +198,10 @@ class Step:
         """Edit or map the dataset, whose columns are those of training."""
         raise NotImplementedError
 
+    def transforming_passes(self) -> int:
+        """The passes that `transform` makes at once. Most steps leave their work pending."""
+        return 0
+
     def prescan(self) -> Scan | None:
         """What it needs to know of the input, as that is before any step."""
         return None

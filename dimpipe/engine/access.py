@@ -1,5 +1,6 @@
 """Plans how a pass reads a dataset, and rechunks a source whose chunks lie across the pass."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -45,6 +46,12 @@ class Access:
     """The projected resident size of the process."""
     scratch: int = 0
     """Bytes of scratch space, if the source must be copied first."""
+
+
+def highest(ways: Iterable[Access]) -> Access:
+    """Of several passes, the one with the highest peak; with the scratch space that any needs."""
+    ways = list(ways)
+    return replace(max(ways, key=lambda way: way.peak), scratch=max(way.scratch for way in ways))
 
 
 def access(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Access:

@@ -7,7 +7,7 @@ and each pass uses every thread.
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,6 +67,20 @@ def persist_if_small(data: Dataset, passes: Access) -> Dataset:
     persisted = persist_source(data, passes)
     # A cache of some tiles is no use to fits that each cut their own.
     return persisted if persisted.source.in_memory else data
+
+
+def side_by_side_peak(one: Access, data: Sequence[Dataset], calls: int) -> Access:
+    """The access of so many fits, from that of `one`; the same if they take turns."""
+    if not _side_by_side(data, calls):
+        return one
+    common = standing_bytes(*data)
+    peak = common + capacity().threads * max(one.peak - common, 0)
+    return replace(one, peak=min(peak, current().memory))
+
+
+def in_a_share(data: Sequence[Dataset]) -> AbstractContextManager[Session]:
+    """For planning: the session of one of the calls that run side by side."""
+    return in_this_thread(**vars(_Share.of(data)), in_share=True)
 
 
 def in_this_thread(**settings: Any) -> AbstractContextManager[Session]:

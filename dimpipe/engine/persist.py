@@ -25,9 +25,10 @@ from dimpipe.engine.rows import (
     stays_sparse,
 )
 from dimpipe.engine.session import current, reserving
+from dimpipe.errors import BudgetError
 from dimpipe.storage.cache import LoadedSource, ScratchCache, TileCache
 from dimpipe.storage.calls import Calls, in_place_of, narrow_form
-from dimpipe.storage.source import MemorySource, MetaSource
+from dimpipe.storage.source import MemorySource, MetaSource, Source
 from dimpipe.storage.stored import INFLATING_RATE, Stored
 from dimpipe.storage.zarr.writing import CHUNK_BYTES
 from dimpipe.units import format_size
@@ -64,7 +65,12 @@ def persisted_bytes(data: Dataset) -> int:
     if capacity().cluster:  # workers read scratch faster than they can be sent rows
         return 0
     size = output_bytes(data)
-    return size if size <= persist_room(data) else 0
+    if size > persist_room(data):
+        return 0
+    with suppress(BudgetError), reserving(size):
+        plan_writing(data)  # a pass must still fit beside them
+        return size
+    return 0
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ def plan_persist(data: Dataset) -> PersistPlan:
     if size:
         source, where = MetaSource(data.name, data.shape, dtype, density), "in memory"
         source.resident_bytes, source.read_rate = size, MemorySource.read_rate
+        source.in_memory = True
     elif _is_stored_csr(data):
         return PersistPlan(data, peak, "read from the input")
     elif density is not None:
@@ -108,6 +115,18 @@ def persist_source(data: Dataset, passes: Access) -> Dataset:
     if source.density is None and size >= source.nbytes:
         return replace(data, source=in_place_of(data.source, LoadedSource(source, passes.axis)))
     return replace(data, source=in_place_of(data.source, TileCache(source, size)))
+
+
+def uncached(data: Dataset, given: Source, peak: int | None = None) -> Dataset:
+    """A step's output, without any cache that its fit put on the source that it was `given`.
+
+    The cache stays if it fits beside passes that were planned with this `peak`.
+    """
+    if data.source is given or not isinstance(narrow_form(data.source), LoadedSource | TileCache):
+        return data
+    size = data.source.resident_bytes - given.resident_bytes
+    fits = peak is not None and peak + size <= current().memory
+    return data if fits or data.source.shape != given.shape else replace(data, source=given)
 
 
 def cache_bytes(data: Dataset, peak: int) -> int:

@@ -92,6 +92,8 @@ class Leaf:
     optional: bool
     sizes: dict[int, int]
     """The size to which each cuts the last step, by the candidate's number; 0 leaves it whole."""
+    refusal: str = ""
+    """Why an optional one is not scored, if planning finds no memory for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,10 @@ class Branch:
     leaves: list[Leaf]
     children: list[tuple[int, "Branch"]]
     """The branches that follow, each with the size to which it cuts the last step, or 0."""
+    keeps_rows: bool = False
+    """Whether its output is computed once for its children. Planning sets this, and the next."""
+    later_peak: int = 0
+    """The memory for scoring its leaves and fitting its children."""
 
 
 def build_tree(candidates: dict[int, Candidate], start: int = 0) -> list[Branch]:

@@ -1,15 +1,15 @@
 """Plans a job's evaluation, and then scores its candidates on every split."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.executor import capacity
-from dimpipe.engine.memory import standing_bytes
-from dimpipe.engine.nested import persist_if_small
+from dimpipe.engine.access import Access, highest
+from dimpipe.engine.nested import in_a_share, persist_if_small, side_by_side_peak
 from dimpipe.engine.session import current
-from dimpipe.errors import JobError
+from dimpipe.errors import BudgetError, JobError
 from dimpipe.evaluation.candidates import (
     ALL_FEATURES,
     Branch,
@@ -17,8 +17,9 @@ from dimpipe.evaluation.candidates import (
     build_tree,
     preprocessing_steps,
 )
-from dimpipe.evaluation.fit_tree import fit_tree, plan_branch
+from dimpipe.evaluation.fit_tree import fit_tree
 from dimpipe.evaluation.options import Evaluate
+from dimpipe.evaluation.planning import BranchPlan, plan_branch
 from dimpipe.evaluation.results import CandidateResult, Evaluation, describe_scoring
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits
@@ -73,25 +74,50 @@ def plan_evaluation(
     # A wrapper keeps all threads busy by itself, and its own passes resume in finer steps.
     parallel = choosing or not any(step.wraps_learner for step in steps)
 
-    # The last split trains on as many rows as any.
-    split = splits.split(len(splits) - 1)
-    with splits.held():
-        plans = [plan_branch(branch, split, scorer) for branch in tree]
-        standing = standing_bytes(split.train)
-    largest = max((access for access, _ in plans), key=lambda access: access.peak)
-    peak = largest.peak
-    if parallel and len(splits) * len(candidates) > 1:
-        peak = standing + capacity().threads * max(peak - standing, 0)
+    plans = _plan_tree(tree, splits, scorer)
+    if (cached := persist_if_small(splits.data, _highest(plans))) is not splits.data:
+        with suppress(BudgetError):  # then it is read again each time
+            plans = _plan_tree(tree, replace(splits, data=cached), scorer)
+            splits = replace(splits, data=cached)
+    access = _highest(plans)
+    if parallel:
+        with splits.held():
+            together = side_by_side_peak(access, splits.datasets, len(splits) * len(tree))
+        tight = together is not access and together.peak == current().memory
+        parallel = not tight or _suits_a_share(plans, splits, scorer)
+        access = together if parallel else access
     scoring = describe_scoring(scorer.scoring, _learner_names(candidates, scorer), splits.method)
     what = f"for {counted(len(candidates), 'setting')}" if choosing else "refitting every step"
+    more = "" if all(plan.exact for plan in plans) else "; more if a step needs them"
     cost = StepPlan(
         f"{scoring}, {what}",
-        passes=len(splits) * sum(passes for _, passes in plans),
-        access=replace(largest, peak=min(peak, current().memory)),
+        passes=len(splits) * sum(plan.passes for plan in plans),
+        access=access,
         output=data,
-        more_passes="or thereabouts, each over part of the rows",
+        more_passes=f"each over part of the rows{more}",
     )
+    tree = [plan.branch for plan in plans]
     return EvaluationPlan(splits, scorer, candidates, tree, choosing, parallel, cost)
+
+
+def _plan_tree(tree: list[Branch], splits: Splits, scorer: SplitScorer) -> list[BranchPlan]:
+    split = splits.split(len(splits) - 1)  # it trains on as many rows as any
+    with splits.held():
+        return [plan_branch(branch, split, scorer) for branch in tree]
+
+
+def _highest(plans: list[BranchPlan]) -> Access:
+    return highest(plan.access for plan in plans)
+
+
+def _suits_a_share(plans: list[BranchPlan], splits: Splits, scorer: SplitScorer) -> bool:
+    """Whether fits that run side by side, each in a part of the budget, could follow the plans."""
+    split = splits.split(len(splits) - 1)
+    with suppress(BudgetError), splits.held(), in_a_share(splits.datasets):
+        smaller = [plan_branch(plan.branch, split, scorer) for plan in plans]
+        same = [plan.passes for plan in smaller] == [plan.passes for plan in plans]
+        return same and not _highest(smaller).scratch
+    return False
 
 
 def _check_same_rows(candidates: Sequence[Candidate]) -> None:
@@ -107,7 +133,6 @@ def cross_validate(plan: EvaluationPlan) -> Evaluation:
     """Refit each candidate's steps on the training rows of each split, and score the test rows."""
     splits, scorer = plan.splits, plan.scorer
     splits.check_classes()
-    splits = replace(splits, data=persist_if_small(splits.data, plan.cost.access))
     by_candidate: list[list[SplitResult]] = [[] for _ in plan.candidates]
     with splits.held():
         for number, result in fit_tree(plan.tree, splits, scorer, plan.parallel):

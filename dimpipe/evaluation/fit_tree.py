@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from dimpipe.base.pipeline import Effort, Pipeline
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import Access
 from dimpipe.engine.nested import map_fits
 from dimpipe.engine.session import current, holding, reserving
 from dimpipe.errors import BudgetError, DataError, JobError
@@ -15,7 +14,6 @@ from dimpipe.evaluation.candidates import Branch, Leaf
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits, TrainTestSplit, transform
 from dimpipe.learners.problem import LearnerError
-from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 Scored = list[tuple[int, SplitResult]]
@@ -24,8 +22,6 @@ Scored = list[tuple[int, SplitResult]]
 SplitAt = Callable[[int], TrainTestSplit]
 """Gives a branch its rows. The argument is a split's number at the root, and below it the size to
 which the parent's last step is cut."""
-
-_SCORING_PASSES = 2
 
 
 def fit_tree(tree: list[Branch], splits: Splits, scorer: SplitScorer, parallel: bool) -> Scored:
@@ -52,20 +48,22 @@ def _fit_branch(shared: tuple[SplitAt, SplitScorer], item: tuple[int, Branch]) -
     split = split_at(number)
     pipeline = Pipeline([step.unfitted() for step in branch.steps])
     stopwatch = _Stopwatch()
-    with _explaining_refusals(branch.name):
+    with explaining_refusals(branch.name):
         output = _fit_steps(pipeline, split, branch)
     effort = stopwatch.read()
 
     scored: Scored = []
     with reserving(pipeline.model_bytes), holding(*split.datasets):
         for leaf in branch.leaves:
-            if leaf.depth == len(pipeline):
+            if leaf.refusal:
+                scored += [(number, SplitResult(failure=leaf.refusal)) for number in leaf.sizes]
+            elif leaf.depth == len(pipeline):
                 scored += _score_leaf(leaf, output, scorer, branch.name)
         scored += _fit_branches(branch.children, output.truncated, scorer, output.datasets)
         scored = _add_efforts(scored, [effort])
         del output  # shallower leaves, such as all features, may need its memory
         for leaf in branch.leaves:
-            if leaf.depth < len(pipeline):
+            if leaf.depth < len(pipeline) and not leaf.refusal:
                 rows = split.transformed(pipeline.steps[: leaf.depth])
                 found = _score_leaf(leaf, rows, scorer, branch.name)
                 scored += _add_efforts(found, pipeline.efforts[: leaf.depth])
@@ -74,11 +72,10 @@ def _fit_branch(shared: tuple[SplitAt, SplitScorer], item: tuple[int, Branch]) -
 
 def _fit_steps(pipeline: Pipeline, split: TrainTestSplit, branch: Branch) -> TrainTestSplit:
     """Fit on the training rows and transform both sides. Persist reduced rows that are reused."""
-    train = pipeline.fit_dataset(split.train)
+    train = pipeline.fit_dataset(split.train, later_peak=branch.later_peak)
     with reserving(pipeline.model_bytes), holding(train):
         test = transform(pipeline.steps, split.test)
-        reused = bool(branch.children) and len(branch.children) + len(branch.leaves) > 1
-        if reused and train.stages and train.shape[1] < train.source.shape[1]:
+        if branch.keeps_rows:
             train, test = StackedRows((train, test)).for_many_passes().parts
     return split.with_rows(train, test, pipeline.steps)
 
@@ -128,7 +125,7 @@ def _add_efforts(scored: Scored, efforts: Sequence[Effort]) -> Scored:
 
 
 @contextmanager
-def _explaining_refusals(name: str) -> Iterator[None]:
+def explaining_refusals(name: str) -> Iterator[None]:
     """Say that a step's error arose on training rows, since the whole input might not cause it."""
     try:
         yield
@@ -136,40 +133,3 @@ def _explaining_refusals(name: str) -> Iterator[None]:
         where = f", for {name}" if name else ""
         message = f"evaluate{where}, with the steps fitted on training rows alone: {error}"
         raise JobError(message) from None
-
-
-def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> tuple[Access, int]:
-    """Of a branch and all below it on one split: the pass with the highest peak, and the count."""
-    with _explaining_refusals(branch.name):
-        plans = Pipeline(branch.steps).plan(split.train)
-    accesses = [plan.access for plan in plans]
-    passes = sum(plan.passes for plan in plans) + _SCORING_PASSES * len(branch.leaves)
-    outputs = [split.train, *(plan.output for plan in plans)]
-    at_depth = [split.with_rows(train, _meta_like(split.test, train)) for train in outputs]
-    with reserving(sum(plan.model_bytes for plan in plans)):
-        for leaf in branch.leaves:
-            try:
-                accesses.append(scorer.with_learner(leaf.learner).plan(at_depth[leaf.depth]))
-            except BudgetError:
-                # Let the run decide if the leaf may be skipped, or if no column seems to be
-                # dropped: a step that chooses its own size is planned at the full width.
-                if not leaf.optional and outputs[leaf.depth].shape[1] < split.train.shape[1]:
-                    raise
-                accesses.append(replace(accesses[0], peak=current().memory))
-        sides = at_depth[-1].train, at_depth[-1].test
-        persisted = StackedRows(sides).kept_bytes if branch.children else 0
-        for size, child in branch.children:
-            variables = Variables.of(sides[0])
-            columns = range(variables.starts[min(size or len(variables), len(variables))])
-            train, test = (side.select_columns(columns) for side in sides)
-            access, more = plan_branch(child, split.with_rows(train, test), scorer)
-            accesses.append(replace(access, peak=access.peak + persisted))
-            passes += more
-    return max(accesses, key=lambda access: access.peak), passes
-
-
-def _meta_like(test: Dataset, train: Dataset) -> Dataset:
-    """For planning: the test rows, with the edits that are planned for the training rows."""
-    if test.source is train.source:
-        return replace(test, stages=train.stages, view=train.view)
-    return test.meta(train.shape[1])

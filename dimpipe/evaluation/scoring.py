@@ -89,11 +89,14 @@ class SplitScorer:
         """This scorer with a candidate's own learner, if it has one."""
         return replace(self, learner=learner or self.learner)
 
-    def plan(self, split: TrainTestSplit) -> Access:
+    def plan(self, split: TrainTestSplit, sizes: list[int]) -> tuple[Access, int]:
+        """How `score` would read the rows, and in how many passes."""
         if self.learner is None:
-            return plan_fidelity(split, sample_size(split, self.max_rows))
-        problem = self._problem(self.learner, split)
-        return self.learner.scorer(problem).plan(split.train.shape[1])
+            # The test rows are drawn as they were, and as the steps leave them.
+            return plan_fidelity(split, sample_size(split, self.max_rows)), 2
+        width, starts = split.train.shape[1], Variables.of(split.train).starts
+        widths = [int(starts[size]) if 0 < size < len(starts) else width for size in sizes]
+        return self.learner.plan_leading(self._problem(self.learner, split), widths)
 
     def score(self, split: TrainTestSplit, sizes: list[int]) -> list[SplitResult]:
         """A result for each size of the split's last step; 0 stands for all its columns."""

@@ -48,6 +48,8 @@ class Plan:
     memory: int
     prescan: StepPlan | None = None
     cross_validation: EvaluationPlan | None = None
+    opening: int = 0
+    """The passes that opening the inputs takes."""
 
     @property
     def evaluation(self) -> StepPlan | None:
@@ -56,7 +58,8 @@ class Plan:
     @property
     def passes(self) -> int:
         writing = sum(map(writing_passes, _written(self.job, self.candidate, self.steps)))
-        return sum(step.passes for step in self._work().values()) + writing
+        fitting = sum(step.passes for step in self._work().values())
+        return self.opening + bool(self.scratch_bytes) + fitting + writing
 
     @property
     def peak_memory(self) -> int:
@@ -95,7 +98,7 @@ class Plan:
         contents = "the model and the rows" if self.writing else "the model alone"
         rows += [
             ("output", f"{self.job.output.path}: {contents}"),
-            ("passes", f"{self.passes + bool(self.scratch_bytes)}"),
+            ("passes", f"{self.passes}"),
             ("memory", f"{format_size(self.peak_memory)} at most, of {format_size(self.memory)}"),
             ("disk", f"about {format_size(disk)}"),
         ]
@@ -123,10 +126,13 @@ def plan(
     """Check a job and say what it would do."""
     loaded = load_job(job, overrides, cluster)
     ResultFolder(as_path(loaded.output.path), job_paths(loaded))
-    with job_session(loaded.memory, loaded.cluster):
+    with job_session(loaded.memory, loaded.cluster) as session:
         data = open_job_input(loaded, planning=True)
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
-    return max(plans, key=lambda plan: plan.peak_memory)
+    # A plan does not search a long input for incomplete rows.
+    searched = sum(options.drop_incomplete_rows for options in loaded.inputs)
+    opening = max(len(session.passes), searched if data.dtype.kind == "f" else 0)
+    return replace(max(plans, key=lambda plan: plan.peak_memory), opening=opening)
 
 
 def job_paths(job: Job) -> list[AnyPath]:

@@ -55,12 +55,15 @@ def run(
             chosen = evaluation.chosen.candidate
         # Of several candidates, only the largest one's plans were kept.
         step_plans = list(plan.steps.values()) if chosen.steps is plan.candidate.steps else []
+        writing = plan.writing.peak if plan.writing else 0
         del plan  # it holds the folds and any test input, which the last fit has no room for
 
         pipeline, writes_rows = Pipeline(chosen.steps), loaded.writes_rows(chosen)
         kept = loaded.earlier_rows(chosen)
         savers = {name: partial(save_rows, path=draft / DATA, step=name) for name in kept}
-        rows = pipeline.fit_dataset(data, step_plans, transform=writes_rows, after=savers)
+        rows = pipeline.fit_dataset(
+            data, step_plans, transform=writes_rows, after=savers, later_peak=writing
+        )
         save_model(pipeline, draft / MODEL)
         if writes_rows:
             with reserving(pipeline.model_bytes):

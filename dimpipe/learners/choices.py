@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dimpipe.arrays.core import Array
+from dimpipe.engine.access import Access, highest
 from dimpipe.learners.clusters import ClusterScorer
 from dimpipe.learners.gaussian.lda_rows import LdaFromRows
 from dimpipe.learners.gaussian.models import fit_lda, fit_naive_bayes, fit_qda, fit_ridge
@@ -100,11 +101,18 @@ class TunedRidge(Ridge, title="ridge"):
     With as many columns as rows, a penalty of 1 fits the noise, and scores far below the baseline.
     """
 
+    def plan_leading(self, problem: LearningProblem, sizes: Sequence[int]) -> tuple[Access, int]:
+        many, plans = _needs_tuning(problem, sizes), []
+        if not many.all():
+            plans.append(super().plan_leading(problem, list(compress(sizes, ~many))))
+        if many.any():
+            nested = replace(problem, folds=problem.folds.with_inner_splits(problem.seed))
+            one = super().plan_leading(nested, list(compress(sizes, many)))
+            plans += [one] * (1 + len(_ALPHAS_PER_ROW))
+        return highest(access for access, _ in plans), sum(passes for _, passes in plans)
+
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
-        n_train = problem.fewest_training_rows
-        # Under fractional weights the rows are worth fewer.
-        many = _ROWS_PER_COLUMN * np.array(sizes) > n_train * problem.efficiency
-        if not many.any() or n_train < _FEWEST_TUNING_ROWS:
+        if not (many := _needs_tuning(problem, sizes)).any():
             return super().score_leading(problem, order, sizes)
         scores = problem.blank_scores(len(sizes))
         if not many.all():
@@ -124,6 +132,13 @@ class TunedRidge(Ridge, title="ridge"):
             places = np.flatnonzero(many)[best == winner]
             scores.put(places, ridges[winner].score_leading(problem, order, won))
         return scores
+
+
+def _needs_tuning(problem: LearningProblem, sizes: Sequence[int]) -> Array:
+    n_train = problem.fewest_training_rows
+    # Under fractional weights the rows are worth fewer.
+    many = _ROWS_PER_COLUMN * np.array(sizes) > n_train * problem.efficiency
+    return many & (n_train >= _FEWEST_TUNING_ROWS)
 
 
 class _Gaussian(Learner):

@@ -76,6 +76,9 @@ class InMemory:
     def plan(self, size: int) -> Access:
         return self.tables.plan(size)
 
+    def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        return self.tables.plan(max(sizes), alone=len(sizes) == 1), len(self.problem.rows.parts)
+
     def score(self, subsets: Sequence[Subset]) -> Scores:
         splits, slots = len(self.problem.folds), capacity().workers * capacity().threads
         scores = self.problem.blank_scores(len(subsets))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.engine.access import Access
+from dimpipe.engine.access import Access, highest
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.native import takes_sparse
@@ -170,8 +171,12 @@ class Learner(UsesTarget):
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
         """Scores of the first columns of `order`, at each of the sizes."""
         scorer = self.scorer(problem)
-        scorer.plan(max(sizes))
+        scorer.plan_once(sizes)
         return scorer.score([tuple(np.sort(order[:size]).tolist()) for size in sizes])
+
+    def plan_leading(self, problem: LearningProblem, sizes: Sequence[int]) -> tuple[Access, int]:
+        """How `score_leading` would read the rows, and in how many passes."""
+        return self.scorer(problem).plan_once(sizes)
 
     def sparse_scorer(self, problem: LearningProblem) -> Scorer | None:
         """A scorer that keeps many sparse columns sparse, if the learner has one."""
@@ -224,6 +229,11 @@ class _BySize:
 
     def plan(self, size: int) -> Access:
         return self._scorer(size).plan(size)
+
+    def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        shares = groupby(sorted(sizes), self._scorer)
+        plans = [scorer.plan_once(list(served)) for scorer, served in shares]
+        return highest(access for access, _ in plans), sum(passes for _, passes in plans)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         problem, sizes = self.problem, list(map(len, subsets))

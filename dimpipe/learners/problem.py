@@ -285,6 +285,9 @@ class Scorer(Protocol):
     def plan(self, size: int) -> Access:
         """How it would read the data for subsets of this size; raises if they cannot fit."""
 
+    def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        """The same for one call of `score`, on nested subsets of these sizes; and its passes."""
+
     def score(self, subsets: Sequence[Subset]) -> Scores: ...
 
 

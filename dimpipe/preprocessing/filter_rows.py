@@ -64,11 +64,14 @@ class FilterRows(Step):
         limits = self._limits()
         return StepPlan(
             f"rows held to {', '.join(limits) or 'no limit'}; what follows is planned for them all",
-            passes=1 if limits else 0,
+            passes=self.transforming_passes(),
             access=access(data, _footprint(data)),
             output=data,
             choices=self._share_columns(data),
         )
+
+    def transforming_passes(self) -> int:
+        return 1 if self._limits() else 0
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         self.share_columns_ = plan.choices

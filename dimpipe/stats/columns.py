@@ -13,13 +13,14 @@ from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.data.edits import View
-from dimpipe.engine.access import Access, access
+from dimpipe.engine.access import Access, access, highest
 from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes
+from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes, plan_persist
 from dimpipe.engine.session import current, holding
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import check_magnitudes
+from dimpipe.storage.source import Axis
 
 Subset = tuple[int, ...]
 """Column numbers, in increasing order."""
@@ -91,12 +92,24 @@ class StackedRows:
         """The most that `for_many_passes` adds."""
         return sum(persisted_bytes(part) for part in self.parts if is_worth_persisting(part))
 
+    def plan_for_many_passes(self) -> tuple[Self, Access | None, int]:
+        """The meta of `for_many_passes`; how it would read the rows, if at all; and its passes."""
+        parts: list[Dataset] = []
+        ways = []
+        for part in self.parts:
+            with holding(*self.parts, *parts):
+                plan = plan_persist(part) if is_worth_persisting(part) else None
+            parts.append(part if plan is None else plan.rows)
+            if plan is not None and plan.rows is not part:
+                ways.append(Access(Axis.ROWS, plan.peak))
+        return replace(self, parts=tuple(parts)), highest(ways) if ways else None, len(ways)
+
     def access(self, footprint: Footprint) -> Access:
         ways = []
         for part in self.parts:
             with holding(*self.parts):
                 ways.append(access(part, footprint))
-        return max(ways, key=lambda way: way.peak)
+        return highest(ways)
 
     def reduce(self, summarize: Callable[[Block], Any], footprint: Footprint, label: str) -> Any:
         """As `reduce_blocks`, with each block's `rows` counted from the start of the first part."""
@@ -198,9 +211,10 @@ class ColumnLoader:
     dtype: DType = FLOAT64
     loaded: LoadedColumns | None = field(default=None, init=False)
 
-    def plan(self, size: int) -> Access:
+    def plan(self, size: int, *, alone: bool = False) -> Access:
+        """If a subset is scored `alone`, no other columns are loaded with it."""
         least = self._access(size, size)
-        widest = self._widest(size)
+        widest = size if alone else self._widest(size)
         return least if widest == size else self._access(widest, size)
 
     def holding(self, subsets: Sequence[Subset]) -> Iterator[tuple[LoadedColumns, range]]:
@@ -244,7 +258,7 @@ class ColumnLoader:
 class SparseColumnLoader(ColumnLoader):
     """A loader for sparse rows with no shift, which are loaded whole and stay CSR."""
 
-    def plan(self, size: int) -> Access:
+    def plan(self, size: int, *, alone: bool = False) -> Access:
         footprint = holding_footprint(self.rows, self.working(size))
         return self.rows.room_for(footprint, f"working on {self.rows.shape[0]:,} rows in memory")
 

@@ -1,7 +1,8 @@
 """Scores classifiers that are fitted from moments: one pass to fit all, and one to test a batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Literal
@@ -13,8 +14,10 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import squared_lengths
 from dimpipe.arrays.weights import weights_at
 from dimpipe.data.block import Block
-from dimpipe.engine.access import Access
+from dimpipe.engine.access import Access, highest
 from dimpipe.engine.memory import Footprint
+from dimpipe.engine.session import holding
+from dimpipe.errors import BudgetError
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.linear.least_squares import (
     FAMILY_SIZE,
@@ -109,23 +112,46 @@ class GaussianScorer:
     fit: FitModels
     covariance: Literal["shared", "diagonal", "own"] = "shared"
     """Which covariances the fit needs: one for all classes, or each one's diagonal or matrix."""
+    _keeping: dict[int, tuple[Access | None, int]] = field(default_factory=dict, init=False)
     method = "from the moments of each class in each fold"
     more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
 
     def plan(self, size: int) -> Access:
-        rows, work = self.problem.rows, f"scoring by {self.problem.scoring}"
-        fitting, footprint = self._grouping(size).plan(), self._footprint(size)
-        testing = rows.room_for(replace(footprint, held=footprint.held + rows.kept_bytes), work)
-        return max(fitting, testing, key=lambda way: way.peak)
+        return self._plan(size, reused=True)[0]
+
+    def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        return self._plan(max(sizes), reused=len(sizes) > 1)
+
+    def _plan(self, size: int, *, reused: bool) -> tuple[Access, int]:
+        """The moments and the test each take a pass over each part of the rows."""
+        rows, fitting = self.problem.rows, self._grouping(size).plan()
+        testing, keeping = self._plan_keeping(size) if reused else (None, 0)
+        work = f"scoring by {self.problem.scoring}"
+        testing = testing or rows.room_for(self._footprint(size), work)
+        return highest([fitting, testing]), 2 * len(rows.parts) + keeping
+
+    def _plan_keeping(self, size: int) -> tuple[Access | None, int]:
+        """Testing on rows that are kept, and the passes to keep them. None if there is no room."""
+        if size not in self._keeping:
+            rows, self._keeping[size] = self.problem.rows, (None, 0)
+            with suppress(BudgetError), holding(*rows.parts):
+                kept, reading, passes = rows.plan_for_many_passes()
+                testing = kept.access(self._footprint(size))
+                self._keeping[size] = highest([testing, reading or testing]), passes
+        return self._keeping[size]
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
         problem = self.problem
         scores = problem.blank_scores(len(subsets))
-        footprint = self._footprint(max(map(len, subsets)))
+        footprint = self._footprint(size := max(map(len, subsets)))
+        reused = len(subsets) > 1
+        if (reused or "_kept_rows" in vars(self)) and self._plan_keeping(size)[0] is None:
+            reused = False
+            vars(self).pop("_kept_rows", None)  # subsets of this size need its memory
         for fitted in self._batches(subsets):
             places = [place for family, _ in fitted for place in family.places]
             try:
-                scores.put(places, self._test(fitted, footprint, reused=len(subsets) > 1))
+                scores.put(places, self._test(fitted, footprint, reused=reused))
             except FitError as error:
                 subset = np.array(subsets[places[error.member]])
                 raise problem.failure(subset, error.reason) from None

@@ -56,6 +56,9 @@ class LeastSquares:
     def plan(self, size: int) -> Access:
         return self._grouping(size).plan()
 
+    def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        return self.plan(max(sizes)), len(self.problem.rows.parts)
+
     def _grouping(self, size: int) -> Grouping:
         rows, folds = self.problem.rows, self.problem.folds
         classes, sets = self.problem.n_classes, max(folds.parts, len(folds))
