@@ -66,6 +66,8 @@ class Request:
     parts: Mapping[Path, Part] = field(default_factory=dict)
     files: int = 1
     """How many files share the memory, and the bytes that a plan may read."""
+    own_room: Room | None = None
+    """The `room` of a task, which may run in another process."""
 
     # Readers fill in the rest. Copies made by `replace` share them.
     guessed: set[str] = field(default_factory=set)
@@ -103,6 +105,8 @@ class Request:
     @property
     def room(self) -> Room:
         """Where this file's parsed values may go."""
+        if self.own_room is not None:
+            return self.own_room
         in_memory = min(MOST_UNSPILLED_BYTES, int(_UNSPILLED_SHARE * spare_memory()))
         return Room(current().scratch, in_memory // self.files)
 

@@ -1,12 +1,14 @@
 """Temporary files and folders, and parsed values that spill to them when they are many."""
 
 import os
+import shutil
 import tempfile
 import uuid
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,10 +26,55 @@ def scratch_folder(parent: AnyPath | None) -> AnyPath:
     return Path(tempfile.mkdtemp(prefix="dimpipe-", dir=parent))
 
 
-class ScratchFile:
-    """A temporary file, removed when nothing in this process refers to it any more."""
+class ScratchFolder:
+    """A folder in which any worker may make files, to last while its owner refers to any of them.
 
-    def __init__(self, folder: Path | None, suffix: str = "") -> None:
+    It is made with its first file.
+    """
+
+    def __init__(self, path: Path, kept: bool) -> None:
+        self.path, self.kept = path, kept
+        """Whether it outlasts a run that is cut off."""
+
+    @classmethod
+    def owned(cls, parent: Path | None, name: str, journal: Any = None) -> "ScratchFolder":
+        """The folder of this name, which this process removes unless the `journal` is stopping."""
+        path = Path(parent or tempfile.gettempdir()).absolute() / name
+        if (folder := _OWNED.get(path)) is None:
+            folder = _OWNED[path] = cls(path, kept=journal is not None)
+            weakref.finalize(folder, _remove_folder, path, journal)
+        return folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._found, (self.path, self.kept)
+
+    @classmethod
+    def _found(cls, path: Path, kept: bool) -> "ScratchFolder":
+        """What comes back from a worker must refer to the owner's own object, to keep it alive."""
+        return _OWNED.get(path) or cls(path, kept)
+
+
+_OWNED: weakref.WeakValueDictionary[Path, ScratchFolder] = weakref.WeakValueDictionary()
+
+
+def _remove_folder(path: Path, journal: Any) -> None:
+    if not (journal and journal.stopping):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+class ScratchFile:
+    """A temporary file. It goes with its `ScratchFolder`, or else when nothing refers to it."""
+
+    def __init__(
+        self, folder: Path | ScratchFolder | None, suffix: str = "", *, name: str = ""
+    ) -> None:
+        """A `name` is that of a file which the `ScratchFolder` has already."""
+        self.folder = folder
+        if isinstance(folder, ScratchFolder):
+            folder.path.mkdir(0o700, exist_ok=True)
+            self.path = folder.path / (name or uuid.uuid4().hex + suffix)
+            self.path.touch()
+            return
         descriptor, name = tempfile.mkstemp(suffix, "dimpipe-", folder)
         os.close(descriptor)
         self.path = Path(name)
@@ -43,7 +90,7 @@ def _remove(name: str) -> None:
 class Room:
     """Where parsed values may go."""
 
-    folder: Path | None
+    folder: Path | ScratchFolder | None
     memory: int
     """An array larger than this goes to a file."""
 

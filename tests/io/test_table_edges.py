@@ -12,7 +12,7 @@ import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.io.csv import reader
 from dimpipe.io.tables.summaries import Tally, find_suspects
-from dimpipe.storage.stored import Loaded
+from dimpipe.storage.source import MemorySource
 
 COUNTS = np.random.default_rng(0).poisson(20, (50, 4))
 HEAD = "sample,a,b,c,d\n"
@@ -39,7 +39,7 @@ def suspects(values):
     tally = Tally(values.shape[1])
     for part in np.array_split(values.astype(float), 3):
         tally.add(part)
-    return find_suspects(tally, Loaded(values), like_rows=True)
+    return find_suspects(tally, MemorySource(values, "t"), like_rows=True)
 
 
 LEFT_OUT = {

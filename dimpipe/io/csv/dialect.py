@@ -54,6 +54,8 @@ class Dialect:
     extent: Extent
     heading: tuple[str, ...]
     """The lines from the header down to the data, if there is a header."""
+    sampled: int
+    """The byte up to which the file was read to judge all this."""
 
 
 def sniff(path: Path, name: str, options: Input, extent: Extent, earlier: list[Dialect]) -> Dialect:
@@ -97,7 +99,7 @@ def _like_first(
     if marks != {first.decimal} or not all_plain(plain):
         return None
     bytes_above = end - len("".join(lines[top:]).encode())
-    return replace(first, bytes_above=bytes_above, extent=extent)
+    return replace(first, bytes_above=bytes_above, extent=extent, sampled=end)
 
 
 def _judged(path: Path, name: str, options: Input, extent: Extent) -> Dialect:
@@ -157,7 +159,7 @@ def _judged(path: Path, name: str, options: Input, extent: Extent) -> Dialect:
     top = rows[header - 1][0] if header else extent.above
     heading = () if header is None else tuple(lines[top - extent.above : above - extent.above])
     found = separator, decimal, columns, missing, above, bytes_above
-    return Dialect(*found, tuple(notices), extent, heading)
+    return Dialect(*found, tuple(notices), extent, heading, sample_end)
 
 
 def _are_numbers(names: list[str]) -> bool:
@@ -184,7 +186,7 @@ def _sample(
     path: Path, name: str, encoding: str, extent: Extent, sizes: Sizes
 ) -> tuple[list[str], int]:
     """The first lines after those to skip, and the bytes up to their end."""
-    found = pieces(path, _READ_BYTES, encoding, lines=extent.last)
+    found = pieces(path, _READ_BYTES, encoding, stop=extent.stop)
     every = (line for piece in found for line in piece.text.splitlines(keepends=True))
     skipped = sum(map(len, islice(every, extent.above)))
     size = quotes = 0

@@ -40,7 +40,7 @@ def judge_edges(
 
 def _without(suspect: Suspect, extent: Extent, lines: ParsedLines) -> Extent:
     if not suspect.at_head:
-        return replace(extent, last=lines.line(lines.height - suspect.count - 1))
+        return replace(extent, stop=lines.stop(lines.height - suspect.count - 1))
     head = range(lines.file.dialect.lines_above + 1, lines.line(suspect.count - 1) + 1)
     return replace(extent, skipped=extent.skipped.union(head))
 
@@ -48,7 +48,7 @@ def _without(suspect: Suspect, extent: Extent, lines: ParsedLines) -> Extent:
 def _remedy(suspect: Suspect, lines: ParsedLines) -> str:
     file, rows = lines.file, "the row" if suspect.count == 1 else f"{suspect.count} rows"
     if not suspect.at_head:
-        count = file.lines_below(lines.line(lines.height - suspect.count - 1))
+        count = file.lines_below(lines.stop(lines.height - suspect.count - 1))
         return f'set "skip_footer: {count}" to leave out {rows}, or "skip_footer: 0" if it is data'
     earlier, head = sorted(file.dialect.extent.skipped), list(map(lines.line, range(suspect.count)))
     leave_out = f'"skip_rows: {earlier + head}" to leave out {rows}'

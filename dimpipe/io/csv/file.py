@@ -2,26 +2,46 @@
 
 import csv
 import re
-from bisect import bisect_right
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import THOUSANDS, is_number
 from dimpipe.io.csv.dialect import Dialect
-from dimpipe.io.csv.footer import MOST_NOTES, filled_lines
-from dimpipe.io.csv.lines import Piece, pieces, wrong_encoding
+from dimpipe.io.csv.footer import MOST_NOTES, filled_line_ends
+from dimpipe.io.csv.lines import Piece, line_ends, pieces, wrong_encoding
 from dimpipe.io.csv.separators import Row, rows_of
+from dimpipe.io.csv.splitting import Span, row_start
 from dimpipe.io.tables.summaries import EDGE_ROWS
 from dimpipe.storage.scratch import ScratchFile
 from dimpipe.units import counted
+
+# Of a piece's length, this share is read to find where a row starts.
+_REACHES_IN_A_PIECE = 32
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Whole rows of a file, which one task parses."""
+
+    start: int = 0
+    stop: int | None = None
+    line: int = 0
+    """The lines above it."""
+    piece_bytes: int = 0
+    last: bool = False
+    heights: tuple[int, ...] = ()
+    """Once it is parsed, the rows of each piece."""
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: Path
+    """Absolute, since a worker may have another working directory."""
     name: str
     dialect: Dialect
     encoding: str
@@ -29,18 +49,35 @@ class TextFile:
     sheet: ScratchFile | None = None
     """If the file is a scratch copy of a workbook's sheet, this keeps it from being deleted."""
 
-    def pieces(self, label: str = "") -> Generator[Piece, None, None]:
-        start, last = self.dialect.bytes_above, self.dialect.extent.last
-        lines = None if last is None else last - self.dialect.lines_above
-        size = self.piece_bytes
-        return pieces(self.path, size, self.encoding, start=start, lines=lines, label=label)
+    def stretch(self, span: Span, line: int) -> Stretch:
+        """The whole rows that a span stands for, below so many lines."""
+        start, stop = span
+        end, reach = self.dialect.extent.stop, max(self.piece_bytes // _REACHES_IN_A_PIECE, 2)
+        if start != self.dialect.bytes_above:
+            start = row_start(self.path, start, self.dialect.separator, reach)
+        if stop is not None:
+            stop = row_start(self.path, stop, self.dialect.separator, reach)
+        if stop is None or stop >= (end or self.path.stat().st_size):
+            return Stretch(min(start, end or start), end, line, self.piece_bytes, last=True)
+        return Stretch(start, stop, line, self.piece_bytes)
 
-    def rows(self, piece: int, strict: bool = False) -> Iterator[Row]:
-        """The rows of one piece, with their line numbers. Slow, and only for messages."""
-        line, found = self.dialect.lines_above, self.pieces()
-        for earlier in islice(found, piece):
-            line += len(earlier.text.splitlines())
-        lines = map(bytes.decode, next(found).text.splitlines(keepends=True))
+    def pieces(self, stretch: Stretch, label: str = "") -> Generator[Piece, None, None]:
+        start, stop, line = stretch.start, stretch.stop, stretch.line
+        size = stretch.piece_bytes
+        try:
+            for one in pieces(self.path, size, self.encoding, start=start, stop=stop, label=label):
+                lines, last = int(np.count_nonzero(line_ends(one.text))), one.last and stretch.last
+                yield Piece(one.start, one.text, one.quotes, one.share, last, line, lines)
+                line += lines
+        except DataError as error:
+            raise DataError(str(error).replace(str(self.path), self.name)) from None
+
+    def is_first(self, piece: Piece) -> bool:
+        return piece.start == self.dialect.bytes_above
+
+    def rows(self, piece: Piece, strict: bool = False) -> Iterator[Row]:
+        """The rows of a piece, with their line numbers. Slow, and only for messages."""
+        line, lines = piece.line, map(bytes.decode, piece.text.splitlines(keepends=True))
         try:
             for row in rows_of(lines, self.dialect.separator, line, strict):
                 line = row[0]
@@ -56,14 +93,14 @@ class TextFile:
     def place(self, line: int) -> str:
         return f"row {line:,}" if self.sheet else f"line {line:,}"
 
-    def lines_below(self, line: int) -> int:
-        """The `skip_footer` that would make this line the last."""
-        return sum(number > line for number in filled_lines(self.path, self.encoding))
+    def lines_below(self, byte: int) -> int:
+        """The `skip_footer` that would end the table at this byte."""
+        return sum(1 for _ in filled_line_ends(self.path, self.encoding, byte))
 
     def check_rows(self, piece: Piece, strict: bool = False) -> None:
         """Refuse any row of a piece that has the wrong number of cells."""
         width = len(self.dialect.columns)
-        for row, (line, cells) in enumerate(self.rows(piece.number, strict)):
+        for row, (line, cells) in enumerate(self.rows(piece, strict)):
             if len(cells) == width:
                 continue
             remedy = "Complete or remove it; or, if the file was cut short, copy it again."
@@ -75,7 +112,7 @@ class TextFile:
             )
 
     def not_a_number(self, piece: Piece, row: int, at: int, cell: str) -> DataError:
-        line, cells = next(islice(self.rows(piece.number), row, None))
+        line, cells = next(islice(self.rows(piece), row, None))
         column = self.dialect.columns[at]
         remedy = 'Correct it, list it under "missing_values", or "exclude" the column.'
         if re.fullmatch(f"[-+0-9.,{THOUSANDS}]*[.,][0-9]+", cell.strip()):
@@ -98,7 +135,7 @@ class TextFile:
         if len(cells) == len(columns := self.dialect.columns):
             cells = [cell for cell, at in zip(cells, columns, strict=True) if at.kind == "number"]
         words = 2 * sum(map(is_number, cells)) < sum(map(bool, cells))
-        if words and piece.number == 0 and row < EDGE_ROWS:
+        if words and self.is_first(piece) and row < EDGE_ROWS:
             extent = self.dialect.extent
             skipped = [*range(1, extent.above + 1), *sorted(extent.skipped), line]
             return (
@@ -107,23 +144,53 @@ class TextFile:
             )
         if not piece.last:
             return ' If the table ends above it, set "skip_footer".' if words else ""
-        count = self.lines_below(line - 1)
+        count = self.lines_below(_line_stop(piece, line - 1))
         advice = f' If the table ends above it, set "skip_footer: {count}".'
         return advice if row and (words or count <= MOST_NOTES) else ""
 
 
+def _line_stop(piece: Piece, line: int) -> int:
+    """The byte at which one of a piece's lines ends."""
+    ends = np.append(0, np.flatnonzero(line_ends(piece.text)) + 1)
+    return piece.start + int(ends[at] if (at := line - piece.line) < len(ends) else len(piece.text))
+
+
 @dataclass(frozen=True)
 class ParsedLines:
-    """Finds the line of a row that has been parsed."""
+    """Finds the line of a row that has been parsed, by reading its piece again."""
 
     file: TextFile
-    starts: list[int]
-    """The first row of each piece."""
+    stretches: Sequence[Stretch]
     height: int
+    _last_read: dict[tuple[int, int], Piece] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[type, tuple[TextFile, Sequence[Stretch], int]]:
+        return type(self), (self.file, self.stretches, self.height)
 
     def line(self, row: int) -> int:
-        piece = bisect_right(self.starts, row) - 1
-        return next(islice(self.file.rows(piece), row - self.starts[piece], None))[0]
+        return self._found(row)[1]
+
+    def stop(self, row: int) -> int:
+        """The byte at which a row ends."""
+        return _line_stop(*self._found(row))
 
     def place(self, row: int) -> str:
         return self.file.place(self.line(row))
+
+    def _found(self, row: int) -> tuple[Piece, int]:
+        for stretch in self.stretches:
+            for number, height in enumerate(stretch.heights):
+                if row < height:
+                    piece = self._piece(stretch, number)
+                    if height == piece.lines + (piece.text[-1] not in b"\r\n"):
+                        return piece, piece.line + row + 1
+                    return piece, next(islice(self.file.rows(piece), row, None))[0]
+                row -= height
+        raise IndexError("the table has no such row")
+
+    def _piece(self, stretch: Stretch, number: int) -> Piece:
+        if (piece := self._last_read.get((stretch.start, number))) is None:
+            piece = next(islice(self.file.pieces(stretch), number, None))
+            self._last_read.clear()
+            self._last_read[stretch.start, number] = piece
+        return piece

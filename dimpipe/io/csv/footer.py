@@ -8,13 +8,14 @@ from pathlib import Path
 
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import MISSING, is_number
-from dimpipe.io.csv.lines import Extent, pieces
+from dimpipe.io.csv.lines import Extent, can_seek, pieces
 from dimpipe.io.csv.separators import Row
 from dimpipe.io.request import Request
 from dimpipe.units import MB, counted
 
 MOST_NOTES = 20
 """More lines than this, of one cell each, are not taken for notes or a title."""
+_TAIL_BYTES = 2**16
 
 
 def table_end(rows: Sequence[Row], names: Sequence[str], *, last: bool) -> int | None:
@@ -59,13 +60,22 @@ def stated_extent(path: Path, name: str, request: Request) -> Extent:
     extent = Extent(rows) if isinstance(rows, int) else Extent(skipped=frozenset(rows))
     if not footer or request.skips(path.stat().st_size // request.files):
         return extent
-    last = deque(filled_lines(path, request.options.encoding), footer + 1)
-    if len(last) <= footer:
-        raise DataError(f'{name} has only {counted(len(last), "line")}. Lower "skip_footer".')
-    return replace(extent, last=last[0])
+    encoding, size = request.options.encoding, path.stat().st_size
+    reach = _TAIL_BYTES if can_seek(path, encoding) else size
+    while True:
+        start = max(size - reach, 0)
+        last = deque(filled_line_ends(path, encoding, start), footer + 1)
+        if len(last) > footer:
+            return replace(extent, stop=last[0])
+        if not start:
+            raise DataError(f'{name} has only {counted(len(last), "line")}. Lower "skip_footer".')
+        reach *= 4
 
 
-def filled_lines(path: Path, encoding: str) -> Iterator[int]:
-    """The numbers of the lines that `skip_footer` counts: those that are not blank."""
-    lines = (line for piece in pieces(path, MB, encoding) for line in piece.text.splitlines())
-    return (number for number, line in enumerate(lines, 1) if line.strip(b"\t ,;|"))
+def filled_line_ends(path: Path, encoding: str, start: int) -> Iterator[int]:
+    """From byte `start`, the end of each line that `skip_footer` counts: those not blank."""
+    for piece in pieces(path, MB, encoding, start=start):
+        for line in piece.text.splitlines(keepends=True):
+            start += len(line)
+            if line.strip(b"\t ,;|\r\n"):
+                yield start

@@ -5,11 +5,15 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from dimpipe.arrays.core import Array
 from dimpipe.engine.progress import Silent
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
-from dimpipe.io.files import open_stream
+from dimpipe.io.files import extension, open_stream
 from dimpipe.units import MB, format_size
 
 LONGEST_LINE = 32 * MB
@@ -25,14 +29,16 @@ class Extent:
     """How many are passed over at the top."""
     skipped: frozenset[int] = frozenset()
     """Any others that are passed over before the data."""
-    last: int | None = None
+    stop: int | None = None
+    """The byte at which reading stops, counted in the file's text as UTF-8."""
 
 
 @dataclass(frozen=True)
 class Piece:
     """Whole rows of a file, as UTF-8."""
 
-    number: int
+    start: int
+    """The byte at which it starts."""
     text: bytes
     quotes: int
     """How many quotation marks it holds."""
@@ -40,6 +46,19 @@ class Piece:
     """About what share of the file has been read by its end."""
     last: bool
     """The last piece is never short, so that it holds any footer with the rows above."""
+    line: int = 0
+    """In a table, the lines above it."""
+    lines: int = 0
+    """In a table, the line ends that it holds."""
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.text)
+
+
+def can_seek(path: Path, encoding: str) -> bool:
+    """Whether a byte of the text is found without reading all before it."""
+    return encoding == "utf-8" and extension(path) == path.suffix.lower()
 
 
 def pieces(
@@ -48,29 +67,61 @@ def pieces(
     encoding: str = "utf-8",
     *,
     start: int = 0,
-    lines: int | None = None,
+    stop: int | None = None,
     label: str = "",
 ) -> Generator[Piece, None, None]:
-    """Pieces of about `size` bytes, from byte `start` and for so many `lines`.
+    """Pieces of about `size` bytes, from byte `start` to byte `stop`.
 
     With a `label`, progress is shown.
     """
     length, done = max(path.stat().st_size, 1), 0
     progress = current().progress if label and length > size else Silent()
     with open_stream(path) as (stream, file), progress.track(label, _PROGRESS_STEPS) as advance:
-        decoded = io.TextIOWrapper(stream, encoding, newline="")
         # Arrow checks UTF-8 itself, in the cells that it keeps as text.
-        read = stream.read if encoding == "utf-8" else lambda size: decoded.read(size).encode()
+        read = stream.read if encoding == "utf-8" else _transcoding(stream, encoding)
+        skipped = stream.seek(start) if start and can_seek(path, encoding) else 0
+        read = read if stop is None else _limited(read, stop - skipped)
         try:
-            cuts = _cut(path, read, size, start)
-            cuts = cuts if lines is None else _first_lines(cuts, lines)
-            for number, (text, quotes, share) in enumerate(cuts):
-                yield Piece(number, text, quotes, share * file.tell() / length, share == 1)
+            for text, quotes, share in _cut(path, read, size, start - skipped):
+                yield Piece(start, text, quotes, share * file.tell() / length, share == 1)
+                start += len(text)
                 while done < _PROGRESS_STEPS * file.tell() // length:
                     done += 1
                     advance()
         except UnicodeError:
             raise wrong_encoding(str(path), encoding) from None
+
+
+def _transcoding(stream: Any, encoding: str) -> Callable[[int], bytes]:
+    decoded = io.TextIOWrapper(stream, encoding, newline="")
+    return lambda size: decoded.read(size).encode()
+
+
+def _limited(read: Callable[[int], bytes], left: int) -> Callable[[int], bytes]:
+    def limited(size: int) -> bytes:
+        nonlocal left
+        text = read(min(size, left))[:left]
+        left -= len(text)
+        return text
+
+    return limited
+
+
+def line_ends(text: bytes) -> Array:
+    """A mask of the bytes that end a line, as `splitlines` finds them."""
+    letters = np.frombuffer(text, np.uint8)
+    ends = letters == ord("\n")
+    if b"\r" in text:
+        ends[:-1] |= (letters[:-1] == ord("\r")) > ends[1:]
+        ends[-1] |= text.endswith(b"\r")
+    return ends
+
+
+def long_line(path: Path) -> DataError:
+    return DataError(
+        f"{path} has a line of over {format_size(LONGEST_LINE)}. If it is no text table, correct "
+        "its name; otherwise save it as Parquet or NPY."
+    )
 
 
 def wrong_encoding(place: str, encoding: str) -> DataError:
@@ -84,17 +135,6 @@ _Cuts = Iterator[tuple[bytes, int, float]]
 """Each piece, its count of quotes, and the share of the bytes read so far that it ends."""
 
 
-def _first_lines(cuts: _Cuts, count: int) -> _Cuts:
-    for text, quotes, share in cuts:
-        lines = text.splitlines(keepends=True)
-        if len(lines) >= count:
-            text = b"".join(lines[:count])
-            yield text, text.count(b'"'), 1
-            return
-        count -= len(lines)
-        yield text, quotes, share
-
-
 def _cut(path: Path, read: Callable[[int], bytes], size: int, start: int) -> _Cuts:
     held = b""
     while start > 0 and (held := read(size)):
@@ -103,10 +143,7 @@ def _cut(path: Path, read: Callable[[int], bytes], size: int, start: int) -> _Cu
     while len(more := read(size)) >= size:
         end = _line_end(held, len(held) - 1)
         if not end and len(held) >= LONGEST_LINE:
-            raise DataError(
-                f"{path} has a line of over {format_size(LONGEST_LINE)}. If it is no text "
-                "table, correct its name; otherwise save it as Parquet or NPY."
-            )
+            raise long_line(path)
         # If only blank rows follow, what is held may be the end of the table, and so must wait.
         maybe_last = len(held) < LONGEST_LINE and _BLANK_ROWS.fullmatch(more, size // 2)
         if end and not maybe_last:
@@ -116,7 +153,7 @@ def _cut(path: Path, read: Callable[[int], bytes], size: int, start: int) -> _Cu
             held = held[end:]
         held += more
     if held := held + more:
-        yield held, held.count(b'"'), 1
+        yield held, held.count(b'"') if b'"' in held else 0, 1
 
 
 def _line_end(text: bytes, before: int) -> int:

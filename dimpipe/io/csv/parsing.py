@@ -1,11 +1,12 @@
 """Parses the pieces of a text table with Arrow."""
 
+import copy
 import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,22 @@ class ParsedPiece:
     """An Arrow column for each."""
 
 
+@dataclass(frozen=True)
+class Above:
+    """All that the text above a place has to do with how the text below it is parsed."""
+
+    lines: int
+    undecided: frozenset[int]
+    text: frozenset[int]
+    edge_fault: str
+
+    def followed_by(self, before: Self, after: Self) -> Self:
+        """This, and then the lines that led from `before` to `after`."""
+        lines, undecided = self.lines + after.lines - before.lines, self.undecided & after.undecided
+        fault = after.edge_fault if after.edge_fault != before.edge_fault else ""
+        return type(self)(lines, undecided, self.text | after.text, self.edge_fault or fault)
+
+
 class Parser:
     """Turns pieces of text into features and labels.
 
@@ -55,7 +72,7 @@ class Parser:
         self.notices: list[str] = []
         self.ended = False
         """Whether the table has ended, though the file may go on."""
-        self.edge_fault: DataError | None = None
+        self.edge_fault = ""
         """A word in a first or last row, read as a gap. It may be the label of a row of totals."""
         separator = re.escape(self.dialect.separator.encode())
         self._blank_line = re.compile(rb'(?<![^\r\n])(?:[%s \t]|"")++(?![^\r\n])' % separator)
@@ -67,6 +84,24 @@ class Parser:
             and len(self.features) > len(span) / 4
             and not any(at in span for at in roles.labels.values())
         )
+
+    @property
+    def way(self) -> tuple[Any, ...]:
+        """Given the same options, parsers that agree in this make the same of any row."""
+        kinds, dialect = [column.kind for column in self.columns], self.dialect
+        return self.roles.features, self.roles.labels, kinds, dialect.separator, dialect.decimal
+
+    def above(self, lines: int | None = None) -> Above:
+        """What it has found, in so many lines of the file or else in those above the data."""
+        lines = self.dialect.lines_above if lines is None else lines
+        return Above(lines, frozenset(self.undecided), self.text_columns, self.edge_fault)
+
+    def under(self, above: Above) -> Self:
+        """A parser for the text that follows."""
+        parser = copy.copy(self)
+        parser.undecided, parser.text_columns = set(above.undecided), above.text
+        parser.edge_fault, parser.notices = above.edge_fault, []
+        return parser
 
     def attempt(self, piece: Piece) -> tuple[Piece, bytes, ParsedPiece | None]:
         """A piece, the text of its rows, and their values or None. Safe on any thread."""
@@ -221,7 +256,7 @@ class Parser:
             self.file.check_rows(piece)
             raise DataError(f"{self.file.name} is not a table ({error}). Check it.") from None
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        faults, only_edges = [], True
+        faults, only_edges, head = [], True, EDGE_ROWS * self.file.is_first(piece)
         for at in self._numeric():
             cells = self._plain(columns[str(at)], self.columns[at].kind == "flag")
             readable = pc.match_substring_regex(cells, _FLOAT)
@@ -233,13 +268,13 @@ class Parser:
                 self.undecided.remove(at)
             else:
                 faults.append((bad, at, columns[str(at)][bad].as_py()))
-                inner = readable[EDGE_ROWS * (not piece.number) : -EDGE_ROWS * piece.last or None]
+                inner = readable[head : -EDGE_ROWS * piece.last or None]
                 only_edges &= pc.index(inner, False).as_py() < 0
                 columns[str(at)] = pc.if_else(readable, cells, None).cast(pa.float64())
         if faults:
-            self.edge_fault = self.edge_fault or self.file.not_a_number(piece, *min(faults))
+            self.edge_fault = self.edge_fault or str(self.file.not_a_number(piece, *min(faults)))
             if len(faults) > 1 or not only_edges:
-                raise self.edge_fault
+                raise DataError(self.edge_fault)
         return pa.table(columns)
 
     def _plain(self, cells: Any, flags: bool) -> Any:

@@ -1,10 +1,8 @@
 """CSV and other text tables: parsed once, into memory if small and otherwise to scratch."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from heapq import nlargest
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +12,23 @@ import pyarrow as pa
 from dimpipe.arrays.core import FLOAT64
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.executor import capacity
+from dimpipe.engine.serialization import digest
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
 from dimpipe.io.csv.dialect import Dialect, sniff
 from dimpipe.io.csv.edges import judge_edges
 from dimpipe.io.csv.file import ParsedLines, TextFile
 from dimpipe.io.csv.footer import stated_extent
-from dimpipe.io.csv.lines import Extent
-from dimpipe.io.csv.parsing import Parser
+from dimpipe.io.csv.gathering import features_of, labels_of, parse_spans, tally_of
+from dimpipe.io.csv.lines import Extent, can_seek
+from dimpipe.io.csv.parsing import Above, Parser
+from dimpipe.io.csv.splitting import Span, spans
+from dimpipe.io.csv.stretch import Parsed, Work
 from dimpipe.io.files import no_rows
-from dimpipe.io.prefetch import (
-    DECODING_SHARE,
-    SHORT_FILE,
-    prefetch_depth,
-    prefetch_map,
-    threads_for,
-)
+from dimpipe.io.parts import room_of_each, threads_fitting
+from dimpipe.io.prefetch import DECODING_SHARE, SHORT_FILE, prefetch_depth, threads_for
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
-from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import (
     Column,
     assign_roles,
@@ -45,11 +42,9 @@ from dimpipe.io.tables.roles import (
     with_keys,
 )
 from dimpipe.io.tables.spellings import names_in_job, respelled
-from dimpipe.io.tables.summaries import Tally, find_suspects
-from dimpipe.storage.flat import flat_source
-from dimpipe.storage.scratch import ScratchFile, Spool, Unparsed
+from dimpipe.io.tables.summaries import find_suspects
+from dimpipe.storage.scratch import ScratchFile, ScratchFolder, Unparsed
 from dimpipe.storage.source import Loader, Source, Tile, Wrapped
-from dimpipe.storage.stored import Stored
 from dimpipe.units import MB, counted
 
 SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
@@ -58,20 +53,29 @@ SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
 _USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 100
 # Memory for each byte parsed: a one-digit cell is two bytes, but eight in Arrow and eight in NumPy.
 _BYTES_PER_BYTE = 12
+# The tasks for each thread, so that all end together. On a cluster, each costs milliseconds.
+_ROUNDS, _ROUNDS_ON_A_CLUSTER = 8, 2
 
 
 @dataclass(frozen=True)
 class _Rows:
     """The rows that have been parsed."""
 
-    features: Stored
-    labels: dict[str, Any]
+    work: Work
+    parts: list[Parsed]
+    below: Above
+    source: Source
     lines: ParsedLines
-    tally: Tally
-    share: float
-    """How much of the file they are: less than 1 if a plan stopped early."""
-    buffer_bytes: int
-    """The most memory that parsing them took."""
+    threads: int
+
+    @property
+    def share(self) -> float:
+        """How much of the file they are: less than 1 if a plan stopped early."""
+        return self.parts[0].share
+
+    @property
+    def notices(self) -> list[str]:
+        return [notice for part in self.parts for notice in part.notices]
 
 
 def read_csv(
@@ -79,8 +83,11 @@ def read_csv(
 ) -> Dataset:
     """Read a text table. For a copy of a `sheet`, messages give its workbook's `name`."""
     name, options = name or str(path), request.options
-    parser, rows, notices = _samples(path, name, request, sheet, stated_extent(path, name, request))
-    roles, columns, labels = parser.roles, parser.columns, rows.labels
+    rows, notices = _samples(path, name, request, sheet)
+    parser, text_columns = rows.work.parser, rows.below.text
+    roles, columns = parser.roles, parser.columns
+    labels = labels_of(rows.work, rows.parts, rows.threads)
+    pa.default_memory_pool().release_unused()
     if "target" in labels.keys() - request.optional and request.labels_only in ("", "target"):
         _check_target(labels["target"], columns[roles.labels["target"]].name, rows.lines)
 
@@ -91,54 +98,75 @@ def read_csv(
     if rows.share < 1:
         labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}
         notices.append(f"{name}: rows are estimated from its start.")
-    if rows.share < 1:
         source: Source = Unparsed(name, (height, max(width, 1)), FLOAT64)
     else:
-        parsed = flat_source(rows.features, name) if width else no_features(name, height)
-        source = _LineNumbered(parsed, rows.lines)
-    source.reader_bytes = rows.buffer_bytes
+        source = _LineNumbered(rows.source, rows.lines)
+    pieces = sum(len(part.stretch.heights) for part in rows.parts)
+    at_once = min(rows.threads * prefetch_depth(rows.work.threads), pieces)
+    source.reader_bytes = _BYTES_PER_BYTE * at_once * max(part.longest for part in rows.parts)
     data = table_dataset(source, columns, roles, **dataset_fields(labels, request))
-    numbers = [at for at in roles.features if at not in parser.text_columns]
-    if parser.text_columns:
+    numbers = [at for at in roles.features if at not in text_columns]
+    if text_columns:
         if options.categorical != "auto":
-            text = [columns[at].name for at in sorted(parser.text_columns)]
+            text = [columns[at].name for at in sorted(text_columns)]
             notices.append(left_out_as_text(name, text))
         data = data.select_columns(np.flatnonzero(np.isin(roles.features, numbers)))
     others = other_columns(columns, numbers)
     kinds = {column: columns[at].annotation_kind for column, at in others.items()}
-    unread = Annotations.lazy(kinds, partial(_read_again, path.absolute(), request, name, sheet))
+    again = partial(_read_again, path.absolute(), replace(request, own_room=None), name, sheet)
+    unread = Annotations.lazy(kinds, again)
     data = replace(data, source_obs=unread | data.source_obs, notices=tuple(notices))
     return oriented(data, request)
 
 
 def _samples(
-    path: Path, name: str, request: Request, sheet: ScratchFile | None, extent: Extent
-) -> tuple[Parser, _Rows, list[str]]:
-    """Parse a table; and again without its totals, since they also mislead as to its columns."""
-    options = request.options
-    sniffed = sniff(path, name, options, extent, request.dialects)
-    columns = _in_known_case(sniffed, request)
+    path: Path, name: str, request: Request, sheet: ScratchFile | None
+) -> tuple[_Rows, list[str]]:
+    """Parse a table. Totals are left out, and it is judged again, since they may have misled."""
+    options, notices = request.options, list[str]()
+    sniffed = sniff(path, name, options, stated_extent(path, name, request), request.dialects)
+    parser, known = _parser(path, name, request, sheet, sniffed), dict[Span, Parsed]()
+    while True:
+        rows = _parse(parser, request, known)
+        inner, found = _without_totals(rows, request)
+        notices = list(dict.fromkeys([*notices, *found, *rows.notices]))
+        if inner == sniffed.extent:
+            return rows, notices
+        if inner.skipped == sniffed.extent.skipped and (inner.stop or 0) >= sniffed.sampled:
+            sniffed = replace(sniffed, extent=inner)
+        else:
+            if request.dialects[0] is sniffed:
+                request.dialects.clear()
+            sniffed = sniff(path, name, options, inner, request.dialects)
+        earlier, parser = parser, _parser(path, name, request, sheet, sniffed)
+        alike = parser.way == earlier.way
+        known = {span: one for span, one in known.items() if alike and one.lies_above(inner.stop)}
+        del rows
+
+
+def _parser(
+    path: Path, name: str, request: Request, sheet: ScratchFile | None, sniffed: Dialect
+) -> Parser:
+    columns, options = _in_known_case(sniffed, request), request.options
     roles = with_keys(name, assign_roles(name, columns, request), columns, request)
-    dialect = replace(sniffed, columns=columns)
-    file = TextFile(path, name, dialect, options.encoding, _piece_bytes(len(columns)), sheet)
-    parser = Parser(file, with_annotations(roles, columns, request), options)
-    rows = _parse(parser, request)
+    dialect, size = replace(sniffed, columns=columns), piece_bytes(len(columns))
+    file = TextFile(path.absolute(), name, dialect, options.encoding, size, sheet)
+    return Parser(file, with_annotations(roles, columns, request), options)
+
+
+def _without_totals(rows: _Rows, request: Request) -> tuple[Extent, list[str]]:
+    """The extent of the samples, with notices."""
+    parser, options = rows.work.parser, request.options
     if rows.share < 1:
-        return parser, rows, parser.notices
-    suspects = find_suspects(rows.tally, rows.features, like_rows=not options.transpose)
-    if parser.edge_fault and not any(one.certain for one in suspects):
-        raise parser.edge_fault
+        return parser.dialect.extent, []
+    tally = tally_of(rows.parts, len(parser.features))
+    suspects = find_suspects(tally, rows.source, like_rows=not options.transpose)
+    if rows.below.edge_fault and not any(one.certain for one in suspects):
+        raise DataError(rows.below.edge_fault)
     inner, notices = judge_edges(suspects, rows.lines, options)
-    notices += parser.notices
-    if inner == extent:
-        if parser.edge_fault:
-            raise parser.edge_fault
-        return parser, rows, notices
-    if request.dialects[0] is sniffed:
-        request.dialects.clear()
-    del rows
-    parser, rows, later = _samples(path, name, request, sheet, inner)
-    return parser, rows, list(dict.fromkeys([*notices, *later]))
+    if rows.below.edge_fault and inner == parser.dialect.extent:
+        raise DataError(rows.below.edge_fault)
+    return inner, notices
 
 
 def _in_known_case(dialect: Dialect, request: Request) -> list[Column]:
@@ -157,43 +185,43 @@ def _read_again(
     return (again.var if request.options.transpose else again.source_obs).opened(columns)
 
 
-def _piece_bytes(width: int) -> int:
+def piece_bytes(width: int) -> int:
     wanted = max(_USUAL_PIECE, _PIECE_PER_COLUMN * width)
     affordable = int(DECODING_SHARE * spare_memory() / (2 * _BYTES_PER_BYTE))
     return min(wanted, max(affordable, SMALLEST_PIECE), LARGEST_PIECE)
 
 
-def _parse(parser: Parser, request: Request) -> _Rows:
-    """Parse the pieces on several threads, and gather them in order."""
-    file, dialect = parser.file, parser.dialect
-    serial = request.planning or file.path.stat().st_size < SHORT_FILE
-    threads = 1 if serial else threads_for(_BYTES_PER_BYTE * file.piece_bytes)
-    features = Spool(request.room, FLOAT64, (len(parser.features),))
-    labels = collectors(parser.roles.labels, request, dialect.missing, dialect.decimal)
-    tally = Tally(len(parser.features))
-    starts, sizes, share = [], [], 1.0
-    pieces = file.pieces("" if request.planning else f"parsing {file.path.name}")
-    with closing(pieces), closing(prefetch_map(parser.attempt, pieces, threads)) as attempts:
-        for piece, text, attempt in attempts:
-            starts.append(features.length)
-            sizes.append(len(piece.text))
-            parsed = parser.finish(piece, text, attempt)
-            features.append(parsed.features)
-            tally.add(parsed.features)
-            for label, column in parsed.labels.items():
-                labels[label].append(column)
-            if parser.ended:
-                break
-            if not piece.last and request.skips(round(sum(sizes) / piece.share)):
-                share = piece.share
-                break
-    pa.default_memory_pool().release_unused()
-    if not features.length:
+def parsing_threads(piece: int) -> int:
+    """How many tasks a process may run at once. A task's last piece is up to twice as long."""
+    return threads_fitting(2 * _BYTES_PER_BYTE * piece)
+
+
+def _parse(parser: Parser, request: Request, known: dict[Span, Parsed]) -> _Rows:
+    """Parse the spans that are not `known` already."""
+    file, dialect, available = parser.file, parser.dialect, capacity()
+    size, threads = file.path.stat().st_size, parsing_threads(file.piece_bytes)
+    cuts: list[Span] = [(dialect.bytes_above, None)]
+    shared_out = size >= SHORT_FILE and not request.planning
+    if shared_out and can_seek(file.path, file.encoding):
+        slots = threads * available.workers
+        rounds = 1 if slots == 1 else _ROUNDS_ON_A_CLUSTER if available.cluster else _ROUNDS
+        stop = dialect.extent.stop or size
+        cuts = spans(size, dialect.bytes_above, stop, file.piece_bytes, slots, rounds)
+    room = room_of_each(request, len(cuts)) if shared_out else request.room
+    work = Work(parser, request, room)
+    if isinstance(room.folder, ScratchFolder) and room.folder.kept and file.sheet is None:
+        options = request.options.model_dump(mode="json")
+        work = replace(work, key=digest((str(file.path), parser.way, options, dialect.extent.stop)))
+    if len(cuts) == 1 and not (shared_out and available.cluster):
+        pool = threads_for(_BYTES_PER_BYTE * file.piece_bytes) if shared_out else 1
+        work = replace(work, label=f"parsing {file.path.name}", threads=pool)
+    threads = min(threads, len(cuts))
+    parts, below = parse_spans(work, cuts, known, threads)
+    if not (height := sum(part.height for part in parts)):
         raise no_rows(file.name)
-    gathered = {label: collector.finish() for label, collector in labels.items()}
-    buffer_bytes = _BYTES_PER_BYTE * sum(nlargest(prefetch_depth(threads), sizes))
-    lines = ParsedLines(file, starts, features.length)
-    return _Rows(features.finish(), gathered, lines, tally, share, buffer_bytes)
+    source = features_of(parts, file.name) if len(parser.features) else None
+    lines = ParsedLines(file, [part.stretch for part in parts], height)
+    return _Rows(work, parts, below, source or no_features(file.name, height), lines, threads)
 
 
 def _check_target(values: Any, column: str, lines: ParsedLines) -> None:

@@ -10,14 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
-from dimpipe.storage.stored import Stored
+from dimpipe.arrays.core import Array, Workspace
+from dimpipe.storage.source import Source, Tile
 from dimpipe.units import MB
 
 EDGE_ROWS = 4
 """How many rows at each end are suspected."""
+SAMPLE_ROWS = 100
+"""How many rows at each end they are compared with."""
 
-_SAMPLE_ROWS, _SAMPLE_COLUMNS, _SIEVE_COLUMNS = 100, 100, 4
+_SAMPLE_COLUMNS, _SIEVE_COLUMNS = 100, 4
 _FEWEST_OTHERS, _FEWEST_SUMMED = 5, 3
 # Surprise is -log10 of the chance that an ordinary row matches as well. Under five rows need more.
 _CONVINCING, _CONVINCING_OF_FEW, _NOTABLE = 4, 9, 2
@@ -69,13 +71,17 @@ class Tally:
         self.sums += sums
         self.counts += len(values)
         self.height += len(values)
-        room = _SAMPLE_ROWS - len(self.first)
+        self.keep(values)
+
+    def keep(self, values: Array) -> None:
+        """Take later rows, of the tallied columns alone, into the first and the last."""
+        room = SAMPLE_ROWS - len(self.first)
         self.first = np.concatenate([self.first, values[:room]])
-        self.last = np.concatenate([self.last, values[room:][-_SAMPLE_ROWS:]])[-_SAMPLE_ROWS:]
+        self.last = np.concatenate([self.last, values[room:][-SAMPLE_ROWS:]])[-SAMPLE_ROWS:]
 
 
 @np.errstate(all="ignore")
-def find_suspects(tally: Tally, values: Stored, *, like_rows: bool) -> list[Suspect]:
+def find_suspects(tally: Tally, values: Source, *, like_rows: bool) -> list[Suspect]:
     """What is suspect at each end. Unless `like_rows`, rows may be in units of their own."""
     if tally.height <= _FEWEST_SUMMED or not len(tally.sums):
         return []
@@ -233,7 +239,7 @@ def _best_explained(
     return found
 
 
-def _far_rows(tally: Tally, sample: Array, values: Stored, at_head: bool) -> Suspect | None:
+def _far_rows(tally: Tally, sample: Array, values: Source, at_head: bool) -> Suspect | None:
     """The outermost rows, if they lie far outside the range of all the others."""
     rows = sample if at_head else sample[::-1]
     for count in range(min(EDGE_ROWS, tally.height - _FEWEST_OTHERS), 0, -1):
@@ -246,7 +252,8 @@ def _far_rows(tally: Tally, sample: Array, values: Stored, at_head: bool) -> Sus
         start, stop = (count, tally.height) if at_head else (0, tally.height - count)
         limits, step = rows[count:], MB // values.shape[1] + 1
         for at in range(start, stop, step):
-            band = np.concatenate([limits, values.span(at, min(at + step, stop))[:, tally.columns]])
+            tile = Tile(slice(at, min(at + step, stop)), slice(0, values.shape[1]))
+            band = np.concatenate([limits, values.read(tile, Workspace())[:, tally.columns]])
             limits = np.stack([np.fmin.reduce(band), np.fmax.reduce(band)])
         if _are_far(rows[:count], limits).all():
             return Suspect(at_head, count, 0 if at_head else tally.height - 1, "far")
