@@ -6,9 +6,11 @@ import json
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +58,9 @@ class RunContext:
         attempt = uuid.uuid4().hex if self._snapshot.unknown else ""
         self._identity = _hashed(self.fingerprint, code, attempt)[:32]
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
-        self._startup_seconds, self._begun = 0.0, False
+        self._begun = False
+        self._workers: Any = None
+        self._prepare: Callable[[], None] = lambda: None
 
     def earlier_result(self, *, overwrite: bool) -> Result | None:
         """The folder's result, if it is of this same work. Any other result there is an error."""
@@ -105,8 +109,16 @@ class RunContext:
             )
 
     @contextmanager
-    def writing(self, memory: int | None, cluster: ClusterSection | None) -> Iterator[AnyPath]:
-        """Lock the folder and set the budget. Yields the draft folder to fill."""
+    def writing(
+        self,
+        memory: int | None,
+        cluster: ClusterSection | None,
+        plan: Callable[[], object] | None = None,
+    ) -> Iterator[AnyPath]:
+        """Lock the folder and set the budget. Yields the draft folder to fill.
+
+        If opening the input needs the workers, as text does, the job must first pass `plan`.
+        """
         with self.folder.writing(), job_session(memory, cluster) as session, ExitStack() as stack:
             self._memory = session.memory
             self._state = ResumeState(self.folder, self._identity)
@@ -119,6 +131,7 @@ class RunContext:
                     offered = cluster_resources(current_client(), offered, memory)
                 self._planned = self._state.resources(offered)
                 with using(journal=self._state.journal, **vars(self._planned)):
+                    self._prepare = partial(copy_context().run, self._begin_early, plan)
                     yield self.folder.draft
             except BaseException as error:
                 self._handle_failure(error)
@@ -128,17 +141,26 @@ class RunContext:
         """Start any cluster. Call it after the job is planned, and before writing to the folder."""
         self._state.begin(self._planned)
         self._begun = True
-        started = time.perf_counter()
         current_client()
-        self._startup_seconds = time.perf_counter() - started
+
+    def _begin_early(self, plan: Callable[[], object] | None) -> None:
+        if self._begun:
+            return
+        if plan is not None:
+            with using(journal=None, passes=[]):
+                plan()
+        self._state.begin(self._planned)
+        self._begun = True
 
     @contextmanager
     def _cluster(self, section: ClusterSection) -> Iterator[None]:
         from dimpipe.job.cluster.start import JobCluster
 
         paths = SharedPaths([source.absolute() for source in self.inputs], self.folder.work)
-        with ExitStack() as stack, using(cluster=JobCluster(section, paths, self._memory, stack)):
-            yield
+        with ExitStack() as stack:
+            self._workers = JobCluster(section, paths, self._memory, stack, lambda: self._prepare())
+            with using(cluster=self._workers):
+                yield
 
     @contextmanager
     def _scratch(self, *, shared: bool) -> Iterator[None]:
@@ -190,7 +212,7 @@ class RunContext:
                 *(evaluation.notices if evaluation else ()),
             ],
             "started": self._started.isoformat(timespec="seconds"),
-            "startup_seconds": round(self._startup_seconds, 3),
+            "startup_seconds": round(self._workers.startup_seconds if self._workers else 0.0, 3),
             "passes": len(current().passes),
             "resumed_passes": self._state.journal.reused,
             "memory": self._memory,

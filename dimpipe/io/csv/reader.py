@@ -209,7 +209,8 @@ def _parse(parser: Parser, request: Request, known: dict[Span, Parsed]) -> _Rows
         cuts = spans(size, dialect.bytes_above, stop, file.piece_bytes, slots, rounds)
     room = room_of_each(request, len(cuts)) if shared_out else request.room
     work = Work(parser, request, room)
-    if isinstance(room.folder, ScratchFolder) and room.folder.kept and file.sheet is None:
+    kept = isinstance(room.folder, ScratchFolder) and room.folder.kept and file.sheet is None
+    if kept and _BYTES_PER_BYTE * size > room.memory:
         options = request.options.model_dump(mode="json")
         work = replace(work, key=digest((str(file.path), parser.way, options, dialect.extent.stop)))
     if len(cuts) == 1 and not (shared_out and available.cluster):

@@ -130,7 +130,9 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
     parser, file = work.parser.under(above), work.parser.file
     tally, checked = Tally(len(parser.features)), work.key is not None
     features = _Checked(work.room, FLOAT64, (len(parser.features),), checked)
-    cells = _Checked(work.room, np.dtype(np.uint8), (), checked)
+    # What the caller itself will read again, and drop, need be no file if it is small.
+    aside = replace(work.room, memory=max(work.room.memory, MB)) if work.label else work.room
+    cells = _Checked(aside, np.dtype(np.uint8), (), checked)
     stretch, heights, piece, share, longest = Stretch(), [], None, 1.0, 0
     try:
         stretch = file.stretch(span, above.lines)
@@ -154,7 +156,7 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
         at_start = span[0] != file.dialect.bytes_above and not heights
         at_stop = span[1] is not None and (piece is None or piece.stop == stretch.stop)
         return Parsed(above, above, str(error), (at_start, at_stop)), []
-    sample = _Checked(work.room, FLOAT64, tally.first.shape[1:], checked)
+    sample = _Checked(aside, FLOAT64, tally.first.shape[1:], checked)
     sample.append(np.concatenate([tally.first, tally.last]))
     outcome = Parsed(
         above,

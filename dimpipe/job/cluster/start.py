@@ -38,15 +38,28 @@ class JobCluster:
     """A job's cluster. It starts on first use, so a refused job never reaches a queue."""
 
     def __init__(
-        self, section: ClusterSection, paths: SharedPaths, memory: int, stack: ExitStack
+        self,
+        section: ClusterSection,
+        paths: SharedPaths,
+        memory: int,
+        stack: ExitStack,
+        prepare: Callable[[], None],
     ) -> None:
-        """Closing `stack` takes it down."""
+        """Closing `stack` takes it down. `prepare` is called first, and its passes use threads."""
+        self._prepare, self._preparing, self.startup_seconds = prepare, False, 0.0
         self.section, self.paths, self.memory, self._stack = section, paths, memory, stack
         self._supervisor: WorkerSupervisor | None = None
 
     def client(self) -> Any:
+        if self._preparing:
+            return None
         if self._supervisor is None:
-            section, stack = self.section, self._stack
+            self._preparing = True
+            try:
+                self._prepare()
+            finally:
+                self._preparing = False
+            section, stack, started = self.section, self._stack, time.perf_counter()
             stack.enter_context(dask.config.set(SETTINGS))
             stack.enter_context(_silenced_logs())
             if isinstance(section, Running):
@@ -59,6 +72,7 @@ class JobCluster:
             self._supervisor = WorkerSupervisor(client, size, section.wait, self.paths, launch)
             stack.callback(self._supervisor.stop_workers)
             self._supervisor.wait_for_workers(1 if isinstance(section, Queue) else size)
+            self.startup_seconds = time.perf_counter() - started
         return self._supervisor.client
 
     def supervise(self) -> None:
