@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 _HEAD_BYTES = 512
@@ -81,7 +82,7 @@ _CONTENTS = (
     ),
     Content(
         "a web page",
-        rb"(?i)\s*<(!doctype html|html)",
+        rb"\s*<(?i:!doctype html|html)",
         remedy="Download the file itself, or save the page's table as CSV",
     ),
 )
@@ -96,8 +97,15 @@ def head(path: Path) -> bytes:
 
 
 def content_of(path: Path) -> Content | None:
-    start = head(path)
-    return next((one for one in _CONTENTS if re.match(one.signature, start, re.DOTALL)), None)
+    found = _signatures().match(head(path))
+    return _CONTENTS[int(str(found.lastgroup)[1:])] if found else None
+
+
+@cache
+def _signatures() -> re.Pattern[bytes]:
+    """All in one pattern, since a folder may have thousands of files."""
+    named = (b"(?P<_%d>%s)" % (at, one.signature) for at, one in enumerate(_CONTENTS))
+    return re.compile(b"|".join(named), re.DOTALL)
 
 
 def misnamed(path: Path) -> str:

@@ -44,7 +44,8 @@ def run(
     )
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
-    with context.writing(loaded.memory, loaded.cluster) as draft, ExitStack() as limits:
+    rehearse = partial(_plan_from_start, loaded)
+    with context.writing(loaded.memory, loaded.cluster, rehearse) as draft, ExitStack() as limits:
         data = open_job_input(loaded)
         if data.shape[0] <= _SMALL_ROWS and math.prod(data.shape) <= _SMALL_CELLS:
             limits.enter_context(blas_threads(1))
@@ -75,6 +76,11 @@ def run(
         record = context.record(resolved, data, pipeline, written, evaluation)
         write_report(draft, record, pipeline, written, evaluation)
         return context.finish(record)
+
+
+def _plan_from_start(job: Job) -> None:
+    data = open_job_input(job, planning=True)
+    plan_job(job, data, open_test(job, data, planning=True))
 
 
 def _plan_and_prescan(job: Job, data: Dataset, context: RunContext) -> Plan:

@@ -43,7 +43,7 @@ class JobCluster:
         paths: SharedPaths,
         memory: int,
         stack: ExitStack,
-        prepare: Callable[[], None],
+        prepare: Callable[[], None] = lambda: None,
     ) -> None:
         """Closing `stack` takes it down. `prepare` is called first, and its passes use threads."""
         self._prepare, self._preparing, self.startup_seconds = prepare, False, 0.0
