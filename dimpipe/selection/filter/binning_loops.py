@@ -10,6 +10,9 @@ from dimpipe.arrays.core import Array
 _compiled = compiled()
 # Past this variance of a count, Taylor's series gives its expected term to about five digits.
 _WIDE_COUNT = 200
+# With so few bins, so many columns and so many rows of a label, comparing beats counting by cell.
+_FEW_BINS, _MANY_COLUMNS, _MANY_ROWS = 16, 128, 32
+_ROWS_IN_A_BYTE = 252
 
 
 @_compiled
@@ -83,10 +86,50 @@ def count_sparse_bins(
 @_compiled
 def count_bins(bins: Array, labels: Array, counts: Array) -> None:
     """Add these rows to the contingency tables `counts[label, column, bin]`."""
+    n_labels, width, n_bins = counts.shape
+    if n_bins <= _FEW_BINS and width >= _MANY_COLUMNS and len(bins) >= _MANY_ROWS * n_labels:
+        _count_by_comparing(bins, labels, counts)
+        return
     for row in range(len(bins)):
         table = counts[labels[row]]
         for column in range(bins.shape[1]):
             table[column, bins[row, column]] += 1
+
+
+@_compiled
+def _count_by_comparing(bins: Array, labels: Array, counts: Array) -> None:
+    """Count, in bytes, how many rows lie over each bin: a vector instruction does 32 columns."""
+    n_labels, width, n_bins = counts.shape
+    over = np.empty((n_bins - 1, width), np.uint8)
+    totals = np.empty((n_bins + 1, width), np.int32)
+    for label in range(n_labels):
+        rows = np.flatnonzero(labels == label)
+        whole = len(rows) - len(rows) % 4
+        totals[:] = 0
+        totals[0] = whole
+        for start in range(0, whole, _ROWS_IN_A_BYTE):
+            over[:] = 0
+            for at in range(start, min(start + _ROWS_IN_A_BYTE, whole), 4):
+                a, b, c, d = (
+                    bins[rows[at]],
+                    bins[rows[at + 1]],
+                    bins[rows[at + 2]],
+                    bins[rows[at + 3]],
+                )
+                for number in range(n_bins - 1):
+                    line, edge = over[number], np.uint8(number)
+                    for j in range(width):
+                        line[j] += np.uint8(
+                            (a[j] > edge) + (b[j] > edge) + (c[j] > edge) + (d[j] > edge)
+                        )
+            for number in range(n_bins - 1):
+                for j in range(width):
+                    totals[number + 1, j] += over[number, j]
+        for j in range(width):
+            for number in range(n_bins):
+                counts[label, j, number] += totals[number, j] - totals[number + 1, j]
+            for row in rows[whole:]:
+                counts[label, j, bins[row, j]] += 1
 
 
 @_compiled
