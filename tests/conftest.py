@@ -88,3 +88,26 @@ def long_job(tmp_path_factory):
     store(path, x, (500, 600), compressors=None)
     steps = ["standardize", {"pca": {"n_components": 8, "solver": "randomized"}}]
     return {"input": str(path), "steps": steps, "memory": "600MB"}
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    """A small S3 server on loopback, which counts requests."""
+    from s3fs import S3FileSystem
+
+    from benchmarks.object_store import ObjectStore
+
+    with ObjectStore() as store, pytest.MonkeyPatch.context() as patch:
+        for name, value in store.environment.items():
+            patch.setenv(name, value)
+        S3FileSystem.clear_instance_cache()  # a client remembers its endpoint
+        yield store
+        S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def s3(s3_server):
+    s3_server.objects.clear()
+    s3_server.log.clear()
+    s3_server.delay, s3_server.refuses = 0, lambda request: False
+    return s3_server

@@ -1,6 +1,7 @@
 """Cuts a dataset into tasks, each of which reads a run of tiles and hands their blocks on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -16,6 +17,7 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import BlockReader, TileRead
 from dimpipe.data.weighting import Weighting
+from dimpipe.engine.ahead import read_ahead
 from dimpipe.engine.executor import Graph
 from dimpipe.engine.memory import Schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
@@ -48,11 +50,12 @@ class _Work:
 
     reader: BlockReader
     consume: Consumer
+    ahead: int
     idle: list[Workspace] = field(default_factory=list)
     """Buffers that finished tasks leave for the next."""
 
-    def __reduce__(self) -> tuple[type, tuple[BlockReader, Consumer]]:
-        return type(self), (self.reader, self.consume)
+    def __reduce__(self) -> tuple[type, tuple[BlockReader, Consumer, int]]:
+        return type(self), (self.reader, self.consume, self.ahead)
 
 
 def block_tasks(
@@ -72,7 +75,7 @@ def block_tasks(
     checked = data.source in _ALL_FINITE
     edits = data.stages, data.view, plan.axis, plan.block_length
     reader = BlockReader(*edits, checked, weighting, _lazy_filter(data))
-    work, upstream = _Work(reader, consume), _graph_of(data.source)
+    work, upstream = _Work(reader, consume, plan.ahead), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
 
 
@@ -108,13 +111,14 @@ def _run(work: _Work, reads: list[TileRead], loaders: list[Loader]) -> Any:
         workspace = work.idle.pop()
     except IndexError:
         workspace = Workspace()
+    started = read_ahead(loaders, work.ahead, workspace)
     blocks = (
         block
-        for read, loader in zip(reads, loaders, strict=True)
+        for read, loader in zip(reads, started, strict=True)
         for block in work.reader.blocks(read, loader, workspace)
     )
     # Overflow is found by looking at results; a warning from a worker would name nothing.
-    with np.errstate(over="ignore", invalid="ignore"):
+    with closing(started), np.errstate(over="ignore", invalid="ignore"):
         outcome = work.consume(blocks)
     work.idle.append(workspace)
     return outcome

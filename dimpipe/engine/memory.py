@@ -49,6 +49,10 @@ _SUMMARIES_PER_THREAD = 3
 # Stacks, BLAS buffers, and memory that the allocator does not hand back.
 _THREAD_BYTES = 16 * MB
 _ALLOCATOR_SLACK = 1.1
+# Reads of a remote source that a process should have under way, and the most for one task.
+_REMOTE_READS, _MOST_AHEAD = 16, 8
+# A remote tile's stored bytes, a copy as they arrive, and any that lie between the wanted ones.
+_FETCHED_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,8 @@ class Schedule:
     """The projected resident size of the process."""
     brief: bool
     """Whether the pass is too short to be worth a checkpoint."""
+    ahead: int = 0
+    """How many tiles each task reads beyond the one that it works on."""
 
 
 def schedule(data: Dataset, footprint: Footprint, axis: Axis = Axis.ROWS) -> Schedule:
@@ -144,7 +150,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     line_bytes = _line_bytes(data, footprint, axis)
     ideal = _ideal_block_length(data, footprint, extent, line_bytes)
     standing = standing_bytes(data, numba=footprint.numba)
-    costly = available.cluster or footprint.summary > _BLOCK_BYTES
+    costly = available.cluster or source.remote or footprint.summary > _BLOCK_BYTES
     tasks_per_thread = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
     touched = max(source.nbytes, extent * line_bytes)
     tasks_by_size = min(touched // _TASK_BYTES, _MOST_TASKS)
@@ -153,11 +159,14 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     for threads in range(available.threads, 0, -1):
         slots = threads * available.workers
         many_tasks = max(tasks_per_thread, tasks_by_size // slots) * slots
-        halvings = 4 if threads > 1 else ideal.bit_length()
-        for block in (max(ideal >> halving, 1) for halving in range(halvings)):
+        for ahead, block in _read_sizes(source.remote, threads, ideal):
             tile = max(block // chunk, 1) * chunk
             tile_shape = (tile, across) if axis is Axis.ROWS else (across, tile)
-            per_thread = source.tile_bytes(*tile_shape) + block * line_bytes + _THREAD_BYTES
+            reading = source.tile_bytes(*tile_shape)
+            if source.remote:
+                reading += _FETCHED_COPIES * source.nbytes * min(tile, extent) // extent
+            reads = min(ahead + 1, -(-extent // chunk))
+            per_thread = reads * reading + block * line_bytes + _THREAD_BYTES
             per_thread += footprint.thread + _SUMMARIES_PER_THREAD * footprint.summary
             for tasks in (many_tasks, slots):
                 tasks = min(tasks, -(-extent // tile))
@@ -165,7 +174,16 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
                 waiting = math.ceil(math.log2(tasks)) if tasks > threads else 0
                 during = min(threads, tasks) * per_thread + waiting * footprint.summary
                 used = _ALLOCATOR_SLACK * (footprint.held + max(during, footprint.finish))
-                yield Schedule(axis, tile, block, threads, tasks, standing + int(used), brief)
+                peak = standing + int(used)
+                yield Schedule(axis, tile, block, threads, tasks, peak, brief, reads - 1)
+
+
+def _read_sizes(remote: bool, threads: int, ideal: int) -> Iterator[tuple[int, int]]:
+    """Tiles to read ahead, and the length of a block. Blocks shrink before reads are given up."""
+    most = min(-(-_REMOTE_READS // threads), _MOST_AHEAD) if remote else 0
+    for ahead in (most >> halving for halving in range(most.bit_length() + 1)):
+        halvings = 4 if threads > 1 or ahead else ideal.bit_length()
+        yield from ((ahead, max(ideal >> halving, 1)) for halving in range(halvings))
 
 
 def _ideal_block_length(data: Dataset, footprint: Footprint, extent: int, line_bytes: int) -> int:

@@ -52,11 +52,15 @@ from dimpipe.io.remote import readable
 from dimpipe.io.request import Request, placeholder_labels, relax_guessed_labels
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE, Mistake
+from dimpipe.storage.paths import is_remote
+from dimpipe.units import MB
 
 PathLike = str | os.PathLike[str]
 
 # The memory for parsing a short file, which may be compressed and so much longer as text.
 _SHORT_FILE_BYTES = 24 * SHORT_FILE
+# For what is fetched to open a file at a URL.
+_OPENING_BYTES = 2 * MB
 
 
 @in_python_terms()
@@ -114,7 +118,7 @@ def _cropped(data: Dataset) -> Dataset:
     source, places = data.source.cropped(chosen)
     if source is data.source:
         return data
-    source.reader_bytes = data.source.reader_bytes
+    source.reader_bytes, source.remote = data.source.reader_bytes, data.source.remote
     # Messages still call a column by its name or number in the file.
     names = np.full(source.shape[1], "", np.dtypes.StringDType())
     names[places] = chosen if (stored := data.stored_names()) is None else stored[chosen]
@@ -195,6 +199,8 @@ def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
         # A range or a pattern means the first file's columns, wherever they are in the others.
         wanted = Features(first.columns, None, first.name, var=first.var, partial=how == "inner")
         request = replace(request, wanted=wanted)
+    if is_remote(paths[0]):
+        threads = threads_for(first.source.reader_bytes + _OPENING_BYTES, remote=True)
     parts = [first, *filter(None, prefetch_map(partial(_read_part, request), later, threads))]
     return first if len(parts) == 1 else stack(request.options.path, parts, how)
 
@@ -228,12 +234,16 @@ def _read_file(request: Request, path: Path) -> Dataset | None:
         raise DataError(fault)
     try:
         if format.reader:
-            return resolve(format.reader)(path, request)
-        return read_container(str(path), resolve(format.variables)(path, request), request)
+            data = resolve(format.reader)(path, request)
+        else:
+            data = read_container(str(path), resolve(format.variables)(path, request), request)
     except NoRowsError:
         if not path.stat().st_size:  # a file of no bytes at all is a failed copy
             raise
         return None
+    if is_remote(path) and (format.variables or format.companions):  # tables say so themselves
+        data.source.remote = not data.source.in_memory
+    return data
 
 
 def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -> Dataset:

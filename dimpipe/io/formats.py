@@ -45,8 +45,10 @@ def resolve(function: str) -> Any:
 TEXT = Format(
     ".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv", streamed=True
 )
-PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet")
-IMAGE = Format(".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB)
+PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet", ranged=True)
+IMAGE = Format(
+    ".png .jpg .jpeg .jfif .jpe .pgm .ppm .pbm .bmp .tif .tiff .gif .webp", 16 * MB, ranged=True
+)
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables", streamed=True)
 TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
@@ -59,8 +61,14 @@ _FILES = [
     Format(".arff", _PANDAS_BYTES, "arff:read_arff", streamed=True),
     Format(".svm .libsvm .svmlight", _SKLEARN_BYTES, "sparse.libsvm:read_libsvm", streamed=True),
     Format(".gct", _ARROW_BYTES, "gct:read_gct", streamed=True),
-    Format(".bed", 0, "genotypes.plink:read_plink", companions="genotypes.plink:name_files"),
-    Format(".npy", 0, variables="arrays.numpy:npy_variables"),
+    Format(
+        ".bed",
+        0,
+        "genotypes.plink:read_plink",
+        companions="genotypes.plink:name_files",
+        ranged=True,
+    ),
+    Format(".npy", 0, variables="arrays.numpy:npy_variables", ranged=True),
     Format(".npz", 0, variables="arrays.numpy:npz_variables"),
     Format(".mat", _HDF5_BYTES, variables="arrays.matlab:matlab_variables", companions=_LINKED),
     Format(
@@ -68,9 +76,14 @@ _FILES = [
         _HDF5_BYTES,
         variables="arrays.hdf5:hdf5_variables",
         companions=_LINKED,
+        ranged=True,
     ),
     Format(
-        ".nc .nc4 .cdf", _HDF5_BYTES, variables="arrays.netcdf:netcdf_variables", companions=_LINKED
+        ".nc .nc4 .cdf",
+        _HDF5_BYTES,
+        variables="arrays.netcdf:netcdf_variables",
+        companions=_LINKED,
+        ranged=True,
     ),
     _MARKET,
     IMAGE,

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from dimpipe.engine.session import current
 from dimpipe.io.request import spare_memory
+from dimpipe.storage.remote import SIDE_BY_SIDE
 from dimpipe.units import MB
 
 Item = TypeVar("Item")
@@ -25,10 +26,11 @@ SHORT_FILE = 1 * MB
 _MOST_THREADS = 8
 
 
-def threads_for(part_bytes: int) -> int:
-    """How many threads may decode, if each part takes `part_bytes` of memory."""
+def threads_for(part_bytes: int, *, remote: bool = False) -> int:
+    """How many threads may decode, or wait on a store, if each part takes `part_bytes`."""
     fitting = int(DECODING_SHARE * spare_memory()) // (2 * max(part_bytes, 1))
-    return max(min(current().threads, _MOST_THREADS, fitting), 1)
+    wanted = SIDE_BY_SIDE if remote else min(current().threads, _MOST_THREADS)
+    return max(min(wanted, fitting), 1)
 
 
 def prefetch_depth(threads: int) -> int:

@@ -21,6 +21,7 @@ class BesideSource(Source):
         self.chunk_shape = self._tallest.chunk_shape[0], widest
         self.read_rate = min(part.read_rate for part in parts)
         self.resident_bytes = sum(part.resident_bytes for part in parts)
+        self.remote = any(part.remote for part in parts)
         self.reader_bytes = max(part.reader_bytes for part in parts)
         self.readable = all(part.readable for part in parts)
 

@@ -5,7 +5,7 @@ import errno
 import io
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -38,12 +38,12 @@ def read_range(path: AnyPath, start: int, stop: int) -> bytes:
         return file.read(max(stop - start, 0))
 
 
-def coalesced(spans: Sequence[Span]) -> list[Span]:
-    """The fewest spans that cover these, wasting about as many bytes as are wanted at most."""
+def coalesced(spans: Sequence[Span], spare: int = REQUEST_BYTES) -> list[Span]:
+    """The fewest spans that cover these, wasting at most as much as is wanted, and `spare`."""
     starts, stops = np.array(sorted(spans), np.int64).T
     stops = np.maximum.accumulate(stops)
     gaps = np.maximum(starts[1:] - stops[:-1], 0)
-    allowed = stops[-1] - starts[0] - gaps.sum() + REQUEST_BYTES
+    allowed = stops[-1] - starts[0] - gaps.sum() + spare
     narrowest = np.argsort(gaps, kind="stable")
     breaks = np.sort(narrowest[np.cumsum(gaps[narrowest]) > allowed])
     firsts, lasts = starts[np.r_[0, breaks + 1]], stops[np.r_[breaks, -1]]
@@ -89,23 +89,37 @@ class RangeFile(io.BufferedIOBase):
         self._starts: list[int] = []
         self._held: list[bytes] = []
         self._window = 0, b""
+        self._plan: list[list[Span]] | None = None
         self.expect(list)
 
-    def preload(self, spans: Sequence[Span]) -> None:
+    def preload(self, spans: Sequence[Span], spare: int = REQUEST_BYTES) -> None:
         """Fetch these spans now, in place of any earlier ones."""
+        if self._starts == [0] and len(self._held[0]) == self.size:
+            return
         self._starts, self._held = [], []
         inside = [(start, min(stop, self.size)) for start, stop in spans if 0 <= start < self.size]
         if inside := [(start, stop) for start, stop in inside if start < stop]:
-            merged = coalesced(inside)
+            merged = coalesced(inside, spare)
             self._starts, self._held = [start for start, _ in merged], _fetch(self.path, merged)
+
+    def preloading(self, starts: list[int], length: int) -> Iterator[int]:
+        """Yields the starts of evenly spaced runs of bytes, each once it has been fetched."""
+        stride = max((starts[-1] - starts[0]) // max(len(starts) - 1, 1), 1)
+        count = max(WINDOW_BYTES // stride, _MOST_UNITS_AHEAD)
+        for first in range(0, len(starts), count):
+            batch = starts[first : first + count]
+            self.preload([(start, start + length) for start in batch], WINDOW_BYTES)
+            yield from batch
 
     def expect(self, units: Callable[[], list[list[Span]]]) -> None:
         """Say which sets of spans may be read next, in order. More are fetched as more are used."""
-        self._plan, self._ahead = lru_cache(units), 1
+        self._units, self._plan, self._ahead = units, None, 1
 
     def _preload_expected(self) -> bool:
         """Fetch the unit at this position and some after it, unless it is too long to hold."""
-        units, position = self._plan(), self._position
+        if self._plan is None:
+            self._plan = self._units()
+        units, position = self._plan, self._position
         holding = (at for at, unit in enumerate(units) if any(a <= position < b for a, b in unit))
         first, spans, size = next(holding, len(units)), [], 0
         for unit in units[first : first + self._ahead]:
@@ -148,6 +162,14 @@ class RangeFile(io.BufferedIOBase):
             self._position += len(parts[-1])
         return b"".join(parts)
 
+    def readinto(self, buffer: Any) -> int:
+        out, filled = memoryview(buffer).cast("B"), 0
+        while filled < len(out) and self._position < self.size:
+            part = self._next_bytes(len(out) - filled)
+            out[filled : filled + len(part)] = part
+            filled, self._position = filled + len(part), self._position + len(part)
+        return filled
+
     def read1(self, size: int = -1) -> bytes:
         return self.read(_BLOCK_BYTES if size < 0 else size)
 
@@ -162,6 +184,11 @@ class RangeFile(io.BufferedIOBase):
         if position != self._position:
             self._position = self._run_start = position
         return position
+
+    def close(self) -> None:
+        self._starts, self._held, self._window = [], [], (0, b"")
+        self.expect(list)  # a reader's plan refers back to this file
+        super().close()
 
     def tell(self) -> int:
         return self._position

@@ -105,6 +105,10 @@ class RemotePath:
         above = posixpath.dirname(self._inside)
         return type(self)(f"{self.protocol}://{above}", self._known) if above else self
 
+    @property
+    def parents(self) -> list[Self]:
+        return [] if self.parent is self else [self.parent, *self.parent.parents]
+
     def with_suffix(self, suffix: str) -> Self:
         return self.parent / (self.stem + suffix)
 

@@ -67,6 +67,8 @@ class Source(ABC):
     """What opening it added to the process for good: a format's library, a parser's buffers."""
     in_memory: bool = False
     """Whether a read is only a view of values that are held."""
+    remote: bool = False
+    """Whether a read waits on a network, so that several should be under way at once."""
     readable: bool = True
     """False for the meta that a plan uses for a file too long to parse."""
     knows_entries: bool = False
@@ -145,7 +147,7 @@ class Wrapped(Source):
         self.shape, self.chunk_shape = inner.shape, inner.chunk_shape
         self.dtype, self.density, self.read_rate = inner.dtype, inner.density, inner.read_rate
         self.resident_bytes, self.reader_bytes = inner.resident_bytes, inner.reader_bytes
-        self.knows_entries = inner.knows_entries
+        self.knows_entries, self.remote = inner.knows_entries, inner.remote
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         return self.inner.read(tile, workspace)

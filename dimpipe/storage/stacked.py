@@ -45,6 +45,7 @@ class StackedSource(Source):
         self.read_rate = min(source.read_rate for source in sources)
         self.resident_bytes = sum(source.resident_bytes for source in sources)
         self.reader_bytes = max(source.reader_bytes for source in sources)
+        self.remote = any(source.remote for source in sources)
         self.readable = all(source.readable for source in sources)
 
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:

@@ -11,6 +11,8 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.errors import DataError
+from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import REQUEST_BYTES, WINDOW_BYTES, RangeFile
 
 Region = tuple[slice, ...]
 
@@ -164,7 +166,10 @@ class RawArray(Stored):
         packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         self._strides = [record, *packed[1:]] if record else packed
         self._gapped = self._strides != packed
-        self.chunks = tuple(-(-_SHORTEST_READ // max(stride, 1)) for stride in packed)
+        if is_remote(path) and self._gapped:
+            self.decoding_bytes = 2 * WINDOW_BYTES
+        shortest = REQUEST_BYTES if is_remote(path) else _SHORTEST_READ
+        self.chunks = tuple(-(-shortest // max(stride, 1)) for stride in packed)
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         values = workspace.array("tile", extent(region), self._stored)
@@ -179,9 +184,12 @@ class RawArray(Stored):
             for part, stride in zip(region[:outer], self._strides, strict=False)
         ]
         runs = values.reshape(math.prod(values.shape[:outer]), -1).view(np.uint8)
+        starts: Any = (self.offset + inside + sum(offsets) for offsets in product(*steps))
         with self.path.open("rb") as file:
-            for offsets, run in zip(product(*steps), runs, strict=True):
-                file.seek(self.offset + inside + sum(offsets))
+            if isinstance(file, RangeFile):
+                starts = file.preloading(list(starts), runs.shape[1])
+            for start, run in zip(starts, runs, strict=True):
+                file.seek(start)
                 if file.readinto(run.data) != run.nbytes:
                     raise DataError(f"{self.name} is cut short. Copy it again.")
         return native(values)

@@ -139,9 +139,9 @@ def test_chunks_that_we_write_are_those_that_zarr_would(tmp_path, dtype):
 
 def test_a_shards_index_is_read_once_for_a_tile(tmp_path, monkeypatch):
     source, keys = ZarrSource(store(tmp_path, X, (2, 7), shards=(50, 7)), "x"), []
-    index = source.chunks.shard_index
+    index = source.chunks.shard_indexes
     monkeypatch.setattr(
-        source.chunks, "shard_index", lambda *call: keys.append(call[0]) or index(*call)
+        source.chunks, "shard_indexes", lambda *call: keys.extend(call[0]) or index(*call)
     )
     assert_array_equal(source.read(Tile(slice(0, 50), slice(0, 14)), Workspace()), X)
     assert keys == ["c/0/0", "c/0/1"]

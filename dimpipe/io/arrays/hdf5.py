@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
@@ -17,6 +17,7 @@ from dimpipe.data.cf import stated_role, text_of
 from dimpipe.errors import DataError
 from dimpipe.io.arrays import matlab73
 from dimpipe.io.arrays.hdf5_array import (
+    LINKS_REMEDY,
     located,
     open_dataset,
     open_hdf5,
@@ -28,6 +29,7 @@ from dimpipe.io.arrays.variable import Variable, unreadable
 from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import as_text
+from dimpipe.storage.paths import is_remote
 from dimpipe.storage.stored import Loaded
 
 # NetCDF-4 stores a dimension that has no coordinates as an empty dataset of this description.
@@ -38,6 +40,7 @@ _OLD_FRAMES = ("obs", "var", "obsm", "raw.var")
 _SCALE_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 # A coordinate up to this long is held in memory, even for thousands of files.
 _SHORT_COORDINATE = 2048
+_MOST_LINKS = 16  # in a chain, as in HDF5
 _HDF4 = b"\x0e\x03\x13\x01"
 
 
@@ -109,6 +112,10 @@ def _contents(path: Path) -> _Contents:
                 key = posixpath.join(parent, name)
                 if group.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD:
                     node = group[name]
+                elif is_remote(path) and _leaves_the_file(group, name):
+                    what = "a link to another file, which a URL does not lead to"
+                    contents.arrays[key] = unreadable(what, LINKS_REMEDY, rival=True)
+                    continue
                 elif (node := _followed(group, name)) is None:
                     contents.arrays[key] = _broken(group.get(name, getlink=True))
                     continue
@@ -131,6 +138,16 @@ def _is_scalar(node: Any, attributes: dict[str, Any]) -> bool:
 def _identity(node: Any) -> tuple[Any, Any]:
     status = h5py.h5g.get_objinfo(node.id)
     return status.fileno, status.objno
+
+
+def _leaves_the_file(group: Any, name: str, depth: int = 0) -> bool:
+    """Whether a link is external, or leads through one. h5py would look in the same file object."""
+    link = group.get(name, getlink=True)
+    if not isinstance(link, h5py.SoftLink) or depth > _MOST_LINKS:
+        return isinstance(link, h5py.ExternalLink)
+    target = PurePosixPath(group.name, name).parent / link.path
+    steps = (*reversed(target.parents[:-1]), target)
+    return any(_leaves_the_file(group, str(step), depth + 1) for step in steps)
 
 
 def _followed(group: Any, name: str) -> Any:

@@ -2,10 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
 from itertools import count
+from operator import floordiv
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ import numpy as np
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.io.files import reading
+from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import Span
 from dimpipe.storage.stored import (
     INFLATING_RATE,
     Loaded,
@@ -24,16 +28,26 @@ from dimpipe.storage.stored import (
     buffer_for,
     chunks_under,
     extent,
+    is_narrow,
 )
 from dimpipe.storage.zarr.encoding import inflated
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 # Smaller chunks are left to h5py, since Python's work on each would outweigh what threads gain.
 SMALLEST_INFLATED_CHUNK = 2**15
+# Narrow chunks are read in bands of about this many rows.
+_COLUMN_ROWS = 2**17
+LINKS_REMEDY = "Copy the files to a disk, or join them into one"
 
 
-def open_hdf5(path: Path, **options: Any) -> Any:
-    """Open a file to read. It is not locked, since many shared file systems have no locks."""
+def open_hdf5(path: Any, spans: Sequence[Span] = (), **options: Any) -> Any:
+    """Open a file to read. It is not locked, since many shared file systems have no locks.
+
+    At a URL these `spans` are fetched first, since h5py would keep other threads waiting for them.
+    """
+    if is_remote(path):
+        (raw := path.open("rb")).preload(spans)
+        return h5py.File(raw, "r", **options)
     try:
         return h5py.File(path, "r", locking=False, **options)
     except OSError as error:
@@ -66,14 +80,18 @@ def stored_array(path: Path, key: str) -> Stored:
 def located(dataset: Any, path: Path, key: str) -> Stored:
     """`stored_array` for a dataset that is open, with any filters that it needs loaded."""
     file = h5py.h5i.get_file_id(dataset.id)  # a link may have led to another
-    if file.get_intent() & h5py.h5f.ACC_RDWR:  # this process is writing it
+    if not is_remote(path) and file.get_intent() & h5py.h5f.ACC_RDWR:  # this process is writing it
         h5py.h5f.flush(file)
+    if is_remote(path) and (dataset.is_virtual or dataset.external):
+        raise DataError(
+            f"{path}/{key} lies in other files, which a URL does not lead to. {LINKS_REMEDY}."
+        )
     _check_virtual_sources(dataset, f"{path}/{key}")
     if not dataset.shape:
         return Loaded(np.asarray(dataset[()]))
-    holder = Path(os.fsdecode(file.name))
+    holder = path if is_remote(path) else Path(os.fsdecode(file.name))
     plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
-    written = dataset.id.get_storage_size() > 0
+    written = dataset.chunks is None and dataset.id.get_storage_size() > 0
     if plain and written and (offset := dataset.id.get_offset()) is not None:
         return RawArray(holder, offset, dataset.shape, dataset.dtype)
     return _Hdf5Array(dataset, holder, f"{path}/{key}", plain)
@@ -161,24 +179,50 @@ class _Hdf5Array(Stored):
         self._inflates = (
             plain and known and dataset.dtype.isnative and size >= SMALLEST_INFLATED_CHUNK
         )
+        self._chunked = dataset.chunks is not None
+        self._narrow = len(self.shape) == 2 and is_narrow(self.chunks, self.shape, self.dtype)
         self.decoding_bytes = 3 * size
         self.read_rate = INFLATING_RATE if self._filters else 3e9
 
     def read(self, region: Region, workspace: Workspace) -> Array:
-        if self._inflates:
+        if self._inflates or self._narrow:
             values = buffer_for(region, self.chunks, self.dtype, workspace)
         else:
             values = workspace.array("tile", extent(region), self.dtype)
         _load_filters(self.name, self._filters, self._virtual)  # this may be a new worker
         try:
-            with open_hdf5(self.path, rdcc_nbytes=0) as file:
+            with open_hdf5(self.path, self._spans(region), rdcc_nbytes=0) as file:
                 if values.size and self._inflates:
                     self._inflate(file[self.key], region, values)
+                elif values.size and self._narrow:
+                    self._read_columns(file[self.key], region, values)
                 elif values.size:
                     file[self.key].read_direct(values, region)
         except (OSError, ValueError, RuntimeError) as error:
+            if is_remote(self.path) and getattr(error, "errno", None):
+                raise
             raise DataError(f"{self.name} is damaged ({error}). Copy it again.") from None
         return values
+
+    def _spans(self, region: Region) -> list[Span]:
+        """Where the chunks under a region lie, if the file is remote."""
+        if not (is_remote(self.path) and self._chunked):
+            return []
+        parts = zip(region, self.chunks, strict=True)
+        under = tuple(slice(part.start // size, -(-part.stop // size)) for part, size in parts)
+        spans = _chunk_index(self.path, self.path.stat(), self.key)[under]
+        return [(start, stop) for start, stop in spans.reshape(-1, 2).tolist()]
+
+    def _read_columns(self, dataset: Any, region: Region, out: Array) -> None:
+        """A chunk's columns at a time. HDF5 would scatter them into rows value by value."""
+        height, width = self.chunks
+        band = (max(_COLUMN_ROWS // height, 1) * height, width)
+        for position, in_band, in_region in chunks_under(region, band):
+            parts = zip(position, band, in_band, strict=True)
+            stored = (
+                slice(at * size + part.start, at * size + part.stop) for at, size, part in parts
+            )
+            out[in_region] = dataset[tuple(stored)]
 
     def _inflate(self, dataset: Any, region: Region, out: Array) -> None:
         for position, in_chunk, in_region in chunks_under(region, self.chunks):
@@ -197,6 +241,22 @@ class _Hdf5Array(Stored):
             if _SHUFFLE in self._filters:
                 raw = _unshuffled(raw.reshape(self.dtype.itemsize, -1))
             out[in_region] = raw.view(self.dtype).reshape(self.chunks)[in_chunk]
+
+
+@lru_cache(16)
+def _chunk_index(path: Any, version: Any, key: str) -> Array:
+    """The start and stop of every chunk. HDF5 takes as long to find one as to list them all."""
+    with open_hdf5(path) as file:
+        dataset = file[key]
+        chunks = dataset.chunks
+        spans = np.zeros((*-(-np.array(dataset.shape) // chunks), 2), np.int64)
+
+        def note(chunk: Any) -> None:
+            position = tuple(map(floordiv, chunk.chunk_offset, chunks))
+            spans[position] = chunk.byte_offset, chunk.byte_offset + chunk.size
+
+        dataset.id.chunk_iter(note)
+    return spans
 
 
 def _unshuffled(planes: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,17 @@ from scipy.io import netcdf_file
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.cf import attribute
+from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.variable import Variable
 from dimpipe.io.request import Request
+from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import read_range
+from dimpipe.storage.scratch import ScratchFile
 from dimpipe.storage.stored import RawArray, Region, Stored, extent
+
+_HEADER_LENGTHS = (2**18, 2**22, 2**26)
+_HEADER_ERRORS = (ValueError, TypeError, IndexError, KeyError, OverflowError)
 
 # What NetCDF stores where nothing was written, unless a variable declares its own. Bytes have
 # such a value too, but NetCDF's guide says to read it as data.
@@ -95,10 +103,29 @@ def _variables(path: Path, request: Request) -> dict[str, Variable]:
 
         return hdf5_variables(path, request)
     try:
-        with netcdf_file(path, mmap=True) as file:
-            return {key: _variable(path, file.variables[key]) for key in file.variables}
-    except (ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
+        return _remote_classic(path) if is_remote(path) else _classic(path, path)[0]
+    except _HEADER_ERRORS as error:
         raise DataError(f"{path} is not a whole NetCDF file ({error}). Copy it again.") from None
+
+
+def _classic(path: Path, header: Any) -> tuple[dict[str, Variable], int]:
+    """The variables of `path`, and the length of its header, from a file that has that header."""
+    with netcdf_file(header, mmap=True) as file:
+        return {key: _variable(path, file.variables[key]) for key in file.variables}, file.fp.tell()
+
+
+def _remote_classic(url: Any) -> dict[str, Variable]:
+    """SciPy maps a whole file but reads only its header, so it gets the start and then a hole."""
+    stand_in, size = ScratchFile(current().scratch), url.stat().st_size
+    for length in _HEADER_LENGTHS:
+        with stand_in.path.open("wb") as file:
+            file.write(read_range(url, 0, length))
+            file.truncate(size)
+        with suppress(*_HEADER_ERRORS if length < size else ()):
+            variables, used = _classic(url, stand_in.path)
+            if used <= length:
+                return variables
+    raise ValueError("its header does not end")
 
 
 def _variable(path: Path, variable: Any) -> Variable:

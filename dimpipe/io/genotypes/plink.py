@@ -1,5 +1,6 @@
 """PLINK's `.bed`, read in place, with its variants from `.bim` and its samples from `.fam`."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.genotypes.variants import genotypes, variant_names, variant_table
 from dimpipe.io.request import Request, check_memory
 from dimpipe.storage.calls import NO_CALL, Calls
+from dimpipe.storage.paths import is_remote
 from dimpipe.storage.source import Source, Tile
 from dimpipe.storage.stored import RawArray
 
@@ -82,10 +84,11 @@ def _table(bed: Path, suffix: str, fields: str, request: Request) -> Array:
     check_memory(f"{path}: loading it", _BYTES_PER_BYTE * path.stat().st_size)
     dtype = [tuple(field.split(":")) for field in fields.split()]
     try:
-        with warnings.catch_warnings(action="ignore"):  # of an empty file
-            table = np.loadtxt(
-                path, dtype, None, usecols=range(6), ndmin=1, encoding=request.options.encoding
-            )
+        with (
+            io.TextIOWrapper(path.open("rb"), request.options.encoding) as lines,
+            warnings.catch_warnings(action="ignore"),  # of an empty file
+        ):
+            table = np.loadtxt(lines, dtype, None, usecols=range(6), ndmin=1)
     except ValueError as error:
         names = ", ".join(name for name, _ in dtype)
         raise DataError(
@@ -162,6 +165,8 @@ class _Bed(Source):
         span = slice(0, record) if record <= _SHORT_RECORD else slice(first, last)
         longest = _SWEEPS * _SLAB_BYTES // (span.stop - span.start)
         step = max(min(_SLAB_BYTES // (last - first), longest), 1)
+        if is_remote(self.packed.path):  # where each slab is a request
+            step = width
         for start in range(0, width, step):
             stop = min(start + step, width)
             variants = slice(tile.columns.start + start, tile.columns.start + stop)

@@ -24,6 +24,7 @@ from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.signatures import content_of
 from dimpipe.storage.flat import Coding, decoded, flat_source
+from dimpipe.storage.paths import is_remote
 from dimpipe.storage.scratch import Spool, Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
@@ -174,8 +175,10 @@ def _decode_all(
 
     row_bytes = layout.grid.size * layout.row_dtype.itemsize
     count = max(min(_BATCH_BYTES // row_bytes, _LONGEST_BATCH), 1)
+    if remote := threaded and is_remote(items[0]):  # a batch would be fetched file by file
+        count = 1
     batches = [items[start : start + count] for start in range(0, len(items), count)]
-    threads = threads_for(_COPIES * row_bytes * count) if threaded else 1
+    threads = threads_for(_COPIES * row_bytes * count, remote=remote) if threaded else 1
     spool = Spool(request.room, layout.row_dtype, (layout.grid.size,))
     with current().progress.track("decoding images", len(batches)) as advance:
         for images in prefetch_map(decode_batch, batches, threads):
@@ -186,6 +189,13 @@ def _decode_all(
 
 def _relative_paths(name: str, paths: list[Path]) -> Array:
     """Each image's path inside the folder `name`, or inside the folder that holds them all."""
+    if is_remote(paths[0]):
+        urls, above = [str(path) for path in paths], f"{name.rstrip('/')}/"
+        if not urls[0].startswith(above):
+            above = next(
+                f"{up}/" for up in paths[0].parents if all(p.is_relative_to(up) for p in paths)
+            )
+        return np.array([url.removeprefix(above) for url in urls], object)
     root = name if os.path.isdir(name) else os.path.commonpath([p.parent.absolute() for p in paths])
     relative = cache(lambda folder: Path(os.path.relpath(folder or ".", root)).as_posix())
     joined = (f"{relative(folder)}/{file}" for folder, file in map(os.path.split, paths))
@@ -200,7 +210,7 @@ def _pixels(path: Path) -> Pixels:
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The open file, and its pages if it is a TIFF, whatever its name."""
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         try:
             if file.peek(2).startswith(_TIFF_STARTS):
                 from dimpipe.io.images.tiff import Tiff

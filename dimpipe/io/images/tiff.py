@@ -74,7 +74,8 @@ class Tiff:
 
     def whole(self) -> Pixels:
         if self.for_display:
-            return picture(self.path, self.path)
+            with self.path.open("rb") as file:
+                return picture(self.path, file)
         self._check_memory(math.prod(self.shape))
         parts = [one.asarray(maxworkers=1) for one in self.parts]
         return self._pixels(parts[0] if len(parts) == 1 else np.stack(parts), whole=True)

@@ -24,7 +24,8 @@ from dimpipe.io.parquet.lists import (
     element_type,
     with_grid,
 )
-from dimpipe.io.parquet.source import Field, ParquetSource, open_parquet
+from dimpipe.io.parquet.opening import KEPT_FOOTER_BYTES, footer_bytes, open_parquet
+from dimpipe.io.parquet.source import Field, ParquetSource
 from dimpipe.io.parquet.table import ParquetTable
 from dimpipe.io.request import Part, Request, placeholder_labels
 from dimpipe.io.tables.annotations import kind_of, typed_annotation
@@ -49,7 +50,7 @@ from dimpipe.storage.labels import BAND
 def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
     """`name` is for messages, if the file is a copy of another."""
     name, part = name or str(path), request.parts.get(path, Part())
-    with open_parquet(path, name) as file:
+    with open_parquet(path, name, fresh=True) as file:
         schema, metadata = file.schema_arrow, file.metadata
         heights = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
         if not sum(heights):
@@ -80,6 +81,9 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
         return table_dataset(no_features(name, sum(heights)), columns, roles, **labels)
     threads = _threads(heights, request)
     source = ParquetSource(path, table, fields, _dtype(table, fields), heights, threads)
+    footer = footer_bytes(metadata)
+    source.reader_bytes = footer + min(KEPT_FOOTER_BYTES, (request.files - 1) * footer)
+    source.footer_bytes = footer if request.files > 1 else 0
     coded = decoded(source, Coding(request.options.missing_numbers))
     if array is None:
         data = table_dataset(coded, columns, roles, **labels)

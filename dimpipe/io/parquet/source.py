@@ -1,24 +1,25 @@
 """The numeric columns of a Parquet file, decoded a few column chunks at a time."""
 
 import math
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.errors import DataError
-from dimpipe.io.files import not_whole
+from dimpipe.io.parquet.opening import open_parquet, version_of
 from dimpipe.io.parquet.table import ParquetTable
 from dimpipe.io.tables.arrow import from_numbers, numbers
+from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import WINDOW_BYTES
 from dimpipe.storage.source import Source, Tile, check_matrix
 from dimpipe.units import MB
 
@@ -30,22 +31,14 @@ _COLUMNS_BYTES = 1 * MB
 # Arrow's own readers hold a page or two for each open column.
 _PAGE_BYTES = 4 * MB
 _MOST_THREADS = 4
+# A row group of lists that is larger than this is read a few batches at a time.
+_LONG_GROUP_BYTES = 32 * MB
 
+Batches = Iterator[tuple[int, list[Any]]]
+"""Some columns, a batch at a time, each with its first row."""
 
-@contextmanager
-def open_parquet(path: Path, name: str) -> Iterator[Any]:
-    try:
-        options = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
-        with pq.ParquetFile(path, **options) as file:
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        cause = " ".join(str(error).split())
-        if isinstance(error, pa.ArrowNotImplementedError) or "crypt" in cause.lower():
-            remedy = "Write it again unencrypted, with Snappy or zstd."
-            raise DataError(f"{name} uses what PyArrow cannot read ({cause}). {remedy}") from None
-        if getattr(error, "errno", None):
-            raise
-        raise not_whole(Path(name), "Parquet file", cause) from None
+# Where each thread has come to in a long row group. Arrow can begin only at the start of one.
+_CURSOR = threading.local()
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,8 @@ class ParquetSource(Source):
     """A matrix whose columns are the `fields`, in row groups of the given `heights`."""
 
     read_rate = 1e9
+    footer_bytes = 0
+    """For a footer that each read may have to parse, since other files' have taken its place."""
 
     def __init__(
         self,
@@ -82,7 +77,13 @@ class ParquetSource(Source):
         self.shape = check_matrix(self.name, (self._row_edges[-1], self._column_edges[-1]), dtype)
         self._widest = max(widths)
         self._threads = 1 if self._widest > 1 else min(threads, _MOST_THREADS)
-        self.chunk_shape = max(heights), self._widest
+        self._batch_height = max(BATCH_BYTES // (8 * self._widest), 1)
+        group_bytes = max(heights) * self._widest * dtype.itemsize
+        self._streamed = self._widest > 1 and len(fields) == 1 and group_bytes > _LONG_GROUP_BYTES
+        self.chunk_shape = self._batch_height if self._streamed else max(heights), self._widest
+        # Threads that read ahead would each fetch a long row group from its start.
+        self.remote = is_remote(path) and not self._streamed
+        self._group_bytes = 8 * max(heights) * self.shape[1]
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
         lists = self._widest > 1
@@ -91,22 +92,53 @@ class ParquetSource(Source):
         else:  # column-major, as the file is
             values = workspace.array("tile", tile.shape[::-1], self.dtype).T
         fields = _overlapping(self._column_edges, tile.columns)
-        with open_parquet(self.path, self.name) as file:
-            for group in _overlapping(self._row_edges, tile.rows):
+        groups = _overlapping(self._row_edges, tile.rows)
+        if self._streamed:
+            for group in groups:
+                self._fill(self._resumed(group, tile.rows.start), fields, tile, values)
+            return values
+        whole = self.remote and self.path.stat().st_size <= 2 * values.nbytes
+        with open_parquet(self.path, self.name, whole=whole and tile.shape == self.shape) as file:
+            if self.remote:
+                file.preload(groups, [self.fields[at].name for at in fields])
+            for group in groups:
                 top, bottom = self._row_edges[group : group + 2]
                 count = 1 if lists else max(_COLUMNS_BYTES // (8 * max(bottom - top, 1)), 1)
                 count = max(count, self._threads)
                 for first in range(0, len(fields), count):
-                    self._fill(file, group, fields[first : first + count], tile, values)
+                    some = fields[first : first + count]
+                    self._fill(self._batches(file, group, some), some, tile, values)
         return values
 
-    def _fill(self, file: Any, group: int, fields: range, tile: Tile, out: Array) -> None:
-        """Decode some fields of one row group into their part of the tile."""
-        names = [self.fields[at].name for at in fields]
-        height = max(BATCH_BYTES // (8 * self._widest), 1)
-        bottom = self._row_edges[group]
-        for batch in self.table.batches(file, names, height, group, self._threads):
-            top, bottom = bottom, bottom + len(batch[0])
+    def _batches(self, file: Any, group: int, fields: range) -> Batches:
+        names, top = [self.fields[at].name for at in fields], self._row_edges[group]
+        for batch in self.table.batches(file, names, self._batch_height, group, self._threads):
+            yield top, batch
+            top += len(batch[0])
+
+    def _resumed(self, group: int, row: int) -> Batches:
+        """A long row group's batches, from this thread's last if that is not beyond `row`."""
+
+        def from_the_start() -> Batches:
+            with open_parquet(self.path, self.name) as file:
+                yield from self._batches(file, group, range(1))
+
+        key = version_of(self.path), self.fields, group
+        earlier, last, rest = vars(_CURSOR).pop("place", (None, None, None))
+        if earlier == key and last[0] <= row:
+            batches = chain([last], rest)
+        else:
+            batches = rest = from_the_start()
+        for top, batch in batches:
+            if top + len(batch[0]) < self._row_edges[group + 1]:
+                _CURSOR.place = key, (top, batch), rest
+            yield top, batch
+            vars(_CURSOR).clear()
+
+    def _fill(self, batches: Batches, fields: range, tile: Tile, out: Array) -> None:
+        """Put some fields of one row group into their part of the tile."""
+        for top, batch in batches:
+            bottom = top + len(batch[0])
             start, stop = max(top, tile.rows.start), min(bottom, tile.rows.stop)
             if start >= stop:  # the tile begins in a later batch
                 continue
@@ -165,8 +197,12 @@ class ParquetSource(Source):
         return numbers(values)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
-        decoding = _DECODING_COPIES * BATCH_BYTES + _PAGE_BYTES
-        return super().tile_bytes(rows, columns) + self._threads * decoding
+        decoding = min(
+            _DECODING_COPIES * BATCH_BYTES + _PAGE_BYTES, _DECODING_COPIES * self._group_bytes + MB
+        )
+        if self._streamed and is_remote(self.path):
+            decoding += 2 * WINDOW_BYTES
+        return super().tile_bytes(rows, columns) + self._threads * decoding + self.footer_bytes
 
     def cuts(self, start: int, stop: int, length: int) -> list[int]:
         """Cut at the ends of row groups, which need not be equal, and inside long ones."""

@@ -5,8 +5,10 @@ one, and does not say which chunk is damaged. Common codecs are therefore called
 other array is read through Zarr, a chunk at a time.
 """
 
+import asyncio
 import math
 import os
+from collections.abc import Iterable, Sequence
 from operator import floordiv, mod
 from typing import Any
 
@@ -15,11 +17,12 @@ import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, WrapperStore
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.storage.paths import without_secrets
+from dimpipe.storage.ranges import Span, coalesced
 from dimpipe.storage.source import DECODING_COPIES
 from dimpipe.storage.zarr.encoding import CHECKSUM_BYTES, Encoding
 from dimpipe.storage.zarr.stores import check_sizes
@@ -36,6 +39,11 @@ COMPLETE = "dimpipe_every_chunk_written"
 
 # Copies of a chunk in memory while Zarr's own reader decodes it.
 _ZARR_COPIES = 6
+# The indexes of a remote array are kept between reads, up to this many chunks in all.
+_MOST_INDEXED = 2**19
+
+Part = tuple[str, int, int | None]
+"""A file's key, a start that is negative if it counts from the end, and a size or None for all."""
 
 
 class Chunks:
@@ -51,7 +59,9 @@ class Chunks:
         self.per_file = _cover(array.shards or self.shape, self.shape)
         self._sharded, store = array.shards is not None, array.store
         self.folder = store.root / array.path if isinstance(store, LocalStore) else None
+        self.remote = isinstance(store, WrapperStore)
         self._index: Encoding | None = None
+        self._kept_indexes: Indexes = {}
         metadata: Any = array.metadata.to_dict()
         if metadata["zarr_format"] == 2:
             self.encoding = Encoding.of_version_2(metadata, array.dtype)
@@ -65,6 +75,9 @@ class Chunks:
             self.encoding = None if self._index is None else inner
         if self.encoding and array.dtype.kind not in "biuf":
             self.encoding = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept_indexes": {}}
 
     @property
     def decoding_bytes(self) -> int:
@@ -86,20 +99,53 @@ class Chunks:
             position = tuple(map(floordiv, position, self.per_file))
         return self.array.metadata.encode_chunk_key(position)
 
-    def shard_index(self, key: str, workspace: Workspace) -> Array | None:
+    def shard_indexes(self, keys: Iterable[str], workspace: Workspace) -> Indexes:
         """Each inner chunk's offset and length; None if the file is absent or is no shard."""
         if self._index is None:
+            return dict.fromkeys(keys)
+        count, kept = math.prod(self.per_file), self._kept_indexes
+        size = 16 * count + (CHECKSUM_BYTES if self._index.checksum else 0)
+        found = {key: kept.get(key) for key in keys}
+        start = 0 if self._index_first else -size
+        parts = [(key, start, size) for key in found if found[key] is None]
+        for (key, _, _), encoded in zip(parts, self._fetch_all(parts, workspace), strict=True):
+            if encoded is None:
+                continue
+            found[key] = index = np.empty((*self.per_file, 2), self._index.dtype)
+            try:
+                self._index.decode(encoded, index)
+            except ValueError as error:
+                raise self._damaged(key, error) from None
+            if self.remote and len(kept) * count < _MOST_INDEXED:
+                kept[key] = index
+        return found
+
+    def fetch(self, positions: Sequence[Position]) -> dict[Position, Array | None]:
+        """The stored bytes of remote chunks, all at once. Neighbours in a shard share a request."""
+        keys, workspace = [self.key(position) for position in positions], Workspace()
+        if self._index is None:
+            return dict(
+                zip(positions, self._requested([(key, 0, None) for key in keys]), strict=True)
+            )
+        indexes = self.shard_indexes(keys, workspace)
+        spans: dict[str, dict[Position, Span]] = {}
+        for key, position in zip(keys, positions, strict=True):
+            if span := self._span(indexes[key], position):
+                spans.setdefault(key, {})[position] = span
+        merged = [(key, *span) for key, own in spans.items() for span in coalesced([*own.values()])]
+        answers = self._requested([(key, first, last - first) for key, first, last in merged])
+        found: dict[Position, Array | None] = dict.fromkeys(positions)
+        for (key, first, last), raw in zip(merged, answers, strict=True):
+            for position, (start, stop) in spans[key].items():
+                if raw is not None and first <= start < last:
+                    found[position] = raw[start - first : stop - first]
+        return found
+
+    def _span(self, index: Array | None, position: Position) -> Span | None:
+        if index is None:
             return None
-        index = np.empty((*self.per_file, 2), self._index.dtype)
-        size = index.nbytes + (CHECKSUM_BYTES if self._index.checksum else 0)
-        encoded = self._fetch(key, 0 if self._index_first else -size, size, workspace)
-        if encoded is None:
-            return None
-        try:
-            self._index.decode(encoded, index)
-        except ValueError as error:
-            raise self._damaged(key, error) from None
-        return index
+        start, length = index[tuple(map(mod, position, self.per_file))].tolist()
+        return None if start == ABSENT else (start, start + length)
 
     def read(
         self,
@@ -109,10 +155,18 @@ class Chunks:
         indexes: Indexes | None = None,
     ) -> Array | None:
         """A chunk's values, in `out` if that is given and suits; None if it was never written."""
-        key, encoding = self.key(position), self.encoding
-        if encoding is None:
+        key = self.key(position)
+        if self.encoding is None:
             return self._read_through_zarr(key, position)
         encoded = self._encoded(key, position, workspace, {} if indexes is None else indexes)
+        return self.decode(position, encoded, workspace, out)
+
+    def decode(
+        self, position: Position, encoded: Array | None, workspace: Workspace, out: Array | None
+    ) -> Array | None:
+        """As `read`, from the stored bytes."""
+        encoding = self.encoding
+        assert encoding is not None
         if encoded is None:
             return None
         shape = self.shape[::-1] if encoding.column_major else self.shape
@@ -123,7 +177,7 @@ class Chunks:
         try:
             encoding.decode(encoded, into)
         except Exception as error:  # each codec has errors of its own
-            raise self._damaged(key, error) from None
+            raise self._damaged(self.key(position), error) from None
         if out is not None:
             return out
         return into.T if encoding.column_major else into
@@ -134,24 +188,35 @@ class Chunks:
         if self._index is None:
             return self._fetch(key, 0, None, workspace)
         if key not in indexes:
-            indexes[key] = self.shard_index(key, workspace)
-        if (index := indexes[key]) is None:
-            return None
-        inner = tuple(map(mod, position, self.per_file))
-        start, length = index[inner].tolist()
-        return None if start == ABSENT else self._fetch(key, start, length, workspace)
+            indexes |= self.shard_indexes([key], workspace)
+        span = self._span(indexes[key], position)
+        return None if span is None else self._fetch(key, span[0], span[1] - span[0], workspace)
 
-    def _fetch(self, key: str, start: int, size: int | None, workspace: Workspace) -> Array | None:
-        """`size` bytes of a file, or all of it. A negative start counts from the end."""
+    def _fetch_all(self, parts: list[Part], workspace: Workspace) -> Iterable[Array | None]:
+        """Each is valid until the next is taken."""
         if self.folder is None:
+            return self._requested(parts)
+        return (self._fetch(*part, workspace) for part in parts)
+
+    def _requested(self, parts: list[Part]) -> list[Array | None]:
+        async def request(key: str, start: int, size: int | None) -> Array | None:
             part: Any = None if size is None else RangeByteRequest(start, start + size)
             part = SuffixByteRequest(-start) if start < 0 else part
-            found = sync((self.array.store_path / key).get(default_buffer_prototype(), part))
+            found = await (self.array.store_path / key).get(default_buffer_prototype(), part)
             if found is None:
                 return None
-            raw = np.frombuffer(found.to_bytes(), np.uint8)
+            raw = found.as_numpy_array().view(np.uint8)
             # A plain web server sends the whole file, whatever part is asked for.
-            return raw if size is None or len(raw) <= size else raw[start:][:size]
+            return raw if size is None or len(raw) <= size else raw[start:][:size].copy()
+
+        async def together() -> list[Array | None]:
+            return await asyncio.gather(*(request(*part) for part in parts))
+
+        return sync(together()) if parts else []
+
+    def _fetch(self, key: str, start: int, size: int | None, workspace: Workspace) -> Array | None:
+        if self.folder is None:
+            return self._requested([(key, start, size)])[0]
         try:
             with open(f"{self.folder}/{key}", "rb", buffering=0) as file:
                 end = os.fstat(file.fileno()).st_size

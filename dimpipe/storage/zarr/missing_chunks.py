@@ -14,10 +14,12 @@ from dimpipe.arrays.core import Array, Workspace
 from dimpipe.errors import DataError
 from dimpipe.storage.paths import Served
 from dimpipe.storage.zarr.absence import unexplained_absence
-from dimpipe.storage.zarr.chunks import ABSENT, Chunks
+from dimpipe.storage.zarr.chunks import ABSENT, Chunks, Position
 
 _MOST_LISTED_IN_A_PLAN, _MOST_ASKED_IN_A_PLAN = 50_000, 500
 _ASKED_AT_ONCE = 32
+# The indexes that are read side by side, and the most chunks in them all.
+_SHARDS_AT_ONCE, _INDEXED_AT_ONCE = 64, 2**20
 # Asking on after so many absent chunks could take days, if the metadata is wrong.
 _LONGEST_GAP = 10_000
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
@@ -78,21 +80,26 @@ def _refuse_losses(chunks: Chunks, present: Array, labels: bool) -> None:
 def present_chunks(chunks: Chunks) -> Array:
     """A mask over the grid of chunks, from listing the store."""
     present = np.zeros(chunks.grid, bool)
-    workspace = Workspace()
+    workspace, files = Workspace(), _chunk_files(chunks)
+    at_once = min(max(_INDEXED_AT_ONCE // math.prod(chunks.per_file), 1), _SHARDS_AT_ONCE)
+    while batch := dict(islice(files, at_once)):
+        for key, index in chunks.shard_indexes(batch, workspace).items():
+            corner = zip(batch[key], chunks.per_file, strict=True)
+            held = present[tuple(slice(at, at + count) for at, count in corner)]
+            inside = tuple(map(slice, held.shape))
+            held[...] = True if index is None else index[..., 0][inside] != ABSENT
+    return present
+
+
+def _chunk_files(chunks: Chunks) -> Iterator[tuple[str, Position]]:
+    """The key of each file that holds chunks, and the position of its first."""
     for key in _keys(chunks):
         match = _CHUNK_KEY.fullmatch(key)
         file = [int(part) for part in re.split(r"[./]", match[1])] if match else []
-        if len(file) != present.ndim:
-            continue
-        first = tuple(at * count for at, count in zip(file, chunks.per_file, strict=True))
-        if chunks.key(first) != key:
-            continue
-        spans = (slice(at, at + count) for at, count in zip(first, chunks.per_file, strict=True))
-        held = present[tuple(spans)]
-        index = chunks.shard_index(key, workspace)
-        inside = tuple(map(slice, held.shape))
-        held[...] = True if index is None else index[..., 0][inside] != ABSENT
-    return present
+        if len(file) == len(chunks.grid):
+            first = tuple(at * count for at, count in zip(file, chunks.per_file, strict=True))
+            if chunks.key(first) == key:
+                yield key, first
 
 
 def _keys(chunks: Chunks) -> Iterator[str]:

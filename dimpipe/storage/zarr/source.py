@@ -1,5 +1,8 @@
 """Checked reads of Zarr arrays: version 2 or 3, sharded or not."""
 
+import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,10 +11,13 @@ import zarr
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.storage.csr import CsrSource
 from dimpipe.storage.flat import Flat
+from dimpipe.storage.ranges import WINDOW_BYTES
 from dimpipe.storage.source import Source, check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
 from dimpipe.storage.zarr.chunks import Chunks, Indexes
 from dimpipe.storage.zarr.missing_chunks import check_chunks
+
+_MOST_FETCHED_AT_ONCE = 32
 
 
 class ZarrArray(Stored):
@@ -36,7 +42,7 @@ class ZarrSource(Flat):
         check_matrix(name, array.shape, array.dtype)
         values = ZarrArray(array, name)
         super().__init__(values, name)
-        self.chunks = values.files
+        self.chunks, self.remote = values.files, values.files.remote
 
 
 def rows_source(node: Any, name: str) -> Source:
@@ -52,15 +58,32 @@ def rows_source(node: Any, name: str) -> Source:
 def read_region(chunks: Chunks, region: Region, out: Array, workspace: Workspace) -> None:
     """Fill `out` with a region of the array, decoding each chunk under it once."""
     indexes: Indexes = {}
-    for position, in_chunk, in_region in chunks_under(region, chunks.shape):
+    for (position, in_chunk, in_region), fetched in _with_fetched(chunks, region, out.nbytes):
         target = out[in_region]
-        values = chunks.read(position, workspace, target, indexes)
+        if fetched:
+            values = chunks.decode(position, fetched.pop(position), workspace, target)
+        else:
+            values = chunks.read(position, workspace, target, indexes)
         if values is None:
             if chunks.complete:
                 raise chunks.missing(position)
             target[...] = chunks.fill_value
         elif values is not target:
             target[...] = values[in_chunk]
+
+
+def _with_fetched(
+    chunks: Chunks, region: Region, size: int
+) -> Iterator[tuple[Any, dict[Any, Any]]]:
+    """The chunks under a region. Remote ones are fetched ahead, about `size` bytes at a time."""
+    overlaps = map(tuple, chunks_under(region, chunks.shape))
+    if not (chunks.remote and chunks.encoding):
+        yield from ((overlap, {}) for overlap in overlaps)
+        return
+    count = max(size, WINDOW_BYTES) // (math.prod(chunks.shape) * chunks.array.dtype.itemsize)
+    while batch := list(islice(overlaps, min(max(count, 1), _MOST_FETCHED_AT_ONCE))):
+        fetched = chunks.fetch([position for position, _, _ in batch])
+        yield from ((overlap, fetched) for overlap in batch)
 
 
 def read_whole(array: zarr.Array[Any], name: str) -> Array:
