@@ -1,14 +1,30 @@
 """Which rows train and which test in each split, and which rows must stay together."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.learners.target import Target
+from dimpipe.learners.target import Target, class_codes
+from dimpipe.stats.repeats import repeated_hash
+from dimpipe.storage.labels import (
+    StoredLabels,
+    is_long,
+    mapped_labels,
+    span_of,
+    stacked,
+    sum_bands,
+)
+from dimpipe.storage.masks import (
+    count_true,
+    selected,
+    true_rows,
+)
+from dimpipe.storage.tally import Tally, coded, hashed, tally
 
 # Groups that share copies of a row are merged, unless one would then hold more rows than this.
 _LARGEST_JOINED_SHARE = 0.5
@@ -23,14 +39,15 @@ class Folds:
     """
 
     part: Array
-    """Each row's part."""
+    """Each row's part. Of many rows, a lazy vector."""
     train: Array
     """Splits x parts, true where the split trains on the part."""
     test: Array
 
     @classmethod
     def holding_out(cls, tested: Array) -> Self:
-        return cls(tested.astype(np.int8), np.array([[True, False]]), np.array([[False, True]]))
+        part = mapped_labels(partial(np.asarray, dtype=np.int8), tested)
+        return cls(part, np.array([[True, False]]), np.array([[False, True]]))
 
     def with_inner_splits(self, seed: int) -> Self:
         """This one split, followed by splits of its training rows alone, for tuning."""
@@ -49,12 +66,16 @@ class Folds:
     def parts(self) -> int:
         return self.train.shape[1]
 
+    def rows_in(self, parts: Array) -> Any:
+        """A mask of the rows in these parts, such as `train[split]`. It is lazy if `part` is."""
+        return mapped_labels(parts.take, self.part)
+
     def training(self, split: int) -> Array:
-        """A mask of the rows that this split trains on."""
-        return self.train[split][self.part]
+        """A mask of the rows that this split trains on, in memory."""
+        return np.asarray(self.rows_in(self.train[split]))
 
     def testing(self, split: int) -> Array:
-        return self.test[split][self.part]
+        return np.asarray(self.rows_in(self.test[split]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +96,23 @@ class Labels:
         rows = data.shape[0]
         return cls(data.name, rows, target, data.groups, seed, data.duplicates, data.counted)
 
+    @property
+    def classes(self) -> Any:
+        return class_codes(self.rows, self.target)
+
+    @cached_property
+    def keys(self) -> Any:
+        return unit_keys(self.groups, self.duplicates)
+
+    @cached_property
+    def has_many_units(self) -> bool:
+        """Whether there are too many of the `units` to list them."""
+        return is_long(self.rows) and (self.keys is None or self._key_counts is None)
+
+    @cached_property
+    def _key_counts(self) -> Tally | None:
+        return tally(self.keys)
+
     def units(self, least: int) -> tuple[Array | None, Array, Array]:
         """The units that a splitter deals out: single rows, or groups and copies of one row.
 
@@ -82,27 +120,45 @@ class Labels:
         A group counts for the class of which it holds the
         largest share, so that those with a rare class are spread even if it is their minority.
         """
-        classes = np.zeros(self.rows, np.int8)
-        if self.target is not None and self.target.n_classes:
-            classes = self.target.values
+        classes, group = self.classes, self.keys
         if self.groups is None:
             self._require(self.rows, least, "rows", "sample(s)")
-        if (group := linked_units(self.groups, self.duplicates)) is None:
-            return None, np.ones(self.rows, np.int8), classes
-        sizes = np.bincount(group)
+        if group is None:
+            return None, np.ones(self.rows, np.int8), classes[:]
+        if is_long(self.rows):
+            found = self._key_counts or Tally.of(group[:])
+            group, sizes = mapped_labels(found.values.searchsorted, group), found.counts
+        else:
+            sizes = np.bincount(group)
         if self.groups is not None:
             self._require(len(sizes), least, "groups", "group(s)")
         self._require(len(sizes), 2, "different rows", "sample(s)")
-        if not classes.any():
+        if self.target is None or not (span := self.target.n_classes):
             return group, sizes, np.zeros(len(sizes), np.int8)
-        span = int(classes.max()) + 1
-        pairs, counts = np.unique(group * span + classes, return_counts=True)
-        shares = counts / np.bincount(classes)[pairs % span]
+        cells = sum_bands(partial(_count_pairs, span), group, classes)
+        pairs = cells.values
+        shares = cells.counts / np.bincount(pairs % span, cells.counts)[pairs % span]
         # In rising order of share, so that the last write for a group is its leading class.
         pairs = pairs[np.argsort(shares, kind="stable")]
         leading = np.empty(len(sizes), classes.dtype)
         leading[pairs // span] = pairs % span
         return group, sizes, leading
+
+    def runs(self, least: int) -> Any:
+        """The row at which each group starts, or each row without groups, and last, their end."""
+        if self.groups is None:
+            self._require(self.rows, least, "rows", "sample(s)")
+            return StoredLabels(np.arange, self.rows + 1)
+        keys = mapped_labels(_odd, unit_keys(self.groups, None))
+        earlier, later = span_of(keys, 0, self.rows - 1), span_of(keys, 1, self.rows)
+        starts = stacked([np.ones(1, bool), mapped_labels(np.not_equal, earlier, later)])
+        if repeated_hash(selected(keys, starts)) is not None:
+            raise DataError(
+                f"{self.name}: ordered folds need each group's rows to be together, but "
+                'groups are interleaved. Remove "groups", or use shuffled folds.'
+            )
+        self._require(count_true(starts), least, "groups", "group(s)")
+        return stacked([true_rows(starts), np.array([self.rows])])
 
     def shuffled(self, classes: Array) -> Array:
         """The units' numbers, sorted by class and shuffled within each."""
@@ -118,18 +174,38 @@ class Labels:
             )
 
 
-def group_codes(labels: Array) -> Array:
+def _count_pairs(span: int, group: Array, classes: Array) -> Tally:
+    return Tally.of(group * span + classes)
+
+
+def _odd(keys: Array) -> Array:
+    """Keys of which none is 0."""
+    return keys.astype(np.uint64) * np.uint64(2) + np.uint64(1)
+
+
+def group_codes(labels: Any) -> Array:
     """Each label's index among the distinct labels."""
-    names = labels.astype(str) if labels.dtype == object else labels
-    return np.unique(names, return_inverse=True)[1]
+    if labels.dtype != object:
+        return np.unique(labels[:], return_inverse=True)[1]
+    labels = coded(labels[:])
+    names = np.array(list(map(str, labels.levels.tolist())), np.dtypes.StringDType())
+    return np.unique(names, return_inverse=True)[1][labels.codes[:]]
+
+
+def unit_keys(groups: Any, duplicates: Any) -> Any:
+    """As `linked_units`; but of many rows a lazy hash, of the group alone if there are groups."""
+    if groups is not None and is_long(len(groups)):
+        return hashed(groups)
+    if duplicates is not None and is_long(len(duplicates)):
+        return duplicates if duplicates.dtype == np.uint64 else hashed(duplicates)
+    return linked_units(groups, duplicates)
 
 
 def linked_units(groups: Array | None, duplicates: Array | None) -> Array | None:
     """A number from 0 for each row, shared by rows of one group and by copies. None if neither."""
     if duplicates is None:
         return None if groups is None else group_codes(groups)
-    # Renumber from 0 without gaps, since rows may have been filtered.
-    copies = (np.cumsum(np.bincount(duplicates) > 0) - 1)[duplicates]
+    copies = group_codes(duplicates)
     if groups is None:
         return copies
     joined = join_groups(group := group_codes(groups), copies)

@@ -14,6 +14,12 @@ from dimpipe.stats.duplicates import (
     has_quick_check,
     plan_duplicates,
 )
+from dimpipe.storage.labels import (
+    is_long,
+)
+from dimpipe.storage.masks import (
+    thinned,
+)
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,9 @@ class Prescan:
         if self._seeks_duplicates(data):
             data = replace(data, duplicates=find_duplicates(data), duplicates_known=True)
         if self.reads_task(data):
-            assert data.target is not None
-            jump = means_jump(data, data.target, linked_units(data.groups, data.duplicates))
+            rows = data.select_rows(thinned(data.shape[0])) if is_long(data.shape[0]) else data
+            assert rows.target is not None
+            jump = means_jump(rows, rows.target, linked_units(rows.groups, rows.duplicates))
             data = replace(data, task="classification" if jump else "regression")
         return data
 

@@ -1,6 +1,6 @@
 """The kinds of cross-validation. A draw depends on the seed and the labels, never on chunks."""
 
-from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Annotated, Any, ClassVar
 
@@ -11,7 +11,11 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError
 from dimpipe.learners.folds import Folds, Labels, group_codes, join_groups
+from dimpipe.learners.long_folds import parts_by_hash, stratified_mask, stratified_parts
 from dimpipe.params import Choice, Count, Fraction, Natural, OneOf, doc
+from dimpipe.stats.duplicates import count_copies
+from dimpipe.storage.labels import is_long, mapped_labels, persisted
+from dimpipe.storage.masks import repeated
 
 
 class Splitter(Choice):
@@ -22,16 +26,18 @@ class Splitter(Choice):
         """What a summary says of the rows that are copies of others."""
         if data.duplicates is None or not self.shuffles:
             return []
-        copies = data.shape[0] - np.count_nonzero(np.bincount(data.duplicates))
-        if not copies:
+        if not (copies := count_copies(data.duplicates)):
             return []
-        kept = "share a fold"
-        if (
+        kept, long = "share a fold", is_long(data.shape[0])
+        if data.groups is not None and long:
+            kept = "may lie in several groups, and folds follow the groups alone"
+        elif (
             data.groups is not None
-            and join_groups(group_codes(data.groups), data.duplicates) is None
+            and join_groups(group_codes(data.groups), group_codes(data.duplicates)) is None
         ):
             kept = "link most groups, so folds follow the groups alone"
-        return [f"identical rows {kept}: {copies:,} of {data.shape[0]:,} repeat an earlier one"]
+        count = f"{'about ' * long}{copies:,} of {data.shape[0]:,}"
+        return [f"identical rows {kept}: {count} repeat an earlier one"]
 
     def folds(self, labels: Labels) -> Folds:
         raise NotImplementedError
@@ -53,19 +59,29 @@ class Shuffled(Splitter, title="shuffled"):
 
     def folds(self, labels: Labels) -> Folds:
         count = self.n_splits
-        group, sizes, classes = labels.units(count)
-        count = min(count, len(sizes))  # leave-one-out has fewer folds if rows have copies
-        order = labels.shuffled(classes)
-        if group is None:
-            part = np.empty(len(order), np.min_scalar_type(-count))
-            part[order] = np.resize(np.arange(count, dtype=part.dtype), len(order))
+        if labels.has_many_units and labels.keys is None:
+            part = stratified_parts(labels.classes, count, labels.seed)
+        elif labels.has_many_units:
+            part = parts_by_hash(labels.keys, np.arange(1, count) / count, labels.seed)
         else:
-            part = _balanced_folds(order, sizes, classes, count)[group]
+            group, sizes, classes = labels.units(count)
+            count = min(count, len(sizes))  # leave-one-out has fewer folds if rows have copies
+            order = labels.shuffled(classes)
+            if group is None:
+                part = np.empty(len(order), np.min_scalar_type(-count))
+                part[order] = np.resize(np.arange(count, dtype=part.dtype), len(order))
+            else:
+                part = _of_rows(_balanced_folds(order, sizes, classes, count), group)
         tested = np.eye(count, dtype=bool)
         return Folds(part, ~tested, tested)
 
     def describe(self) -> str:
         return f"{self.n_splits} folds"
+
+
+def _of_rows(parts: Array, group: Any) -> Any:
+    """Each row's part, from those of the units."""
+    return parts if group is None else persisted(mapped_labels(parts.take, group))
 
 
 def _balanced_folds(order: Array, sizes: Array, classes: Array, count: int) -> Array:
@@ -105,6 +121,11 @@ class Holdout(Splitter, title="holdout"):
     test_size: Annotated[Fraction, doc("The share of the rows to hold out.")] = 0.2
 
     def folds(self, labels: Labels) -> Folds:
+        if labels.has_many_units and labels.keys is None:
+            return Folds.holding_out(stratified_mask(labels.classes, self._quotas, labels.seed))
+        if labels.has_many_units:
+            cut = np.array([1 - self.test_size])
+            return Folds.holding_out(parts_by_hash(labels.keys, cut, labels.seed))
         group, sizes, classes = labels.units(2)
         order = labels.shuffled(classes)
         # Evenly spaced units of an order that is sorted by class make a stratified sample.
@@ -114,10 +135,14 @@ class Holdout(Splitter, title="holdout"):
         _keep_every_class(drawn, np.bincount(classes))
         tested = np.empty_like(drawn)
         tested[order] = drawn
-        return Folds.holding_out(tested if group is None else tested[group])
+        return Folds.holding_out(_of_rows(tested, group))
 
     def describe(self) -> str:
         return f"a {100 * self.test_size:g}% holdout"
+
+    def _quotas(self, sizes: Array) -> Array:
+        """Each class's share, such that it trains, and is tested if it has two rows."""
+        return np.minimum(np.maximum(np.rint(self.test_size * sizes), 1), np.maximum(sizes - 1, 0))
 
 
 def _keep_every_class(tested: Array, counts: Array) -> None:
@@ -150,23 +175,32 @@ class PerClass(Splitter, title="per_class"):
     def folds(self, labels: Labels) -> Folds:
         if labels.target is None or labels.target.classes is None:
             raise DataError(f"{labels.name}: per_class needs a target of classes. Give a fraction.")
+        if labels.has_many_units and labels.keys is None:
+            quotas_of = partial(self._quotas, labels)
+            return Folds.holding_out(stratified_mask(labels.classes, quotas_of, labels.seed))
         group, _, classes = labels.units(2)
         counts = np.bincount(classes, minlength=labels.target.n_classes)
-        if counts.min() <= self.per_class:
-            unit = "rows" if group is None else "different rows"
-            unit = unit if labels.groups is None else "groups"
-            raise DataError(
-                f'{labels.name}: class "{labels.target.classes[counts.argmin()]}" has only '
-                f"{counts.min()} {unit}, so holding out "
-                f"{self.per_class} leaves none to train on. Lower per_class."
-            )
+        self._quotas(labels, counts)
         starts = np.cumsum(counts) - counts
         tested = np.zeros(len(classes), bool)
         tested[labels.shuffled(classes)[starts[:, None] + np.arange(self.per_class)]] = True
-        return Folds.holding_out(tested if group is None else tested[group])
+        return Folds.holding_out(_of_rows(tested, group))
 
     def describe(self) -> str:
         return f"{self.per_class} of each class held out"
+
+    def _quotas(self, labels: Labels, sizes: Array) -> Array:
+        """How many to hold out of classes with so many units. Raises if any has too few."""
+        assert labels.target is not None and labels.target.classes is not None
+        if sizes.min() <= self.per_class:
+            unit = "rows" if labels.duplicates is None else "different rows"
+            unit = unit if labels.groups is None else "groups"
+            raise DataError(
+                f'{labels.name}: class "{labels.target.classes[sizes.argmin()]}" has only '
+                f"{sizes.min()} {unit}, so holding out "
+                f"{self.per_class} leaves none to train on. Lower per_class."
+            )
+        return np.full(len(sizes), self.per_class)
 
 
 class Ordered(Splitter, title="ordered"):
@@ -178,21 +212,13 @@ class Ordered(Splitter, title="ordered"):
     gap: Annotated[Natural, doc("Rows (or groups) left out between training and testing.")] = 0
 
     def folds(self, labels: Labels) -> Folds:
-        labels = replace(labels, duplicates=None)
-        group, sizes, _ = labels.units((self.n_splits + 1) * (self.gap + 1))
-        units = len(sizes)
+        runs = labels.runs((self.n_splits + 1) * (self.gap + 1))
+        units = len(runs) - 1
         size, count = self._tests(units)
         starts = units - size * np.arange(count, 0, -1)
         cuts = np.unique([0, *starts, *(starts - self.gap)])
-        part = np.repeat(np.arange(len(cuts), dtype=np.int16), np.diff([*cuts, units]))
-        if group is not None:
-            place = np.concatenate([[0], np.cumsum(group[1:] != group[:-1])])
-            if place[-1] >= units:
-                raise DataError(
-                    f"{labels.name}: ordered folds need each group's rows to be together, but "
-                    'groups are interleaved. Remove "groups", or use shuffled folds.'
-                )
-            part = part[place]
+        lengths = np.diff(runs[np.append(cuts, units)])
+        part = repeated(np.arange(len(cuts), dtype=np.int16), lengths)
         starts = starts[:, None]
         return Folds(part, cuts < starts - self.gap, (cuts >= starts) & (cuts < starts + size))
 
@@ -232,7 +258,8 @@ class Given(Splitter, title="given"):
         counted = None if hasattr(splits, "split") else labels.counted
         if hasattr(splits, "split"):
             target = None if labels.target is None else labels.target.labels
-            splits = splits.split(np.empty((labels.rows, 0)), target, labels.groups)
+            groups = None if labels.groups is None else labels.groups[:]
+            splits = splits.split(np.empty((labels.rows, 0)), target, groups)
         # A part is a set of rows with one role (0 unused, 1 train, 2 test) in every split so far.
         part, roles = np.zeros(labels.rows, np.intp), np.zeros((0, 1), np.int8)
         for train, test in splits:

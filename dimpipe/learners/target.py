@@ -1,6 +1,7 @@
 """A target as learners use it: classes as codes, or numbers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,8 +10,25 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.ranges import LARGEST_VALUE
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
+from dimpipe.learners.long_folds import stratified_mask
 from dimpipe.params import doc
-from dimpipe.stats.sampling import draw_rows, draw_stratified
+from dimpipe.stats.sampling import class_quotas, draw_rows, draw_stratified
+from dimpipe.storage.labels import (
+    held_if_short,
+    is_long,
+    mapped_labels,
+    span_of,
+    stacked,
+)
+from dimpipe.storage.masks import (
+    count_true,
+    first_true,
+    is_constant,
+    mask_of_rows,
+    repeated,
+    selected,
+)
+from dimpipe.storage.tally import MOST_LEVELS, coded, tally
 from dimpipe.units import counted
 
 Task = Literal["auto", "classification", "regression"]
@@ -36,7 +54,7 @@ _HEAPING = 4
 @dataclass(frozen=True, eq=False)
 class Target:
     values: Array
-    """Numbers, or each row's index into `classes`."""
+    """Numbers, or each row's index into `classes`. Of many rows, a lazy vector."""
     classes: Array | None = None
 
     @classmethod
@@ -56,21 +74,25 @@ class Target:
             )
         whole = not numeric or labels.dtype.kind != "f" or _all_whole(labels)
         if task == "regression" or (task == "auto" and not whole):
-            return cls(labels.astype(float, copy=False))
-        classes, counts = np.unique(labels, return_counts=True)
+            return cls._of_numbers(labels)
+        if (found := tally(labels)) is None:
+            if task == "auto" and numeric:
+                return cls._of_numbers(labels)
+            raise _continuous(data, user, f"over {MOST_LEVELS:,}")
+        classes, counts = found.values, found.counts
         repeats = len(classes) <= _MOST_FRACTIONS and np.mean(counts == 1) <= _MOST_LONE_FRACTIONS
         few = len(classes) <= min(_FEW_CLASSES, max(len(labels) // 2, 2))
         if numeric and task == "auto":
             shown = _many_repeat(counts) and data.task == "classification"
             if not (shown or (few and not _follow_a_curve(counts))):
-                return cls(labels.astype(float, copy=False))
+                return cls._of_numbers(labels)
         elif not (whole or few or repeats):
-            raise DataError(
-                f"{data.name}: {user} needs classes, but the target is continuous, with "
-                f"{len(classes):,} values. Choose a learner or criterion for numbers."
-            )
-        codes = np.searchsorted(classes, labels)
-        return cls(codes.astype(np.min_scalar_type(-len(classes))), classes)
+            raise _continuous(data, user, f"{len(classes):,}")
+        return cls(_codes_among(classes, labels), classes)
+
+    @classmethod
+    def _of_numbers(cls, labels: Any) -> Self:
+        return cls(held_if_short(mapped_labels(partial(np.asarray, dtype=float), labels)))
 
     @classmethod
     def of_sample(cls, data: Dataset, sample: Dataset, user: str, task: Task) -> Self:
@@ -84,13 +106,18 @@ class Target:
         """This target with that of other rows appended. They may bring new classes."""
         other = self.of(data, user, self.task)
         if self.classes is None:
-            return type(self)(np.concatenate([self.values, other.values]))
-        classes, codes = np.unique(np.concatenate([self.labels, other.labels]), return_inverse=True)
-        return type(self)(codes.astype(np.min_scalar_type(-len(classes))), classes)
+            return type(self)(stacked([self.values, other.values]))
+        assert other.classes is not None
+        classes = np.unique(np.concatenate([self.classes, other.classes]))
+        sides = [
+            mapped_labels(_codes_among(classes, own.astype(classes.dtype)).take, values)
+            for own, values in ((self.classes, self.values), (other.classes, other.values))
+        ]
+        return type(self)(stacked(sides), classes)
 
     def varying(self, data: Dataset) -> Self:
         """This target, unless it is constant: then it raises."""
-        if self.values.min() == self.values.max():
+        if is_constant(self.values):
             raise DataError(
                 f"{data.name}: every row has the same target (one class), so there is nothing to "
                 'predict. Check "target".'
@@ -108,20 +135,32 @@ class Target:
 
     @property
     def labels(self) -> Array:
-        return self.values if self.classes is None else self.classes[self.values]
+        return self.values[:] if self.classes is None else self.classes[self.values[:]]
 
     def of_rows(self, rows: Any) -> Self:
-        return replace(self, values=self.values[rows])
+        """Of a slice, a mask or some positions."""
+        if isinstance(rows, slice):
+            return replace(self, values=span_of(self.values, *rows.indices(len(self.values))[:2]))
+        return replace(self, values=held_if_short(selected(self.values, rows)))
+
+
+def class_codes(rows: int, target: Target | None) -> Any:
+    """Each row's class. Without classes, all the rows are of one."""
+    if target is not None and target.n_classes:
+        return target.values
+    return repeated(np.zeros(1, np.int8), [rows])
 
 
 def sample_mask(rows: int, target: Target | None, count: int, seed: int, floor: int = 1) -> Array:
     """A mask of `count` of the rows. Classes keep their shares, and rare ones `floor` rows."""
-    mask = np.zeros(rows, bool)
+    if count >= rows:
+        return repeated(np.ones(1, bool), [rows])
+    if is_long(rows):
+        quotas_of = partial(class_quotas, count=count, floor=floor)
+        return stratified_mask(class_codes(rows, target), quotas_of, seed)
     if target is not None and target.n_classes:
-        mask[draw_stratified(target.values, count, seed, floor)] = True
-    else:
-        mask[draw_rows(rows, count, seed)] = True
-    return mask
+        return mask_of_rows(draw_stratified(target.values, count, seed, floor), rows)
+    return mask_of_rows(draw_rows(rows, count, seed), rows)
 
 
 def is_whole(labels: Array | None) -> bool:
@@ -137,10 +176,11 @@ def is_ambiguous(labels: Array | None) -> bool:
         labels = np.array(labels.tolist())
     if labels is None or not is_whole(labels):
         return False
-    if float(labels.max()) - float(labels.min()) < _FEW_CLASSES:  # saves a sort
+    if isinstance(labels, np.ndarray) and float(labels.max()) - float(labels.min()) < _FEW_CLASSES:
+        return False  # which saves a sort
+    if (found := tally(labels)) is None:
         return False
-    values, counts = np.unique(labels, return_counts=True)
-    return _many_repeat(counts) and not _heap_on_round_values(values, counts)
+    return _many_repeat(found.counts) and not _heap_on_round_values(found.values, found.counts)
 
 
 def _heap_on_round_values(values: Array, counts: Array) -> bool:
@@ -174,32 +214,58 @@ def _follow_a_curve(counts: Array) -> bool:
     )
 
 
-def _all_whole(values: Array) -> bool:
-    return all((part == np.rint(part)).all() for part in (values[:100], values))
+def _continuous(data: Dataset, user: str, count: str) -> DataError:
+    return DataError(
+        f"{data.name}: {user} needs classes, but the target is continuous, with {count} values. "
+        "Choose a learner or criterion for numbers."
+    )
 
 
-def _complete(data: Dataset, labels: Array) -> Array:
-    """The labels as plain numbers or text. Raises if any is missing."""
+def _codes_among(classes: Array, labels: Any) -> Any:
+    return held_if_short(mapped_labels(partial(_places_in, classes), labels))
+
+
+def _places_in(classes: Array, labels: Array) -> Array:
+    return np.searchsorted(classes, labels).astype(np.min_scalar_type(-len(classes)))
+
+
+def _all_whole(values: Any) -> bool:
+    return not any(count_true(mapped_labels(_has_fraction, one)) for one in (values[:100], values))
+
+
+def _has_fraction(values: Array) -> Array:
+    return values != np.rint(values)
+
+
+def _complete(data: Dataset, labels: Any) -> Any:
+    """The labels as plain numbers, or as coded text. Raises if any is missing."""
     if labels.dtype.kind in "OT":
-        # A missing value is None, or differs from itself.
-        entries = labels.tolist()
-        missing = np.array(
-            [one is None or (one == one) is not True for one in map(_plain, entries)]
-        )
-        labels = labels if missing.any() else np.array(entries)
-    else:
-        missing = np.zeros(len(labels), bool)
-    if labels.dtype.kind == "f":
-        missing = ~((labels < LARGEST_VALUE) & (labels > -LARGEST_VALUE))
-    elif labels.dtype.kind == "U":
-        missing = labels == ""
-    if missing.any():
+        labels = coded(labels)
+    if labels.dtype.kind not in "OfU":
+        return labels
+    missing = mapped_labels(_is_missing, labels)
+    if count := count_true(missing):
         raise DataError(
-            f'{data.place_of(int(np.argmax(missing)))}: "target" has no value, or is NaN or '
-            f"infinite (in {counted(int(np.count_nonzero(missing)), 'row')}). Fill it in, or set "
+            f'{data.place_of(first_true(missing))}: "target" has no value, or is NaN or '
+            f"infinite (in {counted(count, 'row')}). Fill it in, or set "
             '"drop_incomplete_rows: true" under "input".'
         )
-    return labels
+    if labels.dtype.kind != "O":
+        return labels
+    return replace(labels, levels=np.array(labels.levels.tolist()))
+
+
+def _is_missing(labels: Array) -> Array:
+    if labels.dtype.kind == "O":
+        # A missing value is None, or differs from itself.
+        entries = labels.tolist()
+        missing = [one is None or (one == one) is not True for one in map(_plain, entries)]
+        if any(missing) or (plain := np.array(entries)).dtype.kind == "O":
+            return np.array(missing)
+        labels = plain
+    if labels.dtype.kind == "f":
+        return ~((labels < LARGEST_VALUE) & (labels > -LARGEST_VALUE))
+    return labels == "" if labels.dtype.kind == "U" else np.zeros(len(labels), bool)
 
 
 def _plain(entry: Any) -> Any:

@@ -19,6 +19,12 @@ from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.stats.columns import unscaled
+from dimpipe.storage.labels import (
+    is_long,
+)
+from dimpipe.storage.masks import (
+    thinning,
+)
 
 # Neighbouring values share a bin where there are many, or many columns. Bins of codes still jump.
 _FEWEST_BINS, _MOST_BINS, _MOST_MEANS = 21, 256, 2**19
@@ -68,6 +74,7 @@ def _bins(features: Dataset) -> int:
 
 def _footprint(data: Dataset) -> Footprint:
     features, rows = _features(data), data.shape[0]
+    rows //= thinning(rows) if is_long(rows) else 1  # the prescan then takes a sample
     summary = 32 * _bins(features) * features.shape[1]
     finish = max(4 * summary, 56 * rows)
     return Footprint(cell=32, line=40, summary=summary, held=2 * rows, finish=finish)

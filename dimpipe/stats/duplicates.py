@@ -2,11 +2,14 @@
 
 One pass hashes each row. Rows of a few binary columns, or nearly empty ones, repeat without being
 copies, so the repeats are compared with those of as many rows whose columns are independent.
+
+Of more rows than may be held, only the least hashes are kept: a sample that has all of a row's
+copies or none. If a row repeats there that is not simply common, a second pass writes every hash.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,12 +17,21 @@ from dimpipe.arrays.core import Array, Matrix
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
+from dimpipe.engine.bands import vector_of_rows
 from dimpipe.engine.memory import Footprint, over_budget, standing_bytes
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import current
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows
+from dimpipe.storage.labels import (
+    is_long,
+    sum_bands,
+)
+from dimpipe.storage.masks import (
+    thinning,
+)
 from dimpipe.storage.source import MemorySource
+from dimpipe.storage.tally import mixed
 
 # Rows in memory are first compared on this many columns. If all differ there, no pass is needed.
 _QUICK_WIDTHS = (1, 4, 64)
@@ -58,17 +70,20 @@ def plan_duplicates(data: Dataset) -> Access:
 def find_duplicates(data: Dataset) -> Array | None:
     """For each row, the number of the first of which it is a copy, or its own. None if no copies.
 
-    Gaps are equal to each other, and a pending shift and scale change nothing.
+    Of many rows, it is a hash. Gaps are equal to each other, and a pending shift and scale change
+    nothing.
     """
     data, (rows, width) = unscaled(data).allowing_missing(), data.shape
-    weights = _weights(width)
-    summarize = partial(_Hashed.of, weights, draw_rows(rows, _sample_size(data), 0))
+    weights, limit = _weights(width), _hash_limit(rows)
+    summarize = partial(_Hashed.of, weights, draw_rows(rows, _sample_size(data), 0), limit)
     found = reduce_blocks(data, summarize, _footprint(data), label="finding identical rows")
     hashes = np.concatenate(found.hashes)
     sample, nonzero = np.concatenate(found.sample), found.nonzero
     del found
     if _all_differ(np.sort(hashes)):
         return None
+    if is_long(rows):
+        return _hashes_of_copies(data, _repeats(np.sort(hashes))[0], sample * weights, nonzero)
     if (needed := _needed_if_repeating(data)) > current().memory:
         raise over_budget(f"{data.name}: keeping identical rows in one fold", needed)
     repeated, counts = _repeats(np.sort(hashes))
@@ -80,17 +95,58 @@ def find_duplicates(data: Dataset) -> Array | None:
     return _first_copies(hashes, repeated) if len(repeated) else None
 
 
+def count_copies(duplicates: Any) -> int:
+    """How many rows repeat an earlier one. Of many rows, an estimate."""
+    if (limit := _hash_limit(len(duplicates))) is None:
+        return len(duplicates) - len(np.unique(duplicates))
+    values, counts = zip(*sum_bands(partial(_counts_under, limit), duplicates), strict=True)
+    copies = np.concatenate(counts).sum() - len(np.unique(np.concatenate(values)))
+    return min(int(copies) * thinning(len(duplicates)), len(duplicates) - 1)
+
+
+def _hash_limit(rows: int) -> np.uint64 | None:
+    """The largest hash that is kept, unless all are."""
+    return np.uint64(2**64 // thinning(rows) - 1) if is_long(rows) else None
+
+
+def _counts_under(limit: np.uint64, hashes: Array) -> list[tuple[Array, Array]]:
+    return [np.unique(hashes[hashes <= limit], return_counts=True)]
+
+
+def _hashes_of_copies(data: Dataset, repeated: Array, terms: Array, nonzero: Array) -> Any:
+    """For many rows, of which these hashes repeat: a hash that each shares only with its copies."""
+    rows, (hashes, counts) = data.shape[0], np.unique(terms.sum(axis=1), return_counts=True)
+    common = hashes[counts > max(_LARGEST_SHARE * len(terms), 2)]
+    terms, nonzero = _merge_one_hot(terms, nonzero, rows)
+    if _expected_pairs(terms, nonzero, rows) > _NEGLIGIBLE * len(repeated):
+        step, random = thinning(rows), np.random.default_rng(0)
+        hashes, counts = _repeats(_independent_hashes(terms, nonzero // step, rows // step, random))
+        common = np.union1d(common, hashes[counts >= _COMMON])
+    if np.isin(repeated, common).all():
+        return None
+    of_block = partial(_hashes_unless_common, _weights(data.shape[1]), common)
+    dtype, label = np.dtype(np.uint64), "marking identical rows"
+    return vector_of_rows(data, of_block, dtype, _footprint(data), label=label)[0]
+
+
+def _hashes_unless_common(weights: Array, common: Array, block: Block) -> tuple[Array, int]:
+    hashes = _row_hashes(block.raw, weights)
+    apart = np.flatnonzero(_occurrences(hashes, common))
+    hashes[apart] = mixed((block.rows.start + apart + 1).astype(np.uint64))
+    return hashes, 0
+
+
 @dataclass(eq=False)
 class _Hashed:
     hashes: list[Array]
-    """One for each row."""
+    """One for each row; or those up to a limit, at most twice from each block."""
     sample: list[Array]
     """The hashed cells of some rows."""
     nonzero: Array
     """How many of each column's values are not zero."""
 
     @classmethod
-    def of(cls, weights: Array, sampled: Array, block: Block) -> Self:
+    def of(cls, weights: Array, sampled: Array, limit: np.uint64 | None, block: Block) -> Self:
         first, last = np.searchsorted(sampled, (block.rows.start, block.rows.stop))
         values, sample = block.raw, block.raw[sampled[first:last] - block.rows.start]
         if block.sparse:
@@ -98,7 +154,11 @@ class _Hashed:
             nonzero = np.bincount(values.indices[values.data != 0], minlength=len(weights))
         else:
             nonzero = np.count_nonzero(values, axis=0)
-        return cls([_row_hashes(values, weights)], [_cell_hashes(sample)], nonzero)
+        hashes = _row_hashes(values, weights)
+        if limit is not None:
+            [(hashes, counts)] = _counts_under(limit, hashes)
+            hashes = hashes.repeat(np.minimum(counts, 2))
+        return cls([hashes], [_cell_hashes(sample)], nonzero)
 
     def __iadd__(self, other: Self) -> Self:
         self.hashes += other.hashes
@@ -112,8 +172,13 @@ def _sample_size(data: Dataset) -> int:
     return min(wanted, data.shape[0])
 
 
+def _hashes_held(data: Dataset) -> int:
+    rows = data.shape[0]
+    return 2 * rows // thinning(rows) if is_long(rows) else rows
+
+
 def _footprint(data: Dataset) -> Footprint:
-    rows, width = data.shape
+    rows, width = _hashes_held(data), data.shape[1]
     sample = 8 * _sample_size(data) * width
     return Footprint(
         cell=24 if data.sparse else 1,
@@ -126,7 +191,7 @@ def _footprint(data: Dataset) -> Footprint:
 
 
 def _needed_if_repeating(data: Dataset) -> int:
-    working = _REPEATING_BYTES * data.shape[0] + 48 * _sample_size(data) * data.shape[1]
+    working = _REPEATING_BYTES * _hashes_held(data) + 48 * _sample_size(data) * data.shape[1]
     return standing_bytes(data) + working
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +19,9 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.errors import BudgetError
 from dimpipe.stats.columns import StackedRows, gather_columns, gather_sparse, holding_footprint
 from dimpipe.stats.moments import check_magnitudes
+from dimpipe.storage.labels import (
+    mapped_labels,
+)
 
 # Up to this many groups in a block are centred one by one, which needs no temporary arrays.
 _FEW_GROUPS = 8
@@ -55,7 +59,7 @@ class Grouping:
 
     rows: StackedRows
     group: Array
-    """Each row's group, from 0 to `groups`."""
+    """Each row's group, from 0 to `groups`. Like `response`, it may be lazy."""
     groups: int
     diagonal: bool = False
     """Whether the diagonals of the scatter matrices are enough."""
@@ -100,8 +104,9 @@ class Grouping:
         check_magnitudes(self.rows.parts[0], means + spreads)
 
     def _held_rows(self) -> HeldRows:
-        order = np.argsort(self.group, kind="stable")
-        sizes, width = np.bincount(self.group, minlength=self.groups), self.rows.shape[1]
+        labels = self.group[:]
+        order = np.argsort(labels, kind="stable")
+        sizes, width = np.bincount(labels, minlength=self.groups), self.rows.shape[1]
         weights = weights_at(self.rows.weights(), order)
         response = np.empty((len(order), 0)) if self.response is None else self.response[order]
         means, remaining = np.zeros((self.groups, self.width)), None
@@ -121,7 +126,7 @@ class Grouping:
             values = root_weighted(values.T, weights).T
         ends = np.cumsum([0, *sizes])[:: self.pool]
         pools = [values[:, start:stop] for start, stop in pairwise(ends)]
-        counts = np.bincount(self.group[order], weights, self.groups).astype(float)
+        counts = np.bincount(labels[order], weights, self.groups).astype(float)
         return HeldRows(counts, means, pools, remaining)
 
     def plan(self) -> Access:
@@ -185,6 +190,11 @@ class Grouping:
     def _rows_bytes(self) -> int:
         # The footprint counts the rows twice: as they are read, and sorted by group.
         return self._rows_footprint.held // 2
+
+
+def as_column(values: Any) -> Any:
+    """A vector as a `response`."""
+    return mapped_labels(partial(np.expand_dims, axis=1), values)
 
 
 def _empty_moments(

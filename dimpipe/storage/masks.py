@@ -3,12 +3,20 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.storage.labels import GRAIN, StoredLabels, held_if_short, is_long, persisted
+from dimpipe.storage.labels import (
+    GRAIN,
+    StoredLabels,
+    held_if_short,
+    is_long,
+    mapped_labels,
+    persisted,
+)
 
 
 def count_true(mask: Any) -> int:
@@ -34,6 +42,14 @@ def true_rows(mask: Any) -> Any:
 
 def first_true(mask: Any) -> int:
     return int(true_rows(mask)[0] if is_lazy(mask) else mask.argmax())
+
+
+def is_constant(values: Any) -> bool:
+    """Whether a vector has no two values that differ."""
+    first = values[:GRAIN]
+    if not len(first) or (first != first[0]).any():
+        return not len(first)
+    return not count_true(mapped_labels(partial(np.not_equal, first[0]), values))
 
 
 def is_lazy(vector: Any) -> bool:
@@ -76,6 +92,18 @@ def _read_marked(rows: Any, start: int, stop: int) -> Array:
     mask = np.zeros(stop - start, bool)
     mask[rows[bisect_left(rows, start) : bisect_left(rows, stop)] - start] = True
     return mask
+
+
+def thinning(rows: int) -> int:
+    """One in how many of so many rows a sample may keep, to be held with room to spare."""
+    return next(2**power for power in count() if not is_long(2 * rows >> power))
+
+
+def thinned(rows: int) -> Any:
+    """A mask of such a sample: one row at random from each stretch."""
+    starts = np.arange(0, rows, step := thinning(rows))
+    drawn = np.random.default_rng(0).integers(starts, np.minimum(starts + step, rows))
+    return mask_of_rows(drawn, rows)
 
 
 def is_among(numbers: Any, others: Any) -> Any:

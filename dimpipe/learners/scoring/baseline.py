@@ -2,17 +2,28 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import total_weight, weighted, weights_at
+from dimpipe.learners.folds import group_codes
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
+from dimpipe.storage.labels import (
+    BAND,
+    is_long,
+    sum_bands,
+)
+from dimpipe.storage.masks import (
+    is_constant,
+    thinned,
+    true_rows,
+)
 
-# Labels are summed in bands of this many rows, so that no temporary array is as long as they are.
-_BAND = 2**18
 # A loss below this share of the baseline's is only rounding.
 _PERFECT = 1e-12
 
@@ -38,15 +49,13 @@ def evidence(
 ) -> Callable[[float], float] | None:
     """From a mean score, the log likelihood that it gains over the baseline on held-out rows.
 
-    None unless the scoring is a log loss or a squared error. Rows with one number in `units`
+    None unless the scoring is a log loss or a squared error. Rows with one of `unit_keys`
     are not independent, and count for less. So does a heavy row, which one fold tests whole.
     """
     folds, scoring = problem.folds, problem.scoring
     rows = float(folds.test.any(axis=0) @ problem.part_weights)
-    if units is None and problem.weights is not None:
-        units = np.arange(len(problem.weights))
-    if units is not None and problem.target is not None:
-        rows /= _design_effect(problem, units)
+    if problem.target is not None and (units is not None or problem.weights is not None):
+        rows /= max(_design_effect(problem, units), 1)
     if scoring == LOG_LOSS:
         return lambda score: rows * max(score - base, 0)
     if scoring != BRIER and scoring not in OF_ERRORS:
@@ -65,13 +74,29 @@ def evidence(
     )
 
 
-def _design_effect(problem: LearningProblem, units: Array) -> float:
-    """How many rows are worth one independent row (Kish), judged by the target within units."""
-    y, weights = problem.y, problem.weights
-    if not problem.n_classes:
+def _design_effect(problem: LearningProblem, units: Any) -> float:
+    """How many rows are worth one independent row. Of many rows, a sample says."""
+    y, weights, n_rows = problem.y, problem.weights, len(problem.folds.part)
+    if not is_long(n_rows):
+        return _kish(problem.n_classes, y, weights, np.arange(n_rows) if units is None else units)
+    kept = true_rows(thinned(n_rows))[:]
+    y, weights = y[kept], weights_at(weights, kept)
+    alone = _kish(problem.n_classes, y, weights, np.arange(len(y)))
+    if units is None:
+        return alone
+    # Thinning leaves a row that share of the others in its unit.
+    together = _kish(problem.n_classes, y, weights, group_codes(units[kept]))
+    return alone + (together - alone) * n_rows / len(kept)
+
+
+def _kish(n_classes: int, y: Array, weights: Array | None, units: Array) -> float:
+    """Kish's design effect, judged by the target within units."""
+    if is_constant(y):  # as a sample may be, if a class is very rare
+        return 1.0
+    if not n_classes:
         centered = y - np.average(y, weights=weights)
         terms = weighted(centered, weights)
-        return max(float(np.sum(np.bincount(units, terms) ** 2) / (terms @ centered)), 1)
+        return float(np.sum(np.bincount(units, terms) ** 2) / (terms @ centered))
     # The same ratio, summed over an indicator of each class.
     sizes, total = np.bincount(units, weights).astype(float), total_weight(weights, len(y))
     shares = np.bincount(y, weights) / total
@@ -79,7 +104,7 @@ def _design_effect(problem: LearningProblem, units: Array) -> float:
     counts = np.bincount(cells, weights).astype(float)
     cross = weighted(sizes[units], weights) @ shares[y]
     between = counts @ counts - 2 * cross + (sizes @ sizes) * (shares @ shares)
-    return max(float(between / (total * (1 - shares @ shares))), 1)
+    return float(between / (total * (1 - shares @ shares)))
 
 
 def _independent_outputs(counts: Array) -> float:
@@ -117,14 +142,16 @@ def _share_score(problem: LearningProblem, shares: Array, tested: Array) -> floa
     return problem.of_logits(logits.repeat(len(true), axis=2), true, weights=weights).values.item()
 
 
+def _sums_by_part(origin: float, parts: int, part: Array, y: Array, weights: Array | None) -> Array:
+    terms = weighted(values := y - origin, weights)
+    return np.array([np.bincount(part, one, parts) for one in (terms, terms * values)])
+
+
 def _of_the_mean(problem: LearningProblem) -> Array | list[float]:
     folds, y = problem.folds, problem.y
-    origin, sums, squares = y[:_BAND].mean(), np.zeros(folds.parts), np.zeros(folds.parts)
-    for start in range(0, len(y), _BAND):
-        part, values = folds.part[start : start + _BAND], y[start : start + _BAND] - origin
-        terms = weighted(values, weights_at(problem.weights, slice(start, start + _BAND)))
-        sums += np.bincount(part, terms, folds.parts)
-        squares += np.bincount(part, terms * values, folds.parts)
+    origin = y[:BAND].mean()
+    of_band = partial(_sums_by_part, origin, folds.parts)
+    sums, squares = sum_bands(of_band, folds.part, y, problem.weights)
     guesses = (folds.train @ sums) / (folds.train @ problem.part_weights)
     if problem.scoring not in OF_ERRORS:
         scores = []
