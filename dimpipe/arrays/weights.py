@@ -60,14 +60,6 @@ def effective_size(weights: Array | None, rows: int) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def effective_sizes(labels: Array, weights: Array | None, count: int) -> Array:
-    """`effective_size` of the rows with each label, from 0 to `count`."""
-    totals = np.bincount(labels, weights, count).astype(float)
-    if weights is None or are_whole(weights):
-        return totals
-    return totals**2 / divisor(np.bincount(labels, weights**2, count))
-
-
 def divisor(counts: Any) -> Array:
     """The counts, with 1 for those that are 0. A weighted count may lie between the two."""
     return np.where(counts > 0, counts, 1)

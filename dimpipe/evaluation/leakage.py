@@ -1,5 +1,6 @@
 """Refuses inputs with which an evaluation would test on rows that it has trained on."""
 
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -7,17 +8,21 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.csv.cells import MISSING
 from dimpipe.io.files import real_paths
 from dimpipe.io.options import Input
-from dimpipe.io.request import check_memory
-from dimpipe.storage.labels import in_bands
+from dimpipe.stats.repeats import repeated_hashes
+from dimpipe.storage.labels import (
+    hashed,
+    mapped_labels,
+)
+from dimpipe.storage.masks import (
+    count_true,
+    first_true,
+)
 from dimpipe.units import counted
-
-_BLANKS = frozenset(MISSING)
-# An id's 64-bit hash, and one boolean from comparing the sorted hashes.
-_BYTES_PER_ID = 9
 
 
 def check_disjoint(training: Input, test: Input) -> None:
@@ -42,7 +47,7 @@ def _picks_other_rows(training: Input, test: Input) -> bool:
 
 def check_rows_disjoint(training: Input, test: Input, rows: Dataset, test_rows: Dataset) -> None:
     """Refuse a row that the conditions of both keep, where both read the same data."""
-    if _picks_other_rows(training, test) and (shared := int(rows.rows_left_in(test_rows).sum())):
+    if _picks_other_rows(training, test) and (shared := count_true(rows.rows_left_in(test_rows))):
         raise JobError(
             f"evaluate: {counted(shared, 'row')} of {rows.name} would be both trained and tested "
             'on. Give the input and the test conditions under "where" that exclude each other.'
@@ -52,9 +57,9 @@ def check_rows_disjoint(training: Input, test: Input, rows: Dataset, test_rows: 
 def check_ids(data: Dataset) -> None:
     """Refuse ids that repeat, since their rows may be measurements of one subject."""
     for name, ids in data.keys.items():
-        needed = data.held_bytes + _BYTES_PER_ID * len(ids)
-        check_memory(f'{data.name}: looking for repeats in "{name}"', needed)
-        if (repeated := _repeated(ids)) is not None:
+        with reserving(data.held_bytes):
+            repeated = _repeated(ids)
+        if repeated is not None:
             raise DataError(
                 f'{data.name}, column "{name}": "{repeated}" is on several rows, so evaluation '
                 'would test on subjects that it has trained on. Under "input", set '
@@ -65,28 +70,13 @@ def check_ids(data: Dataset) -> None:
 
 def _repeated(ids: Any) -> Any:
     """An id that is on several rows, or None."""
-    hashes, count = np.empty(len(ids), np.int64), 0
-    for band in in_bands(ids):
-        own = _hashed(_present(band))
-        hashes[count : count + len(own)] = own
-        count += len(own)
-    hashes = hashes[:count]
-    hashes.sort()
-    repeats = hashes[1:] == hashes[:-1]
-    if not repeats.any():
+    hashes = hashed(ids)
+    if ids.dtype.kind == "O":
+        hashes = mapped_labels(partial(_without, hashed(np.array([*MISSING], object))), hashes)
+    if not len(twice := repeated_hashes(hashes)):
         return None
-    wanted = hashes[repeats.argmax()]
-    bands = map(_present, in_bands(ids))
-    return next(one for band in bands for one in band[_hashed(band) == wanted])
+    return ids[first_true(mapped_labels(partial(np.isin, test_elements=twice), hashes))]
 
 
-def _present(ids: Array) -> Array:
-    if ids.dtype.kind != "O":
-        return ids
-    return ids[np.fromiter((one not in _BLANKS for one in ids.tolist()), bool, len(ids))]
-
-
-def _hashed(ids: Array) -> Array:
-    if ids.dtype.kind != "O":
-        return ids
-    return np.fromiter(map(hash, ids.tolist()), np.int64, len(ids))
+def _without(blanks: Array, hashes: Array) -> Array:
+    return np.where(np.isin(hashes, blanks), np.uint64(0), hashes)

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.weights import effective_size, effective_sizes
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError
@@ -28,6 +27,9 @@ from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.scoring.metrics import AUCS, OVER_CLASSES
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
+from dimpipe.storage.masks import (
+    repeated,
+)
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ class SplitScorer:
 
 def _single_split(train: Dataset, test: Dataset) -> Folds:
     """One fold over the two sets of rows end to end, which holds out the second."""
-    return Folds.holding_out(np.repeat([False, True], [train.shape[0], test.shape[0]]))
+    return Folds.holding_out(repeated(np.array([False, True]), [train.shape[0], test.shape[0]]))
 
 
 def _check_invertible(candidates: Sequence[Candidate], reference: ReferenceSpace) -> None:
@@ -182,10 +184,10 @@ def _standard_error(problem: LearningProblem, score: float) -> float | None:
     """The binomial standard error of an accuracy, or Hanley and McNeil's (1982) of an AUC."""
     if problem.scoring not in ("accuracy", *AUCS):
         return None
-    true, weights = problem.tested_in(0)
+    sums = problem.tested_sums(0)
     if problem.scoring == "accuracy":
-        return math.sqrt(max(score * (1 - score), 0) / effective_size(weights, len(true)))
-    counts = effective_sizes(true, weights, problem.n_classes)
+        return math.sqrt(max(score * (1 - score), 0) / sums.effective_size)
+    counts = sums.effective_sizes
     counts = counts[counts > 0]
     fewer, more = np.sort([counts, counts.sum() - counts], axis=0)
     variances = (

@@ -17,6 +17,14 @@ from dimpipe.evaluation.options import Evaluate
 from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.splitters import Splitter
 from dimpipe.learners.target import Target, is_whole, sample_mask
+from dimpipe.stats.class_sums import ClassSums
+from dimpipe.storage.labels import (
+    is_long,
+    stacked,
+)
+from dimpipe.storage.masks import (
+    selected,
+)
 from dimpipe.units import counted
 
 
@@ -42,7 +50,7 @@ class TrainTestSplit:
         if not any(step.drops_rows for step in steps):
             return split
         left = self.train.rows_left_in(train), self.test.rows_left_in(test)
-        target = self.target and self.target.of_rows(np.concatenate(left))
+        target = self.target and self.target.of_rows(stacked(left))
         return replace(
             split, target=target, raw_test=self.raw_test and self.raw_test.select_rows(left[1])
         )
@@ -70,7 +78,7 @@ class TrainTestSplit:
 
         in_train = sample_mask(n_train, target_of(slice(n_train)), max_rows, seed)
         in_test = sample_mask(n_test, target_of(slice(n_train, None)), max_rows, seed)
-        target = target_of(np.concatenate([in_train, in_test]))
+        target = target_of(stacked([in_train, in_test]))
         return type(self)(self.train.select_rows(in_train), self.test.select_rows(in_test), target)
 
 
@@ -131,10 +139,13 @@ class Splits:
     def split(self, number: int) -> TrainTestSplit:
         train, test, target = self.data, self.test, self.target
         if self.folds is not None:
-            masks = self.folds.training(number), self.folds.testing(number)
+            folds = self.folds
+            masks = [folds.rows_in(parts[number]) for parts in (folds.train, folds.test)]
             train, test = (self.data.select_rows(mask) for mask in masks)
             if target is not None:
-                target = replace(target, values=np.concatenate([target.values[on] for on in masks]))
+                target = replace(
+                    target, values=stacked([selected(target.values, on) for on in masks])
+                )
         assert test is not None
         return TrainTestSplit(train, test, target, test if self.keeps_raw_test else None)
 
@@ -148,7 +159,7 @@ class Splits:
         source = self.data.source
         labels = self.data.held_bytes - source.resident_bytes - source.reader_bytes
         targets = 0 if self.target is None else 2 * self.target.values.nbytes
-        masks = 3 * self.data.shape[0]
+        masks = 0 if is_long(self.data.shape[0]) else 3 * self.data.shape[0]
         with holding(*self.datasets), reserving(labels + targets + masks):
             yield
 
@@ -156,8 +167,11 @@ class Splits:
         """Refuse a separate test input that names its classes in some other way."""
         if self.test is None or self.target is None or not self.target.n_classes:
             return
-        sides = np.split(self.target.labels, self.data.shape[:1])
-        known, found = (np.unique(side) for side in sides)
+        n_train, target = self.data.shape[0], self.target
+        assert target.classes is not None
+        sides = (target.of_rows(rows).values for rows in (slice(n_train), slice(n_train, None)))
+        counts = (ClassSums.of(side, None, target.n_classes).rows for side in sides)
+        known, found = (target.classes[one > 0] for one in counts)
         if not np.isin(found, known).any():
             raise DataError(
                 f"{self.test.name}: its classes, {listing(found)}, are none of those of training, "

@@ -10,9 +10,10 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.target import Target, class_codes
-from dimpipe.stats.repeats import repeated_hash
+from dimpipe.stats.repeats import repeated_hashes
 from dimpipe.storage.labels import (
     StoredLabels,
+    hashed,
     is_long,
     mapped_labels,
     span_of,
@@ -24,7 +25,7 @@ from dimpipe.storage.masks import (
     selected,
     true_rows,
 )
-from dimpipe.storage.tally import Tally, coded, hashed, tally
+from dimpipe.storage.tally import Tally, coded, tally
 
 # Groups that share copies of a row are merged, unless one would then hold more rows than this.
 _LARGEST_JOINED_SHARE = 0.5
@@ -152,7 +153,7 @@ class Labels:
         keys = mapped_labels(_odd, unit_keys(self.groups, None))
         earlier, later = span_of(keys, 0, self.rows - 1), span_of(keys, 1, self.rows)
         starts = stacked([np.ones(1, bool), mapped_labels(np.not_equal, earlier, later)])
-        if repeated_hash(selected(keys, starts)) is not None:
+        if len(repeated_hashes(selected(keys, starts))):
             raise DataError(
                 f"{self.name}: ordered folds need each group's rows to be together, but "
                 'groups are interleaved. Remove "groups", or use shuffled folds.'

@@ -106,7 +106,7 @@ def _task(
     for mask in (problem.folds.training(split), problem.folds.testing(split)):
         rows = np.flatnonzero(mask)
         values = _values(table.values, table.places(family.columns), rows)
-        y = None if problem.target is None else problem.y[rows]
+        y = None if problem.target is None else np.asarray(problem.y[rows])
         sides.append((values, y, weights_at(problem.weights, rows)))
     (train, y_train, train_weights), (test, y_test, test_weights) = sides
     both = SplitValues(train, test, y_train, y_test, train_weights, test_weights)

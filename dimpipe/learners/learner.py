@@ -27,7 +27,12 @@ from dimpipe.learners.scoring.metrics import (
 from dimpipe.learners.target import Target, Task
 from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import mistake_at
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
+from dimpipe.storage.masks import (
+    is_constant,
+    selected,
+)
 
 # Sparse subsets of more columns than this are not filled in, if the learner can take them so.
 _MOST_FILLED_COLUMNS = 500
@@ -109,7 +114,8 @@ class Learner(UsesTarget):
         counts = _class_totals(target, weights)
         if counts.max() <= _DOMINANT_SHARE * counts.sum():
             return "accuracy"
-        mixed = [np.ptp(target.values[folds.testing(split)]) > 0 for split in range(len(folds))]
+        tested = (selected(target.values, folds.rows_in(parts)) for parts in folds.test)
+        mixed = [not is_constant(values) for values in tested]
         if all(mixed) and all(learner.ranks_classes() for learner in learners):
             return _area_scoring(target)
         losses = {learner.class_loss() for learner in learners}
@@ -189,9 +195,7 @@ class Learner(UsesTarget):
 
 def _class_totals(target: Target, weights: Array | None) -> Array:
     """The weight of each class that has rows."""
-    if weights is None:  # `bincount` would copy the codes to a wider type
-        return np.unique_counts(target.values).counts
-    totals = np.bincount(target.values, weights)
+    totals = ClassSums.of(target.values, weights, target.n_classes).totals
     return totals[totals > 0]
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.storage.hashing import mixed
 from dimpipe.storage.labels import BAND, StoredLabels, mapped_labels, persisted, sum_bands
-from dimpipe.storage.tally import mixed
 
 Deal = Callable[[Array, Array], Array]
 """Gives rows their parts, from their classes and their ranks in those."""

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import (
-    effective_size,
     total_weight,
     weighted,
     weighted_variance,
@@ -40,15 +39,22 @@ from dimpipe.learners.scoring.metrics import (
     ClassCounts,
 )
 from dimpipe.learners.uses_target import LabelledData
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
+from dimpipe.storage.labels import (
+    is_long,
+    sum_bands,
+)
+from dimpipe.storage.masks import (
+    is_constant,
+    selected,
+)
 
 if TYPE_CHECKING:
     from dimpipe.learners.outputs import Observer
 
 # Folds are checked on this many evenly spaced rows first, which nearly always settles it.
 _CHECKED_FIRST = 4096
-# Labels are counted in bands of this many rows, so that no temporary array is as long as they are.
-_BAND = 2**18
 
 
 class LearnerError(DataError):
@@ -133,24 +139,28 @@ class LearningProblem(LabelledData):
     @cached_property
     def efficiency(self) -> float:
         """The independent rows that a unit of weight is worth: under 1 for fractional weights."""
-        rows = len(self.folds.part)
-        return effective_size(self.weights, rows) / total_weight(self.weights, rows)
+        if self.weights is None:
+            return 1.0
+        sums = ClassSums.of(self.weights, self.weights, 0)
+        return sums.effective_size / float(sums.totals[0])
 
     def _totals(self, weights: Array | None) -> Array:
-        classes, part = max(self.n_classes, 1), self.folds.part
-        counts = np.zeros(self.folds.parts * classes, np.int64 if weights is None else float)
-        for start in range(0, len(part), _BAND):
-            band = slice(start, start + _BAND)
-            cells = part[band].astype(np.intp) * classes
-            if self.n_classes:
-                cells += self.y[band]
-            counts += np.bincount(cells, weights_at(weights, band), len(counts))
-        return counts.reshape(-1, classes)
+        codes = self.y if self.n_classes else None
+        shape = self.folds.parts, max(self.n_classes, 1)
+        return sum_bands(partial(_cell_totals, shape), self.folds.part, codes, weights)
 
     def tested_in(self, split: int) -> tuple[Array, Array | None]:
-        """The target and the weights of a split's test rows."""
-        tested = self.folds.testing(split)
-        return self.y[tested], weights_at(self.weights, tested)
+        """The target and the weights of a split's test rows, in memory."""
+        true, weights = self._tested_in(split)
+        return true[:], weights_at(weights, slice(None))
+
+    def tested_sums(self, split: int) -> ClassSums:
+        """The rows and weights of each class among a split's test rows."""
+        return ClassSums.of(*self._tested_in(split), self.n_classes)
+
+    def _tested_in(self, split: int) -> tuple[Any, Any]:
+        tested = self.folds.rows_in(self.folds.test[split])
+        return selected(self.y, tested), selected(self.weights, tested)
 
     def priors(self, trained: Array, weights: Array | None = None) -> Array:
         """The classes' shares of these training labels."""
@@ -164,11 +174,10 @@ class LearningProblem(LabelledData):
         """Refuse folds on which the scoring is undefined, where scikit-learn gives a constant."""
         if self.scoring not in (*NEED_VARIETY, *OVER_CLASSES, SILHOUETTE):
             return
-        strides = max(len(self.folds.part) // _CHECKED_FIRST, 1), 1
         # An area is 0.5 on a fold of one class, which changes no ranking of subsets.
         tolerant = self.scoring in OVER_CLASSES or (self.by_default and self.scoring in AUCS)
         enough = any if tolerant else all
-        if enough(any(self._scorable(test, by) for by in strides) for test in self.folds.test):
+        if enough(map(self._scorable, self.folds.test)):
             return
         fault, remedy = "tests fewer than 3 rows", ""
         if self.target is not None:
@@ -179,12 +188,15 @@ class LearningProblem(LabelledData):
             f"Use fewer folds or more test rows{remedy}."
         )
 
-    def _scorable(self, parts: Array, stride: int) -> bool:
-        tested = parts[self.folds.part[::stride]]
+    def _scorable(self, parts: Array) -> bool:
         if self.target is None:
-            return bool(tested.sum() >= 3)
-        values = self.y[::stride][tested]
-        return bool((values != values[:1]).any())
+            return bool(parts @ self.part_sizes >= 3)
+        part, values = self.folds.part, self.y
+        stride = max(len(part) // _CHECKED_FIRST, 1)
+        first = slice(_CHECKED_FIRST) if is_long(len(part)) else slice(None, None, stride)
+        if not is_constant(values[first][parts[part[first]]]):
+            return True
+        return not is_constant(selected(values, self.folds.rows_in(parts)))
 
     def failure(self, subset: Array, reason: str) -> LearnerError:
         columns = listing(subset if self.names is None else self.names[subset])
@@ -273,6 +285,15 @@ class LearningProblem(LabelledData):
             if not math.isfinite(values[-1]):
                 raise FitError(member, f"its {self.scoring} is not a number. Use fewer folds.")
         return Scores.uncounted(np.array(values))
+
+
+def _cell_totals(
+    shape: tuple[int, int], part: Array, codes: Array | None, weights: Array | None
+) -> Array:
+    cells = part.astype(np.intp) * shape[1]
+    if codes is not None:
+        cells += codes
+    return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
 
 
 class Scorer(Protocol):

@@ -19,7 +19,7 @@ class LabelledData:
     rows: StackedRows
     target: Target | None
     weights: Array | None = field(default=None, kw_only=True)
-    """Those of the rows, held in memory as the target is."""
+    """Those of the rows. Like the target they are lazy if many: `[:]` loads either."""
 
     def __post_init__(self) -> None:
         if self.weights is None:

@@ -8,7 +8,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
-from dimpipe.learners.folds import Labels, linked_units
+from dimpipe.learners.folds import Labels, unit_keys
 from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
@@ -72,7 +72,7 @@ class WrapperSelector(SearchingSelector):
         sample, variables = self._sample(data), Variables.of(data)
         problem = replace(plan.choices.problem, rows=StackedRows((sample,)), names=data.columns)
         scorer, base = self._scorer(problem), baseline(problem)
-        evidence_of = evidence(problem, base, linked_units(sample.groups, sample.duplicates))
+        evidence_of = evidence(problem, base, unit_keys(sample.groups, sample.duplicates))
         self._search(
             data,
             sample,

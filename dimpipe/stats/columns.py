@@ -20,13 +20,20 @@ from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes
 from dimpipe.engine.session import current, holding
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import check_magnitudes
+from dimpipe.storage.labels import (
+    is_long,
+    stacked,
+)
+from dimpipe.storage.masks import (
+    repeated,
+)
 from dimpipe.storage.source import Axis
 
 Subset = tuple[int, ...]
 """Column numbers, in increasing order."""
 
 FEWER_ROWS = 'set "max_rows" to work on a sample of the rows'
-_ENTRY_BYTES = 16
+_ENTRY_BYTES, _LABEL_BYTES = 16, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +58,16 @@ class StackedRows:
         return all(part.sparse for part in self.parts) and all(alike)
 
     def weights(self) -> Array | None:
-        """Each row's weight, in memory. Each part has its own scale, as its blocks do."""
+        """Each row's weight, perhaps lazy. Each part has its own scale, as its blocks do."""
         if all(part.weighting is None for part in self.parts):
             return None
         each = (
-            np.ones(part.shape[0]) if part.weighting is None else part.weighting[:]
+            repeated(np.ones(1), part.shape[:1])
+            if part.weighting is None
+            else part.weighting.scaled()
             for part in self.parts
         )
-        return np.concatenate(list(each))
+        return stacked(list(each))
 
     @property
     def held_bytes(self) -> int:
@@ -145,6 +154,8 @@ def _moved(summarize: Callable[[Block], Any], by: int, block: Block) -> Any:
 def table_footprint(rows: int, columns: int, dtype: DType, working: int = 0) -> Footprint:
     # The blocks' pieces and the joined array are both alive for a moment.
     held = 2 * rows * columns * dtype.itemsize
+    # What loads the values of so many rows loads their lazy target, weights and folds too.
+    held += _LABEL_BYTES * rows if is_long(rows) else 0
     return Footprint(cell=dtype.itemsize, held=held, finish=working, densifies=True)
 
 

@@ -23,6 +23,7 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.session import current
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows
+from dimpipe.storage.hashing import mixed
 from dimpipe.storage.labels import (
     is_long,
     sum_bands,
@@ -31,7 +32,6 @@ from dimpipe.storage.masks import (
     thinning,
 )
 from dimpipe.storage.source import MemorySource
-from dimpipe.storage.tally import mixed
 
 # Rows in memory are first compared on this many columns. If all differ there, no pass is needed.
 _QUICK_WIDTHS = (1, 4, 64)

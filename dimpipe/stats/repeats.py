@@ -1,9 +1,10 @@
-"""Finds a number that occurs twice in a vector, inside the budget however long it is."""
+"""Finds hashes that occur twice in a vector, inside the budget however long it is."""
 
 from typing import Any
 
 import numpy as np
 
+from dimpipe.arrays.core import Array
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import current
@@ -13,8 +14,8 @@ from dimpipe.storage.labels import BAND, in_bands, is_long, persisted
 _BYTES_PER_HASH = 40
 
 
-def repeated_hash(hashes: Any) -> int | None:
-    """The least hash that occurs twice, other than 0, which stands for no value.
+def repeated_hashes(hashes: Any) -> Array:
+    """Some of the hashes that occur twice, if any do, other than 0, which stands for no value.
 
     Many are cut into ranges that fit, and a task reads them all to sort those in one range.
     """
@@ -24,10 +25,10 @@ def repeated_hash(hashes: Any) -> int | None:
     count = -(-len(hashes) // max(spare // _BYTES_PER_HASH, BAND))
     ranges = [(max(2**64 * at // count, 1), 2**64 * (at + 1) // count - 1) for at in range(count)]
     found = map_tasks(_repeat_in, persisted(hashes), ranges, label="looking for repeats")
-    return next(filter(None, found), None)
+    return max(found, key=len)
 
 
-def _repeat_in(hashes: Any, limits: tuple[int, int]) -> int | None:
+def _repeat_in(hashes: Any, limits: tuple[int, int]) -> Array:
     (low, high), parts = np.array(limits, np.uint64), []
     for band in in_bands(hashes):
         # A third copy in a band tells no more, and a very common value must not fill the memory.
@@ -35,5 +36,4 @@ def _repeat_in(hashes: Any, limits: tuple[int, int]) -> int | None:
         parts.append(values.repeat(np.minimum(counts, 2)))
     inside = np.concatenate(parts)
     inside.sort()
-    repeats = inside[1:] == inside[:-1]
-    return int(inside[repeats.argmax()]) if repeats.any() else None
+    return np.unique(inside[1:][inside[1:] == inside[:-1]])[:BAND]

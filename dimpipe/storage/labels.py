@@ -16,6 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.registry import SUM_SPANS, WRITE_TO_SCRATCH, resolve
+from dimpipe.storage.hashing import hashes_of
 
 BAND = 2**16
 """How many labels are read at once. Up to this many ids are simply held as an array."""
@@ -218,6 +219,13 @@ def _read_mapped(function: Callable[..., Any], labels: Sequence[Any], start: int
     return function(*(None if one is None else one[start:stop] for one in labels))
 
 
+def hashed(labels: Any) -> Any:
+    """A hash of each label. See `hashes_of`."""
+    if isinstance(labels, StoredLabels) and labels.hashes is not None:
+        return labels.hashes
+    return mapped_labels(hashes_of, labels)
+
+
 def in_bands(labels: Any) -> Iterator[Array]:
     return (labels[start : start + BAND] for start in range(0, len(labels), BAND))
 
@@ -270,8 +278,17 @@ def concatenate_labels(parts: Sequence[Any]) -> Any:
     """The labels of several files as one. If any are text, all become text."""
     dtype = common_type(parts)
     convert = as_text if dtype.kind == "O" else partial(np.asarray, dtype=dtype)
-    joined = joined_labels([mapped_labels(convert, part) for part in parts])
-    return joined if any(isinstance(part, StoredLabels) for part in parts) else joined[:]
+    if not any(isinstance(part, StoredLabels) for part in parts):
+        return np.concatenate([convert(part) for part in parts])
+    parts = [part if part.dtype == dtype else mapped_labels(convert, part) for part in parts]
+    if all(getattr(part, "levels", None) is not None for part in parts):
+        levels = np.unique(np.concatenate([part.levels for part in parts]))
+        codes = joined_labels([mapped_labels(levels.searchsorted, part) for part in parts])
+        return replace(codes, levels=levels) if isinstance(codes, StoredLabels) else levels[codes]
+    joined = joined_labels(parts)
+    if isinstance(joined, StoredLabels) and any(getattr(part, "hashes", None) for part in parts):
+        return replace(joined, hashes=joined_labels([hashed(part) for part in parts]))
+    return joined
 
 
 def common_type(parts: Sequence[Any]) -> DType:

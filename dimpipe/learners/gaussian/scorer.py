@@ -33,6 +33,7 @@ from dimpipe.learners.problem import (
     SubsetFamily,
     subset_families,
 )
+from dimpipe.learners.scoring.areas import EDGES, binned_areas, binned_counts, decision_values
 from dimpipe.learners.scoring.logits import (
     LEAST_TEMPERED_SHARE,
     TEMPERATURES,
@@ -40,13 +41,19 @@ from dimpipe.learners.scoring.logits import (
     tempered_log_losses,
 )
 from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
-from dimpipe.stats.columns import StackedRows, Subset
+from dimpipe.stats.columns import StackedRows, Subset, gather_columns
 from dimpipe.stats.grouped import Grouping, GroupMoments
+from dimpipe.stats.sampling import rows_at
+from dimpipe.storage.labels import (
+    is_long,
+)
 
 # One pass tests as many models as fit in this much memory.
 _MODEL_BYTES = 2**24
 # A scoring such as roc_auc needs all logits at once: the blocks, their join, and its own copies.
 _LOGIT_COPIES, _AREA_COPIES = 5, 3
+# The rows whose decision values are the edges of bins lie in so many stretches.
+_STRETCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +201,10 @@ class GaussianScorer:
         counts = _MODEL_BYTES // 8
         line = 24 + (24 if self.problem.scoring in OF_CLASSES else 48) * self.problem.n_classes
         held = 2 * self._part_and_class.nbytes + self._kept_bytes + self._grouping(size).working
-        if self._logit_bytes:
+        if self._bins_areas:
+            counts = max(self._logit_bytes, _MODEL_BYTES // 2)
+            held += counts + 32 * EDGES * min(size + SPARE_COLUMNS, self.problem.rows.shape[1])
+        elif self._logit_bytes:
             held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
                 self._logit_bytes, _MODEL_BYTES // 2
             )
@@ -202,12 +212,23 @@ class GaussianScorer:
 
     @cached_property
     def _logit_bytes(self) -> int:
-        """What one subset's logits take, if the scoring needs them all at once."""
+        """What one subset's logits take, if the scoring needs them all at once; or its bins."""
         problem = self.problem
         if problem.scoring in OF_CLASSES or problem.scoring == LOG_LOSS:
             return 0
+        if self._bins_areas:
+            curves = problem.n_classes if problem.n_classes > 2 else 1
+            return 16 * EDGES * curves * len(problem.folds)
         itemsize = 4 if self._ranks_by_log_proba else 8
-        return itemsize * problem.n_classes * int((problem.folds.test @ problem.part_sizes).sum())
+        return itemsize * problem.n_classes * self._n_tested
+
+    @cached_property
+    def _n_tested(self) -> int:
+        return int((self.problem.folds.test @ self.problem.part_sizes).sum())
+
+    @property
+    def _bins_areas(self) -> bool:
+        return self.problem.scoring in AUCS and is_long(self._n_tested)
 
     @property
     def _ranks_by_log_proba(self) -> bool:
@@ -272,6 +293,14 @@ class GaussianScorer:
             values = -losses / tested.sum(axis=1)[:, None]
             uncounted = np.full(values.shape[:2], np.nan)
             return Scores(values if problem.tempered else values[..., 0], uncounted)
+        if self._bins_areas:
+            sample, probabilistic = _spread_sample(rows), problem.probabilistic
+            edges = [
+                np.sort(decision_values(_logits(placed, sample, split), probabilistic))
+                for split in range(len(folds))
+            ]
+            values = binned_areas(summed(_binned_counts_of_block, probabilistic, edges)).T
+            return Scores(values, np.full(values.shape, np.nan))
         blocks = summed(_logits_of_block, self._ranks_by_log_proba)
         if self._ranks_by_log_proba:  # already log probabilities: do not normalize them again
             problem = replace(problem, probabilistic=False)
@@ -289,9 +318,10 @@ def _logits(fitted: Fitted, rows: Array, split: int = 0) -> Array:
 
 def _tests_in(folds: Folds, truth: Array, block: Block) -> Iterator[tuple[int, Array, Array]]:
     """Each split, with the places and the classes of the block's rows that it tests."""
+    part, true = folds.part[block.rows], truth[block.rows]
     for split, tested in enumerate(folds.test):
-        rows = np.flatnonzero(tested[folds.part[block.rows]])
-        yield split, rows, truth[block.rows][rows].astype(np.int64)
+        rows = np.flatnonzero(tested[part])
+        yield split, rows, true[rows].astype(np.int64)
 
 
 def _spans(fitted: Fitted) -> list[slice]:
@@ -356,3 +386,32 @@ def _logits_of_block(
         logits = _logits(fitted, values.take(rows, axis=0), split)
         by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
     return [by_split]
+
+
+def _spread_sample(rows: StackedRows) -> Array:
+    """About `EDGES` rows, in a few evenly spaced stretches so that most chunks stay unread."""
+    length, parts = EDGES // _STRETCHES // len(rows.parts), []
+    for part in rows.parts:
+        starts = np.linspace(0, max(part.shape[0] - length, 0), _STRETCHES).astype(np.intp)
+        positions = np.unique(starts[:, None] + np.arange(min(length, part.shape[0])))
+        parts.append(rows_at(part, positions))
+    return gather_columns(StackedRows(tuple(parts))).T
+
+
+def _binned_counts_of_block(
+    probabilistic: bool,
+    edges: list[Array],
+    folds: Folds,
+    truth: Array,
+    fitted: Fitted,
+    block: Block,
+) -> Array:
+    """The `binned_counts` of each split."""
+    values, by_split = block.dense(), []
+    for split, rows, true in _tests_in(folds, truth, block):
+        decisions = decision_values(
+            _logits(fitted, values.take(rows, axis=0), split), probabilistic
+        )
+        weights = weights_at(block.weights, rows)
+        by_split.append(binned_counts(decisions, edges[split], true, weights))
+    return np.array(by_split)

@@ -13,7 +13,10 @@ from dimpipe.learners.linear.solving import solve_family
 from dimpipe.learners.outputs import observed_by_blocks
 from dimpipe.learners.problem import LearningProblem, Scores, SubsetFamily, subset_families
 from dimpipe.stats.columns import Subset
-from dimpipe.stats.grouped import Grouping, GroupMoments
+from dimpipe.stats.grouped import Grouping, GroupMoments, as_column
+from dimpipe.storage.labels import (
+    mapped_labels,
+)
 
 FAMILY_SIZE = 256
 SPARE_COLUMNS = 128
@@ -36,8 +39,12 @@ def penalized(scatter: Array, counts: Array, alpha: float, standardize: bool) ->
 def class_cells(problem: LearningProblem) -> Array:
     """Each row's number among parts x classes."""
     folds, classes = problem.folds, problem.n_classes
-    dtype = np.min_scalar_type(-folds.parts * classes - 1)
-    return folds.part.astype(dtype) * dtype.type(classes) + problem.y
+    scale = np.min_scalar_type(-folds.parts * classes - 1).type(classes)
+    return mapped_labels(partial(_cells, scale), folds.part, problem.y)
+
+
+def _cells(scale: Any, part: Array, codes: Array) -> Array:
+    return part.astype(scale.dtype) * scale + codes
 
 
 class LeastSquares:
@@ -67,9 +74,8 @@ class LeastSquares:
             columns = min(size + SPARE_COLUMNS, rows.shape[1])
             working += 24 * len(folds) * classes * columns * (folds.parts + self._family_size)
             return Grouping(rows, self._cells, folds.parts * classes, working=working, pool=classes)
-        return Grouping(
-            rows, folds.part, folds.parts, response=self.problem.y[:, None], working=working
-        )
+        response = as_column(self.problem.y)
+        return Grouping(rows, folds.part, folds.parts, response=response, working=working)
 
     @property
     def _family_size(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import about, central_point
 from dimpipe.arrays.ranges import LARGEST_VALUE, SMALLEST_VALUE
-from dimpipe.arrays.weights import root_weighted
+from dimpipe.arrays.weights import root_weighted, weights_at
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.learners.folds import Folds
@@ -114,7 +114,7 @@ def _is_near_centred(design: Design) -> bool:
 
 
 def _design_of(x: Matrix, labelled: LabelledData, folds: Folds) -> Design:
-    y, weights = _outputs(labelled).astype(float), labelled.weights
+    y, weights = _outputs(labelled).astype(float), weights_at(labelled.weights, slice(None))
     if not labelled.n_classes:
         y -= np.average(y, 0, weights)
     ones, y = np.ones(len(y)) if weights is None else np.sqrt(weights), root_weighted(y, weights)
@@ -144,7 +144,7 @@ def _outputs(labelled: LabelledData) -> Array:
     """The target as rows x outputs: a column of numbers, or indicators of the classes."""
     if not labelled.n_classes:
         return labelled.y[:, None]
-    return indicators(labelled.y, labelled.n_classes, np.int8).T
+    return indicators(labelled.y[:], labelled.n_classes, np.int8).T
 
 
 def _by_part(labelled: LabelledData, folds: Folds) -> Grouping:

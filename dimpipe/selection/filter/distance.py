@@ -13,7 +13,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
-from dimpipe.arrays.weights import divisor, effective_sizes
+from dimpipe.arrays.weights import divisor
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
@@ -23,6 +23,7 @@ from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
 from dimpipe.selection.filter.higher_moments import higher_moments, plan_higher_moments
 from dimpipe.selection.search.trials import Criterion
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 
@@ -99,7 +100,7 @@ class _Distance(Filter):
         # A variance from n rows is as precise as one from 2 n / (kurtosis - 1) Gaussian rows.
         # In a nearly empty column that is about twice the number of values that are not zero.
         kurtosis = higher_moments(labelled.dataset, labelled.y, labelled.n_classes).kurtosis
-        sizes = effective_sizes(labelled.y, labelled.weights, labelled.n_classes)
+        sizes = ClassSums.of(labelled.y, labelled.weights, labelled.n_classes).effective_sizes
         rows = np.outer(np.maximum(sizes - 1, 0), 2 / (np.maximum(kurtosis, 3) - 1))
         return _Shrinkage(rows / (rows + _PRIOR_ROWS), sizes)
 

@@ -17,6 +17,10 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.moments import check_range
+from dimpipe.storage.labels import (
+    is_long,
+    sum_bands,
+)
 
 # A spread below this share of the mean is the mean's own rounding.
 _ROUNDING = 64 * np.finfo(float).eps
@@ -44,7 +48,7 @@ class HigherMoments:
 
     @staticmethod
     def of_vector(values: Array, weights: Array | None = None) -> "HigherMoments":
-        return _PowerSums.of(values[:, None], values, 0, weights).finish(0.0, 1.0)
+        return sum_bands(_of_vector, values, weights).finish(0.0, 1.0)
 
     @property
     def kurtosis(self) -> Array:
@@ -73,6 +77,7 @@ def _footprint(data: Dataset, n_classes: int) -> Footprint:
     rows, width = data.shape
     # Beside its products, a column has ten numbers in the summary, and as many while that is made.
     summary = 8 * width * (20 + max(n_classes, 1)) * (1 if data.weights is None else 2)
+    rows = 0 if is_long(rows) else rows  # then the target is read block by block
     target = rows * ((2 if n_classes else 32) + (0 if data.weights is None else 24))
     return Footprint(8, 16, summary, target, finish=4 * summary, sums_in_float32=False)
 
@@ -151,6 +156,10 @@ class _PowerSums:
             products=products,
             unweighted=self.unweighted.finish(shift, scale) if self.unweighted else None,
         )
+
+
+def _of_vector(values: Array, weights: Array | None) -> _PowerSums:
+    return _PowerSums.of(values[:, None], np.zeros(len(values)), 0, weights)
 
 
 def _summarize(y: Array, n_classes: int, unweighted_too: bool, block: Block) -> _PowerSums:

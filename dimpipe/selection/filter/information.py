@@ -78,7 +78,8 @@ class Binned(Filter):
         """Each row's class, or the bin of its numeric target, or 0 if there is no target."""
         if labelled.target is None:
             return np.zeros(labelled.rows.shape[0], np.int8)
-        return labelled.y if labelled.n_classes else binning.binned_vector(labelled.y, self.n_bins)
+        y = labelled.y[:]
+        return y if labelled.n_classes else binning.binned_vector(y, self.n_bins)
 
     def _n_labels(self, labelled: LabelledData) -> int:
         if labelled.target is None:

@@ -30,7 +30,10 @@ from dimpipe.selection.filter.significance import (
 )
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import StackedRows, Subset
-from dimpipe.stats.grouped import Grouping, GroupMoments
+from dimpipe.stats.grouped import Grouping, GroupMoments, as_column
+from dimpipe.storage.masks import (
+    repeated,
+)
 
 _COUNTS_PER_PASS = 2**20
 # Subsets that are scored together have at most this many columns beyond those of one.
@@ -225,5 +228,5 @@ def _g_test(counts: Array) -> Array:
 def _columns_and_target(labelled: LabelledData, size: int) -> Grouping:
     """All the rows as one group, with the target as a last column."""
     n_rows, width = labelled.rows.shape
-    group, working = np.zeros(n_rows, np.int8), algebra_bytes(1, size, width)
-    return Grouping(labelled.rows, group, 1, response=labelled.y[:, None], working=working)
+    group, working = repeated(np.zeros(1, np.int8), [n_rows]), algebra_bytes(1, size, width)
+    return Grouping(labelled.rows, group, 1, response=as_column(labelled.y), working=working)

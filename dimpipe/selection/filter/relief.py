@@ -39,7 +39,7 @@ class Relief(Filter, title="relief"):
         return True
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        y = labelled.y
+        y = labelled.y[:]
         starts = range(0, len(y), _QUERIES_PER_TASK)
         x = as_dense(
             gather_rows(labelled.dataset, np.arange(len(y)), FLOAT64, label="loading rows")

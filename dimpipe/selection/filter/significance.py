@@ -13,25 +13,23 @@ Kish's effective size of each class. One size for all would fail if weights diff
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.weights import (
-    are_whole,
-    effective_size,
-    effective_sizes,
-    total_weight,
-    weighted_variance,
-)
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter.categories import Levels, as_unlikely
 from dimpipe.selection.filter.criterion import Ranking
 from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
 from dimpipe.selection.search.trials import best_first
 from dimpipe.selection.variables import Variables
+from dimpipe.stats.class_sums import ClassSums
+from dimpipe.storage.labels import (
+    mapped_labels,
+    sum_bands,
+)
 
 DEFAULT_FDR = 0.05
 # Keeps the F of a column that predicts the target perfectly finite.
@@ -62,11 +60,10 @@ class _WeightedClasses:
     """The number of rows with each of the two."""
 
     @classmethod
-    def of(cls, y: Array, weights: Array) -> Self:
-        rows, totals = np.bincount(y), np.bincount(y, weights)
-        gaps = weights * (rows / totals)[y] - 1
-        variance, excess = np.bincount(y, gaps**2) / rows, np.full(len(rows), _LEAST_EXCESS)
-        np.maximum.at(excess, y, gaps)
+    def of(cls, classes: ClassSums) -> Self:
+        rows, totals = classes.rows, classes.totals
+        variance = np.maximum(classes.squares * rows / totals**2 - 1, 0)
+        excess = np.maximum(classes.largest * rows / totals - 1, _LEAST_EXCESS)
         heavy = rows * variance / (variance + excess**2)
         factors = np.column_stack([1 - variance / excess, 1 + excess])
         return cls(totals, factors, np.column_stack([rows - heavy, heavy]))
@@ -128,14 +125,14 @@ class Association:
     @classmethod
     def _of_classes(cls, labelled: LabelledData, variables: Variables) -> Self:
         y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
-        fractional = not are_whole(weights)
-        columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=fractional)
-        counts, sums = np.bincount(y, weights, n_classes).astype(float), columns.products
+        sizes = ClassSums.of(y, weights, n_classes)
+        columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=not sizes.whole)
+        counts, sums = sizes.totals, columns.products
         r_squared = tested = _share_between(sums, counts)
         classes = None
-        if weights is not None and fractional:
-            classes = _WeightedClasses.of(y, weights)
-            means, counts = sums / counts[:, None], effective_sizes(y, weights, n_classes)
+        if not sizes.whole:
+            classes = _WeightedClasses.of(sizes)
+            means, counts = sums / counts[:, None], sizes.effective_sizes
             means -= counts @ means / counts.sum()
             sums = np.multiply(means, counts[:, None], out=means)
             tested = _share_between(sums, counts)
@@ -154,14 +151,14 @@ class Association:
     @classmethod
     def _of_numbers(cls, labelled: LabelledData, variables: Variables) -> Self:
         y, weights = labelled.y, labelled.weights
-        y = (y - np.average(y, weights=weights)) / np.ptp(y)  # so that its squares cannot overflow
-        y /= np.sqrt(weighted_variance(y, weights))
-        columns, total = higher_moments(labelled.dataset, y, 0), total_weight(weights, len(y))
-        correlations, n_rows = columns.products / total, effective_size(weights, len(y))
-        if weights is not None and not are_whole(weights):
+        sizes, moments = ClassSums.of(y, weights, 0), HigherMoments.of_vector(y, weights)
+        y = mapped_labels(partial(_standardized, moments.mean[0], moments.std[0] or np.inf), y)
+        columns, total = higher_moments(labelled.dataset, y, 0), sizes.totals[0]
+        correlations, n_rows = columns.products / total, sizes.effective_size
+        if not sizes.whole:
             # The rows are worth fewer still if the heavy ones have extreme targets.
-            n_rows = min(n_rows, total**2 / np.sum((weights * y) ** 2))
-        r_squared, target = np.minimum(correlations[0] ** 2, 1), HigherMoments.of_vector(y, weights)
+            n_rows = min(n_rows, total**2 / sum_bands(_squared_products, y, weights))
+        r_squared = np.minimum(correlations[0] ** 2, 1)
         return cls(
             columns,
             r_squared,
@@ -169,7 +166,7 @@ class Association:
             correlations * n_rows,
             n_rows,
             None,
-            target,
+            moments,
             variables=variables,
         )
 
@@ -300,6 +297,14 @@ class Association:
         free = np.clip((kurtosis - skewness**2 - 1) / 2, 1e-6, 1)
         share = np.minimum(free * deviances / self.n_rows, 1 - _LEAST_UNEXPLAINED)
         return -np.expm1(np.log1p(-share) / free)
+
+
+def _standardized(mean: float, std: float, y: Array) -> Array:
+    return (y - mean) / std
+
+
+def _squared_products(y: Array, weights: Array) -> float:
+    return float(np.sum((weights * y) ** 2))
 
 
 def _f_statistics(r_squared: Array, degrees: Array) -> Array:

@@ -35,7 +35,7 @@ class Tree(Filter, title="tree"):
         return True
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        rows, y = labelled.rows.unscaled(), labelled.y
+        rows, y = labelled.rows.unscaled(), labelled.y[:]
         if rows.sparse:
             x = gather_sparse(rows)[0].tocsc()
             columns = np.split(x.data, x.indptr[1:-1])

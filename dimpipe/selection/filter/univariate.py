@@ -6,17 +6,17 @@ from typing import Annotated
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.weights import weighted_variance
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
-from dimpipe.selection.filter.higher_moments import plan_higher_moments
+from dimpipe.selection.filter.higher_moments import HigherMoments, plan_higher_moments
 from dimpipe.selection.filter.markers import Markers
 from dimpipe.selection.filter.significance import DEFAULT_FDR, Association
 from dimpipe.selection.variables import Variables
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.moments import column_moments, plan_column_moments
 
 
@@ -60,12 +60,12 @@ class Cosine(_FromAssociation, title="cosine"):
         columns, weights = association.columns, labelled.weights
         centered, total = columns.products * columns.std, labelled.dataset.total_weight
         if labelled.n_classes:
-            counts = np.bincount(y, weights)[:, None]
+            counts = ClassSums.of(y, weights, labelled.n_classes).totals[:, None]
             projections = (centered + counts * columns.mean) / np.sqrt(counts)
             centered_share = 1 - counts.min() / total
         else:
-            y = y / np.abs(y).max()
-            mean, std = np.average(y, weights=weights), np.sqrt(weighted_variance(y, weights))
+            target = HigherMoments.of_vector(y, weights)
+            mean, std = np.append(target.mean, target.std) / np.hypot(target.mean, target.std)
             length = np.sqrt(total) * np.hypot(mean, std)
             projections = (centered * std + total * mean * columns.mean) / length
             centered_share = total * (std / length) ** 2
