@@ -113,5 +113,5 @@ def test_codes_and_text_are_classes_but_ages_counts_and_prices_are_not(y, classe
 
 @pytest.mark.parametrize("y", [[1, np.nan, 2], ["a", None, "b"], ["a", "", "b"]])
 def test_a_missing_target_is_refused_with_its_row(y):
-    with pytest.raises(DataError, match="row 1: the target is missing"):
+    with pytest.raises(DataError, match='row 1: "target" has no value'):
         target_of(y)
