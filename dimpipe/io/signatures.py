@@ -40,6 +40,13 @@ _CONTENTS = (
     Content("an HDF5 or NetCDF-4 file", rb"\x89HDF\r\n", ".h5 .hdf5 .hdf .he5 .h5ad .nc .nc4 .cdf"),
     Content("a NetCDF file", rb"CDF[\x01\x02\x05]", ".nc .nc4 .cdf"),
     Content("a Matrix Market file", rb"%%MatrixMarket", ".mtx"),
+    Content(
+        "a LIBSVM file",
+        # A label, and then only pairs of index and value, which are not all times of day.
+        rb"(#[^\n]*\n)*[-+]?[\d.]+( qid:\d+)?(?!( \d\d?:\d\d)+\s*\n)"
+        rb"( \d+:[-+.\de]+)+( *\r?\n| ?\d*:?\Z)",
+        ".svm .libsvm .svmlight",
+    ),
     Content("a PNG image", rb"\x89PNG\r\n", ".png"),
     Content("a JPEG image", rb"\xff\xd8\xff", ".jpg .jpeg .jfif .jpe"),
     Content("a TIFF image", rb"II[*+]\0|MM\0[*+]", ".tif .tiff"),

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -127,3 +129,14 @@ def test_a_harmed_file_gets_one_paragraph_and_leaves_no_result(name, harm, comma
     printed = command("run", "job.yaml")
     assert printed.status == 2 and printed.err.startswith(name) and printed.err.count("\n") == 1
     assert not Path("out").exists()
+
+
+def test_a_zarr_job_imports_no_library_of_another_format(tmp_path):
+    script = """
+import sys, dimpipe, numpy, zarr
+zarr.save_array("x.zarr", numpy.random.default_rng(0).random((50, 4)))
+dimpipe.run({"input": "x.zarr", "steps": ["standardize", "pca"], "output": "result"})
+others = "PIL anndata arff cftime deltalake h5py imagecodecs pandas pyarrow tifffile xarray"
+assert not (loaded := sys.modules.keys() & others.split()), loaded
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -127,6 +127,17 @@ def test_libsvm_is_read_as_scikit_learn_reads_it(tmp_path, zero_based):
     assert_array_equal(data.groups, queries)
 
 
+@pytest.mark.parametrize("repeats", [1, 30])
+def test_libsvm_is_known_by_its_first_line(tmp_path, repeats):
+    for name in ("a9a", "a9a.txt"):
+        dump_svmlight_file(np.tile(X + 1, repeats), Y, str(tmp_path / name))
+    assert_allclose(values(dimpipe.read(tmp_path / "a9a")), np.tile(X + 1, repeats))
+    with pytest.raises(DimpipeError, match=r"is a LIBSVM file.* end in \.svm"):
+        dimpipe.read(tmp_path / "a9a.txt")
+    (tmp_path / "shifts.txt").write_text("1 9:30 17:00\n2 8:45 16:15\n3 9:00 17:30\n")
+    assert_array_equal(values(dimpipe.read(tmp_path / "shifts.txt")), [[1], [2], [3]])
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_libsvm_files_need_not_reach_the_same_columns(tmp_path, zero_based):
     narrow = X * [0, 1, 1, 1, 0, 0]

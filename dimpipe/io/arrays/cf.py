@@ -132,4 +132,6 @@ def readable_values(stored: Array, attributes: Mapping[str, Any]) -> Array:
     numbers = decoded_labels(attributes, stored)
     if (clock := Clock.of(attributes, numbers)) is not None:
         return clock.texts(numbers)
-    return with_missing(numbers.data, numbers.mask) if np.ma.isMA(numbers) else numbers
+    if not np.ma.isMA(numbers):
+        return numbers
+    return with_missing(np.ma.getdata(numbers), np.ma.getmaskarray(numbers))

@@ -7,8 +7,8 @@ from dataclasses import replace
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.columns import long_limits
+from dimpipe.io.tables.date_signs import are_dates, may_be_dates, resemble_dates
 from dimpipe.io.tables.roles import Column, Kind
-from dimpipe.io.tables.written_dates import are_dates, may_be_dates, resemble_dates
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
