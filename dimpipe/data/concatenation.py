@@ -22,6 +22,10 @@ def concatenate_tables(tables: Sequence[Annotations], lengths: Sequence[int]) ->
     return Annotations.lazy(kinds, partial(_concatenated, tables, lengths))
 
 
+def all_gaps(length: int) -> Annotation:
+    return Annotation(np.broadcast_to(np.int8(-1), length), np.empty(0, object))
+
+
 def _concatenated(
     tables: Sequence[Annotations], lengths: Sequence[int], names: Sequence[str]
 ) -> dict[str, Annotation]:
@@ -35,7 +39,7 @@ def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> 
     filled = _on_one_clock(_in_one_spelling(filled))
     known = [one for one in filled if one is not None]
     if not known:
-        return Annotation(np.broadcast_to(np.int8(-1), sum(lengths)), np.empty(0, object))
+        return all_gaps(sum(lengths))
     kinds = {(one.kind, one.attributes.get("calendar")) for one in known}
     dtype: DType
     levels, attributes = None, known[0].attributes

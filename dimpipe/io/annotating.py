@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.categories import find_category, with_indicators
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import has_row_annotation, row_annotations
+from dimpipe.data.schema import Category
 from dimpipe.data.weights import checked_weights
 from dimpipe.data.where import split_conditions, where_columns, where_rows
 from dimpipe.errors import DataError
@@ -72,6 +74,14 @@ def with_matrix_annotations(data: Dataset, request: Request) -> Dataset:
     return data.select_columns(np.flatnonzero(~np.isin(own, list(apart))))
 
 
+def picked_rows(data: Dataset, request: Request) -> Array:
+    """A mask of the rows that `where` will keep."""
+    picked = where_rows(data, split_conditions(data, request.options.where)[0]).keep
+    if picked is None:
+        return np.ones(data.shape[0], bool)
+    return picked if data.keep is None else picked[data.keep]
+
+
 def with_conditions(data: Dataset, request: Request) -> Dataset:
     """The rows and columns that `where` picks. A plan does not search a long file for the rows."""
     if not request.options.where:
@@ -107,11 +117,17 @@ def with_weights(data: Dataset, request: Request) -> Dataset:
             f'"{first}". Correct them, or name another column.'
         )
     values = mapped_labels(_as_floats, found.values)
+    if ANNOTATIONS in request.guessed:  # the file's start may hold only zeros, or rows to drop
+        values = mapped_labels(_positive, values)
     return replace(data, weights=values if data.keep is None else values[data.keep])
 
 
 def _as_floats(values: Any) -> Any:
     return np.ma.filled(values.astype(np.float64), np.nan)
+
+
+def _positive(weights: Array) -> Array:
+    return np.where(weights > 0, weights, 1)
 
 
 def check_weights(data: Dataset, request: Request) -> Dataset:
@@ -156,6 +172,7 @@ def with_categories(data: Dataset, request: Request) -> Dataset:
         if options.categorical == "auto" and _is_free_text(coded, options.max_levels):
             free_text.append(name)
             continue
+        _check_own_names(data, category)
         categories.append(category)
         assert coded.levels is not None
         counts = dict(zip(coded.levels.tolist(), coded.counts().tolist(), strict=False))
@@ -167,10 +184,23 @@ def with_categories(data: Dataset, request: Request) -> Dataset:
                 f'{data.name}: the {counted(len(category.pooled), "rarest level")} of "{name}" are '
                 f'pooled, to leave {options.max_levels}. "max_levels" sets that count.'
             )
+    if categories and ANNOTATIONS in request.guessed:
+        notices.append(f"{data.name}: levels are judged from a part of it. A run may find more.")
     why = 'as text that seldom repeats ("categorical" can name them)'
     notices += filter(None, [left_out(data.name, free_text, why)])
     data = replace(data, notices=(*data.notices, *notices))
     return with_indicators(data, categories, request.table_order) if categories else data
+
+
+def _check_own_names(data: Dataset, category: Category) -> None:
+    """A store may hold these very indicators already, which are then made afresh."""
+    if data.columns is None or any(one.name == category.name for one in data.categories):
+        return
+    if taken := sorted(set(data.columns).intersection(category.indicators)):
+        raise DataError(
+            f'{data.name}: the column "{taken[0]}" has the name of a level of "{category.name}". '
+            'Rename it, or "exclude" one of the two.'
+        )
 
 
 def _is_free_text(category: Annotation, max_levels: int) -> bool:

@@ -16,6 +16,8 @@ from dimpipe.data.implied_zeros import INDEX, with_implied_zeros
 from dimpipe.data.schema import Schema
 from dimpipe.data.variants import like_variants
 from dimpipe.errors import DataError, listing
+from dimpipe.io.joining import join_annotations
+from dimpipe.io.request import Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.calls import NO_CALL, Calls, narrow_form
@@ -25,11 +27,13 @@ from dimpipe.storage.stacked import StackedPart, StackedSource
 from dimpipe.units import counted
 
 
-def stack(name: str, parts: Sequence[Dataset], join: str = "exact") -> Dataset:
+def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
     """The parts one under another, with their columns in the order in which they first appear."""
+    name, join = request.options.path, request.options.join
     parts = _agreeing(parts, join)
     # A notice that holds for every file is given once.
     notices = {text.removeprefix(part.name): text for part in parts[::-1] for text in part.notices}
+    notices |= {text: text for text in join_annotations(name, parts, request)}
     parts = _without_stray_empty_columns(parts)
     if join == "inner":
         parts, notices[join] = _common_columns(name, parts)
@@ -182,7 +186,7 @@ def _without_stray_empty_columns(parts: Sequence[Dataset]) -> list[Dataset]:
     kept = []
     for part, own in zip(parts, names, strict=True):
         stray = np.array([name not in common for name in own])
-        if common and stray.any():
+        if (common or part.source_obs) and stray.any():
             others = part.select_columns(np.flatnonzero(stray))
             if not part.source.readable or (column_stats(others).missing == part.shape[0]).all():
                 part = part.select_columns(np.flatnonzero(~stray))

@@ -1,26 +1,44 @@
 """Joins the labels in another file to a dataset's rows."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotation, texts_like
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
+from dimpipe.io.annotating import FILE, picked_rows
 from dimpipe.io.options import LabelFile
-from dimpipe.io.request import check_memory
-from dimpipe.storage.labels import BAND, as_text, in_bands
+from dimpipe.io.request import Request, check_memory
+from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels
 
 # An id's position in the sorted order, and two copies of its hash.
 _BYTES_PER_ID = 40
 
 
-def join(data: Dataset, label: str, file: LabelFile, values: Any, ids: Any) -> Dataset:
-    """Attach the `values` of another file as a label: by id if both have ids, else by position."""
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What a file of labels holds."""
+
+    values: Any
+    ids: Any
+    column: str
+    """The name of the values' column, or ""."""
+    files: Annotation | None = None
+    """Its column `file`, which tells apart ids that repeat between stacked files."""
+
+
+def join(data: Dataset, label: str, file: LabelFile, labels: Labels, request: Request) -> Dataset:
+    """Attach the values of another file as a label: by id if both have ids, else by position."""
+    values, ids = labels.values, labels.ids
     if label != "ids" and ids is not None and data.ids is not None:
-        return data.labelled(label, values[_positions(data, file.path, ids)])
+        picked = cache(partial(picked_rows, data, request))
+        return data.labelled(label, values[_positions(data, file.path, labels, picked)])
     if label != "ids" and file.id is not None:
         raise DataError(
             f'{data.name} has no ids to match with "{file.id}" of {file.path}. Name them as "id" '
@@ -54,12 +72,13 @@ def _are_shuffled_row_numbers(ids: Any) -> bool:
     return bool(seen.all()) and not ordered
 
 
-def _positions(data: Dataset, name: str, ids: Any) -> Array:
-    """The position among `ids` of each row's id.
+def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Array]) -> Array:
+    """The position among the labels of each row's id. Rows that are not `picked` need have none.
 
     Ids are compared as text, by their 128-bit hashes, so that neither side need be in memory.
     """
     assert data.ids is not None
+    ids = labels.ids
     check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
     hashes = np.empty(len(ids), "S16")
     for number, band in enumerate(in_bands(ids)):
@@ -67,14 +86,22 @@ def _positions(data: Dataset, name: str, ids: Any) -> Array:
     order = np.argsort(hashes, kind="stable")
     hashes.sort()
     if len(repeats := np.flatnonzero(hashes[1:] == hashes[:-1])):
+        stacked = FILE in data.own_obs
+        if stacked and labels.files is not None:
+            del hashes, order, repeats
+            data = data.labelled("ids", _within(data.obs[FILE], data.ids))
+            labels = replace(labels, ids=_within(labels.files, ids), files=None)
+            return _positions(replace(data, own_obs=()), name, labels, picked)
         raise DataError(
-            f'{name}: the id "{ids[int(order[repeats[0]])]}" is on several rows. Keep one of them.'
+            f'{name}: the id "{ids[int(order[repeats[0]])]}" is on several rows. Keep one of them'
+            + (f', or tell them apart by a column "{FILE}".' if stacked else ".")
         )
     positions = np.empty(len(data.ids), np.intp)
     for number, band in enumerate(in_bands(data.ids)):
         wanted = _hashed(band)
         found = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
-        if len(absent := np.flatnonzero(hashes[found] != wanted)):
+        absent = np.flatnonzero(hashes[found] != wanted)
+        if len(absent) and len(absent := absent[picked()[number * BAND + absent]]):
             row = data.source.describe_row(number * BAND + int(absent[0]))
             raise DataError(
                 f'{data.name}, {row}: the id "{band[absent[0]]}" is not in {name}, whose first is '
@@ -82,6 +109,16 @@ def _positions(data: Dataset, name: str, ids: Any) -> Array:
             )
         positions[number * BAND : (number + 1) * BAND] = order[found]
     return positions
+
+
+def _within(files: Annotation, ids: Any) -> Any:
+    """Each id after its file's name, as in "a.csv/17"."""
+    return mapped_labels(partial(_prefixed, replace(files, values=None)), files.values, ids)
+
+
+def _prefixed(like: Annotation, files: Array, ids: Array) -> Array:
+    pairs = zip(texts_like(like, files), as_text(ids), strict=True)
+    return np.array([f"{file}/{one}" for file, one in pairs], object)
 
 
 def _hashed(ids: Array) -> Array:

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 
 import dimpipe
 from dimpipe import DimpipeError
+from dimpipe.io import request
+from dimpipe.io.csv import reader as text
 
 ROWS = 60
 TYPED_WHEN_ALONE = pytest.mark.parametrize(
@@ -113,3 +115,94 @@ def test_a_level_with_no_rows_left_does_not_spoil_a_weighted_test():
     found, expected = (dimpipe.FilterSelector().fit(one).pvalues_ for one in (emptied, without))
     assert_array_equal(np.isfinite(found), True)
     np.testing.assert_allclose(found[:3], expected, rtol=1e-6)
+
+
+@pytest.fixture
+def one_lacks_it(tmp_path):
+    pd.DataFrame({"x": np.arange(5.0)}).to_csv(tmp_path / "b.csv", index=False)
+    return [saved(tmp_path / "a.csv", ["north", "south"]), tmp_path / "b.csv"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"categorical": "auto"},
+        {"categorical": ["kind"]},
+        {"keep": ["kind"]},
+        {"where": {"kind": {"not": "north"}}},
+    ],
+)
+def test_an_annotation_that_one_file_lacks_is_refused_or_counted(one_lacks_it, options):
+    with pytest.raises(DimpipeError, match=r'b\.csv has no column "kind"'):
+        dimpipe.read(one_lacks_it, **options)
+    notices = dimpipe.read(one_lacks_it, join="outer", **options).notices
+    assert any('"kind" is absent from 5 rows' in notice for notice in notices)
+
+
+def test_an_inner_join_leaves_out_a_category_that_one_file_lacks(one_lacks_it):
+    assert dimpipe.read(one_lacks_it, categorical="auto", join="inner").columns.tolist() == ["x"]
+
+
+@pytest.mark.parametrize("join", ["exact", "inner", "outer"])
+def test_text_in_one_file_and_numbers_in_another_are_not_lost(tmp_path, join):
+    paths = [saved(tmp_path / "a.csv", ["A", "B"]), saved(tmp_path / "b.csv", [1, 2])]
+    with pytest.raises(DimpipeError, match='list it under "categorical"'):
+        dimpipe.read(paths, categorical="auto", join=join)
+
+
+@pytest.mark.parametrize("columns", [["x", "kind", "other"], ["kind", "other"]])
+def test_a_category_may_be_empty_in_one_file(tmp_path, columns):
+    frame = pd.DataFrame({"x": np.arange(8.0), "kind": [*"ab"] * 4, "other": [*"cd"] * 4})[columns]
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.assign(kind=None).to_csv(tmp_path / "b.csv", index=False)
+    data = dimpipe.read(tmp_path / "*.csv", categorical="auto")
+    assert_array_equal(data.to_numpy()[:, data.columns == "kind=(missing)"].T, [[0] * 8 + [1] * 8])
+
+
+def test_new_rows_may_lack_a_category_under_an_outer_join(one_lacks_it, tmp_path):
+    source = {"path": one_lacks_it[0], "categorical": "auto"}
+    steps = [{"filter_columns": {"max_missing": 1}}]
+    dimpipe.run({"input": source, "steps": steps, "output": tmp_path / "result"})
+    dimpipe.apply(tmp_path / "result", one_lacks_it[1], tmp_path / "x.npy", {"input.join": "outer"})
+    assert_array_equal(np.load(tmp_path / "x.npy"), np.outer(np.arange(5), [1, 0, 0]))
+
+
+def test_a_column_named_like_an_indicator_is_refused():
+    frame = pd.DataFrame({"kind=a": np.arange(8.0), "kind": [*"ab"] * 4})
+    with pytest.raises(DimpipeError, match='"kind=a" has the name of a level'):
+        dimpipe.read(frame, categorical="auto")
+
+
+@pytest.mark.parametrize("named", [{}, {"id": "loan_id"}])
+def test_labels_are_joined_by_file_where_ids_repeat(tmp_path, named):
+    frame = pd.DataFrame({"loan_id": [*range(20)] * 2, "file": ["a.csv"] * 20 + ["b.csv"] * 20})
+    frame["y"], frame["x"] = np.arange(40), np.sin(np.arange(40))
+    for name, part in frame.groupby("file"):
+        part[["loan_id", "x"]].to_csv(tmp_path / name, index=False)
+    frame[["loan_id", "file", "y"]][::-1].to_csv(tmp_path / "y.csv", index=False)
+    target = {"path": tmp_path / "y.csv", "column": "y", **named}
+    data = dimpipe.read([tmp_path / "a.csv", tmp_path / "b.csv"], target=target)
+    assert_array_equal(data.target, frame["y"])
+
+
+def test_only_the_rows_that_where_keeps_need_labels(tmp_path):
+    frame = pd.DataFrame({"id": range(20), "x": np.sin(np.arange(20)), "part": [*"ab"] * 10})
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    frame.assign(y=-frame["id"])[["id", "y"]][1::2].to_csv(tmp_path / "y.csv", index=False)
+    target = {"path": tmp_path / "y.csv", "column": "y"}
+    data = dimpipe.read(tmp_path / "x.csv", target=target, where={"part": "b"})
+    assert_array_equal(data.target, -np.arange(1, 20, 2))
+    with pytest.raises(DimpipeError, match='the id "0" is not in'):
+        dimpipe.read(tmp_path / "x.csv", target=target, where={"part": "a"})
+
+
+def test_a_plan_allows_for_weights_and_levels_past_the_first_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(request, "QUICK_BYTES", 5000)
+    monkeypatch.setattr(text, "LARGEST_PIECE", 20_000)
+    late = np.arange(6000) >= 3000
+    frame = pd.DataFrame({"x": np.sin(np.arange(6000)), "weight": 1.5 * late})
+    frame["kind"] = np.where(late, np.resize([*"abcd"], 6000), "a")
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    source = {"path": str(tmp_path / "x.csv"), "weights": "weight", "categorical": "auto"}
+    job = {"input": source, "steps": [{"pca": {"n_components": 1}}], "output": tmp_path / "r"}
+    assert "levels are judged from a part" in str(dimpipe.plan(job))
