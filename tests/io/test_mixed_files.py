@@ -206,3 +206,30 @@ def test_a_plan_allows_for_weights_and_levels_past_the_first_rows(tmp_path, monk
     source = {"path": str(tmp_path / "x.csv"), "weights": "weight", "categorical": "auto"}
     job = {"input": source, "steps": [{"pca": {"n_components": 1}}], "output": tmp_path / "r"}
     assert "levels are judged from a part" in str(dimpipe.plan(job))
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Index([1, 2, -99]),
+        pd.Index([1, 2, -9.9], dtype="float32"),
+        pd.Index(["1", "2", "unknown"]),
+        pd.CategoricalIndex(["1", "2", "unknown"]),
+        pd.CategoricalIndex([1, 2, -99]),
+    ],
+)
+def test_codes_for_no_value_are_gaps_in_annotations_of_any_type(tmp_path, ending, column):
+    path, codes = saved(tmp_path / f"a.{ending}", column), [-99, -9.9, "unknown"]
+    data = dimpipe.read(path, categorical=["kind"], missing_values=codes)
+    assert data.columns.tolist() == ["x", "kind=1", "kind=2", "kind=(missing)"]
+    assert_array_equal(data.to_numpy()[:, 1:], np.tile(np.eye(3), (20, 1)))
+
+
+def test_codes_for_no_value_leave_other_annotations_alone():
+    frame = pd.DataFrame({"x": np.arange(10.0), "when": HOURS, "flag": [True, False] * 5})
+    frame["empty"], names = None, ["when", "flag", "empty"]
+    found = dimpipe.read(frame, keep=names, missing_values=[-99]).obs.to_pandas()
+    pd.testing.assert_frame_equal(
+        found[names], dimpipe.read(frame, keep=names).obs.to_pandas()[names]
+    )

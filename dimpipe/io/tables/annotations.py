@@ -12,8 +12,17 @@ import pyarrow.compute as pc
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Kind
+from dimpipe.io.options import Input
 from dimpipe.io.request import Request
-from dimpipe.io.tables.arrow import cast_early, from_texts, nulls, stored_numbers, unchunked
+from dimpipe.io.tables.arrow import (
+    cast_early,
+    from_numbers,
+    from_texts,
+    nulls,
+    numbers,
+    stored_numbers,
+    unchunked,
+)
 from dimpipe.io.tables.texts import TextSpool
 from dimpipe.io.tables.written_dates import date_parser
 from dimpipe.storage.labels import BAND, labels_from
@@ -52,6 +61,8 @@ def kind_of(arrow_type: Any) -> Kind | None:
 def typed_annotation(bands: Bands, request: Request) -> Annotation:
     """A column of a format that has types. `stored_as` notes one that NumPy lacks."""
     kind = next(bands()).type
+    if request.options.missing_values:
+        bands = partial(_without_codes, bands, request.options)
     room = replace(request.room, memory=min(request.room.memory, 8 * BAND // request.files))
     if pa.types.is_dictionary(kind) or pa.types.is_null(kind):
         ordered = {"ordered": True} if getattr(kind, "ordered", False) else {}
@@ -62,6 +73,20 @@ def typed_annotation(bands: Bands, request: Request) -> Annotation:
     parsers = [_exact_integers, _short_floats] if pa.types.is_decimal(kind) else [_exact_days]
     stored_as = "text" if "string" in str(kind) else str(kind)
     return replace(_parsed(texts, parsers, room), attributes={"stored_as": stored_as})
+
+
+def _without_codes(bands: Bands, options: Input) -> Iterator[Any]:
+    """The bands with nulls for the `missing_values`, which a text table's cells are held to too."""
+    for band in bands():
+        plain = band.cast(band.type.value_type) if pa.types.is_dictionary(band.type) else band
+        if kind_of(plain.type) == "number":
+            precision = np.float32 if pa.types.is_float32(plain.type) else np.float64
+            coded = np.isin(numbers(plain), np.array(options.missing_numbers, precision))
+        else:
+            found = pc.is_in(plain.cast(pa.large_string()), from_texts(options.missing_values))
+            coded = _stored(unchunked(found))
+        rows = from_numbers(np.arange(len(band)))
+        yield band.take(pc.if_else(from_numbers(coded), pa.nulls(1, rows.type)[0], rows))
 
 
 class AnnotationCollector:
