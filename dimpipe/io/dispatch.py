@@ -43,7 +43,8 @@ from dimpipe.io.formats import (
     resolve,
 )
 from dimpipe.io.frames import frame_values
-from dimpipe.io.label_files import join
+from dimpipe.io.joining import with_absent_categories
+from dimpipe.io.label_files import Labels, join
 from dimpipe.io.missing import handle_missing
 from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
@@ -105,7 +106,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
     data = check_classes(data, request)
     if model is not None:
-        return model.taken_from(data) if model.categories else data
+        return model.taken_from(with_absent_categories(data, request)) if model.categories else data
     if not (data := with_categories(data, request)).shape[1]:
         raise DataError(f'{data.name}: no column is left. Check "columns" and "categorical".')
     return data
@@ -202,7 +203,7 @@ def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
     if is_remote(paths[0]):
         threads = threads_for(first.source.reader_bytes + _OPENING_BYTES, remote=True)
     parts = [first, *filter(None, prefetch_map(partial(_read_part, request), later, threads))]
-    return first if len(parts) == 1 else stack(request.options.path, parts, how)
+    return first if len(parts) == 1 else stack(parts, request)
 
 
 def _short_names(paths: list[Path]) -> list[str]:
@@ -251,21 +252,23 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
     # A plan cannot join to rows, or by ids, that it has not read.
     unread = not data.source.readable or "ids" in request.guessed
     guess = unread or request.skips(8 * data.shape[0])
-    values, ids, column = _read_labels(file, label, replace(request, planning=guess))
-    if label != "ids" and column:
-        data = without_column(data, column, label, request)
+    labels = _read_labels(file, label, replace(request, planning=guess))
+    if label != "ids" and labels.column:
+        data = without_column(data, labels.column, label, request)
     if guess:
-        return data.labelled(label, placeholder_labels(request, label, values, data.shape[0]))
-    return join(data, label, file, values, ids)
+        return data.labelled(
+            label, placeholder_labels(request, label, labels.values, data.shape[0])
+        )
+    return join(data, label, file, labels, request)
 
 
-def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, Any, str]:
-    """The values in another file, its ids if it has any, and the name of the values' column."""
+def _read_labels(file: LabelFile, label: str, request: Request) -> Labels:
     options = Input.model_validate({"path": file.path})
     path = expand(file.path)[0]
     if (format := find_format(path)) and format.variables:
         (path,) = readable([(path, format)])
-        return read_label_vectors(file, label, resolve(format.variables)(path, Request(options)))
+        variables = resolve(format.variables)(path, Request(options))
+        return Labels(*read_label_vectors(file, label, variables))
     changes = {
         "id": file.id,
         "target": file.column,
@@ -281,4 +284,5 @@ def _read_labels(file: LabelFile, label: str, request: Request) -> tuple[Any, An
     unnamed = column == str(position)
     if unnamed and not real_paths(request.options.paths) & real_paths(options.paths):
         column = ""
-    return table.target, table.ids, column
+    own_column = FILE in table.source_obs and FILE not in table.own_obs and column != FILE
+    return Labels(table.target, table.ids, column, table.obs[FILE] if own_column else None)
