@@ -34,6 +34,9 @@ class Snapshot:
 
     def __init__(self, paths: Sequence[AnyPath], patterns: Iterable[str] = ()) -> None:
         self._urls = [path for path in paths if is_remote(path)]
+        self._urls += [
+            file for url in self._urls if extension(url) == ".bed" for file in companions(url)
+        ]
         self._remote = _remote_versions(self._urls)
         self._local: dict[Path, str] = {}
         """Only what is read: a log that grows beside the data spoils no run."""

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import dimpipe
 from dimpipe import DimpipeError
+from dimpipe.io.changes import Snapshot
 from dimpipe.result.folder import ResultFolder
 from dimpipe.storage import paths
 from tests.oracles import store, with_spectrum
@@ -190,3 +191,11 @@ def test_an_object_that_changes_during_a_run_is_refused(bucket, job, monkeypatch
     monkeypatch.setattr("dimpipe.job.run.save_model", replace_a_shard)
     with pytest.raises(DimpipeError, match=r"x\.zarr changed while it was being read"):
         dimpipe.run(job)
+
+
+def test_the_tables_beside_remote_genotypes_are_part_of_the_input(bucket):
+    bucket.pipe({f"lab/plink/x.{end}": b"old" for end in ("bed", "bim", "fam")})
+    snapshot = Snapshot([paths.as_path("s3://lab/plink/x.bed")])
+    bucket.pipe("lab/plink/x.fam", b"new")
+    with pytest.raises(DimpipeError, match=r"x\.fam changed"):
+        snapshot.check()
