@@ -89,9 +89,9 @@ def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Ar
         stacked = FILE in data.own_obs
         if stacked and labels.files is not None:
             del hashes, order, repeats
-            data = data.labelled("ids", _within(data.obs[FILE], data.ids))
+            named = replace(data, ids=_within(data.obs[FILE], data.ids), own_obs=())
             labels = replace(labels, ids=_within(labels.files, ids), files=None)
-            return _positions(replace(data, own_obs=()), name, labels, picked)
+            return _positions(named, name, labels, picked)
         raise DataError(
             f'{name}: the id "{ids[int(order[repeats[0]])]}" is on several rows. Keep one of them'
             + (f', or tell them apart by a column "{FILE}".' if stacked else ".")
