@@ -94,8 +94,11 @@ def _like_first(
             return None
         numbers += cells if column.kind == "number" else ()
     # Integers alone do not show the decimal mark, but beside commas it is a point.
-    marks = {mark for mark in ".," if mark in "".join(numbers)} or {"." * (first.separator == ",")}
-    plain = [cell.replace(",", ".") for cell in numbers if cell not in first.missing]
+    joined = "".join(numbers)
+    marks = {mark for mark in ".," if mark in joined} or {"." * (first.separator == ",")}
+    plain = numbers
+    if "," in marks or not first.missing.isdisjoint(numbers):
+        plain = [cell.replace(",", ".") for cell in numbers if cell not in first.missing]
     if marks != {first.decimal} or not all_plain(plain):
         return None
     bytes_above = end - len("".join(lines[top:]).encode())

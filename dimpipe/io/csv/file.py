@@ -162,7 +162,8 @@ class ParsedLines:
     file: TextFile
     stretches: Sequence[Stretch]
     height: int
-    _last_read: dict[tuple[int, int], Piece] = field(default_factory=dict)
+    at_hand: dict[tuple[int, int], Piece] = field(default_factory=dict)
+    """The piece that was read last, by its stretch's start and its number there."""
 
     def __reduce__(self) -> tuple[type, tuple[TextFile, Sequence[Stretch], int]]:
         return type(self), (self.file, self.stretches, self.height)
@@ -189,8 +190,8 @@ class ParsedLines:
         raise IndexError("the table has no such row")
 
     def _piece(self, stretch: Stretch, number: int) -> Piece:
-        if (piece := self._last_read.get((stretch.start, number))) is None:
+        if (piece := self.at_hand.get((stretch.start, number))) is None:
             piece = next(islice(self.file.pieces(stretch), number, None))
-            self._last_read.clear()
-            self._last_read[stretch.start, number] = piece
+            self.at_hand.clear()
+            self.at_hand[stretch.start, number] = piece
         return piece

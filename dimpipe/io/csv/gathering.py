@@ -98,7 +98,9 @@ def labels_of(work: Work, parts: Sequence[Parsed], threads: int) -> dict[str, An
     whole column, as it does an annotation, whose type any cell may decide.
     """
     labels = list(work.parser.roles.labels)
-    if work.label or not labels:
+    if not labels:
+        return {}
+    if work.label:
         return _collected(replace(work, room=work.request.room), (labels, parts))
     apart, found = [one for one in labels if not one.startswith(OBS)], {}
     if apart:

@@ -128,9 +128,10 @@ def _samples(
     parser, known = _parser(path, name, request, sheet, sniffed), dict[Span, Parsed]()
     while True:
         rows = _parse(parser, request, known)
-        inner, found = _without_totals(rows, request)
+        inner, found, at_foot = _without_totals(rows, request)
         notices = list(dict.fromkeys([*notices, *found, *rows.notices]))
         if inner == sniffed.extent:
+            rows.lines.at_hand.clear()
             return rows, notices
         if inner.skipped == sniffed.extent.skipped and (inner.stop or 0) >= sniffed.sampled:
             sniffed = replace(sniffed, extent=inner)
@@ -139,9 +140,21 @@ def _samples(
                 request.dialects.clear()
             sniffed = sniff(path, name, options, inner, request.dialects)
         earlier, parser = parser, _parser(path, name, request, sheet, sniffed)
-        alike = parser.way == earlier.way
-        known = {span: one for span, one in known.items() if alike and one.lies_above(inner.stop)}
+        known = _still_known(known, rows, inner, at_foot) if parser.way == earlier.way else {}
         del rows
+
+
+def _still_known(
+    known: dict[Span, Parsed], rows: _Rows, inner: Extent, at_foot: int
+) -> dict[Span, Parsed]:
+    """The outcomes that still hold without the totals, so many of which were the last rows."""
+    if not at_foot:
+        return known
+    still = {span: one for span, one in known.items() if one.lies_above(inner.stop)}
+    for span, one in known.items():
+        if one.values is rows.parts[-1].values and (shorter := one.without_last(at_foot)):
+            still[span] = shorter
+    return still
 
 
 def _parser(
@@ -154,11 +167,11 @@ def _parser(
     return Parser(file, with_annotations(roles, columns, request), options)
 
 
-def _without_totals(rows: _Rows, request: Request) -> tuple[Extent, list[str]]:
-    """The extent of the samples, with notices."""
+def _without_totals(rows: _Rows, request: Request) -> tuple[Extent, list[str], int]:
+    """The extent of the samples, with notices, and how many rows it leaves out at the foot."""
     parser, options = rows.work.parser, request.options
     if rows.share < 1:
-        return parser.dialect.extent, []
+        return parser.dialect.extent, [], 0
     tally = tally_of(rows.parts, len(parser.features))
     suspects = find_suspects(tally, rows.source, like_rows=not options.transpose)
     if rows.below.edge_fault and not any(one.certain for one in suspects):
@@ -166,7 +179,8 @@ def _without_totals(rows: _Rows, request: Request) -> tuple[Extent, list[str]]:
     inner, notices = judge_edges(suspects, rows.lines, options)
     if rows.below.edge_fault and inner == parser.dialect.extent:
         raise DataError(rows.below.edge_fault)
-    return inner, notices
+    shorter = inner.stop != parser.dialect.extent.stop
+    return inner, notices, sum(one.count for one in suspects if shorter and not one.at_head)
 
 
 def _in_known_case(dialect: Dialect, request: Request) -> list[Column]:
@@ -222,6 +236,8 @@ def _parse(parser: Parser, request: Request, known: dict[Span, Parsed]) -> _Rows
         raise no_rows(file.name)
     source = features_of(parts, file.name) if len(parser.features) else None
     lines = ParsedLines(file, [part.stretch for part in parts], height)
+    if last := parts[-1].last_piece:
+        lines.at_hand[parts[-1].stretch.start, len(parts[-1].stretch.heights) - 1] = last
     return _Rows(work, parts, below, source or no_features(file.name, height), lines, threads)
 
 

@@ -28,7 +28,7 @@ def rows_of(
         lines = (b" ".join(line.encode().split()).decode() for line in lines)
     reader = csv.reader(lines, delimiter=separator, strict=strict)
     for cells in reader:
-        if any(cell.strip(" \t") for cell in cells):
+        if "".join(cells).strip(" \t"):
             yield first + reader.line_num, list(map(str.strip, cells))
 
 

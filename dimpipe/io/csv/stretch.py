@@ -1,12 +1,13 @@
 """Parses one span of a text table, as a task does, and keeps the outcome for a resumed run."""
 
+import math
 import pickle
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import google_crc32c
 import numpy as np
@@ -16,6 +17,7 @@ from dimpipe.arrays.core import FLOAT64, Array, DType
 from dimpipe.engine import serialization
 from dimpipe.errors import DataError
 from dimpipe.io.csv.file import Stretch
+from dimpipe.io.csv.lines import Piece
 from dimpipe.io.csv.parsing import Above, Parser
 from dimpipe.io.csv.splitting import Span
 from dimpipe.io.prefetch import prefetch_map
@@ -60,15 +62,35 @@ class Parsed:
     """Its `Tally`'s sums and counts."""
     notices: tuple[str, ...] = ()
     values: Any = None
+    last_piece: Piece | None = None
+    """If the caller parsed it. In a compressed file, it is found again only by reading all."""
 
     @property
     def height(self) -> int:
         return sum(self.stretch.heights)
 
     def lies_above(self, byte: int | None) -> bool:
-        """Whether it would be the same if the table ended at this byte, or at the file's end."""
-        stop = self.stretch.stop
-        return not self.fault and (byte is None or (stop is not None and stop < byte))
+        """Whether it would be the same if the table ended at this byte."""
+        return not self.fault and (self.stretch.stop or math.inf) < (byte or 0)
+
+    def without_last(self, count: int) -> Self | None:
+        """As if it ended so many rows sooner; or None, if they may have done more than add rows."""
+        *earlier, last = self.stretch.heights or (0,)
+        if last <= count or self.below.edge_fault or self.below.text:
+            return None
+        features, sample = self.values.features, self.values.sample.whole()
+        if isinstance(features, Spilled):
+            shape = self.height - count, features.shape[1]
+            shorter: Stored = Spilled(features.file, shape, features.dtype)
+        else:
+            shorter = Loaded(features.values[:-count])
+        sums = np.stack([np.nansum(sample[-count:], axis=0), (~np.isnan(sample[-count:])).sum(0)])
+        return replace(
+            self,
+            stretch=replace(self.stretch, heights=(*earlier, last - count)),
+            sums=self.sums - sums,
+            values=Values(shorter, self.values.cells, Loaded(sample[:-count])),
+        )
 
     def is_stale(self, above: Above) -> bool:
         """Whether it might have come out otherwise, had it known which columns hold text."""
@@ -88,10 +110,10 @@ class Parsed:
     def cells(self, labels: list[str]) -> Iterator[dict[str, Any]]:
         """For each piece, an Arrow column of each label."""
         schema, stored, at = pa.schema(dict.fromkeys(labels, pa.string())), self.values.cells, 0
-        while at < stored.shape[0]:
+        for height in self.stretch.heights:
             start, at = at + 8, at + 8 + int.from_bytes(stored.span(at, at + 8).tobytes())
             batch = pa.ipc.read_record_batch(pa.py_buffer(stored.span(start, at)), schema)
-            yield dict(zip(labels, batch.columns, strict=True))
+            yield dict(zip(labels, batch[:height].columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -121,7 +143,10 @@ def parse_span(work: Work, task: tuple[Span, Above]) -> Parsed:
     parsed, checksums = _parse(work, *task)
     if not parsed.fault and isinstance(parsed.values.features, Spilled):
         arrays = map(_saved, vars(parsed.values).values(), checksums)
-        write_whole(record, partial(serialization.dump, replace(parsed, values=list(arrays))))
+        write_whole(
+            record,
+            partial(serialization.dump, replace(parsed, values=list(arrays), last_piece=None)),
+        )
     return parsed
 
 
@@ -168,6 +193,7 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
         sums=np.stack([tally.sums, tally.counts]),
         notices=tuple(parser.notices),
         values=Values(features.finish(), cells.finish(), sample.finish()),
+        last_piece=piece if work.label else None,
     )
     return outcome, [features.checksum, cells.checksum, sample.checksum]
 
