@@ -27,7 +27,7 @@ from dimpipe.io.csv.splitting import Span, spans
 from dimpipe.io.csv.stretch import Parsed, Work
 from dimpipe.io.files import no_rows
 from dimpipe.io.parts import room_of_each, threads_fitting
-from dimpipe.io.prefetch import DECODING_SHARE, SHORT_FILE, prefetch_depth, threads_for
+from dimpipe.io.prefetch import DECODING_SHARE, SHORT_FILE, threads_for
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.roles import (
     Column,
@@ -102,8 +102,11 @@ def read_csv(
     else:
         source = _LineNumbered(rows.source, rows.lines)
     pieces = sum(len(part.stretch.heights) for part in rows.parts)
-    at_once = min(rows.threads * prefetch_depth(rows.work.threads), pieces)
-    source.reader_bytes = _BYTES_PER_BYTE * at_once * max(part.longest for part in rows.parts)
+    # Of the threads' buffers, about one piece's stay with the process. What a plan counts must not
+    # jump with the budget, or a job could be refused for having more memory.
+    text_bytes = pieces * max(part.longest for part in rows.parts) / rows.share
+    piece = max(parser.file.piece_bytes, _USUAL_PIECE)
+    source.reader_bytes = round(_BYTES_PER_BYTE * min(piece, text_bytes))
     data = table_dataset(source, columns, roles, **dataset_fields(labels, request))
     numbers = [at for at in roles.features if at not in text_columns]
     if text_columns:

@@ -98,9 +98,6 @@ def _side_by_side(files: list[_File], request: Request) -> dict[_File, _Read | N
         label=f"parsing {len(whole):,} files",
         is_final=_has_fault,
     )
-    for read in outcomes:
-        if read and isinstance(read.table, Dataset):
-            read.table.source.reader_bytes *= min(threads, len(whole))
     return dict(zip(whole, outcomes, strict=True))
 
 
