@@ -45,11 +45,11 @@ def with_derived_labels(data: Dataset, request: Request) -> Dataset:
         absent = label in request.optional and name not in data.source_obs
         if getattr(data, label) is None and not absent:
             found = row_annotations(data, [name], option_name(label))[name]
-            data = data.labelled(label, _as_label(found))
+            data = data.labelled(label, as_label(found))
     return data
 
 
-def _as_label(annotation: Annotation) -> Any:
+def as_label(annotation: Annotation) -> Any:
     """The values as a target or groups have them: numbers with NaN for a gap, or text with ""."""
     levels = annotation.as_category().levels
     assert levels is not None

@@ -43,6 +43,7 @@ from dimpipe.io.formats import (
     resolve,
 )
 from dimpipe.io.frames import frame_values
+from dimpipe.io.hive import keys_of, with_folder_keys
 from dimpipe.io.joining import with_absent_categories
 from dimpipe.io.label_files import Labels, join
 from dimpipe.io.missing import handle_missing
@@ -161,6 +162,10 @@ def _open_files(request: Request) -> Dataset:
     found = find_files(options.paths, label_files)
     files, request = found.files, replace(request, parts=found.parts)
     paths, formats = [path for path, _ in files], {format for _, format in files}
+    keys = _folder_keys(paths) if formats == {TEXT} else {}
+    named = {name for one in keys.values() for name in one}
+    stated = (label for label, name in request.own_labels.items() if name in named)
+    request = replace(request, optional=request.optional.union(stated))
     library_bytes = max(format.library_bytes for format in formats)
     with reserving(library_bytes):
         if formats == {IMAGE}:
@@ -174,7 +179,15 @@ def _open_files(request: Request) -> Dataset:
             threads = threads_for(_SHORT_FILE_BYTES) if short and len(paths) > 2 else 1
             data = _stacked(paths, replace(request, files=len(paths)), threads)
     data.source.reader_bytes += library_bytes
+    data = with_folder_keys(data, keys, request) if keys else data
     return replace(data, notices=(*found.notices, *data.notices))
+
+
+def _folder_keys(paths: list[Path]) -> dict[str, dict[str, str]]:
+    """The keys in each file's folders, if any file has some."""
+    if not any("=" in str(path) for path in paths):
+        return {}
+    return dict(zip(_short_names(paths), (keys_of(path.parent) for path in paths), strict=True))
 
 
 def _one_array(files: list[tuple[Path, Format]], request: Request) -> Dataset:
@@ -208,9 +221,9 @@ def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
 
 def _short_names(paths: list[Path]) -> list[str]:
     """The paths, less the folder that they share."""
-    whole = [Path(os.path.abspath(str(path))) for path in paths]
-    shared = os.path.commonpath([path.parent for path in whole])
-    return [path.relative_to(shared).as_posix() for path in whole]
+    whole = [os.path.abspath(str(path)) for path in paths]
+    shared = os.path.join(os.path.commonpath(list({*map(os.path.dirname, whole)})), "")
+    return [path[len(shared) :].replace(os.sep, "/") for path in whole]
 
 
 def _read_part(request: Request, file: tuple[Path, str]) -> Dataset | None:

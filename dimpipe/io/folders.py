@@ -29,7 +29,7 @@ from dimpipe.io.formats import (
 from dimpipe.io.lakes import delta_roots
 from dimpipe.io.remote import readable
 from dimpipe.io.request import Part
-from dimpipe.io.signatures import content_of
+from dimpipe.io.signatures import content_of, head
 from dimpipe.io.sparse.tenx_files import matrices_in
 from dimpipe.storage.paths import is_remote
 from dimpipe.storage.remote import side_by_side
@@ -65,7 +65,7 @@ def find_files(patterns: list[str], labels: list[str]) -> Found:
         own = list(islice(remaining, len(paths)))
         # A partition whose rows were deleted leaves an empty folder.
         own = [path for path in own if not _is_empty_partition(path)] or own
-        files = (_files_in(path, labels, found.notices) for path in own)
+        files = (_files_in(path, labels, found.notices) for path in _without_companions(own))
         found.files += dict(chain(*files)).items()
     if any(format is PARQUET for _, format in found.files):
         _apply_tables(found, named)
@@ -79,6 +79,13 @@ def _look_into(url: Path) -> None:
     """Ask now what will be asked of it, while other requests are under way."""
     if not is_store(url) and url.is_dir():
         url.iterdir()
+
+
+def _without_companions(paths: list[Path]) -> list[Path]:
+    """A pattern such as GSM1_* also matches the lists of names that are read with a matrix."""
+    mains = (path for path in paths if extension(path) in (".mtx", ".bed"))
+    used = set(chain(*map(companions, mains))) if len(paths) > 1 else set()
+    return [path for path in paths if path not in used] if used else paths
 
 
 def _is_empty_partition(path: Path) -> bool:
@@ -117,6 +124,12 @@ def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[P
             f"file in it, or a pattern such as {path / '*.csv'}."
         )
     files = [file for file in natural_order(entries) if entries[file] is main]
+    for file in others if main is TEXT else ():
+        if not file.suffix and (line := _first_line(file)) and line == _first_line(files[0]):
+            raise DataError(
+                f"{file} has the header of {files[0].name}, but no extension. Give it the same "
+                f"one, or move it out of {path}."
+            )
     used = set(chain(*map(companions, files))) if others and main.companions else set()
     if unused := [file.relative_to(path) for file in others if file not in used]:
         notices.append(f"{path}: left out, as not data: {listing(unused)}.")
@@ -138,6 +151,10 @@ def entries_in(folder: Path) -> Iterator[tuple[Path, Format | None]]:
             file = parent / name
             if not is_marker(name) and not _is_note(file):
                 yield file, None if _LEFTOVER.fullmatch(name) else format_of_file(file)
+
+
+def _first_line(file: Path) -> bytes:
+    return head(file).partition(b"\n")[0]
 
 
 def _is_note(file: Path) -> bool:

@@ -89,10 +89,14 @@ _CONTENTS = (
     ),
     Content(
         "a web page",
-        rb"\s*<(?i:!doctype html|html)",
+        rb"\s*<(?i:!doctype html|html|table[ >])",
         remedy="Download the file itself, or save the page's table as CSV",
     ),
 )
+
+# Instruments save text as .xls, and MATLAB's "save -ascii" as .mat.
+_NEVER_TEXT = (".xls", ".xlsx", ".ods", ".parquet", ".mat", ".npy", ".h5", ".nc", ".sav", ".dta")
+_LINES = re.compile(rb"[\t -\xff]+[\r\n][\t\r\n -\xff]+")
 
 
 def head(path: Path) -> bytes:
@@ -118,6 +122,8 @@ def _signatures() -> re.Pattern[bytes]:
 def misnamed(path: Path) -> str:
     """What a file holds and what to do, if its name says otherwise; or else nothing."""
     content = content_of(path)
+    if content is None and path.suffix.lower() in _NEVER_TEXT and _LINES.fullmatch(head(path)):
+        return f"{path} is plain text, whatever its name says. If it is a table, rename it to .csv."
     if content is None or path.suffix.lower() in content.extensions.split():
         return ""
     return f"{path} is {content.name}, whatever its name says. {content.advice}."

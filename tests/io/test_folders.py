@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import zarr
 from fsspec.implementations.memory import MemoryFileSystem
@@ -155,3 +156,34 @@ def test_an_unknown_format_is_told_the_known_ones():
     FRAME.to_json("x.json")
     with pytest.raises(DimpipeError, match=r"\.tsv .*\.parquet .*\.h5ad .*\.tif .*\.zarr\.zip"):
         dimpipe.read("x.json")
+
+
+def test_the_folders_of_text_parts_give_annotations():
+    years, sites = np.repeat([2020, 2021], 6), np.tile(np.repeat(["a/b", "c"], 3), 2)
+    table = pa.Table.from_pandas(FRAME.assign(year=years, site=sites))
+    keys = {"partitioning": ["year", "site"], "partitioning_flavor": "hive"}
+    pyarrow.dataset.write_dataset(table, "t", format="csv", **keys)
+    data = dimpipe.read("t", target="site", groups="year")
+    assert_allclose(data.to_numpy(), X)
+    assert_array_equal(data.target, sites)
+    assert_array_equal(data.groups, years)
+    assert_allclose(dimpipe.read("t", where={"year": {"from": 2021}}).to_numpy(), X[6:])
+    assert dimpipe.read("t", categorical=["site"]).columns[-2:].tolist() == ["site=a/b", "site=c"]
+    assert_array_equal(dimpipe.read("t/year=2020/site=c", target="year").target, [2020] * 3)
+
+
+def test_a_table_with_the_same_header_and_no_extension_is_not_passed_over():
+    FRAME.to_csv(new("t/east.csv"))
+    FRAME.to_csv("t/west")
+    with pytest.raises(DimpipeError, match=r"west has the header of east\.csv"):
+        dimpipe.read("t")
+
+
+@pytest.mark.parametrize("name", ["t.xls", "t.parquet", "t.mat", "t.h5", "t.nc", "t.npy"])
+def test_text_under_another_name_is_not_called_damaged(name):
+    FRAME.to_csv(name, sep="\t")
+    with pytest.raises(DimpipeError, match="is plain text, whatever its name says"):
+        dimpipe.read(name)
+    FRAME.to_html(name)
+    with pytest.raises(DimpipeError, match="is a web page"):
+        dimpipe.read(name)

@@ -72,8 +72,8 @@ either_version = pytest.mark.parametrize("save", [save_7, save_73])
 @either_version
 def test_the_matrix_in_a_struct_is_taken_and_not_the_vector_beside_it(save, tmp_path):
     path = save(tmp_path / "x.mat", {"data": {"X": X, "fs": 250.0, "about": {"y": Y}}, "t": Y})
-    for key in (None, "data/X", "data.X"):
-        data = dimpipe.read(path, array=key, target="y")
+    for key, target in ((None, "y"), ("data/X", "y"), ("data.X", "data.about.y")):
+        data = dimpipe.read(path, array=key, target=target)
         assert_array_equal(data.to_numpy(), X)
         assert_array_equal(data.target, Y[:, 0])
 

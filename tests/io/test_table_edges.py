@@ -123,6 +123,13 @@ def test_an_option_keeps_a_suspect_row(read, content, options):
     assert data.shape == (51, 4) and any("is read as data" in one for one in data.notices)
 
 
+def test_a_second_axis_is_not_settled_by_naming_the_first_as_the_header(read):
+    content = "nm,1100,1300,1700,2500\nk,9091,7692,5882,4000\n" + BODY
+    with pytest.raises(DimpipeError, match=r"line 2 lies far.*skip_rows=\[2\]"):
+        read(content, header=True)
+    assert_array_equal(read(content, header=True, skip_rows=[2]).to_numpy(), COUNTS)
+
+
 def test_a_sample_named_sum_is_a_sample(read):
     assert read(HEAD + BODY + "Sum,19,22,20,21\n").ids[-1] == "Sum"
 

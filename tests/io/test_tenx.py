@@ -36,6 +36,13 @@ def test_files_of_macos_and_unpacked_copies_are_passed_over(tmp_path):
     assert_array_equal(dimpipe.read(tmp_path).to_numpy(), COUNTS)
 
 
+def test_a_pattern_may_match_the_three_files_of_a_sample(tmp_path):
+    save_sample(tmp_path, "GSM1_")
+    save_sample(tmp_path, "GSM2_", COUNTS + 1)
+    assert_array_equal(dimpipe.read(tmp_path / "GSM2*").to_numpy(), COUNTS + 1)
+    assert_array_equal(dimpipe.read(tmp_path / "*").to_numpy(), np.vstack([COUNTS, COUNTS + 1]))
+
+
 @pytest.mark.parametrize("shared_features", [False, True])
 def test_the_samples_in_a_folder_from_geo_are_stacked(tmp_path, shared_features):
     save_sample(tmp_path, "GSM10_", COUNTS[:7] + 1)

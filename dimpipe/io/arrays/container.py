@@ -157,6 +157,7 @@ def _in_memory(values: Any) -> Array:
 def _vector(variables: Variables, wanted: str, length: int) -> Variable | None:
     """A vector of this length, by its key or the end of it: `obs/cluster` or `cluster`."""
     keys = [wanted.strip("/"), *sorted((k for k in variables if k.endswith(f"/{wanted}")), key=len)]
+    keys.append(wanted.replace(".", "/"))  # as MATLAB writes a field
     return next(
         (variables[k] for k in keys if k in variables and variables[k].length == length), None
     )

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -183,6 +184,8 @@ def _variable(node: Any, path: Path, key: str, attributes: dict[str, Any]) -> Va
         short = node.size <= _SHORT_COORDINATE
         values = Loaded(node[...]) if short else located(node, path, key)
         return replace(variable, stored=partial(copy, values))
+    if node.dtype.kind in "iuf" and node.ndim > 1 and node.id.get_offset() is not None:
+        return replace(variable, stored=partial(copy, located(node, path, key)))  # likewise
     if node.dtype.kind in "biufc":
         return replace(variable, stored=partial(stored_array, path, key))
     if h5py.check_string_dtype(node.dtype):
@@ -201,8 +204,12 @@ def _field(node: Any, path: Path, field: str) -> Variable:
     """One field of an array of records."""
     kind, load = node.dtype[field], partial(_field_values, path.absolute(), node.name, field)
     if kind.base.kind in "biuf":
-        return Variable(node.shape + kind.shape, kind.base, lambda: Loaded(load(0, None)))
+        return Variable(node.shape + kind.shape, kind.base, partial(_loaded, load))
     return Variable(node.shape, np.dtype(object), items=load)
+
+
+def _loaded(load: Callable[[int, None], Array]) -> Loaded:
+    return Loaded(load(0, None))
 
 
 def _field_values(path: Path, key: str, field: str, start: int, stop: int | None) -> Array:

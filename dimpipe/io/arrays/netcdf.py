@@ -1,7 +1,7 @@
 """NetCDF. In the classic format SciPy finds each variable, which is then read in place."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from scipy.io import netcdf_file
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.data.cf import attribute
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
@@ -41,17 +41,37 @@ _DEFAULT_FILLS = {
 
 
 def netcdf_variables(path: Path, request: Request) -> dict[str, Variable]:
-    variables = _variables(path, request)
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"CDF\x05":
+        raise DataError(f'{path} is in the CDF-5 format. Convert it with "nccopy -k nc4".')
+    if not magic.startswith(b"CDF"):
+        return _netcdf4_variables(path, request)
+    try:
+        return _remote_classic(path) if is_remote(path) else _classic(path, path)[0]
+    except _HEADER_ERRORS as error:
+        raise DataError(f"{path} is not a whole NetCDF file ({error}). Copy it again.") from None
+
+
+def _netcdf4_variables(path: Path, request: Request) -> dict[str, Variable]:
+    from dimpipe.io.arrays.hdf5 import hdf5_variables
+
+    variables = hdf5_variables(path, request)
     for key, variable in variables.items():
-        fill = _DEFAULT_FILLS.get(variable.dtype.str[1:])
-        # Read as unsigned, a signed fill lies in the middle of the range.
-        if fill and attribute(variable.attributes, "_Unsigned").lower() != "true":
-            attributes = {"_FillValue": fill, **variable.attributes}
-            variables[key] = replace(variable, attributes=attributes)
-        elif variable.dtype == "S1" and len(variable.shape) == 2:
+        if variable.dtype == "S1" and len(variable.shape) == 2:
             texts = partial(_hdf5_texts, path.absolute(), key)
             variables[key] = _text_variable(variable, texts)
+        else:
+            attributes = _with_fill(variable.attributes, variable.dtype)
+            variables[key] = replace(variable, attributes=attributes)
     return _at_full_length(variables)
+
+
+def _with_fill(attributes: Mapping[str, Any], dtype: DType) -> dict[str, Any]:
+    fill = _DEFAULT_FILLS.get(dtype.str[1:])
+    # Read as unsigned, a signed fill lies in the middle of the range.
+    applies = fill and attribute(attributes, "_Unsigned").lower() != "true"
+    return {"_FillValue": fill, **attributes} if applies else dict(attributes)
 
 
 def _at_full_length(variables: dict[str, Variable]) -> dict[str, Variable]:
@@ -93,21 +113,6 @@ class _Padded(Stored):
         return values
 
 
-def _variables(path: Path, request: Request) -> dict[str, Variable]:
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"CDF\x05":
-        raise DataError(f'{path} is in the CDF-5 format. Convert it with "nccopy -k nc4".')
-    if not magic.startswith(b"CDF"):
-        from dimpipe.io.arrays.hdf5 import hdf5_variables
-
-        return hdf5_variables(path, request)
-    try:
-        return _remote_classic(path) if is_remote(path) else _classic(path, path)[0]
-    except _HEADER_ERRORS as error:
-        raise DataError(f"{path} is not a whole NetCDF file ({error}). Copy it again.") from None
-
-
 def _classic(path: Path, header: Any) -> tuple[dict[str, Variable], int]:
     """The variables of `path`, and the length of its header, from a file that has that header."""
     with netcdf_file(header, mmap=True) as file:
@@ -140,7 +145,7 @@ def _variable(path: Path, variable: Any) -> Variable:
         values.shape,
         values.dtype,
         stored,
-        attributes=dict(variable._attributes),
+        attributes=_with_fill(variable._attributes, values.dtype),
         dimensions=variable.dimensions,
     )
     if values.dtype.kind == "S":

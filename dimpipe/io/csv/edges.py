@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dimpipe.errors import DataError
+from dimpipe.io.csv.cells import is_number
 from dimpipe.io.csv.file import ParsedLines
 from dimpipe.io.csv.lines import Extent
 from dimpipe.io.options import Input
@@ -31,11 +32,18 @@ def judge_edges(
             extent = _without(suspect, extent, lines)
             rows = counted(suspect.count, "row")
             notices.append(f'{said}: {rows} left out as a summary; "{option}: 0" undoes it.')
-        elif skips is not None or (suspect.at_head and options.header is not None):
+        elif skips is not None or (suspect.at_head and _settled_by_header(lines, options)):
             notices.append(f'{said}, but is read as data. "{option}" can leave it out.')
         else:
             raise DataError(f'{said}. Under "input", {_remedy(suspect, lines)}.')
     return extent, notices
+
+
+def _settled_by_header(lines: ParsedLines, options: Input) -> bool:
+    """A header of numbers needs `header: true` itself, which then says nothing of the next row."""
+    names = [column.name for column in lines.file.dialect.columns]
+    numbered = 2 * sum(map(is_number, names)) > len(names)
+    return options.header is not None and not (options.header and numbered)
 
 
 def _without(suspect: Suspect, extent: Extent, lines: ParsedLines) -> Extent:
