@@ -96,7 +96,8 @@ class Variables:
             None if edit is None else np.where(self.sizes > 1, neutral, edit[self.first])
             for edit, neutral in ((data.view.shift, 0), (data.view.scale, 1))
         )
-        return unscaled(data).mapped(row_map, variable_names(data)).rescaled(shift, scale)
+        coded = unscaled(data).mapped(row_map, variable_names(data)).rescaled(shift, scale)
+        return coded.allowing_missing() if data.view.allow_missing else coded
 
 
 def variable_names(data: Dataset, chosen: Array | slice = slice(None)) -> Array:

@@ -1,6 +1,7 @@
 """The `select_embedded` step."""
 
-from typing import Annotated, Any
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -11,10 +12,15 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
+from dimpipe.learners.choices import Logistic, Ridge, _from_object
 from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.scoring.metrics import Scoring
 from dimpipe.learners.splitters import CrossValidation, Splitter
-from dimpipe.learners.uses_target import LabelledData
-from dimpipe.params import OneOf, doc
+from dimpipe.learners.third_party import Estimator
+from dimpipe.learners.uses_target import LabelledData, UsesTarget
+from dimpipe.params import Choice, OneOf, doc, mistake_at
+from dimpipe.selection.embedded.boruta import Boruta
+from dimpipe.selection.embedded.elimination import EliminatingSelector
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import (
@@ -24,28 +30,34 @@ from dimpipe.selection.embedded.learner import (
     load_design,
     plan_design,
 )
-from dimpipe.selection.search.trials import round_for_ties
-from dimpipe.selection.selector import FeatureCount, Selector
+from dimpipe.selection.embedded.rfe import Rfe
+from dimpipe.selection.search.trials import first_near_best, round_for_ties
+from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
-_Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS)
+_Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS, Estimator, shorthand=_from_object)
 # The cost of a column under `auto`. It is twice Akaike's, because each is the best of many.
 _COLUMN_COST = 4
 
 
-class EmbeddedSelector(Selector):
-    """Keep the columns that a learner holds on to as a penalty on them grows.
+class Penalty(Choice, title="penalty"):
+    """Follow a growing penalty on the columns."""
 
-    Each column has a gate, from 1 down to 0, that follows the gradient of the learner's fit; the
-    lasso penalizes the weights themselves. Held-out rows choose the size. One pass. The columns'
-    units do not matter.
+
+class EmbeddedSelector(EliminatingSelector):
+    """Keep the columns that a learner itself makes most use of.
+
+    Under a growing penalty, each column has a gate, from 1 down to 0, that follows the gradient of
+    the learner's fit; the lasso penalizes the weights themselves. `rfe` and `boruta` fit any
+    estimator many times, on rows in memory. Held-out rows or Boruta's test choose the size. One
+    pass. The columns' units do not matter, unless they do to an estimator.
     """
 
     name = "select_embedded"
     default_splits = 3
-    dimensions = Selector.dimensions | dict.fromkeys(
+    dimensions = EliminatingSelector.dimensions | dict.fromkeys(
         ("path_sizes", "path_losses", "path_penalties"), ("step",)
     )
 
@@ -58,7 +70,47 @@ class EmbeddedSelector(Selector):
         ),
     ] = None
 
+    _: KW_ONLY
+    method: Annotated[
+        Annotated[Any, OneOf("method", Penalty, Rfe, Boruta)] | None,
+        doc("How columns are dropped. By default penalty; for an estimator, rfe."),
+    ] = None
+    importance: Annotated[
+        Literal["auto", "own", "permutation"],
+        doc(
+            "For rfe and boruta: the model's own, or the fall in its held-out score when a column "
+            "is shuffled. auto permutes with categories, groups or ordered folds, or if it must."
+        ),
+    ] = "auto"
+    scoring: Scoring = None
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        learner = parameters.learner
+        method = parameters.method or (Rfe() if isinstance(learner, Estimator) else Penalty())
+        if not isinstance(method, Penalty):
+            _refitted(learner, method).check(parameters.scoring, parameters.task)
+            return parameters.model_copy(update={"method": method})
+        if isinstance(learner, Estimator):
+            raise mistake_at(
+                ("method",), 'an estimator has no penalty path. Use "rfe" or "boruta".'
+            )
+        for key, unset in (("importance", "auto"), ("scoring", None)):
+            if getattr(parameters, key) != unset:
+                raise mistake_at(
+                    (key,), f'"{key}" is for rfe and boruta. Set "method", or remove it.'
+                )
+        return super().check_rules(parameters)
+
+    def _target_user(self) -> UsesTarget:
+        parameters = self.checked()
+        if self._eliminates():
+            return _refitted(parameters.learner, parameters.method)
+        return parameters.learner
+
     def plan(self, data: Dataset) -> StepPlan:
+        if self._eliminates():
+            return self._plan_elimination(data)
         learner = self.checked().learner
         labelled, folds, _ = self._labelled_and_folds(data)
         with reserving(numba=learner.numba):
@@ -81,6 +133,9 @@ class EmbeddedSelector(Selector):
         return LabelledData(StackedRows((sample,)), target), folds, splitter
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
+        if self._eliminates():
+            self._eliminate(data, plan)
+            return
         learner, sizes = self.checked().learner, self._sizes(data)
         labelled, folds, splitter = self._labelled_and_folds(data)
         variables = Variables.of(data)
@@ -118,13 +173,15 @@ class EmbeddedSelector(Selector):
         # The first candidate is to keep no column. If it wins, the fewest allowed are kept.
         losses = np.vstack([path.baseline, path.losses[allowed]])
         costs = column_cost * np.append(0, sizes[allowed])
-        winner = _first_near_best(losses * (1 + costs)[:, None])
+        winner = first_near_best(losses * (1 + costs)[:, None])
         if winner == 0:
             return int(allowed[0]), smallest
         step = allowed[winner - 1]
         return int(step), int(sizes[step])
 
     def figures(self) -> list[StepFigure]:
+        if self._eliminates():
+            return self._elimination_figures()
         kept = self._kept_columns(self._kept_by_score(self.scores_))
         sizes, losses = self.path_sizes_, self.path_losses_
         if len(losses) < 2:
@@ -143,6 +200,8 @@ class EmbeddedSelector(Selector):
         return [curve, kept]
 
     def findings(self) -> list[str]:
+        if self._eliminates():
+            return [*super().findings(), *self._elimination_findings()]
         method = self.checked().learner.method
         how = f"by {method}{self._for_target()}, at a penalty of {self.penalty_:.3g}"
         findings = [*super().findings(), how]
@@ -154,6 +213,8 @@ class EmbeddedSelector(Selector):
         return findings
 
     def notices(self) -> list[str]:
+        if self._eliminates():
+            return [*super().notices(), *self._elimination_notices()]
         notices, wanted = super().notices(), self.n_features_
         if (most := self.path_sizes_.max()) < wanted:
             notices.append(
@@ -161,6 +222,18 @@ class EmbeddedSelector(Selector):
                 "rest are merely the first. Lower n_features."
             )
         return notices
+
+
+def _refitted(learner: Any, method: Choice) -> UsesTarget:
+    """The learner that `rfe` or `boruta` fits: a linear one loses its gates."""
+    if isinstance(learner, GatedRidge):
+        return Ridge(alpha=learner.alpha or 1)
+    if isinstance(learner, GatedLogistic):
+        return Logistic(C=learner.C or 1)
+    if not isinstance(learner, Estimator):
+        advice = 'Use ridge, logistic or an estimator, or remove "method".'
+        raise mistake_at(("learner",), f"{method.name} cannot refit {learner.name}. {advice}")
+    return learner
 
 
 def _column_cost(folds: Folds, labelled: LabelledData) -> float:
@@ -171,21 +244,6 @@ def _column_cost(folds: Folds, labelled: LabelledData) -> float:
     tested = (folds.test.sum(axis=0) > 0)[folds.part]
     n_tested = effective_size(weights_at(labelled.weights, tested), int(np.count_nonzero(tested)))
     return _COLUMN_COST / n_tested / np.sqrt(max(labelled.n_classes - 1, 1))
-
-
-def _first_near_best(losses: Array) -> int:
-    """The first candidate within one standard error of the best. `losses` is candidates x folds.
-
-    It must also be within two standard errors of the paired differences: a fold that is hard for
-    every candidate widens the first error, but says nothing of which is better.
-    """
-    means, folds = round_for_ties(losses.mean(axis=1)), losses.shape[1]
-    best = means.argmin()
-    if folds == 1:
-        return int(best)
-    gaps = losses - losses[best]
-    spreads = np.minimum(2 * gaps.std(axis=1, ddof=1), losses[best].std(ddof=1))
-    return int(np.argmax(means <= means[best] + spreads / np.sqrt(folds)))
 
 
 def _path(

@@ -31,6 +31,21 @@ def best_first(scores: Array) -> Array:
     return np.argsort(-round_for_ties(scores), kind="stable")
 
 
+def first_near_best(losses: Array) -> int:
+    """The first candidate within one standard error of the best. `losses` is candidates x folds.
+
+    It must also be within two standard errors of the paired differences: a fold that is hard for
+    every candidate widens the first error, but says nothing of which is better.
+    """
+    means, folds = round_for_ties(losses.mean(axis=1)), losses.shape[1]
+    best = means.argmin()
+    if folds == 1:
+        return int(best)
+    gaps = losses - losses[best]
+    spreads = np.minimum(2 * gaps.std(axis=1, ddof=1), losses[best].std(ddof=1))
+    return int(np.argmax(means <= means[best] + spreads / np.sqrt(folds)))
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The score of using no column."""
