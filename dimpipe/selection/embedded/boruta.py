@@ -26,6 +26,8 @@ _SHORTEST_ROUND, _LONGEST_ROUND = 2, 4
 # With this many rows, two trials' own importances are steady enough to reject on. Others need four.
 _MANY_ROWS = 10_000
 _EARLY_TRIALS = 4
+# Hits grow commoner as the noise leaves, so no column is given up on before this many trials.
+_PATIENT_TRIALS = 20
 
 
 class Boruta(Choice, title="boruta"):
@@ -81,6 +83,20 @@ class BorutaRecord:
         hopeless = (self.best_place < 1 - 0.5**done) & (self.hits == 0)
         self.decisions[hopeless & (self.decisions == TENTATIVE)] = REJECTED
 
+    def may_confirm(self, done: int, method: Boruta) -> bool:
+        """Whether any tentative variable hits often enough to be confirmed in the trials left.
+
+        One that hits half of the time would otherwise take them all, and change nothing.
+        """
+        from scipy.special import bdtr, bdtrc
+
+        hits, most = self.hits[self.decisions == TENTATIVE], method.max_iter
+        if done < _PATIENT_TRIALS:
+            return len(hits) > 0
+        needed = np.count_nonzero(bdtrc(np.arange(-1, most), most, 0.5) > method.alpha / most)
+        rates = np.clip((needed - hits) / (most - done), 0, 1)
+        return bool((bdtr(hits, done, rates) > method.alpha).any())
+
 
 def run_boruta(method: Boruta, fits: EstimatorFits, forced: Array) -> BorutaRecord:
     """The variables in the mask `forced` stay in play, whatever is decided of them."""
@@ -89,7 +105,7 @@ def run_boruta(method: Boruta, fits: EstimatorFits, forced: Array) -> BorutaReco
     random, lucky, done = np.random.default_rng(problem.seed), np.empty((0, 2), np.int64), 0
     steady = fits.values.shape[1] >= _MANY_ROWS and not fits.permutes
     first_rejection = _SHORTEST_ROUND if steady else _EARLY_TRIALS
-    while done < method.max_iter and (record.decisions == TENTATIVE).any():
+    while done < method.max_iter and record.may_confirm(done, method):
         playing = np.flatnonzero((record.decisions != REJECTED) | forced)
         count = min(int(np.clip(done, _SHORTEST_ROUND, _LONGEST_ROUND)), method.max_iter - done)
         requests = [

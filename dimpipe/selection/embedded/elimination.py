@@ -202,6 +202,6 @@ def _has_importances(fits: EstimatorFits) -> bool:
         return True
     height, problem = fits.values.shape[1], fits.problem
     mask = sample_mask(height, problem.target, _PROBE_ROWS, problem.seed, _PROBE_ROWS_OF_A_CLASS)
-    probe = FitRequest(np.arange(len(fits.variables)), rows=np.flatnonzero(mask))
+    probe = FitRequest(np.arange(len(fits.variables)), rows=np.flatnonzero(mask[:]))
     [result] = fits.run([probe], "looking for importances")
     return result.importances is not None

@@ -197,7 +197,7 @@ class EstimatorFits:
         return np.flatnonzero(folds.training(split)), np.flatnonzero(folds.testing(split))
 
     def _labels(self, rows: Array) -> tuple[Array | None, Array | None]:
-        y = None if self.problem.target is None else self.problem.y[rows]
+        y = None if self.problem.target is None else np.asarray(self.problem.y[rows])
         return y, weights_at(self.problem.weights, rows)
 
     def _values(self, request: FitRequest, rows: Array) -> Matrix:
