@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import pickle
+from functools import cache, cached_property
 from pathlib import PurePath
 from types import MethodType
 from typing import IO, Any
@@ -64,7 +65,16 @@ class _Digester(cloudpickle.Pickler):
             return tuple, ((value.__self__, value.__name__),)
         if isinstance(value, PurePath):  # scratch folders differ from run to run
             return tuple, ()
+        # What a task has cached would be absent where its result came from the journal.
+        if dataclasses.is_dataclass(value) and (cached := _cached_names(type(value))):
+            state = {name: one for name, one in vars(value).items() if name not in cached}
+            return tuple, ((type(value).__name__, state),)
         return super().reducer_override(value)
+
+
+@cache
+def _cached_names(kind: type) -> set[str]:
+    return {name for name in dir(kind) if isinstance(getattr(kind, name, None), cached_property)}
 
 
 def _checksum(values: np.ndarray[Any, Any]) -> int:

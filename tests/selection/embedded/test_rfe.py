@@ -36,7 +36,7 @@ def kept(selector):
     return selector.get_support(indices=True).tolist()
 
 
-@pytest.mark.parametrize("model", [Ridge(), DecisionTreeRegressor(max_depth=4, random_state=0)])
+@pytest.mark.parametrize("model", [Ridge(), DecisionTreeRegressor(random_state=0)])
 def test_it_keeps_what_scikit_learn_does(model):
     fitted = rfe(model, 5, method=ONE_AT_A_TIME).fit(X, Y)
     assert_array_equal(fitted.support_, RFE(model, n_features_to_select=5).fit(X, Y).support_)
@@ -44,7 +44,7 @@ def test_it_keeps_what_scikit_learn_does(model):
 
 def test_each_fold_eliminates_by_its_own_training_rows_as_in_rfecv():
     y = RANDOM.normal(size=300)
-    tree = DecisionTreeRegressor(max_depth=6, random_state=0)
+    tree = DecisionTreeRegressor(random_state=0)
     fitted = rfe(tree, {"from": 3, "to": 12}, method=ONE_AT_A_TIME, cv=KFold(3)).fit(X, y)
     expected = RFECV(tree, min_features_to_select=3, cv=KFold(3)).fit(X, y)
     assert_allclose(fitted.best_scores_, expected.cv_results_["mean_test_score"])
