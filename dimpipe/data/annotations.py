@@ -11,6 +11,9 @@ from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.errors import DataError
 from dimpipe.storage.labels import as_text, in_bands, mapped_labels
+from dimpipe.storage.masks import (
+    selected,
+)
 
 Kind = Literal["category", "date", "number", "text"]
 
@@ -65,7 +68,7 @@ class Annotation:
 
     def select(self, index: Any) -> Self:
         """Some of the values. A mask leaves them on disk; a slice or positions read them."""
-        return replace(self, values=self.values[index])
+        return replace(self, values=selected(self.values, index))
 
     def bands(self) -> Iterator[Self]:
         return (replace(self, values=band) for band in in_bands(self.values))

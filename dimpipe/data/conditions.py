@@ -6,6 +6,7 @@ A condition is a value or pattern, None for a gap, a list of conditions, `{from:
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Annotated, Any
@@ -19,6 +20,12 @@ from dimpipe.data.annotations import Annotation
 from dimpipe.data.levels import Spellings
 from dimpipe.errors import DataError, listing
 from dimpipe.params import KeyPath, mistake_at
+from dimpipe.storage.labels import (
+    StoredLabels,
+    is_long,
+    mapped_labels,
+    persisted,
+)
 
 _BOOLEANS = {"true": 1, "false": 0}
 _MOST_LISTED = 12
@@ -63,6 +70,9 @@ def meets(annotation: Annotation, condition: Any, place: str) -> Array:
         test = partial(_by_code, table)
     else:
         test = partial(_meets, condition=condition, place=place)
+    if isinstance(annotation.values, StoredLabels) and is_long(len(annotation)):
+        like = replace(annotation, values=None)
+        return persisted(mapped_labels(partial(_test_values, test, like), annotation.values))
     mask, start = np.empty(len(annotation), bool), 0
     for band in annotation.bands():
         mask[start : (start := start + len(band))] = test(band)
@@ -75,6 +85,10 @@ def _respelled(condition: Any, spellings: Spellings) -> Any:
     if isinstance(condition, list):
         return [_respelled(one, spellings) for one in condition]
     return condition and spellings(condition)
+
+
+def _test_values(test: Any, like: Annotation, values: Array) -> Array:
+    return test(replace(like, values=values))
 
 
 def _by_code(table: Array, band: Annotation) -> Array:

@@ -12,6 +12,14 @@ from dimpipe.data.conditions import describe_values, meets, spelled
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import has_row_annotation, row_annotations
 from dimpipe.errors import DataError, suggestion
+from dimpipe.storage.labels import (
+    mapped_labels,
+    persisted,
+)
+from dimpipe.storage.masks import (
+    count_true,
+    selected,
+)
 from dimpipe.units import counted
 
 Conditions = Mapping[str, Any]
@@ -45,7 +53,8 @@ def where_rows(data: Dataset, where: Conditions) -> Dataset:
     if not where:
         return data
     mask = _meeting_all(data.name, "row", row_annotations(data, list(where)), where, data.keep)
-    return _noted(data, data.select_rows(mask if data.keep is None else mask[data.keep]), 0, "row")
+    mask = mask if data.keep is None else selected(mask, data.keep)
+    return _noted(data, data.select_rows(mask), 0, "row")
 
 
 def where_columns(data: Dataset, where: Conditions) -> Dataset:
@@ -74,8 +83,8 @@ def _meeting_all(
     for name, condition in where.items():
         mask = meets(found[name], condition, f'{file}: "{name}"')
         if left is not None:
-            mask &= left
-        if not mask.any():
+            mask = persisted(mapped_labels(np.logical_and, mask, left))
+        if not count_true(mask):
             among = found[name] if left is None else found[name].select(left)
             which = "It" if left is None else f"In the {noun}s that meet the earlier conditions, it"
             raise DataError(

@@ -9,14 +9,24 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotations
+from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.data.lookup import columns_matching
+from dimpipe.engine.bands import vector_of_rows
+from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import collect
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
 from dimpipe.io.request import Request, placeholder_labels
-from dimpipe.storage.labels import LONGEST_EXACT, too_long
+from dimpipe.storage.labels import (
+    LONGEST_EXACT,
+    is_long,
+    too_long,
+)
+from dimpipe.storage.masks import (
+    mask_of_rows,
+)
 from dimpipe.storage.source import Source, first_rows
 
 Limits = tuple[int, int]
@@ -180,12 +190,19 @@ def _label(column: Dataset, label: str, request: Request) -> Array:
     if not column.source.readable:
         return placeholder_labels(request, label, (), rows)
     if request.skips(column.source.nbytes):
-        first = column.select_rows(np.arange(rows) < _SAMPLE_ROWS)
+        first = column.select_rows(mask_of_rows(np.arange(min(rows, _SAMPLE_ROWS)), rows))
         return placeholder_labels(request, label, _values(first), rows)
     return _values(column)
 
 
+def _of_block(block: Block) -> tuple[Array, int]:
+    return block.filled().raw[:, 0].copy(), 0
+
+
 def _values(data: Dataset) -> Array:
+    if is_long(data.shape[0]) and not data.source.in_memory:
+        rows, footprint = data.allowing_missing(), Footprint(densifies=True)
+        return vector_of_rows(rows, _of_block, data.dtype, footprint, label="reading labels")[0]
     column = collect(data.allowing_missing(), label="reading labels")
     return whole_if_possible((column if isinstance(column, np.ndarray) else column.toarray())[:, 0])
 

@@ -1,21 +1,34 @@
 """Missing values: columns that have no value at all, and rows that lack some."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
+from dimpipe.data.annotations import Annotation
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import row_annotations
+from dimpipe.engine.bands import vector_of_rows
 from dimpipe.engine.memory import Footprint
-from dimpipe.engine.passes import reduce_blocks
 from dimpipe.errors import DataError
 from dimpipe.io.annotating import categorical_names
 from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
+from dimpipe.storage.labels import (
+    held_if_short,
+    mapped_labels,
+    persisted,
+)
+from dimpipe.storage.masks import (
+    count_true,
+    first_true,
+    selected,
+)
 from dimpipe.storage.source import Tile, glance_height
 from dimpipe.units import MB, counted
 
@@ -38,22 +51,32 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
         if scans:
             masks.append(_incomplete(data))
         categories = row_annotations(data, categorical_names(data, request), "categorical")
-        for gaps in (one.gaps() for one in categories.values()):
-            masks.append(gaps if data.keep is None else gaps[data.keep])
+        for one in categories.values():
+            gaps = held_if_short(
+                mapped_labels(partial(_gaps, replace(one, values=None)), one.values)
+            )
+            masks.append(gaps if data.keep is None else selected(gaps, data.keep))
         return _without_rows(data, masks)
     if data.groups is not None and "groups" in request.options.labels.keys() - request.optional:
         absent = _absent(data.groups)
-        if absent.any():
+        if count := count_true(absent):
             raise DataError(
-                f'{data.place_of(int(absent.argmax()))}: "groups" has no value (in '
-                f"{counted(int(absent.sum()), 'row')}). Fill it in, or set "
+                f'{data.place_of(first_true(absent))}: "groups" has no value (in '
+                f"{counted(count, 'row')}). Fill it in, or set "
                 '"drop_incomplete_rows: true" under "input".'
             )
     return data
 
 
-def _absent(labels: Array) -> Array:
-    return labels[:] == "" if labels.dtype.kind == "O" else np.isnan(labels[:])
+def _absent(labels: Any) -> Any:
+    if getattr(labels, "hashes", None) is not None:
+        return held_if_short(mapped_labels(np.logical_not, labels.hashes))
+    is_gap = partial(np.equal, np.array("", object)) if labels.dtype.kind == "O" else np.isnan
+    return held_if_short(mapped_labels(is_gap, labels))
+
+
+def _gaps(like: Annotation, values: Array) -> Array:
+    return replace(like, values=values).gaps()
 
 
 def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
@@ -85,7 +108,7 @@ def _begins_empty(data: Dataset) -> Array:
     decoded = min(source.chunk_shape[0], height) * width * source.dtype.itemsize
     if (bare and decoded > _MOST_DECODED_BYTES) or source.tile_bytes(rows, width) > spare_memory():
         return np.zeros(data.shape[1], bool)
-    start = 0 if data.keep is None else int(data.keep.argmax())
+    start = 0 if data.keep is None else first_true(data.keep)
     if data.keep is not None:  # rows that are left out have no say, and their chunks stay unread
         rows = int(np.append(data.keep[start : start + rows], False).argmin())
     first = source.read(Tile(slice(start, start + rows), slice(0, width)), Workspace())
@@ -95,28 +118,29 @@ def _begins_empty(data: Dataset) -> Array:
 
 def _incomplete(data: Dataset) -> Array:
     """A mask of the rows that lack a feature."""
-    footprint = Footprint(held=2 * data.shape[0])
-    parts = reduce_blocks(
-        data.allowing_missing(), _incomplete_in_block, footprint, label="finding gaps"
-    )
-    return np.concatenate(parts)
+    rows, label = data.allowing_missing(), "finding gaps"
+    return vector_of_rows(rows, _incomplete_in_block, np.dtype(bool), Footprint(), label=label)[0]
 
 
-def _incomplete_in_block(block: Block) -> list[Array]:
+def _incomplete_in_block(block: Block) -> tuple[Array, int]:
     if not block.sparse:
-        return [np.isnan(block.raw).any(axis=1)]
+        return np.isnan(block.raw).any(axis=1), 0
     before = np.append(0, np.cumsum(np.isnan(block.raw.data)))
-    return [np.diff(before[block.raw.indptr]) > 0]
+    return np.diff(before[block.raw.indptr]) > 0, 0
 
 
-def _without_rows(data: Dataset, masks: list[Array]) -> Dataset:
-    dropped = np.any(masks, axis=0)
-    if not dropped.any():
+def _in_none(*masks: Array) -> Array:
+    return ~np.any(masks, axis=0)
+
+
+def _without_rows(data: Dataset, masks: list[Any]) -> Dataset:
+    if not (masks := [mask for mask in masks if count_true(mask)]):
         return data
-    if dropped.all():
+    kept = persisted(mapped_labels(_in_none, *masks))
+    if (dropped := len(kept) - count_true(kept)) == len(kept):
         raise DataError(
             f'{data.name}: every row lacks a value. Start with an "impute" step instead of '
             '"drop_incomplete_rows", or "exclude" the columns with most gaps.'
         )
-    notice = f"{data.name}: {dropped.sum():,} of {len(dropped):,} rows left out as incomplete."
-    return replace(data.select_rows(~dropped), notices=(*data.notices, notice))
+    notice = f"{data.name}: {dropped:,} of {len(kept):,} rows left out as incomplete."
+    return replace(data.select_rows(kept), notices=(*data.notices, notice))

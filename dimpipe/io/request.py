@@ -16,7 +16,16 @@ from dimpipe.engine.memory import over_budget
 from dimpipe.engine.persist import persist_decompressed
 from dimpipe.engine.session import current
 from dimpipe.io.options import Input
-from dimpipe.storage.labels import BAND, labels_from
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+    held_if_short,
+    is_long,
+    labels_from,
+)
+from dimpipe.storage.masks import (
+    is_constant,
+)
 from dimpipe.storage.scratch import Room
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
@@ -32,6 +41,8 @@ MOST_UNSPILLED_BYTES = 32 * MB
 _UNSPILLED_SHARE = 0.05
 # Integers with more distinct values than this, most of them seen once, are not classes.
 _FEW_VALUES = 20
+# The distinct values that the placeholders of all the files may hold.
+_MOST_PLACEHOLDERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -146,12 +157,29 @@ def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> An
     seen = np.asarray(seen)
     values = np.unique(seen[seen != ""] if seen.dtype.kind == "O" else seen[np.isfinite(seen)])
     if values.dtype.kind in "iu" and len(values) > max(_FEW_VALUES, len(seen) // 2):
-        return np.arange(rows)
-    return np.resize(values, rows) if len(values) else np.zeros(rows, np.int64)
+        return _made_up(StoredLabels(np.arange, rows), request)
+    if not len(values):
+        values = np.zeros(1, np.int64)
+    if is_long(rows * request.files):
+        values = values[:: -(-len(values) // max(_MOST_PLACEHOLDERS // request.files, 256))]
+    return _made_up(_in_turn(values, rows), request)
+
+
+def _made_up(labels: StoredLabels, request: Request) -> Any:
+    return labels if is_long(len(labels) * request.files) else labels[:]
+
+
+def _in_turn(values: Any, rows: int) -> StoredLabels:
+    if values.dtype.kind == "f":
+        return StoredLabels(partial(_repeated, values), rows)
+    codes = np.arange(len(values), dtype=np.min_scalar_type(-len(values)))
+    return StoredLabels(partial(_repeated, codes), rows, levels=values)
 
 
 def _repeated(values: Any, start: int, stop: int) -> Any:
-    return values[np.arange(start, stop) % len(values)]
+    first = start % len(values)
+    copies = -(-(first + stop - start) // len(values))
+    return np.tile(values, copies)[first : first + stop - start]
 
 
 def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
@@ -165,8 +193,8 @@ def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
     if "target" not in request.guessed or data.target is None:
         return data
     target = data.target
-    if (target == target[0]).all():
+    if is_constant(target):
         other = f"not {target[0]}" if target.dtype.kind == "O" else target[0] == 0
-        target = np.resize(np.array([target[0], other], target.dtype), len(target))
+        target = held_if_short(_in_turn(np.array([target[0], other], target.dtype), len(target)))
     notice = f"{data.name}: the target is judged from a part of it. A run may find more classes."
     return replace(data, target=target, notices=(*data.notices, notice))

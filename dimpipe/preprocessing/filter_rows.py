@@ -1,7 +1,7 @@
 """The `filter_rows` step."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -13,15 +13,20 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import columns_matching
 from dimpipe.engine.access import access
+from dimpipe.engine.bands import vector_of_rows, with_vector
 from dimpipe.engine.memory import Footprint
-from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import stays_sparse
 from dimpipe.errors import DataError, suggestion
 from dimpipe.params import Natural, doc, mistake_at
+from dimpipe.storage.masks import (
+    count_true,
+    repeated,
+)
 from dimpipe.units import counted
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
+_BOOL = np.dtype(bool)
 _LIMITS = ("min_nonzero", "max_nonzero", "min_sum", "max_sum", "max_missing")
 
 
@@ -65,7 +70,7 @@ class FilterRows(Step):
         return StepPlan(
             f"rows held to {', '.join(limits) or 'no limit'}; what follows is planned for them all",
             passes=self.transforming_passes(),
-            access=access(data, _footprint(data)),
+            access=access(data, with_vector(_footprint(data), data, _BOOL)),
             output=data,
             choices=self._share_columns(data),
         )
@@ -87,7 +92,7 @@ class FilterRows(Step):
 
     def get_mask(self, X: Any) -> Array:
         """Which rows of `X` stay. Use it on labels that are kept apart from `X`."""
-        return self._judge(self._aligned(as_dataset(X, self.features))).mask
+        return self._judge(self._aligned(as_dataset(X, self.features))).mask[:]
 
     def _limits(self) -> dict[str, float]:
         parameters = self.checked()
@@ -112,11 +117,12 @@ class FilterRows(Step):
 
     def _judge(self, data: Dataset) -> "_Verdicts":
         if not (limits := self._limits()):
-            return _Verdicts([np.ones(data.shape[0], bool)], np.zeros(0, np.int64))
+            return _Verdicts(repeated(np.ones(1, bool), data.shape[:1]), np.zeros(0, np.int64))
         columns = np.vstack([np.ones(data.shape[1]), data.gap_indicators(), self.share_columns_])
         names = data.variable_names()
         judge = _Judge(limits, columns.T.copy(), data.shape[1] if names is None else len(names))
-        return reduce_blocks(data.allowing_missing(), judge, _footprint(data), label="judging rows")
+        rows, footprint = data.allowing_missing(), _footprint(data)
+        return _Verdicts(*vector_of_rows(rows, judge, _BOOL, footprint, label="judging rows"))
 
     def _kept(self, data: Dataset, found: "_Verdicts") -> Dataset:
         if found.dropped == data.shape[0]:
@@ -141,28 +147,19 @@ class FilterRows(Step):
 
 
 def _footprint(data: Dataset) -> Footprint:
-    return Footprint(cell=18, line=64, held=3 * data.shape[0], densifies=not stays_sparse(data))
+    return Footprint(cell=18, line=64, densifies=not stays_sparse(data))
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Verdicts:
-    masks: list[Array]
-    """For each block, which of its rows stay."""
+    mask: Any
+    """Which rows stay. Of many rows, it is on scratch."""
     outside: Array
     """How many rows lie outside each limit."""
 
-    def __iadd__(self, other: Self) -> Self:
-        self.masks += other.masks
-        self.outside += other.outside
-        return self
-
-    @property
-    def mask(self) -> Array:
-        return np.concatenate(self.masks)
-
     @property
     def dropped(self) -> int:
-        return sum(len(mask) - int(np.count_nonzero(mask)) for mask in self.masks)
+        return len(self.mask) - count_true(self.mask)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +169,7 @@ class _Judge:
     """Ones at the columns to sum: all, the indicators of gaps, and those of each pattern."""
     n_variables: int
 
-    def __call__(self, block: Block) -> _Verdicts:
+    def __call__(self, block: Block) -> tuple[Array, Array]:
         values, gaps = block.without_gaps(FLOAT64)
         total, absent_levels, *parts = (values @ self.columns).T
         measures = {"sum": total, "missing": (_count(gaps) + absent_levels) / self.n_variables}
@@ -184,7 +181,7 @@ class _Judge:
             end, measure = name.split("_", 1)
             found = measures[measure] if measure in measures else next(shares)
             outside.append(found < limit if end == "min" else found > limit)
-        return _Verdicts([~np.any(outside, axis=0)], np.count_nonzero(outside, axis=1))
+        return ~np.any(outside, axis=0), np.count_nonzero(outside, axis=1)
 
 
 def _count(values: Matrix | None) -> Any:

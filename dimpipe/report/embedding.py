@@ -14,6 +14,7 @@ from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands
 from dimpipe.storage.paths import AnyPath, is_remote
 from dimpipe.storage.source import Tile
+from dimpipe.storage.tally import tally
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.storage.zarr.writing import CHUNK_BYTES
@@ -92,7 +93,12 @@ def _rows_of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[i
             counts[label] += 1
             rare.append(row)
     taken = {*pool[:_POINTS].tolist(), *rare}
-    for number, band in enumerate(in_bands(target) if len(pool) < len(target) else ()):
+    scans = len(pool) < len(target)
+    if getattr(target, "levels", None) is not None and (found := tally(target)):
+        # The classes are known, so the rows are searched only if one of them lacks points.
+        shown = np.array([counts[label] for label in as_text(found.values)])
+        scans &= (shown < np.minimum(found.counts, 1 if chunk_rows else _FEWEST_OF_A_CLASS)).any()
+    for number, band in enumerate(in_bands(target) if scans else ()):
         labels = as_text(band)
         present = sorted(set(labels.tolist()))
         if len(counts.keys() | present) > _MOST_CLASSES:

@@ -259,7 +259,7 @@ def joined_labels(parts: Sequence[Any]) -> Any:
     edges = list(accumulate(map(len, parts), initial=0))
     held = sum(part.nbytes for part in parts if not isinstance(part, StoredLabels))
     joined = StoredLabels(partial(_read_across, parts, edges), edges[-1], held)
-    return joined if len(joined) > BAND else joined.read(0, len(joined))
+    return joined if len(joined) > min(BAND, MOST_HELD) else joined.read(0, len(joined))
 
 
 def stacked(parts: Sequence[Any]) -> Any:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,20 @@ from dimpipe.io.tables.annotations import AnnotationCollector, class_words
 from dimpipe.io.tables.arrow import cast_early, from_numbers, from_texts, nulls, stored_numbers
 from dimpipe.io.tables.roles import OBS
 from dimpipe.io.tables.texts import EMPTY, TextSpool, plain_text
-from dimpipe.storage.labels import as_text, common_type, in_bands, labels_from, with_missing
-from dimpipe.storage.scratch import Spool
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+    concatenate_labels,
+    in_bands,
+    is_long,
+    labels_from,
+    mapped_labels,
+    with_missing,
+)
+from dimpipe.storage.scratch import Room, Spool
 
 _LONG_INTEGER = "^[-+]?[0-9]{16,}$"
+_NO_WORDS = from_texts(["", "true", "false"])
 
 
 class IdCollector:
@@ -41,7 +53,8 @@ class IdCollector:
     def finish(self) -> Any:
         if self.integers is not None:
             return labels_from(self.integers.finish().span, self.integers.length, self.files)
-        return labels_from(self.texts.reader(), len(self.texts), self.files)
+        texts = self.texts.labels()
+        return texts if len(texts) * self.files > BAND else texts[:]
 
 
 def _integers(column: Any) -> Array | None:
@@ -56,34 +69,68 @@ def _integers(column: Any) -> Array | None:
 
 
 class LabelCollector:
-    """Gathers a target or groups: as numbers with NaN for none, or as text with "" for none."""
+    """Gathers a target or groups: as numbers with NaN for none, or as text with "" for none.
+
+    Once the rows of all the files together would be long, the rest go to scratch.
+    """
 
     def __init__(self, request: Request, missing: Collection[str], decimal: str) -> None:
         self.missing, self.decimal = from_texts(missing), decimal
         self.codes = list(request.options.missing_numbers)
-        self.undecided: dict[str, list[Array]] = {one: [] for one in class_words(request, missing)}
-        """The rows of each word that is a class only if the other labels are words."""
-        self.length = 0
-        self.parts: list[Array] = []
+        self.files, self.room = request.files, request.room
+        self.undecided = {one: Spool(self.room, bool) for one in class_words(request, missing)}
+        """A mask for each word that is a class only if the other labels are words."""
+        self.seen: set[str] = set()
+        """Those of them that occur."""
+        self.has_words, self.length = False, 0
+        self.parts: list[Any] = []
+        """Arrays, and after them the spools of runs of one type."""
         self.shared: dict[str, str] = {}
 
     def append(self, column: Any) -> None:
-        start, self.length = self.length, self.length + len(column)
+        self.length += len(column)
+        spills = is_long(self.length * self.files)
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
             column = plain_text(column)
-            for word, rows in self.undecided.items():
-                found = pc.indices_nonzero(pc.equal(column, from_texts([word])[0]))
-                rows.append(start + stored_numbers(found).astype(np.intp))
+            for word, marks in self.undecided.items():
+                found = stored_numbers(pc.equal(column, from_texts([word])[0]).cast(pa.uint8()))
+                marks.append(found)
+                self.seen |= {word} if found.any() else set()
             nothing = pa.nulls(1, column.type)[0]
             column = pc.if_else(pc.is_in(column, self.missing), nothing, column)
             if (numbers := self._numbers(column)) is None:
-                coded = pc.coalesce(column, EMPTY).dictionary_encode()
-                texts = self._interned(coded.dictionary.to_pylist())
-                self.parts.append(texts[stored_numbers(coded.indices)])
+                self._append_text(pc.coalesce(column, EMPTY), spills)
                 return
             column = numbers
         values = stored_numbers(column).copy()
-        self.parts.append(with_missing(values, nulls(column) | np.isin(values, self.codes)))
+        values = with_missing(values, nulls(column) | np.isin(values, self.codes))
+        if not spills:
+            self.parts.append(values)
+        elif values.dtype.kind == "O":
+            self._append_text(from_texts(values.tolist()), spills)
+        else:
+            last = self.parts[-1] if self.parts else None
+            if not (isinstance(last, Spool) and last.dtype == values.dtype):
+                self.parts.append(Spool(self._next_room(), values.dtype))
+            self.parts[-1].append(values)
+
+    def _append_text(self, text: Any, spills: bool) -> None:
+        if not self.has_words:
+            others = pc.invert(pc.is_in(pc.utf8_lower(text), _NO_WORDS))
+            self.has_words = bool(pc.any(others).as_py())
+        if not spills:
+            coded = text.dictionary_encode()
+            texts = self._interned(coded.dictionary.to_pylist())
+            self.parts.append(texts[stored_numbers(coded.indices)])
+            return
+        if not (self.parts and isinstance(self.parts[-1], TextSpool)):
+            self.parts.append(TextSpool(self._next_room(), trim=False))
+        self.parts[-1].append(text)
+
+    def _next_room(self) -> Room:
+        """Each spool gets half the memory of the one before."""
+        self.room = replace(self.room, memory=self.room.memory // 2)
+        return self.room
 
     def _numbers(self, text: Any) -> Any:
         """The text as numbers, or None if a cell is no number or float64 would round it."""
@@ -99,18 +146,24 @@ class LabelCollector:
         """The texts, with one string object for all that are equal."""
         return np.array([self.shared.setdefault(text, text) for text in texts], object)
 
-    def finish(self) -> Array:
-        parts, self.parts = self.parts, []
-        values = np.empty(sum(map(len, parts)), common_type(parts))
-        stop = len(values)
-        while parts:  # each part is freed as it is placed
-            part = parts.pop()
-            values[stop - len(part) : stop] = as_text(part) if values.dtype.kind == "O" else part
-            stop -= len(part)
-        if any(text.lower() not in ("", "true", "false") for text in self.shared):
-            for word, rows in self.undecided.items():
-                values[np.concatenate(rows)] = word
-        return whole_if_possible(values)
+    def finish(self) -> Any:
+        values = concatenate_labels([_finished(part) for part in self.parts])
+        self.parts = []
+        for word in sorted(self.seen) if self.has_words else ():
+            marks = labels_from(self.undecided[word].finish().span, self.length)
+            marks = marks if isinstance(values, StoredLabels) else marks[:]
+            values = mapped_labels(partial(_with_word, word), values, marks)
+        return values if isinstance(values, StoredLabels) else whole_if_possible(values)
+
+
+def _finished(part: Any) -> Any:
+    if isinstance(part, Spool):
+        return StoredLabels(part.finish().span, part.length)
+    return part.labels() if isinstance(part, TextSpool) else part
+
+
+def _with_word(word: str, texts: Array, marks: Array) -> Array:
+    return np.where(marks, np.array(word, object), texts)
 
 
 def collectors(

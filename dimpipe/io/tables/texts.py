@@ -11,7 +11,11 @@ import pyarrow.compute as pc
 
 from dimpipe.arrays.core import Array
 from dimpipe.io.tables.arrow import from_texts, unchunked
-from dimpipe.storage.labels import BAND
+from dimpipe.storage.hashing import hash_texts
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+)
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.stored import Stored
 
@@ -29,14 +33,18 @@ class TextSpool:
     def append(self, column: Any) -> None:
         if not len(text := plain_text(column, trim=self.trim)):
             return
-        _, offsets, letters = text.buffers()
-        ends = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
+        letters, ends = _letters_and_ends(text)
         self.offsets.append(ends[1:] - ends[0] + self.letters.length)
-        self.letters.append(np.frombuffer(letters or b"", np.uint8)[ends[0] : ends[-1]])
+        self.letters.append(np.frombuffer(letters, np.uint8)[ends[0] : ends[-1]])
 
     def reader(self) -> Callable[[int, int], Array]:
         """Reads some of the texts as `str`."""
         return partial(_read_texts, self.letters.finish(), self.offsets.finish())
+
+    def labels(self) -> StoredLabels:
+        """The texts as a lazy vector, which can be hashed without making a `str` of each."""
+        hashes = partial(_read_hashes, self.letters.finish(), self.offsets.finish())
+        return StoredLabels(self.reader(), len(self), hashes=StoredLabels(hashes, len(self)))
 
     def bands(self) -> Iterator[Any]:
         """The texts as Arrow arrays."""
@@ -53,9 +61,37 @@ def _buffers(letters: Stored, ends: Stored, start: int, stop: int) -> tuple[byte
 
 
 def _read_texts(letters: Stored, ends: Stored, start: int, stop: int) -> Array:
-    text, offsets = _buffers(letters, ends, start, stop)
-    spans = pairwise(offsets.tolist())
-    return np.fromiter((text[first:last].decode() for first, last in spans), object, stop - start)
+    return _split(*_buffers(letters, ends, start, stop))
+
+
+def _read_hashes(letters: Stored, ends: Stored, start: int, stop: int) -> Array:
+    return hash_texts(*_buffers(letters, ends, start, stop))
+
+
+def _split(letters: Any, ends: Array) -> Array:
+    """The spans of a buffer as `str`."""
+    raw, offsets = np.frombuffer(letters, np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+    if len(raw) and raw.min():  # then NUL can part them, and one call splits them all
+        texts = np.insert(raw, offsets[1:-1], 0).tobytes().decode().split("\0")
+    else:
+        texts = [raw[first:last].tobytes().decode() for first, last in pairwise(offsets.tolist())]
+    return np.fromiter(texts, object, len(texts))
+
+
+def _letters_and_ends(text: Any) -> tuple[Any, Array]:
+    _, offsets, letters = text.buffers()
+    ends = np.frombuffer(offsets, np.int64)[text.offset : text.offset + len(text) + 1]
+    return letters or b"", ends
+
+
+def python_texts(text: Any) -> Array:
+    """A column from `plain_text`, as an array of `str`."""
+    return _split(*_letters_and_ends(text))
+
+
+def hash_column(text: Any) -> Array:
+    """The hashes of a column from `plain_text`."""
+    return hash_texts(*_letters_and_ends(text))
 
 
 def plain_text(column: Any, *, trim: bool = True) -> Any:

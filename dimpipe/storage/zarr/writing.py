@@ -3,6 +3,7 @@
 import math
 import uuid
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dimpipe.arrays.core import Array
-from dimpipe.storage.labels import StoredLabels
+from dimpipe.registry import SUM_SPANS, resolve
+from dimpipe.storage.labels import (
+    StoredLabels,
+    is_long,
+)
 from dimpipe.storage.stored import Region, chunks_under
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.encoding import bytes_of, checksum_of
@@ -74,7 +79,10 @@ def write_region(array: zarr.Array[Any], region: Region, values: Array) -> None:
 
 
 def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple[str, ...]) -> None:
-    """Store an array a chunk at a time, so that no second copy is made."""
+    """Store an array a chunk at a time, so that no second copy is made.
+
+    The workers store a long, lazy one.
+    """
     values: Any = array if isinstance(array, StoredLabels) else np.asarray(array)
     text = _is_text(values.dtype)
     cell_bytes = _TYPICAL_TEXT_BYTES if text else values.dtype.itemsize
@@ -86,8 +94,17 @@ def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple
         group, name, values.shape, values.dtype, chunks, dimensions, compress=compress
     )
     bands = [slice(at, at + height) for at in range(0, len(values), height)] if chunks else [...]
-    for band in bands:
-        stored[band] = values[band].astype(np.dtypes.StringDType()) if text else values[band]
+    store = partial(_store_band, stored, values)
+    if isinstance(values, StoredLabels) and is_long(len(values)):
+        resolve(SUM_SPANS)(store, bands)
+    else:
+        sum(map(store, bands))
+
+
+def _store_band(stored: zarr.Array[Any], values: Any, band: Any) -> int:
+    text = _is_text(values.dtype)
+    stored[band] = values[band].astype(np.dtypes.StringDType()) if text else values[band]
+    return 1
 
 
 def consolidate(group: zarr.Group) -> None:
