@@ -1,5 +1,6 @@
 """Applies the options that name annotations: `where`, `keep`, `weights` and `categorical`."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,15 @@ from dimpipe.io.columns import lookup_of, option_name, whole_if_possible, with_g
 from dimpipe.io.request import ANNOTATIONS, Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.io.tables.spellings import check_spellings
-from dimpipe.storage.labels import mapped_labels
+from dimpipe.storage.labels import (
+    StoredLabels,
+    is_long,
+    mapped_labels,
+)
+from dimpipe.storage.masks import (
+    selected,
+)
+from dimpipe.storage.tally import tally
 from dimpipe.units import counted
 
 FILE = "file"
@@ -54,7 +63,10 @@ def as_label(annotation: Annotation) -> Any:
     levels = annotation.as_category().levels
     assert levels is not None
     with_gap = np.append(levels, np.array([""], object) if levels.dtype.kind == "O" else np.nan)
-    return whole_if_possible(with_gap[annotation.as_category().values[:]])
+    codes = annotation.as_category().values
+    if is_long(len(codes)) and isinstance(codes, StoredLabels):
+        return mapped_labels(with_gap.take, codes)
+    return whole_if_possible(with_gap[codes[:]])
 
 
 def with_matrix_annotations(data: Dataset, request: Request) -> Dataset:
@@ -119,7 +131,7 @@ def with_weights(data: Dataset, request: Request) -> Dataset:
     values = mapped_labels(_as_floats, found.values)
     if ANNOTATIONS in request.guessed:  # the file's start may hold only zeros, or rows to drop
         values = mapped_labels(_positive, values)
-    return replace(data, weights=values if data.keep is None else values[data.keep])
+    return replace(data, weights=values if data.keep is None else selected(values, data.keep))
 
 
 def _as_floats(values: Any) -> Any:
@@ -142,9 +154,19 @@ def check_classes(data: Dataset, request: Request) -> Dataset:
     for label in sorted({"target", "groups"} - request.optional - request.guessed):
         values = getattr(data, label)
         if label in request.options.labels and values is not None and values.dtype.kind == "O":
-            texts = np.asarray(values).tolist()
-            notices += check_spellings(f'{data.name}, "{label}"', set(texts), texts.count, request)
+            counts = _class_counts(values)
+            place = f'{data.name}, "{label}"'
+            notices += check_spellings(place, counts, counts.__getitem__, request)
     return replace(data, notices=(*data.notices, *notices))
+
+
+def _class_counts(texts: Any) -> dict[str, int]:
+    """The rows of each text; or nothing, if a long vector has too many to be classes."""
+    if not isinstance(texts, StoredLabels):
+        return Counter(texts.tolist())
+    if texts.levels is None or (found := tally(texts)) is None:
+        return {}
+    return dict(zip(found.values.tolist(), found.counts.tolist(), strict=True))
 
 
 def categorical_names(data: Dataset, request: Request) -> list[str]:

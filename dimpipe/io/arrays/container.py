@@ -30,7 +30,12 @@ from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.storage.calls import CALLS_ATTRIBUTE, Calls
 from dimpipe.storage.flat import Coding, decoded, flat_source
-from dimpipe.storage.labels import as_text, in_bands
+from dimpipe.storage.labels import (
+    StoredLabels,
+    as_text,
+    in_bands,
+    is_long,
+)
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import OneRow, Permuted
@@ -50,7 +55,7 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
     for label, wanted in request.own_labels.items():
         if (found := _vector(variables, wanted, data.shape[0])) is not None:
             values = found.values(request.files)
-            data = data.labelled(label, values if label == "ids" else _in_memory(values))
+            data = data.labelled(label, values if label == "ids" else _label(values, request.files))
         elif lookup_of(data).find(wanted) or len(variables) == 1:
             in_matrix[label] = wanted
         elif label not in request.optional:
@@ -81,7 +86,7 @@ def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tup
     ids = None if file.id is None else vectors[file.id].values()
     if ids is not None and len(ids) != len(values):
         raise DataError(f'{file.path}: "{column}" and "{file.id}" differ in length. Correct them.')
-    return values if label == "ids" else _in_memory(values), ids, column
+    return values if label == "ids" else _label(values, 1), ids, column
 
 
 def _source(layout: Layout, name: str, request: Request) -> Source:
@@ -141,12 +146,14 @@ def _own_labels(
     if labels.get("columns") is not None:
         labels["columns"] = as_text(np.asarray(labels["columns"]))
     for label in {"target", "groups"} & set(labels):
-        labels[label] = _in_memory(labels[label])
+        labels[label] = _label(labels[label], request.files)
     return labels
 
 
-def _in_memory(values: Any) -> Array:
-    """A target or groups as an array. Equal texts share one string, to cost 8 bytes a row."""
+def _label(values: Any, files: int) -> Any:
+    """A target or groups, in memory unless long. Equal texts then share one string."""
+    if isinstance(values, StoredLabels) and is_long(len(values) * files):
+        return values
     if values.dtype.kind != "O":
         return whole_if_possible(np.asarray(values))
     shared: dict[str, str] = {}

@@ -3,17 +3,28 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.data.grid import Grid
-from dimpipe.io.arrays.cf import readable_values
+from dimpipe.io.arrays.cf import coding_of, readable_values
 from dimpipe.io.request import Request
-from dimpipe.storage.labels import labels_from
+from dimpipe.storage.flat import Coding
+from dimpipe.storage.labels import (
+    StoredLabels,
+    is_long,
+    labels_from,
+    mapped_labels,
+)
+from dimpipe.storage.recent import ChunkedVector
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
+from dimpipe.units import MB
+
+_LARGEST_CHUNK = 32 * MB
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,18 @@ class Variable:
         if self.items is not None:
             return labels_from(self.items, self.length, files)
         assert self.stored is not None
-        return readable_values(self.stored().whole().reshape(-1), self.attributes)
+        stored, decode = self.stored(), partial(readable_values, attributes=self.attributes)
+        if is_long(self.length * files) and self._reads_in_bands(stored):
+            return mapped_labels(decode, StoredLabels(ChunkedVector(stored), self.length))
+        return decode(stored.whole().reshape(-1))
+
+    def _reads_in_bands(self, stored: Stored) -> bool:
+        """Whether a thread can hold a chunk, and every band would be decoded to the same type."""
+        if len(stored.shape) > 1 or stored.resident_bytes or stored.dtype.kind not in "biuf":
+            return False
+        plain = stored.dtype.kind == "f" or coding_of(self.attributes, stored.dtype) == Coding()
+        dated = " since " in str(self.attributes.get("units"))
+        return plain and not dated and stored.chunks[0] * stored.dtype.itemsize <= _LARGEST_CHUNK
 
 
 Variables = Mapping[str, Variable]

@@ -17,6 +17,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.files import no_rows
 from dimpipe.io.parquet.columns import describe, is_number, is_plain
 from dimpipe.io.parquet.index import PandasIndex
+from dimpipe.io.parquet.labels import labels_in_place
 from dimpipe.io.parquet.lists import (
     array_column,
     array_field,
@@ -44,7 +45,10 @@ from dimpipe.io.tables.roles import (
     with_keys,
 )
 from dimpipe.storage.flat import Coding, decoded
-from dimpipe.storage.labels import BAND
+from dimpipe.storage.labels import (
+    BAND,
+    is_long,
+)
 
 
 def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
@@ -73,7 +77,7 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
             for label, at in with_keys(name, roles, columns, request).labels.items()
             if not label.startswith(KEY) or is_plain(table.types[columns[at].name])
         }
-        labels = dataset_fields(_labels(file, table, wanted, request), request)
+        labels = dataset_fields(_labels(path, file, table, wanted, request), request)
     if "ids" not in labels:
         labels["ids"] = index.as_ids(name, request, partitioned=bool(part.columns))
     labels["source_obs"] = _annotations(path, table, columns, roles, request)
@@ -173,20 +177,24 @@ def _threads(heights: list[int], request: Request) -> int:
 
 
 def _labels(
-    file: Any, table: ParquetTable, wanted: dict[str, str], request: Request
+    path: Path, file: Any, table: ParquetTable, wanted: dict[str, str], request: Request
 ) -> dict[str, Any]:
     """Read the column that is `wanted` for each label. A plan reads one batch of a long file."""
     rows = file.metadata.num_rows
     skips = request.skips(8 * rows)
     labels = collectors(wanted, request, request.options.missing_values)
+    in_place, found = is_long(rows * request.files) and not skips, dict[str, Any]()
     for label, column in wanted.items():
         if pa.types.is_nested(kind := table.types[column]):
             raise DataError(
                 f'{table.name}: "{column}" cannot label rows, as it is a {kind}. Name another.'
             )
-        for band in _bands(file, table, column, skips):
-            labels[label].append(band)
-    found = {label: collector.finish() for label, collector in labels.items()}
+        if in_place and label in ("target", "groups"):
+            found[label] = labels_in_place(path, file, table, column, request)
+        if found.get(label) is None:
+            for band in _bands(file, table, column, skips):
+                labels[label].append(band)
+            found[label] = labels[label].finish()
     if not skips:
         return found
     return {one: placeholder_labels(request, one, found[one], rows) for one in found}
