@@ -12,6 +12,7 @@ from dimpipe.learners.learner import Learner
 
 STEPS_ALONE = "steps"
 ALL_FEATURES = "all features"
+NESTED = "nested"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """Plans a job's evaluation, and then scores its candidates on every split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
@@ -12,25 +15,33 @@ from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError, JobError
 from dimpipe.evaluation.candidates import (
     ALL_FEATURES,
+    NESTED,
     Branch,
     Candidate,
     build_tree,
     preprocessing_steps,
 )
 from dimpipe.evaluation.fit_tree import fit_tree
+from dimpipe.evaluation.nested import InnerChoice, choose_among, inside
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.evaluation.planning import BranchPlan, plan_branch
+from dimpipe.evaluation.predictions import Predictions, SplitPredictions
 from dimpipe.evaluation.results import CandidateResult, Evaluation, describe_scoring
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits
+from dimpipe.evaluation.stability import InputColumns
 from dimpipe.units import counted
+
+_CORRECTED = "repeats share their rows, so standard errors have Nadeau and Bengio's correction"
 
 
 @dataclass(frozen=True, eq=False)
 class EvaluationPlan:
     """All that `cross_validate` will do, settled without reading any values."""
 
+    options: Evaluate
     splits: Splits
+    """Those of the first repeat."""
     scorer: SplitScorer
     candidates: list[Candidate]
     tree: list[Branch]
@@ -39,6 +50,10 @@ class EvaluationPlan:
     parallel: bool
     cost: StepPlan
     """Its passes and memory, as `dimpipe plan` shows them."""
+
+    @property
+    def nests(self) -> bool:
+        return self.choosing and self.options.nested
 
 
 def plan_evaluation(
@@ -55,7 +70,11 @@ def plan_evaluation(
     Without `choosing` there is one candidate, and the learner is also scored on all features.
     """
     splits = Splits.of(options, data, test, seed)
-    scorer = SplitScorer.of(options, splits, candidates, seed)
+    _check_options(options, splits, candidates)
+    scorer = SplitScorer.of(options, splits, candidates, seed).for_splits(splits, options.repeats)
+    nests = choosing and options.nested
+    if splits.target is not None and (nests or not choosing):
+        scorer = replace(scorer, predictions=(SplitPredictions(Path(), 0),))  # only to plan with
     candidates = [
         replace(one, learner=one.learner.for_target(splits.target)) if one.learner else one
         for one in candidates
@@ -86,18 +105,26 @@ def plan_evaluation(
         tight = together is not access and together.peak == current().memory
         parallel = not tight or _suits_a_share(plans, splits, scorer)
         access = together if parallel else access
-    scoring = describe_scoring(scorer.scoring, _learner_names(candidates, scorer), splits.method)
+    passes, scorer = sum(plan.passes for plan in plans), replace(scorer, predictions=())
+    if nests:
+        with inside(options, splits, len(splits) - 1, seed) as inner:
+            inner_plans = _plan_tree(tree, inner, scorer.for_splits(inner))
+        passes += len(inner) * sum(plan.passes for plan in inner_plans)
+        access = highest([access, _highest(inner_plans)])
+    method = _repeated(splits.method, options.repeats)
+    scoring = describe_scoring(scorer.scoring, _learner_names(candidates, scorer), method)
     what = f"for {counted(len(candidates), 'setting')}" if choosing else "refitting every step"
+    what += ", and again inside each" * nests
     more = "" if all(plan.exact for plan in plans) else "; more if a step needs them"
     cost = StepPlan(
         f"{scoring}, {what}",
-        passes=len(splits) * sum(plan.passes for plan in plans),
+        passes=options.repeats * len(splits) * passes,
         access=access,
         output=data,
         more_passes=f"each over part of the rows{more}",
     )
     tree = [plan.branch for plan in plans]
-    return EvaluationPlan(splits, scorer, candidates, tree, choosing, parallel, cost)
+    return EvaluationPlan(options, splits, scorer, candidates, tree, choosing, parallel, cost)
 
 
 def _plan_tree(tree: list[Branch], splits: Splits, scorer: SplitScorer) -> list[BranchPlan]:
@@ -120,6 +147,20 @@ def _suits_a_share(plans: list[BranchPlan], splits: Splits, scorer: SplitScorer)
     return False
 
 
+def _check_options(options: Evaluate, splits: Splits, candidates: Sequence[Candidate]) -> None:
+    if options.repeats > 1 and splits.ordered:
+        raise JobError(
+            f"evaluate: the test rows are {splits.method}, the same in every repeat. "
+            'Remove "repeats", or shuffle the rows with "cv: 5" if their order does not matter.'
+        )
+    if options.nested and any(one.name == NESTED for one in candidates):
+        raise JobError(f'compare: "{NESTED}" is the name of the nested score. Rename that list.')
+
+
+def _repeated(method: str, repeats: int) -> str:
+    return method if repeats == 1 else f"{method}, drawn {repeats:,} times"
+
+
 def _check_same_rows(candidates: Sequence[Candidate]) -> None:
     for one in candidates:
         if one.row_keys != candidates[0].row_keys:
@@ -134,23 +175,72 @@ def cross_validate(plan: EvaluationPlan) -> Evaluation:
     splits, scorer = plan.splits, plan.scorer
     splits.check_classes()
     by_candidate: list[list[SplitResult]] = [[] for _ in plan.candidates]
-    with splits.held():
-        for number, result in fit_tree(plan.tree, splits, scorer, plan.parallel):
-            by_candidate[number].append(result)
+    choices: list[InnerChoice] = []
+    stored: list[SplitPredictions] = []
+    repeats = plan.options.repeats
+    for drawn in _draws(splits, repeats, scorer.seed):
+        own = [_choose_inside(plan, drawn, at) for at in range(len(drawn))] if plan.nests else []
+        # A plain sweep stores none: its choice is not yet known, and depends on these very rows.
+        numbers = [one.candidate for one in own] if plan.choosing else [0] * len(drawn)
+        places = enumerate(numbers if drawn.target is not None else (), len(stored))
+        predictions = tuple(SplitPredictions.in_scratch(*place) for place in places)
+        with drawn.held():
+            storing = replace(scorer, predictions=predictions)
+            for number, result in fit_tree(plan.tree, drawn, storing, plan.parallel):
+                by_candidate[number].append(result)
+        choices += own
+        stored += predictions
 
     results, notices = [], []
     for candidate, found in zip(plan.candidates, by_candidate, strict=True):
         if failures := [one.failure for one in found if one.failure]:
             notices.append(f"evaluate: there is no score on all features to compare. {failures[0]}")
         else:
-            results.append(CandidateResult(candidate, found))
-    method = splits.method
+            results.append(CandidateResult(candidate, found, repeats))
+    if plan.options.nested and not plan.choosing:
+        notices.append(
+            'evaluate: "nested" adds nothing without a sweep or a comparison. Every step is '
+            "refitted in each fold, so the score is no tuning score."
+        )
+    nested = [one.added_to(by_candidate[one.candidate][at]) for at, one in enumerate(choices)]
+    method = _repeated(splits.method, repeats)
     if scorer.learner is None and scorer.reference.standardized:
         method += ", against the standardized columns"
     learner = _learner_names(plan.candidates, scorer)
     return Evaluation(
-        learner, scorer.scoring, method, results, notices, plan.choosing, splits.findings
+        learner,
+        scorer.scoring,
+        method,
+        results,
+        notices,
+        plan.choosing,
+        splits.findings + [_CORRECTED] * (repeats > 1),
+        InputColumns.of(splits.data),
+        nested=CandidateResult(Candidate(NESTED, []), nested, repeats) if nested else None,
+        nested_choices=[plan.candidates[one.candidate] for one in choices],
+        predictions=_predictions(plan, stored),
+        n_classes=splits.target.n_classes if splits.target else 0,
     )
+
+
+def _draws(first: Splits, repeats: int, seed: int) -> Iterator[Splits]:
+    """The splits of each repeat. Those of later ones are not a job's with the next seed."""
+    yield first
+    for later in np.random.SeedSequence(seed).generate_state(repeats - 1).tolist():
+        yield first.redrawn(later)
+
+
+def _choose_inside(plan: EvaluationPlan, outer: Splits, number: int) -> InnerChoice:
+    with inside(plan.options, outer, number, plan.scorer.seed) as inner:
+        return choose_among(plan.candidates, plan.tree, inner, plan.scorer, plan.parallel)
+
+
+def _predictions(plan: EvaluationPlan, stored: list[SplitPredictions]) -> Predictions | None:
+    if not stored or plan.splits.target is None:
+        return None
+    learners = (plan.candidates[one.candidate].learner or plan.scorer.learner for one in stored)
+    probabilistic = all(learner is not None and learner.probabilistic() for learner in learners)
+    return Predictions(stored, plan.options.repeats, plan.splits.target.classes, probabilistic)
 
 
 def _learner_names(candidates: Sequence[Candidate], scorer: SplitScorer) -> str:

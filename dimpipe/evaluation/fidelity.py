@@ -1,7 +1,7 @@
 """Scores with no learner: how faithfully the reduced test rows represent the original ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, takewhile
 from typing import Self
 
@@ -22,12 +22,21 @@ from dimpipe.errors import DataError
 from dimpipe.evaluation.candidates import Candidate, preprocessing_steps
 from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.splits import TrainTestSplit, transform
-from dimpipe.manifold.trustworthiness import trustworthiness
+from dimpipe.learners.scoring.jackknife import Jackknife
+from dimpipe.manifold.trustworthiness import trustworthiness_of_rows
 from dimpipe.preprocessing.filter_rows import FilterRows
 from dimpipe.preprocessing.impute import Impute
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
 
 Measures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    measures: Measures
+    errors: Measures
+    """Their standard errors, if there was a jackknife."""
+
 
 # Trustworthiness compares every pair of rows, which are held dense: very wide data gets fewer.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2000, 100, 4_000_000
@@ -77,8 +86,13 @@ def plan_fidelity(split: TrainTestSplit, n_samples: int) -> Access:
 
 
 def fidelity(
-    split: TrainTestSplit, reference: ReferenceSpace, sizes: list[int], n_samples: int, seed: int
-) -> tuple[list[Measures], Measures]:
+    split: TrainTestSplit,
+    reference: ReferenceSpace,
+    sizes: list[int],
+    n_samples: int,
+    seed: int,
+    jackknife: Jackknife | None = None,
+) -> tuple[list[Fidelity], Measures]:
     """The measures at each size of the split's last step, and those of keeping no column."""
     assert split.raw_test is not None
     original = transform(split.fitted[: reference.n_steps], split.raw_test)
@@ -97,8 +111,9 @@ def fidelity(
     # Such a column cannot be standardized. An infinite scale leaves it out.
     scale = np.where(std > 0, std, np.inf) if reference.standardized else np.ones(len(std))
     rows /= scale
+    jackknife = jackknife and replace(jackknife, part=jackknife.part[positions])
     with reserving(rows.nbytes):
-        shared = rows, weights, scale, _gathered(split.test, positions), steps
+        shared = rows, weights, scale, _gathered(split.test, positions), steps, jackknife
     baseline = {
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
         RECONSTRUCTION: float(((std / scale) ** 2).sum()),
@@ -120,18 +135,25 @@ def _fill_with_means(rows: Array, weights: Array | None) -> None:
     np.copyto(rows, means, where=missing)
 
 
-def _measures(shared: tuple[Array, Array | None, Array, Array, list[Step]], size: int) -> Measures:
-    rows, weights, scale, reduced, steps = shared
+def _measures(
+    shared: tuple[Array, Array | None, Array, Array, list[Step], Jackknife | None], size: int
+) -> Fidelity:
+    rows, weights, scale, reduced, steps, jackknife = shared
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
-    measures = {TRUSTWORTHINESS: float(trustworthiness(rows, reduced, weights))}
+    of_rows = {TRUSTWORTHINESS: trustworthiness_of_rows(rows, reduced)}
     steps = steps_to_invert(steps)
     if all(step.invertible for step in steps):
         with in_this_thread():
             residual = Pipeline(steps).inverse_transform(reduced) / scale - rows
-        measures[RECONSTRUCTION] = float(np.average(np.vecdot(residual, residual), weights=weights))
-    return measures
+        of_rows[RECONSTRUCTION] = np.vecdot(residual, residual)
+    found, every = Fidelity({}, {}), np.arange(len(rows))
+    for name, values in of_rows.items():
+        found.measures[name] = float(np.average(values, weights=weights))
+        if jackknife is not None:
+            found.errors[name] = jackknife.error_of_mean(values, every, weights)
+    return found
 
 
 def chance_trustworthiness(rows: int, n_neighbors: int = 5) -> float:

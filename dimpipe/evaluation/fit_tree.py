@@ -45,7 +45,7 @@ def _fit_branch(shared: tuple[SplitAt, SplitScorer], item: tuple[int, Branch]) -
     """Fit a branch's steps, score its leaves, and go on to its children."""
     split_at, scorer = shared
     number, branch = item
-    split = split_at(number)
+    split, scorer = split_at(number), scorer.on_split(number)
     pipeline = Pipeline([step.unfitted() for step in branch.steps])
     stopwatch = _Stopwatch()
     with explaining_refusals(branch.name):
@@ -81,9 +81,10 @@ def _fit_steps(pipeline: Pipeline, split: TrainTestSplit, branch: Branch) -> Tra
 
 
 def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: str) -> Scored:
-    stopwatch = _Stopwatch()
+    stopwatch, results = _Stopwatch(), dict[int, SplitResult]()
     try:
-        results = scorer.with_learner(leaf.learner).score(split, list(leaf.sizes.values()))
+        for own, sizes in scorer.for_leaf(leaf):
+            results.update(zip(sizes, own.score(split, list(sizes.values())), strict=True))
     except BudgetError as error:
         # In a share of the budget, the error makes `map_fits` try again with all of it.
         if not leaf.optional or current().in_share:
@@ -97,8 +98,10 @@ def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: st
             raise
         raise LearnerError(f"evaluate, for {name} or a setting fitted with it: {error}") from None
     effort = stopwatch.read()
-    timed = (replace(one, scoring_seconds=effort.seconds, passes=effort.passes) for one in results)
-    return list(zip(leaf.sizes, timed, strict=True))
+    return [
+        (number, replace(one, scoring_seconds=effort.seconds, passes=effort.passes))
+        for number, one in results.items()
+    ]
 
 
 class _Stopwatch:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
+    Field,
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
@@ -95,6 +96,12 @@ class Evaluate(Section, title="evaluate"):
         WithJsonSchema({"type": ["number", "string", "array", "object", "null"]}),
         doc("In place of folds: a fraction, {per_class: n}, or another input by any of its keys."),
     ] = None
+    repeats: Annotated[
+        Count, Field(le=1000), doc("How many times to draw the folds or the holdout afresh.")
+    ] = 1
+    nested: Annotated[
+        bool, doc("Also make a sweep's choice inside each fold, for a score that is not tuned.")
+    ] = False
     max_rows: Annotated[Count | None, doc("The most rows for the learner to train or test on.")] = (
         None
     )
@@ -106,6 +113,9 @@ class Evaluate(Section, title="evaluate"):
     def _check_rules(self) -> Self:
         if self.cv is not None and self.test is not None:
             raise mistake_at(("test",), 'evaluate takes "cv" or "test", not both. Remove one.')
+        if self.repeats > 1 and self.test_input is not None:
+            problem = "a separate test input would be the same in every repeat."
+            raise mistake_at(("repeats",), f'{problem} Remove "repeats".')
         if self.scoring not in FIDELITY_SCORINGS:
             (self.learner or Auto()).check(self.scoring, self.task)
         elif self.learner is not None:
@@ -129,6 +139,16 @@ class Evaluate(Section, title="evaluate"):
     def test_input(self) -> Input | None:
         return self.test if isinstance(self.test, Input) else None
 
+    @property
+    def splits_input(self) -> bool:
+        """Whether the input's own rows are split, if only to make a nested choice."""
+        return self.test_input is None or self.nested
+
+    def inner(self, task: Task) -> Self:
+        """The options for a nested choice among one split's training rows."""
+        test = None if self.test_input else self.test
+        return self.model_copy(update={"test": test, "task": task})
+
     def splitter(self, data: Dataset, target: Target | None) -> Splitter:
         splitter = self._whatever_the_dates(data.shape[0])
         if self.cv is None and isinstance(splitter, Shuffled | Holdout):
@@ -139,7 +159,7 @@ class Evaluate(Section, title="evaluate"):
         if self._ordered and isinstance(self.test, Holdout):
             return Latest(test_size=self.test.test_size, gap=self._ordered.gap)
         default = Shuffled() if rows <= _MOST_ROWS_FOR_FOLDS else Holdout()
-        return self.test or self.cv or default
+        return self.test or self.cv or self._ordered or default
 
     def prescan(self, data: Dataset) -> Prescan:
         """What must be known of the whole input before its rows are split."""
@@ -148,8 +168,8 @@ class Evaluate(Section, title="evaluate"):
             tasks.add(learner.wanted_task(self.scoring, self.task))
         if isinstance(self.test, PerClass):
             tasks.add("classification")
-        shuffles = self.test_input is None and self._whatever_the_dates(data.shape[0]).shuffles
-        return Prescan(frozenset(tasks), shuffles)
+        splitter = self.inner(self.task)._whatever_the_dates(data.shape[0])
+        return Prescan(frozenset(tasks), self.splits_input and splitter.shuffles)
 
 
 def _from_boolean(value: Any) -> Any:

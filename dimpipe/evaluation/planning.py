@@ -84,7 +84,16 @@ def _transforming_passes(steps: Sequence[Step]) -> int:
 def _plan_leaf(
     leaf: Leaf, rows: TrainTestSplit, given: TrainTestSplit, scorer: SplitScorer
 ) -> tuple[Access, int]:
-    scorer, sizes = scorer.with_learner(leaf.learner), list(leaf.sizes.values())
+    plans = [
+        _plan_scoring(list(sizes.values()), rows, given, own)
+        for own, sizes in scorer.for_leaf(leaf)
+    ]
+    return highest(access for access, _ in plans), sum(passes for _, passes in plans)
+
+
+def _plan_scoring(
+    sizes: list[int], rows: TrainTestSplit, given: TrainTestSplit, scorer: SplitScorer
+) -> tuple[Access, int]:
     try:
         access, passes = scorer.plan(rows, sizes)
     except BudgetError:

@@ -5,13 +5,18 @@ import io
 import math
 import re
 import statistics
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from dimpipe.evaluation.candidates import Candidate, as_yaml
+from dimpipe.evaluation.candidates import NESTED, Candidate, as_yaml
 from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.predictions import Predictions
 from dimpipe.evaluation.scoring import SplitResult
+from dimpipe.evaluation.stability import InputColumns, Stability
+from dimpipe.evaluation.standard_errors import over_splits
+from dimpipe.evaluation.tables import save_tables
 from dimpipe.selection.search.trials import round_for_ties
 from dimpipe.storage.paths import AnyPath
 from dimpipe.units import FORMULA, counted
@@ -21,8 +26,9 @@ MEASURES = (TRUSTWORTHINESS, RECONSTRUCTION)
 
 CsvRow = dict[str, Any]
 
-_MOST_RIVALS_IN_A_SUMMARY = 12
+_MOST_RIVALS_IN_A_SUMMARY, _MOST_CHOICES = 12, 5
 _BASELINE = "is the baseline, of using no column"
+_NESTED = "each fold chose on its training rows alone"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,8 @@ class CandidateResult:
 
     candidate: Candidate
     splits: list[SplitResult]
+    """Those of the first repeat, and then of the next."""
+    repeats: int = 1
 
     @cached_property
     def score(self) -> float:
@@ -41,12 +49,18 @@ class CandidateResult:
         scores = [split.score for split in self.splits]
         return statistics.stdev(scores) if len(scores) > 1 else None
 
-    @property
+    @cached_property
     def standard_error(self) -> float | None:
         """The standard error of the mean over folds, or of the score on a single test set."""
-        if self.spread is not None:
-            return self.spread / math.sqrt(len(self.splits))
-        return self.splits[0].standard_error
+        if len(self.splits) == 1:
+            return self.splits[0].standard_error
+        ratio = statistics.fmean(split.test_ratio for split in self.splits)
+        return over_splits([split.score for split in self.splits], ratio, self.repeats)
+
+    def stability(self, columns: InputColumns) -> Stability | None:
+        """None unless every fit selected among the input's columns."""
+        fits = [split.selection for split in self.splits if split.selection is not None]
+        return Stability.of(columns, fits) if len(fits) == len(self.splits) else None
 
     @cached_property
     def baseline(self) -> float | None:
@@ -110,21 +124,25 @@ class Evaluation:
     choosing: bool
     remarks: list[str]
     """About how the target was read and the rows were split."""
+    columns: InputColumns
+    nested: CandidateResult | None = None
+    """On each split, the result of the candidate that its training rows chose."""
+    nested_choices: list[Candidate] = field(default_factory=list)
+    predictions: Predictions | None = None
+    n_classes: int = 0
 
     @cached_property
     def ranked(self) -> list[CandidateResult]:
-        """Best first; a near tie goes to the one with fewer columns, and then to the first."""
-        return sorted(self.results, key=lambda one: (-round_for_ties(one.score), one.n_features))
+        return _best_first(self.results)
 
     @cached_property
     def chosen(self) -> CandidateResult:
-        """Of those within one standard error of the best, the one with the fewest columns."""
-        if not self.choosing:
-            return self.results[0]
-        best = self.ranked[0]
-        enough = round_for_ties(best.score - (best.standard_error or 0))
-        good = (one for one in self.ranked if round_for_ties(one.score) >= enough)
-        return min(good, key=lambda one: one.n_features)
+        return choose(self.results) if self.choosing else self.results[0]
+
+    @cached_property
+    def stability(self) -> Stability | None:
+        """That of the whole job: of the nested choices, if there are any."""
+        return (self.nested or self.chosen).stability(self.columns)
 
     @cached_property
     def leaders(self) -> list[CandidateResult]:
@@ -138,11 +156,16 @@ class Evaluation:
 
     @cached_property
     def rows(self) -> list[CsvRow]:
+        results = [*self.results, self.nested] if self.nested else self.results
+        stabilities = (one.stability(self.columns) for one in results)
+        indices = [stability and stability.index for stability in stabilities]
+        selects = any(index is not None for index in indices)
         return [
             {key: one.candidate.values.get(key) for key in self.swept}
             | one.row()
+            | ({"stability": index} if selects else {})
             | ({"chosen": one is self.chosen} if self.choosing else {})
-            for one in self.results
+            for one, index in zip(results, indices, strict=True)
         ]
 
     def write(self, folder: AnyPath) -> None:
@@ -151,6 +174,7 @@ class Evaluation:
         table.writerow(map(_cell, [*self.rows[0], "scoring"]))
         table.writerows(map(_cell, [*row.values(), self.scoring]) for row in self.rows)
         (folder / EVALUATION).write_bytes(text.getvalue().encode())
+        save_tables(folder, self.stability, self.predictions)
 
     def record(self) -> dict[str, Any]:
         """The evaluation as `run.json` holds it."""
@@ -168,12 +192,21 @@ class Evaluation:
                 rule = "the smallest within one standard error of the best"
             settings = counted(len(self.results), "setting")
             lines.append(f"chose {self.chosen.candidate.describe()}: {rule} of {settings}")
+        if self.nested_choices:
+            choices = Counter(one.describe() for one in self.nested_choices).most_common()
+            listed = "; ".join(f"{name} in {count:,}" for name, count in choices[:_MOST_CHOICES])
+            lines.append(
+                f"the folds chose {listed}{'; and others' * (len(choices) > _MOST_CHOICES)}"
+            )
         return lines
 
     def findings(self) -> list[str]:
         lines, chosen = self.method_lines(), self.chosen
         base = [] if chosen.baseline is None else [f"{chosen.baseline:#.4g} {_BASELINE}"]
+        base += self.stability.findings() if self.stability else []
         if self.choosing:
+            if self.nested:
+                lines.append(f"{self.nested} is the {NESTED} score, to report: {_NESTED}")
             lines.append(f"{chosen} is a tuning score, and optimistic: the same rows chose it")
             rivals = [one for one in self.leaders if one is not chosen][:_MOST_RIVALS_IN_A_SUMMARY]
             return lines + [f"{one} for {one.candidate.describe()}" for one in rivals] + base
@@ -195,14 +228,28 @@ class Evaluation:
         if chosen.baseline is not None:
             score += f", where the baseline of using no column is {chosen.baseline:#.4g}"
         if self.choosing:
+            nested = f" The {NESTED} score is {self.nested}: {_NESTED}." if self.nested else ""
             return (
                 f"Of {counted(len(self.results), 'setting')}, {chosen.candidate.describe()} was "
-                f"chosen: {score}. That is a tuning score, since the same rows chose it."
+                f"chosen: {score}. That is a tuning score, since the same rows chose it.{nested}"
             )
         others = (
             f" All {one.width_text} columns give {one.score:#.4g}." for one in self.results[1:]
         )
         return f"On held-out rows: {score}.{''.join(others)}"
+
+
+def choose(results: list[CandidateResult]) -> CandidateResult:
+    """Of those within one standard error of the best, the one with the fewest columns."""
+    ranked = _best_first(results)
+    enough = round_for_ties(ranked[0].score - (ranked[0].standard_error or 0))
+    good = (one for one in ranked if round_for_ties(one.score) >= enough)
+    return min(good, key=lambda one: one.n_features)
+
+
+def _best_first(results: list[CandidateResult]) -> list[CandidateResult]:
+    """A near tie goes to the one with fewer columns, and then to the first."""
+    return sorted(results, key=lambda one: (-round_for_ties(one.score), one.n_features))
 
 
 def describe_scoring(scoring: str, learner: str, method: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError
-from dimpipe.evaluation.candidates import Candidate
+from dimpipe.evaluation.candidates import Candidate, Leaf
 from dimpipe.evaluation.fidelity import (
     ReferenceSpace,
     fidelity,
@@ -19,14 +20,20 @@ from dimpipe.evaluation.fidelity import (
     steps_to_invert,
 )
 from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS, Evaluate
+from dimpipe.evaluation.predictions import SplitPredictions
 from dimpipe.evaluation.splits import Splits, TrainTestSplit
+from dimpipe.evaluation.stability import Selection, selections
+from dimpipe.evaluation.standard_errors import WITH_A_FORMULA, by_formula, jackknife_for
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.learner import Learner
+from dimpipe.learners.outputs import Observer
 from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.scoring.baseline import baseline
-from dimpipe.learners.scoring.metrics import AUCS, OVER_CLASSES
+from dimpipe.learners.scoring.jackknife import Jackknife
+from dimpipe.learners.scoring.metrics import OVER_CLASSES
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
+from dimpipe.storage.labels import span_of
 from dimpipe.storage.masks import (
     repeated,
 )
@@ -44,7 +51,10 @@ class SplitResult:
     baseline: float = math.nan
     """The score of using no column."""
     standard_error: float | None = None
-    """From these test rows alone, for the scorings that have a formula for it."""
+    """From these test rows alone, if they are the evaluation's only ones."""
+    test_ratio: float = 0.0
+    """The test rows for each training row."""
+    selection: Selection | None = None
     measures: dict[str, float] = field(default_factory=dict)
     fit_seconds: float = 0.0
     """Work that candidates share counts in full for each, here and in the next two."""
@@ -63,6 +73,11 @@ class SplitScorer:
     max_rows: int | None
     seed: int
     reference: ReferenceSpace
+    single: bool = False
+    """Whether there is only one split, so that its test rows must give the standard error."""
+    ordered: bool = False
+    predictions: tuple[SplitPredictions, ...] = ()
+    """Where to store predictions: for each split, or inside a split's fit, for that one."""
 
     @classmethod
     def of(
@@ -87,9 +102,22 @@ class SplitScorer:
         _check_same_task(candidates, learner, options, splits)
         return cls(learner, scoring, options.max_rows, seed, reference)
 
-    def with_learner(self, learner: Learner | None) -> Self:
-        """This scorer with a candidate's own learner, if it has one."""
-        return replace(self, learner=learner or self.learner)
+    def for_splits(self, splits: Splits, repeats: int = 1) -> Self:
+        return replace(self, single=len(splits) * repeats == 1, ordered=splits.ordered)
+
+    def on_split(self, number: int) -> Self:
+        """With the predictions of that split alone. Once it has, this changes nothing."""
+        if len(self.predictions) <= 1:
+            return self
+        return replace(self, predictions=(self.predictions[number],))
+
+    def for_leaf(self, leaf: Leaf) -> list[tuple[Self, dict[int, int]]]:
+        """Scorers, each with some of the leaf's `sizes`. One that stores predictions has one."""
+        scorer, others = replace(self, learner=leaf.learner or self.learner), dict(leaf.sizes)
+        numbers = [one.candidate for one in self.predictions if one.candidate in others]
+        stored = {number: others.pop(number) for number in numbers}
+        shares = (scorer, stored), (replace(scorer, predictions=()), others)
+        return [(own, sizes) for own, sizes in shares if sizes]
 
     def plan(self, split: TrainTestSplit, sizes: list[int]) -> tuple[Access, int]:
         """How `score` would read the rows, and in how many passes."""
@@ -107,19 +135,51 @@ class SplitScorer:
         if variables.categorical:  # each counts as one, but the learner is given its indicators
             widths = [len(split.fitted[-1].leading_columns(one)) if one else width for one in sizes]
         if self.learner is None:
-            return self._score_fidelity(split, sizes, counts)
-        problem = self._problem(self.learner, split)
+            results = self._score_fidelity(split, sizes, counts)
+        else:
+            results = self._score_learner(self.learner, split, sizes, widths, counts)
+        ratio = split.test.shape[0] / split.train.shape[0]
+        return [
+            replace(result, test_ratio=ratio, selection=selection)
+            for result, selection in zip(results, selections(split.fitted, widths), strict=True)
+        ]
+
+    def _score_learner(
+        self,
+        learner: Learner,
+        split: TrainTestSplit,
+        sizes: list[int],
+        widths: list[int],
+        counts: list[int],
+    ) -> list[SplitResult]:
+        problem = self._problem(learner, split)
+        (n_rows, width), test = problem.rows.shape, problem.rows.parts[1]
+        for stored in self.predictions:
+            stored.write_labels(test, span_of(problem.y, n_rows - test.shape[0], n_rows))
         order = split.fitted[-1].column_order() if any(sizes) else np.arange(width)
-        scores = self.learner.score_leading(problem, order, widths)
+        scores = learner.score_leading(problem, order, widths)
         values, n_correct = scores.values[:, 0].tolist(), scores.correct[:, 0].tolist()
-        test, base = problem.rows.parts[1], baseline(problem)
-        total = round(test.total_weight)
+        total, base = round(test.total_weight), baseline(problem)
         if test.weighting is not None and not test.weighting.totals.whole:
             n_correct = [math.nan] * len(values)  # a sum of fractions counts no rows
+        errors = [math.nan] * len(values) if scores.error is None else scores.error[:, 0].tolist()
+        if self.single and self._has_formula(test):
+            errors = [by_formula(problem, score) for score in values]
         return [
-            SplitResult(score, correct, total, n_features, base, _standard_error(problem, score))
-            for score, correct, n_features in zip(values, n_correct, counts, strict=True)
+            SplitResult(score, correct, total, n_features, base, _if_known(error))
+            for score, correct, n_features, error in zip(
+                values, n_correct, counts, errors, strict=True
+            )
         ]
+
+    def _has_formula(self, test: Dataset) -> bool:
+        """The formulas are for independent rows."""
+        return self.scoring in WITH_A_FORMULA and test.groups is None and not self.ordered
+
+    def _jackknife(self, test: Dataset) -> Jackknife | None:
+        if not self.single or self._has_formula(test):
+            return None
+        return jackknife_for(test, self.scoring, ordered=self.ordered)
 
     def _problem(self, learner: Learner, split: TrainTestSplit) -> LearningProblem:
         split = split.subsampled(self.max_rows, self.seed)
@@ -129,24 +189,39 @@ class SplitScorer:
         # Scorings that average over classes were checked by `of`, on all the folds together.
         if self.scoring not in OVER_CLASSES:
             problem.check_folds()
-        return problem
+        jackknife, write = self._jackknife(split.test), None
+        for stored in self.predictions:
+            write = partial(stored.write_outputs, problem.probabilistic)
+        if jackknife is None and write is None:
+            return problem
+        return replace(problem, observer=Observer(split.train.shape[0], jackknife, write))
 
     def _score_fidelity(
         self, split: TrainTestSplit, sizes: list[int], widths: list[int]
     ) -> list[SplitResult]:
         total = sample_size(split, self.max_rows)
         plan_fidelity(split, total)  # refuses a sample that does not fit the budget
-        found, base = fidelity(split, self.reference, sizes, total, self.seed)
+        jackknife = self._jackknife(split.test)
+        found, base = fidelity(split, self.reference, sizes, total, self.seed, jackknife)
+        # The measure that is the score, with the sign that makes higher better.
+        name, sign = (
+            (TRUSTWORTHINESS, 1) if self.scoring == TRUSTWORTHINESS else (RECONSTRUCTION, -1)
+        )
         return [
-            SplitResult(self._signed(one), math.nan, total, width, self._signed(base), measures=one)
+            SplitResult(
+                sign * one.measures[name],
+                total=total,
+                n_features=width,
+                baseline=sign * base[name],
+                standard_error=_if_known(one.errors.get(name, math.nan)),
+                measures=one.measures,
+            )
             for one, width in zip(found, widths, strict=True)
         ]
 
-    def _signed(self, measures: dict[str, float]) -> float:
-        """The measure that is the score, such that higher is better."""
-        if self.scoring == TRUSTWORTHINESS:
-            return measures[TRUSTWORTHINESS]
-        return -measures[RECONSTRUCTION]
+
+def _if_known(error: float) -> float | None:
+    return error if math.isfinite(error) else None
 
 
 def _single_split(train: Dataset, test: Dataset) -> Folds:
@@ -178,21 +253,3 @@ def _check_same_task(
                 f"sweep: {learner.label} and {default.label} do not take the target the "
                 'same way, so their scores cannot be compared. Set "task", or remove one.'
             )
-
-
-def _standard_error(problem: LearningProblem, score: float) -> float | None:
-    """The binomial standard error of an accuracy, or Hanley and McNeil's (1982) of an AUC."""
-    if problem.scoring not in ("accuracy", *AUCS):
-        return None
-    sums = problem.tested_sums(0)
-    if problem.scoring == "accuracy":
-        return math.sqrt(max(score * (1 - score), 0) / sums.effective_size)
-    counts = sums.effective_sizes
-    counts = counts[counts > 0]
-    fewer, more = np.sort([counts, counts.sum() - counts], axis=0)
-    variances = (
-        score * (1 - score)
-        + (fewer - 1) * (score / (2 - score) - score**2)
-        + (more - 1) * (2 * score**2 / (1 + score) - score**2)
-    ) / (fewer * more)
-    return float(np.sqrt(np.maximum(variances, 0)).mean())

@@ -10,10 +10,10 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
+from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.scoring.jackknife import Jackknife, is_made_of_sums
 from dimpipe.learners.scoring.metrics import AUCS
-from dimpipe.storage.labels import labels_from, mapped_labels
-from dimpipe.storage.tally import hashed
+from dimpipe.storage.labels import hashed, labels_from, mapped_labels
 
 WITH_A_FORMULA = ("accuracy", *AUCS)
 
@@ -50,3 +50,19 @@ def _spans(n_rows: int, start: int, stop: int) -> Array:
 
 def _parts(count: int, hashes: Array) -> Array:
     return (hashes % count).astype(np.int8)
+
+
+def by_formula(problem: LearningProblem, score: float) -> float:
+    """The binomial standard error of an accuracy, or Hanley and McNeil's (1982) of an AUC."""
+    sums = problem.tested_sums(0)
+    if problem.scoring == "accuracy":
+        return math.sqrt(max(score * (1 - score), 0) / sums.effective_size)
+    counts = sums.effective_sizes
+    counts = counts[counts > 0]
+    fewer, more = np.sort([counts, counts.sum() - counts], axis=0)
+    variances = (
+        score * (1 - score)
+        + (fewer - 1) * (score / (2 - score) - score**2)
+        + (more - 1) * (2 * score**2 / (1 + score) - score**2)
+    ) / (fewer * more)
+    return float(np.sqrt(np.maximum(variances, 0)).mean())

@@ -144,7 +144,7 @@ def job_paths(job: Job) -> list[AnyPath]:
 
 def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
     """Open the input. If its rows are to be split without groups, refuse ids that repeat."""
-    splits = job.evaluate is not None and job.evaluate.test_input is None
+    splits = job.evaluate is not None and job.evaluate.splits_input
     data = open_input(job.input, planning=planning, keys=splits and job.input.groups is None)
     check_ids(data)
     return replace(data, keys={})

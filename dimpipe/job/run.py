@@ -74,7 +74,7 @@ def run(
         resolved = loaded.with_steps_of(chosen).model_dump(mode="json", by_alias=True)
         written = rows if writes_rows else None
         record = context.record(resolved, data, pipeline, written, evaluation)
-        write_report(draft, record, pipeline, written, evaluation)
+        write_report(draft, record, data, pipeline, written, evaluation)
         return context.finish(record)
 
 

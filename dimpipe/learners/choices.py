@@ -106,9 +106,12 @@ class TunedRidge(Ridge, title="ridge"):
         if not many.all():
             plans.append(super().plan_leading(problem, list(compress(sizes, ~many))))
         if many.any():
-            nested = replace(problem, folds=problem.folds.with_inner_splits(problem.seed))
-            one = super().plan_leading(nested, list(compress(sizes, many)))
-            plans += [one] * (1 + len(_ALPHAS_PER_ROW))
+            large = list(compress(sizes, many))
+            plans += [super().plan_leading(_for_tuning(problem), large)] * (
+                1 + len(_ALPHAS_PER_ROW)
+            )
+            if problem.observer is not None:
+                plans.append(super().plan_leading(problem, large))
         return highest(access for access, _ in plans), sum(passes for _, passes in plans)
 
     def score_leading(self, problem: LearningProblem, order: Array, sizes: Sequence[int]) -> Scores:
@@ -117,9 +120,7 @@ class TunedRidge(Ridge, title="ridge"):
         scores = problem.blank_scores(len(sizes))
         if not many.all():
             scores.put(~many, super().score_leading(problem, order, list(compress(sizes, ~many))))
-        nested = replace(
-            problem, folds=problem.folds.with_inner_splits(problem.seed), observer=None
-        )
+        nested = _for_tuning(problem)
         trained = (problem.folds.train @ problem.part_weights).min()
         ridges = [Ridge(alpha=alpha) for alpha in (self.alpha, *(trained * _ALPHAS_PER_ROW))]
         large = list(compress(sizes, many))
@@ -132,6 +133,10 @@ class TunedRidge(Ridge, title="ridge"):
             places = np.flatnonzero(many)[best == winner]
             scores.put(places, ridges[winner].score_leading(problem, order, won))
         return scores
+
+
+def _for_tuning(problem: LearningProblem) -> LearningProblem:
+    return replace(problem, folds=problem.folds.with_inner_splits(problem.seed), observer=None)
 
 
 def _needs_tuning(problem: LearningProblem, sizes: Sequence[int]) -> Array:

@@ -140,6 +140,10 @@ class Plot:
         """Add dots, as SVG strokes of zero length with round ends."""
         self._add(kind, "".join(f"M{point}h0" for point in self._points(x, y)), color)
 
+    def level(self, y: float) -> None:
+        """A dashed line across the plot."""
+        self._add("guide", f"M{self.left} {self.y_pixels(y)}H{self.right}", PALETTE[7])
+
     def highlight(self, x: float, y: float) -> None:
         self._add("guide", f"M{self.x_pixels(x)} {self.bottom}V{self.y_pixels(y)}", PALETTE[3])
         self.dots([x], [y], PALETTE[3], "chosen")

@@ -13,8 +13,9 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.report.embedding import sample_written, scatter_plot
 from dimpipe.report.figures import Figure, shortened
+from dimpipe.report.inputs import input_figures
 from dimpipe.report.learned import step_figures
-from dimpipe.report.scores import score_figures
+from dimpipe.report.scores import score_figures, stability_table
 from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath
 from dimpipe.units import counted, format_size
@@ -32,15 +33,22 @@ class PageSection:
 def write_report(
     folder: AnyPath,
     run: dict[str, Any],
+    data: Dataset,
     pipeline: Pipeline,
     rows: Dataset | None,
     evaluation: Evaluation | None,
 ) -> None:
     """Write `report.html`. `run` is the manifest, and `rows` are already in the folder."""
-    sections = []
+    classifies = any(getattr(one, "n_classes_", 0) for one in pipeline)
+    classifies |= evaluation is not None and evaluation.n_classes > 0
+    sections = [PageSection("Input", [], list(input_figures(data, classifies=classifies)))]
     if evaluation is not None:
         sections.append(
             PageSection("Evaluation", evaluation.method_lines(), score_figures(evaluation))
+        )
+    if evaluation and (stability := evaluation.stability) and stability.index is not None:
+        sections.append(
+            PageSection("Stability", stability.findings(), [stability_table(stability)])
         )
     for name, step in pipeline.named_steps.items():
         # Leave out the lines of a text table, and its notes: the figures show the same.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dimpipe.evaluation.results import MEASURES, CandidateResult, Evaluation
+from dimpipe.evaluation.stability import Stability
 from dimpipe.report.figures import (
     PALETTE,
     AxisStyle,
@@ -17,6 +18,8 @@ from dimpipe.report.figures import (
 )
 
 _MOST_ROWS = 24
+# The baseline is drawn unless that would squeeze the curves into less than this share of the axis.
+_LEAST_SHARE = 0.2
 # Values that span more than this ratio, in steps that grow, get a logarithmic axis.
 _WIDE_RATIO = 50
 
@@ -49,6 +52,9 @@ def _curve(evaluation: Evaluation, along: str, values: list[float]) -> Plot:
     unit = chosen.splits[0].total if counts else 1
     series = {name: _series(lines[name], along, unit) for name in list(lines)[: len(PALETTE)]}
     extent = np.concatenate([(y - error, y + error) for _, y, error in series.values()], axis=1)
+    base = np.nan if chosen.baseline is None else unit * chosen.baseline
+    if draws_base := np.ptp(extent) >= _LEAST_SHARE * np.ptp(np.append(extent, base)):
+        extent = np.append(extent, base)
     x_axis = PlotAxis.around(along, values, _style(values))
     if counts:
         y_axis = PlotAxis.around(f"Recognised, of {unit:,}", extent, "whole")
@@ -69,7 +75,10 @@ def _curve(evaluation: Evaluation, along: str, values: list[float]) -> Plot:
         plot.highlight(chosen.candidate.values[along], unit * chosen.score)
         plot.caption += "The chosen setting is marked. "
     if chosen.baseline is not None:
-        plot.caption += f"The baseline, of using no column, is {unit * chosen.baseline:,.4g}."
+        plot.caption += f"The baseline, of using no column, is {base:,.4g}"
+        plot.caption += " (dashed)." if draws_base else "."
+    if draws_base:
+        plot.level(base)
     return plot
 
 
@@ -92,13 +101,13 @@ def _table(evaluation: Evaluation) -> TableFigure:
     wanted = set(list(dict.fromkeys([chosen, *evaluation.leaders, *ranked]))[:_MOST_ROWS])
     shown = [one for one in ranked if one in wanted]
     measures = [key for key in MEASURES if key != evaluation.scoring and not evaluation.learner]
-    lowest = min(1.1 * shown[-1].score, 0)
+    shown += [evaluation.nested] if evaluation.nested else []
+    scores = [one.score for one in shown]
+    lowest = min(1.1 * min(scores), 0)
     cells = [
         [
             TableCell(shortened(one.candidate.describe() or one.candidate.name, 72)),
-            TableCell(
-                f"{one.score:#.4g}", bar=(one.score - lowest) / (shown[0].score - lowest or 1)
-            ),
+            TableCell(f"{one.score:#.4g}", bar=(one.score - lowest) / (max(scores) - lowest or 1)),
             TableCell(_formatted(one.standard_error, "#.2g")),
             TableCell(_formatted(one.baseline, "#.4g")),
             *(TableCell(_formatted(one.measure(key), ".4g")) for key in measures),
@@ -112,10 +121,31 @@ def _table(evaluation: Evaluation) -> TableFigure:
     headings = ["", score, "Standard error", "Baseline", *others]
     headings += ["Columns", "Seconds to fit", "Passes"]
     caption = "Seconds and passes add up all folds, and include any work shared with other rows."
-    if len(shown) < len(ranked):
-        caption += f" {len(shown)} of {len(ranked):,} settings; evaluation.csv has them all."
+    if len(wanted) < len(ranked):
+        caption += f" {len(wanted)} of {len(ranked):,} settings; evaluation.csv has them all."
     marked = shown.index(chosen) if evaluation.choosing else None
     return TableFigure("Scores on held-out rows", headings, cells, caption, marked)
+
+
+def stability_table(stability: Stability) -> TableFigure:
+    """The columns that the fits kept most often."""
+    frequencies, ever = stability.frequencies, np.count_nonzero(stability.counts)
+    shown = np.argsort(-frequencies, kind="stable")[: min(ever, _MOST_ROWS)]
+    prefix = "x" if stability.names.dtype.kind in "iu" else ""
+    cells = [
+        [
+            TableCell(shortened(f"{prefix}{stability.names[at]}")),
+            TableCell(f"{stability.counts[at]:,} of {stability.n_fits:,}", bar=frequencies[at]),
+        ]
+        for at in shown
+    ]
+    caption = (
+        "The index is 1 if all fits agree, and 0 for random subsets. Fits that share training rows "
+        "agree in part even on noise."
+    )
+    if len(shown) < ever:
+        caption += f" The first {len(shown)} of {ever:,} columns."
+    return TableFigure("How often each column was kept", ["Column", "Fits"], cells, caption)
 
 
 def _formatted(value: float | None, number_format: str) -> str:

@@ -12,7 +12,7 @@ from dimpipe.data.annotations import Annotations
 from dimpipe.data.annotations import Kind as AnnotationKind
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.schema import Schema
-from dimpipe.errors import DataError, listing
+from dimpipe.errors import DataError, LeftOut, listing
 from dimpipe.io.columns import ColumnLookup, Limits, check_rounding, option_name, select_from_matrix
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
@@ -278,15 +278,19 @@ def dataset_fields(labels: dict[str, Any], request: Request) -> dict[str, Any]:
     return fields
 
 
-def left_out(name: str, columns: Sequence[str], why: str) -> str:
+def left_out(name: str, columns: Sequence[str], why: str, advice: str = "") -> str:
     """A notice of the columns that are left out, or "" if there are none."""
+    if not columns:
+        return ""
     count = counted(len(columns), "column")
-    return f"{name}: {count} left out {why}: {listing(columns)}." if columns else ""
+    notice = LeftOut(f"{name}: {count} left out {why}: {listing(columns)}. {advice}".rstrip())
+    notice.columns, notice.why = list(columns), why
+    return notice
 
 
 def left_out_as_text(name: str, columns: Sequence[str]) -> str:
-    notice = left_out(name, columns, "as text or dates")
-    return notice and f'{notice} "categorical" makes features of text; "keep" carries any along.'
+    advice = '"categorical" makes features of text; "keep" carries any along.'
+    return left_out(name, columns, "as text or dates", advice)
 
 
 def _named_labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:

@@ -135,7 +135,8 @@ class GaussianScorer:
         testing, keeping = self._plan_keeping(size) if reused else (None, 0)
         work = f"scoring by {self.problem.scoring}"
         testing = testing or rows.room_for(self._footprint(size), work)
-        return highest([fitting, testing]), 2 * len(rows.parts) + keeping
+        observing = self.problem.observer is not None
+        return highest([fitting, testing]), 2 * len(rows.parts) + keeping + observing
 
     def _plan_keeping(self, size: int) -> tuple[Access | None, int]:
         """Testing on rows that are kept, and the passes to keep them. None if there is no room."""

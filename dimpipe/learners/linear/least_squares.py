@@ -64,7 +64,9 @@ class LeastSquares:
         return self._grouping(size).plan()
 
     def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
-        return self.plan(max(sizes)), len(self.problem.rows.parts)
+        # An observer's pass is for one family, whose subsets are of one size.
+        observing = 0 if self.problem.observer is None else len(set(sizes))
+        return self.plan(max(sizes)), len(self.problem.rows.parts) + observing
 
     def _grouping(self, size: int) -> Grouping:
         rows, folds = self.problem.rows, self.problem.folds

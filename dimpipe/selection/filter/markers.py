@@ -10,6 +10,7 @@ from dimpipe.base.outputs import Columns
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter.higher_moments import HigherMoments
 from dimpipe.selection.variables import Variables
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.storage.labels import as_text
 
 # Keeps the effect size of a column that marks a class perfectly finite.
@@ -29,7 +30,7 @@ class Markers:
     @classmethod
     def of(cls, columns: HigherMoments, labelled: LabelledData) -> Self:
         assert labelled.target is not None and labelled.target.classes is not None
-        counts = np.bincount(labelled.y, labelled.weights, labelled.n_classes)[:, None]
+        counts = ClassSums.of(labelled.y, labelled.weights, labelled.n_classes).totals[:, None]
         total = counts.sum()
         # Standardized values sum to zero, so the other rows' sum is minus the class's.
         gaps = columns.products * (1 / counts + 1 / (total - counts))
