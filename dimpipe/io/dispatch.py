@@ -51,7 +51,12 @@ from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
 from dimpipe.io.remote import readable
-from dimpipe.io.request import Request, placeholder_labels, relax_guessed_labels
+from dimpipe.io.request import (
+    MOST_UNSPILLED_BYTES,
+    Request,
+    placeholder_labels,
+    relax_guessed_labels,
+)
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE, Mistake
 from dimpipe.storage.paths import is_remote
@@ -179,6 +184,10 @@ def _open_files(request: Request) -> Dataset:
             threads = threads_for(_SHORT_FILE_BYTES) if short and len(paths) > 2 else 1
             data = _stacked(paths, replace(request, files=len(paths)), threads)
     data.source.reader_bytes += library_bytes
+    if any(format.streamed or format is IMAGE for format in formats):
+        # A larger budget keeps parsed values in memory. Every budget pays, so that none needs more.
+        unspilled = min(MOST_UNSPILLED_BYTES, data.source.nbytes)
+        data.source.reader_bytes += max(unspilled - data.source.resident_bytes, 0)
     data = with_folder_keys(data, keys, request) if keys else data
     return replace(data, notices=(*found.notices, *data.notices))
 
