@@ -28,6 +28,8 @@ def annotations_of(
 ) -> dict[str, Any]:
     """The fields of a Dataset: `source_obs`, `own_obs` and `var`."""
     matrix, (height, width) = layout.variable, shape
+    if len(variables) == 1 and not matrix.dimensions:
+        return {}
     of_rows, of_columns = (matrix.var, matrix.obs) if transpose else (matrix.obs, matrix.var)
     own = _stated(variables, of_rows, height, files)
     var = _stated(variables, of_columns, width, files)

@@ -21,6 +21,8 @@ def choose_matrix(name: str, variables: Variables, request: Request) -> tuple[st
     """The key of the matrix that was asked for, or else of the only plausible one; and notices."""
     if (wanted := request.array(variables)) is not None and "" not in variables:
         return _named(name, variables, wanted), []
+    if variables.keys() == {""} and not variables[""].unreadable:
+        return "", []
     main = [key for key, variable in variables.items() if variable.is_main or not key]
     unread = [key for key, variable in variables.items() if variable.unreadable]
     rivals = [key for key in unread if (why := variables[key].unreadable) and why.rival]

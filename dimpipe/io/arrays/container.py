@@ -112,6 +112,8 @@ def _source(layout: Layout, name: str, request: Request) -> Source:
 
 def _decoded(source: Source, variable: Variable, request: Request) -> Dataset:
     """The stored numbers, decoded by their CF attributes and the user's `missing_values`."""
+    if not (variable.attributes or request.options.missing_values):
+        return Dataset(source)
     coding, notices = coding_of(variable.attributes, variable.dtype), []
     if variable.attributes.get(CALLS_ATTRIBUTE) and source.dtype == np.int8:
         source, coding = Calls(source), Coding()

@@ -96,6 +96,8 @@ class Layout:
 
     def ids(self) -> Any:
         """The rows' names: their `cf_role`, or else their dimension's coordinate or their time."""
+        if not self.coordinates:
+            return None
         rows = self.of_rows
         names = [_identifier(rows, self.row_dimension), self.row_dimension, self.time]
         found = next((rows[name] for name in names if name in rows), None)
@@ -105,6 +107,8 @@ class Layout:
 
     def grid(self) -> tuple[Grid | None, Array | None]:
         """The grid of a row; and the columns' names, if its one dimension has text or ids."""
+        if len(self.column_axes) < 2 and not self.variable.dimensions:
+            return None, None
         dimensions, found = self.dimensions, self.of_columns
         if len(dimensions) < 2 and not found and not self.quantity:
             return None, None
@@ -200,7 +204,8 @@ def is_one_time(variables: Variables, key: str) -> bool:
 
 def _sample_axis(variable: Variable, coordinates: Mapping[str, Variable]) -> int | None:
     """Time; or else the first axis, unless that would take a map apart."""
-    dimensions = variable.dimensions
+    if not (dimensions := variable.dimensions):
+        return 0
     own = {name: coordinates[name] for name in dimensions if name in coordinates}
     bare = {name: Variable((), variable.dtype) for name in dimensions if name not in own}
     if time := _best_time(own | bare):

@@ -20,8 +20,7 @@ _SAMPLE_ROWS = 1000
 
 
 def is_number(kind: Any) -> bool:
-    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return any(check(kind) for check in checks)
+    return kind_of(kind) == "number" or pa.types.is_boolean(kind)
 
 
 def _is_number_or_text(kind: Any) -> bool:

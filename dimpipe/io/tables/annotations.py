@@ -47,14 +47,18 @@ _DATE_TYPES = [
 def kind_of(arrow_type: Any) -> Kind | None:
     """The kind of annotation that a column of this type makes, or None if it makes none."""
     types = pa.types
+    if (
+        types.is_floating(arrow_type)
+        or types.is_integer(arrow_type)
+        or types.is_decimal(arrow_type)
+    ):
+        return "number"
     if types.is_dictionary(arrow_type):
         return kind_of(arrow_type.value_type) and "category"
     if types.is_boolean(arrow_type) or types.is_null(arrow_type):
         return "category"
     if types.is_temporal(arrow_type) and not types.is_interval(arrow_type):
         return "date" if types.is_date(arrow_type) or types.is_timestamp(arrow_type) else "text"
-    if any(is_a(arrow_type) for is_a in (types.is_integer, types.is_floating, types.is_decimal)):
-        return "number"
     return "text" if str(arrow_type) in ("string", "large_string", "string_view") else None
 
 
