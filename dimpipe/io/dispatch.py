@@ -45,7 +45,8 @@ from dimpipe.io.formats import (
 from dimpipe.io.frames import frame_values
 from dimpipe.io.hive import keys_of, with_folder_keys
 from dimpipe.io.joining import with_absent_categories
-from dimpipe.io.label_files import Labels, join
+from dimpipe.io.label_files import Labels, check_join, join
+from dimpipe.io.long_labels import with_labels_at_hand
 from dimpipe.io.missing import handle_missing
 from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
@@ -107,6 +108,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
                 data = _with_labels(data, label, file, request)
         elif label != "ids" and not file.lstrip("-").isdigit():
             data = without_column(data, file, label, request)
+    data = with_labels_at_hand(data, request)
     data = with_conditions(with_shape(data, request.options.shape), request)
     data = _cropped(with_weights(with_carried(data, request), request))
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
@@ -274,9 +276,14 @@ def _with_labels(data: Dataset, label: str, file: LabelFile, request: Request) -
     # A plan cannot join to rows, or by ids, that it has not read.
     unread = not data.source.readable or "ids" in request.guessed
     guess = unread or request.skips(8 * data.shape[0])
+    by_id = label != "ids" and data.ids is not None
+    if by_id and file.id is not None and not request.options.where:
+        check_join(data, file.path, data.shape[0])  # that file has at least as many rows
     labels = _read_labels(file, label, replace(request, planning=guess))
     if label != "ids" and labels.column:
         data = without_column(data, labels.column, label, request)
+    if guess and by_id and labels.ids is not None:
+        check_join(data, file.path, len(labels.ids))
     if guess:
         return data.labelled(
             label, placeholder_labels(request, label, labels.values, data.shape[0])

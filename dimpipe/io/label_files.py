@@ -13,12 +13,23 @@ from dimpipe.data.annotations import Annotation, texts_like
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.annotating import FILE, picked_rows
+from dimpipe.io.columns import whole_if_possible
+from dimpipe.io.long_labels import on_scratch
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request, check_memory
-from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+    as_text,
+    in_bands,
+    is_long,
+    mapped_labels,
+)
 
 # An id's position in the sorted order, and two copies of its hash.
 _BYTES_PER_ID = 40
+# A short `str`, and the pointers to it.
+_BYTES_PER_TEXT = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +49,8 @@ def join(data: Dataset, label: str, file: LabelFile, labels: Labels, request: Re
     values, ids = labels.values, labels.ids
     if label != "ids" and ids is not None and data.ids is not None:
         picked = cache(partial(picked_rows, data, request))
-        return data.labelled(label, values[_positions(data, file.path, labels, picked)])
+        positions = _positions(data, file.path, labels, picked)
+        return data.labelled(label, _taken(values, positions, file.path))
     if label != "ids" and file.id is not None:
         raise DataError(
             f'{data.name} has no ids to match with "{file.id}" of {file.path}. Name them as "id" '
@@ -57,6 +69,26 @@ def join(data: Dataset, label: str, file: LabelFile, labels: Labels, request: Re
     lacking = data.name if data.ids is None else file.path
     notice = f"{file.path} is matched to the rows by position, since {lacking} has no ids."
     return replace(data.labelled(label, values), notices=(*data.notices, notice))
+
+
+def check_join(data: Dataset, name: str, count: int) -> None:
+    """Refuse to match the rows with so many ids of another file, if that would not fit."""
+    otherwise = "put the labels in the input, or in its order in a file without ids"
+    needed = _BYTES_PER_ID * count + 8 * data.shape[0]
+    check_memory(f"{name}: matching its ids", needed, otherwise)
+
+
+def _taken(values: Any, positions: Array, name: str) -> Any:
+    """`values[positions]`, in memory: as codes if they are long and have few distinct values."""
+    if not isinstance(values, StoredLabels):
+        return values[positions]
+    if not is_long(len(values)):
+        return whole_if_possible(values[:])[positions]
+    values = on_scratch(values)
+    if values.hashes is not None:
+        check_memory(f"{name}: ordering its labels", _BYTES_PER_TEXT * len(values))
+    taken = np.asarray(values.codes)[positions]
+    return taken if values.levels is None else StoredLabels.of(taken, values.levels)
 
 
 def _are_shuffled_row_numbers(ids: Any) -> bool:
@@ -79,7 +111,7 @@ def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Ar
     """
     assert data.ids is not None
     ids = labels.ids
-    check_memory(f"{name}: matching its ids", _BYTES_PER_ID * len(ids) + 8 * len(data.ids))
+    check_join(data, name, len(ids))
     hashes = np.empty(len(ids), "S16")
     for number, band in enumerate(in_bands(ids)):
         hashes[number * BAND : (number + 1) * BAND] = _hashed(band)

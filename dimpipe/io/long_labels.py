@@ -33,11 +33,12 @@ def with_labels_at_hand(data: Dataset, request: Request) -> Dataset:
         if not is_long(len(values)):
             data = data.labelled(label, whole_if_possible(values[:]))
         elif values.levels is None and not (request.once or label in request.guessed):
-            data = data.labelled(label, _on_scratch(values))
+            data = data.labelled(label, on_scratch(values))
     return data
 
 
-def _on_scratch(labels: StoredLabels) -> Any:
+def on_scratch(labels: StoredLabels) -> Any:
+    """Long labels, as the module's docstring says."""
     text = labels.dtype.kind == "O"
     keys = persisted(hashed(labels) if text else labels)
     if (found := tally(keys)) is None:
