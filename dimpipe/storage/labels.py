@@ -185,7 +185,7 @@ def _concatenated(parts: Sequence[Array]) -> Array:
 
 def labels_from(read: Callable[[int, int], Array], count: int, files: int = 1) -> Any:
     """Labels as an array if they are few, counting all `files` alike, or else as a lazy one."""
-    return read(0, count) if count * files <= BAND else StoredLabels(read, count)
+    return read(0, count) if count * files <= min(BAND, MOST_HELD) else StoredLabels(read, count)
 
 
 def held_if_short(labels: Any) -> Any:
