@@ -26,6 +26,7 @@ def sum_spans(function: Callable[[slice], Any], spans: Sequence[slice]) -> Any:
     """The sum of `function(span)`. It is no pass over the data, and is not journaled."""
     threads = capacity().threads
     tasks = Tasks(_call, function, lambda at: [DataNode(None, spans[at])], len(spans), threads)
+    tasks.small = True
     [total] = run_tasks(tasks, "reading labels", merge=True, reads=False)
     return total
 

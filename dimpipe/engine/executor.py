@@ -24,6 +24,8 @@ from dimpipe.errors import ClusterError
 Graph = dict[Any, Any]
 
 _SUPERVISION_SECONDS = 0.5
+# Enough for a wave's progress to move smoothly. Each costs the scheduler as much as a task does.
+_TICKS = 16
 
 
 def current_client() -> Any:
@@ -118,10 +120,12 @@ def _on_cluster(
 ) -> list[Any]:
     from distributed import KilledWorker
 
-    # A future for each leaf would keep its value in memory until the end. So progress follows a
-    # tiny task, a tick, that depends on the leaf and returns nothing.
+    # A future for each leaf would keep its value in memory until the end. So progress follows tiny
+    # tasks, ticks, that each depend on a leaf, stand for a few, and return nothing.
     kept = set(wanted).intersection(leaves)
-    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in leaves if key not in kept}
+    others = [key for key in leaves if key not in kept]
+    step = max(len(others) // _TICKS, 1)
+    ticks = {(f"tick-{key[0]}", *key[1:]): key for key in others[step - 1 :: step]}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
     futures = submit(client, graph, [*wanted, *ticks])
     finished: SimpleQueue[Any] = SimpleQueue()
@@ -132,8 +136,10 @@ def _on_cluster(
             future = _next_finished(finished)
             if future.status != "finished":
                 future.result()
-            if future.key in ticks or future.key in kept:
+            for _ in range(step if future.key in ticks else future.key in kept):
                 advance()
+        for _ in range(len(others) % step):
+            advance()
         return _fetch(client, futures[: len(wanted)])
     except KilledWorker as error:
         raise ClusterError(

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
-from dask.task_spec import DataNode
-
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import rechunked
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.graph import block_tasks, pass_key, reads_by_task, run_pass
 from dimpipe.engine.memory import Footprint, schedule
-from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
+from dimpipe.engine.tasks import journal_key, run_each
 from dimpipe.storage.source import Axis
+
+# Many summaries of this size fit in what the budget allows a thread for its stack and buffers.
+_SMALL_SUMMARY = 2**18
 
 
 class Summary(Protocol):
@@ -50,6 +51,7 @@ def reduce_blocks(
     key = pass_key(data, plan, label, totals, summarize if pure else None)
     reads, fold = reads_by_task(data, plan), partial(_fold, summarize)
     tasks = block_tasks(data, plan, reads, fold, data.weighting)
+    tasks.small = footprint.summary <= _SMALL_SUMMARY
     [summary] = run_pass(data, tasks, label, merge=True, key=key if pure else None)
     return summary
 
@@ -77,5 +79,4 @@ def map_tasks(
     `threads` limits how many run at once in a process, for work that is heavy on memory.
     """
     threads = threads or capacity().threads
-    tasks = Tasks(function, shared, lambda at: [DataNode(None, items[at])], len(items), threads)
-    return run_tasks(tasks, label, key=journal_key(function, shared, items), reads=False)
+    return run_each(function, shared, items, threads, label, journal_key(function, shared, items))

@@ -21,6 +21,8 @@ from dimpipe.engine.operands import Operands, packed_for_cluster
 from dimpipe.engine.session import current
 
 _LARGEST_WAVE = 4096
+# A task costs the scheduler far more than merging this many small summaries costs a worker.
+_MERGED_AT_ONCE = 16
 # With a journal, a wave should last a quarter of the run so far, within these limits in seconds.
 _SHORTEST_WAVE, _LONGEST_WAVE = 5.0, 30.0
 
@@ -38,6 +40,8 @@ class Tasks:
     """The graph of a Dask array to whose blocks the arguments refer."""
     brief: bool = False
     """Known to be too short to be worth cutting into waves."""
+    small: bool = False
+    """Whether the results are so small that a worker may hold many, to merge them in one task."""
 
     def graph(self, start: int, stop: int, client: Any = None) -> tuple[Graph, list[Any]]:
         """The graph of these tasks, and their keys."""
@@ -91,6 +95,19 @@ def run_tasks(
     return state.results
 
 
+def run_each(
+    function: Callable[[Any, Any], Any],
+    shared: Any,
+    items: Sequence[Any],
+    threads: int,
+    label: str,
+    key: str | None = None,
+) -> list[Any]:
+    """`function(shared, item)` for each item, as work that is no pass over the data."""
+    tasks = Tasks(function, shared, lambda at: [DataNode(None, items[at])], len(items), threads)
+    return run_tasks(tasks, label, key=key, reads=False)
+
+
 def _wave_size(tasks: Tasks, label: str, *, journaled: bool) -> int:
     """How many tasks go in the next wave."""
     session = current()
@@ -120,7 +137,10 @@ def _run_wave(
     spans = _subtrees(start, stop)
     # A cluster may run a task twice, so there its inputs must stay as they are.
     add = _merged if client is None else _merged_copy
-    roots = [_add_tree(graph, leaves[low - start : high - start], add) for low, high in spans]
+    width = _MERGED_AT_ONCE if client is not None and tasks.small else 2
+    roots = [
+        _add_tree(graph, leaves[low - start : high - start], add, width) for low, high in spans
+    ]
     summaries = execute(graph, roots, leaves, tasks.threads, advance)
     for _, high in spans:
         state.results.append(summaries.pop(0))
@@ -141,15 +161,24 @@ def _subtrees(start: int, stop: int) -> list[tuple[int, int]]:
     return spans
 
 
-def _add_tree(graph: Graph, leaves: list[Any], add: Callable[[Any, Any], Any]) -> Any:
-    """Add the tasks that merge these leaves to the graph, and return the root's key."""
-    if len(leaves) == 1:
-        return leaves[0]
-    half = len(leaves) // 2
-    left, right = _add_tree(graph, leaves[:half], add), _add_tree(graph, leaves[half:], add)
-    key = (leaves[0][0].replace("task", "merge"), leaves[0][1], len(leaves))
-    graph[key] = Task(key, add, TaskRef(left), TaskRef(right))
-    return key
+def _add_tree(graph: Graph, leaves: list[Any], add: Callable[[Any, Any], Any], width: int) -> Any:
+    """Add the tasks that merge these leaves, `width` at a time, and return the root's key."""
+    _, first, _ = leaves[0]
+    name, size = leaves[0][0].replace("task", "merge"), 1
+    while len(leaves) > 1:
+        groups = [leaves[at : at + width] for at in range(0, len(leaves), width)]
+        size *= len(groups[0])
+        leaves = [(name, first + size * at, size) for at in range(len(groups))]
+        for key, group in zip(leaves, groups, strict=True):
+            graph[key] = Task(key, _merged_in_pairs, add, *map(TaskRef, group))
+    return leaves[0]
+
+
+def _merged_in_pairs(add: Callable[[Any, Any], Any], *summaries: Any) -> Any:
+    """The root of the fixed tree over these summaries, whose number is a power of two."""
+    while len(summaries) > 1:
+        summaries = tuple(map(add, summaries[::2], summaries[1::2]))
+    return summaries[0]
 
 
 def _merged_copy(left: Any, right: Any) -> Any:

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dask.task_spec import DataNode
-
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.session import current
-from dimpipe.engine.tasks import Tasks, run_tasks
+from dimpipe.engine.tasks import run_each
 from dimpipe.engine.writing import KEPT_SCRATCH
 from dimpipe.io.prefetch import DECODING_SHARE
 from dimpipe.io.request import Request, spare_memory
@@ -57,12 +55,11 @@ def map_parts(
     settings = {"memory": session.memory, "reserved": session.reserved, "scratch": session.scratch}
     work = _Work(function, shared, settings, is_final, room.folder.path / uuid.uuid4().hex)
     if capacity().cluster or (threads > 1 and len(items) > 1):
-        tasks = Tasks(_run, work, lambda at: [at, DataNode(None, items[at])], len(items), threads)
-        return run_tasks(tasks, label, reads=False)
+        return run_each(_run, work, list(enumerate(items)), threads, label)
     outcomes = []
     with session.progress.track(label, len(items)) if len(items) > 1 else nullcontext() as advance:
-        for at, item in enumerate(items):
-            outcomes.append(_run(work, at, item))
+        for numbered in enumerate(items):
+            outcomes.append(_run(work, numbered))
             if advance:
                 advance()
     return outcomes
@@ -78,7 +75,8 @@ class _Work:
     """Holds the position of an item with a final outcome. A file is all that workers share."""
 
 
-def _run(work: _Work, position: int, item: Any) -> Any:
+def _run(work: _Work, numbered: tuple[int, Any]) -> Any:
+    position, item = numbered
     with suppress(OSError, ValueError):  # it is absent, or is being written
         if int(work.final.read_bytes()) < position:
             return None

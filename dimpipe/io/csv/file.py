@@ -21,7 +21,7 @@ from dimpipe.storage.scratch import ScratchFile
 from dimpipe.units import counted
 
 # Of a piece's length, this share is read to find where a row starts.
-_REACHES_IN_A_PIECE = 32
+_REACHES_IN_A_PIECE = 128
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,7 @@ def spans(size: int, start: int, stop: int, piece: int, slots: int, rounds: int)
     """
     count = min(size // piece, slots * max(rounds, -(-size // (slots * _LONGEST_SPAN))))
     count -= count % slots if count > slots else 0
-    # Totals at the foot are found only by parsing it, and then a short span is parsed again.
-    body = size - piece if size > 4 * count * piece else size
-    edges = (body * number // count for number in range(1, count + 1))
+    edges = (size * number // count for number in range(1, count))
     inner = [edge for edge in edges if start + piece // 2 < edge < stop - piece // 2]
     return list(zip([start, *inner], [*inner, None], strict=True))
 
