@@ -32,7 +32,7 @@ from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import Local
 from dimpipe.job.cluster.start import JobCluster
 
-THREADS, COLUMNS, TASKS_PER_THREAD, GOAL = 8, 48, 2, 0.8
+THREADS, COLUMNS, GOAL = 8, 48, 0.8
 MEMORY = 2 * 10**9
 
 JOBS = {
@@ -48,6 +48,10 @@ JOBS = {
     "apply": {},
 }
 FORMATS = ("zarr", "parquet", "csv")
+HEADINGS = (
+    *("Job", "From", "Passes", "Ideal", "Took", "Of the ideal speed-up"),
+    *("Read by the leader", "Leader's processor", "Leader received"),
+)
 
 
 def write_inputs(folder: Path, rows: int) -> None:
@@ -142,7 +146,7 @@ def measure(client, job: str, format: str, folder: Path, alone: Baseline, ideal:
 
 def simulate(cases: list[tuple[str, str]], workers: int, seconds: float, folder: Path) -> bool:
     """Print a row for each case, and say whether all reached the goal."""
-    tasks = workers * THREADS * TASKS_PER_THREAD
+    tasks = workers * THREADS
     write_inputs(folder, tasks * slow_disk.CHUNK_ROWS)
     slow_disk.install(leads=True)
     with cluster(1, folder) as client:
@@ -151,8 +155,7 @@ def simulate(cases: list[tuple[str, str]], workers: int, seconds: float, folder:
                 run_case("pca", format, folder)
         baselines = {case: baseline(client, *case, folder) for case in cases}
     print(f"{workers} workers of {THREADS} threads; the input stands for {tasks} GB.\n")
-    print("| Job | From | Passes | Ideal | Took | Of the ideal speed-up | Read by the leader ", end="")
-    print("| Leader's processor | Leader received |\n|---|---|" + "--:|" * 7)
+    print("|", " | ".join(HEADINGS), "|\n|---|---|" + "--:|" * (len(HEADINGS) - 2))
     shares, warm = [], set()
     with cluster(workers, folder) as client:
         for (job, format), alone in baselines.items():

@@ -18,7 +18,8 @@ CHUNK_ROWS = 512
 _SCALED = {
     "engine.memory": {"_BLOCK_BYTES": 2**16, "_BLOCK_TO_SUMMARY": 0, "_BLOCK_TO_OPERANDS": 0},
     "engine.nested": {"_SMALL_STORED_BYTES": 0, "_TINY_BYTES": 0},
-    "io.csv.reader": {"LARGEST_PIECE": 2**14},
+    "io.csv.reader": {"LARGEST_PIECE": 2**16},
+    "io.tables.summaries": {"SAMPLE_ROWS": 8},
     "storage.labels": {"BAND": 2**10, "GRAIN": 2**8, "MOST_HELD": 2**12, "_BANDS_OF_A_TASK": 2},
     "storage.source": {"_GLANCE_ROWS": 4},
 }

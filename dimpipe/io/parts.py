@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.nested import in_this_thread
 from dimpipe.engine.session import current
@@ -14,7 +16,11 @@ from dimpipe.engine.tasks import run_each
 from dimpipe.engine.writing import KEPT_SCRATCH
 from dimpipe.io.prefetch import DECODING_SHARE
 from dimpipe.io.request import Request, spare_memory
+from dimpipe.storage.flat import flat_source
 from dimpipe.storage.scratch import Room, ScratchFolder
+from dimpipe.storage.source import MemorySource, Source
+from dimpipe.storage.stacked import StackedPart, StackedSource
+from dimpipe.storage.stored import Loaded, Stored
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -26,6 +32,13 @@ def threads_fitting(part_bytes: int) -> int:
     return max(min(capacity().threads, fitting), 1)
 
 
+def rounds(threads: int) -> int:
+    """How many tasks each thread should get, so that all end together. A cluster's cost more."""
+    if capacity().cluster:
+        return 2
+    return 1 if threads == 1 else 8
+
+
 def room_of_each(request: Request, count: int) -> Room:
     """Where each of so many tasks puts its values. Those on a cluster keep none in memory."""
     session, room = current(), request.room
@@ -34,6 +47,16 @@ def room_of_each(request: Request, count: int) -> Room:
         name = f"{KEPT_SCRATCH}parsed" if kept else f"dimpipe-{uuid.uuid4().hex}"
         folder = ScratchFolder.owned(session.scratch, name, session.journal if kept else None)
     return Room(folder, 0 if count > 1 and capacity().cluster else room.memory // count)
+
+
+def joined_source(arrays: Sequence[Stored], name: str) -> Source:
+    """The tasks' rows, one under another."""
+    if len(arrays) == 1:
+        return flat_source(arrays[0], name)
+    if len(held := [one.values for one in arrays if isinstance(one, Loaded)]) == len(arrays):
+        return MemorySource(np.concatenate(held), name, owned=True)
+    parts = [StackedPart(flat_source(one, name), None) for one in arrays]
+    return StackedSource(parts, name, arrays[0].shape[1])
 
 
 def map_parts(

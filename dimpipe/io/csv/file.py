@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,11 +62,11 @@ class TextFile:
             return Stretch(min(start, end or start), end, line, self.piece_bytes, last=True)
         return Stretch(start, stop, line, self.piece_bytes)
 
-    def pieces(self, stretch: Stretch, label: str = "") -> Generator[Piece, None, None]:
+    def pieces(self, stretch: Stretch, **options: Any) -> Generator[Piece, None, None]:
         start, stop, line = stretch.start, stretch.stop, stretch.line
         size = stretch.piece_bytes
         try:
-            for one in pieces(self.path, size, self.encoding, start=start, stop=stop, label=label):
+            for one in pieces(self.path, size, self.encoding, start=start, stop=stop, **options):
                 lines, last = int(np.count_nonzero(line_ends(one.text))), one.last and stretch.last
                 yield Piece(one.start, one.text, one.quotes, one.share, last, line, lines)
                 line += lines

@@ -9,25 +9,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
 from dimpipe.errors import DataError
 from dimpipe.io.csv.parsing import Above
 from dimpipe.io.csv.splitting import Span
 from dimpipe.io.csv.stretch import Parsed, Work, parse_span
-from dimpipe.io.parts import map_parts
+from dimpipe.io.parts import joined_source, map_parts
 from dimpipe.io.tables.annotations import class_words
 from dimpipe.io.tables.arrow import from_texts
 from dimpipe.io.tables.labels import collectors
 from dimpipe.io.tables.roles import OBS
 from dimpipe.io.tables.summaries import SAMPLE_ROWS, Tally
 from dimpipe.io.tables.texts import plain_text
-from dimpipe.storage.flat import flat_source
 from dimpipe.storage.labels import concatenate_labels
-from dimpipe.storage.source import MemorySource, Source
-from dimpipe.storage.stacked import StackedPart, StackedSource
-from dimpipe.storage.stored import Loaded
+from dimpipe.storage.source import Source
 
 
 def parse_spans(
@@ -71,13 +67,7 @@ def _is_final(parsed: Parsed) -> bool:
 
 
 def features_of(parts: Sequence[Parsed], name: str) -> Source:
-    arrays = [part.values.features for part in parts if part.height]
-    if len(arrays) == 1:
-        return flat_source(arrays[0], name)
-    if all(isinstance(one, Loaded) for one in arrays):
-        return MemorySource(np.concatenate([one.values for one in arrays]), name, owned=True)
-    stacked = [StackedPart(flat_source(one, name), None) for one in arrays]
-    return StackedSource(stacked, name, arrays[0].shape[1])
+    return joined_source([part.values.features for part in parts if part.height], name)
 
 
 def tally_of(parts: Sequence[Parsed], width: int) -> Tally:

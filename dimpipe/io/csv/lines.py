@@ -14,10 +14,14 @@ from dimpipe.engine.progress import Silent
 from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.files import extension, open_stream
+from dimpipe.io.prefetch import prefetch_map
+from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import read_range
 from dimpipe.units import MB, format_size
 
 LONGEST_LINE = 32 * MB
 _PROGRESS_STEPS = 100
+_REQUESTS_AT_ONCE = 4
 _BLANK_ROWS = re.compile(rb"[\r\n\t ,;|]*+")
 
 
@@ -69,10 +73,11 @@ def pieces(
     start: int = 0,
     stop: int | None = None,
     label: str = "",
+    ahead: bool = False,
 ) -> Generator[Piece, None, None]:
     """Pieces of about `size` bytes, from byte `start` to byte `stop`.
 
-    With a `label`, progress is shown.
+    With a `label`, progress is shown. With `ahead`, several pieces are asked of a URL at once.
     """
     length, done = max(path.stat().st_size, 1), 0
     progress = current().progress if label and length > size else Silent()
@@ -81,6 +86,8 @@ def pieces(
         read = stream.read if encoding == "utf-8" else _transcoding(stream, encoding)
         skipped = stream.seek(start) if start and can_seek(path, encoding) else 0
         read = read if stop is None else _limited(read, stop - skipped)
+        if ahead and is_remote(path) and can_seek(path, encoding):
+            read = _fetching(path, size, start, length if stop is None else stop)
         try:
             for text, quotes, share in _cut(path, read, size, start - skipped):
                 yield Piece(start, text, quotes, share * file.tell() / length, share == 1)
@@ -95,6 +102,14 @@ def pieces(
 def _transcoding(stream: Any, encoding: str) -> Callable[[int], bytes]:
     decoded = io.TextIOWrapper(stream, encoding, newline="")
     return lambda size: decoded.read(size).encode()
+
+
+def _fetching(path: Path, size: int, start: int, stop: int) -> Callable[[int], bytes]:
+    def fetch(at: int) -> bytes:
+        return read_range(path, at, min(at + size, stop))
+
+    fetched = prefetch_map(fetch, range(start, stop, size), _REQUESTS_AT_ONCE)
+    return lambda size: next(fetched, b"")
 
 
 def _limited(read: Callable[[int], bytes], left: int) -> Callable[[int], bytes]:

@@ -26,7 +26,7 @@ from dimpipe.io.csv.parsing import Above, Parser
 from dimpipe.io.csv.splitting import Span, spans
 from dimpipe.io.csv.stretch import Parsed, Work
 from dimpipe.io.files import no_rows
-from dimpipe.io.parts import room_of_each, threads_fitting
+from dimpipe.io.parts import room_of_each, rounds, threads_fitting
 from dimpipe.io.prefetch import DECODING_SHARE, SHORT_FILE, threads_for
 from dimpipe.io.request import Request, placeholder_labels, spare_memory
 from dimpipe.io.tables.roles import (
@@ -53,8 +53,6 @@ SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
 _USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 100
 # Memory for each byte parsed: a one-digit cell is two bytes, but eight in Arrow and eight in NumPy.
 _BYTES_PER_BYTE = 12
-# The tasks for each thread, so that all end together. On a cluster, each costs milliseconds.
-_ROUNDS, _ROUNDS_ON_A_CLUSTER = 8, 2
 
 
 @dataclass(frozen=True)
@@ -220,10 +218,8 @@ def _parse(parser: Parser, request: Request, known: dict[Span, Parsed]) -> _Rows
     cuts: list[Span] = [(dialect.bytes_above, None)]
     shared_out = size >= SHORT_FILE and not request.planning
     if shared_out and can_seek(file.path, file.encoding):
-        slots = threads * available.workers
-        rounds = 1 if slots == 1 else _ROUNDS_ON_A_CLUSTER if available.cluster else _ROUNDS
-        stop = dialect.extent.stop or size
-        cuts = spans(size, dialect.bytes_above, stop, file.piece_bytes, slots, rounds)
+        slots, stop = threads * available.workers, dialect.extent.stop or size
+        cuts = spans(size, dialect.bytes_above, stop, file.piece_bytes, slots, rounds(threads))
     room = room_of_each(request, len(cuts)) if shared_out else request.room
     work = Work(parser, request, room)
     kept = isinstance(room.folder, ScratchFolder) and room.folder.kept and file.sheet is None

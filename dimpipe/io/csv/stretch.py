@@ -153,6 +153,7 @@ def parse_span(work: Work, task: tuple[Span, Above]) -> Parsed:
 def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
     """The outcome, and the checksums of its values."""
     parser, file = work.parser.under(above), work.parser.file
+    planning = work.request.planning
     tally, checked = Tally(len(parser.features)), work.key is not None
     features = _Checked(work.room, FLOAT64, (len(parser.features),), checked)
     # What the caller itself will read again, and drop, need be no file if it is small.
@@ -161,7 +162,7 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
     stretch, heights, piece, share, longest = Stretch(), [], None, 1.0, 0
     try:
         stretch = file.stretch(span, above.lines)
-        pieces = file.pieces(stretch, "" if work.request.planning else work.label)
+        pieces = file.pieces(stretch, label="" if planning else work.label, ahead=not planning)
         with closing(pieces), closing(prefetch_map(parser.attempt, pieces, work.threads)) as tried:
             for piece, text, attempt in tried:
                 parsed = parser.finish(piece, text, attempt)
@@ -174,7 +175,7 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
                 if parser.ended:
                     break
                 read = piece.stop - stretch.start
-                if not piece.last and work.request.skips(round(read / piece.share)):
+                if planning and not piece.last and work.request.skips(round(read / piece.share)):
                     share = piece.share
                     break
     except DataError as error:

@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from PIL import UnidentifiedImageError
@@ -16,16 +17,17 @@ from PIL import UnidentifiedImageError
 from dimpipe.arrays.core import FLOAT32, Array, DType
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
-from dimpipe.engine.session import current
+from dimpipe.engine.executor import capacity
 from dimpipe.errors import DataError, DimpipeError
 from dimpipe.io.columns import select_from_matrix
 from dimpipe.io.images.pixels import CHANNEL, Pixels, picture
+from dimpipe.io.parts import joined_source, map_parts, room_of_each, rounds, threads_fitting
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import Request
 from dimpipe.io.signatures import content_of
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.paths import is_remote
-from dimpipe.storage.scratch import Spool, Unparsed
+from dimpipe.storage.scratch import Room, Spool, Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB
@@ -34,6 +36,8 @@ _TIFF_STARTS = (b"II", b"MM")
 # Copies of a row while it is decoded, converted and put in a batch.
 _COPIES = 16
 _BATCH_BYTES, _LONGEST_BATCH = 1 * MB, 100
+# So that progress moves, and a fault is found soon.
+_LONGEST_RUN = 5000
 _CHANNELS = ("grey", "grey with transparency", "colour", "colour with transparency")
 
 
@@ -95,6 +99,7 @@ class _TooNarrowError(Exception):
     """An image has colour, transparency or gaps, and those before it had not."""
 
     def __init__(self, layout: _Layout) -> None:
+        super().__init__(layout)
         self.layout = layout
 
 
@@ -139,52 +144,98 @@ def _rows(
     if request.skips(len(items) * layout.grid.size * layout.row_dtype.itemsize):
         source = Unparsed(name, (len(items), layout.grid.size), layout.row_dtype)
     while source is None:
+        decoder = _Decoder(decode, layout, str(items[0]), request.room)
         try:
-            source = flat_source(_decode_all(items, decode, layout, request, threaded), name)
+            if threaded:
+                source = joined_source(_decode_files(decoder, items, request), name)
+            else:
+                source = flat_source(decoder.stored(items), name)
         except _TooNarrowError as error:  # at most once for each thing that it can lack
             layout = error.layout
     return Dataset(decoded(source, Coding(request.options.missing_numbers)), grid=layout.grid)
 
 
-def _decode_all(
-    items: Sequence[Any],
-    decode: Callable[[Any], Pixels],
-    layout: _Layout,
-    request: Request,
-    threaded: bool,
-) -> Stored:
-    ready = layout.grid.dimensions, layout.grid.shape, layout.dtype, True
+@dataclass(frozen=True)
+class _Decoder:
+    decode: Callable[[Any], Pixels]
+    layout: _Layout
+    first: str
+    """The name of the image that the layout comes from."""
+    room: Room
+    requests: int = 1
+    """How many files at a URL are fetched at once."""
 
-    def row(item: Any) -> Array:
-        pixels = decode(item)
+    @property
+    def row_bytes(self) -> int:
+        return self.layout.grid.size * self.layout.row_dtype.itemsize
+
+    @property
+    def batch(self) -> int:
+        """How many rows are stored at once."""
+        return max(min(_BATCH_BYTES // self.row_bytes, _LONGEST_BATCH), 1)
+
+    def stored(self, items: Sequence[Any]) -> Stored:
+        spool = Spool(self.room, self.layout.row_dtype, (self.layout.grid.size,))
+        ready = self.layout.grid.dimensions, self.layout.grid.shape, self.layout.dtype, True
+        rows = prefetch_map(partial(self._row, ready), items, self.requests)
+        while batch := list(islice(rows, self.batch)):
+            spool.append(np.stack(batch))
+        return spool.finish()
+
+    def _row(self, ready: Any, item: Any) -> Array:
+        pixels, layout = self.decode(item), self.layout
         values = pixels.values
         if (pixels.dimensions, values.shape, values.dtype, pixels.gaps is None) == ready:
             return values
         if (own := _Layout.of(pixels)) != layout:
             if not layout.suits(own):
                 raise DataError(
-                    f"{item} is {own}, but {items[0]} is {layout}. Give every image the same size "
-                    "and type."
+                    f"{item} is {own}, but {self.first} is {layout}. Give every image the same "
+                    "size and type."
                 )
             if (wider := layout.widened(own.channels, own.gaps)) != layout:
                 raise _TooNarrowError(wider)
         return layout.row(pixels)
 
-    def decode_batch(batch: Sequence[Any]) -> Array:
-        return np.stack([row(item) for item in batch])
 
-    row_bytes = layout.grid.size * layout.row_dtype.itemsize
-    count = max(min(_BATCH_BYTES // row_bytes, _LONGEST_BATCH), 1)
-    if remote := threaded and is_remote(items[0]):  # a batch would be fetched file by file
-        count = 1
-    batches = [items[start : start + count] for start in range(0, len(items), count)]
-    threads = threads_for(_COPIES * row_bytes * count, remote=remote) if threaded else 1
-    spool = Spool(request.room, layout.row_dtype, (layout.grid.size,))
-    with current().progress.track("decoding images", len(batches)) as advance:
-        for images in prefetch_map(decode_batch, batches, threads):
-            spool.append(images)
-            advance()
-    return spool.finish()
+def _decode_files(decoder: _Decoder, paths: Sequence[Path], request: Request) -> list[Stored]:
+    """Decode runs of the files as tasks. Of several faults, the first is raised."""
+    threads, available = threads_fitting(_COPIES * decoder.row_bytes * decoder.batch), capacity()
+    if is_remote(paths[0]):
+        requests = threads_for(_COPIES * decoder.row_bytes * threads, remote=True)
+        decoder = replace(decoder, requests=requests)
+    slots = threads * available.workers
+    wanted = max(slots * rounds(threads), len(paths) // _LONGEST_RUN)
+    if (count := min(wanted, -(-len(paths) // decoder.batch))) == 1:
+        return [decoder.stored(paths)]
+    if available.cluster:  # a worker may have another working directory
+        paths = [path.absolute() for path in paths]
+    edges = (len(paths) * number // count for number in range(count + 1))
+    runs = [paths[start:stop] for start, stop in pairwise(edges)]
+    room = room_of_each(request, count)
+    outcomes = map_parts(
+        _decode_run,
+        replace(decoder, room=room),
+        runs,
+        room=room,
+        threads=threads,
+        label="decoding images",
+        is_final=_is_fault,
+    )
+    for fault in filter(_is_fault, outcomes):
+        raise fault
+    return cast(list[Stored], outcomes)
+
+
+def _decode_run(decoder: _Decoder, paths: Sequence[Path]) -> Any:
+    try:
+        return decoder.stored(paths)
+    except (DimpipeError, _TooNarrowError) as fault:
+        return fault
+
+
+def _is_fault(outcome: Any) -> bool:
+    return isinstance(outcome, Exception)
 
 
 def _relative_paths(name: str, paths: list[Path]) -> Array:
