@@ -32,13 +32,6 @@ class Observer:
     write: Callable[[int, Outputs], None] | None
     """Stores the outputs from a test row on. A problem that has it scores only one subset."""
 
-    def see(self, problem: LearningProblem, start: int, outputs: Outputs) -> Tally | None:
-        if self.write is not None:
-            self.write(start, outputs)
-        if self.jackknife is None:
-            return None
-        return self.jackknife.tally(problem, self.n_train, start, outputs)
-
 
 @dataclass(eq=False)
 class _Tallies:
@@ -48,9 +41,14 @@ class _Tallies:
 
     @classmethod
     def of(cls, problem: LearningProblem, start: int, outputs: list[Outputs]) -> Self:
-        assert problem.observer is not None
-        seen = [problem.observer.see(problem, start, one) for one in outputs]
-        return cls([tally for tally in seen if tally is not None])
+        """Write and tally each model's outputs from test row `start` on."""
+        observer = problem.observer
+        assert observer is not None
+        if observer.write is not None:
+            observer.write(start, outputs[0])
+        if observer.jackknife is None:
+            return cls([])
+        return cls(observer.jackknife.tallies(problem, observer.n_train, start, outputs))
 
     def __iadd__(self, other: Self) -> Self:
         for own, more in zip(self.each, other.each, strict=True):

@@ -25,6 +25,7 @@ from tests.processes import require
 MARKUP = '"><img src=x onerror=alert(1)></svg><script>alert(2)</script>'
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 ROWS, VARIANCE = "The reduced rows", ["Variance of each component", "Cumulative variance"]
+CLASSES, KEPT = "Class balance", ["Kept columns", "The best that were not kept"]
 JOBS = {
     "images": ({"input": "example:digits", "steps": ["pca"]}, [*VARIANCE, "Components", ROWS]),
     "factors": (
@@ -34,22 +35,25 @@ JOBS = {
     "nmf": ({"steps": [{"nmf": {"n_components": 1}}]}, ["Convergence", "Loadings", ROWS]),
     "kernel": ({"steps": [{"kernel_pca": {"n_components": 3}}]}, [VARIANCE[0], ROWS]),
     "covariance": ({"steps": ["covariance"]}, ["Strong correlations"]),
-    "filter": ({"steps": ["select_filter"]}, ["Kept columns", ROWS]),
+    "filter": ({"steps": ["select_filter"]}, [CLASSES, "Kept columns", ROWS]),
     "embedded": (
         {"steps": ["select_embedded"]},
-        ["Along the penalty's path", "Kept columns", ROWS],
+        [CLASSES, "Along the penalty's path", *KEPT, ROWS],
     ),
     "wrapper": (
         {"steps": [{"select_wrapper": {"n_features": 4}}]},
-        ["Scores on held-out rows", "Best subset of each size", "The search", "Kept columns", ROWS],
+        [
+            *(CLASSES, "Scores on held-out rows", "How often each column was kept"),
+            *("Best subset of each size", "The search", *KEPT, ROWS),
+        ],
     ),
     "sweep": (
         {"steps": ["log1p", "pca"], "sweep": {"pca.n_components": [2, 4, 6]}},
-        ["Score against pca.n_components", *VARIANCE, "Loadings", ROWS],
+        [CLASSES, "Score against pca.n_components", *VARIANCE, "Loadings", ROWS],
     ),
     "compare": (
         {"compare": {"a": ["standardize"], "b": ["normalize"]}},
-        ["Scores on held-out rows"],
+        [CLASSES, "Scores on held-out rows"],
     ),
 }
 
@@ -111,7 +115,25 @@ def test_names_and_labels_stay_text(opened, tmp_path):
     assert page.locator("script, img").count() == 0
     names = page.locator("td:first-child, .legend span").all_inner_texts()
     assert {"身高", "甲类", "{{ 1 }}"} <= set(names)
-    assert sum(name.startswith(MARKUP[:40]) for name in names) == 3
+    assert sum(name.startswith(MARKUP[:40]) for name in names) == 4
+
+
+def test_a_report_says_what_was_read_and_what_nearly_was_kept(opened, tmp_path):
+    y = np.arange(100) < 20
+    table = pd.DataFrame(np.random.default_rng(0).random((100, 3)) + y[:, None] * [0, 2, 1])
+    notes = {f"note {at}": "text" for at in range(9)}
+    table.add_prefix("c").assign(y=y, empty=np.nan, **notes).to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    source = {"path": str(tmp_path / "in.csv"), "target": "y"}
+    page = opened({"input": source, "steps": [{"select_filter": {"n_features": 1}}]})
+
+    def cells(title, selector="td:first-child"):
+        return page.locator("figure", has_text=title).locator(selector).all_inner_texts()
+
+    assert cells("Class balance", "td:not(:first-child)") == ["80", "80%", "20", "20%"]
+    assert cells("Left out on reading") == [*notes, "empty"]
+    assert cells("were not kept") == ["c2", "c0"]
 
 
 def test_chinese_names_have_glyphs(opened):

@@ -60,24 +60,33 @@ class Jackknife:
     def tally_bytes(self, problem: LearningProblem) -> int:
         return 32 * self.n_parts * max(problem.n_classes, 1)
 
-    def tally(self, problem: LearningProblem, first: int, start: int, outputs: Outputs) -> Tally:
-        """Of the outputs from test row `start` on."""
-        predicted, logits = outputs.predicted, outputs.logits
+    def tallies(
+        self, problem: LearningProblem, first: int, start: int, models: list[Outputs]
+    ) -> list[Tally]:
+        """Of each model's outputs from test row `start` on."""
         if not is_made_of_sums(problem.scoring):
-            return Tally(outputs=[(predicted if logits is None else logits).copy()])
-        part = self.part[start : start + len(predicted)].astype(np.intp)
-        rows = slice(first + start, first + start + len(predicted))
+            values = (one.predicted if one.logits is None else one.logits for one in models)
+            return [Tally(outputs=[one.copy()]) for one in values]
+        stop = start + len(models[0].predicted)
+        part, rows = self.part[start:stop].astype(np.intp), slice(first + start, first + stop)
         true, weights = problem.y[rows], weights_at(problem.weights, rows)
+        ones = weighted(np.ones(len(true)), weights)
+
+        def by_class(codes: Array, terms: Array) -> Array:
+            cells = part * problem.n_classes + codes.astype(np.intp)
+            sums = np.bincount(cells, terms, self.n_parts * problem.n_classes)
+            return sums.reshape(self.n_parts, -1)
+
         if problem.scoring in OF_CLASSES:
-            classes, codes = problem.n_classes, predicted.astype(np.intp)
-            ones = weighted(np.ones(len(true)), weights)
-            counted = (codes, ones * (codes == true)), (codes, ones), (true, ones)
-            size = self.n_parts * classes
-            sums = [np.bincount(part * classes + label, terms, size) for label, terms in counted]
-            return Tally(np.reshape(sums, (3, self.n_parts, classes)))
+            n_true, guesses = by_class(true, ones), (one.predicted for one in models)
+            return [
+                Tally(np.array([by_class(one, ones * (one == true)), by_class(one, ones), n_true]))
+                for one in guesses
+            ]
         deviations = true.astype(float) - problem.y[first : first + 1]
-        terms = np.ones(len(true)), _losses(problem, outputs, true), deviations, deviations**2
-        return Tally(np.array([self._sums(part, weighted(one, weights)) for one in terms]))
+        moments = [self._sums(part, ones * deviations**power) for power in range(3)]
+        losses = (self._sums(part, ones * _losses(problem, one, true)) for one in models)
+        return [Tally(np.array([one, *moments])) for one in losses]
 
     def error(self, problem: LearningProblem, first: int, tally: Tally) -> float:
         """NaN if all rows are in one part, or the scoring has no value without some part."""
@@ -92,7 +101,7 @@ class Jackknife:
         rest = sums.sum(axis=1, keepdims=True) - sums
         if problem.scoring in OF_CLASSES:
             return _spread(problem.of_classes(*rest).values)
-        rows, losses, sums, squares = rest
+        losses, rows, sums, squares = rest
         if problem.scoring in OF_ERRORS:
             return _spread(problem.of_errors(losses, squares - sums**2 / rows, rows).values)
         return _spread(losses / rows)
