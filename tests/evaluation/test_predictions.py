@@ -14,7 +14,9 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import dimpipe
 from dimpipe.base.inputs import as_dataset
+from dimpipe.engine import journal
 from dimpipe.evaluation.predictions import SplitPredictions
+from dimpipe.evaluation.results import Evaluation
 from dimpipe.learners.scoring.jackknife import Outputs
 from tests.evaluation.test_validation import exported, run, scores
 
@@ -113,6 +115,38 @@ def test_workers_write_the_predictions(tmp_path, cluster, small_blocks):
     pd.testing.assert_frame_equal(
         shared, exported(run(tmp_path, frame, ALL, test=0.5), "predictions")
     )
+
+
+def test_a_resumed_run_finds_the_predictions_of_the_work_that_it_skips(tmp_path, monkeypatch):
+    FRAME.assign(y=CLASSES).to_csv(tmp_path / "in.csv", index=False)
+    source = {"path": str(tmp_path / "in.csv"), "target": "y"}
+    job = {"input": source, "steps": ALL, "evaluate": {"cv": 2}, "output": tmp_path / "out"}
+    expected = exported(dimpipe.run(job | {"output": tmp_path / "whole"}), "predictions")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(journal, "_WORTHWHILE_RATE", np.inf)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Evaluation, "write", interrupt)
+        dimpipe.run(job)
+    monkeypatch.setattr(SplitPredictions, "write_outputs", interrupt)
+    pd.testing.assert_frame_equal(exported(dimpipe.run(job), "predictions"), expected)
+
+
+@pytest.mark.parametrize(
+    ("learner", "scoring"), [("ridge", "r2"), ("lda", "f1_macro"), ("knn", "r2")]
+)
+def test_each_size_of_a_sweep_has_its_own_error_and_the_plan_its_passes(tmp_path, learner, scoring):
+    frame = FRAME.assign(y=NUMBERS if scoring == "r2" else CLASSES)
+    section = {"learner": learner, "scoring": scoring, "test": 0.5}
+    swept = run(tmp_path, frame, ALL, sweep={"select_filter.n_features": [1, 2, 3]}, **section)
+    errors = scores(swept).standard_error.tolist()
+    for size, error in enumerate(errors[:2], 1):
+        alone = run(tmp_path, frame, [{"select_filter": {"n_features": size}}], **section)
+        assert_allclose(scores(alone).standard_error["steps"], error)
+    for result in (swept, alone):
+        assert dimpipe.plan(result.manifest["job"]).passes == result.manifest["passes"]
 
 
 def test_blocks_of_an_earlier_run_may_overlap_the_new_ones(tmp_path):

@@ -64,8 +64,7 @@ class LeastSquares:
         return self._grouping(size).plan()
 
     def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
-        # An observer's pass is for one family, whose subsets are of one size.
-        observing = 0 if self.problem.observer is None else len(set(sizes))
+        observing = self.problem.observer is not None
         return self.plan(max(sizes)), len(self.problem.rows.parts) + observing
 
     def _grouping(self, size: int) -> Grouping:
@@ -92,10 +91,26 @@ class LeastSquares:
         return self._grouping(1).moments()
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
-        scores = self.problem.blank_scores(len(subsets))
+        problem, fits = self.problem, []
+        scores = problem.blank_scores(len(subsets))
         for family in subset_families(subsets, self._family_size, SPARE_COLUMNS):
-            scores.put(family.places, self._score_family(family))
-        return scores
+            found, weights = self._score_family(family)
+            scores.put(family.places, found)
+            if problem.observer is not None:
+                fits.append((family, weights[0]))
+        return self._observed(scores, fits) if fits else scores
+
+    def _observed(self, scores: Scores, fits: list[tuple[SubsetFamily, Array]]) -> Scores:
+        """One pass over the test rows, for the weights of all these families."""
+        columns = np.unique(np.concatenate([family.columns for family, _ in fits]))
+        weights = np.zeros((len(scores.values), max(self.problem.n_classes, 1), len(columns)))
+        for family, own in fits:
+            places = np.searchsorted(columns, family.columns)
+            weights[np.ix_(np.array(family.places), np.arange(own.shape[1]), places)] = own
+        origin, intercepts = np.split(self._sides(columns)[0].mean[0], [len(columns)])
+        rows, held = self.problem.rows.select_columns(columns), self._grouping(1).kept_bytes
+        fitted = partial(_fitted, weights, origin, intercepts)
+        return observed_by_blocks(self.problem, scores, rows, fitted, held + 2 * weights.nbytes)
 
     def _sides(self, columns: Array) -> tuple[Moments, Moments]:
         """The training and test moments. Each round of a search often wants the same ones."""
@@ -110,7 +125,8 @@ class LeastSquares:
             self._last[key] = pool(parts, folds.train), pool(parts, folds.test)
         return self._last[key]
 
-    def _score_family(self, family: SubsetFamily) -> Scores:
+    def _score_family(self, family: SubsetFamily) -> tuple[Scores, Array]:
+        """Its scores and weights."""
         train, test = self._sides(family.columns)
         x, y = slice(len(family.columns)), slice(len(family.columns), None)
         matrices = penalized(train.scatter[:, x, x], train.count, self.alpha, self.standardize)
@@ -126,18 +142,12 @@ class LeastSquares:
         errors = test.squares[:, None, y] + (slopes * weights).sum(axis=3)
         errors += test.count[:, None, None] * bias**2
         squares = (test.squares * test.varies)[:, y].mean(axis=1)
-        problem = self.problem
-        scores = problem.of_errors(errors.mean(axis=2).T, squares, test.count)
-        if problem.observer is None:
-            return scores
-        fitted = partial(_fitted, weights[0], train.mean[0, x], train.mean[0, y])
-        rows, held = problem.rows.select_columns(family.columns), self._grouping(1).kept_bytes
-        return observed_by_blocks(problem, scores, rows, fitted, held)
+        return self.problem.of_errors(errors.mean(axis=2).T, squares, test.count), weights
 
 
 def _fitted(weights: Array, origin: Array, intercepts: Array, rows: Array) -> Array:
     """Subsets x rows; or for indicators, subsets x classes x rows."""
-    fitted = weights @ (rows - origin).T + intercepts[:, None]
+    fitted = np.tensordot(weights, rows - origin, (2, 1)) + intercepts[:, None]
     return fitted[:, 0] if len(intercepts) == 1 else fitted
 
 
