@@ -32,6 +32,7 @@ class ObjectStore(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects: dict[str, bytes] = {}
         self.tags: dict[str, str] = {}
+        self.parts: dict[str, dict[int, bytes]] = {}
         self.log: list[Request] = []
         self.delay, self.under_way, self.lock = 0.0, 0, threading.Lock()
         self.refuses: Callable[[Request], bool] = lambda request: False
@@ -73,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         store, address = self.server, urlsplit(self.path)
-        key, query = unquote(address.path)[len(BUCKET) + 2 :], dict(parse_qsl(address.query))
+        key, query = unquote(address.path)[len(BUCKET) + 2 :], dict(parse_qsl(address.query, True))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         method = "LIST" if "list-type" in query else self.command
         method = "COPY" if "x-amz-copy-source" in self.headers else method
@@ -101,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
         store = self.server
         if method == "LIST":
             return 200, self._listing(query).encode(), {}
+        if query.keys() & {"uploads", "uploadId"}:
+            return 200, self._upload_in_parts(method, key, query, body), {"ETag": "part"}
         if method == "PUT":
             store.put(key, body)
             return 200, b"", {"ETag": store.tags[key]}
@@ -118,6 +121,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not span[1]:
             return 206, contents[-int(span[2]) :], headers
         return 206, contents[int(span[1]) : int(span[2] or len(contents)) + 1], headers
+
+    def _upload_in_parts(self, method: str, key: str, query: dict, body: bytes) -> bytes:
+        parts = self.server.parts
+        if "uploads" in query:
+            parts[key] = {}
+        elif method == "PUT":
+            parts[key][int(query["partNumber"])] = body
+        elif method == "POST":
+            self.server.put(key, b"".join(part for _, part in sorted(parts.pop(key).items())))
+        return b"<Result><UploadId>1</UploadId></Result>"
 
     def _listing(self, query: dict) -> str:
         store, prefix, entries = self.server, query.get("prefix", ""), {}

@@ -17,10 +17,10 @@ _PUBLIC = [
     "errors.DimpipeError",
     "job.apply.apply",
     "job.convert.convert",
+    "job.export.export",
     "job.plan.plan",
     "job.run.run",
     "io.dispatch.read",
-    "result.export.export",
     "result.model.load",
 ]
 _PATHS = {path.rpartition(".")[2]: path for path in _PUBLIC}

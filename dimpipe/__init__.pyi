@@ -18,6 +18,7 @@ from dimpipe.errors import DimpipeError as DimpipeError
 from dimpipe.io.dispatch import read as read
 from dimpipe.job.apply import apply as apply
 from dimpipe.job.convert import convert as convert
+from dimpipe.job.export import export as export
 from dimpipe.job.plan import plan as plan
 from dimpipe.job.run import run as run
 from dimpipe.manifold.isomap.step import Isomap as _Isomap
@@ -30,7 +31,6 @@ from dimpipe.preprocessing.rowwise import Log1p as _Log1p
 from dimpipe.preprocessing.rowwise import Normalize as _Normalize
 from dimpipe.preprocessing.standardize import Standardize as _Standardize
 from dimpipe.preprocessing.weight import Weight as _Weight
-from dimpipe.result.export import export as export
 from dimpipe.result.model import load as load
 from dimpipe.selection.embedded.step import EmbeddedSelector as _EmbeddedSelector
 from dimpipe.selection.filter.step import FilterSelector as _FilterSelector

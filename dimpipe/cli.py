@@ -138,12 +138,21 @@ def export(
     vector: Vector = None,
     dtype: DType = None,
     memory: Memory = None,
+    cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the reduced rows, or a table of the model. Rows come with their ids and target."""
-    with dimpipe.settings(memory=memory, progress=True):
+    with dimpipe.settings(progress=True):
         rows, columns = dimpipe.export(
-            result, file, what, step=step, vector=vector, dtype=dtype, overwrite=overwrite
+            result,
+            file,
+            what,
+            step=step,
+            vector=vector,
+            dtype=dtype,
+            overwrite=overwrite,
+            memory=memory,
+            cluster=cluster,
         )
     print(f"Wrote {file}: {counted(rows, 'row')} of {counted(columns, 'value')}.")
 
@@ -153,13 +162,14 @@ def convert(
     data: Annotated[str, typer.Argument(metavar="INPUT", help="Any data that dimpipe reads.")],
     output: Annotated[str, typer.Argument(metavar="OUT.zarr", help="The store to write.")],
     memory: Memory = None,
+    cluster: Cluster = None,
     overrides: Overrides = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Parse data once into Zarr, for many jobs to read quickly."""
     changes = _parsed(overrides, memory=memory)
     with _whole_process():
-        print(dimpipe.convert(data, output, changes, overwrite=overwrite))
+        print(dimpipe.convert(data, output, changes, overwrite=overwrite, cluster=cluster))
 
 
 @app.command()

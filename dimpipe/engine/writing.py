@@ -21,12 +21,12 @@ from dimpipe.storage.source import Source, Tile
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, present_chunks
 from dimpipe.storage.zarr.source import ZarrSource
+from dimpipe.storage.zarr.staged import WRITTEN_BY
 from dimpipe.storage.zarr.writing import create_array
 
 KEPT_SCRATCH = "kept-"
 """The prefix of the scratch folders that a resumed run can use."""
 
-_WRITTEN_BY = "dimpipe_written_by"
 _CHUNKS_PER_CHECK = 64
 
 
@@ -73,7 +73,7 @@ def open_output(
 ) -> OutputArray:
     """A new array, or the one that an earlier run began for the work with this journal key."""
     earlier = group.get(name) if key else None
-    if isinstance(earlier, zarr.Array) and earlier.attrs.get(_WRITTEN_BY) == key:
+    if isinstance(earlier, zarr.Array) and earlier.attrs.get(WRITTEN_BY) == key:
         chunks = Chunks(earlier.with_config({"write_empty_chunks": True}), title)
         return OutputArray(chunks, _sound_chunks(chunks))
     array = create_array(
@@ -84,7 +84,7 @@ def open_output(
         spec.chunks,
         spec.dimensions,
         compress=spec.compress,
-        attributes={_WRITTEN_BY: key} if key else {},
+        attributes={WRITTEN_BY: key} if key else {},
     )
     chunks = Chunks(array, title)
     return OutputArray(chunks, np.zeros(chunks.grid, bool))

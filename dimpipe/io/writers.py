@@ -79,6 +79,14 @@ class Writer:
     uses_model: bool = False
     """Whether it writes what the steps learned beside the rows."""
     writes_folder: bool = False
+    checker: str = ""
+    """Takes a name, a table with no values and any `vector`, and refuses what would not fit."""
+
+    def check(self, name: str, options: ExportOptions, shape: tuple[int, int]) -> None:
+        """Refuse rows that could not be written inside the budget, before they are computed."""
+        if self.checker:
+            table = BandedTable({}, [""] * shape[1], shape[0], lambda start, stop: None)
+            resolve(self.checker)(name, table, options.vector)
 
     def write(self, export: Export, path: Path) -> tuple[int, int]:
         rows, columns = resolve(self.function)(export, path)
@@ -92,8 +100,15 @@ WRITERS = {
     ".tsv": _TEXT,
     ".csv.gz": _TEXT,
     ".tsv.gz": _TEXT,
-    ".parquet": Writer("parquet.writer:write_parquet", (*_OF_TABLES, "vector")),
-    ".parquet/": Writer("parquet.writer:write_shards", (*_OF_TABLES, "vector"), writes_folder=True),
+    ".parquet": Writer(
+        "parquet.writer:write_parquet", (*_OF_TABLES, "vector"), checker="parquet.writer:check_file"
+    ),
+    ".parquet/": Writer(
+        "parquet.writer:write_shards",
+        (*_OF_TABLES, "vector"),
+        writes_folder=True,
+        checker="parquet.writer:check_shards",
+    ),
     ".npy": Writer("arrays.numpy_writer:write_npy", _OF_TABLES),
     ".h5ad": Writer("arrays.anndata_writer:write_h5ad", ("step",), uses_model=True),
     ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),

@@ -1,10 +1,9 @@
 """Transforms new rows with a fitted result."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ from dimpipe.stats.column_stats import missing_counts
 from dimpipe.storage.masks import (
     selected,
 )
-from dimpipe.storage.paths import AnyPath, as_path
+from dimpipe.storage.paths import AnyPath, as_path, remove
 from dimpipe.units import counted
 
 _IN_TRAINING = "in training: "
@@ -99,24 +98,34 @@ def _apply_to_file(
 
     def export(stored: AnyPath, pipeline: Pipeline) -> None:
         rows = open_rows(stored, list(pipeline.named_steps))
-        with atomic_path(path) as draft, reserving(held_bytes(*rows.values())):
+        with (
+            atomic_path(path, shards=writer.writes_folder) as draft,
+            reserving(held_bytes(*rows.values())),
+        ):
             writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
 
-    path = Path(task.output)
+    path = as_path(task.output)
     entries = [as_path(task.model) / one for one in read_manifest(as_path(task.model))["entries"]]
     check_free(path, entries + task.sources, overwrite=overwrite, store=writer.writes_folder)
     folder = path.with_name(f".{path.name}.dimpipe-unfinished")
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
-    result = _apply(task.model_copy(update={"output": str(folder)}), finished, export)
-    shutil.rmtree(folder)
+    check = partial(writer.check, path.name, options)
+    result = _apply(task.model_copy(update={"output": str(folder)}), finished, export, check)
+    remove(folder)
     return Result(path, result.manifest | {"entries": []})
 
 
 def _apply(
-    task: _Application, overwrite: bool, then: Callable[[AnyPath, Pipeline], None] | None = None
+    task: _Application,
+    overwrite: bool,
+    then: Callable[[AnyPath, Pipeline], None] | None = None,
+    check: Callable[[tuple[int, int]], None] | None = None,
 ) -> Result:
-    """Write a result. `then` is given its rows while the budget and the workers are still there."""
+    """Write a result. `then` is given its rows while the budget and the workers are still there.
+
+    `check` is given their shape, at most, before any pass.
+    """
     pipeline = load_steps(task.model)
     if task.original:
         _check_selects(task.model, pipeline)
@@ -130,6 +139,9 @@ def _apply(
     with context.writing(task.memory, task.cluster) as draft:
         used = used_columns(pipeline.steps, pipeline[0].n_features_in_)
         new = open_like_training(task.input, training, pipeline[0].features, used)
+        if check is not None:
+            with reserving(pipeline.model_bytes + new.held_bytes):
+                check((new.shape[0], len(pipeline[-1].get_feature_names_out())))
         context.start_workers()
         with reserving(pipeline.model_bytes):
             rows, findings = _transformed(pipeline, new, task)

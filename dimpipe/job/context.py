@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import json
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
@@ -22,7 +20,8 @@ from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.io.changes import InputChangedError, Snapshot
 from dimpipe.job.cluster.checks import SharedPaths
-from dimpipe.job.cluster.config import ClusterSection, Queue, Running
+from dimpipe.job.cluster.config import ClusterSection, Running
+from dimpipe.job.outputs import scratch_in
 from dimpipe.job.resources import (
     Resources,
     cluster_resources,
@@ -32,9 +31,9 @@ from dimpipe.job.resources import (
 )
 from dimpipe.job.resume import ResumeState, has_other_jobs_work
 from dimpipe.job.versions import named_modules, source_digest, versions
-from dimpipe.result.folder import ResultFolder, check_integrity
+from dimpipe.result.folder import check_integrity, result_folder
 from dimpipe.result.manifest import Result, step_records
-from dimpipe.storage.paths import AnyPath, as_path, is_remote
+from dimpipe.storage.paths import AnyPath, as_path
 
 
 class RunContext:
@@ -50,7 +49,7 @@ class RunContext:
     ) -> None:
         """`inputs` are what the `patterns` match. `work` is the JSON of what decides the answer."""
         self.revisions = revisions or {}
-        self.folder, self.inputs = ResultFolder(as_path(output), inputs), inputs
+        self.folder, self.inputs = result_folder(as_path(output), inputs), inputs
         self._snapshot, self._checked = Snapshot(inputs, patterns), False
         self.fingerprint = _hashed(work, self._snapshot.fingerprint)
         code = source_digest(), versions(), list(named_modules(work))
@@ -123,7 +122,7 @@ class RunContext:
             self._memory = session.memory
             self._state = ResumeState(self.folder, self._identity)
             try:
-                stack.enter_context(self._scratch(shared=isinstance(cluster, Queue)))
+                stack.enter_context(scratch_in(self._state.scratch, cluster))
                 offered = Resources(session.memory, session.reserved, capacity())
                 if cluster is not None:
                     stack.enter_context(self._cluster(cluster))
@@ -161,21 +160,6 @@ class RunContext:
             self._workers = JobCluster(section, paths, self._memory, stack, lambda: self._prepare())
             with using(cluster=self._workers):
                 yield
-
-    @contextmanager
-    def _scratch(self, *, shared: bool) -> Iterator[None]:
-        scratch = self._state.scratch
-        if not is_remote(scratch):
-            with using(scratch=scratch):
-                yield
-            return
-        # TLS keys and parsed text need a local disk. Queued workers can see the working directory.
-        parent = Path.cwd() if shared else None
-        with (
-            tempfile.TemporaryDirectory(prefix=".dimpipe-", dir=parent) as local,
-            using(scratch=Path(local), remote_scratch=scratch),
-        ):
-            yield
 
     def _handle_failure(self, error: BaseException) -> None:
         if isinstance(error, InputChangedError):

@@ -12,7 +12,7 @@ from dimpipe.arrays.points import as_dense
 from dimpipe.report.figures import Plot, PlotAxis, color, distinct_labels
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands
-from dimpipe.storage.paths import AnyPath, is_remote
+from dimpipe.storage.paths import AnyPath
 from dimpipe.storage.source import Tile
 from dimpipe.storage.tally import tally
 from dimpipe.storage.zarr.source import rows_source
@@ -50,7 +50,7 @@ def sample_written(path: AnyPath, columns: Array, target: Array | None, seed: in
     if source.density is not None:
         height = min(max(rows * CHUNK_BYTES // (source.nbytes + 1), 1), rows)
     # If the only codec is the checksum, a value can be read at its offset in a chunk's file.
-    seekable = source.density is None and not is_remote(path) and len(array.compressors) == 1
+    seekable = source.density is None and not source.remote and len(array.compressors) == 1
     pool, how = draw_rows(rows, _POOL, seed), "drawn at random"
     if not seekable and rows > _MOST_CHUNKS * height:
         bands = np.linspace(0, (rows - 1) // height, _MOST_CHUNKS).round().astype(int)

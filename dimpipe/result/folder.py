@@ -2,7 +2,7 @@
 
 Work goes on in a hidden folder inside the output, which stays if the run is cut off. Once its
 manifest is there the new result is whole, and its entries are moved up, the manifest last. A move
-that was cut off is finished by the next run.
+that was cut off is finished by the next run. In an object store, `remote` takes the place of moves.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,9 @@ import zarr
 from dimpipe.errors import JobError, listing
 from dimpipe.result.lock import LOCK, locked
 from dimpipe.result.manifest import MANIFEST, WORK, find_manifest, write_manifest
+from dimpipe.result.model import MODEL
+from dimpipe.result.remote import RemoteDraft, clear_work
+from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath, is_remote, make_folder, names_in, overlap, remove
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks
@@ -44,7 +47,7 @@ class ResultFolder:
                 raise JobError(f"{above} is a file, so {path} cannot be a folder. Choose another.")
         found = sorted(names_in(path) - _LITTER)
         if found and WORK not in found and self.manifest() is None:
-            if {MANIFEST, "model.zarr"} <= set(found):
+            if {MANIFEST, MODEL} <= set(found):
                 raise JobError(f"{path / MANIFEST} is damaged. Restore it, or remove {path}.")
             raise JobError(
                 f"{path} is not a dimpipe result, and holds {listing(found, 3)}. dimpipe "
@@ -69,8 +72,7 @@ class ResultFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Lock the folder. Unless the work is `unfinished`, no trace of it is left afterwards."""
-        folders = () if is_remote(self.path) else (self.path, *self.path.parents)
-        made = [folder for folder in folders if not folder.exists()]
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             with locked(self.work, self.path):
                 try:
@@ -104,8 +106,7 @@ class ResultFolder:
         replaced = self.work / "replaced"
         make_folder(replaced)
         if (self.path / MANIFEST).exists():
-            _transfer(self.path / MANIFEST, replaced / MANIFEST)
-            remove(self.path / MANIFEST)
+            (self.path / MANIFEST).replace(replaced / MANIFEST)
         old, new = find_manifest(replaced), find_manifest(self.draft)
         assert new is not None
         waiting = names_in(self.draft) & set(new["entries"])
@@ -114,16 +115,43 @@ class ResultFolder:
         for entry in names_in(self.path) & (stale | waiting):
             remove(self.path / entry)
         for entry in [*waiting, MANIFEST]:
-            _transfer(self.draft / entry, self.path / entry)
-        remove(self.draft / MANIFEST)
+            (self.draft / entry).replace(self.path / entry)
 
 
-def _transfer(source: AnyPath, target: AnyPath) -> None:
-    """Rename a path. An object store cannot, so there it is copied on the server."""
-    if is_remote(source):
-        source.fs.copy(source.path, target.path, recursive=source.is_dir())
-    else:
-        source.replace(target)
+class RemoteResultFolder(ResultFolder):
+    """A result at a URL. Its `draft` is a local folder, which exists only while it is `writing`."""
+
+    def finish_interrupted_move(self) -> None:
+        draft = RemoteDraft(self.path, self.work, ())
+        if draft.is_interrupted():
+            with locked(self.work, self.path):
+                draft.finish()
+                clear_work(self.work)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with locked(self.work, self.path):
+            old = (self.manifest() or {"entries": []})["entries"]
+            self._remote = draft = RemoteDraft(self.path, self.work, {*old, DATA, MODEL, MANIFEST})
+            with draft.staging(old) as self.draft:
+                try:
+                    yield
+                finally:
+                    if draft.published:
+                        clear_work(self.work)
+                    elif not (draft.whole or self.unfinished):
+                        draft.abandon()
+                        clear_work(self.work)
+
+    def commit(self, contents: dict[str, Any]) -> None:
+        for entry in names_in(self.draft) & self._remote.taken:
+            raise JobError(f"{self.path / entry} was not written by dimpipe. Move it away.")
+        write_manifest(self.draft, contents)
+        self._remote.publish()
+
+
+def result_folder(path: AnyPath, inputs: Sequence[AnyPath]) -> ResultFolder:
+    return (RemoteResultFolder if is_remote(path) else ResultFolder)(path, inputs)
 
 
 def check_integrity(folder: AnyPath, manifest: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,11 +17,15 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from dimpipe.errors import DimpipeError, JobError
 from dimpipe.params import NO_SECRETS, SECRET_IN_URL
+from dimpipe.storage.zarr.staged import STAGES, StagedStore
 
 AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 """The files that describe a Zarr array or group. Each has one of the first three."""
+
+UPLOAD_PART = 2**25
+"""S3 takes 10,000 parts, and so files of up to 335 GB."""
 
 # Seconds to wait before each retry. The storage libraries retry some faults themselves first.
 _PAUSES = (0.2, 1, 5, 15)
@@ -136,6 +140,14 @@ def overlap(one: AnyPath, other: AnyPath) -> bool:
     return longer.startswith(shorter)
 
 
+def keys_under(folder: AnyPath) -> list[str]:
+    """The names of all the objects under a URL, from there."""
+    start = f"{folder.path.rstrip('/')}/"
+    with reaching(folder):
+        names = folder.fs.find(start)
+    return [name.removeprefix(start) for name in names if name.startswith(start) and name != start]
+
+
 def names_in(folder: AnyPath) -> set[str]:
     return {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
 
@@ -157,6 +169,13 @@ def remove(path: AnyPath) -> None:
             path.unlink()
 
 
+def remove_keys(folder: AnyPath, keys: Iterable[str]) -> None:
+    """Remove objects under a URL, in as few requests as the store allows."""
+    if names := [f"{folder.path}/{key}" for key in keys]:
+        with reaching(folder), suppress(FileNotFoundError):
+            folder.fs.rm(names)
+
+
 def write_whole(path: AnyPath, write: Callable[[Any], object]) -> None:
     """Write a file atomically: locally by renaming it, while an object store always does."""
     draft = path if is_remote(path) else path.with_name(f".{path.name}.partial")
@@ -166,11 +185,33 @@ def write_whole(path: AnyPath, write: Callable[[Any], object]) -> None:
         draft.replace(path)
 
 
+@contextmanager
+def uploading(url: AnyPath) -> Iterator[Any]:
+    """A file that is sent in parts. After an error fsspec would commit the parts so far."""
+    file = url.fs.open(url.path, "wb", block_size=UPLOAD_PART, autocommit=False)
+    try:
+        with file:
+            yield file
+    except BaseException:
+        file.discard()
+        raise
+    file.commit()
+
+
 def zarr_store(path: AnyPath, *, read_only: bool = False) -> Any:
     """A store that any worker can open, whatever its working directory."""
-    if not is_remote(path):
-        return LocalStore(path.absolute(), read_only=read_only)
-    return sync(_store_at(str(path), read_only))
+    if is_remote(path):
+        return _remote_store(str(path), read_only)
+    local = LocalStore(path.absolute(), read_only=read_only)
+    for folder, stage in STAGES.copy().items():
+        if path.is_relative_to(folder):
+            inside = path.relative_to(folder).parts
+            if inside and inside[0] in stage.taken:
+                raise JobError(f"{stage.url}/{inside[0]} was not written by dimpipe. Move it away.")
+            urls = ("/".join([root, *inside]) for root in (stage.url, stage.saved))
+            remote, saved = (_remote_store(url, read_only) for url in urls)
+            return StagedStore(local, remote, saved, stage)
+    return local
 
 
 async def _store_at(url: str, read_only: bool) -> Any:
@@ -179,20 +220,23 @@ async def _store_at(url: str, read_only: bool) -> Any:
     return wrapper(FsspecStore.from_url(url, _options(url), read_only=read_only))
 
 
-def _unpickled_store(url: str, read_only: bool) -> Any:
+def _remote_store(url: str, read_only: bool) -> Any:
     return sync(_store_at(url, read_only))
 
 
 class _Retrying(WrapperStore[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker finds credentials of its own, so only the URL is sent."""
-        return _unpickled_store, (self._url("").rstrip("/"), self.read_only)
+        return _remote_store, (str(self), self.read_only)
 
     async def get(self, key: str, *arguments: Any, **options: Any) -> Any:
         return await with_retries(self._url(key), self._store.get, key, *arguments, **options)
 
     async def set(self, key: str, *arguments: Any, **options: Any) -> None:
         await with_retries(self._url(key), self._store.set, key, *arguments, **options)
+
+    def __str__(self) -> str:
+        return self._url("").rstrip("/")
 
     def _url(self, key: str) -> str:
         return str(self._store.fs.unstrip_protocol(f"{self._store.path}/{key}"))

@@ -95,7 +95,7 @@ class ParquetSource(Source):
         groups = _overlapping(self._row_edges, tile.rows)
         if self._streamed:
             for group in groups:
-                self._fill(self._resumed(group, tile.rows.start), fields, tile, values)
+                self._fill(self._resumed(group, tile.rows), fields, tile, values)
             return values
         whole = self.remote and self.path.stat().st_size <= 2 * values.nbytes
         with open_parquet(self.path, self.name, whole=whole and tile.shape == self.shape) as file:
@@ -116,8 +116,8 @@ class ParquetSource(Source):
             yield top, batch
             top += len(batch[0])
 
-    def _resumed(self, group: int, row: int) -> Batches:
-        """A long row group's batches, from this thread's last if that is not beyond `row`."""
+    def _resumed(self, group: int, rows: slice) -> Batches:
+        """A long row group's batches, from this thread's last if that is not beyond these rows."""
 
         def from_the_start() -> Batches:
             with open_parquet(self.path, self.name) as file:
@@ -125,12 +125,12 @@ class ParquetSource(Source):
 
         key = version_of(self.path), self.fields, group
         earlier, last, rest = vars(_CURSOR).pop("place", (None, None, None))
-        if earlier == key and last[0] <= row:
+        if earlier == key and last[0] <= rows.start:
             batches = chain([last], rest)
         else:
             batches = rest = from_the_start()
         for top, batch in batches:
-            if top + len(batch[0]) < self._row_edges[group + 1]:
+            if rows.stop < self._row_edges[group + 1]:
                 _CURSOR.place = key, (top, batch), rest
             yield top, batch
             vars(_CURSOR).clear()

@@ -1,6 +1,8 @@
 """Writes a table as one Parquet file, or as a folder of shards, with a row group for each band."""
 
 import math
+import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +18,15 @@ from dimpipe.io.tables.bands import arrow_bands
 from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import SHARDS_MARKER, Export
 from dimpipe.io.writing import BAND_BYTES, BandedTable
+from dimpipe.storage.paths import (
+    UPLOAD_PART,
+    AnyPath,
+    is_remote,
+    make_folder,
+    names_in,
+    reaching,
+    uploading,
+)
 from dimpipe.units import MB
 
 SHARD_BYTES = 256 * MB
@@ -25,6 +36,8 @@ _COLUMN_BYTES, _COLUMN_CHUNK_BYTES = 3000, 1200
 _BAND_COPIES = 3
 # A chunk that is being decoded, and Arrow's buffers.
 _READING_BYTES = 32 * MB
+# A part of an upload is buffered, and copied to be sent.
+_UPLOAD_COPIES = 3
 
 
 @dataclass(frozen=True)
@@ -61,13 +74,18 @@ class _Files:
         check_memory(f"{name}: writing {self.width:,} Parquet columns", files.memory, remedy)
         return files
 
-    def write(self, start: int, path: Path) -> None:
+    def write(self, start: int, path: AnyPath) -> None:
         rows = range(start, min(start + self.length, self.table.length))
         bands = arrow_bands(self.table, self.height, self.vector, rows)
         band = next(bands)
         texts = [field.name for field in band.schema if not pa.types.is_floating(field.type)]
         options = {"use_dictionary": texts, "write_page_checksum": True}
-        with pq.ParquetWriter(path, band.schema, **options) as writer:
+        with ExitStack() as stack:
+            sink = path
+            if is_remote(path):
+                stack.enter_context(reaching(path))
+                sink = stack.enter_context(uploading(path))
+            writer = stack.enter_context(pq.ParquetWriter(sink, band.schema, **options))
             while band is not None:
                 writer.write_table(band)
                 del band  # so that two are never held at once
@@ -82,22 +100,39 @@ def write_parquet(export: Export, path: Path) -> tuple[int, int]:
 
 def write_shards(export: Export, folder: Path) -> tuple[int, int]:
     """Each worker writes whole files. Their names sort in the order of the rows."""
-    table, available = table_of(export), capacity()
-    shared = math.ceil(table.length / (available.workers * available.threads))
-    length = max(min(SHARD_BYTES // table.row_bytes, shared), table.height())
-    files = _Files(table, export.options.vector, min(length, table.length)).fitted(folder.name)
+    table = table_of(export)
+    files = _shards(table, export.options.vector).fitted(folder.name)
     starts = range(0, table.length, files.length)
     digits = max(len(str(len(starts))), 5)
-    paths = [folder.absolute() / f"part-{at:0{digits}}.parquet" for at in range(len(starts))]
-    folder.mkdir()
-    threads = min(available.threads, spare_memory() // files.memory)
+    ending = f"-{uuid.uuid4().hex[:8]}.parquet" if is_remote(folder) else ".parquet"
+    paths = [folder.absolute() / f"part-{at:0{digits}}{ending}" for at in range(len(starts))]
+    make_folder(folder)
+    upload = _UPLOAD_COPIES * min(UPLOAD_PART, files.length * table.row_bytes)
+    each = files.memory + (upload if is_remote(folder) else 0)
+    check_memory(f"{folder.name}: uploading a shard", each)
+    threads = min(capacity().threads, spare_memory() // each)
     with using(journal=None):  # a resumed run has a new folder to fill
         shards = list(zip(starts, paths, strict=True))
         map_tasks(_write_shard, files, shards, label="writing shards", threads=threads)
-    if not all(path.exists() for path in paths):
+    if not names_in(folder).issuperset(path.name for path in paths):
         raise DataError(f"{folder.name}: a worker's shards are missing. Write to a shared disk.")
     (folder / SHARDS_MARKER).write_text("".join(f"{path.name}\n" for path in paths))
     return table.shape
+
+
+def _shards(table: BandedTable, vector: str | None) -> _Files:
+    available = capacity()
+    shared = math.ceil(table.length / (available.workers * available.threads))
+    length = max(min(SHARD_BYTES // table.row_bytes, shared), table.height())
+    return _Files(table, vector, min(length, table.length))
+
+
+def check_file(name: str, table: BandedTable, vector: str | None) -> None:
+    _Files(table, vector, table.length).fitted(name)
+
+
+def check_shards(name: str, table: BandedTable, vector: str | None) -> None:
+    _shards(table, vector).fitted(name)
 
 
 def _write_shard(files: _Files, shard: tuple[int, Path]) -> None:

@@ -25,6 +25,7 @@ from dimpipe.storage.paths import without_secrets
 from dimpipe.storage.ranges import Span, coalesced
 from dimpipe.storage.source import DECODING_COPIES
 from dimpipe.storage.zarr.encoding import CHECKSUM_BYTES, Encoding
+from dimpipe.storage.zarr.staged import StagedStore
 from dimpipe.storage.zarr.stores import check_sizes
 
 Position = tuple[int, ...]
@@ -59,7 +60,7 @@ class Chunks:
         self.per_file = _cover(array.shards or self.shape, self.shape)
         self._sharded, store = array.shards is not None, array.store
         self.folder = store.root / array.path if isinstance(store, LocalStore) else None
-        self.remote = isinstance(store, WrapperStore)
+        self.remote = isinstance(store, WrapperStore | StagedStore)
         self._index: Encoding | None = None
         self._kept_indexes: Indexes = {}
         metadata: Any = array.metadata.to_dict()

@@ -20,6 +20,7 @@ from dimpipe.storage.labels import (
 from dimpipe.storage.stored import Region, chunks_under
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.encoding import bytes_of, checksum_of
+from dimpipe.storage.zarr.staged import StagedStore
 from dimpipe.units import MB
 
 CHUNK_BYTES = 8 * MB
@@ -38,11 +39,13 @@ def create_array(
     attributes: dict[str, Any] | None = None,
 ) -> zarr.Array[Any]:
     """A new array, uncompressed by default: computed floats hardly compress, and it is slow."""
+    separator: Any = group.store.stage.separator if isinstance(group.store, StagedStore) else "/"
     return group.create_array(
         name,
         shape=shape,
         dtype=str if _is_text(dtype) else np.dtype(dtype),
         chunks=tuple(max(size, 1) for size in chunks),
+        chunk_key_encoding={"name": "default", "separator": separator},
         dimension_names=dimensions,
         # Other readers then see a lost chunk as a hole, and not as zeros.
         fill_value=np.nan if np.dtype(dtype).kind == "f" else None,

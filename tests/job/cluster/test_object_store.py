@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.io.changes import Snapshot
-from dimpipe.result.folder import ResultFolder
+from dimpipe.result.folder import result_folder
 from dimpipe.storage import paths
 from tests.oracles import store, with_spectrum
 from tests.processes import Background
@@ -89,7 +89,7 @@ def test_a_result_is_replaced_only_on_request_and_changed_input_is_noticed(bucke
 
 def test_a_second_writer_is_refused(job):
     with (
-        ResultFolder(paths.as_path(job["output"]), []).writing(),
+        result_folder(paths.as_path(job["output"]), []).writing(),
         pytest.raises(DimpipeError, match="Another run is writing"),
     ):
         dimpipe.run(job)
