@@ -18,6 +18,7 @@ SUBJECTS = [
     "readers",
     "selection",
     "wrappers",
+    "subsets",
     "evaluation",
     "workers",
     "growth",

@@ -101,7 +101,7 @@ def _f_score(outcome: Outcome, folder: Path) -> float:
     return 2 * kept[relevant_columns(len(kept))].sum() / (kept.sum() + RELEVANT)
 
 
-def _on_images(name: str, criterion: str, rows: int, peer: Peer) -> Case:
+def on_images(name: str, criterion: str, rows: int, *peers: Peer, build=None) -> Case:
     def write(folder: Path, scale: float) -> None:
         x, y = fashion_mnist(max(round(rows * scale), 300))
         np.savez(folder / "data.npz", x=x, y=y)
@@ -112,7 +112,7 @@ def _on_images(name: str, criterion: str, rows: int, peer: Peer) -> Case:
         f"The top {PIXELS_KEPT} pixels by `{criterion}`",
         Input(name, f"{rows:,} rows of Fashion-MNIST", write),
         Measure("Test accuracy", _test_accuracy),
-        [Dimpipe("dimpipe", from_steps(step), settings={"threads": JOBS}), peer],
+        [Dimpipe("dimpipe", build or from_steps(step), settings={"threads": JOBS}), *peers],
     )
 
 
@@ -173,13 +173,13 @@ RATED_WORDS = planted(8_000, 20_000, "CSR")
 SMALL_NUMBERS = planted(700, 30, "float32")
 
 CASES = [
-    _on_images(
+    on_images(
         "mutual-information",
         "mutual_information",
         60_000,
         Peer("scikit-learn", _best_by_information, slow=True),
     ),
-    _on_images(
+    on_images(
         "relief",
         "relief",
         2000,

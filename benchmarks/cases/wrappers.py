@@ -33,9 +33,10 @@ def scoring_for(learner) -> str | None:
     return "neg_brier_score" if hasattr(learner, "n_neighbors") else "neg_log_loss"
 
 
-def _by_mlxtend(kind, x, y, learner, cv=5, **options):
+def by_mlxtend(kind, x, y, learner, cv=5, scoring=None, **options):
     """Sequential or exhaustive search."""
-    fitted = kind(learner, scoring=scoring_for(learner), cv=cv, n_jobs=JOBS, **options).fit(x, y)
+    scoring = scoring or scoring_for(learner)
+    fitted = kind(learner, scoring=scoring, cv=cv, n_jobs=JOBS, **options).fit(x, y)
     return getattr(fitted, "best_idx_", None) or fitted.k_feature_idx_
 
 
@@ -72,14 +73,14 @@ def _by_niapy(algorithm, x, y, learner):
 
 def _mlxtend(learner, count: int = RELEVANT, **options) -> Peer:
     path = "mlxtend.feature_selection.SequentialFeatureSelector"
-    return selector_peer(_by_mlxtend, path, "mlxtend", learner=learner, k_features=count, **options)
+    return selector_peer(by_mlxtend, path, "mlxtend", learner=learner, k_features=count, **options)
 
 
 def _niapy(algorithm: str, learner) -> Peer:
     return selector_peer(_by_niapy, f"niapy.algorithms.{algorithm}", "NiaPy", learner=learner)
 
 
-def _write_correlated(
+def write_correlated(
     rows: int, columns: int, relevant: int, classes: bool, folder: Path, scale: float
 ):
     """Correlated columns, of which a few, of unequal weight, make the target."""
@@ -140,7 +141,7 @@ def _on_workers(workers: int, learner, count: int, folder: Path, output: Path) -
 
 
 def _forward(name: str, learner, rows: int, columns: int, count: int, *more: Script) -> Case:
-    write = partial(_write_correlated, rows, columns, count, name != "ridge")
+    write = partial(write_correlated, rows, columns, count, name != "ridge")
     shared = {"learner": learner, "cv": FOLDS, "slow": True}
     return Case(
         f"forward-{name}",
@@ -182,7 +183,7 @@ TREE = "tree.DecisionTreeClassifier"
 SEQUENTIAL = "sklearn.feature_selection.SequentialFeatureSelector"
 SILHOUETTE = selector_peer(_by_silhouette, SEQUENTIAL, learner=sklearn("cluster.KMeans"), count=3)
 EXHAUSTIVE = selector_peer(
-    _by_mlxtend,
+    by_mlxtend,
     "mlxtend.feature_selection.ExhaustiveFeatureSelector",
     "mlxtend",
     learner=sklearn("discriminant_analysis.QuadraticDiscriminantAnalysis"),

@@ -239,6 +239,10 @@ class Moments:
         origin, offset = moved.origin / scale, self.offset / scale
         return replace(self, origin=origin, offset=offset, scatter=scatter)
 
+    def scatter_row(self, column: int) -> Array:
+        """One row of each scatter matrix."""
+        return self.scatter[..., column, :]
+
     def select(self, columns: Array) -> Self:
         """The moments of some of the columns."""
         cells = (columns[:, None], columns) if self.has_matrix else (columns,)

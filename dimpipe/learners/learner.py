@@ -27,6 +27,7 @@ from dimpipe.learners.scoring.metrics import (
 from dimpipe.learners.target import Target, Task
 from dimpipe.learners.uses_target import UsesTarget
 from dimpipe.params import mistake_at
+from dimpipe.stats.additions import subset_sizes, subsets_at
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.storage.masks import (
@@ -240,14 +241,14 @@ class _BySize:
         return highest(access for access, _ in plans), sum(passes for _, passes in plans)
 
     def score(self, subsets: Sequence[Subset]) -> Scores:
-        problem, sizes = self.problem, list(map(len, subsets))
+        problem, sizes = self.problem, subset_sizes(subsets)
         scores = problem.blank_scores(len(subsets))
         shares: dict[Scorer, list[int]] = {}
-        for size in sorted(set(sizes)):
+        for size in np.unique(sizes).tolist():
             shares.setdefault(self._scorer(size), []).append(size)
         for scorer, served in shares.items():
             places = np.flatnonzero(np.isin(sizes, served))
-            scores.put(places, scorer.score([subsets[place] for place in places.tolist()]))
+            scores.put(places, scorer.score(subsets_at(subsets, places)))
         if not problem.tempered:
             return scores
         tested = problem.folds.test @ problem.part_weights * problem.efficiency

@@ -23,12 +23,12 @@ from dimpipe.learners.scoring.logits import (
     brier_losses,
     log_losses,
     log_softmax,
-    roc_auc,
     sklearn_score,
     tempered_log_losses,
 )
 from dimpipe.learners.scoring.metrics import (
     AUCS,
+    AVERAGE_PRECISION,
     BRIER,
     LOG_LOSS,
     NEED_VARIETY,
@@ -38,7 +38,9 @@ from dimpipe.learners.scoring.metrics import (
     SILHOUETTE,
     ClassCounts,
 )
+from dimpipe.learners.scoring.ranking import average_precision, roc_auc
 from dimpipe.learners.uses_target import LabelledData
+from dimpipe.stats.additions import Additions
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.storage.labels import (
@@ -115,6 +117,17 @@ class LearningProblem(LabelledData):
     tempered: bool = False
     """Whether log loss is taken after temperature scaling."""
     observer: "Observer | None" = None
+
+    @property
+    def ranks_two_classes(self) -> bool:
+        """Whether the score needs only the order of the rows by the second class's lead."""
+        precision = self.scoring == AVERAGE_PRECISION and 1 in self._labels
+        return self.n_classes == 2 and (precision or self.scoring in AUCS)
+
+    @property
+    def _labels(self) -> list[Any]:
+        classes = self.target and self.target.classes
+        return [] if classes is None else classes.tolist()
 
     def blank_scores(self, subsets: int) -> Scores:
         shape = subsets, len(self.folds)
@@ -249,7 +262,10 @@ class LearningProblem(LabelledData):
         if self.scoring in AUCS:
             if self.probabilistic and self.n_classes > 2:
                 logits = log_softmax(logits)
-            return Scores.uncounted(np.array([roc_auc(one, true, weights) for one in logits]))
+            return Scores.uncounted(np.array(roc_auc(logits, true, weights)))
+        if self.ranks_two_classes:
+            label = self._labels.index(1)
+            return Scores.uncounted(np.array(average_precision(logits, true, label, weights)))
         if self.scoring in (LOG_LOSS, BRIER):
             losses = log_losses if self.scoring == LOG_LOSS else brier_losses
             return Scores.uncounted(-weighted(losses(logits, true), weights).sum(axis=1) / rows)
@@ -325,7 +341,10 @@ class SubsetFamily:
 
     @classmethod
     def of(cls, subsets: Sequence[Subset], places: list[int]) -> Self:
-        chosen = np.array([subsets[place] for place in places], np.intp)
+        if isinstance(subsets, Additions):
+            chosen = subsets.members[places]
+        else:
+            chosen = np.array([subsets[place] for place in places], np.intp)
         columns, members = np.unique(chosen, return_inverse=True)
         return cls(places, columns, members.reshape(chosen.shape))
 
@@ -347,6 +366,10 @@ def subset_families(
     subsets: Sequence[Subset], most: int, spare_columns: int
 ) -> Iterator[SubsetFamily]:
     """Families of up to `most` subsets of one size, which span `spare_columns` more at most."""
+    if isinstance(subsets, Additions):
+        every, step = list(range(len(subsets))), min(most, spare_columns + 1)
+        yield from (SubsetFamily.of(subsets, every[at : at + step]) for at in every[::step])
+        return
     by_size: dict[int, list[int]] = {}
     for place, subset in enumerate(subsets):
         by_size.setdefault(len(subset), []).append(place)

@@ -24,7 +24,14 @@ from dimpipe.learners.native import (
 from dimpipe.learners.outputs import Observer, observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.logits import EPSILON, score_model
-from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_ERRORS, is_from_predictions
+from dimpipe.learners.scoring.metrics import (
+    AUCS,
+    AVERAGE_PRECISION,
+    BRIER,
+    LOG_LOSS,
+    OF_ERRORS,
+    is_from_predictions,
+)
 from dimpipe.stats.sampling import draw_rows
 
 # The subset's own rows, and the copies that scikit-learn's estimators commonly make.
@@ -131,7 +138,9 @@ def score_fitted(model: Any, problem: LearningProblem, split: SplitValues, test:
         if classes is not None:
             predicted = _codes(predicted, classes)
         return problem.of_predictions(predicted, split.y_test, weights)
-    if classes is not None and problem.scoring in (LOG_LOSS, BRIER, *AUCS):
+    if problem.ranks_two_classes or (
+        classes is not None and problem.scoring in (LOG_LOSS, BRIER, *AUCS)
+    ):
         logits = _logits(model, test, problem, np.unique(split.y_train))
         priors = problem.priors(split.y_train, split.train_weights)
         return problem.of_logits(logits[None], split.y_test, priors, weights)
@@ -194,9 +203,11 @@ def weight_parameters(model: Any) -> list[str] | None:
 
 
 def _logits(model: Any, test: Matrix, problem: LearningProblem, trained: Array) -> Array:
-    """The model's outputs as classes x rows. For roc_auc, `decision_function` is preferred."""
+    """The model's outputs as classes x rows. For ranking, `decision_function` is preferred."""
     logits = np.full((problem.n_classes, test.shape[0]), -np.inf)
-    by_decision = problem.scoring == "roc_auc" and hasattr(model, "decision_function")
+    by_decision = problem.scoring in ("roc_auc", AVERAGE_PRECISION) and hasattr(
+        model, "decision_function"
+    )
     if problem.probabilistic and not by_decision:
         logits[trained] = np.log(np.maximum(model.predict_proba(test), EPSILON**2)).T
     elif (decisions := model.decision_function(test)).ndim == 1:

@@ -14,6 +14,7 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.data.edits import View
 from dimpipe.engine.access import Access, access, highest
+from dimpipe.engine.executor import current_client
 from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes, plan_persist
@@ -120,13 +121,20 @@ class StackedRows:
                 ways.append(access(part, footprint))
         return highest(ways)
 
-    def reduce(self, summarize: Callable[[Block], Any], footprint: Footprint, label: str) -> Any:
+    def reduce(
+        self,
+        summarize: Callable[[Block], Any],
+        footprint: Footprint,
+        label: str,
+        *,
+        pure: bool = True,
+    ) -> Any:
         """As `reduce_blocks`, with each block's `rows` counted from the start of the first part."""
         total, first = None, 0
         for part in self.parts:
             with holding(*self.parts):
                 moved = partial(_moved, summarize, first)
-                summary = reduce_blocks(part, moved, footprint, label=label)
+                summary = reduce_blocks(part, moved, footprint, label=label, pure=pure)
             if total is None:
                 total = summary
             else:
@@ -170,16 +178,20 @@ def holding_footprint(rows: StackedRows, working: int = 0) -> Footprint:
     return Footprint(held=3 * round(_ENTRY_BYTES * cells), finish=working)
 
 
-def gather_columns(rows: StackedRows, dtype: DType = FLOAT64) -> Array:
-    """Every value, as columns x rows."""
-    parts = rows.reduce(
-        partial(_transposed, dtype), table_footprint(*rows.shape, dtype), "loading columns"
-    )
-    table = np.empty(rows.shape[::-1], dtype)
+def gather_columns(rows: StackedRows, dtype: DType = FLOAT64, spare: int = 0) -> Array:
+    """Every value, as columns x rows, followed by so many `spare` columns of zeros."""
+    table = np.zeros((rows.shape[1] + spare, rows.shape[0]), dtype)
+    # Threads fill the table in place; workers have to send their parts.
+    in_place = current_client() is None
+    summarize = partial(_transposed, dtype, table if in_place else None)
+    footprint = table_footprint(*rows.shape, dtype)
+    parts = rows.reduce(summarize, footprint, "loading columns", pure=not in_place)
     while parts:
         span, values = parts.pop()
-        table[:, span[0] : span[1]] = values
-    highest, lowest = (end.reduce(table, axis=1, initial=0) for end in (np.fmax, np.fmin))
+        table[: len(values), span[0] : span[1]] = values
+    highest, lowest = (
+        end.reduce(table[: rows.shape[1]], axis=1, initial=0) for end in (np.fmax, np.fmin)
+    )
     check_magnitudes(unscaled(rows.parts[0]), np.maximum(highest, -lowest.astype(float)))
     return table
 
@@ -197,8 +209,11 @@ def _unshifted(block: Block) -> list[Matrix]:
     return [replace(block, shift=None).values(FLOAT64)]
 
 
-def _transposed(dtype: DType, block: Block) -> list[tuple[tuple[int, int], Array]]:
-    return [((block.rows.start, block.rows.stop), block.dense(dtype).T.copy())]
+def _transposed(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any, Array]]:
+    if out is None:
+        return [((block.rows.start, block.rows.stop), block.dense(dtype).T.copy())]
+    out[: block.shape[1], block.rows] = block.dense(dtype).T
+    return []
 
 
 @dataclass(frozen=True, eq=False)

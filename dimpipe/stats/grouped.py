@@ -11,7 +11,7 @@ import scipy.sparse
 
 from dimpipe.arrays.core import FLOAT64, Array, Matrix, Workspace, row_range
 from dimpipe.arrays.moments import Moments
-from dimpipe.arrays.points import about, as_dense
+from dimpipe.arrays.points import about, as_dense, squared_lengths
 from dimpipe.arrays.weights import root_weighted, total_weight, weights_at
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
@@ -19,12 +19,12 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.errors import BudgetError
 from dimpipe.stats.columns import StackedRows, gather_columns, gather_sparse, holding_footprint
 from dimpipe.stats.moments import check_magnitudes
-from dimpipe.storage.labels import (
-    mapped_labels,
-)
+from dimpipe.storage.labels import mapped_labels
 
 # Up to this many groups in a block are centred one by one, which needs no temporary arrays.
 _FEW_GROUPS = 8
+# Rows are sorted and centred in bands of columns of this size, which stay in the cache.
+_CACHED_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,24 @@ class HeldRows:
             remaining = self.remaining_mean[:, columns].reshape(len(scatter), -1, len(columns))
             scatter -= remaining.mT @ remaining
         return Moments(self.count, self.mean[:, columns], scatter)
+
+    @property
+    def squares(self) -> Array:
+        """The diagonal of each scatter matrix."""
+        squares = np.array([squared_lengths(rows) for rows in self.pools])
+        return squares - (self._remaining**2).sum(axis=1)
+
+    def scatter_row(self, column: int) -> Array:
+        """One row of each scatter matrix."""
+        found = np.array([rows @ as_dense(rows[[column]])[0] for rows in self.pools])
+        return found - (self._remaining[..., column, None] * self._remaining).sum(axis=1)
+
+    @property
+    def _remaining(self) -> Array:
+        """`remaining_mean`, as scatter matrices x their groups x columns."""
+        if self.remaining_mean is None:
+            return np.zeros((len(self.pools), 0, self.mean.shape[1]))
+        return self.remaining_mean.reshape(len(self.pools), -1, self.mean.shape[1])
 
 
 GroupMoments = Moments | HeldRows
@@ -117,12 +135,14 @@ class Grouping:
             values, means, remaining = _partly_centered(joined, sizes, weights)
             means[:, :width] -= shift
         else:
-            values = np.empty((self.width, len(order)))
-            gather_columns(self.rows).take(order, axis=1, out=values[:width], mode="clip")
-            values[width:] = response.T
-            for group, span in _spans(sizes):
-                origin, offset = _center(values[:, span].T, weights_at(weights, span))
-                means[group] = origin + offset
+            values = gather_columns(self.rows, spare=response.shape[1])
+            values[width:] = response.T[:, np.argsort(order)]
+            step = max(_CACHED_CELLS // len(order), 1)
+            for band in (slice(start, start + step) for start in range(0, self.width, step)):
+                values[band] = values[band].take(order, axis=1)
+                for group, span in _spans(sizes):
+                    origin, offset = _center(values[band, span].T, weights_at(weights, span))
+                    means[group, band] = origin + offset
             values = root_weighted(values.T, weights).T
         ends = np.cumsum([0, *sizes])[:: self.pool]
         pools = [values[:, start:stop] for start, stop in pairwise(ends)]

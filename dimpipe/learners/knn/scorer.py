@@ -44,7 +44,7 @@ class KnnScorer(InMemory):
 
 def scored_from_votes(problem: LearningProblem) -> bool:
     """Whether the scoring needs only one prediction for each row."""
-    return is_from_predictions(problem.scoring) or problem.scoring == "roc_auc"
+    return is_from_predictions(problem.scoring) or problem.ranks_two_classes
 
 
 def score_prefixes(
@@ -91,14 +91,14 @@ def _too_few_rows(n_train: int) -> str:
 
 
 def _predictor(problem: LearningProblem, y_train: Array) -> partial[Array]:
-    # ROC AUC needs the second class's probability, which is the mean of the codes 0 and 1.
-    n_classes = 0 if problem.scoring == "roc_auc" else problem.n_classes
+    # Ranking needs the second class's probability, which is the mean of the codes 0 and 1.
+    n_classes = 0 if problem.ranks_two_classes else problem.n_classes
     return partial(predict, compact_targets(y_train, n_classes), n_classes)
 
 
 def _as_scored(problem: LearningProblem, predicted: Array) -> Array:
     """The predictions; or for an area, decision values."""
-    if problem.scoring == "roc_auc":
+    if problem.ranks_two_classes:
         return np.stack([np.zeros(predicted.shape), predicted], axis=1)
     return predicted
 

@@ -24,8 +24,6 @@ which no temperature tames, cannot outweigh hundreds of rows."""
 
 # A temperature over 1 must gain this log likelihood: a likelihood ratio test at p = 0.001.
 _SIGNIFICANT_GAIN = 5.4
-# Logits that agree to this many bits are tied, so that rounding does not rank equal rows.
-_BITS = 40
 
 
 def log_softmax(logits: Array) -> Array:
@@ -72,29 +70,6 @@ def at_best_temperature(scores: Array, tested: Array) -> Array:
     rejected = likelihoods.max(axis=1) > likelihoods[:, 0] + _SIGNIFICANT_GAIN
     chosen = np.where(rejected, likelihoods.argmax(axis=1), 0)
     return scores[np.arange(len(scores)), :, chosen]
-
-
-def roc_auc(decisions: Array, true: Array, weights: Array | None = None) -> float:
-    """The area under the ROC curve, of classes x rows. For many classes, one against the rest."""
-    if not np.ptp(true):
-        return 0.5
-    if len(decisions) == 2:
-        return _area(decisions[1] - decisions[0], true == 1, weights)
-    areas = [_area(decisions[label], true == label, weights) for label in np.unique(true)]
-    return float(np.mean(areas))
-
-
-def _area(values: Array, positive: Array, weights: Array | None) -> float:
-    """The chance that a positive row outranks a negative one, with ties counting half."""
-    fraction, exponent = np.frexp(values.astype(float, copy=False))
-    values = np.ldexp(np.round(fraction * 2.0**_BITS), exponent - _BITS)
-    if weights is not None:
-        places = np.unique(values, return_inverse=True)[1]
-        ones, others = (np.bincount(places, weights * side) for side in (positive, ~positive))
-        return float(ones @ (np.cumsum(others) - others / 2) / (ones.sum() * others.sum()))
-    positives, negatives = np.sort(values[positive]), np.sort(values[~positive])
-    below = sum(negatives.searchsorted(positives, side).sum() for side in ("left", "right"))
-    return float(below / (2 * len(positives) * len(negatives)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from dimpipe.params import doc, mistake_at
 SILHOUETTE = "silhouette"
 LOG_LOSS, BRIER, SQUARED_ERROR = "neg_log_loss", "neg_brier_score", "neg_mean_squared_error"
 AUCS = ("roc_auc", "roc_auc_ovr")
+AVERAGE_PRECISION = "average_precision"
 
 
 def ratio(top: Array, bottom: Array) -> Array:

@@ -79,7 +79,7 @@ class _WithProgress:
             return scores
         with using(progress=Silent()):
             scores = self.criterion(subsets)
-        for _ in subsets:
+        for _ in range(len(subsets)):
             self.advance()
         return scores
 

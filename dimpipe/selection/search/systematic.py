@@ -104,7 +104,10 @@ def _best_move(
     """The best column to add or to drop. A tie favours having the earlier column."""
     columns = range(trials.width) if adding else range(trials.width - 1, -1, -1)
     moves = [column for column in columns if (column in chosen) != adding and column != kept]
-    scores = trials.score(chosen ^ {column} for column in moves)
+    if adding:
+        scores = trials.score_additions(chosen, moves)
+    else:
+        scores = trials.score(chosen - {column} for column in moves)
     best = best_first(scores)[0]
     return moves[best], scores[best]
 

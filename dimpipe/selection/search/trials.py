@@ -10,6 +10,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.params import Choice
+from dimpipe.stats.additions import Additions, subset_sizes, subsets_at
 from dimpipe.stats.columns import Subset
 
 Criterion = Callable[[Sequence[Subset]], Array]
@@ -111,15 +112,27 @@ class Trials:
         if self.forced:
             subsets = ([*self.forced, *map(self.free.__getitem__, one)] for one in subsets)
         whole = [tuple(sorted(one)) for one in subsets]
-        keys = [array(self._dtype.char, subset).tobytes() for subset in whole]
-        distinct = dict(zip(keys, whole, strict=True))
-        new = [pair for pair in distinct.items() if pair[0] not in self._scores]
-        allowed = len(new) if self.rule.evaluations is None else self.rule.evaluations - len(self)
-        if new[:allowed]:
-            self._note(new[:allowed])
-        if allowed < len(new):
+        return self._score(whole, [array(self._dtype.char, subset).tobytes() for subset in whole])
+
+    def score_additions(self, chosen: Iterable[int], added: Sequence[int]) -> Array:
+        """As `score`, of `chosen` with each of the other columns in turn."""
+        free = np.array(self.free, np.intp)
+        shared = np.sort(np.append(np.array(self.forced, np.intp), free[list(chosen)]))
+        batch = Additions(shared, free[added])
+        members = batch.members.astype(self._dtype)
+        return self._score(batch, members.view(f"V{members[0].nbytes}")[:, 0].tolist())
+
+    def _score(self, subsets: Sequence[Subset], keys: list[bytes]) -> Array:
+        first: dict[bytes, int] = {}
+        for place, key in enumerate(keys):
+            if key not in self._scores:
+                first.setdefault(key, place)
+        allowed = len(first) if self.rule.evaluations is None else self.rule.evaluations - len(self)
+        if new := list(first)[:allowed]:
+            self._note(new, subsets_at(subsets, list(first.values())[:allowed]))
+        if allowed < len(first):
             self._stop("max_evaluations")
-        return np.array([self._scores[key] for key in keys])
+        return np.fromiter(map(self._scores.__getitem__, keys), float, len(keys))
 
     def end_round(self, score: float) -> None:
         """Tell the stopping rule the best score of a round of the search."""
@@ -169,17 +182,18 @@ class Trials:
         columns = np.frombuffer(b"".join(self._scores), self._dtype)
         return columns, sizes, np.fromiter(self._scores.values(), float)
 
-    def _note(self, new: list[tuple[bytes, Subset]]) -> None:
-        by_fold = self.criterion([subset for _, subset in new])
+    def _note(self, keys: list[bytes], subsets: Sequence[Subset]) -> None:
+        by_fold = self.criterion(subsets)
         means, folds = by_fold.mean(axis=1), by_fold.shape[1]
-        self._scores.update(zip((key for key, _ in new), means.tolist(), strict=True))
-        leaders = {len(new[place][1]): place for place in best_first(means)[::-1].tolist()}
-        for size, place in leaders.items():
+        self._scores.update(zip(keys, means.tolist(), strict=True))
+        order = best_first(means)
+        sizes, first = np.unique(subset_sizes(subsets)[order], return_index=True)
+        for size, place in zip(sizes.tolist(), order[first].tolist(), strict=True):
             if size not in self.best or round_for_ties(means[place]) > round_for_ties(
                 self.best[size].score
             ):
                 error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0
-                self.best[size] = Trial(new[place][1], float(means[place]), float(error))
+                self.best[size] = Trial(subsets[place], float(means[place]), float(error))
 
     def _stop(self, reason: str) -> None:
         self.ended = reason
