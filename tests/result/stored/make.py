@@ -39,6 +39,11 @@ JOBS = {
         "evaluate": {"learner": "lda", "cv": 3},
     },
     "sweep": {"steps": ["standardize", "pca"], "sweep": {"pca.n_components": {"from": 1, "to": 4}}},
+    "nested": {
+        "steps": ["select_filter"],
+        "sweep": {"select_filter.n_features": [1, 2]},
+        "evaluate": {"nested": True, "repeats": 2, "cv": 2},
+    },
     "compare": {
         "compare": {"axes": [{"svd": TWO}], "columns": [{"select_filter": THREE}]},
         "evaluate": {"learner": "knn", "test": 0.25},
