@@ -21,6 +21,7 @@ SUBJECTS = [
     "subsets",
     "evaluation",
     "workers",
+    "remote",
     "growth",
 ]
 
