@@ -170,6 +170,9 @@ def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
     rows, length = data.source.shape[0], plan.tile_length
     if data.keep is None:
         edges = [min(edge * length, rows) for edge in task_edges(data, plan, -(-rows // length))]
+        if data.source.remote:  # two tasks would each fetch a file or a row group that they shared
+            ends = (data.source.cuts(at - 1, min(at + length, rows), length) for at in edges[1:-1])
+            edges = sorted({0, *(cuts[1] for cuts in ends), rows})
         first_rows = edges
     else:
         # Only tiles that hold kept rows are shared out, or a few tasks might get them all.

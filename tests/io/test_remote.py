@@ -107,6 +107,14 @@ def test_genotypes_and_images_are_not_copied(s3, tmp_path, no_copies):
         assert data.ids.tolist() == ["cat/0.png", "cat/1.png", "dog/2.png", "dog/3.png"]
 
 
+def test_a_plan_fetches_one_of_many_images(s3, tmp_path):
+    Image.new("L", (3, 3)).save(tmp_path / "0.png")
+    for at in range(100):
+        s3.put(f"pets/{at}.png", (tmp_path / "0.png").read_bytes())
+    dimpipe.plan({"input": "s3://lab/pets", "steps": ["pca"], "output": str(tmp_path / "out")})
+    assert len(gets(s3, ".png")) == 1
+
+
 def test_a_web_server_that_serves_ranges_is_read_in_place(s3, tmp_path, no_copies):
     np.save(tmp_path / "x.npy", X)
     s3.upload(tmp_path / "x.npy")
@@ -134,7 +142,7 @@ def test_values_in_another_hdf5_file_are_refused_and_not_made_up(name, s3, tmp_p
 
 def parts(path):
     path.mkdir()
-    for at, rows in enumerate(np.split(X, 40)):
+    for at, rows in enumerate(np.split(X, np.arange(1, 40) * 1000 + np.arange(1, 40) % 3 * 100)):
         pq.write_table(table(rows), path / f"{at}.parquet")
 
 

@@ -27,6 +27,7 @@ from dimpipe.io.request import Request
 from dimpipe.io.signatures import content_of
 from dimpipe.storage.flat import Coding, decoded, flat_source
 from dimpipe.storage.paths import is_remote
+from dimpipe.storage.ranges import REQUEST_BYTES
 from dimpipe.storage.scratch import Room, Spool, Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored
@@ -141,7 +142,10 @@ def _rows(
     if wanted and wanted.dimensions[-1] == CHANNEL:
         layout = layout.widened(wanted.shape[-1])
     source: Source | None = None
-    if request.skips(len(items) * layout.grid.size * layout.row_dtype.itemsize):
+    size = layout.grid.size * layout.row_dtype.itemsize
+    if threaded and is_remote(items[0]):  # however small an image is, it takes a request
+        size = max(size, REQUEST_BYTES)
+    if request.skips(len(items) * size):
         source = Unparsed(name, (len(items), layout.grid.size), layout.row_dtype)
     while source is None:
         decoder = _Decoder(decode, layout, str(items[0]), request.room)
