@@ -46,15 +46,15 @@ class ScratchFolder:
         return folder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._found, (self.path, self.kept)
-
-    @classmethod
-    def _found(cls, path: Path, kept: bool) -> "ScratchFolder":
-        """What comes back from a worker must refer to the owner's own object, to keep it alive."""
-        return _OWNED.get(path) or cls(path, kept)
+        return _folder_at, (self.path, self.kept)
 
 
 _OWNED: weakref.WeakValueDictionary[Path, ScratchFolder] = weakref.WeakValueDictionary()
+
+
+def _folder_at(path: Path, kept: bool) -> ScratchFolder:
+    """What comes back from a worker must refer to the owner's own object, to keep it alive."""
+    return _OWNED.get(path) or ScratchFolder(path, kept)
 
 
 def _remove_folder(path: Path, journal: Any) -> None:
