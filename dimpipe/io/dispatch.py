@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ from dimpipe.io.long_labels import with_labels_at_hand
 from dimpipe.io.missing import handle_missing
 from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
-from dimpipe.io.prefetch import SHORT_FILE, prefetch_map, threads_for
+from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.remote import readable
 from dimpipe.io.request import (
     MOST_UNSPILLED_BYTES,
@@ -65,8 +66,6 @@ from dimpipe.units import MB
 
 PathLike = str | os.PathLike[str]
 
-# The memory for parsing a short file, which may be compressed and so much longer as text.
-_SHORT_FILE_BYTES = 24 * SHORT_FILE
 # For what is fetched to open a file at a URL.
 _OPENING_BYTES = 2 * MB
 
@@ -182,9 +181,7 @@ def _open_files(request: Request) -> Dataset:
         elif isinstance(options.array, list):
             data = read_side_by_side(request, partial(_one_array, files))
         else:
-            short = formats == {TEXT} and all(one.stat().st_size < SHORT_FILE for one in paths)
-            threads = threads_for(_SHORT_FILE_BYTES) if short and len(paths) > 2 else 1
-            data = _stacked(paths, replace(request, files=len(paths)), threads)
+            data = _stacked(paths, replace(request, files=len(paths)), text=formats == {TEXT})
     data.source.reader_bytes += library_bytes
     if any(format.streamed or format is IMAGE for format in formats):
         # A larger budget keeps parsed values in memory. Every budget pays, so that none needs more.
@@ -210,24 +207,32 @@ def _one_array(files: list[tuple[Path, Format]], request: Request) -> Dataset:
         if format.variables and key in resolve(format.variables)(path, request)
     ]
     paths = holding or [path for path, _ in files]
-    return _stacked(paths, replace(request, files=len(paths)), threads=1)
+    return _stacked(paths, replace(request, files=len(paths)), text=False)
 
 
-def _stacked(paths: list[Path], request: Request, threads: int) -> Dataset:
+def _stacked(paths: list[Path], request: Request, *, text: bool) -> Dataset:
     """The files that have rows, one under another."""
-    later = iter(zip(paths, _short_names(paths), strict=True))
-    first = next(filter(None, (_read_part(request, file) for file in later)), None)
-    if first is None:
-        raise no_rows(str(paths[-1]))
-    how, chooses = request.options.join, request.options.columns and first.columns is not None
-    if chooses and request.wanted is None and how != "outer":
+    later, how = iter(zip(paths, _short_names(paths), strict=True)), request.options.join
+    chooses = request.options.columns and request.wanted is None and how != "outer"
+    parts: list[Dataset] = []
+    if chooses or not text or len(paths) == 1:
+        parts += islice(filter(None, (_read_part(request, file) for file in later)), 1)
+    if chooses and parts and (first := parts[0]).columns is not None:
         # A range or a pattern means the first file's columns, wherever they are in the others.
         wanted = Features(first.columns, None, first.name, var=first.var, partial=how == "inner")
         request = replace(request, wanted=wanted)
-    if is_remote(paths[0]):
-        threads = threads_for(first.source.reader_bytes + _OPENING_BYTES, remote=True)
-    parts = [first, *filter(None, prefetch_map(partial(_read_part, request), later, threads))]
-    return first if len(parts) == 1 else stack(parts, request)
+    if text and (files := list(later)):
+        from dimpipe.io.csv.several import read_tables
+
+        tables = zip(read_tables([path for path, _ in files], request), files, strict=True)
+        parts += (_with_name(table, name, request) for table, (_, name) in tables if table)
+    elif parts:
+        opening = parts[0].source.reader_bytes + _OPENING_BYTES
+        threads = threads_for(opening, remote=True) if is_remote(paths[0]) else 1
+        parts += filter(None, prefetch_map(partial(_read_part, request), later, threads))
+    if not parts:
+        raise no_rows(str(paths[-1]))
+    return parts[0] if len(parts) == 1 else stack(parts, request)
 
 
 def _short_names(paths: list[Path]) -> list[str]:
@@ -238,10 +243,12 @@ def _short_names(paths: list[Path]) -> list[str]:
 
 
 def _read_part(request: Request, file: tuple[Path, str]) -> Dataset | None:
-    """One file with its name as an annotation, if it is among several or options ask for that."""
     path, name = file
-    if (data := _read_file(request, path)) is None:
-        return None
+    return None if (data := _read_file(request, path)) is None else _with_name(data, name, request)
+
+
+def _with_name(data: Dataset, name: str, request: Request) -> Dataset:
+    """One file with its name as an annotation, if it is among several or options ask for that."""
     data = with_matrix_annotations(data, request)
     asked = FILE in request.annotations or FILE in request.own_labels.values()
     if FILE in data.source_obs or not (asked or request.files > 1):
