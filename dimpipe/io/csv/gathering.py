@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from dimpipe.errors import DataError
@@ -76,7 +77,7 @@ def tally_of(parts: Sequence[Parsed], width: int) -> Tally:
         if top < SAMPLE_ROWS or top + part.height > height - SAMPLE_ROWS:
             tally.keep(part.values.sample.whole())
         top += part.height
-    tally.sums, tally.counts = sum(part.sums for part in parts)
+    tally.sums, tally.counts = np.sum([part.sums for part in parts], axis=0)
     tally.height = height
     return tally
 

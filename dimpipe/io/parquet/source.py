@@ -126,7 +126,7 @@ class ParquetSource(Source):
         key = version_of(self.path), self.fields, group
         earlier, last, rest = vars(_CURSOR).pop("place", (None, None, None))
         if earlier == key and last[0] <= rows.start:
-            batches = chain([last], rest)
+            batches: Batches = chain([last], rest)
         else:
             batches = rest = from_the_start()
         for top, batch in batches:
