@@ -191,7 +191,9 @@ def main() -> None:
     # The workers import `benchmarks` too.
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    with tempfile.TemporaryDirectory(prefix="dimpipe-") as folder:
+    # In memory if it can be, so that the real disk adds no delays of its own.
+    parent = "/dev/shm" if os.path.isdir("/dev/shm") else None
+    with tempfile.TemporaryDirectory(prefix="dimpipe-", dir=parent) as folder:
         if not simulate(cases, options.workers, options.seconds, Path(folder)):
             sys.exit(f"A case is below {GOAL:.0%} of the ideal speed-up.")
 

@@ -16,11 +16,13 @@ CHUNK_ROWS = 512
 
 # With these, a few megabytes are cut up, spilled and left unread as terabytes are.
 _SCALED = {
-    "engine.memory": {"_BLOCK_BYTES": 2**16, "_BLOCK_TO_SUMMARY": 0, "_BLOCK_TO_OPERANDS": 0},
+    "engine.memory": {"_LEAST_SHARED_BYTES": 0, "_BLOCK_TO_SUMMARY": 0},
     "engine.nested": {"_SMALL_STORED_BYTES": 0, "_TINY_BYTES": 0},
     "io.csv.reader": {"LARGEST_PIECE": 2**16},
     "io.tables.summaries": {"SAMPLE_ROWS": 8},
+    "report.embedding": {"_POOL": 40, "_POINTS": 30},
     "storage.labels": {"BAND": 2**10, "GRAIN": 2**8, "MOST_HELD": 2**12, "_BANDS_OF_A_TASK": 2},
+    "storage.zarr.writing": {"CHUNK_BYTES": 2**13},
     "storage.source": {"_GLANCE_ROWS": 4},
 }
 # The leader looks at the start of an input, however long. At this scale that would seem a large

@@ -34,6 +34,8 @@ _BLOCK_TO_SUMMARY = 4
 _BLOCK_TO_OPERANDS, _LINES_FOR_OPERANDS = 4, 64
 # Larger blocks than this gain little on either count.
 _LARGEST_BLOCK_BYTES = 64 * MB
+# A shorter block is worked through sooner than its task is scheduled on a cluster.
+_LEAST_SHARED_BYTES = 1 * MB
 # Longer float32 sums would gather more rounding than the error estimates allow for.
 _LONGEST_BLOCK = 2**15
 # Enough tasks to keep threads evenly busy, each short enough for progress to move.
@@ -149,6 +151,8 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     chunk = min(source.chunk_shape[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
     ideal = _ideal_block_length(data, footprint, extent, line_bytes)
+    if available.cluster:
+        ideal = min(ideal, _share_of_a_thread(extent, chunk, line_bytes, footprint))
     standing = standing_bytes(data, numba=footprint.numba)
     costly = available.cluster or source.remote or footprint.summary > _BLOCK_BYTES
     tasks_per_thread = _COSTLY_TASKS_PER_THREAD if costly else _TASKS_PER_THREAD
@@ -176,6 +180,13 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
                 used = _ALLOCATOR_SLACK * (footprint.held + max(during, footprint.finish))
                 peak = standing + int(used)
                 yield Schedule(axis, tile, block, threads, tasks, peak, brief, reads - 1)
+
+
+def _share_of_a_thread(extent: int, chunk: int, line_bytes: int, footprint: Footprint) -> int:
+    """The longest block, in whole chunks, that leaves no thread of a cluster without one."""
+    available = capacity()
+    least = max(_LEAST_SHARED_BYTES, _BLOCK_TO_SUMMARY * footprint.summary) // max(line_bytes, 1)
+    return max(-(-extent // (available.workers * available.threads * chunk)) * chunk, least)
 
 
 def _read_sizes(remote: bool, threads: int, ideal: int) -> Iterator[tuple[int, int]]:

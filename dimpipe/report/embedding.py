@@ -94,7 +94,8 @@ def _rows_of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[i
             rare.append(row)
     taken = {*pool[:_POINTS].tolist(), *rare}
     scans = len(pool) < len(target)
-    if getattr(target, "levels", None) is not None and (found := tally(target)):
+    coded = getattr(target, "levels", None) is not None or target.dtype.kind in "biuf"
+    if scans and coded and (found := tally(target)):
         # The classes are known, so the rows are searched only if one of them lacks points.
         shown = np.array([counts[label] for label in as_text(found.values)])
         scans &= (shown < np.minimum(found.counts, 1 if chunk_rows else _FEWEST_OF_A_CLASS)).any()

@@ -147,8 +147,9 @@ class StoredLabels(NDArrayOperatorsMixin):
         return StoredLabels(read, count, self.nbytes + mask.nbytes, self.levels, hashes)
 
     def _sorted(self, wanted: Array) -> Array:
-        """The labels at rising positions. Of each band, only the stretch that holds any is read."""
-        by_band = np.split(wanted, np.flatnonzero(np.diff(wanted // BAND)) + 1)
+        """The labels at rising positions. Only the stretches that hold any are read."""
+        apart = (np.diff(wanted // BAND) > 0) | (np.diff(wanted) > GRAIN)
+        by_band = np.split(wanted, np.flatnonzero(apart) + 1)
         return _concatenated([self[int(at[0]) : int(at[-1]) + 1][at - at[0]] for at in by_band])
 
 
