@@ -19,10 +19,9 @@ _SCALED = {
     "engine.memory": {"_LEAST_SHARED_BYTES": 0, "_BLOCK_TO_SUMMARY": 0},
     "engine.nested": {"_SMALL_STORED_BYTES": 0, "_TINY_BYTES": 0},
     "io.csv.reader": {"LARGEST_PIECE": 2**16},
-    "io.tables.summaries": {"SAMPLE_ROWS": 8},
+    "io.tables.summaries": {"SAMPLE_ROWS": 6},
     "report.embedding": {"_POOL": 40, "_POINTS": 30},
     "storage.labels": {"BAND": 2**10, "GRAIN": 2**8, "MOST_HELD": 2**12, "_BANDS_OF_A_TASK": 2},
-    "storage.zarr.writing": {"CHUNK_BYTES": 2**13},
     "storage.source": {"_GLANCE_ROWS": 4},
 }
 # The leader looks at the start of an input, however long. At this scale that would seem a large
@@ -58,9 +57,12 @@ def restart(seconds_per_byte: float) -> int:
 def install(*, leads: bool = False) -> None:
     """Slow the reads of Zarr, Parquet and text, and those of scratch."""
     DISK.leads = leads
+    import_module("dimpipe.job.run")  # so that what it imports has the real chunk size
     for module, sizes in _SCALED.items():
         for name, size in sizes.items():
             _replace_everywhere(import_module(f"dimpipe.{module}"), name, size)
+    # Only there, where it is the chunk of a written vector.
+    import_module("dimpipe.storage.zarr.writing").CHUNK_BYTES = 2**12
     for owner, name, slowed in (
         ("storage.zarr.chunks:Chunks", "_fetch", _slow_chunks),
         ("io.parquet.table:ParquetTable", "batches", _slow_batches),
