@@ -11,6 +11,10 @@ _MISSING_REMEDY = 'Start with an "impute" step, or set "drop_incomplete_rows: tr
 _NEGATIVE_RULE = "Negative values in data cannot be split into non-negative factors."
 
 
+class MissingValueError(DataError):
+    """A gap in the input, met by a pass that did not allow for any."""
+
+
 class BadValueError(DataError):
     """NaN, infinity, or a negative value where a step can take none. A task raises it.
 
@@ -31,7 +35,8 @@ class BadValueError(DataError):
         if self.depth:
             return DataError(f"{place}: {self._fault_of_a_step()}")
         column = f"{self.column:,}" if names is None else f'"{names[self.column]}"'
-        return DataError(f"{place}, column {column}: the value is {self._fault_of_the_input()}")
+        kind = MissingValueError if np.isnan(self.value) else DataError
+        return kind(f"{place}, column {column}: the value is {self._fault_of_the_input()}")
 
     def _fault_of_the_input(self) -> str:
         if np.isnan(self.value):

@@ -47,7 +47,8 @@ def quantile_edges(sample: Array, n_bins: int) -> Array:
 
 def uniform_edges(sample: Array, n_bins: int) -> Array:
     """The upper edges of bins of equal width, as edges x columns."""
-    return np.linspace(sample.min(axis=0), sample.max(axis=0), n_bins + 1, dtype=float)[1:-1]
+    low, high = np.fmin.reduce(sample, axis=0), np.fmax.reduce(sample, axis=0)
+    return np.linspace(low, high, n_bins + 1, dtype=float)[1:-1]
 
 
 def binned_vector(values: Array, n_bins: int) -> Array:
@@ -82,22 +83,35 @@ def first_bins(data: Dataset, edges: Array) -> Array:
 
 
 def binned(data: Dataset, edges: Array) -> Dataset:
-    """A dataset of each value's bin number, which is computed as the rows are read."""
+    """A dataset of each value's bin number, which is computed as the rows are read.
+
+    A gap counts as infinity, which only an edge at the largest number parts from other values.
+    """
     width, edges = data.shape[1], edges.astype(data.float_dtype)
-    row_map = RowMap(partial(_bin_block, edges), width, BIN_DTYPE, None, 16 * width, edges.nbytes)
+    row_map = RowMap(
+        partial(_bin_block, edges, data.view.allow_missing),
+        width,
+        BIN_DTYPE,
+        None,
+        16 * width,
+        edges.nbytes,
+    )
     if data.sparse:
         row_map = replace(row_map, dtype=_SPARSE_BIN_DTYPE, density=data.density, row_bytes=0)
     return unscaled(data).mapped(row_map, data.columns)
 
 
-def _bin_block(edges: Array, block: Block) -> Matrix:
+def _bin_block(edges: Array, gaps: bool, block: Block) -> Matrix:
     from dimpipe.selection.filter.binning_loops import bin_numbers, sparse_bin_numbers
 
+    raw = block.raw
+    values = raw.data.astype(edges.dtype, copy=False) if block.sparse else block.dense(edges.dtype)
+    if gaps:
+        values = np.where(np.isnan(values), np.inf, values)
     if block.sparse:
-        raw = block.raw
-        bins = sparse_bin_numbers(raw.data.astype(edges.dtype, copy=False), raw.indices, edges)
+        bins = sparse_bin_numbers(values, raw.indices, edges)
         return csr_view(bins, raw.indices, raw.indptr, block.shape[1])
-    return bin_numbers(np.ascontiguousarray(block.dense(edges.dtype)), edges)
+    return bin_numbers(np.ascontiguousarray(values), edges)
 
 
 def counting_footprint(bins: Dataset, n_bins: int, n_labels: int) -> Footprint:

@@ -18,11 +18,15 @@ _ROWS_IN_A_BYTE = 252
 @_compiled
 def fill_quantile_edges(ordered: Array, edges: Array) -> None:
     """Fill in `edges` (edges x columns, all infinity) from each column's sorted values."""
-    n_bins, length = len(edges) + 1, ordered.shape[1]
-    distinct, ranks = np.empty_like(ordered[0]), np.empty(length, np.int64)
+    n_bins = len(edges) + 1
+    distinct, ranks = np.empty_like(ordered[0]), np.empty(ordered.shape[1], np.int64)
     for column, values in enumerate(ordered):
-        last = 0
-        for at, value in enumerate(values):
+        last, length = 0, len(values)
+        while length and np.isnan(values[length - 1]):  # gaps sort last
+            length -= 1
+        if not length:
+            continue
+        for at, value in enumerate(values[:length]):
             if at > 0 and value != values[at - 1]:
                 last += 1
             distinct[last], ranks[at] = value, last

@@ -50,6 +50,21 @@ class HigherMoments:
     def of_vector(values: Array, weights: Array | None = None) -> "HigherMoments":
         return sum_bands(_of_vector, values, weights).finish(0.0, 1.0)
 
+    @staticmethod
+    def of_means(extremes: Array, origin: Array, powers: Array, products: Array) -> "HigherMoments":
+        """From the arrays of `higher_moments_loops`, if `powers` are means and not sums.
+
+        So each column may have its own rows. `products` are about the mean already.
+        """
+        sums = _PowerSums(1.0, extremes, origin, powers, products, np.zeros(len(products)))
+        return sums.finish(0.0, 1.0)
+
+    def select(self, columns: list[int]) -> "HigherMoments":
+        arrays = {key: one[..., columns] for key, one in vars(self).items() if key != "unweighted"}
+        return HigherMoments(
+            **arrays, unweighted=self.unweighted and self.unweighted.select(columns)
+        )
+
     @property
     def kurtosis(self) -> Array:
         return self.standardized[3]

@@ -87,7 +87,7 @@ class Binned(Filter):
         return labelled.n_classes or self.n_bins
 
     def _most_bins(self, labelled: LabelledData) -> int:
-        """The bins of the column that has most."""
+        """The bins of the column that has most. Gaps have one more."""
         data = labelled.dataset
         sizes = Variables.of(data).sizes
         if sizes.max() > _MOST_BINS:
@@ -95,7 +95,7 @@ class Binned(Filter):
                 f'{data.name}, column "{variable_names(data)[sizes.argmax()]}": {self.name} takes '
                 f'up to {_MOST_BINS} levels, but it has {sizes.max():,}. Lower "max_levels".'
             )
-        return max(self.n_bins, int(sizes.max()))
+        return max(self.n_bins + data.view.allow_missing, int(sizes.max()))
 
     def _handicaps(self, labelled: LabelledData) -> Array:
         """What each variable forfeits, since more levels than bins gain more by luck."""
@@ -114,6 +114,8 @@ class Binned(Filter):
         between_levels = np.arange(self._most_bins(labelled) - 1) + 0.5
         edges = np.full((len(between_levels), len(variables)), np.inf)
         edges[: self.n_bins - 1] = self._edges(data, seed)
+        if data.view.allow_missing:
+            edges[self.n_bins - 1] = np.finfo(data.float_dtype).max
         edges[:, variables.sizes > 1] = between_levels[:, None]
         return binning.binned(data, edges), binning.first_bins(data, edges)
 

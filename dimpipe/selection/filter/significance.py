@@ -101,6 +101,8 @@ class Association:
     numeric_target: HigherMoments | None = None
     weighted_classes: _WeightedClasses | None = None
     variables: Variables = field(kw_only=True)
+    totals: Array = field(kw_only=True)
+    """The weight of each class, or of all rows, as a column; with gaps, one for each feature."""
     categories: dict[int, Levels] = field(default_factory=dict)
     """Those that vary, by their numbers among the variables."""
 
@@ -127,6 +129,10 @@ class Association:
         y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
         sizes = ClassSums.of(y, weights, n_classes)
         columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=not sizes.whole)
+        return cls.of_classes(columns, sizes, variables)
+
+    @classmethod
+    def of_classes(cls, columns: HigherMoments, sizes: ClassSums, variables: Variables) -> Self:
         counts, sums = sizes.totals, columns.products
         r_squared = tested = _share_between(sums, counts)
         classes = None
@@ -146,6 +152,7 @@ class Association:
             None,
             classes,
             variables=variables,
+            totals=sizes.totals[:, None],
         )
 
     @classmethod
@@ -154,10 +161,22 @@ class Association:
         sizes, moments = ClassSums.of(y, weights, 0), HigherMoments.of_vector(y, weights)
         y = mapped_labels(partial(_standardized, moments.mean[0], moments.std[0] or np.inf), y)
         columns, total = higher_moments(labelled.dataset, y, 0), sizes.totals[0]
-        correlations, n_rows = columns.products / total, sizes.effective_size
+        n_rows = sizes.effective_size
         if not sizes.whole:
             # The rows are worth fewer still if the heavy ones have extreme targets.
             n_rows = min(n_rows, total**2 / sum_bands(_squared_products, y, weights))
+        return cls.of_numbers(columns, moments, total, n_rows, variables)
+
+    @classmethod
+    def of_numbers(
+        cls,
+        columns: HigherMoments,
+        target: HigherMoments,
+        total: float,
+        n_rows: float,
+        variables: Variables,
+    ) -> Self:
+        correlations = columns.products / total
         r_squared = np.minimum(correlations[0] ** 2, 1)
         return cls(
             columns,
@@ -166,9 +185,15 @@ class Association:
             correlations * n_rows,
             n_rows,
             None,
-            moments,
+            target,
             variables=variables,
+            totals=np.array([[total]]),
         )
+
+    @property
+    def rows_tested(self) -> Array:
+        """Each variable's number of effective rows."""
+        return np.full(len(self.variables), self.n_rows)
 
     def f_statistics(self) -> Array:
         return _f_statistics(self.tested, self._degrees)
@@ -190,7 +215,7 @@ class Association:
         a numeric column that is as significant, whose score `as_score` finds from its R^2.
         """
         corrected, pvalues = self._test(fdr)
-        lenient = np.maximum(_f_pvalues(self.tested, self._degrees), pvalues / _LEEWAY)
+        lenient = np.maximum(f_pvalues(self.tested, self._degrees), pvalues / _LEEWAY)
         significant, places = benjamini_hochberg(pvalues) <= fdr, scores.copy()
         for variable in self.categories:
             degrees = self._degrees[:, variable], self._degrees_with(2)
@@ -235,7 +260,7 @@ class Association:
 
     def _test(self, fdr: float) -> tuple[Array, Array]:
         """Each R^2, lowered to one that is as unlikely for Gaussian values, and its p-value."""
-        corrected, pvalues = self.tested.copy(), _f_pvalues(self.tested, self._degrees)
+        corrected, pvalues = self.tested.copy(), f_pvalues(self.tested, self._degrees)
         # The other columns cannot pass, and correcting them would only raise their p-values.
         small = pvalues <= max(fdr, DEFAULT_FDR)
         numeric = np.flatnonzero(small & (self.variables.sizes == 1))
@@ -244,7 +269,7 @@ class Association:
             if small[variable]:
                 corrected[variable] = self._corrected_category(levels, self._degrees[:, variable])
         np.minimum(corrected, self.tested, out=corrected)
-        pvalues[small] = _f_pvalues(corrected[small], self._degrees[:, small])
+        pvalues[small] = f_pvalues(corrected[small], self._degrees[:, small])
         if self.weighted_classes is not None:
             pvalues[small] = np.maximum(pvalues[small], self._weighted_pvalues(small))
         return corrected, pvalues
@@ -312,7 +337,7 @@ def _f_statistics(r_squared: Array, degrees: Array) -> Array:
     return r_squared / np.maximum(1 - r_squared, _LEAST_UNEXPLAINED) * residual / model
 
 
-def _f_pvalues(r_squared: Array, degrees: Array) -> Array:
+def f_pvalues(r_squared: Array, degrees: Array) -> Array:
     from scipy.special import fdtrc
 
     return fdtrc(*degrees, _f_statistics(r_squared, degrees))

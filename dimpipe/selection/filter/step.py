@@ -1,11 +1,13 @@
 """The `select_filter` step."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 
 from dimpipe.base.outputs import ModelTable
 from dimpipe.base.step import StepPlan
+from dimpipe.data.bad_values import MissingValueError
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
@@ -14,6 +16,7 @@ from dimpipe.params import OneOf, doc, mistake_at
 from dimpipe.selection.filter.binning import edge_rows
 from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
 from dimpipe.selection.filter.distance import Bhattacharyya, Chernoff, Euclidean, Mahalanobis
+from dimpipe.selection.filter.gaps import GappyData
 from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.information import (
     ConditionalEntropy,
@@ -33,6 +36,7 @@ from dimpipe.selection.search.trials import Search, best_first
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
+from dimpipe.units import counted
 
 FILTERS = (
     *(Euclidean, Mahalanobis, Bhattacharyya, Chernoff),
@@ -56,6 +60,7 @@ class FilterSelector(SearchingSelector):
 
     name = "select_filter"
     scored_by = "criterion"
+    takes_missing = True
     dimensions = SearchingSelector.dimensions | {
         **dict.fromkeys(("pvalues", "qvalues"), ("feature",)),
         **dict.fromkeys(("differences", "effect_sizes"), ("class", "feature")),
@@ -125,7 +130,24 @@ class FilterSelector(SearchingSelector):
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        parameters, labelled = self.checked(), self._labelled(data)
+        labelled = self._labelled(data)
+        try:
+            self._choose(data, labelled, plan)
+        except MissingValueError:  # so data without gaps pays nothing for them
+            if self.checked().criterion.uses_bins(labelled):
+                self.gaps_ = "a gap counts as a bin of its own"
+                labelled = replace(labelled, rows=labelled.rows.allowing_missing())
+            else:
+                labelled = GappyData.of(labelled)
+                gappy, joint = counted(len(labelled.gappy), "column"), "a gap counts as the mean"
+                alone = self._ranks() and not self.checked().criterion.needs_numbers(labelled)
+                self.gaps_ = (
+                    f"in {gappy} with gaps, {'only the other rows count' if alone else joint}"
+                )
+            self._choose(data, labelled, plan)
+
+    def _choose(self, data: Dataset, labelled: LabelledData, plan: StepPlan) -> None:
+        parameters = self.checked()
         criterion: Filter = parameters.criterion
         seed = parameters.random_state or 0
         if labelled.target is not None:
@@ -211,8 +233,8 @@ class FilterSelector(SearchingSelector):
             how += f"; {self.n_significant_:,} pass at a false discovery rate of {criterion.fdr:g}"
         if getattr(self, "n_samples_binned_", np.inf) < self.n_samples_used_:
             how += f"; bin edges from a sample of {self.n_samples_binned_:,} rows"
-        weights = [self.weights_note_] if hasattr(self, "weights_note_") else []
-        return [*super().findings(), how, *weights]
+        notes = [vars(self)[key] for key in ("gaps_", "weights_note_") if key in vars(self)]
+        return [*super().findings(), how, *notes]
 
     def notices(self) -> list[str]:
         parameters, notices = self.checked(), super().notices()

@@ -12,12 +12,14 @@ from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
-from dimpipe.selection.filter.higher_moments import HigherMoments, plan_higher_moments
+from dimpipe.selection.filter.gaps import GappyData
+from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.markers import Markers
-from dimpipe.selection.filter.significance import DEFAULT_FDR, Association
+from dimpipe.selection.filter.present import association_of
+from dimpipe.selection.filter.significance import DEFAULT_FDR
 from dimpipe.selection.variables import Variables
-from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.moments import column_moments, plan_column_moments
+
 
 
 class Variance(Filter, title="variance"):
@@ -28,7 +30,13 @@ class Variance(Filter, title="variance"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         data = labelled.dataset
-        return Ranking(Variables.of(data).sum(column_moments(data).variance))
+        moments = column_moments(data)
+        variances = moments.variance
+        if isinstance(
+            labelled, GappyData
+        ):  # a gap's mean adds to the count, but not to the squares
+            variances *= max(moments.count - 1, 1) / np.maximum(labelled.stats.present - 1, 1)
+        return Ranking(Variables.of(data).sum(variances))
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
         return plan_column_moments(labelled.dataset)
@@ -48,7 +56,7 @@ class Correlation(_FromAssociation, title="correlation"):
     """The size of Pearson's correlation with the target; for classes, the correlation ratio."""
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        association = Association.of(labelled)
+        association = association_of(labelled)
         return association.ranking(np.sqrt(association.r_squared), np.sqrt)
 
 
@@ -56,19 +64,23 @@ class Cosine(_FromAssociation, title="cosine"):
     """The size of the cosine with the target; for classes, with the nearest class's indicator."""
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        association, y = Association.of(labelled), labelled.y
-        columns, weights = association.columns, labelled.weights
-        centered, total = columns.products * columns.std, labelled.dataset.total_weight
-        if labelled.n_classes:
-            counts = ClassSums.of(y, weights, labelled.n_classes).totals[:, None]
-            projections = (centered + counts * columns.mean) / np.sqrt(counts)
-            centered_share = 1 - counts.min() / total
+        association = association_of(labelled)
+        columns, counts, target = (
+            association.columns,
+            association.totals,
+            association.numeric_target,
+        )
+        centered, total = columns.products * columns.std, counts.sum(axis=0)
+        if target is None:
+            projections = ratio(centered + counts * columns.mean, np.sqrt(counts))
+            centered_shares = 1 - ratio(counts.min(axis=0), total)
         else:
-            target = HigherMoments.of_vector(y, weights)
-            mean, std = np.append(target.mean, target.std) / np.hypot(target.mean, target.std)
-            length = np.sqrt(total) * np.hypot(mean, std)
-            projections = (centered * std + total * mean * columns.mean) / length
-            centered_share = total * (std / length) ** 2
+            mean, std = ratio(
+                np.array([target.mean, target.std]), np.hypot(target.mean, target.std)
+            )
+            projections = ratio(centered * std + total * mean * columns.mean, np.sqrt(total))
+            centered_shares = std**2
+        centered_share = centered_shares[total.argmax()]  # a category has every row
         norms = np.sqrt(total) * np.hypot(columns.mean, columns.std)
         scores = ratio(np.abs(projections).max(axis=0), norms)[association.variables.first]
 
@@ -97,11 +109,13 @@ class FTest(_Test, title="f_test"):
     has_markers = True
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        association = Association.of(labelled)
+        association = association_of(labelled)
         ranking = association.ranking(association.f_statistics(), association.numeric_f, self.fdr)
         if not labelled.n_classes:
             return ranking
-        return replace(ranking, markers=Markers.of(association.columns, labelled))
+        return replace(
+            ranking, markers=Markers.of(association.columns, association.totals, labelled)
+        )
 
 
 class Chi2(_Test, title="chi2"):
@@ -110,7 +124,7 @@ class Chi2(_Test, title="chi2"):
     only = "classification"
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        data, association = labelled.dataset, Association.of(labelled)
+        data, association = labelled.dataset, association_of(labelled)
         columns = association.columns
         if (columns.minimum < 0).any():
             first = int(np.argmax(columns.minimum < 0))
@@ -123,7 +137,9 @@ class Chi2(_Test, title="chi2"):
         # its permutation test is that of F.
         dispersion = ratio(columns.std, columns.mean) * columns.std
         n_rows = association.n_rows
-        scores = n_rows * association.tested * dispersion[association.variables.first]
+        scores = (
+            association.rows_tested * association.tested * dispersion[association.variables.first]
+        )
         for variable, levels in association.categories.items():
             scores[variable] = levels.statistic
         return association.ranking(scores, lambda r_squared: n_rows * r_squared, self.fdr)

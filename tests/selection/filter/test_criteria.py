@@ -235,11 +235,11 @@ def test_relief_follows_the_papers_loops():
 
 
 @pytest.mark.parametrize("name", [kind.name for kind in FILTERS])
-def test_constant_columns_score_nothing_and_missing_values_are_refused(name):
+def test_constant_columns_score_nothing_and_infinite_values_are_refused(name):
     x = np.column_stack([np.full(200, 0.1), COUNTS])
     fitted = alone(name, x, Y)
     assert np.isfinite(fitted.scores_).all() and (name == "cosine" or not fitted.support_[0])
-    x[7, 2] = np.nan
+    x[7, 2] = np.inf
     with pytest.raises(DataError, match="row 7, column 2"):
         alone(name, x, Y)
 
