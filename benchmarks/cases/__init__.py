@@ -18,6 +18,7 @@ SUBJECTS = [
     "readers",
     "selection",
     "wrappers",
+    "elimination",
     "subsets",
     "evaluation",
     "workers",

@@ -3,18 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-PLANTED = {
-    "utilization": "float",
-    "late_payments": "int16",
-    "income": "double",
-    "months_since_arrears": "double",
-    "sector": "string",
-    "grade": "string",
-    "secured": "bool",
-    "rate_change": "double",
-    "term_change": "double",
-}
-"""The columns that matter, with their Arrow types."""
+PLANTED = (
+    *("utilization", "late_payments", "income", "months_since_arrears"),
+    *("sector", "grade", "secured", "rate_change", "term_change"),
+)
+"""The columns that matter."""
 NEAR_COPIES = {"utilization_last_week": "utilization", "stated_income": "income"}
 """Columns that could stand in for a planted one."""
 
