@@ -10,7 +10,6 @@ from dimpipe.base.outputs import Columns
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter.higher_moments import HigherMoments
 from dimpipe.selection.variables import Variables
-from dimpipe.stats.class_sums import ClassSums
 from dimpipe.storage.labels import as_text
 
 # Keeps the effect size of a column that marks a class perfectly finite.
@@ -28,16 +27,17 @@ class Markers:
     """Cohen's d: the difference over the standard deviation pooled within the two sides."""
 
     @classmethod
-    def of(cls, columns: HigherMoments, labelled: LabelledData) -> Self:
+    def of(cls, columns: HigherMoments, counts: Array, labelled: LabelledData) -> Self:
+        """`counts` is classes x 1; or with gaps, the rows that each feature has of each class."""
         assert labelled.target is not None and labelled.target.classes is not None
-        counts = ClassSums.of(labelled.y, labelled.weights, labelled.n_classes).totals[:, None]
-        total = counts.sum()
+        total = counts.sum(axis=0)
+        counts = np.where((counts > 0) & (counts < total), counts, np.nan)
         # Standardized values sum to zero, so the other rows' sum is minus the class's.
         gaps = columns.products * (1 / counts + 1 / (total - counts))
         within = np.maximum(1 - gaps * columns.products / total, _LEAST_UNEXPLAINED)
         variables = Variables.of(labelled.dataset)
         gaps[:, variables.repeat(variables.sizes > 1)] = np.nan
-        effect_sizes = gaps / np.sqrt(within * total / max(total - 2, 1))
+        effect_sizes = gaps / np.sqrt(within * total / np.maximum(total - 2, 1))
         return cls(labelled.target.classes, gaps * columns.std, effect_sizes)
 
     def columns(self, features: Array) -> Columns:

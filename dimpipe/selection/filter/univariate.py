@@ -21,7 +21,6 @@ from dimpipe.selection.variables import Variables
 from dimpipe.stats.moments import column_moments, plan_column_moments
 
 
-
 class Variance(Filter, title="variance"):
     """Each column's variance; for a category, its indicators' total. It needs no target."""
 
