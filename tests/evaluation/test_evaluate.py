@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import dimpipe
 from dimpipe import FilterSelector
+from dimpipe.base.inputs import as_dataset
 from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.scoring import SplitScorer
@@ -84,9 +85,9 @@ def test_a_wrapper_brings_its_own_evaluation_unless_it_is_turned_off(tmp_path):
 def test_what_evaluate_leaves_unsaid_comes_from_the_wrapper(tmp_path):
     section = load_job(job(tmp_path, [WRAPPER], evaluate={"test": 0.3})).evaluate
     assert (section.learner.name, section.scoring) == ("gaussian_nb", "f1_macro")
-    assert section.splitter(99).describe() == "a 30% holdout"
+    assert section.splitter(as_dataset(X), None).describe() == "a 30% holdout"
     usual = load_job(job(tmp_path, [WRAPPER])).evaluate
-    assert usual.splitter(1_000_000).describe() == "a 20% holdout"
+    assert usual.splitter(as_dataset(np.zeros((10_001, 1))), None).describe() == "a 20% holdout"
 
 
 def test_a_learner_that_fails_on_all_features_costs_only_the_comparison(tmp_path):
