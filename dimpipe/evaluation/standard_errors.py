@@ -38,10 +38,13 @@ def jackknife_for(test: Dataset, scoring: str, *, ordered: bool) -> Jackknife:
     if ordered:
         return Jackknife(labels_from(partial(_spans, n_rows), n_rows), _SPANS)
     units: Any = test.duplicates if test.groups is None else test.groups
-    if units is None:
+    copies = test.groups is None and test.weighting is not None and test.weighting.totals.whole
+    if independent := units is None:
         units = labels_from(np.arange, n_rows)
     count = _PARTS if is_made_of_sums(scoring) else _RESCORED_PARTS
-    return Jackknife(mapped_labels(partial(_parts, count), hashed(units)), count)
+    return Jackknife(
+        mapped_labels(partial(_parts, count), hashed(units)), count, independent, copies
+    )
 
 
 def _spans(n_rows: int, start: int, stop: int) -> Array:

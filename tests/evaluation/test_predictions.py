@@ -72,7 +72,7 @@ def test_predictions_are_those_of_a_model_of_the_other_folds(tmp_path, learner, 
 
 
 def test_predictions_follow_rows_through_filters_weights_and_blocks(tmp_path, small_blocks):
-    frame = FRAME.assign(y=CLASSES, w=RNG.choice([0, 0.5, 2.5], 1500), part=np.arange(1500) % 7)
+    frame = FRAME.assign(y=CLASSES, w=np.resize([0, 0.5, 2.5], 1500), part=np.arange(1500) % 7)
     source = {"weights": "w", "where": {"part": {"not": 3}}, "exclude": ["part"]}
     steps = [{"filter_rows": {"max_sum": 102}}, *ALL]
     result = run(tmp_path, frame, steps, source, scoring="neg_log_loss")
@@ -92,8 +92,9 @@ def test_predictions_follow_rows_through_filters_weights_and_blocks(tmp_path, sm
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_the_default_learners_of_wide_data_predict_what_they_score(tmp_path, sparse, task):
-    x = RNG.poisson(0.2, (60, 600)).astype(float)
-    y = x[:, :50].sum(axis=1) + RNG.normal(size=60)
+    rng = np.random.default_rng(0)
+    x = rng.poisson(0.2, (60, 600)).astype(float)
+    y = x[:, :50].sum(axis=1) + rng.normal(size=60)
     np.save(tmp_path / "y.npy", y if task == "regression" else (y > np.median(y)).astype(int))
     if sparse:
         scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.csr_array(x))
@@ -182,11 +183,24 @@ def test_a_holdouts_standard_error_is_the_bootstraps(tmp_path, learner, scoring,
     assert_allclose(scores(result).standard_error, expected, rtol=0.3)
 
 
+@pytest.mark.parametrize(
+    ("scoring", "score"),
+    [("r2", metrics.r2_score), ("neg_mean_absolute_error", metrics.mean_absolute_error)],
+)
+def test_whole_weights_count_as_repeated_rows_in_the_error(tmp_path, scoring, score):
+    frame = FRAME.assign(y=NUMBERS, w=4 + np.arange(1500) % 8)
+    result = run(tmp_path, frame, ALL, {"weights": "w"}, learner="ridge", scoring=scoring, test=0.3)
+    rows = exported(result, "predictions")
+    rows = rows.loc[rows.index.repeat(rows.weight), ["target", "prediction"]]
+    expected = bootstrap(rows, score, np.arange(len(rows)))
+    assert_allclose(scores(result).standard_error, expected, rtol=0.3)
+
+
 @pytest.mark.parametrize("ordered", [False, True])
 def test_rows_of_a_group_or_a_spell_do_not_count_as_independent(tmp_path, ordered):
     site = np.arange(1500) // 10
     frame = FRAME.assign(y=CLASSES).iloc[10 * site].drop(columns="id").assign(site=site)
-    frame["a"] += RNG.normal(0, 0.01, 1500)
+    frame["a"] += np.random.default_rng(0).normal(0, 0.01, 1500)
     if ordered:
         frame = frame.drop(columns="site").assign(day=pd.date_range("2020-01-01", periods=1500))
     result = run(tmp_path, frame, ALL, {} if ordered else {"groups": "site"}, test=0.5)

@@ -6,12 +6,13 @@ the sum of the squared deviations of the s_g. Rows that are not independent shar
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.weights import weighted, weights_at
+from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
@@ -34,12 +35,15 @@ class Outputs:
 
 @dataclass(eq=False)
 class Tally:
-    """Of some test rows: the sums in each part, if the scoring is made of sums; or the outputs."""
+    """Of some test rows: sums without each part, if the scoring is made of sums; or the outputs."""
 
+    present: Array
+    """Whether each part has any of the rows."""
     sums: Array = field(default_factory=lambda: np.zeros(0))
     outputs: list[Array] = field(default_factory=list)
 
     def __iadd__(self, other: Self) -> Self:
+        self.present = self.present | other.present
         self.sums += other.sums
         self.outputs += other.outputs
         return self
@@ -56,6 +60,11 @@ class Jackknife:
     part: Any
     """Each test row's part, perhaps lazy. A part may have no row."""
     n_parts: int
+    independent: bool = False
+    """Whether the parts were drawn row by row."""
+    copies: bool = False
+    """Whether weights count independent copies of a row. Those would fall in many parts; leaving
+    out the root of their number with the row's one part gives the same variance."""
 
     def tally_bytes(self, problem: LearningProblem) -> int:
         return 32 * self.n_parts * max(problem.n_classes, 1)
@@ -64,41 +73,34 @@ class Jackknife:
         self, problem: LearningProblem, first: int, start: int, models: list[Outputs]
     ) -> list[Tally]:
         """Of each model's outputs from test row `start` on."""
-        if not is_made_of_sums(problem.scoring):
-            values = (one.predicted if one.logits is None else one.logits for one in models)
-            return [Tally(outputs=[one.copy()]) for one in values]
         stop = start + len(models[0].predicted)
         part, rows = self.part[start:stop].astype(np.intp), slice(first + start, first + stop)
-        true, weights = problem.y[rows], weights_at(problem.weights, rows)
-        ones = weighted(np.ones(len(true)), weights)
-
-        def by_class(codes: Array, terms: Array) -> Array:
-            cells = part * problem.n_classes + codes.astype(np.intp)
-            sums = np.bincount(cells, terms, self.n_parts * problem.n_classes)
-            return sums.reshape(self.n_parts, -1)
-
+        present = np.bincount(part, minlength=self.n_parts) > 0
+        if not is_made_of_sums(problem.scoring):
+            values = (one.predicted if one.logits is None else one.logits for one in models)
+            return [Tally(present, outputs=[one.copy()]) for one in values]
+        true, rest = problem.y[rows], partial(self._rest, part, weights_at(problem.weights, rows))
+        ones = np.ones(len(true))
         if problem.scoring in OF_CLASSES:
-            n_true, guesses = by_class(true, ones), (one.predicted for one in models)
-            return [
-                Tally(np.array([by_class(one, ones * (one == true)), by_class(one, ones), n_true]))
-                for one in guesses
-            ]
+            by_class = partial(rest, n_codes=problem.n_classes)
+            n_true, guesses = by_class(ones, true), (one.predicted for one in models)
+            counts = ([by_class(one == true, one), by_class(ones, one), n_true] for one in guesses)
+            return [Tally(present, np.array(one)) for one in counts]
         deviations = true.astype(float) - problem.y[first : first + 1]
-        moments = [self._sums(part, ones * deviations**power) for power in range(3)]
-        losses = (self._sums(part, ones * _losses(problem, one, true)) for one in models)
-        return [Tally(np.array([one, *moments])) for one in losses]
+        moments = [rest(ones), rest(deviations), rest(deviations**2)]
+        losses = (rest(_losses(problem, one, true)) for one in models)
+        return [Tally(present, np.array([one, *moments])) for one in losses]
 
     def error(self, problem: LearningProblem, first: int, tally: Tally) -> float:
         """NaN if all rows are in one part, or the scoring has no value without some part."""
+        if np.count_nonzero(tally.present) < 2:
+            return math.nan
         if tally.outputs:
             try:
-                return _spread(self._rescored(problem, first, np.concatenate(tally.outputs, -1)))
+                return _spread(self._rescored(problem, first, tally))
             except FitError:
                 return math.nan
-        sums = tally.sums[:, tally.sums.reshape(len(tally.sums), self.n_parts, -1).any(axis=(0, 2))]
-        if sums.shape[1] < 2:
-            return math.nan
-        rest = sums.sum(axis=1, keepdims=True) - sums
+        rest = tally.sums[:, tally.present]
         if problem.scoring in OF_CLASSES:
             return _spread(problem.of_classes(*rest).values)
         losses, rows, sums, squares = rest
@@ -108,27 +110,40 @@ class Jackknife:
 
     def error_of_mean(self, values: Array, rows: Array, weights: Array | None = None) -> float:
         """That of the mean of a value for each of these test rows."""
+        if self.independent:  # leaving out one row at a time has a closed form
+            deviations = values - np.average(values, weights=weights)
+            squares = np.sum(weighted(deviations, self._left_out(weights)) ** 2)
+            total = total_weight(weights, len(values))
+            size = total if self.copies else len(values)
+            return math.sqrt(squares * size / (size - 1)) / total
         part = self.part[rows].astype(np.intp)
-        sums = self._sums(part, weighted(values, weights))
-        counts = np.bincount(part, weights, self.n_parts)
-        sums, counts = sums[counts > 0], counts[counts > 0]
-        if len(counts) < 2:
+        if len(present := np.unique(part)) < 2:
             return math.nan
-        return _spread((sums.sum() - sums) / (counts.sum() - counts))
+        sums, counts = (self._rest(part, weights, one) for one in (values, np.ones(len(values))))
+        return _spread(sums[present] / counts[present])
 
-    def _sums(self, part: Array, terms: Array) -> Array:
-        return np.bincount(part, terms, self.n_parts)
+    def _left_out(self, weights: Array | None) -> Array | None:
+        """How much of each row's weight goes with its part."""
+        return np.sqrt(weights) if self.copies and weights is not None else weights
 
-    def _rescored(self, problem: LearningProblem, first: int, values: Array) -> Array:
+    def _rest(
+        self, part: Array, weights: Array | None, terms: Array, codes: Any = 0, n_codes: int = 1
+    ) -> Array:
+        """Parts x codes: the weighted sum of the terms, without each part."""
+        codes, size = np.broadcast_to(codes, len(part)).astype(np.intp), self.n_parts * n_codes
+        own = np.bincount(part * n_codes + codes, weighted(terms, self._left_out(weights)), size)
+        return np.bincount(codes, weighted(terms, weights), n_codes) - own.reshape(-1, n_codes)
+
+    def _rescored(self, problem: LearningProblem, first: int, tally: Tally) -> Array:
+        values = np.concatenate(tally.outputs, axis=-1)
         part, rows = self.part[:], slice(first, first + values.shape[-1])
         true, weights = problem.y[rows], weights_at(problem.weights, rows)
         score = problem.of_predictions if values.ndim == 1 else problem.of_logits
-        scores, present = [], np.unique(part)
-        if len(present) < 2:
-            return np.full(2, np.nan)
-        for left_out in present:
-            kept = part != left_out
-            found = score(values[None, ..., kept], true[kept], weights=weights_at(weights, kept))
+        scores, left_out = [], self._left_out(weights)
+        for number in np.flatnonzero(tally.present):
+            rest = None if weights is None else weights - weighted(part == number, left_out)
+            kept = part != number if rest is None else rest > 0
+            found = score(values[None, ..., kept], true[kept], weights=weights_at(rest, kept))
             scores.append(found.values.item())
         return np.array(scores)
 
