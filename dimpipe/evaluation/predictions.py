@@ -19,7 +19,13 @@ from dimpipe.engine.writing import KEPT_SCRATCH
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.jackknife import Outputs
 from dimpipe.learners.scoring.logits import log_softmax
-from dimpipe.storage.labels import BAND, StoredLabels, as_text, joined_labels
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+    as_text,
+    joined_labels,
+    sum_bands,
+)
 from dimpipe.storage.paths import AnyPath, make_folder, names_in, write_whole
 
 ROW, TARGET, PREDICTION, OUTPUTS = "row", "target", "prediction", "outputs"
@@ -46,8 +52,15 @@ class SplitPredictions:
         make_folder(self.folder)
         columns = {name: getattr(test, field) for name, field in _LABELS.items()}
         for name, values in {ROW: test.row_numbers(), TARGET: target, **columns}.items():
-            for start in range(0, 0 if values is None else len(values), BAND):
-                self._write(name, start, values[start : start + BAND])
+            if values is not None:
+                sum_bands(
+                    partial(self._write_bands, name), values, StoredLabels(np.arange, len(values))
+                )
+
+    def _write_bands(self, column: str, values: Array, rows: Array) -> int:
+        for start in range(0, len(values), BAND):
+            self._write(column, int(rows[start]), values[start : start + BAND])
+        return len(values)
 
     def write_outputs(self, probabilistic: bool, start: int, outputs: Outputs) -> None:
         self._write(PREDICTION, start, outputs.predicted)

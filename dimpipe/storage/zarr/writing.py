@@ -24,7 +24,7 @@ from dimpipe.storage.zarr.staged import StagedStore
 from dimpipe.units import MB
 
 CHUNK_BYTES = 8 * MB
-_TYPICAL_TEXT_BYTES = 128
+_TYPICAL_TEXT_BYTES, _LAZY_CELL_BYTES = 128, 32
 
 
 def create_array(
@@ -89,6 +89,8 @@ def save_array(group: zarr.Group, name: str, array: ArrayLike, dimensions: tuple
     values: Any = array if isinstance(array, StoredLabels) else np.asarray(array)
     text = _is_text(values.dtype)
     cell_bytes = _TYPICAL_TEXT_BYTES if text else values.dtype.itemsize
+    if isinstance(values, StoredLabels):  # reading it takes an index for each cell, and copies
+        cell_bytes = max(cell_bytes, _LAZY_CELL_BYTES)
     row_bytes = math.prod(values.shape[1:]) * cell_bytes
     height = max(1, CHUNK_BYTES // max(row_bytes, 1))
     chunks = (min(height, len(values)), *values.shape[1:]) if values.ndim else ()
