@@ -16,7 +16,8 @@ Deal = Callable[[Array, Array], Array]
 
 def parts_by_hash(hashes: Any, cuts: Array, seed: int) -> Any:
     """Each row's part. The seed turns its hash into a fraction, and `cuts` divide those."""
-    salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
+    # With the seed alone, folds drawn again within the training rows would leave one empty.
+    salt = np.random.default_rng([seed, len(hashes)]).integers(2**64, dtype=np.uint64)
     return persisted(mapped_labels(partial(_part_of_hash, salt, cuts), hashes))
 
 

@@ -239,6 +239,11 @@ def _has_fraction(values: Array) -> Array:
 
 def _complete(data: Dataset, labels: Any) -> Any:
     """The labels as plain numbers, or as coded text. Raises if any is missing."""
+    if getattr(labels, "hashes", None) is not None and tally(labels.hashes) is None:
+        raise DataError(
+            f"{data.name}: the target has over {MOST_LEVELS:,} different texts, such as "
+            f'"{labels[0]}", which are too many to be classes. Check "target".'
+        )
     if labels.dtype.kind in "OT":
         labels = coded(labels)
     if labels.dtype.kind not in "OfU":

@@ -1,5 +1,7 @@
 """A job gives the same whether its labels and masks are held, or are read block by block."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
+from dimpipe.engine.journal import Journal
 from dimpipe.errors import BudgetError, DataError
 from dimpipe.storage.labels import StoredLabels
 
@@ -95,13 +98,42 @@ def test_a_job_with_folds_in_order_gives_the_same(options, steps, evaluate, tmp_
 def test_workers_read_the_labels_and_draw_the_same_folds(tmp_path, lower_limits, cluster):
     lower_limits()
     options = written(tmp_path, "parquet") | {"target": "kind", "groups": "user"}
-    job = {"input": options, "steps": [FILTER], "evaluate": {"test": 0.5, "scoring": "accuracy"}}
+    job = {"input": options, "steps": ["pca"], "evaluate": {"test": 0.5, "scoring": "accuracy"}}
     dimpipe.run(job | {"output": str(tmp_path / "threads")})
     with cluster.as_current():
         dimpipe.run(job | {"output": str(tmp_path / "workers")})
     tables = [pd.read_csv(tmp_path / one / "evaluation.csv") for one in ("threads", "workers")]
     assert_allclose(*(table.score for table in tables))
     assert zarr.open(tmp_path / "workers/data.zarr")["groups"][:].tolist() == FRAME.user.tolist()
+
+
+def test_a_second_run_would_find_the_passes_of_the_first(tmp_path, lower_limits, monkeypatch):
+    lower_limits()
+    keys, next_key = [], Journal.next_key
+    monkeypatch.setattr(Journal, "next_key", lambda *a: keys.append(next_key(*a)) or keys[-1])
+    options = written(tmp_path, "parquet") | {"target": "kind", "groups": "user"}
+    job = {"input": options | {"where": {"code": 1}}, "steps": ["pca"], "evaluate": {"cv": 2}}
+    for _ in range(2):
+        dimpipe.run(job | {"output": str(tmp_path / "out")})
+        shutil.rmtree(tmp_path / "out")
+    assert all(keys) and keys[: len(keys) // 2] == keys[len(keys) // 2 :]
+
+
+def test_the_error_of_an_area_from_bins_is_that_from_all_the_rows(tmp_path, lower_limits):
+    options = written(tmp_path, "parquet") | {"target": "code"}
+    job = {"input": options, "steps": ["pca"], "evaluate": {"test": 0.5, "scoring": "roc_auc"}}
+    dimpipe.run(job | {"output": str(tmp_path / "held")})
+    lower_limits()
+    dimpipe.run(job | {"output": str(tmp_path / "lazy")})
+    tables = [pd.read_csv(tmp_path / one / "evaluation.csv") for one in ("lazy", "held")]
+    assert_allclose(*(table.standard_error for table in tables), rtol=0.01)
+
+
+def test_names_are_refused_as_a_target_without_being_loaded(tmp_path, lower_limits):
+    lower_limits()
+    data = dimpipe.read(**written(tmp_path, "parquet"), target="user")
+    with pytest.raises(DataError, match="too many to be classes"):
+        dimpipe.FilterSelector(n_features=1).fit(data)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])

@@ -63,6 +63,13 @@ def test_a_group_lies_in_one_fold_however_many_there_are(splitter, count):
     assert_allclose(np.bincount(part)[1:] / ROWS, 0.2, atol=0.01)
 
 
+def test_folds_within_the_training_groups_are_drawn_anew():
+    groups = StoredLabels(np.arange, ROWS)
+    trained = groups[parts(Shuffled(), groups) > 0]
+    inner = Shuffled().folds(Labels("X", len(trained), None, trained, 0)).part[:]
+    assert_allclose(np.bincount(inner) / len(inner), 0.2, atol=0.01)
+
+
 def test_ordered_folds_are_those_of_rows_in_memory(monkeypatch):
     groups = np.arange(ROWS) // 7
     found = [parts(Ordered(gap=3), one) for one in (None, StoredLabels.of(groups))]
