@@ -10,7 +10,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.learners.target import Target, class_codes
-from dimpipe.stats.repeats import repeated_hashes
+from dimpipe.stats.repeats import linked_groups, repeated_hashes
 from dimpipe.storage.labels import (
     StoredLabels,
     hashed,
@@ -23,6 +23,7 @@ from dimpipe.storage.labels import (
 from dimpipe.storage.masks import (
     count_true,
     selected,
+    thinned,
     true_rows,
 )
 from dimpipe.storage.tally import Tally, coded, tally
@@ -194,9 +195,10 @@ def group_codes(labels: Any) -> Array:
 
 
 def unit_keys(groups: Any, duplicates: Any) -> Any:
-    """As `linked_units`; but of many rows a lazy hash, of the group alone if there are groups."""
+    """As `linked_units`; but of many rows, a lazy hash."""
     if groups is not None and is_long(len(groups)):
-        return hashed(groups)
+        joined = None if duplicates is None else joined_groups(groups, duplicates)
+        return hashed(groups) if joined is None else joined
     if duplicates is not None and is_long(len(duplicates)):
         return duplicates if duplicates.dtype == np.uint64 else hashed(duplicates)
     return linked_units(groups, duplicates)
@@ -206,22 +208,54 @@ def linked_units(groups: Array | None, duplicates: Array | None) -> Array | None
     """A number from 0 for each row, shared by rows of one group and by copies. None if neither."""
     if duplicates is None:
         return None if groups is None else group_codes(groups)
-    copies = group_codes(duplicates)
     if groups is None:
-        return copies
-    joined = join_groups(group := group_codes(groups), copies)
+        return group_codes(duplicates)
+    joined = _join_codes(group := group_codes(groups), group_codes(duplicates))
     return group if joined is None else joined
 
 
-def join_groups(group: Array, copies: Array) -> Array | None:
-    """Groups that hold copies of one row become one. None if that would join most of the rows."""
+def joined_groups(groups: Any, duplicates: Any) -> Any:
+    """A key for each row, the same in groups that hold copies of one row.
+
+    None if that would join most of the rows, or take more links than may be held.
+    """
+    if not is_long(len(groups)):
+        return _join_codes(group_codes(groups), group_codes(duplicates))
+    keys = hashed(groups)
+    if (links := linked_groups(unit_keys(None, duplicates), keys)) is None:
+        return None
+    if not len(links):
+        return keys
+    linked, ends = np.unique(links, return_inverse=True)
+    components = _components(*ends.reshape(-1, 2).T, len(linked))
+    leaders = linked[np.unique(components, return_index=True)[1]][components]
+    relabel, sample = partial(_replaced, linked, leaders), selected(keys, thinned(len(keys)))[:]
+    if _joins_most(group_codes(sample), group_codes(relabel(sample))):
+        return None
+    return mapped_labels(relabel, keys)
+
+
+def _replaced(old: Array, new: Array, keys: Array) -> Array:
+    places = np.minimum(old.searchsorted(keys), len(old) - 1)
+    return np.where(old[places] == keys, new[places], keys)
+
+
+def _join_codes(group: Array, copies: Array) -> Array | None:
+    home = np.empty(int(copies.max()) + 1, group.dtype)
+    home[copies] = group
+    away = np.flatnonzero(home[copies] != group)
+    joined = _components(group[away], home[copies[away]], int(group.max()) + 1)[group]
+    return None if _joins_most(group, joined) else joined
+
+
+def _components(first: Array, second: Array, count: int) -> Array:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    count, home = int(group.max()) + 1, np.empty(int(copies.max()) + 1, group.dtype)
-    home[copies] = group
-    away = np.flatnonzero(home[copies] != group)
-    links = coo_array((np.ones(len(away), bool), (group[away], home[copies[away]])), (count, count))
-    joined = connected_components(links, directed=False)[1].astype(np.intp)[group]
+    links = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
+    return connected_components(links, directed=False)[1].astype(np.intp)
+
+
+def _joins_most(group: Array, joined: Array) -> bool:
     largest = max(_LARGEST_JOINED_SHARE * len(group), np.bincount(group).max())
-    return joined if np.bincount(joined).max() <= largest else None
+    return bool(np.bincount(joined).max() > largest)

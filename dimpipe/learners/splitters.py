@@ -10,7 +10,7 @@ from pydantic import Field
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError
-from dimpipe.learners.folds import Folds, Labels, group_codes, join_groups
+from dimpipe.learners.folds import Folds, Labels, joined_groups
 from dimpipe.learners.long_folds import parts_by_hash, stratified_mask, stratified_parts
 from dimpipe.params import Choice, Count, Fraction, Natural, OneOf, doc
 from dimpipe.stats.duplicates import count_copies
@@ -29,12 +29,7 @@ class Splitter(Choice):
         if not (copies := count_copies(data.duplicates)):
             return []
         kept, long = "share a fold", is_long(data.shape[0])
-        if data.groups is not None and long:
-            kept = "may lie in several groups, and folds follow the groups alone"
-        elif (
-            data.groups is not None
-            and join_groups(group_codes(data.groups), group_codes(data.duplicates)) is None
-        ):
+        if data.groups is not None and joined_groups(data.groups, data.duplicates) is None:
             kept = "link most groups, so folds follow the groups alone"
         count = f"{'about ' * long}{copies:,} of {data.shape[0]:,}"
         return [f"identical rows {kept}: {count} repeat an earlier one"]

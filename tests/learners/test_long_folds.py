@@ -92,6 +92,17 @@ def test_copies_share_a_fold_and_rows_that_are_simply_common_do_not():
     assert count_copies(duplicates) == pytest.approx(20_000, rel=0.1)
 
 
+def test_groups_that_hold_copies_of_a_row_share_a_fold_unless_that_joins_them_all():
+    groups, copies = np.arange(ROWS) // 3, np.arange(ROWS)
+    copies[-9000:] = copies[:9000]
+    part = parts(Shuffled(), StoredLabels.of(groups), duplicates=StoredLabels.of(copies))
+    assert_array_equal(part[-9000:], part[:9000])
+    assert_array_equal(part, part[::3].repeat(3))
+    sites = StoredLabels.of(np.random.default_rng(0).integers(10, size=ROWS))
+    part = parts(Shuffled(), sites, duplicates=StoredLabels.of(copies))
+    assert_array_equal(part, parts(Shuffled(), sites))
+
+
 @pytest.mark.parametrize(("classes", "signal"), [(2, 1e-3), (2, 3), (3, 1)])
 def test_an_area_from_bins_is_that_of_all_the_rows(classes, signal):
     random = np.random.default_rng(3)

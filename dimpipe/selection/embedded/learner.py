@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +20,10 @@ from dimpipe.linalg.eigen import square_root_rows
 from dimpipe.selection.embedded.design import Design
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import gather_columns, gather_sparse, holding_footprint, table_footprint
-from dimpipe.stats.grouped import Grouping
+from dimpipe.stats.grouped import Grouping, as_column
+from dimpipe.storage.labels import (
+    mapped_labels,
+)
 from dimpipe.storage.source import MemorySource
 
 MAX_PATH_STEPS = 150
@@ -143,8 +147,12 @@ def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
 def _outputs(labelled: LabelledData) -> Array:
     """The target as rows x outputs: a column of numbers, or indicators of the classes."""
     if not labelled.n_classes:
-        return labelled.y[:, None]
-    return indicators(labelled.y[:], labelled.n_classes, np.int8).T
+        return as_column(labelled.y)
+    return mapped_labels(partial(_indicator_rows, labelled.n_classes), labelled.y)
+
+
+def _indicator_rows(n_classes: int, codes: Array) -> Array:
+    return indicators(codes, n_classes, np.int8).T
 
 
 def _by_part(labelled: LabelledData, folds: Folds) -> Grouping:

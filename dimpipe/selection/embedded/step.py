@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.weights import effective_size, weights_at
 from dimpipe.base.outputs import Curve, StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
@@ -34,7 +33,11 @@ from dimpipe.selection.embedded.rfe import Rfe
 from dimpipe.selection.search.trials import first_near_best, round_for_ties
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
+from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows
+from dimpipe.storage.masks import (
+    selected,
+)
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
 _Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS, Estimator, shorthand=_from_object)
@@ -241,8 +244,9 @@ def _column_cost(folds: Folds, labelled: LabelledData) -> float:
 
     A loss that is summed over many classes varies less, so the share is then smaller.
     """
-    tested = (folds.test.sum(axis=0) > 0)[folds.part]
-    n_tested = effective_size(weights_at(labelled.weights, tested), int(np.count_nonzero(tested)))
+    tested = folds.rows_in(folds.test.any(axis=0))
+    y, weights = selected(labelled.y, tested), selected(labelled.weights, tested)
+    n_tested = ClassSums.of(y, weights, 0).effective_size
     return _COLUMN_COST / n_tested / np.sqrt(max(labelled.n_classes - 1, 1))
 
 
