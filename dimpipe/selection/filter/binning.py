@@ -16,6 +16,14 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows, gather_rows, gathering_footprint
+from dimpipe.storage.labels import (
+    is_long,
+    mapped_labels,
+)
+from dimpipe.storage.masks import (
+    selected,
+    thinned,
+)
 
 BIN_DTYPE = np.dtype(np.uint8)
 _SPARSE_BIN_DTYPE = np.dtype(np.int32)
@@ -52,7 +60,9 @@ def uniform_edges(sample: Array, n_bins: int) -> Array:
 
 
 def binned_vector(values: Array, n_bins: int) -> Array:
-    return np.searchsorted(np.sort(quantile_edges(values[:, None], n_bins)[:, 0]), values)
+    sample = selected(values, thinned(len(values)))[:] if is_long(len(values)) else values
+    edges = np.sort(quantile_edges(sample[:, None], n_bins)[:, 0])
+    return mapped_labels(edges.searchsorted, values)
 
 
 def plan_edges(data: Dataset) -> Access:

@@ -30,6 +30,9 @@ from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
 from dimpipe.selection.search.trials import Criterion, best_first
 from dimpipe.selection.variables import Variables, variable_names
 from dimpipe.stats.columns import ColumnLoader, LoadedColumns, StackedRows, Subset
+from dimpipe.storage.masks import (
+    repeated,
+)
 
 _SUBSETS_PER_TASK = 64
 # A table with fewer rows than this for each degree of freedom is tried with coarser bins too.
@@ -77,8 +80,8 @@ class Binned(Filter):
     def _labels(self, labelled: LabelledData) -> Array:
         """Each row's class, or the bin of its numeric target, or 0 if there is no target."""
         if labelled.target is None:
-            return np.zeros(labelled.rows.shape[0], np.int8)
-        y = labelled.y[:]
+            return repeated(np.zeros(1, np.int8), labelled.rows.shape[:1])
+        y = labelled.y
         return y if labelled.n_classes else binning.binned_vector(y, self.n_bins)
 
     def _n_labels(self, labelled: LabelledData) -> int:
