@@ -24,6 +24,7 @@ SUBJECTS = [
     "workers",
     "remote",
     "growth",
+    "labels",
 ]
 
 
