@@ -24,10 +24,10 @@ _PACKAGES = {
 
 # Raise a number whenever the same job gives another answer. What is not listed is at 0.
 _REVISIONS = {
-    "evaluate": 2,
-    "select_filter": 1,
-    "select_wrapper": 2,
-    "select_embedded": 2,
+    "evaluate": 3,
+    "select_filter": 2,
+    "select_wrapper": 3,
+    "select_embedded": 3,
     "factor_analysis": 1,
     "ica": 1,
     "whiten": 1,
