@@ -1,6 +1,7 @@
 """Runs the real command, for promises about a whole process."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -30,8 +31,11 @@ def dimpipe_process(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def assert_inside_budget(folder, job):
-    """Runs a job; its peak must be within both its budget and what `plan` projected."""
+def assert_inside_budget(folder, job, most_excess=math.inf):
+    """Runs a job; its peak must be within both its budget and what `plan` projected.
+
+    The projection may be at most `most_excess` times the peak.
+    """
     (folder / "job.yaml").write_text(json.dumps({**job, "output": "out"}))
     plan = dimpipe_process("plan", folder / "job.yaml")
     run = dimpipe_process("run", folder / "job.yaml")
@@ -39,6 +43,7 @@ def assert_inside_budget(folder, job):
     projected = parse_size(re.search(r"memory +(.*) at most", plan.stdout)[1])
     manifest = json.loads((folder / "out/run.json").read_text())
     assert manifest["peak_memory"] <= min(projected, parse_size(job["memory"]))
+    assert projected <= most_excess * manifest["peak_memory"]
     return manifest
 
 

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import zarr
 
 from tests.oracles import store
 from tests.processes import assert_inside_budget, dimpipe_process
@@ -35,6 +36,22 @@ def test_a_job_stays_inside_its_budget(shape, chunks, steps, tmp_path):
     generated(tmp_path / "x.zarr", shape, chunks)
     assert_inside_budget(tmp_path, {"input": "x.zarr", "steps": steps, "memory": "450MB"})
     shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "steps", [["standardize", {"pca": {"n_components": 8}}], [{"select_filter": {"n_features": 8}}]]
+)
+def test_the_projection_for_a_gigabyte_is_at_most_half_too_high(steps, tmp_path):
+    group = zarr.open_group(tmp_path / "x.zarr", mode="w")
+    x = group.create_array(
+        "X", shape=(500_000, 512), chunks=(5000, 512), dtype="f4", compressors=None
+    )
+    x[:5000] = np.random.default_rng(0).random((5000, 512), np.float32) * np.geomspace(99, 1, 512)
+    group.create_array("y", data=np.arange(500_000) % 2)
+    for band in range(1, 100):
+        (tmp_path / f"x.zarr/X/c/{band}").symlink_to("0")
+    job = {"input": {"path": "x.zarr", "target": "y"}, "steps": steps, "memory": "2GB"}
+    assert_inside_budget(tmp_path, job, most_excess=1.5)
 
 
 def test_the_figure_in_a_refusal_is_enough(tmp_path):

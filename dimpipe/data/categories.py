@@ -32,6 +32,12 @@ def find_category(name: str, annotation: Annotation, max_levels: int) -> Categor
     return Category(name, tuple(levels[own]), tuple(levels[~own]), bool(gaps))
 
 
+def with_unseen_levels(category: Category, count: int) -> Category:
+    """For a plan: the category with made-up levels, to have so many."""
+    unseen = (f"(unseen level {at})" for at in range(len(category.levels), count))
+    return replace(category, levels=(*category.levels, *unseen))
+
+
 def with_indicators(
     data: Dataset, categories: Sequence[Category], order: Sequence[str] = ()
 ) -> Dataset:

@@ -6,12 +6,13 @@ from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import StepPlan
+from dimpipe.data.categories import with_indicators, with_unseen_levels
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import over_budget
 from dimpipe.engine.rows import output_bytes, plan_writing, writing_passes
 from dimpipe.engine.session import current, holding, reserving, using
-from dimpipe.errors import BudgetError, DimpipeError
+from dimpipe.errors import BudgetError, DataError, DimpipeError, JobError
 from dimpipe.evaluation.candidates import Candidate, largest_of
 from dimpipe.evaluation.cross_validate import EvaluationPlan, plan_evaluation
 from dimpipe.evaluation.leakage import check_disjoint, check_ids, check_rows_disjoint
@@ -19,6 +20,7 @@ from dimpipe.evaluation.results import EVALUATION
 from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
+from dimpipe.job.allowance import unused_allowance
 from dimpipe.job.cluster.config import Queue, describe_cluster
 from dimpipe.job.cluster.launch import batch_script
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
@@ -50,6 +52,8 @@ class Plan:
     cross_validation: EvaluationPlan | None = None
     opening: int = 0
     """The passes that opening the inputs takes."""
+    unused: int = 0
+    """Memory that the budget keeps for libraries which this job does not load."""
 
     @property
     def evaluation(self) -> StepPlan | None:
@@ -63,7 +67,7 @@ class Plan:
 
     @property
     def peak_memory(self) -> int:
-        return max(access.peak for access in self._accesses())
+        return max(access.peak for access in self._accesses()) - self.unused
 
     @property
     def scratch_bytes(self) -> int:
@@ -129,10 +133,11 @@ def plan(
     with job_session(loaded.memory, loaded.cluster) as session:
         data = open_job_input(loaded, planning=True)
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
+        unused = unused_allowance(loaded, data)
     # A plan does not search a long input for incomplete rows.
     searched = sum(options.drop_incomplete_rows for options in loaded.inputs)
     opening = max(len(session.passes), searched if data.dtype.kind == "f" else 0)
-    return replace(max(plans, key=lambda plan: plan.peak_memory), opening=opening)
+    return replace(max(plans, key=lambda plan: plan.peak_memory), opening=opening, unused=unused)
 
 
 def job_paths(job: Job) -> list[AnyPath]:
@@ -182,6 +187,14 @@ def plan_job(job: Job, data: Dataset, test: Dataset | None) -> list[Plan]:
         return _plan_each_task(job, data, test)
     except BudgetError as error:
         refusal = error
+    except (DataError, JobError):
+        # A plan may have seen only the first few levels of a long sorted file.
+        most = job.input.max_levels
+        if data.source.readable or all(len(one.levels) >= most for one in data.categories):
+            raise
+        categories = [with_unseen_levels(one, most) for one in data.categories]
+        wider = with_indicators(data, categories)
+        return plan_job(job, wider, test and with_indicators(test, categories))
     needed = refusal.needed
     while True:
         try:

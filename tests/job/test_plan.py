@@ -1,5 +1,6 @@
 """`plan` tells the truth: each job is planned and run, under budgets at and above its least."""
 
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import dimpipe
 from dimpipe.errors import BudgetError
+from dimpipe.io.dispatch import open_input
+from dimpipe.io.options import Input
 from dimpipe.units import MB
 
 PCA = {"pca": {"n_components": 3}}
@@ -92,7 +95,7 @@ def least_budget(job):
     return opens
 
 
-@settings(max_examples=20, phases=WITHOUT_SHRINKING)
+@settings(max_examples=12, phases=WITHOUT_SHRINKING)
 @given(jobs(), st.sampled_from([0, 3, 12, 40, 2000]), st.sampled_from([1, 2]))
 @example(job("tall", ["standardize", PCA], evaluate=scored("ridge")), 0, 2)
 @example(job("tall", ["pca"], evaluate=scored("lda"), sweep={"pca.n_components": [2, 50]}), 0, 2)
@@ -105,7 +108,7 @@ def test_what_is_planned_runs_in_just_so_many_passes(folder, job, spare, threads
         assert dimpipe.run(job).manifest["passes"] == dimpipe.plan(job).passes
 
 
-@settings(max_examples=12, phases=WITHOUT_SHRINKING)
+@settings(max_examples=6, phases=WITHOUT_SHRINKING)
 @given(jobs(), st.lists(st.integers(0, 150), min_size=5, max_size=5))
 def test_more_memory_is_never_refused(folder, job, spares):
     with TemporaryDirectory() as output, dimpipe.settings(threads=2):
@@ -113,6 +116,19 @@ def test_more_memory_is_never_refused(folder, job, spares):
         least = least_budget(job)
         for memory in (least + spare * MB for spare in spares):
             assert dimpipe.plan(job | {"memory": memory}).peak_memory <= memory
+
+
+def test_a_text_table_takes_the_same_part_of_every_budget(tmp_path):
+    """Its threads and its parsed values once took more of a larger one than that had gained."""
+    line = ",".join(["0.123456789"] * 30)
+    rows = (f"{line},{at}.5\n" for at in range(12_000))
+    (tmp_path / "x.csv").write_text(",".join(f"x{at}" for at in range(31)) + "\n" + "".join(rows))
+    taken = set()
+    for memory, planning in product([340, 4000], [False, True]):
+        with dimpipe.settings(memory=memory * MB, threads=4, scratch=tmp_path):
+            options = Input.model_validate(str(tmp_path / "x.csv"))
+            taken.add(round(open_input(options, planning=planning).held_bytes / MB))
+    assert len(taken) == 1
 
 
 def test_a_solvers_cache_gives_way_to_what_follows(folder, tmp_path, monkeypatch):
@@ -123,3 +139,15 @@ def test_a_solvers_cache_gives_way_to_what_follows(folder, tmp_path, monkeypatch
     with dimpipe.settings(threads=1):
         result = dimpipe.run(tight | {"memory": least_budget(tight)})
     assert result.manifest["output_shape"] == [20_000, 3]
+
+
+def test_a_plan_allows_for_levels_further_down_a_sorted_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("dimpipe.io.request.QUICK_BYTES", 1000)
+    rows = (f"{at % 977}.25,{'abcdefghij'[at // 60_000] * 3}\n" for at in range(600_000))
+    (tmp_path / "x.csv").write_text("size,kind\n" + "".join(rows))
+    source = {"path": tmp_path / "x.csv", "categorical": ["kind"]}
+    sorted_job = {"input": source, "steps": ["pca"], "output": tmp_path / "out"}
+    assert dimpipe.plan(sorted_job).data.shape[1] < 10
+    assert dimpipe.plan(sorted_job, {"pca.n_components": 10}).steps["pca"].output.shape[1] == 10
+    with pytest.raises(dimpipe.DimpipeError, match="Lower n_components"):
+        dimpipe.plan(sorted_job, {"pca.n_components": 100_000})

@@ -119,6 +119,7 @@ class GaussianScorer:
     fit: FitModels
     covariance: Literal["shared", "diagonal", "own"] = "shared"
     """Which covariances the fit needs: one for all classes, or each one's diagonal or matrix."""
+    _compiled: bool = field(default=True, init=False)
     _keeping: dict[int, tuple[Access | None, int]] = field(default_factory=dict, init=False)
     method = "from the moments of each class in each fold"
     more_passes = "and one for each batch of subsets, over a copy in memory if it fits"
@@ -127,6 +128,8 @@ class GaussianScorer:
         return self._plan(size, reused=True)[0]
 
     def plan_once(self, sizes: Sequence[int]) -> tuple[Access, int]:
+        # Only subsets of one size, and diagonal models, are tested by compiled loops.
+        self._compiled = self.covariance == "diagonal" or len(set(sizes)) < len(sizes)
         return self._plan(max(sizes), reused=len(sizes) > 1)
 
     def _plan(self, size: int, *, reused: bool) -> tuple[Access, int]:
@@ -177,7 +180,7 @@ class GaussianScorer:
             folds.parts * classes,
             diagonal=self.covariance == "diagonal",
             working=working + 4 * _MODEL_BYTES,
-            numba=True,
+            numba=self._compiled,
             pool=classes if self.covariance == "shared" else 1,
         )
 
@@ -209,7 +212,9 @@ class GaussianScorer:
             held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
                 self._logit_bytes, _MODEL_BYTES // 2
             )
-        return Footprint(cell=32, line=line, summary=counts, held=held, densifies=True, numba=True)
+        return Footprint(
+            cell=32, line=line, summary=counts, held=held, densifies=True, numba=self._compiled
+        )
 
     @cached_property
     def _logit_bytes(self) -> int:
