@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
+from benchmarks.cases.labels import visits_job, write_visits
 from tests.oracles import store
 from tests.processes import assert_inside_budget, dimpipe_process
 
@@ -61,3 +62,15 @@ def test_the_figure_in_a_refusal_is_enough(tmp_path):
     refused = dimpipe_process("run", tmp_path / "job.yaml")
     assert refused.returncode == 2 and not (tmp_path / "out").exists()
     assert_inside_budget(tmp_path, job | {"memory": re.search(r"memory: (\w+)", refused.stderr)[1]})
+
+
+def test_memory_does_not_grow_with_rows_that_have_a_text_target_and_text_groups(tmp_path):
+    job = visits_job(path="x.parquet", target="kind", groups="user")
+    job |= {"steps": [{"pca": {"n_components": 2}}], "memory": "600MB"}
+    peaks = []
+    for rows in (1_500_000, 4_000_000):
+        (folder := tmp_path / str(rows)).mkdir()
+        write_visits(folder, rows)
+        peaks.append(assert_inside_budget(folder, job)["peak_memory"])
+    shutil.rmtree(tmp_path)
+    assert peaks[1] - peaks[0] < 50_000_000

@@ -11,9 +11,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.errors import DataError
 from dimpipe.storage.labels import as_text, in_bands, mapped_labels
-from dimpipe.storage.masks import (
-    selected,
-)
+from dimpipe.storage.masks import selected
 
 Kind = Literal["category", "date", "number", "text"]
 

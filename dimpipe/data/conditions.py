@@ -20,12 +20,7 @@ from dimpipe.data.annotations import Annotation
 from dimpipe.data.levels import Spellings
 from dimpipe.errors import DataError, listing
 from dimpipe.params import KeyPath, mistake_at
-from dimpipe.storage.labels import (
-    StoredLabels,
-    is_long,
-    mapped_labels,
-    persisted,
-)
+from dimpipe.storage.labels import StoredLabels, is_long, mapped_labels, persisted
 
 _BOOLEANS = {"true": 1, "false": 0}
 _MOST_LISTED = 12

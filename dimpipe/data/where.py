@@ -12,14 +12,8 @@ from dimpipe.data.conditions import describe_values, meets, spelled
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import has_row_annotation, row_annotations
 from dimpipe.errors import DataError, suggestion
-from dimpipe.storage.labels import (
-    mapped_labels,
-    persisted,
-)
-from dimpipe.storage.masks import (
-    count_true,
-    selected,
-)
+from dimpipe.storage.labels import mapped_labels, persisted
+from dimpipe.storage.masks import count_true, selected
 from dimpipe.units import counted
 
 Conditions = Mapping[str, Any]

@@ -14,14 +14,8 @@ from dimpipe.io.csv.cells import MISSING
 from dimpipe.io.files import real_paths
 from dimpipe.io.options import Input
 from dimpipe.stats.repeats import repeated_hashes
-from dimpipe.storage.labels import (
-    hashed,
-    mapped_labels,
-)
-from dimpipe.storage.masks import (
-    count_true,
-    first_true,
-)
+from dimpipe.storage.labels import hashed, mapped_labels
+from dimpipe.storage.masks import count_true, first_true
 from dimpipe.units import counted
 
 

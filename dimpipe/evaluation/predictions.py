@@ -19,13 +19,7 @@ from dimpipe.engine.writing import KEPT_SCRATCH
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.jackknife import Outputs
 from dimpipe.learners.scoring.logits import log_softmax
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-    as_text,
-    joined_labels,
-    sum_bands,
-)
+from dimpipe.storage.labels import BAND, StoredLabels, as_text, joined_labels, sum_bands
 from dimpipe.storage.paths import AnyPath, make_folder, names_in, write_whole
 
 ROW, TARGET, PREDICTION, OUTPUTS = "row", "target", "prediction", "outputs"

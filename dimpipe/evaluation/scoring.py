@@ -34,9 +34,7 @@ from dimpipe.learners.scoring.metrics import OVER_CLASSES
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.labels import span_of
-from dimpipe.storage.masks import (
-    repeated,
-)
+from dimpipe.storage.masks import repeated
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,8 @@ from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.splitters import Splitter
 from dimpipe.learners.target import Target, is_whole, sample_mask
 from dimpipe.stats.class_sums import ClassSums
-from dimpipe.storage.labels import (
-    is_long,
-    stacked,
-)
-from dimpipe.storage.masks import (
-    selected,
-)
+from dimpipe.storage.labels import is_long, stacked
+from dimpipe.storage.masks import selected
 from dimpipe.units import counted
 
 

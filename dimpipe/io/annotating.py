@@ -20,14 +20,8 @@ from dimpipe.io.columns import lookup_of, option_name, whole_if_possible, with_g
 from dimpipe.io.request import ANNOTATIONS, Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.io.tables.spellings import check_spellings
-from dimpipe.storage.labels import (
-    StoredLabels,
-    is_long,
-    mapped_labels,
-)
-from dimpipe.storage.masks import (
-    selected,
-)
+from dimpipe.storage.labels import StoredLabels, is_long, mapped_labels
+from dimpipe.storage.masks import selected
 from dimpipe.storage.tally import tally
 from dimpipe.units import counted
 

@@ -19,14 +19,8 @@ from dimpipe.engine.rows import collect
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
 from dimpipe.io.request import Request, placeholder_labels
-from dimpipe.storage.labels import (
-    LONGEST_EXACT,
-    is_long,
-    too_long,
-)
-from dimpipe.storage.masks import (
-    mask_of_rows,
-)
+from dimpipe.storage.labels import LONGEST_EXACT, is_long, too_long
+from dimpipe.storage.masks import mask_of_rows
 from dimpipe.storage.source import Source, first_rows
 
 Limits = tuple[int, int]

@@ -35,14 +35,7 @@ from dimpipe.io.combining import padded, stack
 from dimpipe.io.examples import read_example
 from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
 from dimpipe.io.folders import find_files
-from dimpipe.io.formats import (
-    IMAGE,
-    TEXT,
-    Format,
-    find_format,
-    format_of,
-    resolve,
-)
+from dimpipe.io.formats import IMAGE, TEXT, Format, find_format, format_of, resolve
 from dimpipe.io.frames import frame_values
 from dimpipe.io.hive import keys_of, with_folder_keys
 from dimpipe.io.joining import with_absent_categories

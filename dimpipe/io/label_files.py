@@ -17,14 +17,7 @@ from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.long_labels import on_scratch
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request, check_memory
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-    as_text,
-    in_bands,
-    is_long,
-    mapped_labels,
-)
+from dimpipe.storage.labels import BAND, StoredLabels, as_text, in_bands, is_long, mapped_labels
 
 # An id's position in the sorted order, and two copies of its hash.
 _BYTES_PER_ID = 40

@@ -19,16 +19,8 @@ from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
-from dimpipe.storage.labels import (
-    held_if_short,
-    mapped_labels,
-    persisted,
-)
-from dimpipe.storage.masks import (
-    count_true,
-    first_true,
-    selected,
-)
+from dimpipe.storage.labels import held_if_short, mapped_labels, persisted
+from dimpipe.storage.masks import count_true, first_true, selected
 from dimpipe.storage.source import Tile, glance_height
 from dimpipe.units import MB, counted
 

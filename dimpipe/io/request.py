@@ -16,16 +16,8 @@ from dimpipe.engine.memory import over_budget
 from dimpipe.engine.persist import persist_decompressed
 from dimpipe.engine.session import current
 from dimpipe.io.options import Input
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-    held_if_short,
-    is_long,
-    labels_from,
-)
-from dimpipe.storage.masks import (
-    is_constant,
-)
+from dimpipe.storage.labels import BAND, StoredLabels, held_if_short, is_long, labels_from
+from dimpipe.storage.masks import is_constant
 from dimpipe.storage.scratch import Room
 from dimpipe.storage.stored import Stored
 from dimpipe.units import MB

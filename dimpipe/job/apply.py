@@ -35,9 +35,7 @@ from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manife
 from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, open_rows, save_rows
 from dimpipe.stats.column_stats import missing_counts
-from dimpipe.storage.masks import (
-    selected,
-)
+from dimpipe.storage.masks import selected
 from dimpipe.storage.paths import AnyPath, as_path, remove
 from dimpipe.units import counted
 

@@ -16,19 +16,8 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.splitters import Holdout, Shuffled, Splitter
 from dimpipe.learners.target import Target
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-    held_if_short,
-    span_of,
-    sum_bands,
-)
-from dimpipe.storage.masks import (
-    count_before,
-    is_constant,
-    repeated,
-    true_rows,
-)
+from dimpipe.storage.labels import BAND, StoredLabels, held_if_short, span_of, sum_bands
+from dimpipe.storage.masks import count_before, is_constant, repeated, true_rows
 from dimpipe.units import counted
 
 # Fewer rows than this are too often in order by chance, and leave too few to test.

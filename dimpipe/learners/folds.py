@@ -20,12 +20,7 @@ from dimpipe.storage.labels import (
     stacked,
     sum_bands,
 )
-from dimpipe.storage.masks import (
-    count_true,
-    selected,
-    thinned,
-    true_rows,
-)
+from dimpipe.storage.masks import count_true, selected, thinned, true_rows
 from dimpipe.storage.tally import Tally, coded, tally
 
 # Groups that share copies of a row are merged, unless one would then hold more rows than this.

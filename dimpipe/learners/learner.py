@@ -30,10 +30,7 @@ from dimpipe.params import mistake_at
 from dimpipe.stats.additions import subset_sizes, subsets_at
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
-from dimpipe.storage.masks import (
-    is_constant,
-    selected,
-)
+from dimpipe.storage.masks import is_constant, selected
 
 # Sparse subsets of more columns than this are not filled in, if the learner can take them so.
 _MOST_FILLED_COLUMNS = 500

@@ -16,11 +16,16 @@ from dimpipe.data.block import Block
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.session import holding
 from dimpipe.learners.problem import LearningProblem, Scores
+from dimpipe.learners.scoring.areas import decision_values, spread_sample
 from dimpipe.learners.scoring.jackknife import Jackknife, Outputs, Tally
+from dimpipe.learners.scoring.metrics import AUCS
 from dimpipe.stats.columns import StackedRows
+from dimpipe.storage.labels import is_long
 
 # Outputs are shown in bands of this many numbers, so that no copy is as large as they are.
 _BAND_CELLS = 2**18
+# The error of an area needs this many times fewer bins than the area does.
+_COARSER = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +107,10 @@ def observed_by_blocks(
     """
     assert problem.observer is not None
     models, jackknife = len(scores.values), problem.observer.jackknife
+    if jackknife and problem.scoring in AUCS and is_long(rows.parts[-1].shape[0]):
+        edges = np.sort(decision_values(values_of(spread_sample(rows)), problem.probabilistic))
+        jackknife = replace(jackknife, edges=edges[..., ::_COARSER])
+        problem = replace(problem, observer=replace(problem.observer, jackknife=jackknife))
     footprint = Footprint(
         cell=24,
         line=64 + (16 * models + 32) * max(problem.n_classes, 1),

@@ -14,12 +14,8 @@ from dimpipe.stats.duplicates import (
     has_quick_check,
     plan_duplicates,
 )
-from dimpipe.storage.labels import (
-    is_long,
-)
-from dimpipe.storage.masks import (
-    thinned,
-)
+from dimpipe.storage.labels import is_long
+from dimpipe.storage.masks import thinned
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.weights import (
-    total_weight,
-    weighted,
-    weighted_variance,
-    weights_at,
-)
+from dimpipe.arrays.weights import total_weight, weighted, weighted_variance, weights_at
 from dimpipe.engine.access import Access
 from dimpipe.errors import DataError, listing
 from dimpipe.learners.folds import Folds
@@ -43,14 +38,8 @@ from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.additions import Additions
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows, Subset
-from dimpipe.storage.labels import (
-    is_long,
-    sum_bands,
-)
-from dimpipe.storage.masks import (
-    is_constant,
-    selected,
-)
+from dimpipe.storage.labels import is_long, sum_bands
+from dimpipe.storage.masks import is_constant, selected
 
 if TYPE_CHECKING:
     from dimpipe.learners.outputs import Observer

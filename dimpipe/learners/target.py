@@ -13,13 +13,7 @@ from dimpipe.errors import DataError
 from dimpipe.learners.long_folds import stratified_mask
 from dimpipe.params import doc
 from dimpipe.stats.sampling import class_quotas, draw_rows, draw_stratified
-from dimpipe.storage.labels import (
-    held_if_short,
-    is_long,
-    mapped_labels,
-    span_of,
-    stacked,
-)
+from dimpipe.storage.labels import held_if_short, is_long, mapped_labels, span_of, stacked
 from dimpipe.storage.masks import (
     count_true,
     first_true,

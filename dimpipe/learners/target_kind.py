@@ -19,12 +19,8 @@ from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.stats.columns import unscaled
-from dimpipe.storage.labels import (
-    is_long,
-)
-from dimpipe.storage.masks import (
-    thinning,
-)
+from dimpipe.storage.labels import is_long
+from dimpipe.storage.masks import thinning
 
 # Neighbouring values share a bin where there are many, or many columns. Bins of codes still jump.
 _FEWEST_BINS, _MOST_BINS, _MOST_MEANS = 21, 256, 2**19

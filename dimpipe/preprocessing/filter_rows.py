@@ -18,10 +18,7 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import stays_sparse
 from dimpipe.errors import DataError, suggestion
 from dimpipe.params import Natural, doc, mistake_at
-from dimpipe.storage.masks import (
-    count_true,
-    repeated,
-)
+from dimpipe.storage.masks import count_true, repeated
 from dimpipe.units import counted
 
 Share = Annotated[float, Field(ge=0, le=1)]

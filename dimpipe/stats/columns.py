@@ -21,13 +21,8 @@ from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes
 from dimpipe.engine.session import current, holding
 from dimpipe.errors import BudgetError
 from dimpipe.stats.moments import check_magnitudes
-from dimpipe.storage.labels import (
-    is_long,
-    stacked,
-)
-from dimpipe.storage.masks import (
-    repeated,
-)
+from dimpipe.storage.labels import is_long, stacked
+from dimpipe.storage.masks import repeated
 from dimpipe.storage.source import Axis
 
 Subset = tuple[int, ...]

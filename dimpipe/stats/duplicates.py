@@ -24,13 +24,8 @@ from dimpipe.engine.session import current
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.hashing import mixed
-from dimpipe.storage.labels import (
-    is_long,
-    sum_bands,
-)
-from dimpipe.storage.masks import (
-    thinning,
-)
+from dimpipe.storage.labels import is_long, sum_bands
+from dimpipe.storage.masks import thinning
 from dimpipe.storage.source import MemorySource
 
 # Rows in memory are first compared on this many columns. If all differ there, no pass is needed.

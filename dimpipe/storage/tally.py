@@ -7,13 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-    in_bands,
-    is_long,
-    sum_bands,
-)
+from dimpipe.storage.labels import BAND, StoredLabels, in_bands, is_long, sum_bands
 
 MOST_LEVELS = 2**15
 """A long vector with more distinct values than this is not tallied."""

@@ -11,11 +11,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.arrays.annotations import annotations_of
-from dimpipe.io.arrays.cf import (
-    coding_of,
-    has_stale_range,
-    needs_no_decoding,
-)
+from dimpipe.io.arrays.cf import coding_of, has_stale_range, needs_no_decoding
 from dimpipe.io.arrays.choosing import check_readable, choose_matrix, with_usual_features
 from dimpipe.io.arrays.coordinates import Layout
 from dimpipe.io.arrays.variable import Variable, Variables
@@ -30,12 +26,7 @@ from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.storage.calls import CALLS_ATTRIBUTE, Calls
 from dimpipe.storage.flat import Coding, decoded, flat_source
-from dimpipe.storage.labels import (
-    StoredLabels,
-    as_text,
-    in_bands,
-    is_long,
-)
+from dimpipe.storage.labels import StoredLabels, as_text, in_bands, is_long
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import OneRow, Permuted

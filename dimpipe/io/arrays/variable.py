@@ -13,12 +13,7 @@ from dimpipe.data.grid import Grid
 from dimpipe.io.arrays.cf import coding_of, readable_values
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Coding
-from dimpipe.storage.labels import (
-    StoredLabels,
-    is_long,
-    labels_from,
-    mapped_labels,
-)
+from dimpipe.storage.labels import StoredLabels, is_long, labels_from, mapped_labels
 from dimpipe.storage.recent import ChunkedVector
 from dimpipe.storage.source import Source
 from dimpipe.storage.stored import Stored

@@ -14,12 +14,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.variants import UNKNOWN
 from dimpipe.errors import DataError
 from dimpipe.io.arrays.variable import Variables
-from dimpipe.io.genotypes.variants import (
-    BYTES_PER_VARIANT,
-    genotypes,
-    variant_names,
-    variant_table,
-)
+from dimpipe.io.genotypes.variants import BYTES_PER_VARIANT, genotypes, variant_names, variant_table
 from dimpipe.io.request import Request, check_memory
 from dimpipe.storage.calls import NO_CALL, Calls
 from dimpipe.storage.flat import Coding, Transposed, decoded, flat_source

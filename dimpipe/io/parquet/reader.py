@@ -45,10 +45,7 @@ from dimpipe.io.tables.roles import (
     with_keys,
 )
 from dimpipe.storage.flat import Coding, decoded
-from dimpipe.storage.labels import (
-    BAND,
-    is_long,
-)
+from dimpipe.storage.labels import BAND, is_long
 
 
 def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:

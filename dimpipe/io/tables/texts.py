@@ -12,10 +12,7 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array
 from dimpipe.io.tables.arrow import from_texts, unchunked
 from dimpipe.storage.hashing import hash_texts
-from dimpipe.storage.labels import (
-    BAND,
-    StoredLabels,
-)
+from dimpipe.storage.labels import BAND, StoredLabels
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.stored import Stored
 

@@ -33,7 +33,13 @@ from dimpipe.learners.problem import (
     SubsetFamily,
     subset_families,
 )
-from dimpipe.learners.scoring.areas import EDGES, binned_areas, binned_counts, decision_values
+from dimpipe.learners.scoring.areas import (
+    EDGES,
+    binned_areas,
+    binned_counts,
+    decision_values,
+    spread_sample,
+)
 from dimpipe.learners.scoring.logits import (
     LEAST_TEMPERED_SHARE,
     TEMPERATURES,
@@ -41,19 +47,14 @@ from dimpipe.learners.scoring.logits import (
     tempered_log_losses,
 )
 from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
-from dimpipe.stats.columns import StackedRows, Subset, gather_columns
+from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
-from dimpipe.stats.sampling import rows_at
-from dimpipe.storage.labels import (
-    is_long,
-)
+from dimpipe.storage.labels import is_long
 
 # One pass tests as many models as fit in this much memory.
 _MODEL_BYTES = 2**24
 # A scoring such as roc_auc needs all logits at once: the blocks, their join, and its own copies.
 _LOGIT_COPIES, _AREA_COPIES = 5, 3
-# The rows whose decision values are the edges of bins lie in so many stretches.
-_STRETCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +180,7 @@ class GaussianScorer:
             self._part_and_class,
             folds.parts * classes,
             diagonal=self.covariance == "diagonal",
-            working=working + 4 * _MODEL_BYTES,
+            working=working + 4 * self._batch_bytes,
             numba=self._compiled,
             pool=classes if self.covariance == "shared" else 1,
         )
@@ -245,11 +246,22 @@ class GaussianScorer:
             and self.problem.n_classes > 2
         )
 
-    def _batches(self, subsets: Sequence[Subset]) -> Iterator[Fitted]:
+    def _subset_bytes(self, size: int) -> int:
+        """The memory of one subset's models, and of any logits."""
         folds, classes = self.problem.folds, self.problem.n_classes
-        size = max(map(len, subsets))
         numbers = len(folds) * classes * (size**2 if self.covariance == "own" else size)
-        most = int(np.clip(_MODEL_BYTES // (8 * numbers + 4 * self._logit_bytes), 1, FAMILY_SIZE))
+        return 8 * numbers + 4 * self._logit_bytes
+
+    @property
+    def _batch_bytes(self) -> int:
+        """That of the models that one pass tests. A few columns have too few subsets to fill it."""
+        problem, width = self.problem, self.problem.rows.shape[1]
+        scores = 8 * 4 * TEMPERATURES * len(problem.folds) * problem.n_classes
+        return min((self._subset_bytes(width) + scores) << min(width, 24), _MODEL_BYTES)
+
+    def _batches(self, subsets: Sequence[Subset]) -> Iterator[Fitted]:
+        each = self._subset_bytes(max(map(len, subsets)))
+        most = int(np.clip(_MODEL_BYTES // each, 1, FAMILY_SIZE))
         fitted: Fitted = []
         held = 0
         for family in subset_families(subsets, most, SPARE_COLUMNS):
@@ -300,7 +312,7 @@ class GaussianScorer:
             uncounted = np.full(values.shape[:2], np.nan)
             return Scores(values if problem.tempered else values[..., 0], uncounted)
         if self._bins_areas:
-            sample, probabilistic = _spread_sample(rows), problem.probabilistic
+            sample, probabilistic = spread_sample(rows), problem.probabilistic
             edges = [
                 np.sort(decision_values(_logits(placed, sample, split), probabilistic))
                 for split in range(len(folds))
@@ -392,16 +404,6 @@ def _logits_of_block(
         logits = _logits(fitted, values.take(rows, axis=0), split)
         by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
     return [by_split]
-
-
-def _spread_sample(rows: StackedRows) -> Array:
-    """About `EDGES` rows, in a few evenly spaced stretches so that most chunks stay unread."""
-    length, parts = EDGES // _STRETCHES // len(rows.parts), []
-    for part in rows.parts:
-        starts = np.linspace(0, max(part.shape[0] - length, 0), _STRETCHES).astype(np.intp)
-        positions = np.unique(starts[:, None] + np.arange(min(length, part.shape[0])))
-        parts.append(rows_at(part, positions))
-    return gather_columns(StackedRows(tuple(parts))).T
 
 
 def _binned_counts_of_block(

@@ -14,9 +14,7 @@ from dimpipe.learners.outputs import observed_by_blocks
 from dimpipe.learners.problem import LearningProblem, Scores, SubsetFamily, subset_families
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments, as_column
-from dimpipe.storage.labels import (
-    mapped_labels,
-)
+from dimpipe.storage.labels import mapped_labels
 
 FAMILY_SIZE = 256
 SPARE_COLUMNS = 128

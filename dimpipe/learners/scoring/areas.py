@@ -4,13 +4,29 @@ The bins' edges are the decision values of a sample of the rows. Two rows in one
 which can change the area by half of a bin's share of the rows at most, and in practice by far less.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import divisor
 from dimpipe.learners.scoring.logits import log_softmax
+from dimpipe.stats.columns import StackedRows, gather_columns
+from dimpipe.stats.sampling import rows_at
 
 EDGES = 2**12
+# The rows whose decision values are the edges lie in so many stretches.
+_STRETCHES = 16
+
+
+def spread_sample(rows: StackedRows) -> Array:
+    """About `EDGES` rows, in a few evenly spaced stretches so that most chunks stay unread."""
+    length, parts = EDGES // _STRETCHES // len(rows.parts), []
+    for part in rows.parts:
+        starts = np.linspace(0, max(part.shape[0] - length, 0), _STRETCHES).astype(np.intp)
+        positions = np.unique(starts[:, None] + np.arange(min(length, part.shape[0])))
+        parts.append(rows_at(part, positions))
+    return gather_columns(StackedRows(tuple(parts))).T
 
 
 def decision_values(logits: Array, probabilistic: bool) -> Array:
@@ -22,15 +38,20 @@ def decision_values(logits: Array, probabilistic: bool) -> Array:
     return logits.astype(np.float32)  # so that rounding does not rank equal rows
 
 
+def binned_cells(values: Array, edges: Array, true: Array) -> Iterator[Array]:
+    """For each of one model's curves: twice each row's bin, plus 1 if the row is positive."""
+    for curve, (own, cuts) in enumerate(zip(values, edges, strict=True)):
+        yield 2 * cuts.searchsorted(own) + (true == (curve if len(values) > 1 else 1))
+
+
 def binned_counts(values: Array, edges: Array, true: Array, weights: Array | None) -> Array:
     """Of sorted edges for each curve: models x curves x bins x (negatives, positives)."""
-    models, curves, bins = *values.shape[:2], edges.shape[2] + 1
-    counts = np.empty((models, curves, 2 * bins))
-    for model, curve in np.ndindex(models, curves):
-        places = edges[model, curve].searchsorted(values[model, curve])
-        positive = true == (curve if curves > 1 else 1)
-        counts[model, curve] = np.bincount(2 * places + positive, weights, 2 * bins)
-    return counts.reshape(models, curves, bins, 2)
+    counts = [
+        np.bincount(cells, weights, 2 * edges.shape[2] + 2)
+        for model in zip(values, edges, strict=True)
+        for cells in binned_cells(*model, true)
+    ]
+    return np.reshape(counts, (*values.shape[:2], -1, 2)).astype(float)
 
 
 def binned_areas(counts: Array) -> Array:

@@ -13,16 +13,8 @@ from dimpipe.learners.folds import group_codes
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
-from dimpipe.storage.labels import (
-    BAND,
-    is_long,
-    sum_bands,
-)
-from dimpipe.storage.masks import (
-    is_constant,
-    thinned,
-    true_rows,
-)
+from dimpipe.storage.labels import BAND, is_long, sum_bands
+from dimpipe.storage.masks import is_constant, thinned, true_rows
 
 # A loss below this share of the baseline's is only rounding.
 _PERFECT = 1e-12

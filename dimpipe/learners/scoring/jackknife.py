@@ -14,8 +14,9 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.problem import FitError, LearningProblem
+from dimpipe.learners.scoring.areas import binned_areas, binned_cells, decision_values
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
-from dimpipe.learners.scoring.metrics import BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
+from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +66,12 @@ class Jackknife:
     copies: bool = False
     """Whether weights count independent copies of a row. Those would fall in many parts; leaving
     out the root of their number with the row's one part gives the same variance."""
+    edges: Array | None = None
+    """For the area under a curve of many rows: those of its bins, as models x curves x edges."""
 
     def tally_bytes(self, problem: LearningProblem) -> int:
+        if self.edges is not None:
+            return 16 * self.n_parts * self.edges[0].size
         return 32 * self.n_parts * max(problem.n_classes, 1)
 
     def tallies(
@@ -76,11 +81,16 @@ class Jackknife:
         stop = start + len(models[0].predicted)
         part, rows = self.part[start:stop].astype(np.intp), slice(first + start, first + stop)
         present = np.bincount(part, minlength=self.n_parts) > 0
-        if not is_made_of_sums(problem.scoring):
+        if self.edges is None and not is_made_of_sums(problem.scoring):
             values = (one.predicted if one.logits is None else one.logits for one in models)
             return [Tally(present, outputs=[one.copy()]) for one in values]
         true, rest = problem.y[rows], partial(self._rest, part, weights_at(problem.weights, rows))
         ones = np.ones(len(true))
+        if self.edges is not None:
+            logits, size = np.array([one.logits for one in models]), 2 * self.edges.shape[2] + 2
+            pairs = zip(decision_values(logits, problem.probabilistic), self.edges, strict=True)
+            binned = ([rest(ones, at, size) for at in binned_cells(*one, true)] for one in pairs)
+            return [Tally(present, np.array(one)) for one in binned]
         if problem.scoring in OF_CLASSES:
             by_class = partial(rest, n_codes=problem.n_classes)
             n_true, guesses = by_class(ones, true), (one.predicted for one in models)
@@ -101,6 +111,8 @@ class Jackknife:
             except FitError:
                 return math.nan
         rest = tally.sums[:, tally.present]
+        if problem.scoring in AUCS:
+            return _spread(binned_areas(rest.reshape(*rest.shape[:2], -1, 2).swapaxes(0, 1)))
         if problem.scoring in OF_CLASSES:
             return _spread(problem.of_classes(*rest).values)
         losses, rows, sums, squares = rest

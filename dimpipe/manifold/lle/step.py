@@ -11,11 +11,7 @@ from scipy.sparse.csgraph import connected_components, laplacian
 from dimpipe.arrays.core import Array, Matrix
 from dimpipe.errors import JobError
 from dimpipe.manifold.connectivity import edge_matrix
-from dimpipe.manifold.eigensolver import (
-    smallest_eigenpairs,
-    smallest_singular_pairs,
-    solver_bytes,
-)
+from dimpipe.manifold.eigensolver import smallest_eigenpairs, smallest_singular_pairs, solver_bytes
 from dimpipe.manifold.embedding import Embedding, EmbeddingChoices, with_canonical_signs
 from dimpipe.manifold.extension import Formula, weighted_mean
 from dimpipe.neighbors import Neighbors

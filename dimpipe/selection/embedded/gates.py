@@ -24,11 +24,7 @@ from dimpipe.selection.embedded.gated_fits import (
     LinearFits,
     SharedGates,
 )
-from dimpipe.selection.embedded.learner import (
-    MAX_PATH_STEPS,
-    EmbeddedLearner,
-    RegularizationPath,
-)
+from dimpipe.selection.embedded.learner import MAX_PATH_STEPS, EmbeddedLearner, RegularizationPath
 
 # A gate that makes no difference closes in ten steps, and none moves by more than twice this.
 _STEP = 0.1

@@ -13,11 +13,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import as_dense
 from dimpipe.params import doc
 from dimpipe.selection.embedded.design import Design, Products
-from dimpipe.selection.embedded.learner import (
-    EmbeddedLearner,
-    RegularizationPath,
-    as_one_column,
-)
+from dimpipe.selection.embedded.learner import EmbeddedLearner, RegularizationPath, as_one_column
 
 # The penalties to try, as shares of the least one that keeps no column.
 _GRID = np.geomspace(1, 1e-4, 101)[1:]

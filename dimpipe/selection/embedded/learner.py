@@ -21,9 +21,7 @@ from dimpipe.selection.embedded.design import Design
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import gather_columns, gather_sparse, holding_footprint, table_footprint
 from dimpipe.stats.grouped import Grouping, as_column
-from dimpipe.storage.labels import (
-    mapped_labels,
-)
+from dimpipe.storage.labels import mapped_labels
 from dimpipe.storage.source import MemorySource
 
 MAX_PATH_STEPS = 150

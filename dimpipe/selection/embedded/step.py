@@ -35,9 +35,7 @@ from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.stats.columns import StackedRows
-from dimpipe.storage.masks import (
-    selected,
-)
+from dimpipe.storage.masks import selected
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
 _Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS, Estimator, shorthand=_from_object)

@@ -16,14 +16,8 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.sampling import draw_rows, gather_rows, gathering_footprint
-from dimpipe.storage.labels import (
-    is_long,
-    mapped_labels,
-)
-from dimpipe.storage.masks import (
-    selected,
-    thinned,
-)
+from dimpipe.storage.labels import is_long, mapped_labels
+from dimpipe.storage.masks import selected, thinned
 
 BIN_DTYPE = np.dtype(np.uint8)
 _SPARSE_BIN_DTYPE = np.dtype(np.int32)

@@ -17,10 +17,7 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.columns import unscaled
 from dimpipe.stats.moments import check_range
-from dimpipe.storage.labels import (
-    is_long,
-    sum_bands,
-)
+from dimpipe.storage.labels import is_long, sum_bands
 
 # A spread below this share of the mean is the mean's own rounding.
 _ROUNDING = 64 * np.finfo(float).eps

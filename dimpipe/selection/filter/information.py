@@ -30,9 +30,7 @@ from dimpipe.selection.filter.criterion import CodedData, Filter, Ranking
 from dimpipe.selection.search.trials import Criterion, best_first
 from dimpipe.selection.variables import Variables, variable_names
 from dimpipe.stats.columns import ColumnLoader, LoadedColumns, StackedRows, Subset
-from dimpipe.storage.masks import (
-    repeated,
-)
+from dimpipe.storage.masks import repeated
 
 _SUBSETS_PER_TASK = 64
 # A table with fewer rows than this for each degree of freedom is tried with coarser bins too.

@@ -31,9 +31,7 @@ from dimpipe.selection.filter.significance import (
 from dimpipe.selection.search.trials import Criterion
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments, as_column
-from dimpipe.storage.masks import (
-    repeated,
-)
+from dimpipe.storage.masks import repeated
 
 _COUNTS_PER_PASS = 2**20
 # Subsets that are scored together have at most this many columns beyond those of one.

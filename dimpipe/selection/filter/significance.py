@@ -26,10 +26,7 @@ from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moment
 from dimpipe.selection.search.trials import best_first
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.class_sums import ClassSums
-from dimpipe.storage.labels import (
-    mapped_labels,
-    sum_bands,
-)
+from dimpipe.storage.labels import mapped_labels, sum_bands
 
 DEFAULT_FDR = 0.05
 # Keeps the F of a column that predicts the target perfectly finite.

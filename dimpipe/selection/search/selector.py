@@ -15,13 +15,7 @@ from dimpipe.engine.progress import Advance, Silent
 from dimpipe.engine.session import current, using
 from dimpipe.errors import DataError, JobError
 from dimpipe.params import Count, OneOf, doc
-from dimpipe.selection.search.stochastic import (
-    Annealing,
-    AntColony,
-    Genetic,
-    ParticleSwarm,
-    Random,
-)
+from dimpipe.selection.search.stochastic import Annealing, AntColony, Genetic, ParticleSwarm, Random
 from dimpipe.selection.search.systematic import BATCH, Backward, Exhaustive, Forward, Rank
 from dimpipe.selection.search.trials import (
     Baseline,

@@ -13,10 +13,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dimpipe.arrays.core import Array
 from dimpipe.registry import SUM_SPANS, resolve
-from dimpipe.storage.labels import (
-    StoredLabels,
-    is_long,
-)
+from dimpipe.storage.labels import StoredLabels, is_long
 from dimpipe.storage.stored import Region, chunks_under
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.encoding import bytes_of, checksum_of
