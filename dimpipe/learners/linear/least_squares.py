@@ -10,8 +10,10 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
+from dimpipe.learners.linear.stepwise import Stepwise, stepwise_bytes
 from dimpipe.learners.outputs import observed_by_blocks
 from dimpipe.learners.problem import LearningProblem, Scores, SubsetFamily, subset_families
+from dimpipe.stats.additions import Additions
 from dimpipe.stats.columns import Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments, as_column
 from dimpipe.storage.labels import mapped_labels
@@ -74,6 +76,8 @@ class LeastSquares:
             working += 24 * len(folds) * classes * columns * (folds.parts + self._family_size)
             return Grouping(rows, self._cells, folds.parts * classes, working=working, pool=classes)
         response = as_column(self.problem.y)
+        if self._steps_at_once(size):
+            working += stepwise_bytes(len(folds), size, rows.shape[1])
         return Grouping(rows, folds.part, folds.parts, response=response, working=working)
 
     @property
@@ -88,7 +92,23 @@ class LeastSquares:
     def _moments(self) -> GroupMoments:
         return self._grouping(1).moments()
 
+    def _steps_at_once(self, size: int) -> bool:
+        """Whether a forward round has many subsets, and fewer products than there are rows."""
+        height, width = self.problem.rows.shape
+        return (
+            not self.problem.n_classes
+            and width > SPARE_COLUMNS
+            and 4 * len(self.problem.folds) * size <= height
+        )
+
+    @cached_property
+    def _stepwise(self) -> Stepwise:
+        return Stepwise(self._moments, self.problem.folds, self.alpha, self.standardize)
+
     def score(self, subsets: Sequence[Subset]) -> Scores:
+        if isinstance(subsets, Additions) and self._steps_at_once(len(subsets.shared) + 1):
+            errors, test = self._stepwise.errors(subsets), self._stepwise.test
+            return self.problem.of_errors(errors, (test.squares * test.varies)[:, -1], test.count)
         problem, fits = self.problem, []
         scores = problem.blank_scores(len(subsets))
         for family in subset_families(subsets, self._family_size, SPARE_COLUMNS):
