@@ -32,7 +32,7 @@ from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import Local
 from dimpipe.job.cluster.start import JobCluster
 
-THREADS, COLUMNS, GOAL = 8, 48, 0.8
+THREADS, COLUMNS, GOAL = 8, 96, 0.8
 MEMORY = 2 * 10**9
 
 JOBS = {
@@ -47,6 +47,7 @@ JOBS = {
     },
     "apply": {},
 }
+SUPERVISED = ("filter", "wrapper")
 FORMATS = ("zarr", "parquet", "csv")
 HEADINGS = (
     *("Job", "From", "Passes", "Ideal", "Took", "Of the ideal speed-up"),
@@ -55,26 +56,30 @@ HEADINGS = (
 
 
 def write_inputs(folder: Path, rows: int) -> None:
-    """The same small integers, and a target that two of their columns decide, in each format."""
+    """The same small integers in each format, without and with a target that two columns decide."""
     x = np.random.default_rng(0).integers(100, size=(rows, COLUMNS)).astype(np.float32)
     y = (x[:, 0] > x[:, 1]).astype(np.int8)
-    group = zarr.open_group(folder / "x.zarr", mode="w")
-    group.create_array("X", data=x, chunks=(slow_disk.CHUNK_ROWS, COLUMNS), compressors=None)
-    group.create_array("y", data=y, chunks=(slow_disk.CHUNK_ROWS,), compressors=None)
     vectors = pa.FixedSizeListArray.from_arrays(x.ravel(), COLUMNS)
-    table = pa.table({"X": vectors, "y": y})
-    pyarrow.parquet.write_table(table, folder / "x.parquet", slow_disk.CHUNK_ROWS)
-    columns = {f"x{at}": column for at, column in enumerate(x.T)}
-    pyarrow.csv.write_csv(pa.table({**columns, "y": y}), folder / "x.csv")
+    columns, height = {f"x{at}": column for at, column in enumerate(x.T)}, slow_disk.CHUNK_ROWS
+    for name, labels in (("plain", {}), ("labelled", {"y": y})):
+        group = zarr.open_group(folder / f"{name}.zarr", mode="w")
+        for key, values in {"X": x, **labels}.items():
+            chunks = (height, *values.shape[1:])
+            group.create_array(key, data=values, chunks=chunks, compressors=None)
+        table = pa.table({"X": vectors, **labels})
+        pyarrow.parquet.write_table(table, folder / f"{name}.parquet", height)
+        pyarrow.csv.write_csv(pa.table(columns | labels), folder / f"{name}.csv")
 
 
 def run_case(job: str, format: str, folder: Path) -> dict:
     """Run a job afresh, and return its manifest. `apply` takes the model that `pca` left."""
-    data, output = folder / f"x.{format}", folder / f"{job}-{format}"
+    name = "labelled" if job in SUPERVISED else "plain"
+    data, output = folder / f"{name}.{format}", folder / f"{job}-{format}"
     shutil.rmtree(output, ignore_errors=True)
     if job == "apply":
         return dimpipe.apply(folder / f"pca-{format}", data, output, {"memory": MEMORY}).manifest
-    options = {"path": str(data), "target": "y"} | ({} if format == "csv" else {"array": "X"})
+    options = {"path": str(data)} | ({} if format == "csv" else {"array": "X"})
+    options |= {"target": "y"} if job in SUPERVISED else {}
     whole = {"input": options, "output": str(output), "memory": MEMORY, "evaluate": False}
     return dimpipe.run(whole | JOBS[job]).manifest
 

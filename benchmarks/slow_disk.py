@@ -18,7 +18,7 @@ CHUNK_ROWS = 512
 _SCALED = {
     "engine.memory": {"_LEAST_SHARED_BYTES": 0, "_BLOCK_TO_SUMMARY": 0},
     "engine.nested": {"_SMALL_STORED_BYTES": 0, "_TINY_BYTES": 0},
-    "io.csv.reader": {"LARGEST_PIECE": 2**16},
+    "io.csv.reader": {"LARGEST_PIECE": 2**17},
     "io.tables.summaries": {"SAMPLE_ROWS": 6},
     "report.embedding": {"_POOL": 40, "_POINTS": 30},
     "storage.labels": {"BAND": 2**10, "GRAIN": 2**8, "MOST_HELD": 2**12, "_BANDS_OF_A_TASK": 2},
@@ -26,7 +26,7 @@ _SCALED = {
 }
 # The leader looks at the start of an input, however long. At this scale that would seem a large
 # part of it, so its first rows or bytes count as cached.
-_CACHED_ROWS, _CACHED_BYTES = 1024, 2**18
+_CACHED_ROWS, _CACHED_BYTES = 1024, 2**19
 
 
 @dataclass

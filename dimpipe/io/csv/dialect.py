@@ -34,7 +34,7 @@ _READ_BYTES = 2**16
 Sizes = list[tuple[int, int]]
 """Pairs of lines and bytes. A sample ends when it has both numbers of any pair."""
 _ENOUGH = [(_MOST_LINES, 0), (JUDGED_ROWS, _SAMPLE_BYTES), (12, 2 * MB)]
-_GLANCE_LINES = 12
+_GLANCE_LINES, _GLANCE_BYTES_PER_COLUMN = 12, 200
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ def _like_first(
     top = first.lines_above - extent.above
     if extent.skipped != first.extent.skipped or (top and not first.heading):
         return None
-    lines, end = _sample(path, name, options.encoding, extent, [(top + _GLANCE_LINES, 0)])
+    sizes, step = [(top + _GLANCE_LINES, 0)], _GLANCE_BYTES_PER_COLUMN * len(first.columns)
+    lines, end = _sample(path, name, options.encoding, extent, sizes, min(step, _READ_BYTES))
     rows = [cells for _, cells in rows_of(lines[top:], first.separator, 0)]
     same_header = tuple(lines[top - len(first.heading) : top]) == first.heading
     if not (same_header and set(map(len, rows)) == {len(first.columns)}):
@@ -186,10 +187,10 @@ def _names(header: list[str] | None, columns: list[Column], rows: list[list[str]
 
 
 def _sample(
-    path: Path, name: str, encoding: str, extent: Extent, sizes: Sizes
+    path: Path, name: str, encoding: str, extent: Extent, sizes: Sizes, step: int = _READ_BYTES
 ) -> tuple[list[str], int]:
     """The first lines after those to skip, and the bytes up to their end."""
-    found = pieces(path, _READ_BYTES, encoding, stop=extent.stop)
+    found = pieces(path, step, encoding, stop=extent.stop)
     every = (line for piece in found for line in piece.text.splitlines(keepends=True))
     skipped = sum(map(len, islice(every, extent.above)))
     size = quotes = 0

@@ -14,7 +14,7 @@ from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import THOUSANDS, is_number
 from dimpipe.io.csv.dialect import Dialect
 from dimpipe.io.csv.footer import MOST_NOTES, filled_line_ends
-from dimpipe.io.csv.lines import Piece, line_ends, pieces, wrong_encoding
+from dimpipe.io.csv.lines import Piece, count_lines, line_ends, pieces, wrong_encoding
 from dimpipe.io.csv.separators import Row, rows_of
 from dimpipe.io.csv.splitting import Span, row_start
 from dimpipe.io.tables.summaries import EDGE_ROWS
@@ -67,7 +67,7 @@ class TextFile:
         size = stretch.piece_bytes
         try:
             for one in pieces(self.path, size, self.encoding, start=start, stop=stop, **options):
-                lines, last = int(np.count_nonzero(line_ends(one.text))), one.last and stretch.last
+                lines, last = count_lines(one.text), one.last and stretch.last
                 yield Piece(one.start, one.text, one.quotes, one.share, last, line, lines)
                 line += lines
         except DataError as error:

@@ -22,6 +22,7 @@ from dimpipe.units import MB, format_size
 LONGEST_LINE = 32 * MB
 _PROGRESS_STEPS = 100
 _REQUESTS_AT_ONCE = 4
+_COUNTED_BYTES = 100_000
 _BLANK_ROWS = re.compile(rb"[\r\n\t ,;|]*+")
 
 
@@ -130,6 +131,13 @@ def line_ends(text: bytes) -> Array:
         ends[:-1] |= (letters[:-1] == ord("\r")) > ends[1:]
         ends[-1] |= text.endswith(b"\r")
     return ends
+
+
+def count_lines(text: bytes) -> int:
+    """The line ends, counted in stretches that stay in the processor's cache."""
+    starts, step = range(0, len(text), _COUNTED_BYTES), _COUNTED_BYTES
+    count = sum(int(np.count_nonzero(line_ends(text[at : at + step]))) for at in starts)
+    return count - sum(text[at - 1 : at + 1] == b"\r\n" for at in starts[1:])
 
 
 def long_line(path: Path) -> DataError:

@@ -96,6 +96,14 @@ class Parser:
         lines = self.dialect.lines_above if lines is None else lines
         return Above(lines, frozenset(self.undecided), self.text_columns, self.edge_fault)
 
+    def of(self, file: TextFile) -> Self:
+        """A parser for another file with the same columns."""
+        parser = copy.copy(self)
+        notices = (one.replace(self.file.name, file.name, 1) for one in self.roles.notices)
+        parser.file, parser.dialect = file, file.dialect
+        parser.roles = replace(self.roles, notices=tuple(notices))
+        return parser
+
     def under(self, above: Above) -> Self:
         """A parser for the text that follows."""
         parser = copy.copy(self)

@@ -77,11 +77,18 @@ class _Rows:
 
 
 def read_csv(
-    path: Path, request: Request, name: str = "", sheet: ScratchFile | None = None
+    path: Path,
+    request: Request,
+    name: str = "",
+    sheet: ScratchFile | None = None,
+    earlier: list[Parser] | None = None,
 ) -> Dataset:
-    """Read a text table. For a copy of a `sheet`, messages give its workbook's `name`."""
+    """Read a text table. For a copy of a `sheet`, messages give its workbook's `name`.
+
+    `earlier` keeps the parser of the last file that this same request read, to be used again.
+    """
     name, options = name or str(path), request.options
-    rows, notices = _samples(path, name, request, sheet)
+    rows, notices = _samples(path, name, request, sheet, [] if earlier is None else earlier)
     parser, text_columns = rows.work.parser, rows.below.text
     roles, columns = parser.roles, parser.columns
     labels = labels_of(rows.work, rows.parts, rows.threads)
@@ -121,12 +128,17 @@ def read_csv(
 
 
 def _samples(
-    path: Path, name: str, request: Request, sheet: ScratchFile | None
+    path: Path, name: str, request: Request, sheet: ScratchFile | None, last: list[Parser]
 ) -> tuple[_Rows, list[str]]:
     """Parse a table. Totals are left out, and it is judged again, since they may have misled."""
     options, notices = request.options, list[str]()
     sniffed = sniff(path, name, options, stated_extent(path, name, request), request.dialects)
-    parser, known = _parser(path, name, request, sheet, sniffed), dict[Span, Parsed]()
+    if last and last[0].columns is sniffed.columns:
+        parser = last[0].of(replace(last[0].file, path=path.absolute(), name=name, dialect=sniffed))
+    else:
+        parser = _parser(path, name, request, sheet, sniffed)
+        last[:] = [parser]
+    known: dict[Span, Parsed] = {}
     while True:
         rows = _parse(parser, request, known)
         inner, found, at_foot = _without_totals(rows, request)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from dimpipe.data.dataset import Dataset
@@ -10,12 +11,17 @@ from dimpipe.errors import DataError, DimpipeError
 from dimpipe.io.csv.dialect import sniff
 from dimpipe.io.csv.footer import stated_extent
 from dimpipe.io.csv.lines import can_seek
+from dimpipe.io.csv.parsing import Parser
 from dimpipe.io.csv.reader import parsing_threads, piece_bytes, read_csv
 from dimpipe.io.files import NoRowsError
-from dimpipe.io.parts import map_parts, room_of_each
+from dimpipe.io.parts import map_parts, room_of_each, rounds
 from dimpipe.io.prefetch import SHORT_FILE
 from dimpipe.io.request import Request
 from dimpipe.io.signatures import misnamed
+from dimpipe.units import MB
+
+# A task's files take about a second to parse, if they are many.
+_BATCH_BYTES = 100 * MB
 
 
 @dataclass(frozen=True)
@@ -30,9 +36,9 @@ class _File:
 
 @dataclass(frozen=True)
 class _Read:
-    """A task's table or fault, with what it filled in of the request."""
+    """A task's tables up to any fault, with what it filled in of the request."""
 
-    table: Dataset | DimpipeError | None
+    tables: dict[_File, Dataset | DimpipeError | None]
     guessed: set[str]
     label_columns: dict[int, str]
     table_order: list[str]
@@ -46,15 +52,16 @@ def read_tables(paths: list[Path], request: Request) -> list[Dataset | None]:
         if _is_sniffed(files[0], request):
             files[0] = replace(files[0], leads=True)
         else:
-            tables.append(_table(files.pop(0), request))
+            tables.append(_table(files.pop(0), request, []))
     done = _side_by_side(files, request) if files else {}
+    earlier: list[Parser] = []
     for file in files:
         if (read := done.get(file)) is None:
-            tables.append(_table(file, replace(request, dialects=[]) if file.leads else request))
+            tables.append(_table(file, request, earlier))
             continue
-        if isinstance(read.table, DimpipeError):
-            raise read.table
-        tables.append(read.table)
+        if isinstance(table := read.tables[file], DimpipeError):
+            raise table
+        tables.append(table)
         request.guessed.update(read.guessed)
         request.label_columns.update(read.label_columns)
         known = set(request.table_order)
@@ -73,7 +80,7 @@ def _is_sniffed(file: _File, request: Request) -> bool:
     return bool(request.dialects)
 
 
-def _side_by_side(files: list[_File], request: Request) -> dict[_File, _Read | None]:
+def _side_by_side(files: list[_File], request: Request) -> dict[_File, _Read]:
     """Read the files that are a task each."""
     piece, total = piece_bytes(len(request.dialects[0].columns)), sum(one.size for one in files)
     threads = parsing_threads(piece)
@@ -89,37 +96,44 @@ def _side_by_side(files: list[_File], request: Request) -> dict[_File, _Read | N
     if len(whole) < 2 or (capacity().cluster and total < SHORT_FILE):
         return {}
     room = room_of_each(replace(request, files=1), request.files)
+    # Short files share a task, and so what is worked out from their columns.
+    count = max(slots * rounds(threads), sum(one.size for one in whole) // _BATCH_BYTES)
+    edges = sorted({len(whole) * number // count for number in range(count + 1)})
     outcomes = map_parts(
         _read,
         replace(request, own_room=room),
-        whole,
+        [whole[start:stop] for start, stop in pairwise(edges)],
         room=room,
         threads=threads,
         label=f"parsing {len(whole):,} files",
         is_final=_has_fault,
     )
-    return dict(zip(whole, outcomes, strict=True))
+    return {file: read for read in outcomes if read for file in read.tables}
 
 
 def _has_fault(read: _Read) -> bool:
-    return isinstance(read.table, DimpipeError)
+    return any(isinstance(table, DimpipeError) for table in read.tables.values())
 
 
-def _read(request: Request, file: _File) -> _Read:
-    dialects = [] if file.leads else list(request.dialects)
-    own = replace(request, dialects=dialects, guessed=set(), label_columns={}, table_order=[])
-    try:
-        table: Dataset | DimpipeError | None = _table(file, own)
-    except DimpipeError as error:
-        table = error
-    return _Read(table, own.guessed, own.label_columns, own.table_order)
+def _read(request: Request, files: list[_File]) -> _Read:
+    own = replace(request, guessed=set(), label_columns={}, table_order=[])
+    read, earlier = _Read({}, own.guessed, own.label_columns, own.table_order), list[Parser]()
+    for file in files:
+        try:
+            read.tables[file] = _table(file, own, earlier)
+        except DimpipeError as error:
+            read.tables[file] = error
+            break
+    return read
 
 
-def _table(file: _File, request: Request) -> Dataset | None:
+def _table(file: _File, request: Request, earlier: list[Parser]) -> Dataset | None:
+    if file.leads:
+        request, earlier = replace(request, dialects=[]), []
     try:
         if fault := misnamed(file.path):  # almost anything parses as text
             raise DataError(fault)
-        return read_csv(file.path, request, file.name)
+        return read_csv(file.path, request, file.name, earlier=earlier)
     except NoRowsError:
         if not file.size:  # a file of no bytes at all is a failed copy
             raise

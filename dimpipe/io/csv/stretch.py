@@ -109,7 +109,11 @@ class Parsed:
 
     def cells(self, labels: list[str]) -> Iterator[dict[str, Any]]:
         """For each piece, an Arrow column of each label."""
-        schema, stored, at = pa.schema(dict.fromkeys(labels, pa.string())), self.values.cells, 0
+        schema, stored, at = (
+            pa.schema(dict.fromkeys(labels, pa.string())),
+            self.values.cells,
+            0,
+        )
         for height in self.stretch.heights:
             start, at = at + 8, at + 8 + int.from_bytes(stored.span(at, at + 8).tobytes())
             batch = pa.ipc.read_record_batch(pa.py_buffer(stored.span(start, at)), schema)
@@ -170,7 +174,7 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
                 features.append(parsed.features)
                 tally.add(parsed.features)
                 if parsed.labels:
-                    cells.append(_serialized(parsed.labels))
+                    _store(parsed.labels, cells)
                 longest = max(longest, len(piece.text))
                 if parser.ended:
                     break
@@ -199,9 +203,10 @@ def _parse(work: Work, span: Span, above: Above) -> tuple[Parsed, list[int]]:
     return outcome, [features.checksum, cells.checksum, sample.checksum]
 
 
-def _serialized(labels: dict[str, Any]) -> Array:
-    raw = pa.record_batch(list(map(unchunked, labels.values())), list(labels)).serialize()
-    return np.frombuffer(b"".join([len(raw).to_bytes(8), raw]), np.uint8)
+def _store(labels: dict[str, Any], cells: Spool) -> None:
+    batch = pa.record_batch(list(map(unchunked, labels.values())), list(labels)).serialize()
+    for raw in (len(batch).to_bytes(8), batch):
+        cells.append(np.frombuffer(raw, np.uint8))
 
 
 class _Checked(Spool):

@@ -137,7 +137,8 @@ class LabelCollector:
         with suppress(pa.ArrowInvalid):
             return cast_early(text, pa.int64())
         with suppress(pa.ArrowInvalid):
-            numbers = cast_early(pc.replace_substring(text, self.decimal, "."), pa.float64())
+            pointed = text if self.decimal == "." else pc.replace_substring(text, self.decimal, ".")
+            numbers = cast_early(pointed, pa.float64())
             if not pc.any(pc.match_substring_regex(text, _LONG_INTEGER)).as_py():
                 return numbers
         return None
