@@ -127,7 +127,7 @@ def _plan_children(
     if reused and train.stages and train.shape[1] < train.source.shape[1]:
         with suppress(BudgetError):
             kept, access, _ = StackedRows((train, rows.test)).plan_for_many_passes()
-            return access, on(rows.with_rows(*kept.parts))
+            return access, on(rows.with_rows(kept.parts[0], kept.parts[1]))
     return None, on(rows)
 
 
