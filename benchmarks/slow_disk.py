@@ -68,6 +68,7 @@ def install(*, leads: bool = False) -> None:
         ("io.parquet.table:ParquetTable", "batches", _slow_batches),
         ("storage.stored:RawArray", "read", _slow_values),
         ("io.files", "open_stream", _slow_stream),
+        ("storage.ranges", "read_range", _slow_range),
     ):
         found = resolve_name(f"dimpipe.{owner}")
         _replace_everywhere(found, name, slowed(getattr(found, name)))
@@ -109,6 +110,14 @@ def _slow_values(read):
         values = read(array, region, workspace)
         DISK.read(values.nbytes)
         return values
+
+    return slowed
+
+
+def _slow_range(read_range):
+    def slowed(path, start, stop):
+        DISK.read(len(found := read_range(path, start, stop)))
+        return found
 
     return slowed
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -120,6 +121,15 @@ def test_a_label_has_one_type_in_all_spans(cells, labels):
     assert list(data.ids) == ids
 
 
+def test_a_word_among_long_measurements_is_found_by_bands(monkeypatch):
+    monkeypatch.setattr("dimpipe.storage.labels.MOST_HELD", 100)
+    monkeypatch.setattr("dimpipe.storage.labels.BAND", 16)
+    table = rows(y=(np.arange(ROWS) + 0.5).tolist())
+    table[1300][3] = table[1400][3] = "lost"
+    with pytest.raises(DimpipeError, match='line 1,301, column "y": "lost"'):
+        dimpipe.read(write(table), target="y")
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
 def test_totals_are_left_out_without_parsing_again(name, parsed):
     table = [*rows(y=["u", "v"] * (ROWS // 2)), [*X.sum(axis=0).round(3), "Total"]]
@@ -153,6 +163,26 @@ def test_workers_parse_text_and_decode_images(cluster, parsed):
         assert list(data.target) == ["u", "v"] * (copies * ROWS // 2)
         assert list(data.obs["town"].texts()) == ["p", "q", "r"] * (copies * ROWS // 3)
     assert_array_equal(images.to_numpy(), pixels.reshape(210, 4))
+
+
+def test_text_at_a_url_is_read_once_and_a_plan_reads_its_start(monkeypatch):
+    content, asked = Path(write(rows() + rows()[1:] * 80)).read_bytes(), []
+    monkeypatch.setattr(MemoryFileSystem, "store", {})
+    MemoryFileSystem().pipe("/t.csv", content)
+    cat_file = MemoryFileSystem.cat_file
+
+    def spy(*arguments, **options):
+        asked.append(len(found := cat_file(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", spy)
+    monkeypatch.setattr(reader, "LARGEST_PIECE", 50_000)
+    monkeypatch.setattr(request, "QUICK_BYTES", 100_000)
+    dimpipe.plan({"input": "memory://t.csv", "steps": ["covariance"], "output": "out"})
+    assert sum(asked) < len(content) / 4
+    asked.clear()
+    assert_array_equal(dimpipe.read("memory://t.csv").to_numpy(), np.tile(X, (81, 1)))
+    assert sum(asked) < 1.2 * len(content)
 
 
 def test_scratch_goes_with_the_dataset(tmp_path):

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.errors import DataError
 from dimpipe.io.columns import long_limits
 from dimpipe.io.tables.date_signs import are_dates, may_be_dates, resemble_dates
 from dimpipe.io.tables.roles import Column, Kind
+from dimpipe.storage.labels import StoredLabels, sum_bands
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "None", "#N/A", "<NA>")
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
@@ -82,16 +87,44 @@ def all_whole(cells: Iterable[str]) -> bool:
     return all(map(_WHOLE.fullmatch, cells))
 
 
-def stray_word(labels: Array) -> int | None:
+def stray_word(labels: Any) -> int | None:
     """The first row that is no plain number, among labels that are otherwise measurements."""
-    distinct = set(labels) - {"", "None"} if labels.dtype.kind == "O" else set()
-    words = sum(not is_number(cell) for cell in distinct)
-    plain = set(filter(NUMBER.fullmatch, distinct))
-    measured = len(distinct) - words > (_MOST_NUMBERED_CLASSES if all_whole(plain) else 2 * words)
-    if words > _MOST_STRAY_WORDS or not measured:
+    if labels.dtype.kind != "O":
         return None
-    strays = distinct - plain
-    return next((row for row, cell in enumerate(labels) if cell in strays), None)
+    found = sum_bands(_Spellings.of, labels, StoredLabels(np.arange, len(labels)))
+    most = _MOST_NUMBERED_CLASSES if found.whole else 2 * len(found.words)
+    measured = len(found.words) <= _MOST_STRAY_WORDS and len(found.numbers) > most
+    return found.first_stray if measured else None
+
+
+@dataclass
+class _Spellings:
+    """A summary of labels. Each set holds no more than it takes to exceed its limit."""
+
+    words: set[str]
+    numbers: set[str]
+    whole: bool
+    first_stray: int | None
+
+    @classmethod
+    def of(cls, labels: Array, rows: Array) -> Self:
+        distinct = set(labels) - {"", "None"}
+        numbers, plain = set(filter(is_number, distinct)), set(filter(NUMBER.fullmatch, distinct))
+        strays = distinct - plain
+        places = (at for at, cell in enumerate(labels if strays else ()) if cell in strays)
+        first = next((int(rows[at]) for at in places), None)
+        return cls(_some(distinct - numbers), _some(numbers), all_whole(plain), first)
+
+    def __iadd__(self, other: Self) -> Self:
+        self.words = _some(self.words | other.words)
+        self.numbers = _some(self.numbers | other.numbers)
+        self.whole &= other.whole
+        self.first_stray = other.first_stray if self.first_stray is None else self.first_stray
+        return self
+
+
+def _some(cells: set[str]) -> set[str]:
+    return set(islice(cells, _MOST_NUMBERED_CLASSES + 1))
 
 
 def _kind(filled: Sequence[str]) -> Kind:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from dimpipe.io.csv.lines import LONGEST_LINE, long_line
-from dimpipe.io.files import open_stream
+from dimpipe.storage.ranges import read_range
 from dimpipe.units import GB
 
 Span = tuple[int, int | None]
@@ -33,15 +33,14 @@ def row_start(path: Path, offset: int, separator: str, reach: int) -> int:
     The spans on both sides find the same place. If it lies inside quotes after all, the first of
     them ends with a quote open, and they are joined.
     """
-    with open_stream(path) as (file, _):
-        file.seek(offset)
-        text, passed = file.read(reach), 0
-        while not (first := _LINE_END.search(text)):
-            if not (more := file.read(reach)):
-                return offset + passed + len(text)
-            if (passed := passed + len(text) - 1) > LONGEST_LINE:
-                raise long_line(path)
-            text = text[-1:] + more
+    text, passed = read_range(path, offset, offset + reach), 0
+    while not (first := _LINE_END.search(text)):
+        reached = offset + passed + len(text)
+        if not (more := read_range(path, reached, reached + reach)):
+            return reached
+        if (passed := passed + len(text) - 1) > LONGEST_LINE:
+            raise long_line(path)
+        text = text[-1:] + more
     if passed:  # other offsets may lie in so long a line, and none may find an earlier place
         return offset + passed + first.end()
     quoted, done = _starts_quoted(text, separator), 0
