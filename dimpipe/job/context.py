@@ -133,7 +133,7 @@ class RunContext:
                     self._prepare = partial(copy_context().run, self._begin_early, plan)
                     yield self.folder.draft
             except BaseException as error:
-                self._handle_failure(error)
+                self._handle_failure(self._change_behind(error) or error)
                 raise
 
     def start_workers(self) -> None:
@@ -161,10 +161,21 @@ class RunContext:
             with using(cluster=self._workers):
                 yield
 
+    def _change_behind(self, error: BaseException) -> InputChangedError | None:
+        """A file that is rewritten while it is read may only seem damaged."""
+        if isinstance(error, DataError):
+            try:
+                self._snapshot.check()
+            except InputChangedError as change:
+                return change
+            except JobError:  # the store cannot be asked
+                pass
+        return None
+
     def _handle_failure(self, error: BaseException) -> None:
         if isinstance(error, InputChangedError):
             self._state.discard()
-            return
+            raise error from None
         self._state.save_after_failure(bad_data=isinstance(error, DataError))
         # So that a rerun with more memory makes a new plan.
         if isinstance(error, BudgetError) and self._begun:

@@ -12,12 +12,13 @@ JOB = {"input": "x.parquet", "steps": [{"pca": {"n_components": 3}}]}
 
 
 def test_a_wide_table_in_many_row_groups(tmp_path):
-    x = np.random.default_rng(0).random((2000, 20), np.float32)
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(2000, 3)) @ random.normal(size=(3, 20))).astype(np.float32)
     table = pa.table({f"x{at}": column for at, column in enumerate(x)})
     with pq.ParquetWriter(tmp_path / "x.parquet", table.schema) as writer:
         for _ in range(60):
             writer.write_table(table)
-    assert_inside_budget(tmp_path, JOB | {"steps": ["standardize"], "memory": "500MB"})
+    assert_inside_budget(tmp_path, JOB | {"memory": "500MB"})
 
 
 def test_a_row_group_of_lists_that_is_larger_than_the_budget(tmp_path):

@@ -108,7 +108,7 @@ class Chunks:
         size = 16 * count + (CHECKSUM_BYTES if self._index.checksum else 0)
         found = {key: kept.get(key) for key in keys}
         start = 0 if self._index_first else -size
-        parts = [(key, start, size) for key in found if found[key] is None]
+        parts: list[Part] = [(key, start, size) for key in found if found[key] is None]
         for (key, _, _), encoded in zip(parts, self._fetch_all(parts, workspace), strict=True):
             if encoded is None:
                 continue
