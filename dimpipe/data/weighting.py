@@ -74,7 +74,7 @@ def _in_units(unit: float, weights: Array) -> Array:
     return np.asarray(weights, float) / unit
 
 
-def _band_totals(band: Array) -> list[tuple[float, ...]]:
+def _band_totals(band: Array) -> list[tuple[Any, ...]]:
     weights = np.asarray(band, float)
     largest = float(weights.max(initial=0))
     shares = weights / (largest or 1)

@@ -66,7 +66,8 @@ class _Digester(cloudpickle.Pickler):
         if isinstance(value, PurePath):  # scratch folders differ from run to run
             return tuple, ()
         # What a task has cached would be absent where its result came from the journal.
-        if dataclasses.is_dataclass(value) and (cached := _cached_names(type(value))):
+        kind: type = type(value)
+        if dataclasses.is_dataclass(value) and (cached := _cached_names(kind)):
             state = {name: one for name, one in vars(value).items() if name not in cached}
             return tuple, ((type(value).__name__, state),)
         return super().reducer_override(value)

@@ -222,7 +222,7 @@ def joined_groups(groups: Any, duplicates: Any) -> Any:
     if not len(links):
         return keys
     linked, ends = np.unique(links, return_inverse=True)
-    components = _components(*ends.reshape(-1, 2).T, len(linked))
+    components = _components(ends.flat[::2], ends.flat[1::2], len(linked))
     leaders = linked[np.unique(components, return_index=True)[1]][components]
     relabel, sample = partial(_replaced, linked, leaders), selected(keys, thinned(len(keys)))[:]
     if _joins_most(group_codes(sample), group_codes(relabel(sample))):

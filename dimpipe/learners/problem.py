@@ -115,7 +115,7 @@ class LearningProblem(LabelledData):
 
     @property
     def _labels(self) -> list[Any]:
-        classes = self.target and self.target.classes
+        classes = None if self.target is None else self.target.classes
         return [] if classes is None else classes.tolist()
 
     def blank_scores(self, subsets: int) -> Scores:

@@ -98,7 +98,8 @@ def _rows_of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[i
     if scans and coded and (found := tally(target)):
         # The classes are known, so the rows are searched only if one of them lacks points.
         shown = np.array([counts[label] for label in as_text(found.values)])
-        scans &= (shown < np.minimum(found.counts, 1 if chunk_rows else _FEWEST_OF_A_CLASS)).any()
+        wanted = np.minimum(found.counts, 1 if chunk_rows else _FEWEST_OF_A_CLASS)
+        scans = bool((shown < wanted).any())
     for number, band in enumerate(in_bands(target) if scans else ()):
         labels = as_text(band)
         present = sorted(set(labels.tolist()))

@@ -114,21 +114,26 @@ class Selector(Step):
     def column_order(self) -> Array:
         if not hasattr(self, "order_"):
             return super().column_order()
-        return self._output_columns(self.order_)
+        return self._output_columns(self._order)
+
+    @property
+    def _order(self) -> Array:
+        """The kept columns, best first. Only selectors that rank them have it."""
+        return vars(self)["order_"]
 
     def leading_columns(self, size: int) -> Array:
-        return np.sort(self._output_columns(self.order_[:size]))
+        return np.sort(self._output_columns(self._order[:size]))
 
     def _output_columns(self, chosen: Array) -> Array:
         return np.searchsorted(np.flatnonzero(self.support_), self._variables.features(chosen))
 
     def truncated(self, size: int) -> Self:
         smaller = copy.copy(self)
-        vars(smaller).update(n_features=size)
-        smaller.order_, smaller.n_features_ = self.order_[:size], size
-        features = self._variables.features(smaller.order_)
+        order = self._order[:size]
+        vars(smaller).update(n_features=size, n_features_=size, order_=order)
+        features = self._variables.features(order)
         smaller.support_ = np.isin(np.arange(len(self.support_)), features)
-        smaller.selected_ = self.selected_[np.isin(np.sort(self.order_), smaller.order_)]
+        smaller.selected_ = self.selected_[np.isin(np.sort(self._order), order)]
         return smaller
 
     def _target(self, data: Dataset, sample: Dataset) -> Target | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from dimpipe.arrays.core import Array
 from dimpipe.storage.stored import Stored
 
@@ -38,7 +40,7 @@ class ChunkedVector:
 
     def __call__(self, start: int, stop: int) -> Array:
         [chunk], [length] = self.stored.chunks, self.stored.shape
-        top, values = recall(self) or (0, ())
+        top, values = recall(self) or (0, np.empty(0))
         if not top <= start < stop <= top + len(values):
             if chunk <= stop - start or start // chunk != (stop - 1) // chunk:
                 return self.stored.span(start, stop)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, TypeGuard, cast
 
 import numpy as np
 from PIL import UnidentifiedImageError
@@ -238,7 +238,7 @@ def _decode_run(decoder: _Decoder, paths: Sequence[Path]) -> Any:
         return fault
 
 
-def _is_fault(outcome: Any) -> bool:
+def _is_fault(outcome: Any) -> TypeGuard[Exception]:
     return isinstance(outcome, Exception)
 
 
