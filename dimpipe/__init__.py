@@ -8,7 +8,7 @@ from typing import Any
 
 from dimpipe import registry as _registry
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PUBLIC = [
     "data.dataset.Dataset",
