@@ -12,8 +12,10 @@ from dimpipe.arrays.core import Array
 from dimpipe.learners.scoring.logits import at_best_temperature
 from dimpipe.params import Choice, Count, Fraction, doc
 from dimpipe.selection.embedded.estimator_fits import EstimatorFits, FitRequest, FitResult
-from dimpipe.selection.search.trials import first_near_best, round_for_ties
+from dimpipe.selection.search.trials import round_for_ties
 
+# A size is as good as the best if it is within this many standard errors of a difference.
+_AS_GOOD = 2
 # The search for the best size ends once two in a row are this many standard errors below it.
 _CLEARLY_WORSE = 4
 # The best size is found to within this share of itself, or to one column.
@@ -122,8 +124,13 @@ class Elimination:
 
     def _choose(self, parsimonious: bool) -> int:
         sizes, scores = self.curve()
-        best = first_near_best(-scores) if parsimonious else round_for_ties(scores.mean(1)).argmax()
-        return int(sizes[best])
+        means = round_for_ties(scores.mean(axis=1))
+        best, slack = means.argmax(), 0.0
+        if parsimonious and self.n_splits > 1 and len(sizes) > 1:
+            # A few folds give one difference too unsteady an error, so all sizes share theirs.
+            spreads = np.delete(scores - scores[best], best, axis=0).std(axis=1, ddof=1)
+            slack = _AS_GOOD * np.median(spreads) / np.sqrt(self.n_splits)
+        return int(sizes[np.argmax(means >= means[best] - slack)])
 
     def _past_the_best(self) -> bool:
         if len(self.scored) < 3 or self.n_splits == 1:
