@@ -280,10 +280,10 @@ def _standardized(model: Any, problem: LearningProblem) -> Any:
     return make_pipeline(StandardScaler(with_mean=not problem.rows.sparse), model)
 
 
-def _from_object(value: Any) -> Any:
+def as_estimator_choice(value: Any) -> Any:
     usable = not isinstance(value, type) and is_estimator(value)
     return Estimator.of_object(value) if usable else value
 
 
 LEARNERS = Auto, Linear, Ridge, Lda, Qda, GaussianNb, Knn, Logistic, KMeans, Estimator
-AnyLearner = Annotated[Any, OneOf("learner", *LEARNERS, shorthand=_from_object)]
+AnyLearner = Annotated[Any, OneOf("learner", *LEARNERS, shorthand=as_estimator_choice)]

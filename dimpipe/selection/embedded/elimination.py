@@ -13,7 +13,7 @@ from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.learner import Learner
-from dimpipe.learners.problem import LearningProblem
+from dimpipe.learners.problem import LearnerError, LearningProblem
 from dimpipe.learners.splitters import Ordered, Splitter
 from dimpipe.learners.target import sample_mask
 from dimpipe.selection.embedded.boruta import CONFIRMED, TENTATIVE, Boruta, run_boruta
@@ -203,5 +203,8 @@ def _has_importances(fits: EstimatorFits) -> bool:
     height, problem = fits.values.shape[1], fits.problem
     mask = sample_mask(height, problem.target, _PROBE_ROWS, problem.seed, _PROBE_ROWS_OF_A_CLASS)
     probe = FitRequest(np.arange(len(fits.variables)), rows=np.flatnonzero(mask[:]))
-    [result] = fits.run([probe], "looking for importances")
+    try:
+        [result] = fits.run([probe], "looking for importances")
+    except LearnerError:  # its parameters may ask for more rows
+        [result] = fits.run([replace(probe, rows=np.arange(height))], "looking for importances")
     return result.importances is not None

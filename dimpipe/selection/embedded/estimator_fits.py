@@ -53,7 +53,7 @@ class FitRequest:
     """Whether importances are wanted."""
     scores: bool = False
     rows: Array | None = None
-    """The training rows, in place of the split's."""
+    """The training rows of a probe, which only asks whether the model has importances."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,6 +225,8 @@ def _task(shared: tuple[EstimatorFits, int], request: FitRequest) -> FitResult:
             result = fits.fit(request, threads)
     except FitError as error:
         raise problem.failure(request.variables, error.reason) from None
+    if request.ranks and request.rows is None and result.importances is None:
+        raise LearnerError(f'{problem.learner} gave no importances. Set "importance: permutation".')
     if not all(np.isfinite(one).all() for one in vars(result).values() if one is not None):
         raise LearnerError(
             f"{problem.learner} gave an importance or a {problem.scoring} that is not a number. "

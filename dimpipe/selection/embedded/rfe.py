@@ -15,7 +15,8 @@ from dimpipe.selection.embedded.estimator_fits import EstimatorFits, FitRequest,
 from dimpipe.selection.search.trials import round_for_ties
 
 # A size is as good as the best if it is within this many standard errors of a difference.
-_AS_GOOD = 2
+# The search looks further down first, since one unlucky size would hide the good ones below it.
+_AS_GOOD, _WORTH_A_LOOK = 1, 2
 # The search for the best size ends once two in a row are this many standard errors below it.
 _CLEARLY_WORSE = 4
 # The best size is found to within this share of itself, or to one column.
@@ -79,13 +80,18 @@ class Elimination:
                 if following < end < size:
                     self._round_on_folds(end, ranks=False, scores=True)
             size = following
-        while True:
-            best, sizes = self._choose(parsimonious), sorted(self.scored)
-            at, close = sizes.index(best), max(_PRECISION * best, 1)
-            neighbours = [one for one in sizes[max(at - 1, 0) : at + 2] if abs(one - best) > close]
-            if not neighbours:
-                return best
-            self._round_on_folds((best + neighbours[0]) // 2, ranks=False, scores=True)
+        slacks = (_WORTH_A_LOOK, _AS_GOOD) if parsimonious else (0,)
+        for errors in slacks:
+            while between := self._untried_beside(self._smallest_within(errors)):
+                self._round_on_folds(between, ranks=False, scores=True)
+        return self._smallest_within(slacks[-1])
+
+    def _untried_beside(self, size: int) -> int | None:
+        """Halfway to the next smaller or larger size that was scored, if that is not close."""
+        sizes = sorted(self.scored)
+        at, close = sizes.index(size), max(_PRECISION * size, 1)
+        far = (one for one in sizes[max(at - 1, 0) : at + 2] if abs(one - size) > close)
+        return next(((size + one) // 2 for one in far), None)
 
     def curve(self) -> tuple[Array, Array]:
         """The sizes that were scored, from the smallest up, and sizes x folds of their scores."""
@@ -122,14 +128,15 @@ class Elimination:
         if order == 0:
             self.importances[kept] = importances
 
-    def _choose(self, parsimonious: bool) -> int:
+    def _smallest_within(self, errors: int) -> int:
+        """The smallest size whose score is within so many standard errors of the best."""
         sizes, scores = self.curve()
         means = round_for_ties(scores.mean(axis=1))
         best, slack = means.argmax(), 0.0
-        if parsimonious and self.n_splits > 1 and len(sizes) > 1:
+        if self.n_splits > 1 and len(sizes) > 1:
             # A few folds give one difference too unsteady an error, so all sizes share theirs.
             spreads = np.delete(scores - scores[best], best, axis=0).std(axis=1, ddof=1)
-            slack = _AS_GOOD * np.median(spreads) / np.sqrt(self.n_splits)
+            slack = errors * np.median(spreads) / np.sqrt(self.n_splits)
         return int(sizes[np.argmax(means >= means[best] - slack)])
 
     def _past_the_best(self) -> bool:

@@ -11,7 +11,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
-from dimpipe.learners.choices import Logistic, Ridge, _from_object
+from dimpipe.learners.choices import Logistic, Ridge, as_estimator_choice
 from dimpipe.learners.folds import Folds, Labels
 from dimpipe.learners.scoring.metrics import Scoring
 from dimpipe.learners.splitters import CrossValidation, Splitter
@@ -38,7 +38,7 @@ from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.masks import selected
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
-_Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS, Estimator, shorthand=_from_object)
+_Learner = OneOf("embedded learner", *EMBEDDED_LEARNERS, Estimator, shorthand=as_estimator_choice)
 # The cost of a column under `auto`. It is twice Akaike's, because each is the best of many.
 _COLUMN_COST = 4
 

@@ -63,6 +63,8 @@ JOBS = {
     "filter": {"steps": [{"select_filter": THREE | {"criterion": "mrmr"}}]},
     "wrapper": {"steps": [{"select_wrapper": THREE | {"learner": {"knn": {"n_neighbors": 3}}}}]},
     "embedded": {"steps": [{"select_embedded": THREE}]},
+    "rfe": {"steps": [{"select_embedded": THREE | {"method": "rfe"}}]},
+    "boruta": {"steps": [{"select_embedded": THREE | {"method": "boruta"}}]},
     "sparse_rows": {"input": "counts.npz", "steps": ["log1p"]},
     "originals": {"input": TYPED, "steps": [{"select_filter": THREE | {"include": ["room", "n"]}}]},
     "mixed": {

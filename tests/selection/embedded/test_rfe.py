@@ -6,7 +6,11 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    AdaBoostRegressor,
+    HistGradientBoostingClassifier,
+    RandomForestRegressor,
+)
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
@@ -182,6 +186,7 @@ def test_a_forest_that_cannot_fit_is_refused_before_it_grows():
         (Ridge(), {"method": "penalty"}, JobError, "no penalty path"),
         ("ridge", {"method": None, "importance": "own"}, JobError, "is for rfe and boruta"),
         (KNeighborsRegressor(), {"importance": "own"}, JobError, "no feature_importances_"),
+        (AdaBoostRegressor(KNeighborsRegressor(), n_estimators=2), {}, DataError, "no importances"),
         (DecisionTreeRegressor(max_depth=-1), {}, DataError, "failed on the columns.*max_depth"),
     ],
 )
