@@ -124,7 +124,8 @@ def test_the_error_of_an_area_from_bins_is_that_from_all_the_rows(tmp_path, lowe
     job = {"input": options, "steps": ["pca"], "evaluate": {"test": 0.5, "scoring": "roc_auc"}}
     dimpipe.run(job | {"output": str(tmp_path / "held")})
     lower_limits()
-    dimpipe.run(job | {"output": str(tmp_path / "lazy")})
+    job["output"] = str(tmp_path / "lazy")
+    assert dimpipe.plan(job).passes == dimpipe.run(job).manifest["passes"]
     tables = [pd.read_csv(tmp_path / one / "evaluation.csv") for one in ("lazy", "held")]
     assert_allclose(*(table.standard_error for table in tables), rtol=0.01)
 

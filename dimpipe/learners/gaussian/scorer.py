@@ -139,8 +139,10 @@ class GaussianScorer:
         testing, keeping = self._plan_keeping(size) if reused else (None, 0)
         work = f"scoring by {self.problem.scoring}"
         testing = testing or rows.room_for(self._footprint(size), work)
-        observing = self.problem.observer is not None
-        return highest([fitting, testing]), 2 * len(rows.parts) + keeping + observing
+        passes = 2 * len(rows.parts) + keeping + self._bins_areas
+        if (observer := self.problem.observer) is not None:
+            passes += 1 + (self._bins_areas and observer.jackknife is not None)
+        return highest([fitting, testing]), passes
 
     def _plan_keeping(self, size: int) -> tuple[Access | None, int]:
         """Testing on rows that are kept, and the passes to keep them. None if there is no room."""

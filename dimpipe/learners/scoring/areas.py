@@ -20,13 +20,11 @@ _STRETCHES = 16
 
 
 def spread_sample(rows: StackedRows) -> Array:
-    """About `EDGES` rows, in a few evenly spaced stretches so that most chunks stay unread."""
-    length, parts = EDGES // _STRETCHES // len(rows.parts), []
-    for part in rows.parts:
-        starts = np.linspace(0, max(part.shape[0] - length, 0), _STRETCHES).astype(np.intp)
-        positions = np.unique(starts[:, None] + np.arange(min(length, part.shape[0])))
-        parts.append(rows_at(part, positions))
-    return gather_columns(StackedRows(tuple(parts))).T
+    """`EDGES` rows of the last part, in a few stretches so that most chunks stay unread."""
+    tested, length = rows.parts[-1], EDGES // _STRETCHES
+    starts = np.linspace(0, max(tested.shape[0] - length, 0), _STRETCHES).astype(np.intp)
+    positions = np.unique(starts[:, None] + np.arange(min(length, tested.shape[0])))
+    return gather_columns(StackedRows((rows_at(tested, positions),))).T
 
 
 def decision_values(logits: Array, probabilistic: bool) -> Array:
