@@ -242,7 +242,7 @@ def _column_cost(folds: Folds, labelled: LabelledData) -> float:
 
     A loss that is summed over many classes varies less, so the share is then smaller.
     """
-    tested = folds.rows_in(folds.test.any(axis=0))
+    tested = folds.rows_in(folds.test.sum(axis=0) > 0)
     y, weights = selected(labelled.y, tested), selected(labelled.weights, tested)
     n_tested = ClassSums.of(y, weights, 0).effective_size
     return _COLUMN_COST / n_tested / np.sqrt(max(labelled.n_classes - 1, 1))
