@@ -20,6 +20,7 @@ STEPS = {
     "isomap": "manifold.isomap.step.Isomap",
     "lle": "manifold.lle.step.LLE",
     "laplacian_eigenmaps": "manifold.laplacian.LaplacianEigenmaps",
+    "umap": "manifold.umap.step.UMAP",
     "nmf": "decomposition.nmf.step.NMF",
     "factor_analysis": "decomposition.factor_analysis.step.FactorAnalysis",
     "ica": "decomposition.ica.step.ICA",

@@ -32,6 +32,7 @@ EXAMPLES = {
     "isomap": {"n_landmarks": 40},
     "lle": {},
     "laplacian_eigenmaps": {"max_rows": 80},
+    "umap": {"max_rows": 80},
     "nmf": {"n_components": 3, "tol": 1e-3},
     "factor_analysis": {"n_components": 2, "rotation": "promax"},
     "ica": {"n_components": 3},

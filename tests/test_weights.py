@@ -19,7 +19,7 @@ from tests.test_chains import LAST, TOLERANCES, built, needs, rows_and_targets
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 REFUSING = {
-    *("kernel_pca", "isomap", "lle", "laplacian_eigenmaps", "nmf", "ica"),
+    *("kernel_pca", "isomap", "lle", "laplacian_eigenmaps", "umap", "nmf", "ica"),
     *("entropy", "conditional_entropy", "mutual_information", "mrmr", "cfs"),
     *("consistency", "relief", "tree", "knn", "kmeans", "kernel_ridge"),
 }

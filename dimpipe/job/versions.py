@@ -32,9 +32,9 @@ _REVISIONS = {
     "ica": 1,
     "whiten": 1,
     "weight": 1,
-    "isomap": 1,
-    "lle": 1,
-    "laplacian_eigenmaps": 1,
+    "isomap": 2,
+    "lle": 2,
+    "laplacian_eigenmaps": 2,
 }
 
 

@@ -1,11 +1,12 @@
 """What the manifold steps share: fitting on a sample's graph, and embedding any row from it."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.points import squared_lengths
 from dimpipe.base.step import Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
@@ -18,13 +19,16 @@ from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.manifold.collapse import COLLAPSED, NARROW, isolated_rows, narrow_axes, remote_rows
 from dimpipe.manifold.connectivity import Bridges, connect_graph
-from dimpipe.manifold.extension import BATCH_ROWS, Extension, Formula
+from dimpipe.manifold.extension import BATCH_ROWS, Extension, Formula, as_points
 from dimpipe.manifold.graph import NeighborGraph
 from dimpipe.manifold.trustworthiness import trustworthiness
 from dimpipe.neighbors import (
+    Index,
     Neighbors,
+    Partition,
     approximate_index_bytes,
     build_index,
+    restore_index,
     search_bytes,
     self_search_bytes,
 )
@@ -71,10 +75,16 @@ class Embedding(Step):
     """Whether it may factorize a sparse matrix of the graph."""
     sensitive_to_outliers: ClassVar[bool] = False
     """Whether a row far from all others distorts the rest, even if it takes over no axis."""
+    can_collapse: ClassVar[bool] = True
+    """Whether a few rows can take over an axis, so that a fit must be checked."""
+    merges_clumps: ClassVar[bool] = True
+    """Whether many small, tight clusters are taken for repeated measurements on a surface."""
     dimensions = {
         "embedding": ("fitted_row", "component"),
         "points": ("point", "feature"),
         "point_rows": ("point",),
+        "point_clusters": ("point",),
+        "cluster_centers": ("cluster", "feature"),
         "piece_sizes": ("piece",),
         "eigenvalues": ("component",),
     }
@@ -85,6 +95,9 @@ class Embedding(Step):
         Count, doc("With more rows, it fits on a sample of this many and then places them all.")
     ] = 20_000
     random_state: Seed = None
+    metric: Annotated[
+        Literal["euclidean", "cosine"], doc("With cosine, only the direction of a row counts.")
+    ] = "euclidean"
 
     def _embed(
         self, points: Matrix, neighbors: Neighbors, stiffness: float, choices: EmbeddingChoices
@@ -150,24 +163,30 @@ class Embedding(Step):
 
     def _fitting_bytes(self, data: Dataset, rows: int) -> int:
         width, besides = _search_size(data, rows, _entries(data))
-        # The rows, and a copy of them while repeats are dropped or the graph is connected.
-        held = 2 * rows * width * point_dtype(data).itemsize + besides
-        held += self_search_bytes(rows, width, self._n_edges())
-        return held + max(self._working_bytes(rows), 12 * min(rows, _SCORED_ROWS) * width)
+        points = rows * width * point_dtype(data).itemsize
+        search = besides + self_search_bytes(rows, width, min(self._n_edges(), rows))
+        working = max(self._working_bytes(rows), 12 * min(rows, _SCORED_ROWS) * width)
+        return self._peak_bytes(points, search, working)
+
+    def _peak_bytes(self, points: int, search: int, working: int) -> int:
+        # The points, and a copy of them while repeats are dropped or the graph is connected.
+        return 2 * points + search + working
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         parameters = self.checked()
         seed = parameters.random_state or 0
         positions = draw_rows(data.shape[0], plan.choices.n_rows, seed)
-        graph = NeighborGraph(
-            sample_rows(data, positions, plan.choices.sparse, "drawing rows"), self._n_edges()
-        )
+        rows = sample_rows(data, positions, plan.choices.sparse, "drawing rows")
+        rows = as_points(rows, parameters.metric)
+        graph = NeighborGraph(rows, self._n_edges(), self.merges_clumps)
+        del rows  # the graph may replace them with fewer
         self.n_samples_ = data.shape[0]
         self._merge_rows(data, graph)
         embedding = self._embed_without_collapse(data, graph, plan.choices)
+        if (partition := graph.partition) is not None:
+            self.cluster_centers_, self.point_clusters_ = partition.centers, partition.clusters
+            self.recall_, self.search_reach_ = graph.recall, partition.reach
         self._embed_sample(graph, embedding, positions)
-        if graph.recall is not None:
-            self.recall_ = graph.recall
         scored = graph.sample(_SCORED_ROWS, seed)
         self.trustworthiness_ = trustworthiness(scored.rows, self.embedding_[scored.positions])
         if len(positions) < data.shape[0]:
@@ -187,6 +206,11 @@ class Embedding(Step):
             )
         graph.merge_clumps(components + 2)
         self.n_merged_ = distinct - len(graph.positions)
+        if self.checked().metric == "cosine":
+            # A row of zeros has no direction, yet would be nearer to most rows than any other is.
+            empty = squared_lengths(graph.points) == 0
+            if empty.any() and len(empty) > components + 2:
+                graph.leave_out(empty)
 
     def _embed_without_collapse(
         self, data: Dataset, graph: NeighborGraph, choices: EmbeddingChoices
@@ -196,7 +220,7 @@ class Embedding(Step):
             graph.leave_out(isolated)
         for tries, stiffness in enumerate(_STIFFNESSES, 1):
             embedding = self._embed(graph.points, graph.neighbors, stiffness, choices)
-            narrow = narrow_axes(embedding, graph.neighbors, NARROW)
+            narrow = narrow_axes(embedding, graph.neighbors, NARROW) if self.can_collapse else []
             if not narrow or tries == len(_STIFFNESSES):
                 break
             remote = remote_rows(embedding[:, narrow], graph.neighbors)
@@ -205,7 +229,7 @@ class Embedding(Step):
             if remote.any():
                 graph.leave_out(remote)
         self.n_remote_ = sum(len(part.positions) for part in graph.remote)
-        if collapsed := narrow_axes(embedding, graph.neighbors, COLLAPSED):
+        if narrow and (collapsed := narrow_axes(embedding, graph.neighbors, COLLAPSED)):
             raise DataError(
                 f"{data.name}: {self.name} collapsed: a few rows take up component {collapsed[0]}, "
                 f"and the rest lie in a heap. {self._collapse_remedy()}"
@@ -230,8 +254,15 @@ class Embedding(Step):
     def _extension(self, dtype: DType) -> Extension:
         embedding = self.embedding_[self.point_rows_]
         count = min(self._n_edges(), len(embedding) - 1)
-        index = build_index(self.points_, approximate_for=count)
-        return Extension(index, count, embedding, self._formula(), dtype)
+        metric = self.checked().metric
+        return Extension(self._index(), count, embedding, self._formula(), dtype, metric)
+
+    def _index(self) -> Index:
+        """The index that the fit used."""
+        if not hasattr(self, "search_reach_"):
+            return build_index(self.points_)
+        partition = Partition(self.cluster_centers_, self.point_clusters_, self.search_reach_)
+        return restore_index(self.points_, partition)
 
     def _transform(self, data: Dataset) -> Dataset:
         points, size = self.points_, len(self.point_rows_)
@@ -245,9 +276,10 @@ class Embedding(Step):
         count, components = self._n_edges(), self.checked().n_components
         width, besides = _search_size(data, rows, entries)
         held = search_bytes(rows, width, count * (count + components), BATCH_ROWS)
+        copies = 3 if self.checked().metric == "cosine" else 2
         return replace(
             data.meta(components).stages[-1].row_map,
-            row_bytes=2 * row_bytes(data, entries is not None and stays_sparse(data)),
+            row_bytes=copies * row_bytes(data, entries is not None and stays_sparse(data)),
             held_bytes=held + besides + 8 * rows * components,
         )
 
@@ -280,15 +312,16 @@ class Embedding(Step):
             findings.append(f"{counted(remote, 'remote row')}, placed after the fit")
         return findings
 
+    def _piece_notice(self) -> str:
+        sizes = self.piece_sizes_
+        return (
+            f"the neighbours fall into {len(sizes):,} pieces (of {first_few(sizes, '{:,}')} rows), "
+            "which were joined by their shortest links. Distances between pieces mean little; a "
+            "larger n_neighbors may connect them."
+        )
+
     def notices(self) -> list[str]:
-        notices, sizes = [], self.piece_sizes_
-        if len(sizes) > 1:
-            listed = first_few(sizes, "{:,}")
-            notices.append(
-                f"the neighbours fall into {len(sizes):,} pieces (of {listed} rows), which were "
-                "joined by their shortest links. Distances between pieces mean little; a larger "
-                "n_neighbors may connect them."
-            )
+        notices = [self._piece_notice()] if len(self.piece_sizes_) > 1 else []
         if self.trustworthiness_ < _POOR_TRUSTWORTHINESS:
             notices.append(
                 f"trustworthiness is only {self.trustworthiness_:.2f}: rows that lie together in "

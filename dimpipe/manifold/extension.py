@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.points import squared_lengths
 from dimpipe.arrays.ranges import check_not_too_large
 from dimpipe.data.block import Block
 from dimpipe.manifold.graph import COINCIDENT
@@ -28,11 +30,13 @@ class Extension:
     embedding: Array
     formula: Formula
     dtype: DType
+    metric: str
 
     def __call__(self, block: Block) -> Array:
         points = self.index.reference
         sparse = not isinstance(points, np.ndarray)
-        return self.embed(rows_like_points(block, sparse, points.dtype), block.source_rows)
+        rows = rows_like_points(block, sparse, points.dtype)
+        return self.embed(as_points(rows, self.metric), block.source_rows)
 
     def embed(self, rows: Matrix, source_rows: Array | range) -> Array:
         """Embed rows that are dense or CSR as the points are. `source_rows` is for errors."""
@@ -53,6 +57,19 @@ class Extension:
                 of_new = Neighbors(neighbors.rows[new], neighbors.distances[new])
                 out[top + new] = self.formula(band[new], points, of_new)
         return out
+
+
+def as_points(rows: Matrix, metric: str) -> Matrix:
+    """Rows whose Euclidean neighbours are their neighbours by the metric."""
+    if metric != "cosine":
+        return rows
+    lengths = np.sqrt(squared_lengths(rows, FLOAT64))
+    check_not_too_large(float(lengths.max(initial=0)), "some values")
+    lengths[lengths == 0] = 1
+    if isinstance(rows, np.ndarray):
+        return np.divide(rows, lengths[:, None], out=np.empty(rows.shape, rows.dtype))
+    values = (rows.data / np.repeat(lengths, np.diff(rows.indptr))).astype(rows.dtype)
+    return csr_array((values, rows.indices, rows.indptr), shape=rows.shape)
 
 
 def _values_in_row(source_rows: Array | range, position: int) -> str:

@@ -6,7 +6,6 @@ A clump is repeated measurements of one thing, which would fill each other's nei
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import pairwise, starmap
 
 import numpy as np
 import scipy.sparse
@@ -14,8 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
 from dimpipe.arrays.points import squared_lengths
-from dimpipe.manifold.connectivity import edge_matrix
-from dimpipe.neighbors import Index, Neighbors, build_index, kneighbors
+from dimpipe.neighbors import ApproximateIndex, Index, Neighbors, Partition, build_index, kneighbors
 from dimpipe.stats.sampling import draw_rows
 
 COINCIDENT = 1e-4
@@ -23,6 +21,7 @@ COINCIDENT = 1e-4
 
 # What float32 arithmetic in an earlier step may do to a row, as a share of its length.
 _ROUNDING = 1e-5
+_BAND_CELLS = 2**16
 # Fewer groups than this are clusters, not clumps: too few to make a surface.
 _MIN_CLUMPS = 50
 # A clump has at most this many rows, and the next row is at least twice as far as its own are.
@@ -55,18 +54,20 @@ class NeighborGraph:
     Rows that are removed are kept in `merged` and `remote`, to be embedded after the fit.
     """
 
-    def __init__(self, rows: Matrix, n_neighbors: int) -> None:
+    def __init__(self, rows: Matrix, n_neighbors: int, seeks_clumps: bool = True) -> None:
         self.points, self.n_neighbors = rows, n_neighbors
+        self.seeks_clumps, self.clump_radius = seeks_clumps, 0.0
         # Positions in the sample: of each point, and of the first row that each row equals.
         self.positions, self.originals = np.arange(rows.shape[0]), np.arange(rows.shape[0])
         self.merged: list[SampleRows] = []
         self.remote: list[SampleRows] = []
         self.recall: float | None
+        self.partition: Partition | None
 
     def drop_repeats(self, min_rows: int) -> int:
         """Keep the first of equal rows, unless under `min_rows` would be left; return how many."""
         firsts = repeats(self.points)
-        while len(kept := np.unique(firsts)) >= min_rows:
+        while len(kept := np.flatnonzero(firsts == np.arange(len(firsts)))) >= min_rows:
             self.originals = self.positions[firsts][np.searchsorted(self.positions, self.originals)]
             self._keep(kept)
             firsts = near_repeats(self.points, self.neighbors)
@@ -102,29 +103,45 @@ class NeighborGraph:
         return part
 
     def _keep(self, kept: Array) -> None:
+        vars(self).pop("neighbors", None)  # to make room for the new ones
         if len(kept) < len(self.positions):
             self.points, self.positions = self.points[kept], self.positions[kept]
         count = min(self.n_neighbors, len(kept) - 1)
         index = build_index(self.points, approximate_for=count)
         self.neighbors = kneighbors(index, count)
         self.recall = index.recall
-        self.clump_radius = _clump_radius(index.exact(), self.neighbors)
+        self.partition = index.partition if isinstance(index, ApproximateIndex) else None
+        if self.seeks_clumps:
+            self.clump_radius = _clump_radius(index.exact(), self.neighbors)
 
 
 def repeats(rows: Matrix) -> Array:
     """For each row, the position of the first that equals it."""
+    firsts, suspects = np.arange(rows.shape[0]), _may_repeat(rows)
     first: dict[bytes, int] = {}
-    digests = (sha256(row).digest() for row in _row_bytes(rows))
-    return np.array([first.setdefault(digest, at) for at, digest in enumerate(digests)])
+    for at, row in zip(suspects.tolist(), _row_bytes(rows, suspects), strict=True):
+        firsts[at] = first.setdefault(sha256(row).digest(), at)
+    return firsts
 
 
-def _row_bytes(rows: Matrix) -> Iterator[bytes]:
+def _may_repeat(rows: Matrix) -> Array:
+    """The positions of the rows that a quick hash cannot tell from all others."""
+    if not isinstance(rows, np.ndarray):
+        return np.arange(rows.shape[0])
+    factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) | 1
+    bands = np.array_split(rows, min(rows.size // _BAND_CELLS + 1, len(rows)))
+    hashes = np.concatenate([(band + 0).view(f"u{rows.itemsize}") @ factors for band in bands])
+    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    return np.flatnonzero(sizes[groups] > 1)
+
+
+def _row_bytes(rows: Matrix, positions: Array) -> Iterator[bytes]:
     if isinstance(rows, np.ndarray):
         # Adding zero makes -0.0 and 0.0 the same bytes.
-        return ((row + 0).tobytes() for row in rows)
+        return ((rows[at] + 0).tobytes() for at in positions)
     rows = rows.sorted_indices()
     rows.eliminate_zeros()
-    spans = starmap(slice, pairwise(rows.indptr))
+    spans = map(slice, rows.indptr[positions], rows.indptr[positions + 1])
     return (rows.indices[span].tobytes() + rows.data[span].tobytes() for span in spans)
 
 
@@ -132,8 +149,9 @@ def near_repeats(points: Matrix, neighbors: Neighbors) -> Array:
     """Like `repeats`, for rows whose distance is only rounding, and far under a typical edge."""
     lengths = np.sqrt(squared_lengths(points, FLOAT64))[:, None]
     limits = np.minimum(_ROUNDING * lengths, COINCIDENT * np.median(neighbors.distances[:, -1]))
-    edges = edge_matrix(neighbors.rows, neighbors.distances <= limits)
-    edges.eliminate_zeros()
+    starts, slots = np.nonzero(neighbors.distances <= limits)
+    cells, size = (starts, neighbors.rows[starts, slots]), len(limits)
+    edges = scipy.sparse.csr_array((np.ones(len(starts)), cells), shape=(size, size))
     groups = connected_components(edges, directed=False)[1]
     return np.unique(groups, return_index=True)[1][groups]
 

@@ -52,6 +52,10 @@ class Index:
         """An index of the same rows that misses no neighbour."""
         return self
 
+    def search_order(self) -> Array:
+        """The reference rows, in an order in which it is quick to search for them."""
+        return np.arange(self.reference.shape[0])
+
     def _empty_heaps(self, n_queries: int, n_neighbors: int) -> tuple[Array, Array]:
         """Squared distances and rows for `loops.push`, which any real row displaces."""
         shape = n_queries, n_neighbors
@@ -77,7 +81,7 @@ class DenseIndex(Index):
     tree: ProjectedTree | None
 
     @classmethod
-    def of(cls, reference: Array) -> Self:
+    def of(cls, reference: Array, *, try_tree: bool = True) -> Self:
         reference = _as_floats(reference)
         center = reference.mean(axis=0, dtype=float)
         scale = float(np.max(reference.max(axis=0).astype(float) - reference.min(axis=0))) or 1.0
@@ -86,7 +90,7 @@ class DenseIndex(Index):
             rounded = reference
         else:
             rounded = _rounded(reference, center, scale)
-        tree = ProjectedTree.if_quicker(reference, center, rounded)
+        tree = ProjectedTree.if_quicker(reference, center, rounded) if try_tree else None
         return cls(reference, center, scale, rounded, _norms(rounded), tree)
 
     def round(self, queries: Array) -> Array:

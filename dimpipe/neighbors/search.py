@@ -9,7 +9,7 @@ from dimpipe.arrays.core import FLOAT32, Array, Matrix
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.passes import map_tasks
-from dimpipe.neighbors.approximate import ApproximateIndex
+from dimpipe.neighbors.approximate import BATCH, ApproximateIndex, Partition, cluster_count
 from dimpipe.neighbors.exact import (
     TILE_QUERIES,
     TILE_ROWS,
@@ -19,12 +19,12 @@ from dimpipe.neighbors.exact import (
     SparseIndex,
 )
 from dimpipe.neighbors.tree import MAX_AXES
-from dimpipe.units import MB
 
 # Up to this many rows, an approximate search saves too little to be worth its misses.
-_MAX_EXACT_ROWS = 100_000
-# What loading Faiss adds to a process.
-_FAISS_BYTES = 100 * MB
+_MAX_EXACT_ROWS = 20_000
+# Up to this many, there is room for the lists with which an exact search measures each pair once.
+# That is quicker than an approximate search which measures more than this share of the rows.
+_MAX_PAIRED_ROWS, _MAX_SCANNED_SHARE = 100_000, 0.3
 _QUERIES_PER_TASK = 1024
 # A square tile of products is 4 MB: it is still in the processor's cache when it is scanned.
 _PAIR_TILE = 1024
@@ -43,7 +43,13 @@ def build_index(reference: Matrix, approximate_for: int | None = None) -> Index:
     index = DenseIndex.of(reference)
     if approximate_for is None or index.tree or len(reference) <= _MAX_EXACT_ROWS:
         return index
-    return ApproximateIndex.if_quicker(index, approximate_for) or index
+    max_share = _MAX_SCANNED_SHARE if len(reference) <= _MAX_PAIRED_ROWS else 1
+    return ApproximateIndex.tuned(index, approximate_for, max_share) or index
+
+
+def restore_index(reference: Array, partition: Partition) -> Index:
+    """The approximate index that had this partition."""
+    return ApproximateIndex.of(DenseIndex.of(reference, try_tree=False), partition)
 
 
 def kneighbors(
@@ -51,32 +57,39 @@ def kneighbors(
 ) -> Neighbors:
     """Search in parallel. Without `queries`, find each reference row's nearest other rows."""
     n_queries = (index.reference if queries is None else queries).shape[0]
-    spans = [
-        slice(start, min(start + _QUERIES_PER_TASK, n_queries))
-        for start in range(0, n_queries, _QUERIES_PER_TASK)
-    ]
-    if queries is None and isinstance(index, DenseIndex) and index.tree is None:
+    order = index.search_order() if queries is None else np.arange(n_queries)
+    spans = [order[top : top + _QUERIES_PER_TASK] for top in range(0, n_queries, _QUERIES_PER_TASK)]
+    paired = queries is None and n_queries <= _MAX_PAIRED_ROWS
+    if paired and isinstance(index, DenseIndex) and index.tree is None:
         candidates, radius = _symmetric_candidates(index, n_neighbors + _EXTRA_CANDIDATES, label)
         items = [(span, candidates[span], radius[span]) for span in spans]
+        del candidates
         parts = map_tasks(_rerank_span, (index, n_neighbors), items, label="measuring " + label)
     else:
         parts = map_tasks(_search_span, (index, queries, n_neighbors), spans, label=label)
-    rows = np.concatenate([part.rows for part in parts])
-    return Neighbors(rows, np.concatenate([part.distances for part in parts]))
+    shape = n_queries, n_neighbors
+    found = Neighbors(np.empty(shape, np.intp), np.empty(shape))
+    for span, part in zip(spans, parts, strict=True):
+        found.rows[span], found.distances[span] = part.rows, part.distances
+    return found
 
 
-def _search_span(shared: tuple[Index, Matrix | None, int], span: slice) -> Neighbors:
+def _search_span(shared: tuple[Index, Matrix | None, int], span: Array) -> Neighbors:
     index, queries, n_neighbors = shared
     if queries is None:
-        return index.search(index.reference[span], n_neighbors, np.arange(span.start, span.stop))
-    return index.search(queries[span], n_neighbors)
+        return index.search(_rows_at(index.reference, span), n_neighbors, span.astype(np.intp))
+    return index.search(_rows_at(queries, span), n_neighbors)
 
 
-def _rerank_span(shared: tuple[DenseIndex, int], item: tuple[slice, Array, Array]) -> Neighbors:
+def _rerank_span(shared: tuple[DenseIndex, int], item: tuple[Array, Array, Array]) -> Neighbors:
     index, n_neighbors = shared
     span, candidates, radius = item
-    themselves = np.arange(span.start, span.stop)
-    return index.rerank(candidates, radius, index.reference[span], n_neighbors, themselves)
+    return index.rerank(candidates, radius, _rows_at(index.reference, span), n_neighbors, span)
+
+
+def _rows_at(rows: Matrix, span: Array) -> Matrix:
+    """Consecutive rows are not copied."""
+    return rows[span[0] : span[-1] + 1] if (np.diff(span) == 1).all() else rows[span]
 
 
 def _symmetric_candidates(index: DenseIndex, count: int, label: str) -> tuple[Array, Array]:
@@ -143,12 +156,14 @@ def self_search_bytes(n_rows: int, width: int, n_neighbors: int) -> int:
     """`search_bytes` for `kneighbors` without queries, which also holds lists of candidates."""
     # A row has a list for each band and each running task, and three more in the merge.
     n_lists = _band_count(n_rows) + capacity().threads + 3
-    lists = 12 * n_rows * (n_neighbors + _EXTRA_CANDIDATES) * n_lists
+    lists = 12 * min(n_rows, _MAX_PAIRED_ROWS) * (n_neighbors + _EXTRA_CANDIDATES) * n_lists
     return search_bytes(n_rows, width, n_neighbors, n_rows) + lists
 
 
 def approximate_index_bytes(n_rows: int, width: int) -> int:
-    """What `approximate_for` may add to an index of dense rows. Faiss's lists grow by doubling."""
+    """What `approximate_for` may add to an index of dense rows: a copy, and threads' batches."""
     if n_rows <= _MAX_EXACT_ROWS:
         return 0
-    return _FAISS_BYTES + 2 * n_rows * (4 * width + 8)
+    clusters = cluster_count(n_rows)
+    batches = capacity().threads * BATCH * (4 * clusters + 16 * width)
+    return (n_rows + 16 * clusters) * (4 * width + 16) + batches

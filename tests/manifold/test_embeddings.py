@@ -19,7 +19,7 @@ from sklearn.neighbors import kneighbors_graph
 import dimpipe
 from dimpipe import LLE, DimpipeError, Isomap, LaplacianEigenmaps
 from dimpipe.manifold import eigensolver, eigensolver_loops
-from dimpipe.neighbors import approximate, search
+from dimpipe.neighbors import search
 from dimpipe.result.model import load_model, save_model
 from tests.oracles import matrices, store
 from tests.processes import assert_inside_budget
@@ -248,7 +248,7 @@ def test_chunks_threads_and_sparsity_do_not_change_the_result(x, height, method,
 
 def test_an_approximate_search_reports_its_recall(monkeypatch):
     monkeypatch.setattr(search, "_MAX_EXACT_ROWS", 1000)
-    monkeypatch.setattr(approximate, "_MAX_PROBED_SHARE", 1)
+    monkeypatch.setattr(search, "_MAX_SCANNED_SHARE", 1)
     x = load_digits().data
     step = LaplacianEigenmaps().fit(x)
     assert "approximate neighbours (recall 9" in step.findings()[1]

@@ -56,6 +56,7 @@ JOBS = {
     "isomap": {"steps": [{"isomap": {"n_landmarks": 30}}]},
     "lle": {"steps": ["lle"]},
     "ltsa": {"steps": [{"lle": {"method": "ltsa"}}]},
+    "umap": {"steps": [{"umap": {"metric": "cosine"}}]},
     "laplacian": {"steps": [{"laplacian_eigenmaps": {"weights": "heat", "max_rows": 60}}]},
     "nmf": {"steps": [{"nmf": TWO | {"alpha_W": 0.01, "l1_ratio": 0.5}}]},
     "factors": {"steps": [{"factor_analysis": TWO | {"rotation": "promax"}}]},

@@ -1,0 +1,1 @@
+"""UMAP: the fuzzy graph, its spectral start, the layout, and their compiled loops."""

@@ -1,0 +1,180 @@
+"""Compiled loops that scan clusters of float32 rows. Importing this module loads Numba.
+
+Rows are kept in panels: columns x `LANES` rows. Every distance is summed column by column from
+differences, so it loses no digits to a far origin, and does not depend on the other queries.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+
+from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.core import Array
+
+LANES = 16
+# So many rows are measured against a panel at once. Their sums fill half of AVX2's registers.
+_GROUP = 4
+
+
+@intrinsic
+def _measure(_: Any, panels: Any, panel: Any, rows: Any, group: Any, limits: Any, out: Any) -> Any:
+    """Set `out[i, lane]` to the squared distance from `rows[group[i]]` to each row of a panel.
+
+    Bit `LANES * i + lane` of the result says whether that is under `limits[i]`. It is written in
+    LLVM's vectors because Numba's own loops do not keep so many sums in registers.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, word = ir.VectorType(ir.FloatType(), LANES), ir.IntType(64)
+        zeros = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+        panels, rows, group, limits, out = (
+            context.make_array(signature.args[at])(context, builder, arguments[at])
+            for at in (0, 2, 3, 4, 5)
+        )
+
+        def vector_at(array: Any, position: Any) -> Any:
+            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [position])
+
+        def entry(array: Any, position: Any) -> Any:
+            return builder.load(builder.gep(array.data, [position]))
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(ir.Constant(vector, None), value, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, zeros)
+
+        width = builder.extract_value(rows.shape, 1)
+        starts = [builder.mul(entry(group, word(at)), width) for at in range(_GROUP)]
+        sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in starts]
+        with cgutils.for_range(builder, width) as loop:
+            column = builder.add(builder.mul(arguments[1], width), loop.index)
+            values = builder.load(vector_at(panels, column), align=4)
+            for start, total in zip(starts, sums, strict=True):
+                gap = builder.fsub(values, repeated(entry(rows, builder.add(start, loop.index))))
+                square = builder.fmul(gap, gap, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), square, flags=["contract"]), total)
+        mask = word(0)
+        for at, total in enumerate(map(builder.load, sums)):
+            builder.store(total, vector_at(out, word(at)), align=4)
+            under = builder.fcmp_ordered("<", total, repeated(entry(limits, word(at))))
+            bits = builder.zext(builder.bitcast(under, ir.IntType(LANES)), word)
+            mask = builder.or_(mask, builder.shl(bits, word(LANES * at)))
+        return mask
+
+    return types.int64(panels, types.int64, rows, group, limits, out), generate
+
+
+@compiled()
+def in_panels(rows: Array, members: Array) -> Array:
+    """The listed rows as panels. A member of -1 is padding, which is infinitely far away."""
+    panels = np.full((-(-len(members) // LANES), rows.shape[1], LANES), np.inf, np.float32)
+    for at, row in enumerate(members):
+        if row >= 0:
+            for column in range(rows.shape[1]):
+                panels[at // LANES, column, at % LANES] = rows[row, column]
+    return panels
+
+
+@compiled()
+def center_distances(queries: Array, centers: Array) -> tuple[Array, Array]:
+    """Centres x queries of squared distances, and each query's nearest centre."""
+    panels = in_panels(queries, np.arange(len(queries)))
+    squares = np.empty((len(centers), len(panels) * LANES), np.float32)
+    group, limits = np.empty(_GROUP, np.int64), np.zeros(_GROUP, np.float32)
+    out = np.empty((_GROUP, LANES), np.float32)
+    for first in range(0, len(centers), _GROUP):
+        for at in range(_GROUP):
+            group[at] = min(first + at, len(centers) - 1)
+        for panel in range(len(panels)):
+            _measure(panels, panel, centers, group, limits, out)
+            for at in range(_GROUP):
+                center, left = np.uint64(group[at]), np.uint64(panel * LANES)
+                for lane in range(LANES):
+                    squares[center, left + np.uint64(lane)] = out[at, lane]
+    least, homes = np.full(len(queries), np.inf, np.float32), np.zeros(len(queries), np.int32)
+    for number in range(len(centers)):
+        for query in range(len(queries)):
+            square = squares[number, query]
+            homes[query] = number if square < least[query] else homes[query]
+            least[query] = min(square, least[query])
+    return squares, homes
+
+
+@compiled()
+def scan_clusters(
+    queries: Array,
+    centers: Array,
+    panels: Array,
+    starts: Array,
+    members: Array,
+    reach: float,
+    count: int,
+) -> tuple[Array, int]:
+    """The `count` nearest rows that each query finds (-1 if too few), and how many were measured.
+
+    A query scans its home cluster. It then scans each one whose centre, in squares, is further
+    than that of its home by less than `reach` times the distance to its last neighbour so far.
+    """
+    squares, homes = center_distances(queries, centers)
+    nearest = np.full((len(queries), count), np.inf, np.float32)
+    found = np.full((len(queries), count), -1, np.int32)
+    bounds = np.full(len(queries), np.inf, np.float32)
+    visitors, measured = np.empty(len(queries) + 1, np.int64), 0
+    for at_home in (True, False):
+        for cluster in range(len(centers)):
+            size = 0
+            for query in range(len(queries)):
+                if at_home:
+                    visits = homes[query] == cluster
+                else:
+                    visits = squares[cluster, query] < bounds[query] and homes[query] != cluster
+                if visits:
+                    visitors[size] = query
+                    size += 1
+            if not size:
+                continue
+            first, last = starts[cluster], starts[cluster + 1]
+            _scan(queries, visitors[:size], panels, first, last, members, nearest, found)
+            measured += size * (last - first) * LANES
+            for query in visitors[:size]:
+                bounds[query] = squares[homes[query], query] + reach * nearest[query, -1]
+    return found, measured
+
+
+@compiled()
+def _scan(
+    queries: Array,
+    visitors: Array,
+    panels: Array,
+    first: int,
+    last: int,
+    members: Array,
+    nearest: Array,
+    found: Array,
+) -> None:
+    """Offer the rows of a run of panels to these queries' sorted lists."""
+    group, limits = np.zeros(_GROUP, np.int64), np.empty(_GROUP, np.float32)
+    out, end = np.empty((_GROUP, LANES), np.float32), nearest.shape[1] - 1
+    one = np.uint64(1)
+    for top in range(0, len(visitors), _GROUP):
+        for at in range(_GROUP):
+            group[at] = visitors[min(top + at, len(visitors) - 1)]
+            limits[at] = nearest[group[at], end] if top + at < len(visitors) else 0
+        for panel in range(first, last):
+            mask = _measure(panels, panel, queries, group, limits, out)
+            while mask:
+                at, lane = divmod(np.int64(trailing_zeros(mask)), LANES)
+                mask &= mask - 1
+                square, query, slot = out[at, lane], np.uint64(group[at]), np.uint64(end)
+                if square >= limits[at]:
+                    continue
+                while slot and square < nearest[query, slot - one]:
+                    nearest[query, slot] = nearest[query, slot - one]
+                    found[query, slot] = found[query, slot - one]
+                    slot -= one
+                nearest[query, slot], found[query, slot] = square, members[panel * LANES + lane]
+                limits[at] = nearest[query, end]
