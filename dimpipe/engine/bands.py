@@ -27,7 +27,7 @@ def sum_spans(function: Callable[[slice], Any], spans: Sequence[slice]) -> Any:
     threads = capacity().threads
     tasks = Tasks(_call, function, lambda at: [DataNode(None, spans[at])], len(spans), threads)
     tasks.small = True
-    [total] = run_tasks(tasks, "reading labels", merge=True, reads=False)
+    [total] = run_tasks(tasks, "working on labels", merge=True, reads=False)
     return total
 
 
@@ -61,7 +61,7 @@ def vector_of_rows(
     """
     rows = data.shape[0]
     stored = _new_vector(rows, dtype) if is_long(rows) and has_shared_scratch() else None
-    summarize = partial(_of_block, function, stored and stored.path)
+    summarize = partial(_of_block, function, None if stored is None else stored.path)
     footprint = with_vector(footprint, data, dtype)
     found = reduce_blocks(data, summarize, footprint, label=label, pure=stored is None)
     values = np.concatenate(found.parts) if stored is None else StoredLabels(stored.span, rows)

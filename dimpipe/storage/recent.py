@@ -47,4 +47,4 @@ class ChunkedVector:
             top = start - start % chunk
             values = self.stored.span(top, min(top + chunk, length))
         keep(self, (top, values))
-        return values[start - top : stop - top].copy()
+        return np.array(values[start - top : stop - top])
