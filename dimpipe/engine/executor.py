@@ -25,7 +25,7 @@ Graph = dict[Any, Any]
 
 _SUPERVISION_SECONDS = 0.5
 # Enough for a wave's progress to move smoothly. Each costs the scheduler as much as a task does.
-_TICKS = 16
+_TICKS, _LEAVES_OF_A_TICK = 16, 8
 
 
 def current_client() -> Any:
@@ -124,7 +124,7 @@ def _on_cluster(
     # tasks, ticks, that each depend on a leaf, stand for a few, and return nothing.
     kept = set(wanted).intersection(leaves)
     others = [key for key in leaves if key not in kept]
-    step = max(len(others) // _TICKS, 1)
+    step = max(len(others) // _TICKS, min(len(others) // 4, _LEAVES_OF_A_TICK), 1)
     ticks = {(f"tick-{key[0]}", *key[1:]): key for key in others[step - 1 :: step]}
     graph = graph | {tick: Task(tick, _ignore, TaskRef(key)) for tick, key in ticks.items()}
     futures = submit(client, graph, [*wanted, *ticks])

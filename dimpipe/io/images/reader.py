@@ -226,8 +226,9 @@ def _decode_files(decoder: _Decoder, paths: Sequence[Path], request: Request) ->
         label="decoding images",
         is_final=_is_fault,
     )
-    for fault in filter(_is_fault, outcomes):
-        raise fault
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
     return cast(list[Stored], outcomes)
 
 
