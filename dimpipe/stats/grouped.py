@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dimpipe.arrays.core import FLOAT64, Array, Matrix, Workspace, row_range
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix, Workspace, row_range
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import about, as_dense, squared_lengths
+from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.arrays.weights import root_weighted, total_weight, weights_at
 from dimpipe.data.block import Block
 from dimpipe.engine.access import Access
@@ -23,6 +24,8 @@ from dimpipe.storage.labels import mapped_labels
 
 # Up to this many groups in a block are centred one by one, which needs no temporary arrays.
 _FEW_GROUPS = 8
+# So are groups of this mean size, beside which a call costs little.
+_LARGE_GROUP_CELLS = 2**14
 # Rows are sorted and centred in bands of columns of this size, which stay in the cache.
 _CACHED_CELLS = 2**17
 
@@ -89,6 +92,8 @@ class Grouping:
     """Only the sum of the scatter matrices of this many consecutive groups is wanted."""
     numba: bool = False
     """Whether the caller's algebra runs compiled loops."""
+    precision: DType = FLOAT64
+    """The type in which `full_moments` forms a block's products, where it can hold them."""
 
     @property
     def width(self) -> int:
@@ -104,11 +109,11 @@ class Grouping:
         if self.diagonal:
             summarize = partial(_diagonals, self.group, self.groups)
         else:
-            summarize = partial(_scatters, self.group, self.groups, self.pool, self.response)
+            summarize = partial(_scatters, self.group, self.groups, self.pool, self.response, self.precision)
         # It is cheaper to shift and scale the moments once than every block.
         rescale_after = len(self.rows.parts) == 1 and self.response is None
         rows = self.rows.unscaled() if rescale_after else self.rows
-        moments = rows.reduce(summarize, self._moments_footprint, "moments by group")
+        moments = rows.reduce(summarize, self.moments_footprint, "moments by group")
         view = self.rows.parts[0].view
         if rescale_after:
             moments = moments.rescaled(view.shift, None)
@@ -155,18 +160,18 @@ class Grouping:
         return reading
 
     def plan_full_moments(self) -> Access:
-        return self.rows.access(self._moments_footprint)
+        return self.rows.access(self.moments_footprint)
 
     @property
     def outweighs_rows(self) -> bool:
         """Whether the moments are larger than the rows."""
-        return not self.diagonal and self._moments_footprint.summary > self._rows_bytes
+        return not self.diagonal and self.moments_footprint.summary > self._rows_bytes
 
     @property
     def kept_bytes(self) -> int:
         """The size of what `moments` returns."""
         _, holds_rows = self._choice
-        return self._rows_bytes if holds_rows else self._moments_footprint.summary
+        return self._rows_bytes if holds_rows else self.moments_footprint.summary
 
     @cached_property
     def _choice(self) -> tuple[Access, bool]:
@@ -186,7 +191,7 @@ class Grouping:
             raise min([*refusals, other], key=lambda error: error.needed) from None
 
     @property
-    def _moments_footprint(self) -> Footprint:
+    def moments_footprint(self) -> Footprint:
         scatter_rows = self.groups if self.diagonal else self.groups // self.pool * self.width
         summary = 8 * self.width * (scatter_rows + 3 * self.groups)
         return Footprint(
@@ -239,7 +244,7 @@ def _diagonals(group: Array, groups: int, block: Block) -> Moments:
 
 
 def _scatters(
-    group: Array, groups: int, pool: int, response: Array | None, block: Block
+    group: Array, groups: int, pool: int, response: Array | None, precision: DType, block: Block
 ) -> Moments:
     labels = group[block.rows]
     values = block.dense() if block.sparse else _values(block)
@@ -249,8 +254,11 @@ def _scatters(
     sizes = sizes.reshape(-1, pool)
     for number, span in _spans(sizes.sum(axis=1)):
         members = order[span]
-        rows = block.workspace.array("grouped", (len(members), width), FLOAT64)
-        rows[:, :features] = values[members]
+        rows = block.workspace.array("grouped", (len(members), width), precision)
+        if response is None and values.dtype == precision and values.flags.c_contiguous:
+            values.take(members, axis=0, out=rows, mode="clip")  # which needs no temporary
+        else:
+            rows[:, :features] = values[members]
         if response is not None:
             rows[:, features:] = response[block.rows][members]
         present, weights = np.flatnonzero(sizes[number]), weights_at(block.weights, members)
@@ -258,7 +266,12 @@ def _scatters(
         rows = root_weighted(rows, weights)
         moments.origin[number * pool + present] = origins
         moments.offset[number * pool + present] = offsets
-        np.matmul(rows.T, rows, out=moments.scatter[number])
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.matmul(rows.T, rows, out=moments.scatter[number])
+        if precision == FLOAT32:
+            squares = moments.squares[number]
+            if not squares_suit_float32(squares) or rows[:, squares == 0].any():
+                return _scatters(group, groups, pool, response, FLOAT64, block)
     return moments
 
 
@@ -279,7 +292,8 @@ def _center(rows: Array, weights: Array | None) -> tuple[Array, Array]:
     origin = rows[0].copy()
     rows -= origin
     factors = np.ones(len(rows)) if weights is None else weights
-    offset = np.dot(factors, rows) / total_weight(weights, len(rows))
+    offset = np.dot(factors.astype(rows.dtype, copy=False), rows)
+    offset /= total_weight(weights, len(rows))
     rows -= offset
     return origin, offset
 
@@ -287,7 +301,7 @@ def _center(rows: Array, weights: Array | None) -> tuple[Array, Array]:
 def _center_groups(rows: Array, counts: Array, weights: Array | None) -> tuple[Array, Array]:
     """Centre in place consecutive groups of so many rows. Returns their origins and offsets."""
     starts = np.cumsum(counts) - counts
-    if len(counts) <= _FEW_GROUPS:
+    if len(counts) <= max(_FEW_GROUPS, rows.size // _LARGE_GROUP_CELLS):
         each = (_center(rows[span], weights_at(weights, span)) for _, span in _spans(counts))
         origins, offsets = zip(*each, strict=True)
         return np.array(origins), np.array(offsets)

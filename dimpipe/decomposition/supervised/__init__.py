@@ -1,0 +1,1 @@
+"""Projections that use the target: `lda` and `pls`."""

@@ -1,0 +1,38 @@
+"""What `lda` and `pls` share: axes that are learned from a target, and projecting onto them."""
+
+import numpy as np
+
+from dimpipe.data.dataset import Dataset
+from dimpipe.decomposition.base import ComponentStep
+from dimpipe.linalg.projection import project
+from dimpipe.units import counted
+
+FEW_COLUMNS = 2000
+"""Up to this many, one pass for the scatter matrix is quicker than a pass for each product."""
+
+
+class SupervisedProjection(ComponentStep):
+    """Rows become (x - mean) @ components.T. A component that the data lacks is all zeros."""
+
+    def needs_target(self) -> bool:
+        return True
+
+    def honours_weights(self) -> bool:
+        return True
+
+    def nested_parameter(self) -> str | None:
+        return "n_components" if self.checked().n_components else None
+
+    def _transform(self, data: Dataset) -> Dataset:
+        factor = np.ascontiguousarray(self.learned()["components"].T)
+        return project(self._centered(data), factor, self._numbered(factor.shape[1]))
+
+    def notices(self) -> list[str]:
+        components = self.learned()["components"]
+        found, count = np.count_nonzero(components.any(axis=1)), len(components)
+        if found == count:
+            return []
+        return [
+            f"the columns follow the target along only {counted(int(found), 'direction')}, so "
+            f"{count - found:,} of the {count:,} components are zeros. Lower n_components."
+        ]
