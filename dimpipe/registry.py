@@ -24,6 +24,8 @@ STEPS = {
     "nmf": "decomposition.nmf.step.NMF",
     "factor_analysis": "decomposition.factor_analysis.step.FactorAnalysis",
     "ica": "decomposition.ica.step.ICA",
+    "lda": "decomposition.supervised.lda.LDA",
+    "pls": "decomposition.supervised.pls.PLS",
     "select_filter": "selection.filter.step.FilterSelector",
     "select_wrapper": "selection.wrapper.WrapperSelector",
     "select_embedded": "selection.embedded.step.EmbeddedSelector",

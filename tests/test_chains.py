@@ -84,7 +84,7 @@ def needs(name, parameters):
     step = built(name, parameters)
     scorer = getattr(step.checked(), getattr(step, "scored_by", ""), None)
     positive = not step.takes_negative or parameters.get("criterion") == "chi2"
-    return positive, getattr(scorer, "only", "") == "classification"
+    return positive, name == "lda" or getattr(scorer, "only", "") == "classification"
 
 
 def values(rows):

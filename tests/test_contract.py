@@ -36,6 +36,8 @@ EXAMPLES = {
     "nmf": {"n_components": 3, "tol": 1e-3},
     "factor_analysis": {"n_components": 2, "rotation": "promax"},
     "ica": {"n_components": 3},
+    "lda": {},
+    "pls": {"n_components": 3},
     "select_filter": {"criterion": "mrmr", "n_features": 3},
     "select_wrapper": {"learner": {"knn": {"n_neighbors": 3}}, "n_features": 3, "cv": 3},
     "select_embedded": {"learner": "logistic", "n_features": 3},

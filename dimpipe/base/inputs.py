@@ -51,7 +51,11 @@ def with_labels(data: Dataset, y: Any, sample_weight: Any = None, groups: Any = 
     if y is not None:
         target = np.asarray(y)
         target = target[:, 0] if target.ndim == 2 and target.shape[1] == 1 else target
-        data = replace(data, target=_one_for_each_row(data, target, "y"), task=None)
+        if target.ndim == 2 and target.shape[1] > 1 and len(target) == data.shape[0]:
+            data = replace(data, target=None, targets=_several_targets(target), task=None)
+        else:
+            target = _one_for_each_row(data, target, "y")
+            data = replace(data, target=target, targets=None, task=None)
     if groups is not None:
         data = replace(data, groups=_one_for_each_row(data, np.asarray(groups), "groups"))
     if sample_weight is None:
@@ -62,6 +66,13 @@ def with_labels(data: Dataset, y: Any, sample_weight: Any = None, groups: Any = 
         raise DataError(f"sample_weight: expected numbers, but {error}. Convert it.") from None
     weights = _one_for_each_row(data, weights, "sample_weight")
     return checked_weights(replace(data, weights=weights, moments=None), "sample_weight")
+
+
+def _several_targets(values: Array) -> Array:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"y: expected numbers in several targets, but {error}. Pass one.") from None
 
 
 def _one_for_each_row(data: Dataset, values: Array, keyword: str) -> Array:

@@ -79,6 +79,8 @@ class Dataset:
     """If these are `counted_rows` of another dataset, a mask of them among its rows."""
     weighting: Weighting | None = None
     """`weights` as methods use them. It follows from those; as a field, its sums outlive edits."""
+    targets: Array | None = None
+    """Rows x numbers, in place of `target` if there are several. Like `ids`, many stay on disk."""
 
     def __post_init__(self) -> None:
         if self.weights is not (self.weighting and self.weighting.given):
@@ -236,7 +238,7 @@ class Dataset:
         """The rows where `mask` is true."""
         keep = narrowed_mask(self.keep, mask := held_if_short(mask))
         labels: dict[str, Any] = {"ids": selected(self.ids, mask)}
-        for name in ("target", "groups", "weights", "duplicates"):
+        for name in ("target", "targets", "groups", "weights", "duplicates"):
             labels[name] = held_if_short(selected(getattr(self, name), mask))
         keys = {name: selected(values, mask) for name, values in self.keys.items()}
         count_true(keep)  # once, here, and not in each task that is sent the dataset
@@ -254,7 +256,7 @@ class Dataset:
 
     def with_rows_of(self, other: Self) -> Self:
         """These edits, on the rows that `other` keeps of the same source."""
-        names = *ROW_LABELS, "keep", "keys", "duplicates", "weighting", "counted"
+        names = *ROW_LABELS, "targets", "keep", "keys", "duplicates", "weighting", "counted"
         return replace(self, **{name: getattr(other, name) for name in names})
 
     def labelled(self, label: str, values: Any) -> Self:
@@ -338,6 +340,7 @@ def held_bytes(*datasets: Dataset) -> int:
         sizes[id(data.source)] = data.source.resident_bytes
         sizes |= {id(stage.row_map): stage.row_map.held_bytes for stage in data.stages}
         labels = [*(getattr(data, label) for label in ROW_LABELS), data.keep, data.duplicates]
+        labels.append(data.targets)
         sizes |= {id(one): one.nbytes for one in [*labels, *data.keys.values()] if one is not None}
         if data.columns is not None:
             sizes[id(data.columns)] = data.columns.nbytes + _NAME_BYTES * len(data.columns)

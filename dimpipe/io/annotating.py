@@ -16,11 +16,11 @@ from dimpipe.data.schema import Category
 from dimpipe.data.weights import checked_weights
 from dimpipe.data.where import split_conditions, where_columns, where_rows
 from dimpipe.errors import DataError
-from dimpipe.io.columns import lookup_of, option_name, whole_if_possible, with_grid
+from dimpipe.io.columns import lookup_of, option_name, whole_if_possible, with_grid, without_column
 from dimpipe.io.request import ANNOTATIONS, Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.io.tables.spellings import check_spellings
-from dimpipe.storage.labels import StoredLabels, is_long, mapped_labels
+from dimpipe.storage.labels import StoredLabels, held_if_short, is_long, mapped_labels
 from dimpipe.storage.masks import selected
 from dimpipe.storage.tally import tally
 from dimpipe.units import counted
@@ -115,17 +115,46 @@ def with_weights(data: Dataset, request: Request) -> Dataset:
     """Attach the weights, as they are. `check_weights` follows, once rows have been left out."""
     if (name := request.options.weights) is None:
         return data
-    found = row_annotations(data, [name], "weights")[name]
-    if found.kind != "number":
-        first = next(iter(filter(None, found.select(slice(1000)).texts())), "")
-        raise DataError(
-            f'{data.name}: "weights" should be numbers, but "{name}" holds values such as '
-            f'"{first}". Correct them, or name another column.'
-        )
-    values = mapped_labels(_as_floats, found.values)
+    values = _numbers_in(data, name, "weights")
     if ANNOTATIONS in request.guessed:  # the file's start may hold only zeros, or rows to drop
         values = mapped_labels(_positive, values)
     return replace(data, weights=values if data.keep is None else selected(values, data.keep))
+
+
+def keeping_targets(request: Request) -> Request:
+    """Several targets are read as kept columns are. New rows need not have them."""
+    options = request.options
+    if not options.targets or ("target" in request.optional and "keep" not in request.optional):
+        return request
+    keep = list(dict.fromkeys([*options.keep, *options.targets]))
+    return replace(request, options=options.model_copy(update={"keep": keep}))
+
+
+def with_targets(data: Dataset, request: Request) -> Dataset:
+    """Attach the columns that `target` lists, none of which may be a feature."""
+    if not (names := request.options.targets) or "target" in request.optional:
+        return data
+    values = mapped_labels(_side_by_side, *(_numbers_in(data, name, "target") for name in names))
+    for name in names:
+        data = without_column(data, name, "target", request)
+    values = values if data.keep is None else selected(values, data.keep)
+    return replace(data, target=None, targets=held_if_short(values))
+
+
+def _side_by_side(*columns: Array) -> Array:
+    return np.column_stack(columns)
+
+
+def _numbers_in(data: Dataset, name: str, option: str) -> Any:
+    """The column that an option names, as floats, for each row of the source."""
+    found = row_annotations(data, [name], option)[name]
+    if found.kind != "number":
+        first = next(iter(filter(None, found.select(slice(1000)).texts())), "")
+        raise DataError(
+            f'{data.name}: "{option}" should be numbers, but "{name}" holds values such as '
+            f'"{first}". Correct them, or name another column.'
+        )
+    return mapped_labels(_as_floats, found.values)
 
 
 def _as_floats(values: Any) -> Any:

@@ -21,11 +21,13 @@ from dimpipe.io.annotating import (
     check_classes,
     check_weights,
     derived_labels,
+    keeping_targets,
     with_carried,
     with_categories,
     with_conditions,
     with_derived_labels,
     with_matrix_annotations,
+    with_targets,
     with_weights,
 )
 from dimpipe.io.arrays.container import read_container, read_label_vectors
@@ -87,7 +89,7 @@ def open_input(options: Input, *, planning: bool = False, keys: bool = False) ->
 
 def open_request(request: Request, held: Any = None) -> Dataset:
     """Read the files, or an object that is `held`; attach the labels; pick the rows and columns."""
-    model, request = request.wanted, _as_stored(request)
+    model, request = request.wanted, keeping_targets(_as_stored(request))
     reading = replace(request, optional=request.optional.union(derived_labels(request)))
     if held is None:
         data = _open_files(reading)
@@ -102,7 +104,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
             data = without_column(data, file, label, request)
     data = with_labels_at_hand(data, request)
     data = with_conditions(with_shape(data, request.options.shape), request)
-    data = _cropped(with_weights(with_carried(data, request), request))
+    data = _cropped(with_weights(with_carried(with_targets(data, request), request), request))
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)
     data = check_classes(data, request)
     if model is not None:

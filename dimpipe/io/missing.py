@@ -40,6 +40,8 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
     if request.options.drop_incomplete_rows:
         labels = {"target", "groups", "weights"} - request.optional
         masks = [_absent(values) for one in labels if (values := getattr(data, one)) is not None]
+        if data.targets is not None:
+            masks.append(held_if_short(mapped_labels(_lacks_any, data.targets)))
         if scans:
             masks.append(_incomplete(data))
         categories = row_annotations(data, categorical_names(data, request), "categorical")
@@ -65,6 +67,10 @@ def _absent(labels: Any) -> Any:
         return held_if_short(mapped_labels(np.logical_not, labels.hashes))
     is_gap = partial(np.equal, np.array("", object)) if labels.dtype.kind == "O" else np.isnan
     return held_if_short(mapped_labels(is_gap, labels))
+
+
+def _lacks_any(values: Array) -> Array:
+    return np.isnan(values).any(axis=1)
 
 
 def _gaps(like: Annotation, values: Array) -> Array:

@@ -51,6 +51,20 @@ def _or_section(section: type[Section]) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def _one_or_several(value: Any, handler: Any) -> Any:
+    """Accept a label, or a list of names. A list of one is that label."""
+    if isinstance(value, list | tuple):
+        names = [_as_text(name) for name in value]
+        if len(names) > 1 and all(isinstance(name, str) for name in names):
+            if len(set(names)) < len(names):
+                raise ValueError("should name each column once")
+            return handler(names)
+        if len(names) != 1:
+            raise ValueError("should be a name, a mapping or a list of names")
+        [value] = names
+    return _or_section(LabelFile).func(value, handler)  # type: ignore[call-arg]
+
+
 Name = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number"]})]
 
 
@@ -71,6 +85,7 @@ Selectors = Annotated[
 ]
 Label = Annotated[Name | LabelFile, _or_section(LabelFile)]
 Names = Annotated[list[Name], BeforeValidator(_listed, json_schema_input_type=list[Name] | Name)]
+Targets = Annotated[Name | LabelFile | list[Name], WrapValidator(_one_or_several)]
 Paths = Annotated[
     list[Location],
     Field(min_length=1),
@@ -96,7 +111,9 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     exclude: Annotated[
         Selectors, doc("Columns that are not features, written as for columns.")
     ] = []
-    target: Annotated[Label | None, doc("Labels or a response: a column, array or file.")] = None
+    target: Annotated[
+        Targets | None, doc("Labels or a response: a column, array or file. pls takes a list too.")
+    ] = None
     groups: Annotated[Label | None, doc("Rows of one group share a fold. As for target.")] = None
     id: Annotated[Label | None, doc("The rows' names. As for target.")] = None
     weights: Annotated[Name | None, doc("The column of the rows' weights.")] = None
@@ -174,7 +191,14 @@ class Input(PathSection, title="input", serialize_by_alias=True):
     def labels(self) -> dict[str, str | LabelFile]:
         """Where to find each label that is asked for, keyed by its field in a Dataset."""
         asked = {"ids": self.id, "target": self.target, "groups": self.groups}
-        return {label: where for label, where in asked.items() if where is not None}
+        return {
+            label: where for label, where in asked.items() if isinstance(where, str | LabelFile)
+        }
+
+    @property
+    def targets(self) -> list[str]:
+        """The target's columns, if it has several."""
+        return self.target if isinstance(self.target, list) else []
 
     @property
     def missing_numbers(self) -> tuple[float, ...]:

@@ -54,6 +54,11 @@ class Target:
     @classmethod
     def of(cls, data: Dataset, user: str, task: Task = "auto") -> Self:
         """The dataset's target, checked and encoded. `user` names what needs it, for messages."""
+        if data.targets is not None:
+            raise DataError(
+                f"{data.name}: {user} takes one target, but there are {data.targets.shape[1]:,}. "
+                "Give it one. Only the step pls takes several, as numbers."
+            )
         if data.target is None:
             raise DataError(
                 f"{data.name}: {user} requires y to be passed, but the target y is None. "
@@ -136,6 +141,16 @@ class Target:
         if isinstance(rows, slice):
             return replace(self, values=span_of(self.values, *rows.indices(len(self.values))[:2]))
         return replace(self, values=held_if_short(selected(self.values, rows)))
+
+
+def several_numbers(data: Dataset) -> Any:
+    """The dataset's `targets`. Raises if any is missing."""
+    _complete(data, mapped_labels(_largest_in_row, data.targets))
+    return data.targets
+
+
+def _largest_in_row(values: Array) -> Array:
+    return np.abs(values).max(axis=1)
 
 
 def class_codes(rows: int, target: Target | None) -> Any:

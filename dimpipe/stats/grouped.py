@@ -109,7 +109,9 @@ class Grouping:
         if self.diagonal:
             summarize = partial(_diagonals, self.group, self.groups)
         else:
-            summarize = partial(_scatters, self.group, self.groups, self.pool, self.response, self.precision)
+            summarize = partial(
+                _scatters, self.group, self.groups, self.pool, self.response, self.precision
+            )
         # It is cheaper to shift and scale the moments once than every block.
         rescale_after = len(self.rows.parts) == 1 and self.response is None
         rows = self.rows.unscaled() if rescale_after else self.rows

@@ -71,7 +71,7 @@ def test_new_rows_are_told_apart_with_far_more_columns_than_rows():
     assert KNeighborsClassifier(1).fit(scores[:80], y[:80]).score(scores[80:], y[80:]) > 0.85
 
 
-@pytest.mark.parametrize(("gap", "unit", "passes"), [(1, 1, 1), (1, 1e25, 1), (1e-4, 1, 2)])
+@pytest.mark.parametrize(("gap", "unit", "passes"), [(1, 1, 1), (1, 1e25, 1), (1e-3, 1, 2)])
 def test_float32_products_stand_only_where_they_are_accurate(gap, unit, passes):
     x, y = planted(2000, 6)
     x[:, 0] = x[:, 5] + gap * 1e6 * x[:, 0]

@@ -36,7 +36,10 @@ def nipals(x, y, count=4, scale=True):
 def test_scores_and_vip_are_those_of_nipals(solver, kind, plain, monkeypatch):
     monkeypatch.setattr(pls, "FEW_COLUMNS", 100 if solver == "moments" else 0)
     (y, numbers), weights = TARGETS[kind], None if plain else np.arange(80) % 3
-    rows, x = np.arange(80).repeat(1 if plain else weights), X if plain else scipy.sparse.csr_array(X)
+    rows, x = (
+        np.arange(80).repeat(1 if plain else weights),
+        X if plain else scipy.sparse.csr_array(X),
+    )
     ours = dimpipe.PLS(4, scale=plain).fit(x, y, sample_weight=weights)
     theirs = nipals(X[rows], numbers[rows], scale=plain)
     assert ours.solver_ == solver

@@ -185,7 +185,9 @@ def _from_moments(data: Dataset, y: Any) -> _Products:
     scatter = found.scatter[0]
     columns = Moments(found.count[0], found.mean[0], scatter.diagonal())
     of_x, of_y = map(columns.select, np.split(np.arange(len(scatter)), [width]))
-    return _Products(of_x, of_y, scatter[:width, width:], partial(np.matmul, scatter[:width, :width]))
+    return _Products(
+        of_x, of_y, scatter[:width, width:], partial(np.matmul, scatter[:width, :width])
+    )
 
 
 def _by_passes(data: Dataset, y: Any) -> _Products:

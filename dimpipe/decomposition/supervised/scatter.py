@@ -94,7 +94,7 @@ def solve_from_moments(
         shrinkage = _estimated_shrinkage(matrix[::stride, ::stride], means, data)
     amount = float(shrinkage or 0)
     matrix *= 1 - amount
-    np.fill_diagonal(matrix, 1 + JITTER * len(matrix))
+    np.fill_diagonal(matrix, 1 + JITTER * max(len(matrix) / 100, 1))  # rounding grows with size
     factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
     if precision == FLOAT32 and (failed or _rounding_error(factor) > _FLOAT32_ERROR):
         del matrix, factor
