@@ -43,7 +43,11 @@ def resolve(function: str) -> Any:
 
 
 TEXT = Format(
-    ".csv .tsv .txt .dat .data .tab .psv", _ARROW_BYTES, "csv.reader:read_csv", streamed=True
+    ".csv .tsv .txt .dat .data .tab .psv",
+    _ARROW_BYTES,
+    "csv.reader:read_csv",
+    streamed=True,
+    ranged=True,
 )
 PARQUET = Format(".parquet .pq .parq", _ARROW_BYTES, "parquet.reader:read_parquet", ranged=True)
 IMAGE = Format(

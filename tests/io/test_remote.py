@@ -115,6 +115,16 @@ def test_a_plan_fetches_one_of_many_images(s3, tmp_path):
     assert len(gets(s3, ".png")) == 1
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_text_is_not_copied(name, s3, tmp_path, no_copies):
+    (tmp_path / "d").mkdir()
+    for part in "abc":
+        table(X[:3000]).to_pandas().to_csv(tmp_path / f"d/{part}{name}", index=False)
+    url = s3.upload(tmp_path / "d")
+    assert_allclose(dimpipe.read(f"{url}/a{name}").to_numpy(), X[:3000])
+    assert_allclose(dimpipe.read(url).to_numpy(), np.tile(X[:3000], (3, 1)))
+
+
 def test_a_web_server_that_serves_ranges_is_read_in_place(s3, tmp_path, no_copies):
     np.save(tmp_path / "x.npy", X)
     s3.upload(tmp_path / "x.npy")
