@@ -65,7 +65,7 @@ CASES = [
     _growth("factor_analysis", n_components=6),
     _growth("ica", n_components=3),
     _growth("isomap"),
-    _growth("umap"),
+    _growth("umap", max_rows=100_000),
     _growth("lle", memory="900MB"),
     _growth("laplacian_eigenmaps"),
     _growth("select_filter", n_features=10),

@@ -138,3 +138,30 @@ def test_a_row_of_zeros_is_nobodys_neighbour_by_cosine():
     sparse, dense = (UMAP(metric="cosine").fit(one) for one in (scipy.sparse.csr_array(x), x))
     assert 5 not in sparse.neighbors_
     assert_allclose(sparse.embedding_, dense.embedding_, atol=1e-8)
+
+
+def exported(command, folder, **parameters):
+    anndata = pytest.importorskip("anndata")
+    np.save(folder / "x.npy", DIGITS[:500])
+    steps = [{"pca": {"n_components": 20}}, {"umap": parameters}]
+    output = {"path": str(folder / "out"), "rows": ["pca", "umap"]}
+    result = dimpipe.run({"input": str(folder / "x.npy"), "steps": steps, "output": output})
+    command("export", result.path, folder / "x.h5ad")
+    return anndata.read_h5ad(folder / "x.h5ad")
+
+
+def test_scanpy_finds_its_own_graph_in_an_exported_file(command, tmp_path):
+    scanpy = pytest.importorskip("scanpy")
+    cells = exported(command, tmp_path)
+    distances = cdist(cells.obsm["X_pca"], cells.obsm["X_pca"])
+    nearest = np.argsort(np.argsort(distances)) < 15
+    assert_allclose(cells.obsp["distances"].toarray(), distances * nearest, atol=1e-9)
+    graph = scanpy.Neighbors(cells)
+    assert graph.n_neighbors == 15 and cells.obsm["X_umap"].shape == (500, 2)
+    assert (graph.connectivities != graph.connectivities.T).nnz == 0
+    assert np.mean(np.equal(*(CLASSES[end] for end in graph.connectivities.nonzero()))) > 0.85
+
+
+def test_the_graph_of_a_sample_is_not_exported(command, tmp_path):
+    cells = exported(command, tmp_path, max_rows=100)
+    assert not cells.obsp and "neighbors" not in cells.uns and len(cells.obsm["X_umap"]) == 500

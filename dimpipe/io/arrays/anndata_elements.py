@@ -20,7 +20,7 @@ from dimpipe.storage.source import Source, Tile
 
 _INDEX = "_index"
 # The encodings that are past version 0.1.0.
-_SECOND_VERSIONS = ("array", "string-array", "categorical", "dataframe", "numeric-scalar")
+_SECOND_VERSIONS = ("array", "string", "string-array", "categorical", "dataframe", "numeric-scalar")
 
 
 def marked(node: Any, encoding: str) -> Any:
@@ -30,14 +30,19 @@ def marked(node: Any, encoding: str) -> Any:
 
 
 def write_value(parent: Any, key: str, value: Any) -> None:
-    """A small array, a number, or a mapping of them."""
+    """An array that is in memory, dense or CSR; a number or a text; or a mapping of them."""
     if isinstance(value, Mapping):
         group = marked(parent.create_group(key), "dict")
         for name, member in value.items():
             write_value(group, name, member)
+    elif hasattr(value, "indptr"):
+        group = marked(parent.create_group(key), "csr_matrix")
+        group.attrs["shape"] = value.shape
+        for name in ("data", "indices", "indptr"):
+            group.create_dataset(name, data=getattr(value, name))
     elif (values := np.asarray(value)).dtype.kind in "OUT":
         texts = parent.create_dataset(key, data=values.astype(object), dtype=h5py.string_dtype())
-        marked(texts, "string-array")
+        marked(texts, "string-array" if values.ndim else "string")
     else:
         encoding = "array" if values.ndim else "numeric-scalar"
         marked(parent.create_dataset(key, data=values), encoding)

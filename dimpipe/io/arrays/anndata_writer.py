@@ -75,8 +75,27 @@ def write_h5ad(export: Export, path: Path) -> tuple[int, int]:
                 write_value(file["varm"], "PCs" if reducer == "pca" else reducer, aligned)
             else:
                 uns[reducer] |= {"components": learned["components"], "features": given}
+        uns["neighbors"] = _write_graph(file, steps, last.shape[0])
         write_value(file, "uns", {name: found for name, found in uns.items() if found})
     return last.shape
+
+
+def _write_graph(file: Any, steps: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+    """Write the last neighbour graph, if it is of exactly these rows, and give its `uns`."""
+    names = [name for name, step in steps.items() if hasattr(step, "neighbors_")]
+    if not names or len((step := steps[names[-1]]).neighbors_) != n_rows:
+        return {}
+    about: dict[str, Any] = {}
+    for key, matrix in zip(("distances", "connectivities"), step.neighbor_graph(), strict=True):
+        write_value(file["obsp"], key, matrix)
+        about[f"{key}_key"] = key
+    count = step.neighbors_.shape[1] + 1
+    about["params"] = {"n_neighbors": count, "method": "umap", "metric": step.checked().metric}
+    # Scanpy's `umap` asks for the rows that the graph is of.
+    earlier = [f"X_{name}" for name in _up_to(names[-1], steps) if f"X_{name}" in file["obsm"]]
+    if earlier := [key for key in earlier if key != f"X_{names[-1]}"]:
+        about["params"]["use_rep"] = earlier[-1]
+    return about
 
 
 def _chosen(export: Export, last: Dataset) -> tuple[dict[str, Dataset], dict[str, Step]]:
