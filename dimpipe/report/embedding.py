@@ -9,9 +9,10 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.arrays.points import as_dense
+from dimpipe.data.dataset import Dataset
 from dimpipe.report.figures import Plot, PlotAxis, color, distinct_labels
 from dimpipe.stats.sampling import draw_rows
-from dimpipe.storage.labels import BAND, as_text, in_bands
+from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels
 from dimpipe.storage.paths import AnyPath
 from dimpipe.storage.source import Tile
 from dimpipe.storage.tally import tally
@@ -135,36 +136,74 @@ def scatter_plot(sample: RowSample, names: list[str]) -> Plot:
     else:
         x, y = sample.points.T
         axes = PlotAxis.around(names[0], x), PlotAxis.around(names[1], y)
-    plot = Plot("The reduced rows", *axes, caption=sample.caption, wide=True, tall=True)
-    colors = np.full(len(x), color(0), object)
-    if sample.labels is not None:
-        colors, plot.legend = _colors_and_legend(sample.labels)
+    plot, coloring = empty_plot(*axes, sample.caption), coloring_of(sample.labels)
+    codes = np.zeros(len(x), np.intp) if sample.labels is None else coloring.codes(sample.labels)
+    plot.legend = coloring.legend(np.bincount(codes, minlength=len(coloring.shades)) > 0)
     for turn in np.array_split(np.arange(len(x)), _TURNS):
-        for shade in dict.fromkeys(colors[turn]):
-            alike = turn[colors[turn] == shade]
-            plot.dots(x[alike], y[alike], shade)
+        for code in dict.fromkeys(codes[turn].tolist()):
+            alike = turn[codes[turn] == code]
+            plot.dots(x[alike], y[alike], coloring.shades[code])
     return plot
 
 
-def _colors_and_legend(labels: Array) -> tuple[Array, dict[str, str]]:
-    """Each point's colour, and the legend."""
+def empty_plot(x: PlotAxis, y: PlotAxis, caption: str) -> Plot:
+    return Plot("The reduced rows", x, y, caption=caption, wide=True, tall=True)
+
+
+def coloring_labels(rows: Dataset) -> Array | None:
+    """What colours the rows: the target, or else the first kept category, or else number."""
+    if rows.target is not None:
+        return rows.target
+    kept = rows.obs.opened(name for name in rows.carried if name in rows.obs).values()
+    for one in kept:
+        if one.levels is not None:
+            return mapped_labels(np.append(as_text(one.levels), [""]).__getitem__, one.values)
+    numbers = (mapped_labels(_with_nan, one.values) for one in kept if one.kind == "number")
+    return next(numbers, None)
+
+
+def _with_nan(values: Array) -> Array:
+    return np.ma.filled(values.astype(float), np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Coloring:
+    """A shade for each name, and a last one for all other labels."""
+
+    names: list[str]
+    shades: list[str]
+    edges: Array | None = None
+    """If the names are ranges of numbers, the values that part them."""
+
+    def codes(self, labels: Array) -> Array:
+        """Each label's place among the shades."""
+        other = len(self.names)
+        if self.edges is not None:
+            bins = np.searchsorted(self.edges, labels, "right")
+            return np.where(np.isfinite(labels), bins, other)
+        places = {name: place for place, name in enumerate(self.names)}
+        return np.array([places.get(str(word), other) for word in as_text(labels)], np.intp)
+
+    def legend(self, used: Array) -> dict[str, str]:
+        """`used` is a mask of the shades that were drawn."""
+        legend = dict(zip(self.names, self.shades, strict=False))
+        return legend | {"(other or none)": _GRAY} if used[-1] and self.names else legend
+
+
+def coloring_of(labels: Array | None) -> Coloring:
+    if labels is None:
+        return Coloring([], [color(0)])
     numeric = labels.dtype.kind in "iuf"
     if numeric and len(distinct := np.unique(labels[np.isfinite(labels)])) > _MOST_COLORS:
-        return _ramp(labels)
+        return _ramp(labels[np.isfinite(labels)])
     words = [str(word) for word in as_text(labels)]
     common = [word for word, _ in Counter(words).most_common(_MOST_COLORS) if word]
-    ordered = as_text(distinct).tolist() if numeric else sorted(common)
-    legend = {word: color(number) for number, word in enumerate(ordered)}
-    colors = np.array([legend.get(word, _GRAY) for word in words], object)
-    if (colors == _GRAY).any():
-        legend["(other or none)"] = _GRAY
-    return colors, legend
+    names = as_text(distinct).tolist() if numeric else sorted(common)
+    return Coloring(names, [*map(color, range(len(names))), _GRAY])
 
 
-def _ramp(values: Array) -> tuple[Array, dict[str, str]]:
-    """Colours and a legend for numbers, in bins of equal count."""
-    known = np.isfinite(values)
-    edges = np.unique(np.quantile(values[known], np.linspace(0, 1, len(_RAMP) + 1)))
-    shades = np.array(_RAMP, object)[np.searchsorted(edges[1:-1], values, "right")]
-    spans = (f"{low} to {high}" for low, high in pairwise(distinct_labels(edges.tolist(), 4)))
-    return np.where(known, shades, _GRAY), dict(zip(spans, _RAMP, strict=False))
+def _ramp(values: Array) -> Coloring:
+    """For numbers, in bins of equal count."""
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, len(_RAMP) + 1)))
+    spans = [f"{low} to {high}" for low, high in pairwise(distinct_labels(edges.tolist(), 4))]
+    return Coloring(spans, [*_RAMP[: len(spans)], _GRAY], edges[1:-1])

@@ -107,6 +107,8 @@ class Plot:
     tall: bool = False
     marks: list[SvgPath] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)
+    picture: str = ""
+    """The data URL of an image that fills the axes."""
     kind = "plot"
     left, top = 70, 12
 

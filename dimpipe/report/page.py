@@ -11,7 +11,8 @@ from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.evaluation.results import Evaluation
-from dimpipe.report.embedding import sample_written, scatter_plot
+from dimpipe.report.density import density_plot
+from dimpipe.report.embedding import coloring_labels, sample_written, scatter_plot
 from dimpipe.report.figures import Figure, shortened
 from dimpipe.report.inputs import input_figures
 from dimpipe.report.learned import step_figures
@@ -21,6 +22,8 @@ from dimpipe.storage.paths import AnyPath
 from dimpipe.units import counted, format_size
 
 REPORT = "report.html"
+# To read all of a wider output again, for two of its columns, would slow the job.
+_VIEWED_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,8 @@ def write_report(
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
         sections.append(PageSection(name, lines, list(step_figures(step))))
     if rows is not None and _reducing(pipeline):
-        shown = pipeline[-1].column_order()[:2]
-        sample = sample_written(folder / DATA / "X", shown, rows.target, run["job"]["seed"])
-        names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
-        sections.append(PageSection("Output", [], [scatter_plot(sample, names)]))
+        plot = _output_plot(folder / DATA / "X", rows, pipeline[-1], run["job"]["seed"])
+        sections.append(PageSection("Output", [], [plot]))
     page = _template().render(
         run=run,
         answer=_answer(run, pipeline),
@@ -68,6 +69,17 @@ def write_report(
         job=yaml.safe_dump(json.loads(json.dumps(run["job"])), sort_keys=False, allow_unicode=True),
     )
     (folder / REPORT).write_bytes(page.encode(errors="replace"))
+
+
+def _output_plot(path: AnyPath, rows: Dataset, last: Step, seed: int) -> Figure:
+    """The density of all the rows if they are many and were made to be seen, or else a sample."""
+    shown, labels = last.column_order()[:2], coloring_labels(rows)
+    sample = sample_written(path, shown, labels, seed)
+    names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
+    for_viewing = rows.shape[1] <= _VIEWED_COLUMNS or "embedding" in last.dimensions
+    if for_viewing and len(shown) == 2 and len(sample.positions) < rows.shape[0]:
+        return density_plot(path, shown, names, labels, sample)
+    return scatter_plot(sample, names)
 
 
 @cache
