@@ -7,7 +7,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.weights import divisor
-from dimpipe.learners.gaussian.scorer import Models
+from dimpipe.learners.gaussian.classifiers import Models
 from dimpipe.learners.linear.least_squares import penalized
 from dimpipe.learners.linear.solving import (
     JITTER,

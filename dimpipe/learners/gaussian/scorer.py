@@ -4,21 +4,27 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.arrays.moments import Moments
-from dimpipe.arrays.points import squared_lengths
-from dimpipe.arrays.weights import weights_at
-from dimpipe.data.block import Block
 from dimpipe.engine.access import Access, highest
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.session import holding
 from dimpipe.errors import BudgetError
-from dimpipe.learners.folds import Folds
+from dimpipe.learners.gaussian.classifiers import (
+    FitModels,
+    Fitted,
+    Models,
+    binned_counts_of_block,
+    class_counts_of_block,
+    leads_of,
+    log_losses_of_block,
+    log_proba_of,
+    logits_of,
+    outputs_of_block,
+)
 from dimpipe.learners.linear.least_squares import (
     FAMILY_SIZE,
     SPARE_COLUMNS,
@@ -36,15 +42,11 @@ from dimpipe.learners.problem import (
 from dimpipe.learners.scoring.areas import (
     EDGES,
     binned_areas,
-    binned_counts,
     decision_values,
     spread_sample,
 )
 from dimpipe.learners.scoring.logits import (
-    LEAST_TEMPERED_SHARE,
     TEMPERATURES,
-    log_softmax,
-    tempered_log_losses,
 )
 from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
 from dimpipe.stats.columns import StackedRows, Subset
@@ -55,63 +57,6 @@ from dimpipe.storage.labels import is_long
 _MODEL_BYTES = 2**24
 # A scoring such as roc_auc needs all logits at once: the blocks, their join, and its own copies.
 _LOGIT_COPIES, _AREA_COPIES = 5, 3
-
-
-@dataclass(frozen=True, eq=False)
-class Models:
-    """A family's classifiers for each split, in the form that `loops` describes.
-
-    Each array starts with an axis of splits. Then `origin` is columns; `constant`, models x
-    classes; `linear`, models x classes x size; `centres`, classes x columns; and `whitening`,
-    models x classes x size x size, or x 1 for a diagonal.
-    """
-
-    origin: Array
-    constant: Array
-    linear: Array | None = None
-    centres: Array | None = None
-    whitening: Array | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in vars(self).values() if part is not None)
-
-    @property
-    def diagonal(self) -> bool:
-        return self.whitening is not None and self.whitening.shape[-1] == 1
-
-    def logits(self, split: int, rows: Array, family: SubsetFamily) -> Array:
-        """Models x classes x rows, by BLAS: the quicker way for one model, or a large one."""
-        origin, constant, linear, centres, whitening = self.of_split(split)
-        whole = len(family.columns) == rows.shape[1]
-        rows = (rows if whole else rows[:, family.columns]) - origin
-        logits = np.empty((*constant.shape, len(rows)))
-        for model, columns in enumerate(family.members):
-            own = rows if family.size == rows.shape[1] else rows[:, columns]
-            if linear.size:
-                logits[model] = linear[model] @ own.T
-                continue
-            for label, root in enumerate(whitening[model]):
-                gaps = own - centres[label, columns]
-                logits[model, label] = -squared_lengths(
-                    gaps * root.T if self.diagonal else gaps @ root.T
-                )
-        logits += constant[..., None]
-        return logits
-
-    def of_split(self, split: int) -> tuple[Array, ...]:
-        """One split's arrays, for Numba. A missing one is empty, with its usual number of axes."""
-        parts = self.origin, self.constant, self.linear, self.centres, self.whitening
-        return tuple(
-            np.empty((0,) * axes) if part is None else np.ascontiguousarray(part[split])
-            for part, axes in zip(parts, (1, 2, 3, 2, 4), strict=True)
-        )
-
-
-FitModels = Callable[[Moments, Moments, SubsetFamily], Models]
-"""Fits a family's models from training moments: by split and class, and by split alone."""
-
-Fitted = list[tuple[SubsetFamily, Models]]
 
 
 @dataclass(eq=False)
@@ -211,6 +156,9 @@ class GaussianScorer:
         if self._bins_areas:
             counts = max(self._logit_bytes, _MODEL_BYTES // 2)
             held += counts + 32 * EDGES * min(size + SPARE_COLUMNS, self.problem.rows.shape[1])
+        elif self._ranks_by_leads:
+            held += _AREA_COPIES * self._leads_per_pass * self._logit_bytes
+            line += 16 * self._leads_per_pass
         elif self._logit_bytes:
             held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
                 self._logit_bytes, _MODEL_BYTES // 2
@@ -228,6 +176,8 @@ class GaussianScorer:
         if self._bins_areas:
             curves = problem.n_classes if problem.n_classes > 2 else 1
             return 16 * EDGES * curves * len(problem.folds)
+        if self._ranks_by_leads:
+            return 8 * self._n_tested
         itemsize = 4 if self._ranks_by_log_proba else 8
         return itemsize * problem.n_classes * self._n_tested
 
@@ -238,6 +188,14 @@ class GaussianScorer:
     @property
     def _bins_areas(self) -> bool:
         return self.problem.scoring in AUCS and is_long(self._n_tested)
+
+    @property
+    def _ranks_by_leads(self) -> bool:
+        return self.problem.ranks_two_classes and not self._bins_areas
+
+    @property
+    def _leads_per_pass(self) -> int:
+        return int(np.clip(_MODEL_BYTES // self._logit_bytes, 1, self.problem.rows.shape[1]))
 
     @property
     def _ranks_by_log_proba(self) -> bool:
@@ -252,7 +210,11 @@ class GaussianScorer:
         """The memory of one subset's models, and of any logits."""
         folds, classes = self.problem.folds, self.problem.n_classes
         numbers = len(folds) * classes * (size**2 if self.covariance == "own" else size)
-        return 8 * numbers + 4 * self._logit_bytes
+        return 8 * numbers + self._output_bytes
+
+    @property
+    def _output_bytes(self) -> int:
+        return self._logit_bytes * (1 if self._ranks_by_leads else 4)
 
     @property
     def _batch_bytes(self) -> int:
@@ -267,12 +229,12 @@ class GaussianScorer:
         fitted: Fitted = []
         held = 0
         for family in subset_families(subsets, most, SPARE_COLUMNS):
-            if held > _MODEL_BYTES:
+            if fitted and held + self._output_bytes * len(family.places) > _MODEL_BYTES:
                 yield fitted
                 fitted, held = [], 0
             fitted.append((family, self._fit_family(family)))
             held += fitted[-1][1].nbytes + 16 * fitted[-1][1].constant.nbytes
-            held += 4 * self._logit_bytes * len(family.places)
+            held += self._output_bytes * len(family.places)
         yield fitted
 
     def _fit_family(self, family: SubsetFamily) -> Models:
@@ -294,7 +256,7 @@ class GaussianScorer:
         scores = self._test_placed(rows, placed, footprint)
         if problem.observer is None:
             return scores
-        return observed_by_blocks(problem, scores, rows, partial(_logits, placed), footprint.held)
+        return observed_by_blocks(problem, scores, rows, partial(logits_of, placed), footprint.held)
 
     def _test_placed(self, rows: StackedRows, placed: Fitted, footprint: Footprint) -> Scores:
         problem, folds = self.problem, self.problem.folds
@@ -305,23 +267,24 @@ class GaussianScorer:
             return rows.reduce(of_block, footprint, "testing subsets")
 
         if problem.scoring in OF_CLASSES:
-            true_positives, n_predicted = summed(_class_counts_of_block).transpose(2, 1, 0, 3)
+            true_positives, n_predicted = summed(class_counts_of_block).transpose(2, 1, 0, 3)
             return problem.of_classes(true_positives, n_predicted, tested)
         if problem.scoring == LOG_LOSS:
             priors = trained / trained.sum(axis=1, keepdims=True)
-            losses = summed(_log_losses_of_block, priors).swapaxes(0, 1)
+            losses = summed(log_losses_of_block, priors).swapaxes(0, 1)
             values = -losses / tested.sum(axis=1)[:, None]
             uncounted = np.full(values.shape[:2], np.nan)
             return Scores(values if problem.tempered else values[..., 0], uncounted)
         if self._bins_areas:
             sample, probabilistic = spread_sample(rows), problem.probabilistic
             edges = [
-                np.sort(decision_values(_logits(placed, sample, split), probabilistic))
+                np.sort(decision_values(logits_of(placed, sample, split), probabilistic))
                 for split in range(len(folds))
             ]
-            values = binned_areas(summed(_binned_counts_of_block, probabilistic, edges)).T
+            values = binned_areas(summed(binned_counts_of_block, probabilistic, edges)).T
             return Scores(values, np.full(values.shape, np.nan))
-        blocks = summed(_logits_of_block, self._ranks_by_log_proba)
+        outputs = log_proba_of if self._ranks_by_log_proba else logits_of
+        blocks = summed(outputs_of_block, leads_of if self._ranks_by_leads else outputs)
         if self._ranks_by_log_proba:  # already log probabilities: do not normalize them again
             problem = replace(problem, probabilistic=False)
         by_split = []
@@ -330,98 +293,3 @@ class GaussianScorer:
             by_split.append(problem.of_logits(logits, true, weights=weights).values)
         values = np.column_stack(by_split)
         return Scores(values, np.full(values.shape, np.nan))
-
-
-def _logits(fitted: Fitted, rows: Array, split: int = 0) -> Array:
-    return np.concatenate([models.logits(split, rows, family) for family, models in fitted])
-
-
-def _tests_in(folds: Folds, truth: Array, block: Block) -> Iterator[tuple[int, Array, Array]]:
-    """Each split, with the places and the classes of the block's rows that it tests."""
-    part, true = folds.part[block.rows], truth[block.rows]
-    for split, tested in enumerate(folds.test):
-        rows = np.flatnonzero(tested[part])
-        yield split, rows, true[rows].astype(np.int64)
-
-
-def _spans(fitted: Fitted) -> list[slice]:
-    """Where each family's models lie among them all."""
-    ends = np.cumsum([0, *(len(family.places) for family, _ in fitted)])
-    return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
-
-
-def _class_counts_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Block) -> Array:
-    """Counts, as splits x models x (true positives, predictions) x classes."""
-    values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
-    classes = fitted[0][1].constant.shape[2]
-    counts = np.zeros((len(folds), spans[-1].stop, 2, classes))
-    for split, rows, true in _tests_in(folds, truth, block):
-        weights = weights_at(block.weights, rows)
-        for (family, models), span in zip(fitted, spans, strict=True):
-            own = counts[split, span]
-            if len(family.members) == 1 and not models.diagonal:
-                predicted = models.logits(split, values.take(rows, axis=0), family)[0].argmax(
-                    axis=0
-                )
-                right = predicted == true
-                own[0, 0] = np.bincount(predicted[right], weights_at(weights, right), classes)
-                own[0, 1] = np.bincount(predicted, weights, classes)
-            else:
-                from dimpipe.learners.gaussian.loops import add_class_counts
-
-                subsets = family.columns, family.members, models.of_split(split)
-                add_class_counts(values, rows, true, weights, *subsets, own)
-    return counts
-
-
-def _log_losses_of_block(
-    priors: Array, folds: Folds, truth: Array, fitted: Fitted, block: Block
-) -> Array:
-    """Summed log losses, as splits x models x temperatures."""
-    values, spans = np.ascontiguousarray(block.dense()), _spans(fitted)
-    losses = np.zeros((len(folds), spans[-1].stop, TEMPERATURES))
-    for split, rows, true in _tests_in(folds, truth, block):
-        weights = weights_at(block.weights, rows)
-        for (family, models), span in zip(fitted, spans, strict=True):
-            own = losses[split, span]
-            if len(family.members) == 1 and not models.diagonal:
-                logits = models.logits(split, values.take(rows, axis=0), family)
-                own[:] = tempered_log_losses(logits, true, priors[split], weights)
-            else:
-                from dimpipe.learners.gaussian.loops import add_log_losses
-
-                subsets = family.columns, family.members, models.of_split(split)
-                add_log_losses(
-                    values, rows, true, weights, *subsets, priors[split], LEAST_TEMPERED_SHARE, own
-                )
-    return losses
-
-
-def _logits_of_block(
-    as_log_proba: bool, folds: Folds, truth: Array, fitted: Fitted, block: Block
-) -> list[list[Array]]:
-    """Each split's logits, inside a list of one so that `+=` collects those of all blocks."""
-    values, by_split = block.dense(), []
-    for split, rows, _ in _tests_in(folds, truth, block):
-        logits = _logits(fitted, values.take(rows, axis=0), split)
-        by_split.append(log_softmax(logits).astype(np.float32) if as_log_proba else logits)
-    return [by_split]
-
-
-def _binned_counts_of_block(
-    probabilistic: bool,
-    edges: list[Array],
-    folds: Folds,
-    truth: Array,
-    fitted: Fitted,
-    block: Block,
-) -> Array:
-    """The `binned_counts` of each split."""
-    values, by_split = block.dense(), []
-    for split, rows, true in _tests_in(folds, truth, block):
-        decisions = decision_values(
-            _logits(fitted, values.take(rows, axis=0), split), probabilistic
-        )
-        weights = weights_at(block.weights, rows)
-        by_split.append(binned_counts(decisions, edges[split], true, weights))
-    return np.array(by_split)
