@@ -26,6 +26,8 @@ _MAX_EXACT_ROWS = 20_000
 # That is quicker than an approximate search which measures more than this share of the rows.
 _MAX_PAIRED_ROWS, _MAX_SCANNED_SHARE = 100_000, 0.3
 _QUERIES_PER_TASK = 1024
+# What a k-d tree takes for each row.
+_TREE_BYTES = 24 * MAX_AXES
 # A square tile of products is 4 MB: it is still in the processor's cache when it is scanned.
 _PAIR_TILE = 1024
 # Candidates beyond the neighbours wanted, which leave room for rounding and for a few ties.
@@ -146,7 +148,7 @@ def _candidates_between(
 
 def search_bytes(n_rows: int, width: int, n_neighbors: int, n_queries: int) -> int:
     """The memory of Numba, an exact index and a search in every thread, besides the rows."""
-    index = n_rows * (4 * width + 8 + 24 * MAX_AXES)
+    index = n_rows * (4 * width + 8 + _TREE_BYTES)
     tiles = 4 * TILE_QUERIES * TILE_ROWS + 20 * min(TILE_QUERIES, max(n_rows, n_queries)) * width
     results = 2 * 16 * n_queries * n_neighbors
     return NUMBA_BYTES + index + results + capacity().threads * tiles
@@ -156,8 +158,10 @@ def self_search_bytes(n_rows: int, width: int, n_neighbors: int) -> int:
     """`search_bytes` for `kneighbors` without queries, which also holds lists of candidates."""
     # A row has a list for each band and each running task, and three more in the merge.
     n_lists = _band_count(n_rows) + capacity().threads + 3
-    lists = 12 * min(n_rows, _MAX_PAIRED_ROWS) * (n_neighbors + _EXTRA_CANDIDATES) * n_lists
-    return search_bytes(n_rows, width, n_neighbors, n_rows) + lists
+    paired = min(n_rows, _MAX_PAIRED_ROWS)  # more rows may be this few once repeats are dropped
+    lists = 12 * paired * (n_neighbors + _EXTRA_CANDIDATES) * n_lists
+    with_lists = search_bytes(paired, width, n_neighbors, paired) + lists
+    return max(with_lists, search_bytes(n_rows, width, n_neighbors, n_rows))
 
 
 def approximate_index_bytes(n_rows: int, width: int) -> int:
@@ -166,4 +170,5 @@ def approximate_index_bytes(n_rows: int, width: int) -> int:
         return 0
     clusters = cluster_count(n_rows)
     batches = capacity().threads * BATCH * (4 * clusters + 16 * width)
-    return (n_rows + 16 * clusters) * (4 * width + 16) + batches
+    panels = (n_rows + 16 * clusters) * (4 * width + 16)
+    return max(panels - n_rows * _TREE_BYTES, 0) + batches  # it takes the place of a tree

@@ -18,6 +18,8 @@ from dimpipe.engine.session import current
 _FEW_POINTS, _EPOCHS = 10_000, (500, 200)
 # A thread is worth waking in each epoch for this many tiles of points.
 _TILES_PER_THREAD = 16
+# Steps shrink as this power of the epochs that remain, which leaves more of them for detail.
+_COOLING = 1.5
 _FEWEST_ROUNDS, _MOST_ROUNDS = 8, 32
 
 
@@ -70,7 +72,8 @@ def lay_out(graph: Matrix, start: Array, similarity: Similarity, rounds: int, se
     ):
         for epoch in range(epochs):
             state = old, new, moments, drawn[epoch % rounds]
-            move = partial(move_points, *state, *curve, 1 - epoch / epochs, epoch, push_key)
+            rate = (1 - epoch / epochs) ** _COOLING
+            move = partial(move_points, *state, *curve, rate, epoch, push_key)
             others = pool.map(move, edges[1:-1], edges[2:])
             move(0, edges[1])
             list(others)

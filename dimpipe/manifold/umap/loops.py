@@ -17,12 +17,12 @@ PULLS = 8
 """The neighbours that pull on a point in an epoch."""
 # The random points that push it.
 _PUSHES = 16
-# An edge pulls on both its ends, and comes with five pushes on one: the paper's negative samples.
-_PULL, _PUSH = 2 / PULLS, 5 / _PUSHES
+# An edge's pull comes with five pushes: the paper's negative samples.
+_PULL, _PUSH = 1 / PULLS, 5 / _PUSHES
 # No push is stronger than the first, and the second is added to its squared distance.
 _STRONGEST, _SOFTENING = 4.0, 1e-3
 # How much of the gradient's running mean, and of its mean square, Adam keeps in an epoch.
-_MOMENTUM, _MEMORY = 0.5, 0.9
+_MOMENTUM, _MEMORY = 0.85, 0.99
 # A bandwidth is at least this share of the mean distance, even if many neighbours tie for nearest.
 _NARROWEST = 1e-3
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 64, 1e-6
