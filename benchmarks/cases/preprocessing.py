@@ -34,12 +34,25 @@ DOUBLES = dense_input("doubles", 300_000, 230, "float64")
 MISSING = generated("missing", "500,000 x 60 float64, 5% missing", 500_000, _with_missing)
 SPARSE = generated("sparse", "150,000 x 30,000 CSR, 2% missing", 150_000, _sparse_with_missing)
 CELLS = words_input("cells", 200_000, 60_000, 1_500)
+FEWEST_ENTRIES = 960
 WEIGHTS = [1 + column % 7 for column in range(230)]
 MEDIAN = sklearn_peer("impute.SimpleImputer", strategy="median")
 
 
 def _log1p_of_entries(x):
     return type(x)((np.log1p(x.data), x.indices, x.indptr), x.shape)
+
+
+def _full_rows(x):
+    return x[np.diff(x.indptr) >= FEWEST_ENTRIES]
+
+
+class _FullColumns:
+    def fit(self, x, y):
+        self.kept = np.bincount(x.indices, minlength=x.shape[1]) >= FEWEST_ENTRIES
+
+    def transform(self, x):
+        return x[:, self.kept]
 
 
 def _numpy(function, name: str = "NumPy") -> Peer:
@@ -60,5 +73,7 @@ CASES = [
     _case("normalize-l2", DOUBLES, sklearn_peer("preprocessing.Normalizer"), norm="l2"),
     _case("log1p", words_input("words", 200_000, 60_000), _numpy(_log1p_of_entries, "SciPy")),
     _case("log1p-cells", CELLS, _numpy(_log1p_of_entries, "SciPy")),
+    _case("filter_rows", CELLS, _numpy(_full_rows, "SciPy"), min_nonzero=FEWEST_ENTRIES),
+    _case("filter_columns", CELLS, Peer("SciPy", _FullColumns), min_nonzero=FEWEST_ENTRIES),
     _case("weight", DOUBLES, _numpy(lambda x: x * WEIGHTS), weights=WEIGHTS),
 ]
