@@ -20,6 +20,7 @@ _PUBLIC = [
     "job.export.export",
     "job.plan.plan",
     "job.run.run",
+    "job.update.update",
     "io.dispatch.read",
     "result.model.load",
 ]

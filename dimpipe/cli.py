@@ -114,6 +114,22 @@ def apply(
 
 
 @app.command()
+def update(
+    result: ResultPath,
+    data: Annotated[str, typer.Argument(metavar="INPUT", help="Only the new rows.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A folder for the new model.")],
+    memory: Memory = None,
+    cluster: Cluster = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Merge new rows into a result's model, without reading the old ones."""
+    changes = _parsed(overrides, memory=memory)
+    with _whole_process():
+        print(dimpipe.update(result, data, output, changes, overwrite=overwrite, cluster=cluster))
+
+
+@app.command()
 def export(
     result: ResultPath,
     file: Annotated[

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.moments import Moments
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.outputs import Correlations, ModelTable, StepFigure
-from dimpipe.base.step import Role, Step, StepPlan, require_rows
+from dimpipe.base.step import Role, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import access
 from dimpipe.registry import unique_names
 from dimpipe.stats.moments import check_spreads, scatter_footprint, scatter_moments
+from dimpipe.stats.updatable import SeenRows, Updatable
 from dimpipe.units import counted
 
 
-class Covariance(Step):
+class Covariance(Updatable):
     """The covariance and correlation matrices of the columns. Rows go on unchanged.
 
     One pass, in float64, with n - 1 as the divisor. Memory grows as the square of the columns.
@@ -31,6 +33,7 @@ class Covariance(Step):
     shares_moments = True
     role = Role.DESCRIBES
     invertible = True
+    squares_to_update = 6
 
     def honours_weights(self) -> bool:
         return True
@@ -48,7 +51,13 @@ class Covariance(Step):
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
-        moments = check_spreads(data, scatter_moments(data))
+        moments = scatter_moments(data)
+        self._learn(data, moments)
+        self._remember(SeenRows.of(data, moments))
+        return replace(data, moments=moments)
+
+    def _learn(self, data: Dataset, moments: Moments) -> None:
+        check_spreads(data, moments)
         self.location_, self.covariance_ = moments.mean, moments.scatter / (moments.count - 1)
         self.n_samples_ = round(moments.count)
         constant = moments.variance == 0
@@ -58,7 +67,12 @@ class Covariance(Step):
         self.correlation_ /= spread[:, None]
         np.clip(self.correlation_, -1, 1, out=self.correlation_)
         np.fill_diagonal(self.correlation_, 1)
-        return replace(data, moments=moments)
+
+    def _learn_merged(self, data: Dataset, seen: SeenRows) -> None:
+        self._learn(data, seen.moments)
+
+    def _mean_and_scatter(self, count: float) -> tuple[Array, Array]:
+        return self.location_, self.covariance_ * (count - 1)
 
     def _transform(self, data: Dataset) -> Dataset:
         return data

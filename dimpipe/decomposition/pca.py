@@ -1,229 +1,281 @@
-"""The `pca` and `svd` steps. Their solvers are in `linalg.spectrum`."""
+"""The `pca` and `svd` steps."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, roundoff
-from dimpipe.arrays.ranges import squares_suit_float32
-from dimpipe.base.inputs import as_dataset, like
-from dimpipe.base.step import StepPlan
-from dimpipe.data.block import Block
+from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.moments import Moments
+from dimpipe.base.outputs import Curve, ModelTable, StepFigure
+from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.edits import RowMap
-from dimpipe.decomposition.base import ComponentStep
-from dimpipe.engine.persist import cache_bytes
-from dimpipe.errors import BudgetError, JobError
-from dimpipe.linalg.eigen import NEGLIGIBLE
-from dimpipe.linalg.projection import project
-from dimpipe.linalg.spectrum.planning import (
-    KRYLOV_PASSES,
-    Solver,
-    SolverPlan,
-    expected_components,
-    plan_solvers,
-)
-from dimpipe.linalg.spectrum.problem import TOLERANCE, Eigenproblem
-from dimpipe.linalg.spectrum.solve import leading_spectrum
-from dimpipe.linalg.spectrum.whitening import plan_refinement, whiten
-from dimpipe.params import Count, Fraction, Seed, doc, expecting
-from dimpipe.storage.source import Axis
-from dimpipe.units import counted, first_few
+from dimpipe.decomposition import north
+from dimpipe.decomposition.correlations import count_supported, find_correlations, plan_correlations
+from dimpipe.decomposition.principal_axes import CountOrFraction, LinearProjection
+from dimpipe.decomposition.rotation import rotation_matrix
+from dimpipe.engine.access import access
+from dimpipe.engine.session import reserving
+from dimpipe.errors import BudgetError, DataError, listing
+from dimpipe.linalg.eigen import NEGLIGIBLE, canonical_signs
+from dimpipe.linalg.spectrum.problem import Eigenproblem
+from dimpipe.linalg.spectrum.solve import Spectrum, leading_spectrum, spectrum_of_moments
+from dimpipe.params import Count, Fraction, doc, expecting
+from dimpipe.stats.moments import scatter_footprint, scatter_moments
+from dimpipe.stats.updatable import SeenRows, Updatable
 
-# Centring the scores instead of the rows is quicker, and costs at most one digit as long as
-# uncentred rows have no more than this many times the squared length of centred ones.
-_SMALL_SHIFT = 100
-
-_REASONS = {
-    "covariance": "few enough columns for it",
-    "gram": "far fewer rows than columns",
-    "randomized": "a full matrix of either side would be slower or would not fit",
-}
-
-CountOrFraction = Annotated[
-    Count | Fraction | None,
-    expecting("a whole number from 1, or a fraction of the variance between 0 and 1"),
-    doc("How many to keep, or the fraction of the variance to reach. Empty keeps all."),
-]
+# The scatter matrix of this many columns takes 32 MB.
+_MOST_SAVED_COLUMNS = 2000
+# An update holds the old, new and merged scatter matrices, and LAPACK's copies and workspace.
+_SQUARES_TO_UPDATE = 9
 
 
-@dataclass(frozen=True)
-class PCAChoices:
-    solvers: list[SolverPlan]
-    """The solver to try first, and its fallbacks."""
-    refinement: SolverPlan | BudgetError | None
-    """What `plan_refinement` gave, if the output is to be whitened."""
-
-
-class LinearProjection(ComponentStep):
-    """What `pca` and `svd` share: finding the leading axes, and projecting rows onto them."""
-
-    dimensions = {
-        "components": ("component", "feature"),
-        "explained_variance": ("component",),
-        "explained_variance_ratio": ("component",),
-        "singular_values": ("component",),
-        "whitening_scale": ("component",),
-        "mean": ("feature",),
-    }
-
-    n_components: CountOrFraction = None
-    whiten: Annotated[bool, doc("Scale each output column to a variance of 1.")] = False
-    solver: Annotated[Solver, doc("auto chooses from shape, layout, budget and conditioning.")] = (
-        "auto"
-    )
-    random_state: Seed = None
-
-    def honours_weights(self) -> bool:
-        return True
-
-    def plan(self, data: Dataset) -> StepPlan:
-        problem, parameters = self._problem(data), self.checked()
-        if parameters.solver == "gram" and Axis.COLUMNS not in data.axes:
-            raise JobError(
-                f'{self.name}: the "gram" solver reads by columns, which it cannot after a step '
-                'that computes new rows. Use "solver: auto".'
-            )
-        solvers = plan_solvers(problem, parameters.solver)
-        first, count = solvers[0], expected_components(problem)
-        passes = {"randomized": KRYLOV_PASSES, "tsqr": 2}.get(first.solver, 1)
-        if first.access.axis is Axis.COLUMNS:
-            passes += 1  # to turn left singular vectors into axes
-        peak, more = max(solver.access.peak for solver in solvers), ""
-        if first.solver == "randomized":
-            peak += cache_bytes(data, peak)
-            more = "typically; it stops when the measured error is small enough"
-        elif len(solvers) > 1 or parameters.whiten:
-            more = "more if the data is ill-conditioned"
-        why = _REASONS[first.solver] if parameters.solver == "auto" else "as asked"
-        return StepPlan(
-            f"{first.describe()} ({why})",
-            passes,
-            replace(first.access, peak=peak),
-            output=data.meta(count),
-            more_passes=more,
-            model_bytes=8 * count * data.shape[1],
-            scatter=first.precision if first.solver == "covariance" else None,
-            choices=PCAChoices(solvers, plan_refinement(problem) if parameters.whiten else None),
-        )
-
-    def _problem(self, data: Dataset) -> Eigenproblem:
-        wanted = self._checked_count(data, min(data.shape))
-        return Eigenproblem(data, self.centers, wanted, self.checked().random_state or 0)
-
-    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
-        problem, choices = self._problem(data), plan.choices
-        spectrum = leading_spectrum(problem, choices.solvers)
-        if choices.refinement is not None:
-            spectrum, self.whitening_scale_ = whiten(problem, spectrum, choices.refinement)
-        moments = spectrum.moments
-        self.components_, self.singular_values_ = spectrum.axes, spectrum.singular_values
-        self.mean_, self.n_samples_ = moments.mean, round(moments.count)
-        self.n_components_ = len(spectrum.axes)
-        self.solver_, self.error_estimate_ = spectrum.solver, spectrum.error
-        self.explained_variance_ = spectrum.variances
-        self.total_variance_ = float(moments.variance.sum())
-        self.explained_variance_ratio_ = self.explained_variance_ / (self.total_variance_ or 1)
-        unexplained = problem.squares(moments).sum() - np.sum(spectrum.singular_values**2)
-        self.reconstruction_error_ = float(max(unexplained, 0) / moments.count)
-        if spectrum.scores is not None:
-            scores = (spectrum.scores * self._output_scale()).astype(data.float_dtype)
-            return data.with_values(scores, self._numbered(self.n_components_))
-        cached = spectrum.data.source is not data.source
-        return self._transform(spectrum.data) if cached else None
-
-    def _transform(self, data: Dataset) -> Dataset:
-        data = self._centered(data)
-        # The mean squared length of a row, after the pending shift and before it.
-        shifted = self.total_variance_ + (0 if self.centers else self.mean_ @ self.mean_)
-        unshifted = shifted + data.squared_shift()
-        # Sparse rows are always multiplied before they are shifted.
-        fits_float32 = self._suits_float32(unshifted if data.sparse else shifted)
-        precision = FLOAT32 if data.float_dtype == FLOAT32 and fits_float32 else FLOAT64
-        harmless = precision == FLOAT64 or self._suits_float32(unshifted)
-        if harmless and unshifted <= _SMALL_SHIFT * shifted:
-            data = data.shifting_products()
-        factor = np.empty(self.components_.T.shape, precision)
-        np.multiply(self.components_.T, self._output_scale(), out=factor)
-        return project(data, factor, self._numbered(self.n_components_))
-
-    def _patterns(self) -> Array:
-        scale = self._output_scale()
-        return self.components_ / np.where(scale > 0, scale, np.inf)[:, None]
-
-    def reconstruction_error(self, X: Any) -> Any:
-        """Each row's squared distance from its reconstruction."""
-        data = self._centered(self._aligned(as_dataset(X)))
-        function = partial(_squared_distance, self.components_)
-        row_map = RowMap(function, 1, FLOAT64, row_bytes=24 * data.shape[1])
-        distances = like(X, data.mapped(row_map))
-        return distances if isinstance(distances, Dataset) else distances[:, 0]
-
-    def _output_scale(self) -> Array:
-        """The factor for each score. Whitening gives 0 to a component that has no variance."""
-        if not self.checked().whiten:
-            return np.ones(self.n_components_)
-        if hasattr(self, "whitening_scale_"):
-            return self.whitening_scale_
-        # Models stored before `whitening_scale_` existed must transform as they did then.
-        variance = self.explained_variance_
-        return 1 / np.sqrt(np.where(variance > NEGLIGIBLE * variance.max(), variance, np.inf))
-
-    def _suits_float32(self, size: float) -> bool:
-        """Whether, in rows of this squared length, float32 rounding is tiny beside any score."""
-        spread = self.explained_variance_.min()
-        exact_enough = size * roundoff(FLOAT32) ** 2 < spread * (TOLERANCE / 10) ** 2
-        return exact_enough and squares_suit_float32(np.array([size, spread]))
-
-    def nested_parameter(self) -> str | None:
-        return "n_components" if isinstance(self.checked().n_components, int) else None
-
-    def findings(self) -> list[str]:
-        ratios = self.explained_variance_ratio_
-        kept = counted(len(ratios), "component")
-        leading = first_few(ratios, "{:.1%}", 5)
-        zeros = np.count_nonzero(self._output_scale() == 0)
-        remark = f"; {zeros:,} with none, written as zeros" if zeros else ""
-        return [
-            f"{kept} with {ratios.sum():.1%} of the variance ({leading}){remark}",
-            f"{self.solver_} solver, estimated relative error {self.error_estimate_:.0e}",
-        ]
-
-    def notices(self) -> list[str]:
-        if self.total_variance_ == 0:
-            return ["every column is constant, so the components mean nothing."]
-        if self.error_estimate_ <= TOLERANCE:
-            return []
-        remedy = "Give it more memory" if self.solver == "auto" else 'Use "solver: auto"'
-        return [
-            f"the smallest variances may be off by {self.error_estimate_:.0e}, relative, with the "
-            f"{self.solver_} solver. {remedy}, or ask for fewer components."
-        ]
-
-
-def _squared_distance(axes: Array, block: Block) -> Array:
-    rows = block.dense()
-    residual = rows - (rows @ axes.T) @ axes
-    return np.einsum("ij,ij->i", residual, residual)[:, None]
-
-
-class PCA(LinearProjection):
+class PCA(Updatable, LinearProjection):
     """Principal component analysis: the directions of greatest variance.
 
-    Rows become (x - mean) @ components.T, with the training mean. One pass for tall data, two for
-    wide data, and about six when both sides are large. Sparse data is centred without filling it.
+    Rows become (x - mean) @ components.T, with the training mean; after a rotation, the scores that
+    rebuild them from the components. One pass for tall data, two or three for wide data, and about
+    six when both sides are large. Sparse data is centred without filling it.
     """
 
     name = "pca"
+    dimensions = LinearProjection.dimensions | {
+        "explained_variance_error": ("component",),
+        "autocorrelation": ("component",),
+        "score_weights": ("feature", "component"),
+        "scatter": ("feature", "other_feature"),
+    }
+    squares_to_update = _SQUARES_TO_UPDATE
+
+    n_components: Annotated[  # type: ignore[assignment]
+        Count | Fraction | Literal["auto"] | None,
+        expecting("a whole number from 1, or a fraction of the variance between 0 and 1, or auto"),
+        doc(
+            "How many to keep, or the fraction of the variance to reach. auto keeps those that "
+            "beat shuffled data (parallel analysis), and empty keeps all."
+        ),
+    ] = None
+    rotation: Annotated[
+        Literal["none", "varimax", "promax"] | None,
+        doc("Turn the components to simpler patterns. promax lets their scores correlate."),
+    ] = "none"
+    save_moments: Annotated[
+        bool | Literal["auto"],
+        doc("Keep the scatter matrix, for updates. auto does so up to 2,000 columns."),
+    ] = "auto"
+
+    @property
+    def _rotates(self) -> bool:
+        return self.rotation not in (None, "none")
+
+    def plan(self, data: Dataset) -> StepPlan:
+        if self.n_components == "auto":
+            return self._plan_counting(data)
+        plan = self._plan_saving(self._problem(data))
+        if north.stated_times(data):
+            more = filter(None, [plan.more_passes, "up to one more if rows are in order of time"])
+            plan = replace(plan, more_passes="; ".join(more))
+        return plan
+
+    def _plan_saving(self, problem: Eigenproblem) -> StepPlan:
+        """The plan for the axes. It has `held_bytes` if the scatter matrix is to be saved."""
+        plan, saves = self._plan_axes(problem), self.checked().save_moments
+        if saves is True:
+            return self._plan_with_moments(problem)
+        # Where Krylov iteration is the quickest, the scatter matrix would cost more than the fit.
+        solver = plan.choices.solvers[0].solver
+        if saves and problem.data.shape[1] <= _MOST_SAVED_COLUMNS and solver != "randomized":
+            with suppress(BudgetError):
+                saving = self._plan_with_moments(problem)
+                if saving.method == plan.method and saving.access.scratch == plan.access.scratch:
+                    return saving
+        return plan
+
+    def _plan_with_moments(self, problem: Eigenproblem) -> StepPlan:
+        footprint = scatter_footprint(problem.data, FLOAT64)
+        square = footprint.summary
+        with reserving(square):
+            plan = self._plan_axes(problem)
+            if plan.scatter is None:  # the matrix takes a pass of its own
+                with reserving(plan.model_bytes):
+                    own = access(problem.data, footprint)
+                peak = max(plan.access.peak, own.peak)
+                scratch = max(plan.access.scratch, own.scratch)
+                reading = replace(plan.access, peak=peak, scratch=scratch)
+                plan = replace(plan, passes=plan.passes + 1, access=reading)
+        return replace(plan, held_bytes=square, model_bytes=plan.model_bytes + square)
+
+    def _plan_counting(self, data: Dataset) -> StepPlan:
+        require_rows(data, self.name)
+        if categorical := [category.name for category in data.categories]:
+            raise DataError(
+                f'{data.name}: "n_components: auto" cannot take categorical columns '
+                f"({listing(categorical)}), since levels that exclude each other would pass for "
+                "components. Give a count or a fraction."
+            )
+        counting = plan_correlations(data, counting=True)
+        # Hardly more than half of the eigenvalues can be above those of shuffled columns.
+        axes = self._plan_axes(self._problem_of(data, max(min(data.shape) // 2, 1)))
+        shared = counting.scatter is not None and axes.scatter is not None
+        return replace(
+            axes,
+            method=f"parallel analysis of {counting.method}, then the leading axes",
+            passes=axes.passes + (not shared),
+            access=max(counting.access, axes.access, key=lambda way: way.peak),
+            more_passes="more if the count is in doubt, or the data is ill-conditioned",
+            scatter=counting.scatter,
+        )
+
+    def _problem_of(self, data: Dataset, wanted: int | float) -> Eigenproblem:
+        return Eigenproblem(data, True, wanted, self.checked().random_state or 0)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
-        rows = super()._fit(data, plan)
-        left_out = min(self.n_samples_, data.shape[1]) - self.n_components_
+        if self.n_components == "auto":
+            moments, correlation = find_correlations(data, plan)
+            varies = np.count_nonzero(moments.varies) > 1
+            self.n_supported_ = count_supported(data, moments, correlation) if varies else 0
+            problem = self._problem_of(replace(data, moments=moments), max(self.n_supported_, 1))
+            del correlation
+            plan = self._plan_axes(problem)
+        else:
+            problem = replace(self._problem(data), keeps_scatter=plan.held_bytes > 0)
+        spectrum = leading_spectrum(problem, plan.choices.solvers)
+        spectrum = self._learn_components(problem, spectrum, plan.choices.refinement)
+        if problem.keeps_scatter:
+            moments = spectrum.scatter or scatter_moments(spectrum.data)
+            self.scatter_ = moments.scatter
+            self._remember(SeenRows.of(data, moments))
+        rows = self._training_rows(data, spectrum)
+        if north.in_time_order(data):
+            rows = rows or self._transform(data)
+            scores = rows if spectrum.scores is None else spectrum.scores
+            self.autocorrelation_ = north.autocorrelation(scores)
+        self._learn_errors(data.effective_size)
+        return rows
+
+    def _learn_components(
+        self, problem: Eigenproblem, spectrum: Spectrum, refinement: Any
+    ) -> Spectrum:
+        spectrum = self._learn_axes(problem, spectrum, refinement)
+        left_out = min(self.n_samples_, problem.data.shape[1]) - self.n_components_
         rest = max(self.total_variance_ - self.explained_variance_.sum(), 0)
         self.noise_variance_ = float(rest / left_out) if left_out else 0.0
-        return rows
+        if not self._rotates:
+            return spectrum
+        turn = self._rotate(spectrum.moments)
+        return replace(spectrum, scores=None if spectrum.scores is None else spectrum.scores @ turn)
+
+    def _rotate(self, moments: Moments) -> Array:
+        """Rotate as xeofs's EOFRotator does. Returns the map from the old scores to the new."""
+        axes, variances, scale = self.components_, self.explained_variance_, self._output_scale()
+        # Components that hold only rounding error stay as they are.
+        real = (variances > NEGLIGIBLE * variances.max()) & (scale > 0)
+        spreads = np.sqrt(np.where(real, variances, 1))
+        loadings = axes.T * (spreads * real)
+        # Kaiser's normalisation would give a column of rounding errors the say of any other.
+        takes_part = moments.varies & (np.sum(loadings**2, axis=1) > NEGLIGIBLE * moments.variance)
+        rotation = self.checked().rotation
+        matrix = rotation_matrix(loadings[takes_part], rotation, normalized=True)
+        patterns = (matrix.T * spreads) @ axes
+        lengths = np.linalg.norm(patterns, axis=1)
+        rotated = np.where(real, lengths**2, variances)
+        order, signed = np.argsort(-rotated, kind="stable"), canonical_signs(patterns) * lengths
+        turn = (np.linalg.inv(matrix).T / spreads[:, None] * signed)[:, order]
+
+        self.components_, self.score_weights_ = (patterns / signed[:, None])[order], axes.T @ turn
+        self.unrotated_variance_, self.explained_variance_ = variances, rotated[order]
+        self.explained_variance_ratio_ = rotated[order] / (self.total_variance_ or 1)
+        self.singular_values_ = np.sqrt(rotated[order] * (moments.count - 1))
+        if self.checked().whiten:
+            self.whitening_scale_ = np.where(real, 1 / lengths, scale)[order]
+        return turn
+
+    def _learn_errors(self, rows: float) -> None:
+        persistence = self.learned().get("autocorrelation", np.zeros(1))
+        errors = north.sampling_errors(self.explained_variance_, rows, persistence)
+        self.explained_variance_error_ = errors
+
+    def why_not_updatable(self) -> str:
+        if self.n_components == "auto":
+            return '"n_components: auto" shuffles the rows themselves. Fit again with a count'
+        if self.fitted and not hasattr(self, "scatter_"):
+            return 'its moments were not saved. Fit again, and set "save_moments: true"'
+        return ""
+
+    def _saving_moments(self) -> Self:
+        return self.unfitted(save_moments=True)
+
+    def _mean_and_scatter(self, count: float) -> tuple[Array, Array]:
+        return self.mean_, self.scatter_
+
+    def _learn_merged(self, data: Dataset, seen: SeenRows) -> None:
+        rows = seen.totals.rows
+        wanted = self.checked().n_components or min(rows, data.shape[1])
+        problem = self._problem_of(replace(data, moments=seen.moments), wanted)
+        problem = replace(problem, earlier_rows=rows - data.shape[0])
+        refusal = DataError(
+            f"{data.name}: pca cannot be updated exactly, since whitening columns in such unlike "
+            'units takes a pass over all the rows. Fit again with "standardize" first.'
+        )
+        spectrum = spectrum_of_moments(problem)
+        self._learn_components(problem, spectrum, refusal if self.checked().whiten else None)
+        self.scatter_, self.n_updates_ = seen.moments.scatter, getattr(self, "n_updates_", 0) + 1
+        if hasattr(self, "autocorrelation_"):  # the old rows cannot be projected again
+            ranks = np.arange(self.n_components_)
+            self.autocorrelation_ = self.autocorrelation_.take(ranks, mode="clip")
+        self._learn_errors(seen.totals.effective)
+
+    def _remedy(self) -> str:
+        return "Fit all the rows at once" if hasattr(self, "n_updates_") else super()._remedy()
+
+    def _score_weights(self) -> Array:
+        return self.learned().get("score_weights", self.components_.T)
+
+    def _axis_variances(self) -> Array:
+        return self.learned().get("unrotated_variance", self.explained_variance_)
+
+    def settled_for(self, data: Dataset) -> Self:
+        return self.unfitted(save_moments=False)
+
+    def nested_parameter(self) -> str | None:
+        return None if self._rotates else super().nested_parameter()
+
+    def tables(self) -> dict[str, ModelTable]:
+        tables = super().tables()
+        if self.rotation == "promax":  # the shares of correlated scores do not add up
+            del tables["variance"].values["cumulative_ratio"]
+        return tables
+
+    def figures(self) -> list[StepFigure]:
+        figures = super().figures()
+        if isinstance(scree := figures[0], Curve) and hasattr(self, "explained_variance_error_"):
+            errors = self.explained_variance_error_ / (self.total_variance_ or 1)
+            caption = "The band is one standard error, by North's rule."
+            figures[0] = replace(scree, error=errors, caption=caption)
+            if self.rotation == "promax":
+                del figures[1]
+        return figures
+
+    def findings(self) -> list[str]:
+        kept, *others = super().findings()
+        if getattr(self, "n_supported_", 0):
+            kept += ", counted by parallel analysis"
+        if self._rotates:
+            return [f"{kept}, rotated by {self.rotation}", *others]
+        if hasattr(self, "explained_variance_error_"):
+            names, errors = self._numbered(self.n_components_), self.explained_variance_error_
+            others += north.describe_ties(names, self.explained_variance_, errors)
+        return [kept, *others]
+
+    def notices(self) -> list[str]:
+        notices = super().notices()
+        if getattr(self, "n_supported_", None) == 0:
+            notices.append(
+                "parallel analysis finds no component: the columns correlate no more than "
+                "shuffled ones do. One is kept, and it may be only noise."
+            )
+        return notices
 
 
 class SVD(LinearProjection):

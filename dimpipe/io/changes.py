@@ -12,7 +12,7 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from dimpipe.errors import DataError, JobError
-from dimpipe.io.files import extension, is_marker, walk
+from dimpipe.io.files import EXAMPLE, extension, is_marker, real_paths, walk
 from dimpipe.io.folders import entries_in
 from dimpipe.io.formats import companions, find_format, is_store, named_format
 from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching
@@ -68,6 +68,15 @@ class Snapshot:
                 f"{changed[0]} changed while it was being read, so the result could mix old and "
                 "new values, and was not kept. Run again once nothing is writing to it."
             )
+
+
+def data_files(patterns: Iterable[str]) -> Iterator[str]:
+    """The real path of each file or store that the patterns stand for, in folders too."""
+    for name in sorted(real_paths(patterns)):
+        if "://" in name or name.startswith(EXAMPLE):
+            yield name.rstrip("/")
+        else:
+            yield from (os.path.realpath(part) for part, is_read in _parts(Path(name)) if is_read)
 
 
 def check_unmatched(patterns: Iterable[str], output: AnyPath, entries: Iterable[str] = ()) -> None:

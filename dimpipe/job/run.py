@@ -13,6 +13,7 @@ from dimpipe.engine.session import holding, reserving
 from dimpipe.evaluation.cross_validate import cross_validate
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
 from dimpipe.job.context import RunContext
+from dimpipe.job.merged_inputs import FILES, file_digests
 from dimpipe.job.plan import Plan, job_paths, open_job_input, open_test, plan_job, prescan_for
 from dimpipe.job.versions import revisions
 from dimpipe.params import ABSOLUTE_PATHS
@@ -20,6 +21,7 @@ from dimpipe.report.page import write_report
 from dimpipe.result.manifest import Result
 from dimpipe.result.model import MODEL, save_model
 from dimpipe.result.rows import DATA, save_rows
+from dimpipe.stats.updatable import Updatable
 
 # On data this small, BLAS's threads gain nothing, and their spin-waiting slows everything else.
 _SMALL_ROWS, _SMALL_CELLS = 1000, 500_000
@@ -74,6 +76,8 @@ def run(
         resolved = loaded.with_steps_of(chosen).model_dump(mode="json", by_alias=True)
         written = rows if writes_rows else None
         record = context.record(resolved, data, pipeline, written, evaluation)
+        if any(isinstance(step, Updatable) for step in pipeline):
+            record[FILES] = list(file_digests(loaded.input))
         write_report(draft, record, data, pipeline, written, evaluation)
         return context.finish(record)
 

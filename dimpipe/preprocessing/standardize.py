@@ -8,7 +8,7 @@ import numpy as np
 from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.moments import Moments
 from dimpipe.base.inputs import as_dataset, like
-from dimpipe.base.step import Role, Step, StepPlan, require_rows
+from dimpipe.base.step import Role, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import access
 from dimpipe.params import doc
@@ -19,10 +19,11 @@ from dimpipe.stats.moments import (
     scatter_footprint,
     scatter_moments,
 )
+from dimpipe.stats.updatable import SeenRows, Updatable
 from dimpipe.units import counted
 
 
-class Standardize(Step):
+class Standardize(Updatable):
     """Give every column a mean of 0 and a variance of 1.
 
     z = (x - mean) / sd, with n - 1 in the variance. A constant column becomes zeros. One pass,
@@ -62,12 +63,22 @@ class Standardize(Step):
         moments = (
             column_moments(data) if plan.scatter is None else scatter_moments(data, plan.scatter)
         )
+        self._learn(data, moments)
+        self._remember(SeenRows.of(data, moments))
+        return self._transform(replace(data, moments=moments))
+
+    def _learn(self, data: Dataset, moments: Moments) -> None:
         if self.checked().with_std:
             check_spreads(data, moments)
         self.mean_, self.var_ = moments.mean, moments.variance
         self.scale_ = np.where(self.var_ > 0, _spreads(data, moments), 1.0)
         self.n_samples_seen_ = round(moments.count)
-        return self._transform(replace(data, moments=moments))
+
+    def _learn_merged(self, data: Dataset, seen: SeenRows) -> None:
+        self._learn(data, seen.moments)
+
+    def _mean_and_scatter(self, count: float) -> tuple[Array, Array]:
+        return self.mean_, self.var_ * (count - 1)
 
     def _transform(self, data: Dataset) -> Dataset:
         parameters = self.checked()

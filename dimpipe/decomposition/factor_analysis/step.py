@@ -6,39 +6,24 @@ from typing import Annotated
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT64, Array, Workspace
-from dimpipe.arrays.moments import Moments
-from dimpipe.arrays.points import as_dense
-from dimpipe.arrays.weights import root_weighted
+from dimpipe.arrays.core import Array
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.base import ComponentStep
+from dimpipe.decomposition.correlations import count_supported, find_correlations, plan_correlations
 from dimpipe.decomposition.factor_analysis.likelihood import (
     FactorModel,
     degrees_of_freedom,
     fit_factors,
     most_factors,
 )
-from dimpipe.decomposition.factor_analysis.parallel_analysis import (
-    outliers_footprint,
-    supported_factors,
-)
-from dimpipe.decomposition.factor_analysis.rotation import Rotation, rotation_matrix
-from dimpipe.engine.access import access
+from dimpipe.decomposition.rotation import Rotation, rotation_matrix
 from dimpipe.errors import DataError, listing
 from dimpipe.linalg.eigen import canonical_signs
 from dimpipe.linalg.projection import project
 from dimpipe.params import Count, Fraction, doc
-from dimpipe.stats.moments import check_spreads, scatter_footprint, scatter_moments
-from dimpipe.stats.sampling import gather_rows, gathering_footprint
 from dimpipe.units import counted
 
-# Square matrices held: the scatter, the correlations, a scaled copy, and LAPACK's workspace.
-_SQUARES_TO_FINISH = 8
-# From this many columns for each row, the rows take less memory than their correlation matrix.
-_WIDE = 2
-# They are then held as read, without constant columns, scaled, and in algebra on their Gram matrix.
-_COPIES_OF_ROWS = 5
 # The table of loadings is cut to what fits on a screen.
 _MOST_ROWS, _MOST_FACTORS, _LONGEST_NAME = 40, 10, 30
 # It leaves smaller loadings blank, as R does.
@@ -92,28 +77,12 @@ class FactorAnalysis(ComponentStep):
             )
         width = data.shape[1]
         count = self._most_factors(data, width, "feature(s)")
-        # Parallel analysis shuffles wide rows themselves, with their repeats written out.
-        height = data.shape[0] if self.checked().n_components else round(data.total_weight)
-        if wide := width >= _WIDE * height:
-            footprint = gathering_footprint(data, data.shape[0], FLOAT64)
-            finish = _COPIES_OF_ROWS * 8 * height * width
-        else:
-            footprint = scatter_footprint(data, FLOAT64)
-            finish = _SQUARES_TO_FINISH * footprint.summary
-        reading, more = access(data, replace(footprint, finish=finish)), ""
-        if self.checked().n_components is None and not wide:
-            outliers = outliers_footprint(data)
-            peak = access(data, replace(outliers, finish=outliers.finish + finish)).peak
-            reading = replace(reading, peak=max(reading.peak, peak))
-            more = "one more if the number of factors is in doubt"
-        return StepPlan(
-            f"the {'rows' if wide else 'covariance matrix'} in float64, then maximum likelihood",
-            passes=1,
-            access=reading,
+        reading = plan_correlations(data, counting=self.checked().n_components is None)
+        return replace(
+            reading,
+            method=f"{reading.method}, then maximum likelihood",
             output=data.meta(count),
-            more_passes=more,
             model_bytes=3 * 8 * count * width,
-            scatter=None if wide else FLOAT64,
         )
 
     def _most_factors(self, data: Dataset, width: int, noun: str) -> int:
@@ -131,16 +100,11 @@ class FactorAnalysis(ComponentStep):
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters = self.checked()
-        if plan.scatter is None:
-            moments, correlation = _correlations_from_rows(data)
-        else:
-            moments, correlation = _correlations_from_scatter(data)
+        moments, correlation = find_correlations(data, plan)
         varying, spread = np.flatnonzero(moments.varies), np.sqrt(moments.variance)
         count = self._most_factors(data, len(varying), "columns that vary")
         if parameters.n_components is None:
-            centered = replace(data, moments=None).rescaled(moments.mean).select_columns(varying)
-            standardized = centered.rescaled(None, spread[varying])
-            self.n_supported_ = supported_factors(correlation, standardized)
+            self.n_supported_ = count_supported(data, moments, correlation)
             count = min(max(self.n_supported_, 1), count)
         model = fit_factors(
             correlation, count, parameters.min_uniqueness, parameters.tol, parameters.max_iter
@@ -242,31 +206,6 @@ class FactorAnalysis(ComponentStep):
         if len(constant := names[self.noise_variance_ == 0]):
             notices.append(f"constant columns take no part in the model: {listing(constant)}.")
         return notices
-
-
-def _correlations_from_scatter(data: Dataset) -> tuple[Moments, Array]:
-    """The columns' moments, and the correlation matrix of those that vary."""
-    moments = check_spreads(data, scatter_moments(data))
-    varying = np.flatnonzero(moments.varies)
-    lengths = np.sqrt(moments.squares[varying])
-    return moments, moments.scatter[np.ix_(varying, varying)] / lengths / lengths[:, None]
-
-
-def _correlations_from_rows(data: Dataset) -> tuple[Moments, Array]:
-    """The columns' moments, and a wide root Z of the correlation matrix Z.T @ Z of those that vary.
-
-    If too few vary for the root to be wide, the matrix itself is returned.
-    """
-    rows = as_dense(gather_rows(data, np.arange(data.shape[0]), FLOAT64, label="reading rows"))
-    weights = None if data.weighting is None else data.weighting[:]
-    with np.errstate(over="ignore", invalid="ignore"):
-        moments = check_spreads(data, Moments.of_columns(rows, Workspace(), weights))
-    varying = np.flatnonzero(moments.varies)
-    rows -= moments.origin
-    rows -= moments.offset
-    root = root_weighted(rows.take(varying, axis=1), weights)
-    root /= np.sqrt(moments.squares[varying])
-    return moments, root if len(root) < len(varying) else root.T @ root
 
 
 def _loadings_table(

@@ -11,7 +11,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.base import ComponentStep
 from dimpipe.decomposition.ica.picard import Contrast, excess_kurtosis
 from dimpipe.decomposition.ica.starts import best_unmixing, unmixing_peak
-from dimpipe.decomposition.pca import PCA
+from dimpipe.decomposition.principal_axes import LinearProjection
 from dimpipe.engine.persist import persist, plan_persist
 from dimpipe.engine.session import holding
 from dimpipe.errors import DataError
@@ -24,6 +24,12 @@ from dimpipe.units import counted, first_few
 # A kurtosis within this many standard errors of 0 may be a Gaussian's. The margin is wide because
 # ICA seeks out the most extreme directions.
 _GAUSSIAN_ERRORS = 4
+
+
+class _Whitener(LinearProjection):
+    """`pca` without its saved moments and sampling errors, which would cost passes."""
+
+    name = "pca"
 
 
 class ICA(ComponentStep):
@@ -71,9 +77,9 @@ class ICA(ComponentStep):
             model_bytes=3 * whitening.model_bytes,
         )
 
-    def _whitener(self, data: Dataset) -> PCA:
+    def _whitener(self, data: Dataset) -> _Whitener:
         count = self._checked_count(data, min(data.shape[0] - 1, data.shape[1]))
-        return PCA(count, whiten=True, random_state=self.checked().random_state)
+        return _Whitener(count, whiten=True, random_state=self.checked().random_state)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         parameters, pca = self.checked(), self._whitener(data)
@@ -112,7 +118,7 @@ class ICA(ComponentStep):
         self.n_iter_, self.gradient_ = found.iterations, found.gradient
         self.converged_ = found.gradient < parameters.tol
 
-    def _real_components(self, data: Dataset, pca: PCA) -> Array:
+    def _real_components(self, data: Dataset, pca: _Whitener) -> Array:
         """The principal components that hold more than rounding error, and so may be sources."""
         real = np.flatnonzero(pca.whitening_scale_)
         rank = len(real)
@@ -155,6 +161,6 @@ class ICA(ComponentStep):
         return notices
 
 
-def _whitened(pca: PCA, data: Dataset, plan: StepPlan | None = None) -> Dataset:
+def _whitened(pca: _Whitener, data: Dataset, plan: StepPlan | None = None) -> Dataset:
     rows = pca.fit_dataset(data, plan)
     return pca.transform_dataset(data) if rows is None else rows

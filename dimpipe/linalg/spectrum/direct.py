@@ -31,7 +31,7 @@ def solve_covariance(problem: Eigenproblem, plan: SolverPlan) -> Eigensolution:
     """Eigenpairs of the scatter matrix. Without centring, the mean counts as one more row."""
     moments = scatter_moments(problem.data, plan.precision)
     mean_row = None if problem.center else np.sqrt(moments.count) * moments.mean
-    return _decompose(problem, moments.scatter, mean_row, moments, moments.precision)
+    return decompose(problem, moments.scatter, mean_row, moments, moments.precision)
 
 
 def solve_gram(problem: Eigenproblem, plan: SolverPlan) -> Eigensolution | None:
@@ -39,10 +39,10 @@ def solve_gram(problem: Eigenproblem, plan: SolverPlan) -> Eigensolution | None:
     gram, moments = multiply(problem, None, plan, "Gram matrix")
     if problem.out_of_range(moments, plan.precision):
         return None
-    return _decompose(problem, gram, None, moments, plan.precision)
+    return decompose(problem, gram, None, moments, plan.precision)
 
 
-def _decompose(
+def decompose(
     problem: Eigenproblem, matrix: Array, row: Array | None, moments: Moments, precision: DType
 ) -> Eigensolution:
     """The eigenpairs of `matrix + outer(row, row)`, refined if the small ones need it."""

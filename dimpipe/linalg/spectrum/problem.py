@@ -39,6 +39,14 @@ class Eigenproblem:
     """The direction of the passes: rows for the scatter matrix, columns for the Gram matrix."""
     shifts_products: bool = False
     """Whether to subtract the mean after multiplying a block: quicker, but less accurate."""
+    keeps_scatter: bool = False
+    """Whether to hand back the scatter matrix, if a solver finds it."""
+    earlier_rows: int = 0
+    """Rows that are in the dataset's moments, but no longer in the dataset."""
+
+    @property
+    def rows(self) -> int:
+        return self.earlier_rows + self.data.shape[0]
 
     @property
     def size(self) -> int:
@@ -46,12 +54,14 @@ class Eigenproblem:
 
     @property
     def max_components(self) -> int:
-        return self.n_components if isinstance(self.n_components, int) else min(self.data.shape)
+        if isinstance(self.n_components, int):
+            return self.n_components
+        return min(self.rows, self.data.shape[1])
 
     @property
     def max_rank(self) -> int:
         """The rank that the number of rows allows. Centred rows sum to zero, which costs one."""
-        return self.data.shape[0] - 1 if self.center else self.data.shape[0]
+        return self.rows - 1 if self.center else self.rows
 
     @property
     def direct_tolerance(self) -> float:

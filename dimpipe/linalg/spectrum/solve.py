@@ -11,7 +11,7 @@ from dimpipe.engine.access import rechunked
 from dimpipe.engine.persist import persist_source
 from dimpipe.linalg.eigen import Eigenpairs, canonical_signs, thin_svd
 from dimpipe.linalg.projection import project
-from dimpipe.linalg.spectrum.direct import solve_covariance, solve_gram, solve_tsqr
+from dimpipe.linalg.spectrum.direct import decompose, solve_covariance, solve_gram, solve_tsqr
 from dimpipe.linalg.spectrum.krylov import solve_krylov
 from dimpipe.linalg.spectrum.planning import Solver, SolverPlan
 from dimpipe.linalg.spectrum.problem import TOLERANCE, Eigenproblem, Eigensolution
@@ -48,13 +48,28 @@ class Spectrum:
     """The rows projected on the axes, if the solver found them on its way."""
     data: Dataset
     """The input, perhaps now cached."""
+    scatter: Moments | None = None
+    """The moments with their whole matrix, if that was found and the problem `keeps_scatter`."""
 
 
 def leading_spectrum(problem: Eigenproblem, plans: list[SolverPlan]) -> Spectrum:
     """Solve the problem as `plan_solvers` planned it."""
-    problem, plan, solution = _best_solution(problem, plans)
+    (problem, plan, solution), scatter = _best_solution(problem, plans)
+    return replace(_spectrum(problem, solution, plan), scatter=scatter)
+
+
+def spectrum_of_moments(problem: Eigenproblem) -> Spectrum:
+    """Solve a centred problem from the scatter matrix that its dataset carries, with no pass."""
+    moments = problem.data.moments
+    assert problem.center and moments is not None
+    solution = decompose(problem, moments.scatter, None, moments, moments.precision)
+    return _spectrum(problem, solution, None)
+
+
+def _spectrum(problem: Eigenproblem, solution: Eigensolution, plan: SolverPlan | None) -> Spectrum:
     pairs, moments = solution.pairs, solution.moments
-    if problem.axis is Axis.ROWS:
+    solver = "covariance" if plan is None else plan.solver
+    if plan is None or problem.axis is Axis.ROWS:
         singular, axes, scores = np.sqrt(pairs.values), pairs.vectors, None
     else:
         left = pairs.vectors.astype(solution.precision)
@@ -64,7 +79,7 @@ def leading_spectrum(problem: Eigenproblem, plans: list[SolverPlan]) -> Spectrum
         variances = singular**2 / (moments.count - 1)
     else:
         variances = problem.variances(pairs, moments)
-        if _cancelled(problem, pairs, variances * (moments.count - 1), _tolerance(problem, plan)):
+        if _cancelled(problem, pairs, variances * (moments.count - 1), _tolerance(problem, solver)):
             variances = measured_variances(problem.data, moments, axes)
     kept = slice(None)
     if isinstance(problem.n_components, float):
@@ -76,7 +91,7 @@ def leading_spectrum(problem: Eigenproblem, plans: list[SolverPlan]) -> Spectrum
         axes.T[kept],
         variances[kept],
         moments,
-        plan.solver,
+        solver,
         problem.worst_error(pairs),
         None if scores is None else (scores * signs)[:, kept],
         problem.data,
@@ -90,9 +105,9 @@ def measured_variances(data: Dataset, moments: Moments, axes: Array) -> Array:
 
 def _best_solution(
     problem: Eigenproblem, plans: list[SolverPlan]
-) -> tuple[Eigenproblem, SolverPlan, Eigensolution]:
-    """The first solution that meets its tolerance, or else the most accurate."""
-    tried = []
+) -> tuple[tuple[Eigenproblem, SolverPlan, Eigensolution], Moments | None]:
+    """The first solution that meets its tolerance, or else the most accurate; and any scatter."""
+    tried, scatter = [], None
     for plan in plans:
         data, axis = problem.data, plan.access.axis
         if not plan.access.scratch:  # if the data is loaded, the passes that follow gain too
@@ -103,16 +118,18 @@ def _best_solution(
         solution = _SOLVERS[plan.solver](problem, plan)
         if solution is None:
             continue
+        if problem.keeps_scatter and solution.moments.has_matrix:
+            scatter = solution.moments
         solution = replace(solution, moments=solution.moments.diagonal())
         problem = problem.with_moments(solution.moments)
         tried.append((problem, plan, solution))
-        if problem.worst_error(solution.pairs) <= _tolerance(problem, plan):
+        if problem.worst_error(solution.pairs) <= _tolerance(problem, plan.solver):
             break
-    return min(tried, key=lambda trial: problem.worst_error(trial[2].pairs))
+    return min(tried, key=lambda trial: problem.worst_error(trial[2].pairs)), scatter
 
 
-def _tolerance(problem: Eigenproblem, plan: SolverPlan) -> float:
-    return TOLERANCE if plan.solver == "randomized" else problem.direct_tolerance
+def _tolerance(problem: Eigenproblem, solver: Solver) -> float:
+    return TOLERANCE if solver == "randomized" else problem.direct_tolerance
 
 
 def _cancelled(problem: Eigenproblem, pairs: Eigenpairs, squares: Array, tolerance: float) -> bool:

@@ -12,7 +12,7 @@ import scipy.linalg
 from dimpipe.arrays.core import FLOAT64, Array, roundoff
 from dimpipe.arrays.moments import Moments
 from dimpipe.data.dataset import Dataset
-from dimpipe.errors import BudgetError
+from dimpipe.errors import BudgetError, DimpipeError
 from dimpipe.linalg.eigen import NEGLIGIBLE, canonical_signs
 from dimpipe.linalg.spectrum.direct import triangular_factor
 from dimpipe.linalg.spectrum.planning import SolverPlan, plan_solvers
@@ -38,7 +38,7 @@ def plan_refinement(problem: Eigenproblem) -> SolverPlan | BudgetError:
 
 
 def whiten(
-    problem: Eigenproblem, spectrum: Spectrum, refinement: SolverPlan | BudgetError
+    problem: Eigenproblem, spectrum: Spectrum, refinement: SolverPlan | DimpipeError
 ) -> tuple[Spectrum, Array]:
     """The spectrum, refined if need be, and the factor that gives each component a variance of 1.
 
@@ -52,10 +52,10 @@ def whiten(
         check_spreads(problem.data, moments)
     some_lost = resolved.sum() < min(problem.max_rank, len(spreads), len(resolved))
     if some_lost and spreads.max() > _LIKE_UNITS * spreads.min():
-        if isinstance(refinement, BudgetError):
+        if isinstance(refinement, DimpipeError):
             raise refinement
         problem = replace(problem, data=spectrum.data, n_components=len(spectrum.axes))
-        spectrum = _graded_spectrum(problem, refinement, noise)
+        spectrum = replace(_graded_spectrum(problem, refinement, noise), scatter=spectrum.scatter)
         resolved = spectrum.variances > NEGLIGIBLE * spreads.min()
     noise_along_axes = np.einsum("ij,ij,j->i", spectrum.axes, spectrum.axes, noise)
     signal = resolved & (spectrum.variances > noise_along_axes)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe.decomposition.factor_analysis import likelihood as factor_model
 from dimpipe.decomposition.factor_analysis import step as factor_analysis
-from dimpipe.decomposition.factor_analysis.rotation import rotation_matrix
+from dimpipe.decomposition.rotation import rotation_matrix
 
 SIMPLE = np.kron(np.diag([1, 0.9, 0.8]), [[0.9], [0.8], [-0.7], [0.6]])
 OBLIQUE = np.array([[1, 0.4, 0.2], [0.4, 1, -0.3], [0.2, -0.3, 1]])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import dimpipe
 from dimpipe.base.inputs import as_dataset
-from dimpipe.decomposition.factor_analysis import parallel_analysis
+from dimpipe.decomposition import parallel_analysis
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

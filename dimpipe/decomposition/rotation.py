@@ -1,4 +1,4 @@
-"""Rotations of factor loadings towards a simple structure.
+"""Rotations of the loadings of factors or principal components towards a simple structure.
 
 Each gives a matrix M: the rotated loadings are `loadings @ M`, and the correlations of the rotated
 factors are `inv(M.T @ M)`.
@@ -18,23 +18,32 @@ _PLAIN_SWEEPS, _OVERSHOOT = 10, 1.6
 _PROMAX_POWER = 4
 
 
-def rotation_matrix(loadings: Array, rotation: Rotation) -> Array:
-    """The matrix M for these loadings. A factor with no loadings is left as it is."""
+def rotation_matrix(loadings: Array, rotation: Rotation, *, normalized: bool = False) -> Array:
+    """The matrix M for these loadings. A factor with no loadings is left as it is.
+
+    Varimax always works on rows of unit length. If `normalized`, so does an oblique turn after it.
+    """
     matrix, used = np.eye(loadings.shape[1]), loadings.any(axis=0)
     if rotation == "none" or used.sum() < 2:
         return matrix
     turn = _varimax(loadings[:, used])
     if rotation != "varimax":
         oblique = _promax if rotation == "promax" else _quartimin
-        turn = turn @ oblique(loadings[:, used] @ turn)
+        turned = loadings[:, used] @ turn
+        turn = turn @ oblique(_unit_rows(turned) if normalized else turned)
     matrix[np.ix_(used, used)] = turn
     return matrix
 
 
+def _unit_rows(loadings: Array) -> Array:
+    """Kaiser's normalisation. Rows of zeros are left out."""
+    lengths = np.linalg.norm(loadings, axis=1)
+    return loadings[lengths > 0] / lengths[lengths > 0, None]
+
+
 def _varimax(loadings: Array) -> Array:
     """Kaiser (1958), on rows of unit length: each pair of factors in turn gets its best angle."""
-    lengths = np.linalg.norm(loadings, axis=1)
-    rows = loadings[lengths > 0] / lengths[lengths > 0, None]
+    rows = _unit_rows(loadings)
     count, size = rows.shape
     # Each row holds a factor's loadings and then its column of M, so that both turn together.
     factors = np.hstack([rows.T, np.eye(size)])

@@ -1,0 +1,124 @@
+"""Writes the model of a result's rows and some new ones, without reading the old."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dimpipe.base.pipeline import Pipeline
+from dimpipe.engine.session import reserving
+from dimpipe.errors import JobError
+from dimpipe.io.changes import check_unmatched
+from dimpipe.io.dispatch import PathLike
+from dimpipe.io.files import input_paths
+from dimpipe.io.options import Input
+from dimpipe.job.cluster.config import Cluster
+from dimpipe.job.config.document import Document
+from dimpipe.job.config.job import ClusterFile, use_cluster_file
+from dimpipe.job.config.overrides import overridden
+from dimpipe.job.context import RunContext
+from dimpipe.job.merged_inputs import (
+    FILES,
+    SIGNATURES,
+    check_new_files,
+    check_new_rows,
+    file_digests,
+    signature,
+)
+from dimpipe.job.new_rows import open_like_training
+from dimpipe.job.update_steps import check_fixed_steps, check_steps, update_steps
+from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
+from dimpipe.report.page import write_report
+from dimpipe.result.manifest import MANIFEST, Result, read_manifest
+from dimpipe.result.model import MODEL, load_steps, save_model
+from dimpipe.stats.updatable import Updatable, check_same_levels
+from dimpipe.storage.paths import as_path
+
+
+class _Update(Section, title="update"):
+    model: Location
+    input: Input
+    output: Location
+    memory: Size | None = None
+    cluster: Cluster = None
+
+
+def update(
+    result: PathLike,
+    data: PathLike,
+    output: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+    cluster: ClusterFile = None,
+) -> Result:
+    """Write to `output` the model that a fit on the result's rows and those of `data` would give.
+
+    `overrides` set `memory` and `input.*`. The job's `where` and `weights` hold for the new rows.
+    """
+    pipeline, manifest = load_steps(result), read_manifest(as_path(result))
+    training = manifest["job"]["input"]
+    inherited = {name: training[name] for name in ("where", "weights") if training.get(name)}
+    if isinstance(inherited.get("weights"), dict):  # that file belongs to the old rows
+        del inherited["weights"]
+    given = {"model": result, "input": {"path": data, **inherited}, "output": output}
+    document = Document("update", given)
+    use_cluster_file(document, cluster)
+    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Update)
+    check_steps(task.model, pipeline)
+    if training.get("weights") and "weights" not in task.input.model_fields_set:
+        raise JobError(
+            f"{task.model} was fitted with weights from a file of their own. Give those of the "
+            "new rows with --set input.weights."
+        )
+    check_unmatched(task.input.paths, as_path(task.output), [MANIFEST, MODEL])
+    files = file_digests(task.input)
+    check_new_files(task.model, manifest, files)
+
+    folder, left_out = as_path(task.model), {"memory", "cluster", "output"}
+    sources = [folder / MODEL, folder / MANIFEST, *input_paths(task.input)]
+    work = {"update": task.model_dump(mode="json", exclude=left_out, context=ABSOLUTE_PATHS)}
+    context = RunContext(task.output, sources, task.input.paths, work, manifest["revisions"])
+    if earlier := context.earlier_result(overwrite=overwrite):
+        return earlier
+    with context.writing(task.memory, task.cluster) as draft, reserving(pipeline.model_bytes):
+        first = pipeline[0]
+        every = np.ones(first.n_features_in_, bool)
+        new = open_like_training(task.input, training, first.features, every)
+        check_fixed_steps(task.model, pipeline, new)
+        check_same_levels(first, new)
+        context.start_workers()
+        updated = update_steps(pipeline, new)
+        held, added = _signature(pipeline), signature(updated.added, updated.added)
+        merged = manifest.get(SIGNATURES, [held])
+        check_new_rows(task.model, new.name, [*merged, held], added)
+        save_model(updated.pipeline, draft / MODEL)
+        job = manifest["job"] | {"output": {"path": task.output, "rows": False}}
+        record = context.record(job, new, updated.pipeline, None)
+        record |= {FILES: [*manifest.get(FILES, ()), *files], SIGNATURES: [*merged, added]}
+        record["update"] = task.model_dump(mode="json")
+        _describe(record, task.model, manifest, updated.pipeline)
+        write_report(draft, record, new, updated.pipeline, None, None)
+        return context.finish(record)
+
+
+def _signature(pipeline: Pipeline) -> list[float]:
+    """That of all the rows in a model."""
+    merging = [step for step in pipeline if isinstance(step, Updatable)]
+    neediest = max(merging, key=lambda step: step.squares_to_update)
+    return signature(merging[0].seen_rows().moments.diagonal(), neediest.seen_rows().moments)
+
+
+def _describe(
+    record: dict[str, Any], model: str, earlier: dict[str, Any], pipeline: Pipeline
+) -> None:
+    """Make the summary say what was merged, and what still describes only the old rows."""
+    rows = next(step for step in pipeline if isinstance(step, Updatable)).seen_rows().totals.rows
+    record["input"]["description"] += f", merged with {model} to make {rows:,} rows"
+    for step, about in zip(pipeline, record["steps"], strict=True):
+        if step.drops_rows:
+            about["findings"] = [f"in the first fit: {line}" for line in about["findings"]]
+    if earlier["evaluation"]:
+        record["notices"].append(
+            f"the evaluation of {model} is not repeated, and whatever it chose is kept."
+        )
