@@ -49,7 +49,7 @@ def test_pca_grows_from_fewer_rows_than_columns(options):
 def test_moments_are_saved_up_to_2000_columns_whatever_the_shape():
     x = np.random.default_rng(0).normal(size=(12, 2001))
     assert dimpipe.PCA(2).fit(x[:, :2000]).scatter_.shape == (2000, 2000)
-    with pytest.raises(JobError, match="moments were not saved.*save_moments=True"):
+    with pytest.raises(JobError, match=r"moments were not saved.*save_moments=True"):
         dimpipe.PCA(2).fit(x).partial_fit(x)
 
 

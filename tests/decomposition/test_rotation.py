@@ -63,7 +63,7 @@ def test_a_sweep_rotates_each_size_anew(tmp_path):
     errors = []
     for rotation in ("none", "varimax"):
         steps = {"steps": [{"pca": {"rotation": rotation}}], "output": str(tmp_path / rotation)}
-        dimpipe.run(job | steps | {"evaluate": {"scoring": "reconstruction", "cv": 2}})
+        dimpipe.run(job | steps | {"evaluate": {"scoring": "neg_reconstruction_error", "cv": 2}})
         table = np.genfromtxt(tmp_path / rotation / "evaluation.csv", delimiter=",", names=True)
         errors.append(table["score"])
     assert np.isfinite(errors).all()

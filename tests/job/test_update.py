@@ -92,7 +92,7 @@ def test_no_input_is_merged_twice(table):
     fit(["standardize", PCA])
     dimpipe.update("first", "parts/1.csv", "second")
     for path in ("parts/0.csv", "parts/../parts/1.csv", "parts/*.csv", "parts"):
-        with pytest.raises(DataError, match="already holds rows of .*[01].csv"):
+        with pytest.raises(DataError, match=r"already holds rows of .*[01].csv"):
             dimpipe.update("second", path, "third")
     for rows in (table[:40], table[40:80], table[:80]):
         rows[::-1].to_parquet("copy.parquet", index=False)
@@ -123,7 +123,7 @@ def test_an_inexact_update_is_refused(steps, reason):
 def test_a_new_level_is_refused(table):
     fit(["standardize", PCA], options={"categorical": "auto"})
     table[40:].replace("tent", "boat").to_csv("new.csv", index=False)
-    with pytest.raises(DataError, match='"room".*boat'):
+    with pytest.raises(DataError, match=r'"room".*boat'):
         dimpipe.update("first", "new.csv", "second")
 
 
