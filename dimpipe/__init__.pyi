@@ -23,6 +23,7 @@ from dimpipe.job.convert import convert as convert
 from dimpipe.job.export import export as export
 from dimpipe.job.plan import plan as plan
 from dimpipe.job.run import run as run
+from dimpipe.job.update import update as update
 from dimpipe.manifold.isomap.step import Isomap as _Isomap
 from dimpipe.manifold.laplacian import LaplacianEigenmaps as _LaplacianEigenmaps
 from dimpipe.manifold.lle.step import LLE as _LLE

@@ -20,6 +20,7 @@ from benchmarks.contestants import (
     survey_case,
 )
 from benchmarks.inputs import dense_input, generated, save_arrays, words_input
+from benchmarks.process import Stopwatch
 from benchmarks.synthetic import sparse_counts, write_dense
 
 COMPONENTS = 32
@@ -194,6 +195,16 @@ def _scaled_pca():
     return make_pipeline(StandardScaler(), PCA(0.9, svd_solver="covariance_eigh", copy=False))
 
 
+def _in_batches(build, folder: Path, output: Path) -> Outcome:
+    """`partial_fit` on each chunk of rows, which are in memory beforehand."""
+    x, model = _open_store(folder)[0], build()
+    batches = [x[top : top + x.chunks[0]] for top in range(0, x.shape[0], x.chunks[0])]
+    with Stopwatch() as watch:
+        for batch in batches:
+            model.partial_fit(batch)
+    return Outcome(model, {"fit": watch.seconds})
+
+
 def _pca(data: Input, size: int, solver="auto", theirs="auto", commands=True, **options) -> Case:
     peer = sklearn_peer("decomposition.PCA", n_components=size, svd_solver=theirs, random_state=0)
     name, title = f"pca-{Path(data.name).name}", f"`pca` {size}"
@@ -235,6 +246,19 @@ CASES = [
         [
             Dimpipe("dimpipe", from_steps(STEP), load=_open_store, settings={"memory": "1GB"}),
             Peer("scikit-learn, loaded whole", _sklearn_pca(), from_file=True),
+        ],
+    ),
+    Case(
+        "partial-fit",
+        "PCA, `partial_fit` on batches of 16,384 rows",
+        _store("batches", (327_680, 512), (16_384, 512)),
+        ERROR,
+        [
+            Script("dimpipe", partial(_in_batches, from_steps(STEP))),
+            Script(
+                "`IncrementalPCA`",
+                partial(_in_batches, sklearn("decomposition.IncrementalPCA", COMPONENTS)),
+            ),
         ],
     ),
     _randomized_case(_store("square", (40_000, 12_000), (1000, 12_000)), {10: 16, 32: 6}),

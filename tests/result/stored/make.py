@@ -49,6 +49,12 @@ JOBS = {
         "evaluate": {"learner": "knn", "test": 0.25},
     },
     "maps": {"input": "maps.zarr", "steps": [{"weight": "coslat"}, {"pca": TWO}]},
+    "rotated": {"steps": [{"pca": TWO | {"rotation": "promax", "whiten": True}}]},
+    "counted": {"steps": ["standardize", {"pca": {"n_components": "auto", "rotation": "varimax"}}]},
+    "moments": {
+        "input": TYPED,
+        "steps": ["standardize", "covariance", {"pca": TWO | {"save_moments": True}}],
+    },
     "sparse_svd": {"input": "counts.npz", "steps": [{"svd": TWO}], "output": {"rows": False}},
     "sparse_kernel": {"input": "counts.npz", "steps": [{"kernel_pca": TWO | {"kernel": "cosine"}}]},
     "kernel": {"steps": [{"kernel_pca": TWO | {"n_landmarks": 30}}]},
