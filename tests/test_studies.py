@@ -65,6 +65,14 @@ def test_each_count_on_the_yale_faces_is_scikit_learns(reference_data, tmp_path,
     assert found == counts(x, y, tested, 100)
 
 
+def test_fisherfaces_beat_eigenfaces_on_the_yale_faces(reference_data, tmp_path, monkeypatch):
+    path, out = reference_data / "Yale.mat", tmp_path / "fisher"
+    monkeypatch.setattr(sys, "argv", ["faces", str(path), "--fisherfaces", "--output", str(out)])
+    faces.main()
+    found = pd.read_csv(out / "evaluation.csv").correct
+    assert len(found) == 14 and found.iloc[-1] > max(recognised(path, tmp_path, monkeypatch))
+
+
 def test_the_faces_study_runs_on_folders_of_images(tmp_path, monkeypatch):
     x, y = (part[:60] for part in load_digits(return_X_y=True))
     for at, (row, person) in enumerate(zip(x, y, strict=True)):

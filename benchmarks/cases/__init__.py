@@ -13,6 +13,7 @@ SUBJECTS = [
     "preprocessing",
     "pca",
     "factors",
+    "projections",
     "kernels",
     "manifolds",
     "readers",

@@ -66,6 +66,8 @@ CASES = [
     _growth("nmf", n_components=6),
     _growth("factor_analysis", n_components=6),
     _growth("ica", n_components=3),
+    _growth("lda"),
+    _growth("pls", n_components=8),
     _growth("isomap"),
     _growth("umap", max_rows=100_000),
     _growth("lle", memory="900MB"),

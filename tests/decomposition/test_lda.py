@@ -71,6 +71,12 @@ def test_new_rows_are_told_apart_with_far_more_columns_than_rows():
     assert KNeighborsClassifier(1).fit(scores[:80], y[:80]).score(scores[80:], y[80:]) > 0.85
 
 
+def test_scores_of_pca_are_not_shrunk_to_their_diagonal():
+    x, y = planted(120, 200, shift=0.3)
+    assert dimpipe.Pipeline([dimpipe.PCA(30), dimpipe.LDA()]).fit(x, y)[-1].shrinkage_ < 0.1
+    assert dimpipe.LDA().fit(np.random.default_rng(0).normal(size=(120, 30)), y).shrinkage_ > 0.8
+
+
 @pytest.mark.parametrize(("gap", "unit", "passes"), [(1, 1, 1), (1, 1e25, 1), (1e-3, 1, 2)])
 def test_float32_products_stand_only_where_they_are_accurate(gap, unit, passes):
     x, y = planted(2000, 6)

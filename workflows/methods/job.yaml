@@ -11,6 +11,8 @@ compare:
   lle: [{lle: {n_components: 10}}]
   laplacian_eigenmaps: [{laplacian_eigenmaps: {n_components: 10}}]
   umap: [{umap: {n_components: 10}}]
+  lda: [lda]  # ten classes allow nine
+  pls: [{pls: {n_components: 10}}]
   select_filter: [{select_filter: {n_features: 10}}]
   select_wrapper: [{select_wrapper: {n_features: 10, learner: knn}}]
   select_embedded: [{select_embedded: {n_features: 10}}]

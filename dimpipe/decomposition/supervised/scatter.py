@@ -39,6 +39,8 @@ _MOST_PASSES = 1000
 _FLOAT32_ERROR = 1e-4
 # A search direction under this share of the largest is a combination of the others.
 _DEPENDENT = 1e-10
+# Columns were made uncorrelated if their squared correlations are this share of those in classes.
+_DECORRELATED = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,9 +182,16 @@ def _correlations(scatter: Array, scale: Array, freedom: float) -> Array:
 def _estimated_shrinkage(sampled: Array, means: ClassMeans, data: Dataset) -> float:
     """From the correlations of the `_sampled` columns. Each class's mean uses up a row."""
     varies = means.scale > 0
-    n_sampled = varies[:: correlation_stride(len(varies))].sum()
-    rows = max(data.effective_size - len(means.centres), 1)
-    return float(oas_shrinkage(np.sum(sampled**2), n_sampled, varies.sum(), rows))
+    stride, columns = correlation_stride(len(varies)), varies.sum()
+    rows, squares = max(data.effective_size - len(means.centres), 1), np.sum(sampled**2)
+    between = means.between[:, ::stride]
+    total = sampled + between.T @ between * (data.total_weight / means.freedom)
+    np.fill_diagonal(total, 0)
+    if np.sum(total**2) < _DECORRELATED * squares:
+        # Scores of `pca` are uncorrelated on these very rows. Their correlations within the classes
+        # are then all signal, which OAS would take for noise. Only guard against too few rows.
+        return float(columns / (columns + rows)) ** 2
+    return float(oas_shrinkage(squares, varies[::stride].sum(), columns, rows))
 
 
 def _sampled(data: Dataset) -> Dataset:
