@@ -60,7 +60,7 @@ def _one_or_several(value: Any, handler: Any) -> Any:
                 raise ValueError("should name each column once")
             return handler(names)
         if len(names) != 1:
-            raise ValueError("should be a name, a mapping or a list of names")
+            raise ValueError("should be a name, a mapping or several names")
         [value] = names
     return _or_section(LabelFile).func(value, handler)  # type: ignore[call-arg]
 
