@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dimpipe.base.step import StepPlan
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, highest
 from dimpipe.engine.nested import in_a_share, persist_if_small, side_by_side_peak
@@ -29,7 +30,7 @@ from dimpipe.evaluation.predictions import Predictions, SplitPredictions
 from dimpipe.evaluation.results import CandidateResult, Evaluation, describe_scoring
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits
-from dimpipe.evaluation.stability import InputColumns
+from dimpipe.evaluation.stability import InputColumns, shared_rows
 from dimpipe.units import counted
 
 _CORRECTED = "repeats share their rows, so standard errors have Nadeau and Bengio's correction"
@@ -50,6 +51,8 @@ class EvaluationPlan:
     parallel: bool
     cost: StepPlan
     """Its passes and memory, as `dimpipe plan` shows them."""
+    carried: Annotations
+    """The `keep` columns of the input that is tested, by the numbers of its rows."""
 
     @property
     def nests(self) -> bool:
@@ -124,7 +127,11 @@ def plan_evaluation(
         more_passes=f"each over part of the rows{more}",
     )
     tree = [plan.branch for plan in plans]
-    return EvaluationPlan(options, splits, scorer, candidates, tree, choosing, parallel, cost)
+    tested = data if test is None else test
+    carried = tested.source_obs.only(tested.carried)
+    return EvaluationPlan(
+        options, splits, scorer, candidates, tree, choosing, parallel, cost, carried
+    )
 
 
 def _plan_tree(tree: list[Branch], splits: Splits, scorer: SplitScorer) -> list[BranchPlan]:
@@ -220,6 +227,7 @@ def cross_validate(plan: EvaluationPlan) -> Evaluation:
         nested_choices=[plan.candidates[one.candidate] for one in choices],
         predictions=_predictions(plan, stored),
         n_classes=splits.target.n_classes if splits.target else 0,
+        shared=shared_rows(splits.folds, repeats),
     )
 
 
@@ -240,7 +248,8 @@ def _predictions(plan: EvaluationPlan, stored: list[SplitPredictions]) -> Predic
         return None
     learners = (plan.candidates[one.candidate].learner or plan.scorer.learner for one in stored)
     probabilistic = all(learner is not None and learner.probabilistic() for learner in learners)
-    return Predictions(stored, plan.options.repeats, plan.splits.target.classes, probabilistic)
+    classes = plan.splits.target.classes
+    return Predictions(stored, plan.options.repeats, classes, probabilistic, plan.carried)
 
 
 def _learner_names(candidates: Sequence[Candidate], scorer: SplitScorer) -> str:

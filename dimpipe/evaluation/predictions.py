@@ -6,20 +6,29 @@ The files are then read back as long vectors, a band at a time.
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import current
 from dimpipe.engine.writing import KEPT_SCRATCH
 from dimpipe.errors import DataError
 from dimpipe.learners.scoring.jackknife import Outputs
 from dimpipe.learners.scoring.logits import log_softmax
-from dimpipe.storage.labels import BAND, StoredLabels, as_text, joined_labels, sum_bands
+from dimpipe.storage.labels import (
+    BAND,
+    StoredLabels,
+    as_text,
+    joined_labels,
+    mapped_labels,
+    sum_bands,
+)
 from dimpipe.storage.paths import AnyPath, make_folder, names_in, write_whole
 
 ROW, TARGET, PREDICTION, OUTPUTS = "row", "target", "prediction", "outputs"
@@ -113,6 +122,17 @@ class Predictions:
     repeats: int
     classes: Array | None
     probabilistic: bool
+    carried: Annotations
+    """The `keep` columns of the tested input, for all its rows."""
+
+    def carried_for(self, rows: Any) -> Annotations:
+        """The `keep` columns at these row numbers. They stay unread if the numbers are."""
+        return Annotations(
+            {
+                name: replace(one, values=mapped_labels(partial(getitem, one.values), rows))
+                for name, one in self.carried.opened(self.carried).items()
+            }
+        )
 
     def columns(self) -> dict[str, Any]:
         """Lazy vectors, and for classes the matrix `outputs`, with a row for each prediction."""

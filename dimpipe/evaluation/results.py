@@ -57,10 +57,10 @@ class CandidateResult:
         ratio = statistics.fmean(split.test_ratio for split in self.splits)
         return over_splits([split.score for split in self.splits], ratio, self.repeats)
 
-    def stability(self, columns: InputColumns) -> Stability | None:
+    def stability(self, columns: InputColumns, shared: float) -> Stability | None:
         """None unless every fit selected among the input's columns."""
         fits = [split.selection for split in self.splits if split.selection is not None]
-        return Stability.of(columns, fits) if len(fits) == len(self.splits) else None
+        return Stability.of(columns, fits, shared) if len(fits) == len(self.splits) else None
 
     @cached_property
     def baseline(self) -> float | None:
@@ -130,6 +130,8 @@ class Evaluation:
     nested_choices: list[Candidate] = field(default_factory=list)
     predictions: Predictions | None = None
     n_classes: int = 0
+    shared: float = 1.0
+    """The share of their training rows that two fits have in common."""
 
     @cached_property
     def ranked(self) -> list[CandidateResult]:
@@ -142,7 +144,7 @@ class Evaluation:
     @cached_property
     def stability(self) -> Stability | None:
         """That of the whole job: of the nested choices, if there are any."""
-        return (self.nested or self.chosen).stability(self.columns)
+        return (self.nested or self.chosen).stability(self.columns, self.shared)
 
     @cached_property
     def leaders(self) -> list[CandidateResult]:
@@ -157,7 +159,7 @@ class Evaluation:
     @cached_property
     def rows(self) -> list[CsvRow]:
         results = [*self.results, self.nested] if self.nested else self.results
-        stabilities = (one.stability(self.columns) for one in results)
+        stabilities = (one.stability(self.columns, self.shared) for one in results)
         indices = [stability and stability.index for stability in stabilities]
         selects = any(index is not None for index in indices)
         return [

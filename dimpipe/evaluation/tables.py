@@ -7,10 +7,12 @@ import numpy as np
 import zarr
 
 from dimpipe.arrays.core import Array, Workspace
-from dimpipe.data.annotations import Annotation
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.errors import JobError
 from dimpipe.evaluation.predictions import OUTPUTS, PREDICTION, ROW, TARGET, Predictions
 from dimpipe.evaluation.stability import Stability
+from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotations
+from dimpipe.io.arrays.zarr_result import OBS
 from dimpipe.io.writing import BandedTable
 from dimpipe.registry import unique_names
 from dimpipe.storage.labels import StoredLabels, as_text, mapped_labels
@@ -39,6 +41,7 @@ def save_tables(
     about: dict[str, Any] = {}
     if stability is not None:
         about |= {"n_fits": stability.n_fits, "nogueira_index": stability.index}
+        about["index_on_noise"] = stability.on_noise
     if predictions is not None and predictions.classes is not None:
         about[OUTPUTS] = "probability" if predictions.probabilistic else "decision"
     root = zarr.create_group(zarr_store(folder / STORE), attributes=about)
@@ -46,8 +49,10 @@ def save_tables(
         save_array(root, "feature", stability.names, ("feature",))
         save_array(root, "frequency", stability.frequencies, ("feature",))
     if predictions is not None:
-        for name, values in predictions.columns().items():
+        columns = predictions.columns()
+        for name, values in columns.items():
             save_array(root, name, values, ("held_out", "class")[: values.ndim])
+        save_annotations(root, OBS, predictions.carried_for(columns[ROW]), "held_out")
         if predictions.classes is not None:
             save_array(root, "class", predictions.classes, ("class",))
     consolidate(root)
@@ -64,19 +69,26 @@ def open_table(folder: AnyPath, entries: list[str], what: str) -> BandedTable:
         return StoredLabels(partial(_read, chunks), root[name].shape[0])
 
     if what == "stability":
-        return _table({"feature": column("feature")}, ["frequency"], column("frequency"))
+        labels = {"feature": column("feature")}
+        return _table(labels, Annotations(), ["frequency"], column("frequency"))
+    carried = load_annotations(root, OBS, f"{folder}/{STORE}")
     labels = {name: column(name) for name in _LABELS if name in root}
     if "class" not in root:
-        return _table(labels, [PREDICTION], column(PREDICTION))
+        return _table(labels, carried, [PREDICTION], column(PREDICTION))
     classes = column("class")[:]
     for name in (TARGET, PREDICTION):
         labels[name] = mapped_labels(partial(np.take, classes), column(name))
     names = unique_names([f"{root.attrs[OUTPUTS]}_{label}" for label in as_text(classes)])
-    return _table(labels, names, column(OUTPUTS))
+    return _table(labels, carried, names, column(OUTPUTS))
 
 
-def _table(labels: dict[str, Any], names: list[str], values: StoredLabels) -> BandedTable:
+def _table(
+    labels: dict[str, Any], carried: Annotations, names: list[str], values: StoredLabels
+) -> BandedTable:
     annotations = {name: Annotation.of(one) for name, one in labels.items()}
+    # A carried column gives way if it has the name of one of ours.
+    free = unique_names([*labels, *names, *carried])[len(labels) + len(names) :]
+    annotations |= dict(zip(free, carried.opened(carried).values(), strict=True))
     return BandedTable(annotations, names, len(values), partial(_as_columns, values))
 
 

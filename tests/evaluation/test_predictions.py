@@ -18,6 +18,7 @@ from dimpipe.engine import journal
 from dimpipe.evaluation.predictions import SplitPredictions
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.learners.scoring.jackknife import Outputs
+from dimpipe.storage import labels
 from tests.evaluation.test_validation import exported, run, scores
 
 RNG = np.random.default_rng(0)
@@ -75,7 +76,7 @@ def test_predictions_follow_rows_through_filters_weights_and_blocks(tmp_path, sm
     frame = FRAME.assign(y=CLASSES, w=np.resize([0, 0.5, 2.5], 1500), part=np.arange(1500) % 7)
     source = {"weights": "w", "where": {"part": {"not": 3}}, "exclude": ["part"]}
     steps = [{"filter_rows": {"max_sum": 102}}, *ALL]
-    result = run(tmp_path, frame, steps, source, scoring="neg_log_loss")
+    result = run(tmp_path, frame, steps, source, scoring="neg_log_loss", cv=2)
     rows = exported(result, "predictions")
     left = frame[(frame.w > 0) & (frame.part != 3) & (X.sum(axis=1) <= 102)]
     assert sorted(rows.id) == sorted(left.id)
@@ -107,6 +108,39 @@ def test_the_default_learners_of_wide_data_predict_what_they_score(tmp_path, spa
     score = metrics.r2_score if task == "regression" else metrics.accuracy_score
     assert_allclose(found.score, score(rows.target, rows.prediction))
     assert found.standard_error > 0
+
+
+@pytest.mark.parametrize("case", ["folds", "lazy", "separate"])
+def test_predictions_carry_the_keep_columns_in_their_own_types(tmp_path, monkeypatch, case):
+    if case == "lazy":
+        monkeypatch.setattr(labels, "MOST_HELD", 16)
+    at = np.arange(90)
+    kept = pd.DataFrame(
+        {
+            "opened": pd.date_range("2024-01-01", periods=90, tz="Asia/Tokyo"),
+            "visits": pd.Series(at + 2**60, dtype="Int64").mask(at % 4 == 1),
+            "note": pd.Series([f"note {one}" for one in at]).mask(at % 5 == 1),
+            "fold": at / 2,
+        }
+    )
+    frame = FRAME[:90].assign(y=CLASSES[:90], w=at % 3, **kept)
+    frame.to_parquet(tmp_path / "in.parquet")
+    section = {"cv": 2, "repeats": 2}
+    if case == "separate":
+        frame = frame[:40:-1].reset_index(drop=True).assign(a=0.5)
+        frame.to_parquet(tmp_path / "test.parquet")
+        section = {"test": str(tmp_path / "test.parquet")}
+    source = {"path": str(tmp_path / "in.parquet"), "target": "y", "weights": "w"}
+    job = {"input": source | {"keep": list(kept)}, "steps": ALL, "evaluate": section}
+    result = dimpipe.run(job | {"output": tmp_path / "out"})
+    dimpipe.export(result, tmp_path / "rows.parquet", "predictions")
+    rows = pd.read_parquet(tmp_path / "rows.parquet", dtype_backend="numpy_nullable")
+    expected = frame.iloc[rows.row].reset_index(drop=True)
+    assert rows.id.tolist() == expected.id.tolist() and set(rows.fold) <= {0, 1}
+    assert str(rows.opened.dt.tz) == "Asia/Tokyo" and (rows.opened == expected.opened).all()
+    assert rows.visits.equals(expected.visits)
+    assert rows.note.fillna("").tolist() == expected.note.fillna("").tolist()
+    assert rows.filter(like="fold").iloc[:, 1].tolist() == expected.fold.tolist()
 
 
 def test_workers_write_the_predictions(tmp_path, cluster, small_blocks):

@@ -1,5 +1,8 @@
 """Repeats, nested choices and stability."""
 
+import re
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,13 +10,15 @@ import scipy.io
 from numpy.testing import assert_allclose
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.feature_selection import SelectKBest
+from sklearn.model_selection import ShuffleSplit
 from sklearn.pipeline import make_pipeline
 
 import dimpipe
 from dimpipe.errors import JobError
 from dimpipe.evaluation import nested
+from dimpipe.evaluation.stability import shared_rows
 from dimpipe.learners.folds import Labels
-from dimpipe.learners.splitters import Shuffled
+from dimpipe.learners.splitters import Given, Shuffled
 from dimpipe.learners.target import Target
 
 RNG = np.random.default_rng(0)
@@ -30,7 +35,7 @@ def run(folder, frame=FRAME, steps=("select_filter",), source=None, sweep=None, 
         "input": {"path": str(folder / "in.csv"), "target": "y", **(source or {})},
         "steps": list(steps),
         "evaluate": {"learner": "lda", **evaluate},
-        "output": str(folder / "out"),
+        "output": {"path": str(folder / "out"), "rows": False},
     }
     return dimpipe.run(job | ({"sweep": sweep} if sweep else {}), overwrite=True)
 
@@ -42,6 +47,11 @@ def scores(result):
 def exported(result, what):
     dimpipe.export(result, file := result.path.parent / f"{what}.csv", what, overwrite=True)
     return pd.read_csv(file)
+
+
+def expected_of_noise(result):
+    [figure] = re.findall(r"noise would have a stability near (\S+),", str(result))
+    return float(figure)
 
 
 def model(size):
@@ -107,6 +117,36 @@ def test_stability_follows_a_tables_columns_through_other_steps(tmp_path):
     assert "stability 1.00" in str(result)
     page = (result.path / "report.html").read_text()
     assert "How often each column was kept" in page and "5 of 5" in page
+
+
+def test_the_reports_headline_counts_a_category_as_one_column(tmp_path):
+    frame = FRAME[["y", "c0", "c29"]].assign(kind=np.array(list("abcd"))[Y + 2 * (X[:, 1] > 0)])
+    steps = [{"select_filter": {"n_features": 2}}]
+    result = run(tmp_path, frame, steps, {"categorical": "auto"}, cv=2)
+    assert "select_filter kept 2 of 3 columns." in (result.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "section", [{"cv": 5}, {"cv": 2, "repeats": 2}, {"cv": {"ordered": {"n_splits": 3}}}]
+)
+def test_the_stability_of_noise_is_what_the_summary_expects_of_it(tmp_path, section):
+    noise = np.random.default_rng(1).normal(size=(120, 3000))
+    np.savez(tmp_path / "in.npz", X=noise, y=Y)
+    job = {
+        "input": {"path": str(tmp_path / "in.npz"), "array": "X", "target": "y"},
+        "steps": [{"select_filter": {"criterion": "f_test", "n_features": 600}}],
+        "evaluate": {"learner": "gaussian_nb", **section},
+        "output": {"path": str(tmp_path / "out"), "rows": False},
+    }
+    result = dimpipe.run(job)
+    assert_allclose(scores(result).stability["steps"], expected_of_noise(result), atol=0.04)
+
+
+def test_the_rows_that_fits_share_are_counted_for_any_splits():
+    splitter = ShuffleSplit(4, train_size=0.4, test_size=0.1, random_state=0)
+    folds = Given(splitter=splitter).folds(Labels("X", len(Y), None, None, 0))
+    pairs = combinations([set(train) for train, _ in splitter.split(X)], 2)
+    assert_allclose(shared_rows(folds, 1), np.mean([len(a & b) / len(a) for a, b in pairs]))
 
 
 def test_a_selection_of_components_has_no_stability(tmp_path):
@@ -183,10 +223,13 @@ def test_a_nested_sweep_finds_nothing_in_shuffled_labels(tmp_path, reference_dat
             "steps": ["select_filter"],
             "sweep": {"select_filter.n_features": [2, 5, 10, 20, 50]},
             "evaluate": {"scoring": "balanced_accuracy", "nested": True},
-            "output": str(tmp_path / str(seed)),
+            "output": {"path": str(tmp_path / str(seed)), "rows": False},
             "seed": seed,
         }
-        rows.append(scores(dimpipe.run(job)).loc["nested", ["score", "stability"]])
-    score, stability = np.mean(rows, axis=0)
+        result = dimpipe.run(job)
+        row = scores(result).loc["nested"]
+        rows.append([row.score, row.stability, expected_of_noise(result)])
+    score, stability, of_noise = np.mean(rows, axis=0)
     assert 0.41 < score < 0.59
     assert stability < 0.2  # not 0, since two fits share three quarters of their rows
+    assert abs(stability - of_noise) < 0.06
