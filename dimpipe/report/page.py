@@ -7,10 +7,12 @@ from typing import Any
 
 import yaml
 
+from dimpipe.base.lineage import passed_columns
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset
 from dimpipe.evaluation.results import Evaluation
+from dimpipe.evaluation.stability import InputColumns, Selection
 from dimpipe.report.density import density_plot
 from dimpipe.report.embedding import coloring_labels, sample_written, scatter_plot
 from dimpipe.report.figures import Figure, shortened
@@ -62,7 +64,7 @@ def write_report(
         sections.append(PageSection("Output", [], [plot]))
     page = _template().render(
         run=run,
-        answer=_answer(run, pipeline),
+        answer=_answer(run, data, pipeline),
         verdict=evaluation.verdict() if evaluation else None,
         sections=sections,
         facts=_facts(run),
@@ -101,7 +103,7 @@ def _reducing(pipeline: Pipeline) -> list[Step]:
     return [step for step in pipeline if step.role in (Role.REDUCES, Role.SELECTS)]
 
 
-def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
+def _answer(run: dict[str, Any], data: Dataset, pipeline: Pipeline) -> str:
     """The headline: what the steps did, in one sentence."""
     rows, width = run["input"]["shape"]
     reducing = _reducing(pipeline)
@@ -109,9 +111,11 @@ def _answer(run: dict[str, Any], pipeline: Pipeline) -> str:
         last = pipeline[-1]
         return f"{last.name} on {counted(rows, 'row')}: {last.findings()[0]}."
     names, last = " then ".join(step.name for step in reducing), reducing[-1]
-    kept = len(last.get_feature_names_out())
     if all(step.role is Role.SELECTS for step in reducing):
-        return f"{names} kept {kept:,} of {counted(width, 'column')}."
+        columns, passed = InputColumns.of(data), passed_columns(list(pipeline))
+        kept = len(columns.holding(Selection(passed, len(passed))))
+        return f"{names} kept {kept:,} of {counted(len(columns.variables), 'column')}."
+    kept = len(last.get_feature_names_out())
     answer = f"{names} turned {counted(width, 'column')} into {counted(kept, 'component')}"
     # A second reduction's quality is relative to the first one's output, so it would mislead.
     quality = last.quality() if len(reducing) == 1 else ""
