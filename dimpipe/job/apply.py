@@ -100,8 +100,10 @@ def _apply_to_file(
             atomic_path(path, shards=writer.writes_folder) as draft,
             reserving(held_bytes(*rows.values())),
         ):
-            writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
+            shape = writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
+        written["output_shape"] = list(shape)  # a table has a category as one column
 
+    written: dict[str, Any] = {"entries": []}
     path = as_path(task.output)
     entries = [as_path(task.model) / one for one in read_manifest(as_path(task.model))["entries"]]
     check_free(path, entries + task.sources, overwrite=overwrite, store=writer.writes_folder)
@@ -111,7 +113,7 @@ def _apply_to_file(
     check = partial(writer.check, path.name, options)
     result = _apply(task.model_copy(update={"output": str(folder)}), finished, export, check)
     remove(folder)
-    return Result(path, result.manifest | {"entries": []})
+    return Result(path, result.manifest | written)
 
 
 def _apply(

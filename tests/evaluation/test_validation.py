@@ -119,11 +119,13 @@ def test_stability_follows_a_tables_columns_through_other_steps(tmp_path):
     assert "How often each column was kept" in page and "5 of 5" in page
 
 
-def test_the_reports_headline_counts_a_category_as_one_column(tmp_path):
+def test_the_report_and_an_applied_table_count_a_category_as_one_column(tmp_path):
     frame = FRAME[["y", "c0", "c29"]].assign(kind=np.array(list("abcd"))[Y + 2 * (X[:, 1] > 0)])
     steps = [{"select_filter": {"n_features": 2}}]
     result = run(tmp_path, frame, steps, {"categorical": "auto"}, cv=2)
     assert "select_filter kept 2 of 3 columns." in (result.path / "report.html").read_text()
+    applied = dimpipe.apply(result, tmp_path / "in.csv", tmp_path / "new.csv")
+    assert "kind" in pd.read_csv(applied.path) and "new.csv: 120 rows x 2 columns" in str(applied)
 
 
 @pytest.mark.parametrize(
