@@ -42,7 +42,8 @@ def write_to_scratch(labels: StoredLabels) -> Any:
         values = StoredLabels.of(np.concatenate(sum_bands(_listed, codes)))
     else:
         stored = _new_vector(len(codes), codes.dtype)
-        sum_bands(partial(_write_band, stored.path), codes, StoredLabels(np.arange, len(codes)))
+        write = partial(_write_band, stored.path, codes.dtype)
+        sum_bands(write, codes, StoredLabels(np.arange, len(codes)))
         values = StoredLabels(stored.span, len(codes))
     return replace(values, levels=labels.levels, hashes=labels.hashes)
 
@@ -113,8 +114,8 @@ def _listed(band: Array) -> list[Array]:
     return [band]
 
 
-def _write_band(path: Path, band: Array, rows: Array) -> int:
-    _write_at(path, band, int(rows[0]))
+def _write_band(path: Path, dtype: DType, band: Array, rows: Array) -> int:
+    _write_at(path, band.astype(dtype, casting="safe", copy=False), int(rows[0]))
     return len(band)
 
 

@@ -43,7 +43,9 @@ class StoredLabels(NDArrayOperatorsMixin):
     """
 
     read: Callable[[int, int], Array]
-    """Takes a start and a stop. Workers may call it, so it must be picklable."""
+    """Takes a start and a stop. Workers may call it, so it must be picklable. Every part that it
+    gives must have the same type.
+    """
     length: int
     nbytes: int = 0
     """The memory that `read` holds."""
@@ -83,8 +85,9 @@ class StoredLabels(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         values = np.empty(self.shape, dtype or self.dtype)
+        casting: Any = "unsafe" if dtype else "same_kind"
         for number, band in enumerate(in_bands(self)):
-            values[number * BAND : (number + 1) * BAND] = band
+            np.copyto(values[number * BAND : (number + 1) * BAND], band, casting)
         return values
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
@@ -114,6 +117,8 @@ class StoredLabels(NDArrayOperatorsMixin):
             return self._kept(index if isinstance(index, StoredLabels) else StoredLabels.of(index))
         if not index.size:
             return self._none
+        if index.min() < -len(self) or index.max() >= len(self):
+            raise IndexError(f"a position lies outside these {len(self):,} labels")
         wanted = np.atleast_1d(index) % len(self)
         if (np.diff(wanted) >= 0).all():
             return self._sorted(wanted) if index.ndim else self._sorted(wanted)[0]

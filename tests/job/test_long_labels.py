@@ -163,3 +163,22 @@ def test_labels_of_another_file_are_joined_or_refused_at_once(tmp_path, lower_li
     (tmp_path / "y.csv").write_text("never read")
     with pytest.raises(BudgetError, match="matching its ids"):
         dimpipe.plan({"input": options, "steps": [FILTER], "output": "out", "memory": "1GB"})
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(("dtype", "base"), [("Int16", 0), ("Int64", 2**60), ("boolean", 0)])
+def test_a_results_column_with_a_late_gap_is_a_target(dtype, base, long, tmp_path, monkeypatch):
+    """The gap once became a 0, since the first band had made integers of them all."""
+    kept = pd.Series(FRAME.code + base, dtype=dtype).mask(FRAME.index == 5432)
+    options = written(tmp_path, "parquet", FRAME.assign(kept=kept)) | {"keep": ["kept"]}
+    dimpipe.run({"input": options, "steps": ["standardize"], "output": str(tmp_path / "out")})
+    monkeypatch.setattr("dimpipe.storage.labels.BAND", 4096)
+    if long:
+        monkeypatch.setattr("dimpipe.storage.labels.MOST_HELD", 1000)
+    data = dimpipe.read(tmp_path / "out/data.zarr", target="obs/kept", drop_incomplete_rows=True)
+    assert [int(one) for one in data.target] == np.delete(FRAME.code + base, 5432).tolist()
+
+
+def test_lazy_labels_refuse_a_position_that_they_lack():
+    with pytest.raises(IndexError):
+        StoredLabels(np.arange, 10)[[3, 10]]

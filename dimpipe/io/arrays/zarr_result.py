@@ -1,18 +1,18 @@
 """The layout of our own stores, `data.zarr` and `convert`'s, and reading their tables back."""
 
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import zarr
 
-from dimpipe.arrays.core import Array
-from dimpipe.data.annotations import Annotations
+from dimpipe.arrays.core import FLOAT64, Array, DType
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.schema import Category, Schema
 from dimpipe.io.arrays.variable import Variable, Variables
 from dimpipe.io.arrays.zarr_annotations import load_annotations
-from dimpipe.storage.labels import with_missing
+from dimpipe.storage.labels import too_long
 from dimpipe.storage.zarr.source import read_whole
 from dimpipe.storage.zarr.writing import save_array
 
@@ -29,7 +29,7 @@ def with_tables(variables: Variables, root: Any, name: str, transpose: bool) -> 
     found = {key: one for key, one in variables.items() if "/" not in key}
     for key, table, length in zip((OBS, VAR), (obs, var), matrix.shape, strict=True):
         for column in table:  # so that it can be named as the target, or as a mask
-            read = partial(_as_labels, table, column)
+            read = _AsLabels(table, column)
             found[f"{key}/{column}"] = Variable((length,), np.dtype(object), items=read)
     obs, var = (var, obs) if transpose else (obs, var)
     schema = None if transpose else _load_schema(root, name)
@@ -38,14 +38,35 @@ def with_tables(variables: Variables, root: Any, name: str, transpose: bool) -> 
     return found
 
 
-def _as_labels(table: Annotations, column: str, start: int, stop: int) -> Array:
-    """Numbers with NaN for a gap, or text with ""."""
-    band = table[column].select(slice(start, stop))
-    if band.kind == "number":
-        return with_missing(np.ma.getdata(band.values), band.gaps())
-    if band.levels is not None and band.levels.dtype.kind in "biuf":
-        return with_missing(band.levels[band.values], band.gaps())
-    return np.where(band.gaps(), "", band.texts())
+@dataclass(eq=False)
+class _AsLabels:
+    """Reads part of a table's column: numbers with NaN for a gap, or text with ""."""
+
+    table: Annotations
+    name: str
+
+    @cached_property
+    def _dtype(self) -> DType:
+        """Every part must have the same type, so a gap anywhere makes floats of all integers."""
+        column = self.table[self.name]
+        dtype = (column.values if column.levels is None else column.levels).dtype
+        if column.kind == "date" or dtype.kind not in "biuf":
+            return np.dtype(object)
+        if dtype.kind == "f" or not any(band.gaps().any() for band in column.bands()):
+            return dtype
+        rounds = any(too_long(_numbers(band)[~band.gaps()]) for band in column.bands())
+        return np.dtype(object) if rounds else FLOAT64
+
+    def __call__(self, start: int, stop: int) -> Array:
+        band = self.table[self.name].select(slice(start, stop))
+        if self._dtype.kind == "O":
+            return np.where(band.gaps(), "", band.texts())
+        numbers = _numbers(band).astype(self._dtype, copy=False)
+        return np.where(band.gaps(), np.nan, numbers) if self._dtype.kind == "f" else numbers
+
+
+def _numbers(band: Annotation) -> Array:
+    return np.ma.getdata(band.values) if band.levels is None else band.levels[band.values]
 
 
 def save_schema(parent: zarr.Group, schema: Schema) -> None:
