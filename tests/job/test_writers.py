@@ -86,6 +86,11 @@ def test_more_parquet_columns_than_the_budget_can_describe_are_refused(command):
 
 def test_apply_to_a_file_counts_the_export_in_its_memory(result, monkeypatch):
     written, write = [], Writer.write
-    monkeypatch.setattr(Writer, "write", lambda *call: written.append(write(*call)))
+
+    def noting(*call):
+        written.append(write(*call))
+        return written[-1]
+
+    monkeypatch.setattr(Writer, "write", noting)
     monkeypatch.setattr("dimpipe.job.context.peak_memory", lambda: len(written))
     assert dimpipe.apply(result, "x.parquet", "rows.csv").manifest["peak_memory"] == 1
