@@ -38,7 +38,10 @@ def _explained(outcome: Outcome, folder: Path) -> float:
 
 IMAGES = Input("labelled-images", "60,000 rows of Fashion-MNIST", _write_images)
 EXPLAINED = Measure("Target's variance", _explained)
-BY_EIGEN = Peer("`LinearDiscriminantAnalysis`, `eigen`", sklearn(LDA, solver="eigen"))
+# Without some shrinkage, a pixel that is constant in a sample of the rows makes this solver fail.
+BY_EIGEN = Peer(
+    "`LinearDiscriminantAnalysis`, `eigen`", sklearn(LDA, solver="eigen", shrinkage=1e-6)
+)
 BY_SVD = Peer("`LinearDiscriminantAnalysis`, `svd`", sklearn(LDA), slow=True)
 
 
