@@ -118,7 +118,7 @@ def test_an_ambiguous_or_impossible_count_is_refused(value):
 
 
 def test_an_unsuitable_solver_that_was_asked_for_says_so():
-    with pytest.warns(UserWarning, match='Use "solver: auto"'):
+    with pytest.warns(UserWarning, match="Use solver=.auto"):
         PCA(solver="covariance").fit(with_spectrum(100, 20, lambda i: 10 ** (-i / 3)))
 
 

@@ -7,7 +7,6 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-import xarray
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -20,6 +19,7 @@ from dimpipe.report.figures import PlotAxis
 from dimpipe.report.learned import step_figures
 from dimpipe.report.pictures import gallery
 from dimpipe.result.rows import save_rows
+from dimpipe.storage.paths import as_path
 from tests.processes import require
 
 MARKUP = '"><img src=x onerror=alert(1)></svg><script>alert(2)</script>'
@@ -190,14 +190,12 @@ def test_degenerate_rows_leave_no_nan_in_a_report(tmp_path, values, step):
 @pytest.mark.parametrize("remote", [False, True])
 def test_points_are_written_rows_from_end_to_end_with_rare_classes(tmp_path, monkeypatch, remote):
     monkeypatch.setattr(writing, "CHUNK_BYTES", 24_000)
-    monkeypatch.setattr(embedding, "is_remote", lambda path: remote)
+    store = as_path(f"memory://{tmp_path.name}/data.zarr") if remote else tmp_path / "data.zarr"
     rows = np.arange(150_000.0).reshape(-1, 3)
     labels = np.repeat(["rare", "first", "last"], [3, 24_997, 25_000])
-    save_rows(as_dataset(rows), tmp_path / "data.zarr")
-    drawn = embedding.sample_written(tmp_path / "data.zarr/X", np.array([2, 0]), labels, 0)
-    assert_array_equal(
-        drawn.points, xarray.open_zarr(tmp_path / "data.zarr").X[drawn.positions, [2, 0]]
-    )
+    save_rows(as_dataset(rows), store)
+    drawn = embedding.sample_written(store / "X", np.array([2, 0]), labels, 0)
+    assert_array_equal(drawn.points, rows[drawn.positions][:, [2, 0]])
     assert_array_equal(drawn.labels, labels[drawn.positions])
     assert np.sum(drawn.labels == "rare") == 3
     assert np.mean(drawn.labels == "last") == pytest.approx(0.5, abs=0.04)

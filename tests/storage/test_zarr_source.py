@@ -96,7 +96,7 @@ def test_a_band_with_no_chunk_is_refused_until_accepted(layout, tmp_path):
     x = X.copy()
     x[40:] = 0
     store(tmp_path, x, (8, 5), **layout)
-    with pytest.raises(DimpipeError, match=r"rows 40 to 49.*accept_absent_rows: true"):
+    with pytest.raises(DimpipeError, match=r"rows 40 to 49.*accept_absent_rows=True"):
         dimpipe.read(tmp_path)
     with pytest.raises(DimpipeError, match="rows 40 to 49"):
         as_dataset(zarr.open_array(tmp_path))
