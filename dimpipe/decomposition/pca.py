@@ -48,14 +48,14 @@ class PCA(Updatable, LinearProjection):
     }
     squares_to_update = _SQUARES_TO_UPDATE
 
-    n_components: Annotated[  # type: ignore[assignment]
+    n_components: Annotated[
         Count | Fraction | Literal["auto"] | None,
         expecting("a whole number from 1, or a fraction of the variance between 0 and 1, or auto"),
         doc(
             "How many to keep, or the fraction of the variance to reach. auto keeps those that "
             "beat shuffled data (parallel analysis), and empty keeps all."
         ),
-    ] = None
+    ] = None  # type: ignore[assignment]
     rotation: Annotated[
         Literal["none", "varimax", "promax"] | None,
         doc("Turn the components to simpler patterns. promax lets their scores correlate."),

@@ -8,7 +8,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -129,7 +128,7 @@ class Predictions:
         """The `keep` columns at these row numbers. They stay unread if the numbers are."""
         return Annotations(
             {
-                name: replace(one, values=mapped_labels(partial(getitem, one.values), rows))
+                name: replace(one, values=mapped_labels(partial(_at, one.values), rows))
                 for name, one in self.carried.opened(self.carried).items()
             }
         )
@@ -144,3 +143,7 @@ class Predictions:
         if self.repeats > 1:
             columns["repeat"] = joined_labels(list(map(np.broadcast_to, repeat, lengths)))
         return columns
+
+
+def _at(values: Array, rows: Array) -> Array:
+    return values[rows]

@@ -70,7 +70,7 @@ def _absent(labels: Any) -> Any:
 
 
 def _lacks_any(values: Array) -> Array:
-    return np.isnan(values).any(axis=1)
+    return np.asarray(np.isnan(values).any(axis=1))
 
 
 def _gaps(like: Annotation, values: Array) -> Array:

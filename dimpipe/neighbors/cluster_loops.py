@@ -90,7 +90,7 @@ def center_distances(queries: Array, centers: Array) -> tuple[Array, Array]:
         for at in range(_GROUP):
             group[at] = min(first + at, len(centers) - 1)
         for panel in range(len(panels)):
-            _measure(panels, panel, centers, group, limits, out)
+            _measure(panels, panel, centers, group, limits, out)  # type: ignore[call-arg]
             for at in range(_GROUP):
                 center, left = np.uint64(group[at]), np.uint64(panel * LANES)
                 for lane in range(LANES):
@@ -165,7 +165,7 @@ def _scan(
             group[at] = visitors[min(top + at, len(visitors) - 1)]
             limits[at] = nearest[group[at], end] if top + at < len(visitors) else 0
         for panel in range(first, last):
-            mask = _measure(panels, panel, queries, group, limits, out)
+            mask: int = _measure(panels, panel, queries, group, limits, out)  # type: ignore[call-arg]
             while mask:
                 at, lane = divmod(np.int64(trailing_zeros(mask)), LANES)
                 mask &= mask - 1

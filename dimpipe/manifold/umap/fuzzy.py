@@ -39,5 +39,5 @@ def by_row(neighbors: Array, values: Array) -> Matrix:
     """A square matrix with each row's values at its neighbours, and indices as short as may be."""
     size, count = neighbors.shape
     dtype = np.int32 if 2 * neighbors.size < 2**31 else np.int64
-    starts = np.arange(0, neighbors.size + 1, count, dtype)
+    starts = np.arange(0, neighbors.size + 1, count).astype(dtype)
     return csr_array((values.ravel(), neighbors.astype(dtype).ravel(), starts), shape=(size, size))
