@@ -7,6 +7,7 @@ commonest jobs load neither, and a projection that counted them would be far too
 import math
 
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import LIBRARY_BYTES, current
 from dimpipe.job.config.job import Job
 from dimpipe.job.resources import resident_memory
@@ -19,18 +20,25 @@ _CORE_STEPS = {
     *("filter_rows", "filter_columns", "standardize", "impute", "normalize", "log1p", "weight"),
     *("covariance", "pca", "svd", "select_filter"),
 }
+_UNCOMPILED_STEPS = {"filter_rows", "normalize", "log1p"}
 _CORE_LEARNERS = {"linear", "ridge", "lda", "qda", "gaussian_nb"}
 # With fewer rows than this for each column, those learners may be refitted by scikit-learn.
 _ROWS_PER_COLUMN = 10
 
 
 def unused_allowance(job: Job, data: Dataset) -> int:
-    """It is 0 unless this process is the job's alone, and its input needs no reader's library."""
+    """It is 0 unless this process is the job's alone. A reader's library is counted apart."""
     alone = current().whole_process and job.cluster is None
-    if not alone or data.source.reader_bytes or not _uses_core_alone(job, data):
+    if not alone or not _uses_core_alone(job, data):
         return 0
     used = math.ceil((resident_memory() + _LATER_BYTES) / _STEP_BYTES) * _STEP_BYTES
-    return max(LIBRARY_BYTES - used, 0)
+    return max(LIBRARY_BYTES - used, 0) + NUMBA_BYTES * _spares_numba(job, data)
+
+
+def _spares_numba(job: Job, data: Dataset) -> bool:
+    """Every budget for sparse data has room for Numba, but these steps compile nothing."""
+    names = {step.name for candidate in job.candidates for step in candidate.steps}
+    return data.sparse and job.evaluate is None and names <= _UNCOMPILED_STEPS
 
 
 def _uses_core_alone(job: Job, data: Dataset) -> bool:
