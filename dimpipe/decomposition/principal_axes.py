@@ -107,7 +107,7 @@ class LinearProjection(ComponentStep):
             replace(first.access, peak=peak),
             output=data.meta(count),
             more_passes=more,
-            model_bytes=8 * count * data.shape[1],
+            model_bytes=8 * (count + 1) * (data.shape[1] + len(self.dimensions)),
             scatter=first.precision if first.solver == "covariance" else None,
             choices=PCAChoices(solvers, plan_refinement(problem) if parameters.whiten else None),
         )

@@ -40,7 +40,7 @@ def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> B
         rows = split.with_rows(plan.output, _meta_like(split.test, plan.output))
         at_depth.append(replace(rows, fitted=(*split.fitted, *branch.steps[:depth])))
 
-    leaves, later = [], []
+    leaves, later, exact = [], [], not any(plan.more_passes for plan in plans)
     with reserving(sum(plan.model_bytes for plan in plans)), holding(*split.datasets):
         for leaf in branch.leaves:
             try:
@@ -53,6 +53,7 @@ def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> B
             leaves.append(leaf)
             later.append(access)
             passes += scoring
+            exact &= scoring > 0 or not leaf.optional
             if leaf.depth < len(plans):  # both sides are transformed again
                 passes += 2 * _transforming_passes(branch.steps[: leaf.depth])
         keeping, below = _plan_children(branch, at_depth[-1], scorer)
@@ -73,7 +74,7 @@ def plan_branch(branch: Branch, split: TrainTestSplit, scorer: SplitScorer) -> B
         settled,
         highest([*(plan.access for plan in plans), *later]),
         passes + sum(plan.passes for plan in below),
-        all(plan.exact for plan in below) and not any(plan.more_passes for plan in plans),
+        exact and all(plan.exact for plan in below),
     )
 
 
@@ -85,14 +86,18 @@ def _plan_leaf(
     leaf: Leaf, rows: TrainTestSplit, given: TrainTestSplit, scorer: SplitScorer
 ) -> tuple[Access, int]:
     plans = [
-        _plan_scoring(list(sizes.values()), rows, given, own)
+        _plan_scoring(list(sizes.values()), rows, given, own, leaf.optional)
         for own, sizes in scorer.for_leaf(leaf)
     ]
     return highest(access for access, _ in plans), sum(passes for _, passes in plans)
 
 
 def _plan_scoring(
-    sizes: list[int], rows: TrainTestSplit, given: TrainTestSplit, scorer: SplitScorer
+    sizes: list[int],
+    rows: TrainTestSplit,
+    given: TrainTestSplit,
+    scorer: SplitScorer,
+    optional: bool,
 ) -> tuple[Access, int]:
     try:
         access, passes = scorer.plan(rows, sizes)
@@ -103,6 +108,8 @@ def _plan_scoring(
         # A selection that finds its own size is planned at the full width: only the run can tell.
         access, passes = scorer.plan(_leading(rows, 1), [0] * len(sizes))
         access = replace(access, peak=current().memory)
+        if optional:  # it is left out, unless the selection drops enough
+            passes = 0
     if scorer.learner is None:  # the test rows are prepared again, to be compared with
         passes += _transforming_passes(rows.fitted[: scorer.reference.n_steps])
     return access, passes

@@ -100,6 +100,7 @@ def least_budget(job):
 @example(job("tall", ["standardize", PCA], evaluate=scored("ridge")), 0, 2)
 @example(job("tall", ["pca"], evaluate=scored("lda"), sweep={"pca.n_components": [2, 50]}), 0, 2)
 @example(job(steps=[ROWS, PCA], target=None, evaluate={"cv": 2}), 40, 2)
+@example(job("tall", [COLUMNS, PCA], evaluate=scored("ridge", scoring="accuracy")), 3, 2)
 @example(job("wide", target="numbers", evaluate=scored("auto")), 2000, 2)
 def test_what_is_planned_runs_in_just_so_many_passes(folder, job, spare, threads):
     with TemporaryDirectory() as output, dimpipe.settings(threads=threads):
@@ -116,6 +117,13 @@ def test_more_memory_is_never_refused(folder, job, spares):
         least = least_budget(job)
         for memory in (least + spare * MB for spare in spares):
             assert dimpipe.plan(job | {"memory": memory}).peak_memory <= memory
+
+
+def test_a_plan_counts_all_that_pca_learns(folder, tmp_path):
+    """The mean was left out, so a tight run could need a scratch copy that its plan did not."""
+    wide = placed(job("wide"), folder, tmp_path)
+    dimpipe.run(wide)
+    assert dimpipe.plan(wide).steps["pca"].model_bytes >= dimpipe.load(tmp_path / "out").model_bytes
 
 
 def test_a_text_table_takes_the_same_part_of_every_budget(tmp_path):
