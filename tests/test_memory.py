@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.sparse
 import zarr
 
 from benchmarks.cases.labels import visits_job, write_visits
@@ -69,3 +70,16 @@ def test_millions_of_rows_with_a_text_target_and_text_groups_stay_inside_the_bud
     job = visits_job(path="x.parquet", target="kind", groups="user")
     assert_inside_budget(tmp_path, job | {"steps": [{"pca": {"n_components": 2}}]})
     shutil.rmtree(tmp_path)
+
+
+def test_sparse_rows_are_edited_without_the_memory_of_numba(tmp_path):
+    rows = scipy.sparse.random(3000, 400, density=0.05, format="csr", random_state=0)
+    scipy.sparse.save_npz(tmp_path / "x.npz", rows)
+    steps = [{"filter_rows": {"min_sum": 8}}, "normalize", "log1p"]
+    assert_inside_budget(tmp_path, {"input": "x.npz", "steps": steps, "memory": "1GB"}, 2)
+
+
+def test_a_readers_library_is_inside_the_projection(tmp_path):
+    write_visits(tmp_path, 20_000)
+    job = visits_job(path="x.parquet", target="kind", groups="user")
+    assert_inside_budget(tmp_path, job | {"steps": ["pca"], "memory": "1GB"})

@@ -27,9 +27,9 @@ _ROWS_PER_COLUMN = 10
 
 
 def unused_allowance(job: Job, data: Dataset) -> int:
-    """It is 0 unless this process is the job's alone. A reader's library is counted apart."""
+    """It is 0 unless this process is the job's alone, and its input need not be parsed first."""
     alone = current().whole_process and job.cluster is None
-    if not alone or not _uses_core_alone(job, data):
+    if not alone or not data.source.readable or not _uses_core_alone(job, data):
         return 0
     used = math.ceil((resident_memory() + _LATER_BYTES) / _STEP_BYTES) * _STEP_BYTES
     return max(LIBRARY_BYTES - used, 0) + NUMBA_BYTES * _spares_numba(job, data)
