@@ -24,7 +24,16 @@ REFUSING = {
     *("consistency", "relief", "tree", "knn", "kmeans", "kernel_ridge"),
 }
 # These count or trace the rows as they were read, not what was learned from them.
-OF_THE_ROWS = {"row_totals", "n_missing", "n_iter", "gradient", "error_estimate", "n_samples_used"}
+OF_THE_ROWS = {
+    "row_totals",
+    "n_outside",
+    "n_dropped",
+    "n_missing",
+    "n_iter",
+    "gradient",
+    "error_estimate",
+    "n_samples_used",
+}
 
 
 def counts(rows, seed=0):

@@ -26,6 +26,8 @@ WINDOW_BYTES = 8 * MB
 # Libraries read headers and indexes in tiny pieces, at each opening. Those come from cached blocks.
 _BLOCK_BYTES, _CACHED_BLOCKS = 2**18, 64
 _MOST_UNITS_AHEAD = 16
+# Among many requests at once, one more costs about as much as fetching this and dropping it.
+_SKIPPED_BYTES = 2**16
 
 
 def read_range(path: AnyPath, start: int, stop: int) -> bytes:
@@ -108,7 +110,8 @@ class RangeFile(io.BufferedIOBase):
         count = max(WINDOW_BYTES // stride, _MOST_UNITS_AHEAD)
         for first in range(0, len(starts), count):
             batch = starts[first : first + count]
-            self.preload([(start, start + length) for start in batch], WINDOW_BYTES)
+            spare = min(len(batch) * _SKIPPED_BYTES, WINDOW_BYTES)
+            self.preload([(start, start + length) for start in batch], spare)
             yield from batch
 
     def expect(self, units: Callable[[], list[list[Span]]]) -> None:

@@ -173,7 +173,7 @@ def test_a_negative_value_in_new_rows_is_named_as_in_their_table():
 
 
 def test_centring_is_blamed_for_the_negative_values_that_it_makes():
-    with pytest.raises(dimpipe.DimpipeError, match=r"earlier steps leave -.*with_mean: false"):
+    with pytest.raises(dimpipe.DimpipeError, match=r"earlier steps leave -.*with_mean=False"):
         dimpipe.Pipeline([dimpipe.Standardize(), dimpipe.NMF(3)]).fit(DIGITS)
 
 

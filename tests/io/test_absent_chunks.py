@@ -12,7 +12,7 @@ from dimpipe.storage.zarr.chunks import Chunks
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((400, 12)) + 50
-REMEDY = "accept_absent_rows: true"
+REMEDY = "accept_absent_rows=True"
 
 
 @pytest.fixture(params=["v3", "v2", "sharded"])

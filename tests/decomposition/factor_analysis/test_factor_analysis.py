@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import dimpipe
 from dimpipe.decomposition.factor_analysis import likelihood as factor_model
-from dimpipe.decomposition.factor_analysis import step as factor_analysis
 from dimpipe.decomposition.rotation import rotation_matrix
 
 SIMPLE = np.kron(np.diag([1, 0.9, 0.8]), [[0.9], [0.8], [-0.7], [0.6]])
@@ -183,7 +182,7 @@ def test_wide_rows_give_the_model_that_their_covariance_does(count, lanczos_size
     x += random.normal(1e6, 0.5, x.shape)
     x[:, 7] = 0.1
     wide = dimpipe.FactorAnalysis(count).fit(x)
-    monkeypatch.setattr(factor_analysis, "_WIDE", 999)
+    monkeypatch.setattr("dimpipe.decomposition.correlations._WIDE", 999)
     square = dimpipe.FactorAnalysis(count).fit(x)
     assert_allclose(wide.loadings_, square.loadings_, atol=1e-4)
     assert_allclose(wide.transform(x), square.transform(x), atol=1e-4)
