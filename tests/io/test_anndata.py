@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
 from dimpipe import DimpipeError
+from tests.bands import set_band
 
 X = np.random.default_rng(0).poisson(0.7, (40, 12)).astype("f4")
 CELLS, GENES = [f"c{at}" for at in range(40)], [f"g{at}" for at in range(12)]
@@ -79,7 +80,7 @@ def assert_same_frame(found, expected):
 @pytest.mark.parametrize("band", [7, 1000])
 @pytest.mark.parametrize("name", ["x.h5ad", "2.zarr", "3.zarr", "memory"])
 def test_obs_and_var_keep_their_types_and_gaps(tmp_path, monkeypatch, name, band):
-    monkeypatch.setattr("dimpipe.storage.labels.BAND", band)
+    set_band(monkeypatch, band)
     adata = cells()
     data = dimpipe.read(adata if name == "memory" else save(adata, tmp_path / name))
     assert_array_equal(data.to_numpy(), X)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dimpipe
 from dimpipe import DimpipeError
+from tests.bands import set_band
 from tests.io.test_anndata import CELLS, GENES, X, assert_same_frame, cells, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -17,7 +18,7 @@ PCA = {"pca": {"n_components": 3}}
 @pytest.fixture(autouse=True)
 def many_bands(monkeypatch):
     monkeypatch.setattr("dimpipe.io.arrays.anndata_elements.BAND_BYTES", 160)
-    monkeypatch.setattr("dimpipe.storage.labels.BAND", 16)
+    set_band(monkeypatch, 16)
 
 
 def exported(folder, source, steps, rows=None, **options):

@@ -21,6 +21,7 @@ def save(path, **members):
 
 
 def test_a_new_worker_loads_the_filters_that_it_needs(tmp_path):
+    hdf5plugin.register(force=True)  # netCDF4 brings filters that cannot write for h5py
     filters = {"zstd": hdf5plugin.Zstd(), "blosc": hdf5plugin.Blosc(), "lz4": hdf5plugin.LZ4()}
     with h5py.File(tmp_path / "x.h5", "w") as file:
         for key, options in filters.items():

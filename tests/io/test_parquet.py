@@ -14,6 +14,7 @@ import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.io.parquet import source as parquet
 from dimpipe.storage import labels
+from tests.bands import set_band
 
 X = np.random.default_rng(0).random((60, 3))
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -83,7 +84,7 @@ def test_no_level_of_an_index_is_a_feature(tmp_path, names, options):
 
 
 def test_the_ids_of_many_small_files_stay_out_of_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(labels, "BAND", 25)
+    set_band(monkeypatch, 25)
     frame = FRAME.assign(id=[f"é{at}" for at in range(60)])
     for part in range(3):
         frame[20 * part : 20 * part + 20].to_parquet(tmp_path / f"{part}.parquet")

@@ -18,6 +18,7 @@ from dimpipe import DimpipeError
 from dimpipe.io import request
 from dimpipe.io.csv import reader, several, stretch
 from dimpipe.job.cluster import start
+from tests.bands import set_band
 
 ROWS = 1500  # more than the lines by which a table is judged
 X = np.random.default_rng(0).normal(size=(ROWS, 3)).round(3)
@@ -123,7 +124,7 @@ def test_a_label_has_one_type_in_all_spans(cells, labels):
 
 def test_a_word_among_long_measurements_is_found_by_bands(monkeypatch):
     monkeypatch.setattr("dimpipe.storage.labels.MOST_HELD", 100)
-    monkeypatch.setattr("dimpipe.storage.labels.BAND", 16)
+    set_band(monkeypatch, 16)
     table = rows(y=(np.arange(ROWS) + 0.5).tolist())
     table[1300][3] = table[1400][3] = "lost"
     with pytest.raises(DimpipeError, match='line 1,301, column "y": "lost"'):

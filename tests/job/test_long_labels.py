@@ -12,6 +12,7 @@ import dimpipe
 from dimpipe.engine.journal import Journal
 from dimpipe.errors import BudgetError, DataError
 from dimpipe.storage.labels import StoredLabels
+from tests.bands import set_band
 
 ROWS = 6000
 RANDOM = np.random.default_rng(0)
@@ -172,7 +173,7 @@ def test_a_results_column_with_a_late_gap_is_a_target(dtype, base, long, tmp_pat
     kept = pd.Series(FRAME.code + base, dtype=dtype).mask(FRAME.index == 5432)
     options = written(tmp_path, "parquet", FRAME.assign(kept=kept)) | {"keep": ["kept"]}
     dimpipe.run({"input": options, "steps": ["standardize"], "output": str(tmp_path / "out")})
-    monkeypatch.setattr("dimpipe.storage.labels.BAND", 4096)
+    set_band(monkeypatch, 4096)
     if long:
         monkeypatch.setattr("dimpipe.storage.labels.MOST_HELD", 1000)
     data = dimpipe.read(tmp_path / "out/data.zarr", target="obs/kept", drop_incomplete_rows=True)

@@ -17,6 +17,7 @@ from dimpipe.learners.by_date import ByDate, default_splitter
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import Holdout, Shuffled
 from dimpipe.learners.target import Target
+from tests.bands import set_band
 
 DAYS = np.datetime64("2020-01-01") + np.arange(300)
 FIVE = Shuffled()
@@ -45,7 +46,7 @@ def test_every_test_date_is_later_than_every_training_date(seed, days, falling, 
     dates = np.sort(random.choice(DAYS[:days], 400))[:: -1 if falling else 1].copy()
     dates[random.random(400) < 0.05] = np.datetime64("NaT")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dimpipe.storage.labels.BAND", 7)
+        set_band(patch, 7)
         found = splits(dates, usual=usual)
     for train, test in found:
         assert np.nanmax(dates[train]) < np.nanmin(dates[test])
