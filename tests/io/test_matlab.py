@@ -1,3 +1,4 @@
+import re
 import struct
 import zlib
 from contextlib import suppress
@@ -110,7 +111,8 @@ def test_the_files_that_matlab_wrote_for_scipy_are_listed_as_scipy_lists_them():
     paths = sorted((Path(scipy.io.matlab.__file__).parent / "tests/data").glob("test*_[4-7]*.mat"))
     if not paths:
         pytest.skip("SciPy is installed without its tests")
-    for path in (path for path in paths if "hdf5" not in path.name):
+    # `whosmat` lists neither version 7.3 nor a string.
+    for path in (path for path in paths if not re.search("hdf5|matlabstring", path.name)):
         variables = matlab_variables(path, Request(Input(path=str(path))))
         loaded = scipy.io.loadmat(path)
         for key, shape, kind in scipy.io.whosmat(path):
