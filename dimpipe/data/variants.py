@@ -59,7 +59,7 @@ def _variants(fields: list[Array]) -> list[Variant]:
     return list(map(Variant, *(values.tolist() for values in fields)))
 
 
-def _ploidy(var: Var) -> int:
+def ploidy_of(var: Var) -> int:
     return int(next(filter(None, var["ploidy"].decoded()))) if "ploidy" in var else 2
 
 
@@ -67,10 +67,10 @@ def like_variants(data: Dataset, wanted: Var, names: Array, owner: str) -> Datas
     """The same columns; but those that are `wanted` take their names, and count their alleles."""
     if data.columns is None or not (are_variants(data.var) and are_variants(wanted)):
         return data
-    if _ploidy(data.var) != _ploidy(wanted):
+    if ploidy_of(data.var) != ploidy_of(wanted):
         raise DataError(
-            f"{data.name} has a ploidy of {_ploidy(data.var)}, and {owner} of {_ploidy(wanted)}. "
-            "Call the genotypes of both in one way."
+            f"{data.name} has a ploidy of {ploidy_of(data.var)}, and {owner} of "
+            f"{ploidy_of(wanted)}. Call the genotypes of both in one way."
         )
     ours, theirs = ([var[field].decoded() for field in FIELDS] for var in (data.var, wanted))
     if all(map(np.array_equal, ours, theirs)):
@@ -101,7 +101,7 @@ def _flipped(data: Dataset, swapped: Array, variants: list[Variant], owner: str)
         )
     mask = np.zeros(data.source.shape[1], bool)
     mask[swapped if data.view.columns is None else data.view.columns[swapped]] = True
-    source = flipped(data.source, mask, _ploidy(data.var))
+    source = flipped(data.source, mask, ploidy_of(data.var))
     return replace(data, source=source, moments=None, notices=(*data.notices, notice))
 
 

@@ -1,7 +1,7 @@
 """The `standardize` step."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.variants import ploidy_of
 from dimpipe.engine.access import access
-from dimpipe.params import doc
+from dimpipe.errors import DataError
+from dimpipe.params import doc, mistake_at
 from dimpipe.stats.moments import (
     check_spreads,
     column_moments,
@@ -21,6 +23,9 @@ from dimpipe.stats.moments import (
 )
 from dimpipe.stats.updatable import SeenRows, Updatable
 from dimpipe.units import counted
+
+# Imputed dosages and float32 sums may pass the ends of their range by this much.
+_COUNT_SLACK = 1e-6
 
 
 class Standardize(Updatable):
@@ -39,6 +44,16 @@ class Standardize(Updatable):
 
     with_mean: Annotated[bool, doc("Subtract each column's mean.")] = True
     with_std: Annotated[bool, doc("Divide each column by its standard deviation.")] = True
+    scale: Annotated[
+        Literal["sd", "binomial"],
+        doc("binomial is for allele counts: it divides by sqrt(2p(1 - p)), where p is mean / 2."),
+    ] = "sd"
+
+    @classmethod
+    def check_rules(cls, parameters: Any) -> Any:
+        if parameters.scale != "sd" and not parameters.with_std:
+            raise mistake_at(("scale",), 'scale does nothing with "with_std: false". Remove one.')
+        return parameters
 
     def honours_weights(self) -> bool:
         return True
@@ -70,8 +85,11 @@ class Standardize(Updatable):
     def _learn(self, data: Dataset, moments: Moments) -> None:
         if self.checked().with_std:
             check_spreads(data, moments)
+        spreads = _spreads(data, moments)
+        if self.checked().scale == "binomial":
+            spreads = _binomial_spreads(data, moments, spreads)
         self.mean_, self.var_ = moments.mean, moments.variance
-        self.scale_ = np.where(self.var_ > 0, _spreads(data, moments), 1.0)
+        self.scale_ = np.where((self.var_ > 0) & (spreads > 0), spreads, 1.0)
         self.n_samples_seen_ = round(moments.count)
 
     def _learn_merged(self, data: Dataset, seen: SeenRows) -> None:
@@ -113,3 +131,19 @@ def _spreads(data: Dataset, moments: Moments) -> Array:
         means = means + (view.shift if view.scale is None else view.shift / view.scale)
     correction = np.sqrt(moments.count / (moments.count - 1))
     return np.where(indicators, np.hypot(spreads, correction * means), spreads)
+
+
+def _binomial_spreads(data: Dataset, moments: Moments, of_indicators: Array) -> Array:
+    """The spread of a count of alleles that are drawn independently (Patterson et al., 2006)."""
+    mean, ploidy = moments.mean, ploidy_of(data.var)
+    counts = np.ones(len(mean), bool) if data.schema is None else ~data.schema.is_indicator
+    # Values between 0 and the ploidy can have no more variance than this.
+    most = mean * (ploidy - mean)
+    if len(odd := np.flatnonzero(counts & (moments.squares / moments.count > most + _COUNT_SLACK))):
+        column = odd[0] if data.columns is None else f'"{data.columns[odd[0]]}"'
+        raise DataError(
+            f'{data.name}, column {column}: "scale: binomial" is for allele counts, but some '
+            f"values lie outside 0 to {ploidy}. Name any code for a missing call under "
+            '"missing_values", and put no step that rescales before this one.'
+        )
+    return np.where(counts, np.sqrt(np.maximum(most, 0) / ploidy), of_indicators)
