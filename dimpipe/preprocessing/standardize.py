@@ -64,7 +64,7 @@ class Standardize(Updatable):
         shift = np.zeros(width) if parameters.with_mean else None
         return StepPlan(
             "means and variances",
-            passes=1,
+            passes=int(data.moments is None),
             access=plan_column_moments(data),
             output=data.rescaled(shift, np.ones(width) if parameters.with_std else None),
             model_bytes=3 * 8 * width,
@@ -72,7 +72,7 @@ class Standardize(Updatable):
 
     def plan_with_scatter(self, data: Dataset, plan: StepPlan, precision: DType) -> StepPlan:
         reading = access(data, scatter_footprint(data, precision))
-        return replace(plan, access=reading, scatter=precision)
+        return replace(plan, passes=1, access=reading, scatter=precision)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         moments = (
