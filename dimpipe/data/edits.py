@@ -53,6 +53,8 @@ class RowMap:
     """Its working memory for each row, besides its input and output."""
     held_bytes: int = 0
     """The arrays that the function holds."""
+    affine: tuple[Array, Array | float] | None = None
+    """A matrix and an offset, if the function is just `block @ matrix + offset`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,7 @@ def _lazy_product(data: Dataset, factor: Array, columns: Array | None, dtype: DT
         dtype,
         row_bytes=factor.itemsize * width,
         held_bytes=factor.nbytes,
+        affine=(factor, 0.0),
     )
     return data.mapped(row_map, columns)
 
