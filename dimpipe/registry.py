@@ -13,6 +13,7 @@ STEPS = {
     "normalize": "preprocessing.rowwise.Normalize",
     "log1p": "preprocessing.rowwise.Log1p",
     "weight": "preprocessing.weight.Weight",
+    "regress_out": "preprocessing.regress_out.RegressOut",
     "covariance": "decomposition.covariance.Covariance",
     "pca": "decomposition.pca.PCA",
     "svd": "decomposition.pca.SVD",

@@ -25,6 +25,7 @@ EXAMPLES = {
     "normalize": {},
     "log1p": {},
     "weight": {"weights": {"0": 2, "3": 0.5}},
+    "regress_out": {},  # arrays have no covariates; its own tests give it some
     "covariance": {},
     "pca": {"n_components": 3, "whiten": True},
     "svd": {"n_components": 3},

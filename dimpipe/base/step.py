@@ -155,6 +155,10 @@ class Step:
     def _given(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
+    def annotations_used(self) -> list[str]:
+        """What it reads of the rows' `obs`. A job sets such columns apart from the features."""
+        return []
+
     def needs_target(self) -> bool:
         return False
 

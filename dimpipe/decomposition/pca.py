@@ -11,6 +11,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.base.outputs import Curve, ModelTable, StepFigure
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.residuals import as_sparse
 from dimpipe.decomposition import north
 from dimpipe.decomposition.correlations import count_supported, find_correlations, plan_correlations
 from dimpipe.decomposition.principal_axes import CountOrFraction, LinearProjection
@@ -128,7 +129,7 @@ class PCA(Updatable, LinearProjection):
         )
 
     def _problem_of(self, data: Dataset, wanted: int | float) -> Eigenproblem:
-        return Eigenproblem(data, True, wanted, self.checked().random_state or 0)
+        return Eigenproblem(as_sparse(data), True, wanted, self.checked().random_state or 0)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         if self.n_components == "auto":

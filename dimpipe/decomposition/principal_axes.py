@@ -13,6 +13,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
+from dimpipe.data.residuals import as_sparse
 from dimpipe.decomposition.base import ComponentStep
 from dimpipe.engine.persist import cache_bytes
 from dimpipe.errors import BudgetError, DimpipeError, JobError
@@ -114,7 +115,7 @@ class LinearProjection(ComponentStep):
 
     def _problem(self, data: Dataset) -> Eigenproblem:
         wanted = self._checked_count(data, min(data.shape))
-        return Eigenproblem(data, self.centers, wanted, self.checked().random_state or 0)
+        return Eigenproblem(as_sparse(data), self.centers, wanted, self.checked().random_state or 0)
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         problem, choices = self._problem(data), plan.choices
@@ -150,7 +151,7 @@ class LinearProjection(ComponentStep):
         return self._transform(spectrum.data) if cached else None
 
     def _transform(self, data: Dataset) -> Dataset:
-        data = self._centered(data)
+        data = self._centered(as_sparse(data))
         # The mean squared length of a row, after the pending shift and before it.
         shifted = self.total_variance_ + (0 if self.centers else self.mean_ @ self.mean_)
         unshifted = shifted + data.squared_shift()

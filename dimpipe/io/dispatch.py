@@ -1,6 +1,7 @@
 """Opens an input: finds its files, reads each, stacks them, and joins on their labels."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from dimpipe.base.step import Step
 from dimpipe.base.wording import in_python_terms
 from dimpipe.data.alignment import Features
 from dimpipe.data.annotations import Annotation, Annotations
@@ -83,8 +85,11 @@ def open_object(x: Any, wanted: Features | None) -> Dataset | None:
     return open_request(Request(Input.model_validate("X"), wanted), x) if reader else None
 
 
-def open_input(options: Input, *, planning: bool = False, keys: bool = False) -> Dataset:
-    return open_request(Request(options, planning=planning, keys=keys))
+def open_input(
+    options: Input, *, planning: bool = False, keys: bool = False, steps: Iterable[Step] = ()
+) -> Dataset:
+    names = tuple(name for step in steps for name in step.annotations_used())
+    return open_request(Request(options, planning=planning, keys=keys, for_steps=names))
 
 
 def open_request(request: Request, held: Any = None) -> Dataset:

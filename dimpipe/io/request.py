@@ -64,6 +64,8 @@ class Request:
     """The label that this file supplies to another. It is read as the target, without features."""
     keys: bool = False
     """Whether a table's columns that are named like ids are read too, to see if they repeat."""
+    for_steps: tuple[str, ...] = ()
+    """Columns that steps read as annotations, such as covariates."""
     opening: tuple[str, ...] = ()
     """Columns that a text table is being read again for, as annotations."""
     parts: Mapping[Path, Part] = field(default_factory=dict)
@@ -86,7 +88,7 @@ class Request:
     def set_apart(self) -> set[str]:
         """The columns that options take out of the numeric features."""
         options = self.options
-        kept = {*options.keep, *filter(None, [options.weights])}
+        kept = {*options.keep, *self.for_steps, *filter(None, [options.weights])}
         named = {one for one in options.columns or () if isinstance(one, str)}
         categorical = () if options.categorical == "auto" else options.categorical
         return {*kept - named, *categorical, *self.opening}
@@ -96,7 +98,7 @@ class Request:
         """The names that will be asked of `obs`, so that a reader can gather them as it goes."""
         options = self.options
         keys = [key.removeprefix("obs/") for key in options.where]
-        names = [*sorted(self.set_apart), *options.keep, *keys]
+        names = [*sorted(self.set_apart), *options.keep, *self.for_steps, *keys]
         parts = (name.rpartition(".") for name in [*names, *self.own_labels.values()])
         return list(dict.fromkeys([*names, *(date for date, _, part in parts if part in PARTS)]))
 

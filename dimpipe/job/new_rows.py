@@ -1,6 +1,6 @@
 """Opens new rows as those of training were opened, asking only for the columns that count."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,17 @@ _FORMAT_OPTIONS = (
 
 
 def open_like_training(
-    options: Input, training: Mapping[str, Any], features: Features, used: Array
+    options: Input,
+    training: Mapping[str, Any],
+    features: Features,
+    used: Array,
+    for_steps: Sequence[str] = (),
 ) -> Dataset:
     """Open new rows, with unset options taken from `training`, and with the model's columns.
 
     Only those in the mask `used` need be there; the values of the others are arbitrary.
     """
-    request = _request(options, training)
+    request = replace(_request(options, training), for_steps=tuple(for_steps))
     names = features.names
     if {"columns", "exclude"} & options.model_fields_set:
         data = open_request(request)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import StepPlan
+from dimpipe.base.step import Step, StepPlan
 from dimpipe.data.categories import with_indicators, with_unseen_levels
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
@@ -150,9 +150,14 @@ def job_paths(job: Job) -> list[AnyPath]:
 def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
     """Open the input. If its rows are to be split without groups, refuse ids that repeat."""
     splits = job.evaluate is not None and job.evaluate.splits_input
-    data = open_input(job.input, planning=planning, keys=splits and job.input.groups is None)
+    keys = splits and job.input.groups is None
+    data = open_input(job.input, planning=planning, keys=keys, steps=_all_steps(job))
     check_ids(data)
     return replace(data, keys={})
+
+
+def _all_steps(job: Job) -> list[Step]:
+    return [step for candidate in job.candidates for step in candidate.steps]
 
 
 def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | None:
@@ -162,7 +167,7 @@ def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | N
         return None
     check_disjoint(job.input, test)
     with reserving(data.held_bytes):
-        rows = open_input(test, planning=planning)
+        rows = open_input(test, planning=planning, steps=_all_steps(job))
     if not planning:  # a plan may not have applied the conditions
         check_rows_disjoint(job.input, test, data, rows)
     return rows

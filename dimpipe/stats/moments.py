@@ -10,6 +10,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.ranges import SMALLEST_VALUE, check_not_too_large
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.residuals import as_sparse
 from dimpipe.engine.access import Access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
@@ -40,14 +41,26 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
     known = data.moments
     if known is not None and known.has_matrix and known.precision >= precision:
         return check_range(data, known)
+    data = as_sparse(data)
     # It is cheaper to shift and scale the moments once than every block.
     stored = replace(data, view=replace(data.view, shift=None, scale=None))
-    densely = partial(Block.moments, precision=precision)
-    summarize = Block.sparse_moments if scatters_sparsely(data) else densely
+    summarize = _sparse_scatter if scatters_sparsely(data) else partial(_scatter, precision)
     footprint = scatter_footprint(data, precision)
     moments = reduce_blocks(stored, summarize, footprint, label="covariance")
     with np.errstate(over="ignore", invalid="ignore"):
         return check_range(data, moments.rescaled(data.view.shift, data.view.scale))
+
+
+def _scatter(precision: DType, block: Block) -> Moments:
+    return block.moments(precision)
+
+
+def _variances(block: Block) -> Moments:
+    return block.column_moments()
+
+
+def _sparse_scatter(block: Block) -> Moments:
+    return block.sparse_moments()
 
 
 def plan_column_moments(data: Dataset) -> Access:
@@ -60,7 +73,7 @@ def column_moments(data: Dataset) -> Moments:
         return check_range(data, data.moments)
     footprint, label = _column_footprint(data), "means and variances"
     if plan_column_moments(data).axis is Axis.ROWS:
-        return check_range(data, reduce_blocks(data, Block.column_moments, footprint, label=label))
+        return check_range(data, reduce_blocks(data, _variances, footprint, label=label))
     pieces = reduce_blocks(data, _column_piece, footprint, label=label, axis=Axis.COLUMNS)
     return join_columns(data, pieces)
 
