@@ -55,6 +55,17 @@ class _FullColumns:
         return x[:, self.kept]
 
 
+class _LessTheFirstColumn:
+    """Least squares of every column on the first, by the normal equations."""
+
+    def fit(self, x, y):
+        design = np.column_stack([np.ones(len(x)), x[:, 0]])
+        self.coefficients = np.linalg.solve(design.T @ design, design.T @ x)
+
+    def transform(self, x):
+        return x - np.column_stack([np.ones(len(x)), x[:, 0]]) @ self.coefficients
+
+
 def _numpy(function, name: str = "NumPy") -> Peer:
     return Peer(name, partial(SimpleNamespace, fit=lambda x, y: None, transform=function))
 
@@ -76,4 +87,5 @@ CASES = [
     _case("filter_rows", CELLS, _numpy(_full_rows, "SciPy"), min_nonzero=FEWEST_ENTRIES),
     _case("filter_columns", CELLS, Peer("SciPy", _FullColumns), min_nonzero=FEWEST_ENTRIES),
     _case("weight", DOUBLES, _numpy(lambda x: x * WEIGHTS), weights=WEIGHTS),
+    _case("regress_out", DOUBLES, Peer("NumPy", _LessTheFirstColumn), False, covariates="0"),
 ]

@@ -216,9 +216,9 @@ def test_held_out_rows_are_rebuilt_with_their_own_covariates(table):
     frame, left = table
     pca, test = {"pca": {"n_components": 2}}, {"path": "new.parquet"}
     compare = {"raw": [pca], "adjusted": [{"regress_out": BOTH}, pca]}
-    evaluate = {"test": test, "scoring": "reconstruction_error"}
+    evaluate = {"test": test, "scoring": "neg_reconstruction_error"}
     dimpipe.run({"input": "old.csv", "compare": compare, "evaluate": evaluate, "output": "result"})
     axes = np.linalg.svd(left[:120])[2][:2]
     errors = (left[120:] - left[120:] @ axes.T @ axes) / frame[120:][list("vwxyz")].std().values
     found = pd.read_csv("result/evaluation.csv").set_index("candidate")["mean"]["adjusted"]
-    assert found == pytest.approx(np.sum(errors**2, axis=1).mean(), rel=1e-4)
+    assert -found == pytest.approx(np.sum(errors**2, axis=1).mean(), rel=1e-4)

@@ -49,6 +49,7 @@ JOBS = {
         "evaluate": {"learner": "knn", "test": 0.25},
     },
     "maps": {"input": "maps.zarr", "steps": [{"weight": "coslat"}, {"pca": TWO}]},
+    "anomalies": {"input": TYPED, "steps": [{"regress_out": ["day", "b"]}, {"pca": TWO}]},
     "rotated": {"steps": [{"pca": TWO | {"rotation": "promax", "whiten": True}}]},
     "counted": {"steps": ["standardize", {"pca": {"n_components": "auto", "rotation": "varimax"}}]},
     "moments": {
