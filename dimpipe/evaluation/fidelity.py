@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, takewhile
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
 from dimpipe.evaluation.candidates import Candidate, preprocessing_steps
-from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.options import RECALL, RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.recall import TrueNeighbors
 from dimpipe.evaluation.splits import TrainTestSplit, transform
 from dimpipe.learners.scoring.jackknife import Jackknife
 from dimpipe.manifold.trustworthiness import trustworthiness_of_rows
@@ -38,7 +39,7 @@ class Fidelity:
     """Their standard errors, if there was a jackknife."""
 
 
-# Trustworthiness compares every pair of rows, which are held dense: very wide data gets fewer.
+# Every pair of rows is compared, and the rows are held dense: very wide data gets fewer.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2000, 100, 4_000_000
 _FEWEST_HELD_OUT = 3
 # A task centres the rows, or rebuilds them and subtracts; and it holds bands of distances.
@@ -53,16 +54,30 @@ class ReferenceSpace:
     """The rows go through this many steps: the preprocessing that all candidates share."""
     standardized: bool = False
     """Whether they are then standardized, because the candidates' other preprocessing differs."""
+    metric: str = "euclidean"
+    """By which their neighbours are recalled."""
 
     @classmethod
-    def of(cls, candidates: Sequence[Candidate]) -> Self:
+    def of(cls, candidates: Sequence[Candidate], metric: str) -> Self:
         prefixes = {tuple(one.keys[: len(preprocessing_steps(one.steps))]) for one in candidates}
         shared = takewhile(lambda keys: len(set(keys)) == 1, zip(*prefixes, strict=False))
         all_preparing = {
             tuple(compress(one.keys, (step.role is Role.PREPARES for step in one.steps)))
             for one in candidates
         }
-        return cls(len(list(shared)), standardized=len(prefixes) > 1 or len(all_preparing) > 1)
+        return cls(len(list(shared)), len(prefixes) > 1 or len(all_preparing) > 1, metric)
+
+
+class _Sample(NamedTuple):
+    """Held-out rows, before and after the steps."""
+
+    rows: Array
+    weights: Array | None
+    scale: Array
+    neighbors: TrueNeighbors
+    reduced: Array
+    steps: list[Step]
+    jackknife: Jackknife | None
 
 
 def sample_size(split: TrainTestSplit, max_rows: int | None) -> int:
@@ -72,8 +87,8 @@ def sample_size(split: TrainTestSplit, max_rows: int | None) -> int:
     size = min(rows, max_rows or int(np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS)))
     if size < _FEWEST_HELD_OUT:
         raise DataError(
-            f"{split.raw_test.name}: trustworthiness needs {_FEWEST_HELD_OUT} held-out rows, but "
-            f'has {size}. Lower "cv", or raise "test" or "max_rows".'
+            f"{split.raw_test.name}: comparing neighbours needs {_FEWEST_HELD_OUT} held-out rows, "
+            f'but has {size}. Lower "cv", or raise "test" or "max_rows".'
         )
     return size
 
@@ -82,7 +97,8 @@ def plan_fidelity(split: TrainTestSplit, n_samples: int) -> Access:
     assert split.raw_test is not None
     size = 8 * n_samples * (split.raw_test.shape[1] + split.test.shape[1])
     working = capacity().threads * (_COPIES_IN_A_TASK * size + _BAND_BYTES * n_samples)
-    return access(split.test, Footprint(cell=16, held=2 * size, finish=working))
+    held = 2 * size + n_samples**2 // 8  # the true neighbours take a bit for each pair
+    return access(split.test, Footprint(cell=16, held=held, finish=working))
 
 
 def fidelity(
@@ -113,8 +129,11 @@ def fidelity(
     rows /= scale
     jackknife = jackknife and replace(jackknife, part=jackknife.part[positions])
     with reserving(rows.nbytes):
-        shared = rows, weights, scale, _gathered(split.test, positions), steps, jackknife
+        reduced = _gathered(split.test, positions)
+    neighbors = TrueNeighbors(rows, cosine=reference.metric == "cosine")
+    shared = _Sample(rows, weights, scale, neighbors, reduced, steps, jackknife)
     baseline = {
+        RECALL: float(np.average(neighbors.chance_of_rows(), weights=weights)),
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
         RECONSTRUCTION: float(((std / scale) ** 2).sum()),
     }
@@ -135,14 +154,15 @@ def _fill_with_means(rows: Array, weights: Array | None) -> None:
     np.copyto(rows, means, where=missing)
 
 
-def _measures(
-    shared: tuple[Array, Array | None, Array, Array, list[Step], Jackknife | None], size: int
-) -> Fidelity:
-    rows, weights, scale, reduced, steps, jackknife = shared
+def _measures(sample: _Sample, size: int) -> Fidelity:
+    rows, weights, scale, neighbors, reduced, steps, jackknife = sample
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
-    of_rows = {TRUSTWORTHINESS: trustworthiness_of_rows(rows, reduced)}
+    of_rows = {
+        RECALL: neighbors.recall_of_rows(reduced),
+        TRUSTWORTHINESS: trustworthiness_of_rows(rows, reduced),
+    }
     steps = steps_to_invert(steps)
     if all(step.invertible for step in steps):
         with in_this_thread():

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -40,8 +40,9 @@ from dimpipe.learners.target import Target, Task, TaskParameter
 from dimpipe.learners.third_party import Estimator
 from dimpipe.params import Count, Section, doc, mistake_at, validated_choice
 
-TRUSTWORTHINESS, RECONSTRUCTION = "trustworthiness", "reconstruction_error"
-FIDELITY_SCORINGS = (TRUSTWORTHINESS, f"neg_{RECONSTRUCTION}")
+RECALL, TRUSTWORTHINESS = "neighbor_recall", "trustworthiness"
+RECONSTRUCTION = "reconstruction_error"
+FIDELITY_SCORINGS = (RECALL, TRUSTWORTHINESS, f"neg_{RECONSTRUCTION}")
 """The scorings that need no learner."""
 
 # With more rows than this, a holdout is precise enough, at a fifth of the cost of folds.
@@ -81,10 +82,14 @@ class Evaluate(Section, title="evaluate"):
         Scoring,
         WrapValidator(lambda name, check: str(name) if name in FIDELITY_SCORINGS else check(name)),
         doc(
-            f"One of scikit-learn's names; or, with no learner, {' or '.join(FIDELITY_SCORINGS)}. "
-            "By default r2, accuracy, or roc_auc if one class has over 75% of the rows."
+            f"One of scikit-learn's names; or, with no learner, {', '.join(FIDELITY_SCORINGS)}. "
+            "By default r2, accuracy, or roc_auc if one class has over 75% of the rows; with no "
+            f"target, {RECALL}."
         ),
     ] = None
+    metric: Annotated[
+        Literal["euclidean", "cosine"], doc(f"What makes rows neighbours, for {RECALL}.")
+    ] = "euclidean"
     cv: Annotated[
         CrossValidation | None,
         doc("Folds. By default 5, or a holdout above 10,000 rows; ordered if a date sorts them."),
@@ -109,6 +114,12 @@ class Evaluate(Section, title="evaluate"):
     _ordered: Ordered | None = PrivateAttr(None)
     """Set if a step treats the rows as a time series, so that they must not be shuffled."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _scoring_of_a_metric(cls, given: Any) -> Any:
+        asks = isinstance(given, dict) and given.get("metric") == "cosine"
+        return given | {"scoring": given.get("scoring") or RECALL} if asks else given
+
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         if self.cv is not None and self.test is not None:
@@ -116,6 +127,9 @@ class Evaluate(Section, title="evaluate"):
         if self.repeats > 1 and self.test_input is not None:
             problem = "a separate test input would be the same in every repeat."
             raise mistake_at(("repeats",), f'{problem} Remove "repeats".')
+        if self.metric == "cosine" and (self.scoring != RECALL or self.learner is not None):
+            problem = f'"metric" is only for "scoring: {RECALL}", with no learner.'
+            raise mistake_at(("metric",), f"{problem} Remove it, or set that.")
         if self.scoring not in FIDELITY_SCORINGS:
             (self.learner or Auto()).check(self.scoring, self.task)
         elif self.learner is not None:

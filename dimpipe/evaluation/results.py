@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from dimpipe.evaluation.candidates import NESTED, Candidate, as_yaml
-from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS
+from dimpipe.evaluation.options import RECALL, RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.predictions import Predictions
 from dimpipe.evaluation.scoring import SplitResult
 from dimpipe.evaluation.stability import InputColumns, Stability
@@ -22,7 +22,7 @@ from dimpipe.storage.paths import AnyPath
 from dimpipe.units import FORMULA, counted
 
 EVALUATION = "evaluation.csv"
-MEASURES = (TRUSTWORTHINESS, RECONSTRUCTION)
+MEASURES = (RECALL, TRUSTWORTHINESS, RECONSTRUCTION)
 
 CsvRow = dict[str, Any]
 

@@ -19,7 +19,7 @@ from dimpipe.evaluation.fidelity import (
     sample_size,
     steps_to_invert,
 )
-from dimpipe.evaluation.options import RECONSTRUCTION, TRUSTWORTHINESS, Evaluate
+from dimpipe.evaluation.options import RECALL, RECONSTRUCTION, Evaluate
 from dimpipe.evaluation.predictions import SplitPredictions
 from dimpipe.evaluation.splits import Splits, TrainTestSplit
 from dimpipe.evaluation.stability import Selection, selections
@@ -82,11 +82,11 @@ class SplitScorer:
         cls, options: Evaluate, splits: Splits, candidates: Sequence[Candidate], seed: int
     ) -> Self:
         """The evaluation's scorer. Refuses folds or candidates that it could not score."""
-        reference = ReferenceSpace.of(candidates)
+        reference = ReferenceSpace.of(candidates, options.metric)
         learner = options.learner_for(splits.data)
         if learner is None:
-            scoring = options.scoring or TRUSTWORTHINESS
-            if scoring != TRUSTWORTHINESS:
+            scoring = options.scoring or RECALL
+            if scoring.endswith(RECONSTRUCTION):
                 _check_invertible(candidates, reference)
             return cls(None, scoring, options.max_rows, seed, reference)
         learner = learner.for_target(splits.target)
@@ -202,9 +202,8 @@ class SplitScorer:
         jackknife = self._jackknife(split.test)
         found, base = fidelity(split, self.reference, sizes, total, self.seed, jackknife)
         # The measure that is the score, with the sign that makes higher better.
-        name, sign = (
-            (TRUSTWORTHINESS, 1) if self.scoring == TRUSTWORTHINESS else (RECONSTRUCTION, -1)
-        )
+        name = self.scoring.removeprefix("neg_")
+        sign = 1 if name == self.scoring else -1
         return [
             SplitResult(
                 sign * one.measures[name],
@@ -233,7 +232,7 @@ def _check_invertible(candidates: Sequence[Candidate], reference: ReferenceSpace
             if not step.invertible:
                 raise JobError(
                     f"evaluate: {step.name} has no inverse, and so no reconstruction error. Use "
-                    f'"scoring: {TRUSTWORTHINESS}".'
+                    f'"scoring: {RECALL}".'
                 )
 
 

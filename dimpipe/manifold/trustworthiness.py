@@ -3,12 +3,19 @@
 import numpy as np
 
 from dimpipe.arrays.core import Array, Matrix
-from dimpipe.arrays.points import about, central_point, products, squared_lengths, transposed
+from dimpipe.arrays.points import (
+    about,
+    central_point,
+    products,
+    squared_lengths,
+    transposed,
+    unit_rows,
+)
 
 _N_NEIGHBORS = 5
-_BAND = 128
+BAND = 128
 # Distances that differ by less than this share of the squares that they come from are tied.
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
 
 
 def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None) -> float:
@@ -23,29 +30,31 @@ def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None)
 def trustworthiness_of_rows(rows: Matrix, embedded: Array) -> Array:
     size = len(embedded)
     count = min(_N_NEIGHBORS, (size - 1) // 2)
-    before, after = (_Distances(values) for values in (rows, embedded))
+    before, after = (Distances(values) for values in (rows, embedded))
     excess = np.zeros(size)
-    for top in range(0, size, _BAND):
+    for top in range(0, size, BAND):
         neighbors = np.argpartition(after.band(top), count - 1, axis=1)[:, :count]
         distances = before.band(top)
         for neighbor in neighbors.T:
             radius = np.take_along_axis(distances, neighbor[:, None], axis=1)
-            slack = _ROUNDING * (before.halves[top : top + _BAND] + before.halves[neighbor])
+            slack = ROUNDING * (before.halves[top : top + BAND] + before.halves[neighbor])
             nearer = np.count_nonzero(distances < radius - slack[:, None], axis=1)
             no_further = np.count_nonzero(distances <= radius + slack[:, None], axis=1)
             ranks = (nearer + 1 + no_further) / 2
-            excess[top : top + _BAND] += np.maximum(ranks - count, 0)
+            excess[top : top + BAND] += np.maximum(ranks - count, 0)
     return 1 - 2 * excess / (count * (2 * size - 3 * count - 1))
 
 
-class _Distances:
-    def __init__(self, rows: Matrix) -> None:
-        self.rows = about(rows, central_point(rows))
+class Distances:
+    def __init__(self, rows: Matrix, *, cosine: bool = False) -> None:
+        self.rows = unit_rows(rows) if cosine else about(rows, central_point(rows))
         self.columns, self.halves = transposed(self.rows), squared_lengths(self.rows) / 2
+        if cosine:  # so that a row of zeros is at right angles to all others
+            self.halves[:] = 0.5
 
     def band(self, top: int) -> Array:
         """For some rows, values in the order of their distances to the others."""
-        rows = self.rows[top : top + _BAND]
+        rows = self.rows[top : top + BAND]
         values = products(rows, self.columns, np.empty((rows.shape[0], len(self.halves))))
         np.subtract(self.halves, values, out=values)
         np.fill_diagonal(values[:, top:], np.inf)

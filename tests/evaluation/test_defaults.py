@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import dimpipe
 from dimpipe.errors import JobError
+from dimpipe.evaluation.options import FIDELITY_SCORINGS
 
 PCA = {"pca": {"n_components": 2}}
 
@@ -65,7 +66,7 @@ def test_the_area_on_a_holdout_is_scikit_learns_and_has_an_error(tmp_path):
     assert 0.5 < found.standard_error["all features"] / np.std(again) < 2.5
 
 
-@pytest.mark.parametrize("scoring", ["trustworthiness", "neg_reconstruction_error"])
+@pytest.mark.parametrize("scoring", FIDELITY_SCORINGS)
 @pytest.mark.parametrize("gaps", [False, True])
 def test_leaving_a_huge_column_unscaled_wins_no_comparison(tmp_path, scoring, gaps):
     random = np.random.default_rng(0)

@@ -168,7 +168,7 @@ def test_with_no_target_held_out_rows_are_rebuilt_and_their_neighbours_compared(
             scores = pca.transform(rows[test])
             error = ((pca.inverse_transform(scores) - rows[test]) ** 2).sum(axis=1).mean()
             measures.append([trustworthiness(rows[test], scores), error])
-        assert_allclose([row.score, row.reconstruction_error], np.mean(measures, axis=0))
+        assert_allclose([row.trustworthiness, row.reconstruction_error], np.mean(measures, axis=0))
     sections["steps"] = ["standardize", {"pca": {"n_components": 5}}]
     alone = table(tmp_path, **sections, evaluate={"scoring": "neg_reconstruction_error"})
     assert_allclose(alone.score, [-found.reconstruction_error[1]])
