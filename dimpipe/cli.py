@@ -143,8 +143,8 @@ def export(
         str,
         typer.Option(
             metavar="TABLE",
-            help="rows, loadings, variance, features, covariance, correlation, stability or "
-            "predictions.",
+            help="rows, loadings, variance, features, covariance, correlation, stability, "
+            "predictions or projection.",
         ),
     ] = "rows",
     step: Annotated[

@@ -115,6 +115,7 @@ WRITERS = {
     ".nc": Writer("arrays.netcdf_writer:write_netcdf", ("step",), uses_model=True),
 }
 """By the ending of a name. One with a slash is a folder."""
+_PROJECTION = Writer("arrays.numpy_writer:write_projection", ("what", "step"))
 
 
 def ending_of(name: str) -> str | None:
@@ -127,9 +128,16 @@ def find_writer(name: str, options: ExportOptions) -> Writer:
     """The writer for a name. Refuses the options that it would not follow."""
     if (ending := ending_of(name)) is None:
         raise JobError(f"{name}: end the name with one of {', '.join(WRITERS)}.")
+    if options.what == "projection":
+        if ending != ".npz" or options.vector or options.dtype:
+            raise JobError(
+                f"{name}: --what projection writes float64 arrays to an .npz. End the name so, "
+                "and give no --vector or --dtype."
+            )
+        return _PROJECTION
     if options.what not in (None, *TABLES):
-        what = str(options.what)
-        raise JobError(f'There is no table "{what}" to export. {suggestion(what, TABLES)}')
+        what, known = str(options.what), [*TABLES, "projection"]
+        raise JobError(f'There is no table "{what}" to export. {suggestion(what, known)}')
     if options.what in OF_EVALUATION and options.step is not None:
         raise JobError(f"--what {options.what} is of all the steps together. Leave out --step.")
     if options.dtype not in (None, *DTYPES):

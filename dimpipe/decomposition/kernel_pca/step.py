@@ -174,6 +174,10 @@ class KernelPCA(Step):
         dtype = data.float_dtype if in_range else FLOAT64
         columns = kernel.against(points, precision)
         scores = partial(_scores, columns, weights.astype(precision), self.offsets_, dtype)
+        affine = None
+        if self.kernel == "linear":
+            matrix = kernel.stretch * (columns.columns @ weights)
+            affine = matrix, -(self.origin_ @ matrix + self.offsets_)
         if self.kernel in ("linear", "cosine") and not columns.sparse:
             axes = columns.columns @ weights
             scores = partial(_linear_scores, kernel, axes, self.offsets_, dtype)
@@ -183,6 +187,7 @@ class KernelPCA(Step):
             dtype,
             row_bytes=self._transform_row_bytes(columns),
             held_bytes=2 * matrix_bytes(columns.points) + weights.nbytes,
+            affine=affine,
         )
         return data.mapped(row_map, self._numbered(self.n_components_))
 

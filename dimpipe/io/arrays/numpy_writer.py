@@ -1,4 +1,4 @@
-"""Writes values without their labels: dense ones as NPY, and sparse ones as SciPy's NPZ."""
+"""Writes NumPy's files: dense values as NPY; sparse ones, or a model's projection, as NPZ."""
 
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from dimpipe.arrays.core import Array, Matrix, Workspace
-from dimpipe.errors import JobError
+from dimpipe.arrays.points import as_dense
+from dimpipe.base.affine import folded
+from dimpipe.errors import JobError, suggestion
+from dimpipe.io.request import check_memory
 from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import Export
 from dimpipe.io.writing import BAND_BYTES, as_matrix
@@ -46,6 +49,27 @@ def write_npz(export: Export, path: Path) -> tuple[int, int]:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 _write_array(file, (int(indptr[-1]),), parts)
     return source.shape
+
+
+def write_projection(export: Export, path: Path) -> tuple[int, int]:
+    """The steps, up to any that is named, as `rows @ matrix + offset`."""
+    names, last = list(export.steps), export.options.step
+    if last is not None and last not in names:
+        raise JobError(f'The result has no step "{last}". {suggestion(last, names)}')
+    names = names if last is None else names[: names.index(last) + 1]
+    chain = folded(export.name, {name: export.steps[name] for name in names})
+    rows, columns = chain.matrix.shape
+    check_memory(f"{export.name}: a projection of {rows:,} x {columns:,}", 8 * rows * columns)
+    first = export.steps[names[0]]
+    features = first.feature_labels()["feature"]
+    with path.open("wb") as file:
+        np.savez(
+            file,
+            matrix=as_dense(chain.matrix),
+            offset=chain.offset,
+            features=features if first.features.names is None else features.astype(str),
+        )
+    return rows, columns
 
 
 def _bands(source: Source, indptr: Array) -> Iterator[Matrix]:
