@@ -31,6 +31,11 @@ def csr_view(data: Array, indices: Array, indptr: Array, width: int) -> Matrix:
     return view
 
 
+def unsigned(indices: Array) -> Array:
+    """Spares a compiled loop the test for a negative index at every entry."""
+    return indices.view(f"u{indices.itemsize}")
+
+
 def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     """Rows `start` to `stop`, without a copy."""
     if isinstance(matrix, np.ndarray):

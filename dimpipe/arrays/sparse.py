@@ -6,7 +6,7 @@ SciPy has `times` and `transposed_times` too, but built without wide vector inst
 import numpy as np
 
 from dimpipe.arrays.compiling import compiled
-from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.core import Array, Matrix, unsigned
 
 Parts = tuple[Array, Array, Array]
 """The data, indices and indptr of a CSR matrix."""
@@ -42,17 +42,12 @@ def mean_and_squares(matrix: Matrix, weights: Array | None) -> tuple[Array, Arra
     """Each column's mean, as an origin and a small offset, and its sum of squares about that."""
     # Rows that all weigh the same are quicker to take as one run of entries.
     runs = matrix.indptr[[0, -1]] if weights is None else matrix.indptr
-    return _mean_and_squares(matrix.data, _unsigned(matrix.indices), runs, weights, *matrix.shape)
+    return _mean_and_squares(matrix.data, unsigned(matrix.indices), runs, weights, *matrix.shape)
 
 
 def _parts(matrix: Matrix, like: Array) -> Parts:
     values = matrix.data.astype(like.dtype, copy=False)
-    return values, _unsigned(matrix.indices), matrix.indptr
-
-
-def _unsigned(indices: Array) -> Array:
-    # Spares Numba a test for negative indices at every entry.
-    return indices.view(f"u{indices.itemsize}")
+    return values, unsigned(matrix.indices), matrix.indptr
 
 
 @_compiled

@@ -1,19 +1,24 @@
 """The `standardize` step."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.moments import Moments
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.row_edits import Clipping
 from dimpipe.data.variants import ploidy_of
 from dimpipe.engine.access import access
+from dimpipe.engine.rows import stays_sparse
 from dimpipe.errors import DataError
 from dimpipe.params import doc, mistake_at
+from dimpipe.preprocessing.rowwise import edited_rows
 from dimpipe.stats.moments import (
     check_spreads,
     column_moments,
@@ -33,6 +38,7 @@ class Standardize(Updatable):
 
     z = (x - mean) / sd, with n - 1 in the variance. A constant column becomes zeros. One pass,
     shared with a `pca`, `svd` or `covariance` that follows; sparse data stays sparse for them.
+    With `clip` the pass is not shared.
     A category's indicator of share p is divided by sqrt(p n / (n - 1)), so `pca` then gives FAMD.
     """
 
@@ -40,7 +46,6 @@ class Standardize(Updatable):
     role = Role.PREPARES
     invertible = True
     dimensions = {"mean": ("feature",), "var": ("feature",), "scale": ("feature",)}
-    shares_moments = True
 
     with_mean: Annotated[bool, doc("Subtract each column's mean.")] = True
     with_std: Annotated[bool, doc("Divide each column by its standard deviation.")] = True
@@ -48,6 +53,14 @@ class Standardize(Updatable):
         Literal["sd", "binomial"],
         doc("binomial is for allele counts: it divides by sqrt(2p(1 - p)), where p is mean / 2."),
     ] = "sd"
+    clip: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        doc("Cut z off at plus and minus this, as Scanpy's max_value; if not centred, only above."),
+    ] = None
+
+    @property
+    def shares_moments(self) -> bool:  # type: ignore[override]
+        return self.clip is None
 
     @classmethod
     def check_rules(cls, parameters: Any) -> Any:
@@ -60,13 +73,12 @@ class Standardize(Updatable):
 
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
-        width, parameters = data.shape[1], self.checked()
-        shift = np.zeros(width) if parameters.with_mean else None
+        width = data.shape[1]
         return StepPlan(
             "means and variances",
             passes=int(data.moments is None),
             access=plan_column_moments(data),
-            output=data.rescaled(shift, np.ones(width) if parameters.with_std else None),
+            output=self._standardized(data, np.zeros(width), np.ones(width)),
             model_bytes=3 * 8 * width,
         )
 
@@ -99,9 +111,22 @@ class Standardize(Updatable):
         return self.mean_, self.var_ * (count - 1)
 
     def _transform(self, data: Dataset) -> Dataset:
+        return self._standardized(data, self.mean_, self.scale_)
+
+    def _standardized(self, data: Dataset, mean: Array, spread: Array) -> Dataset:
         parameters = self.checked()
-        shift = self.mean_ if parameters.with_mean else None
-        return data.rescaled(shift, self.scale_ if parameters.with_std else None)
+        shift = mean if parameters.with_mean else None
+        scale = spread if parameters.with_std else None
+        if (most := parameters.clip) is None:
+            return data.rescaled(shift, scale)
+        least = -most if parameters.with_mean else -np.inf
+        if not stays_sparse(data):
+            return edited_rows(data.rescaled(shift, scale), partial(_clip, least, most))
+        # Clipping the values before their shift leaves them sparse.
+        units = np.ones(len(mean)) if scale is None else scale
+        low, high = (end * units + (0 if shift is None else shift) for end in (least, most))
+        shift = None if shift is None else shift - np.clip(0, low, high)
+        return edited_rows(data, Clipping(low, high)).rescaled(shift, scale)
 
     def inverse_transform(self, X: Any) -> Any:
         data, parameters = self._aligned(as_dataset(X)), self.checked()
@@ -116,6 +141,10 @@ class Standardize(Updatable):
         constant = int(np.count_nonzero(self.var_ == 0))
         remark = f", {constant:,} of them constant" if constant else ""
         return [f"{counted(len(self.var_), 'column')}{remark}"]
+
+
+def _clip(least: float, most: float, values: Array) -> None:
+    values.clip(least, most, out=values)
 
 
 def _spreads(data: Dataset, moments: Moments) -> Array:

@@ -5,15 +5,19 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan
+from dimpipe.data.block import Block
 from dimpipe.data.cf import role_of
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.engine.memory import Footprint
+from dimpipe.engine.rows import cheapest_access, stays_sparse
 from dimpipe.errors import DataError, suggestion
 from dimpipe.params import doc, expecting
 from dimpipe.preprocessing.rowwise import plan_without_pass
+from dimpipe.stats.by_column import reduce_by_column
 
 _Positive = Annotated[float, Field(gt=0)]
 
@@ -29,7 +33,9 @@ class Weight(Step):
     """Multiply each column by a weight.
 
     `weight: coslat` gives each cell of a map the square root of the cosine of its latitude, so that
-    variance counts by area. It takes no pass, and sparse data stays sparse.
+    variance counts by area. `weight: idf` gives 1 + log((1 + n) / (1 + m)) to a column that is not
+    zero in m of n rows, as scikit-learn's TF-IDF does, in one pass; other weights take none. Sparse
+    data stays sparse.
     """
 
     name = "weight"
@@ -39,16 +45,23 @@ class Weight(Step):
     dimensions = {"weights": ("feature",)}
 
     weights: Annotated[
-        Literal["coslat"] | list[_Positive] | dict[str, _Positive],
+        Literal["coslat", "idf"] | str | list[_Positive] | dict[str, _Positive],
         BeforeValidator(_plain),
-        expecting("coslat, or positive numbers in a list or by column name"),
-        doc("A list of one for each column; or a mapping from some columns, the rest having 1."),
+        expecting("coslat, idf, an annotation's name, or positive numbers in a list or by column"),
+        doc(
+            "Or the name of an annotation of the columns; a list of one for each column; or a "
+            "mapping from some columns, the rest having 1."
+        ),
     ] = "coslat"
 
     def honours_weights(self) -> bool:
         return True
 
     def plan(self, data: Dataset) -> StepPlan:
+        if self.checked().weights == "idf":
+            output, size = data.rescaled(None, np.ones(data.shape[1])), 8 * data.shape[1]
+            reading = cheapest_access(data, _counting_footprint(data))
+            return StepPlan("inverse document frequencies", 1, reading, output, model_bytes=size)
         output = data.rescaled(None, 1 / self._weights(data))
         return plan_without_pass("columns weighted", output, 8 * data.shape[1])
 
@@ -65,6 +78,11 @@ class Weight(Step):
         weights, width = self.checked().weights, data.shape[1]
         if weights == "coslat":
             return np.sqrt(np.cos(np.radians(_latitudes(data))))
+        if weights == "idf":
+            [used] = reduce_by_column(data, _nonzero, _counting_footprint(data), label="counting")
+            return 1 + np.log((1 + data.total_weight) / (1 + used))
+        if isinstance(weights, str):
+            return _annotated(data, weights.removeprefix("var/"))
         if isinstance(weights, dict):
             return _by_column(data, weights)
         if len(weights) != width:
@@ -79,6 +97,28 @@ class Weight(Step):
 
     def findings(self) -> list[str]:
         return [f"weights from {self.weights_.min():.3g} to {self.weights_.max():.3g}"]
+
+
+def _counting_footprint(data: Dataset) -> Footprint:
+    return Footprint(cell=18, summary=8 * data.shape[1], densifies=not stays_sparse(data))
+
+
+def _nonzero(block: Block) -> Array:
+    return block.column_sums(block.values(FLOAT64) != 0)[None]
+
+
+def _annotated(data: Dataset, name: str) -> Array:
+    if name not in data.var or data.var[name].kind != "number":
+        hint = suggestion(name, ["coslat", "idf", *data.var.of_kind("number")])
+        raise DataError(f'{data.name} has no numbers called "{name}" to weight columns by. {hint}')
+    weights = np.ma.filled(data.var[name].values[:].astype(float), np.nan)
+    if len(odd := np.flatnonzero(~(np.isfinite(weights) & (weights > 0)))):
+        column = odd[0] if data.columns is None else f'"{data.columns[odd[0]]}"'
+        raise DataError(
+            f'{data.name}, column {column}: its "{name}" is {weights[odd[0]]:g}, but a weight must '
+            'be a positive number. Correct it, or drop such columns by "where".'
+        )
+    return weights
 
 
 def _latitudes(data: Dataset) -> Array:

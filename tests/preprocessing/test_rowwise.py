@@ -8,6 +8,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import normalize
 
@@ -68,3 +69,29 @@ def test_weights_go_by_name_and_mistakes_are_named():
     ]:
         with pytest.raises(DimpipeError, match=complaint):
             dimpipe.Weight(weights).fit(frame)
+
+
+@given(x=matrices(), layout=LAYOUTS)
+def test_the_median_sum_is_that_of_the_fitted_rows_with_any(x, layout):
+    x = np.abs(x) + 1
+    x[0], weights = 0, np.arange(len(x)) % 3 + 1
+    step = dimpipe.Normalize(target_sum="median").fit(layout(x), sample_weight=weights)
+    median = np.median(np.repeat(x.sum(axis=1), weights)[1:])
+    assert_allclose(dense(step.transform(layout(7 * x[1:]))).sum(axis=1), median)
+
+
+@given(layout=LAYOUTS)
+def test_idf_gives_the_tf_idf_of_scikit_learn(layout):
+    counts = np.random.default_rng(0).poisson(np.linspace(0, 3, 9), (40, 9))
+    steps = dimpipe.Pipeline([dimpipe.Weight("idf"), dimpipe.Normalize()]).fit(layout(counts[:25]))
+    expected = TfidfTransformer().fit(counts[:25]).transform(counts[25:])
+    assert_allclose(dense(steps.transform(layout(counts[25:]))), expected.toarray())
+
+
+def test_weights_come_from_an_annotation_of_the_columns():
+    var = pd.DataFrame({"length": [2, 5], "gappy": [1, np.nan], "kind": "gene"}, index=["a", "b"])
+    cells = pytest.importorskip("anndata").AnnData(np.ones((1, 2)), var=var)
+    assert_allclose(dimpipe.Weight("length").fit(cells).weights_, [2, 5])
+    for name, complaint in [("lenght", 'mean "length"'), ("gappy", '"b"'), ("kind", "no numbers")]:
+        with pytest.raises(DimpipeError, match=complaint):
+            dimpipe.Weight(name).fit(cells)

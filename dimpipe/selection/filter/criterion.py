@@ -49,12 +49,24 @@ class Filter(UsesTarget):
     """Whether a subset's score stops rising as the subset grows."""
     has_pvalues: ClassVar[bool] = False
     has_markers: ClassVar[bool] = False
+    takes_gaps: ClassVar[bool] = True
     sign: ClassVar[int] = 1
     """-1 if a lower value is better. `rank` and `subset_scorer` give the value times this."""
     passes: ClassVar[int] = 1
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         raise NotImplementedError
+
+    def rank_for(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
+        """The ranking from which so many columns will be kept."""
+        return self.rank(labelled, seed)
+
+    def nests(self) -> bool:
+        """Whether its ranking is the same for every size."""
+        return True
+
+    def planned_passes(self, labelled: LabelledData) -> int:
+        return self.passes
 
     def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
         raise NotImplementedError

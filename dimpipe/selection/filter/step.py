@@ -27,6 +27,7 @@ from dimpipe.selection.filter.information import (
 from dimpipe.selection.filter.markers import Markers
 from dimpipe.selection.filter.redundancy import Cfs, Mrmr
 from dimpipe.selection.filter.relief import Relief
+from dimpipe.selection.filter.seurat import Seurat, SeuratV3
 from dimpipe.selection.filter.significance import Association, benjamini_hochberg
 from dimpipe.selection.filter.tree import Tree
 from dimpipe.selection.filter.univariate import Chi2, Correlation, Cosine, FTest, Variance
@@ -44,7 +45,8 @@ FILTERS = (
     *(Variance, Correlation, Cosine, Cfs, FTest, Chi2),
     *(Consistency, Relief, Tree),
 )
-AnyFilter = Annotated[Any, OneOf("criterion", *FILTERS)]
+"""The criteria that take any numbers."""
+AnyFilter = Annotated[Any, OneOf("criterion", *FILTERS, Seurat, SeuratV3)]
 
 # Memory for each column that is ranked: its score, p-value and place in the order.
 _RANKING_BYTES = 100
@@ -119,7 +121,7 @@ class FilterSelector(SearchingSelector):
         markers = 16 * labelled.n_classes * data.shape[1] if criterion.has_markers else 0
         return StepPlan(
             f"{search.words} by {criterion.name}{sampled}",
-            criterion.passes + len(scoring_levels),
+            criterion.planned_passes(labelled) + len(scoring_levels),
             max([access, *scoring_levels], key=lambda way: way.peak),
             self._output_meta(data),
             more_passes=more_passes,
@@ -134,6 +136,8 @@ class FilterSelector(SearchingSelector):
         try:
             self._choose(data, labelled, plan)
         except MissingValueError:  # so data without gaps pays nothing for them
+            if not self.checked().criterion.takes_gaps:
+                raise
             if self.checked().criterion.uses_bins(labelled):
                 self.gaps_ = "a gap counts as a bin of its own"
                 labelled = replace(labelled, rows=labelled.rows.allowing_missing())
@@ -157,7 +161,8 @@ class FilterSelector(SearchingSelector):
         if criterion.uses_bins(labelled):
             self.n_samples_binned_ = edge_rows(CodedData.of(labelled).dataset)
         if self._ranks():
-            self._keep_best(data, labelled.dataset, criterion.rank(labelled, seed))
+            ranking = criterion.rank_for(labelled, self._sizes(data)[1], seed)
+            self._keep_best(data, labelled.dataset, ranking)
         else:
             scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))
             self._search(data, labelled.dataset, plan.choices, scorer)
@@ -192,6 +197,9 @@ class FilterSelector(SearchingSelector):
             self.classes_ = markers.classes
             self.differences_, self.effect_sizes_ = markers.differences, markers.effect_sizes
         self._refuse_ties(data)
+
+    def nested_parameter(self) -> str | None:
+        return super().nested_parameter() if self.checked().criterion.nests() else None
 
     def tables(self) -> dict[str, ModelTable]:
         tables = super().tables()
