@@ -10,7 +10,7 @@ from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotations
-from dimpipe.data.edits import RowMap, Stage, View
+from dimpipe.data.edits import RowMap, Stage, View, traced_columns
 from dimpipe.data.grid import Grid
 from dimpipe.data.schema import Category, Schema
 from dimpipe.data.weighting import Weighting
@@ -184,8 +184,16 @@ class Dataset:
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """The directions in which a pass can advance. A row map needs whole rows."""
-        return (Axis.ROWS,) if self.stages else (Axis.ROWS, Axis.COLUMNS)
+        """The directions in which a pass can advance. Most row maps need whole rows."""
+        by_column = all(stage.row_map.by_column for stage in self.stages)
+        dense = self.source.density is None and not self.sparse
+        return (
+            (Axis.ROWS, Axis.COLUMNS) if not self.stages or (by_column and dense) else (Axis.ROWS,)
+        )
+
+    def stored_columns(self) -> Array:
+        """Each column's number in the source. Only for a dataset that can be read by columns."""
+        return traced_columns(self.stages, self.view, np.arange(self.shape[1]))[0]
 
     @property
     def held_bytes(self) -> int:

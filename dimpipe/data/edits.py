@@ -1,7 +1,8 @@
 """The edits pending on a dataset, and how a worker applies them to a tile as it is read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -53,6 +54,8 @@ class RowMap:
     """Its working memory for each row, besides its input and output."""
     held_bytes: int = 0
     """The arrays that the function holds."""
+    by_column: bool = field(default=False, kw_only=True)
+    """Whether each column comes from its own alone. A dense block may then hold only some."""
     affine: tuple[Array, Array | float] | None = None
     """A matrix and an offset, if the function is just `block @ matrix + offset`."""
 
@@ -141,25 +144,52 @@ class BlockReader:
     def _column_blocks(
         self, read: TileRead, values: Matrix, source_rows: Array | range, workspace: Workspace
     ) -> Iterator[Block]:
-        view, band = self.view, read.tile.columns
-        if view.columns is None:
-            positions = stored = np.arange(band.start, band.stop)
-        else:
-            positions = np.flatnonzero((view.columns >= band.start) & (view.columns < band.stop))
-            stored = view.columns[positions]
+        """Only the columns that come out of the last view are taken, and put through the stages."""
+        band, views = read.tile.columns, [*(stage.view for stage in self.stages), self.view]
+        positions = self._positions_in(band)
         if read.keep is not None:
             source_rows = np.flatnonzero(read.keep)
+        rows = slice(0, len(source_rows))
         for start, stop in _even_spans(len(positions), self.block_length):
-            at = positions[start:stop]
-            if view.columns is None:
-                part = values[:, start:stop]
+            stored, *places = traced_columns(self.stages, self.view, positions[start:stop])
+            if (np.diff(stored) == 1).all():
+                part = values[:, stored[0] - band.start : stored[-1] + 1 - band.start]
             else:
-                part = _take_columns(values, stored[start:stop] - band.start)
+                part = _take_columns(values, stored - band.start)
             if read.keep is not None:
                 part = part[source_rows]
-            if not self.checked:
-                check_finite(part, source_rows, stored[start:stop], view.allow_missing, depth=0)
-            yield view.block(part, slice(0, len(source_rows)), at, source_rows, workspace)
+            for depth, (view, at) in enumerate(zip(views, places, strict=True)):
+                if depth or not self.checked:
+                    check_finite(part, source_rows, stored, view.allow_missing, depth)
+                block = view.block(part, rows, at, source_rows, workspace.inner(depth))
+                if depth < len(self.stages):
+                    part = self.stages[depth].row_map.function(block)
+            yield block
+
+    def _positions_in(self, band: slice) -> Array:
+        """The dataset's columns that come from this band of the source's."""
+        if self._by_stored is None:
+            return np.arange(band.start, band.stop)
+        stored, positions = self._by_stored
+        return np.sort(positions[slice(*np.searchsorted(stored, [band.start, band.stop]))])
+
+    @cached_property
+    def _by_stored(self) -> tuple[Array, Array] | None:
+        """The source's columns that are chosen, in its order, and the position of each."""
+        views = [*(stage.view for stage in self.stages), self.view]
+        if not (choices := [view.columns for view in views if view.columns is not None]):
+            return None
+        stored = traced_columns(self.stages, self.view, np.arange(len(choices[-1])))[0]
+        order = np.argsort(stored, kind="stable")
+        return stored[order], order
+
+
+def traced_columns(stages: tuple[Stage, ...], view: View, positions: Array) -> list[Array]:
+    """Where some columns lie in the source, and then after each view, if stages go `by_column`."""
+    places = [positions]
+    for one in (view, *(stage.view for stage in reversed(stages))):
+        places.append(places[-1] if one.columns is None else one.columns[places[-1]])
+    return places[::-1]
 
 
 def _even_spans(length: int, longest: int) -> Iterator[tuple[int, int]]:

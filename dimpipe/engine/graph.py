@@ -21,6 +21,7 @@ from dimpipe.engine.ahead import read_ahead
 from dimpipe.engine.executor import Graph
 from dimpipe.engine.memory import Schedule
 from dimpipe.engine.tasks import Tasks, journal_key, run_tasks
+from dimpipe.storage.calls import Calls
 from dimpipe.storage.dask_source import DaskSource, loader_of_blocks
 from dimpipe.storage.flat import narrowed
 from dimpipe.storage.labels import GRAIN, StoredLabels
@@ -72,7 +73,8 @@ def block_tasks(
         return DataNode(None, run), List(*(_loader(source, read.tile) for read in run))
 
     source = narrowed(data.source, data.first_view.columns)
-    checked = data.source in _ALL_FINITE
+    never_infinite = isinstance(data.source, Calls) and data.first_view.allow_missing
+    checked = never_infinite or data.source in _ALL_FINITE
     edits = data.stages, data.view, plan.axis, plan.block_length
     reader = BlockReader(*edits, checked, weighting, _lazy_filter(data))
     work, upstream = _Work(reader, consume, plan.ahead), _graph_of(data.source)
@@ -99,9 +101,9 @@ def run_pass(
     except BadValueError as bad:
         raise bad.explained(data.source, data.stored_names()) from None
     # A pass that writes, and so does not merge, skips the rows that a resumed run finds written.
-    view = data.first_view
-    saw_everything = merge and data.keep is None and view.columns is None
-    if saw_everything and not view.allow_missing:
+    views = [*(stage.view for stage in data.stages), data.view]
+    saw_everything = merge and data.keep is None and all(one.columns is None for one in views)
+    if saw_everything and not views[0].allow_missing:
         _ALL_FINITE.add(data.source)
     return results
 
@@ -190,9 +192,7 @@ def reads_by_task(data: Dataset, plan: Schedule) -> TaskReads:
 def _column_reads(data: Dataset, length: int) -> list[TileRead]:
     """The bands of `length` columns that hold any of the dataset's columns."""
     rows, width = data.source.shape
-    starts: Any = range(0, width, length)
-    if data.view.columns is not None:
-        starts = (np.unique(data.view.columns // length) * length).tolist()
+    starts = (np.unique(data.stored_columns() // length) * length).tolist()
     tiles = (Tile(slice(0, rows), slice(start, min(start + length, width))) for start in starts)
     keep = data.keep if _lazy_filter(data) is None else None
     return [TileRead(tile, 0, keep) for tile in tiles]

@@ -214,8 +214,10 @@ def _line_bytes(data: Dataset, footprint: Footprint, axis: Axis) -> int:
     for stage in data.stages:
         row_map = stage.row_map
         copy = dtype.itemsize if filtered or stage.view.columns is not None else 0
-        total += _cells(width, density) * (8 + copy) + row_map.row_bytes
-        width, dtype, density = row_map.width, row_map.dtype, row_map.density
+        share = 1 if axis is Axis.ROWS else width / row_map.width
+        total += _cells(width, density) * (8 + copy) + share * row_map.row_bytes
+        width = row_map.width if axis is Axis.ROWS else width
+        dtype, density = row_map.dtype, row_map.density
         total += _cells(width, density) * dtype.itemsize
         filtered = False
     copied = filtered or data.view.columns is not None

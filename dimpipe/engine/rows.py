@@ -34,6 +34,9 @@ from dimpipe.storage.source import Axis, Source
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.writing import CHUNK_BYTES, write_region
 
+# A tile of more cells than this has left the processor's cache before its blocks are used.
+_LARGE_BAND_CELLS = 2**23
+
 
 def output_dtype(data: Dataset) -> DType:
     """The type of the rows once their shift and scale are applied."""
@@ -76,15 +79,22 @@ def _dense_part(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any
 
 
 def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
-    """Plan a pass that can go either way: by rows, unless only columns need no scratch copy."""
+    """Plan a pass that can go either way: by rows, unless the chunks favour columns."""
     by_rows = access(data, footprint)
-    if by_rows.scratch and Axis.COLUMNS in data.axes:
+    if (by_rows.scratch or _lies_by_columns(data.source)) and Axis.COLUMNS in data.axes:
         try:
             by_columns = access(data, footprint, Axis.COLUMNS)
         except BudgetError:
             return by_rows
         return by_rows if by_columns.scratch else by_columns
     return by_rows
+
+
+def _lies_by_columns(source: Source) -> bool:
+    """Whether a band of chunks is large if it holds whole rows, and smaller if whole columns."""
+    (rows, columns), (height, width) = source.shape, source.chunk_shape
+    band = min(height, rows) * columns
+    return source.density is None and band > max(rows * width, _LARGE_BAND_CELLS)
 
 
 def spill(data: Dataset, label: str) -> Source:

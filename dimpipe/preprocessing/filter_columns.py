@@ -18,6 +18,7 @@ from dimpipe.errors import BudgetError, DataError
 from dimpipe.params import Count, Fraction, Natural, doc, mistake_at
 from dimpipe.preprocessing.filter_rows import Share
 from dimpipe.stats.by_column import reduce_by_column
+from dimpipe.stats.calls import are_calls, call_sums, with_sums
 from dimpipe.stats.correlated import correlated, first_of_each, plan_correlated
 from dimpipe.stats.majority import majority_footprint, majority_shares
 from dimpipe.units import counted
@@ -85,11 +86,11 @@ class FilterColumns(Step):
             f"columns held to {', '.join(rules) or 'no limit'}",
             passes,
             max(accesses, key=lambda way: way.peak),
-            output=left,
+            output=with_sums(left, np.empty(0)) if self._sums_calls(data) else left,
             model_bytes=9 * data.shape[1],
         )
 
-    def _fit(self, data: Dataset, plan: StepPlan) -> None:
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
         rules, width = self._rules(), data.shape[1]
         self.dropped_by_, self.support_ = np.full(width, "", object), np.ones(width, bool)
         self.variables_ = (
@@ -98,10 +99,15 @@ class FilterColumns(Step):
         indicators = data.schema.is_indicator if data.schema else np.zeros(width, bool)
         if "where" in rules:
             self._drop(data, "where", ~columns_meeting(data, rules["where"]))
-        nonzero, missing, mean = np.zeros((3, width))
-        if self._counts():
-            left = _left(data, self.support_)
-            nonzero[self.support_], missing[self.support_], mean[self.support_] = _measures(left)
+        nonzero, missing, mean = measures = np.zeros((3, width))
+        sums = np.zeros((4, width))
+        if self._sums_calls(data):
+            sums[:, self.support_] = call_sums(_left(data, self.support_))
+            measures[:] = _measures(data.shape[0], *sums[:3])
+        elif self._counts():
+            left = _left(data, self.support_).allowing_missing()
+            found = reduce_by_column(left, _sums, _footprint(left), label="counting")
+            measures[:, self.support_] = _measures(*found)
         if "min_nonzero" in rules:
             few = nonzero < rules["min_nonzero"] * (1 - _SLACK)
             self._drop(data, "min_nonzero", few & ~indicators)
@@ -124,6 +130,9 @@ class FilterColumns(Step):
             )
             numbers[numbers] = ~first_of_each(band)
             self._drop(data, "max_correlation", numbers)
+        if not self._sums_calls(data):
+            return None
+        return with_sums(self._transform(data), sums[:, self.support_])
 
     def _rules(self) -> dict[str, Any]:
         given = {name: getattr(self.checked(), name) for name in _RULES}
@@ -131,6 +140,10 @@ class FilterColumns(Step):
 
     def _counts(self) -> bool:
         return bool(self._rules().keys() - {"where"})
+
+    def _sums_calls(self, data: Dataset) -> bool:
+        """Whether its pass finds the sums of genotypes, which `impute` then need not."""
+        return self._counts() and are_calls(data)
 
     def _window(self, data: Dataset) -> int:
         return max(min(self.checked().window or data.shape[1], data.shape[1] - 1), 1)
@@ -191,10 +204,10 @@ def _footprint(data: Dataset) -> Footprint:
     return Footprint(cell=26, summary=32 * data.shape[1], densifies=not stays_sparse(data))
 
 
-def _measures(data: Dataset) -> tuple[Array, Array, Array]:
+def _measures(
+    rows: Any, missing: Array, nonzero: Array, total: Array
+) -> tuple[Array, Array, Array]:
     """Each column's count of non-zeros, fraction of missing values, and mean."""
-    found = reduce_by_column(data.allowing_missing(), _sums, _footprint(data), label="counting")
-    rows, nonzero, missing, total = found
     return nonzero, missing / rows, total / np.where(rows > missing, rows - missing, np.inf)
 
 
@@ -202,7 +215,7 @@ def _sums(block: Block) -> Array:
     values, gaps = block.without_gaps(FLOAT64)
     rows = block.shape[0] if block.weights is None else block.weights.sum()
     sums = np.zeros((4, block.shape[1]))
-    sums[0], sums[1], sums[3] = rows, block.column_sums(values != 0), block.column_sums(values)
+    sums[0], sums[2], sums[3] = rows, block.column_sums(values != 0), block.column_sums(values)
     if gaps is not None:
-        sums[2] = block.column_sums(gaps)
+        sums[1] = block.column_sums(gaps)
     return sums

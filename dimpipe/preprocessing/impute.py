@@ -1,22 +1,23 @@
 """The `impute` step, and the exact medians that it can fill gaps with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Matrix
+from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.arrays.weights import divisor
 from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.edits import RowMap
 from dimpipe.engine.access import access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.rows import stays_sparse
+from dimpipe.engine.rows import cheapest_access, stays_sparse
 from dimpipe.params import doc
-from dimpipe.preprocessing.rowwise import edited_rows
+from dimpipe.stats.calls import are_calls, call_sums, filled_moments, has_sums
 from dimpipe.stats.column_stats import (
     ColumnStats,
     column_stats,
@@ -30,6 +31,8 @@ _TYPICAL_MEDIAN_PASSES = 3
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
 # Sums of weights that differ by less than this share are equal but for rounding.
 _TIE = 1e-12
+# Cells searched for gaps at once, so that they are still in cache after being copied.
+_SLAB_CELLS = 2**16
 
 
 class Impute(Step):
@@ -54,26 +57,43 @@ class Impute(Step):
 
     def plan(self, data: Dataset) -> StepPlan:
         strategy, width = self.checked().strategy, data.shape[1]
-        median = strategy == "median"
-        footprint = _median_footprint(data) if median else column_stats_footprint(data)
+        output, passes = _filled(data, np.zeros(width)), 1
+        if median := strategy == "median":
+            reading, passes = access(data, _median_footprint(data)), 1 + _TYPICAL_MEDIAN_PASSES
+        else:
+            reading = cheapest_access(data, column_stats_footprint(data))
+        if not median and are_calls(data):
+            moments = filled_moments(1, np.zeros((4, width)), np.zeros(width))
+            output, passes = replace(output, moments=moments), int(not has_sums(data))
         return StepPlan(
             f"gaps filled with the {strategy}",
-            passes=1 + _TYPICAL_MEDIAN_PASSES if median else 1,
-            access=access(data, footprint),
-            output=_filled(data, np.zeros(width)),
+            passes,
+            reading,
+            output,
             more_passes="typically" if median else "",
             model_bytes=16 * width,
         )
 
-    def _fit(self, data: Dataset, plan: StepPlan) -> None:
-        parameters, found = self.checked(), column_stats(data)
-        if parameters.strategy == "median":
+    def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:
+        median, rows = self.checked().strategy == "median", data.shape[0]
+        if not median and are_calls(data):
+            missing, _, total, _ = sums = call_sums(data)
+            self._learn(rows, missing.astype(np.intp), total / divisor(rows - missing))
+            moments = filled_moments(rows, sums, self.statistics_.astype(data.float_dtype))
+            return replace(self._transform(data), moments=moments)
+        found = column_stats(data)
+        if median:
             middles = _medians(data.allowing_missing(), found)
         else:  # clipping keeps a constant column constant, whatever the rounding of its sum
             middles = np.clip(found.total / divisor(found.present), found.lowest, found.highest)
-        constant = (found.present == 0) | (parameters.strategy == "constant")
+        self._learn(rows, found.missing, middles)
+        return None
+
+    def _learn(self, rows: int, missing: Array, middles: Array) -> None:
+        parameters = self.checked()
+        constant = (missing == rows) | (parameters.strategy == "constant")
         self.statistics_ = np.where(constant, parameters.fill_value, middles)
-        self.n_missing_, self.n_samples_seen_ = found.missing, data.shape[0]
+        self.n_missing_, self.n_samples_seen_ = missing, rows
 
     def _transform(self, data: Dataset) -> Dataset:
         return _filled(data, self.statistics_)
@@ -90,21 +110,38 @@ class Impute(Step):
         return []
 
 
-def describe_gaps(missing: Array) -> str:
+def describe_gaps(missing: Array, fate: str = "filled") -> str:
     gaps, columns = int(missing.sum()), int(np.count_nonzero(missing))
-    return f"{counted(gaps, 'missing value')} filled, in {counted(columns, 'column')}"
+    return f"{counted(gaps, 'missing value')} {fate}, in {counted(columns, 'column')}"
 
 
 def _filled(data: Dataset, statistics: Array) -> Dataset:
-    return edited_rows(data.allowing_missing(), partial(_fill, statistics), statistics.nbytes)
+    dtype, density = data.float_dtype, data.density if stays_sparse(data) else None
+    row_bytes = round(data.shape[1] * (2 if density is None else 16 * density))
+    fill = partial(_fill, statistics, dtype)
+    row_map = RowMap(
+        fill, data.shape[1], dtype, density, row_bytes, statistics.nbytes, by_column=True
+    )
+    return data.allowing_missing().mapped(row_map, data.columns)
 
 
-def _fill(statistics: Array, values: Matrix) -> None:
-    if isinstance(values, np.ndarray):
-        np.copyto(values, statistics, where=np.isnan(values))
-    else:
+def _fill(statistics: Array, dtype: DType, block: Block) -> Matrix:
+    values, fill = block.values(dtype), statistics[block.columns]
+    if not isinstance(values, np.ndarray):  # CSR values are a copy already
         gaps = np.isnan(values.data)
-        values.data[gaps] = statistics[values.indices[gaps]]
+        values.data[gaps] = fill[values.indices[gaps]]
+        return values
+    filled = block.workspace.like("edited", values, dtype)
+    by_rows = filled.flags.c_contiguous
+    given, lines = (values, filled) if by_rows else (values.T, filled.T)
+    length = lines.shape[1]
+    step = max(_SLAB_CELLS // length, 1)
+    for start in range(0, len(lines), step):
+        slab = lines[start : start + step]
+        slab[...] = given[start : start + step]
+        gaps = np.flatnonzero(np.isnan(slab))
+        slab.reshape(-1)[gaps] = fill[gaps % length if by_rows else start + gaps // length]
+    return filled
 
 
 @dataclass(eq=False)

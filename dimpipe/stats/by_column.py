@@ -21,6 +21,13 @@ def reduce_by_column(
     """Numbers x columns. A block's summary is such an array, or converts to one."""
     if cheapest_access(data, footprint).axis is Axis.ROWS:
         return np.asarray(reduce_blocks(data, summarize, footprint, label=label))
+    return by_columns(data, summarize, footprint, label)
+
+
+def by_columns(
+    data: Dataset, summarize: Callable[[Block], Any], footprint: Footprint, label: str
+) -> Array:
+    """As `reduce_by_column`, from blocks of whole columns."""
     of_columns = partial(_of_columns, summarize)
     pieces = reduce_blocks(data, of_columns, footprint, label=label, axis=Axis.COLUMNS)
     numbers = np.empty((len(pieces[0][1]), data.shape[1]))

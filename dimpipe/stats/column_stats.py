@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,9 @@ from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.rows import stays_sparse
+from dimpipe.engine.rows import cheapest_access, stays_sparse
+from dimpipe.stats.by_column import by_columns
+from dimpipe.storage.source import Axis
 
 
 @dataclass(eq=False)
@@ -73,22 +76,76 @@ def column_stats_footprint(data: Dataset) -> Footprint:
 
 
 def column_stats(data: Dataset) -> ColumnStats:
-    footprint = column_stats_footprint(data)
-    return reduce_blocks(data.allowing_missing(), ColumnStats.of, footprint, label="finding gaps")
+    data, footprint, label = data.allowing_missing(), column_stats_footprint(data), "finding gaps"
+    if cheapest_access(data, footprint).axis is Axis.ROWS:
+        return reduce_blocks(data, ColumnStats.of, footprint, label=label)
+    missing, *others = by_columns(data, _stacked_stats, footprint, label)
+    return ColumnStats(missing.astype(np.intp), *others)
 
 
-def missing_counts(data: Dataset) -> Array:
-    """Each column's count of NaN, quicker than by `column_stats`. Integers take no pass."""
-    if data.dtype.kind != "f":
-        return np.zeros(data.shape[1], np.intp)
-    footprint = Footprint(cell=1, summary=8 * data.shape[1])
-    return reduce_blocks(data.allowing_missing(), _missing, footprint, label="finding gaps")
+def _stacked_stats(block: Block) -> Array:
+    return np.stack(list(vars(ColumnStats.of(block)).values()))
 
 
-def _missing(block: Block) -> Array:
-    if not block.sparse:
-        return np.count_nonzero(np.isnan(block.raw), axis=0)
-    return np.bincount(block.raw.indices[np.isnan(block.raw.data)], minlength=block.shape[1])
+def count_gaps(data: Dataset, used: Array) -> tuple[Array, int]:
+    """Among the columns in a mask: each one's count of NaN, and the rows that lack over half.
+
+    It is quicker than `column_stats`, and integers take no pass.
+    """
+    (rows, width), half = data.shape, np.count_nonzero(used) / 2
+    counts = np.zeros(width, np.intp)
+    if data.dtype.kind != "f" or not half:
+        return counts, 0
+    data, label = data.select_columns(np.flatnonzero(used)).allowing_missing(), "finding gaps"
+    footprint = Footprint(cell=2, line=16, summary=8 * (width + min(rows, width)))
+    if rows > width or cheapest_access(data, footprint).axis is Axis.ROWS:
+        found = reduce_blocks(data, partial(_gaps_in_rows, half), footprint, label=label)
+        counts[used] = found[:-1]
+        return counts, int(found[-1])
+    gaps = reduce_blocks(data, _Gaps.of, footprint, label=label, axis=Axis.COLUMNS)
+    columns, in_columns = map(np.concatenate, zip(*gaps.pieces, strict=True))
+    counts[np.flatnonzero(used)[columns]] = in_columns
+    return counts, int(np.count_nonzero(gaps.in_rows > half))
+
+
+def _gaps(block: Block) -> tuple[Array, Array]:
+    """The count of NaN in each row, and in each column."""
+    raw = block.raw
+    if block.sparse:
+        gaps = np.isnan(raw.data)
+        in_rows = np.diff(np.searchsorted(np.flatnonzero(gaps), raw.indptr))
+        return in_rows, np.bincount(raw.indices[gaps], minlength=block.shape[1])
+    gaps = np.isnan(raw)
+    return count_marks(gaps, axis=1), count_marks(gaps, axis=0)
+
+
+def _gaps_in_rows(half: float, block: Block) -> Array:
+    in_rows, in_columns = _gaps(block)
+    return np.append(in_columns, np.count_nonzero(in_rows > half))
+
+
+@dataclass(eq=False)
+class _Gaps:
+    """Of blocks of whole columns: each row's count, and each block's columns with theirs."""
+
+    in_rows: Array
+    pieces: list[tuple[Array | slice, Array]]
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        in_rows, in_columns = _gaps(block)
+        return cls(in_rows, [(block.columns, in_columns)])
+
+    def __iadd__(self, other: Self) -> Self:
+        self.in_rows += other.in_rows
+        self.pieces += other.pieces
+        return self
+
+
+def count_marks(mask: Array, axis: int) -> Array:
+    """As `count_nonzero`, but quicker, by adding bytes into the narrowest type that will do."""
+    narrowest = np.min_scalar_type(mask.shape[axis])
+    return np.asarray(np.add.reduce(mask.view(np.uint8), axis, narrowest), np.intp)
 
 
 def entries_where(block: Block, wanted: Callable[[Array, Array], Array]) -> tuple[Array, ...]:

@@ -129,8 +129,7 @@ def _footprint(data: Dataset, window: int, axis: Axis, gaps: bool) -> Footprint:
 
 def plan_correlated(data: Dataset, window: int, gaps: bool) -> Access:
     """By columns if there are more of them than rows, and they can be read so; else by rows."""
-    chosen = data.view.columns
-    in_order = Axis.COLUMNS in data.axes and (chosen is None or (np.diff(chosen) > 0).all())
+    in_order = Axis.COLUMNS in data.axes and (np.diff(data.stored_columns()) > 0).all()
     if in_order and not data.sparse and data.shape[1] > max(data.shape[0], 2 * window):
         try:
             return access(data, _footprint(data, window, Axis.COLUMNS, gaps), Axis.COLUMNS)
