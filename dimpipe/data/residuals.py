@@ -39,7 +39,8 @@ class Residuals:
     def of(self, data: Dataset, intercept: Array) -> Dataset:
         (_, width), dtype = self.coefficients.shape, self.coefficients.dtype
         held = self.coefficients.nbytes + self.design.nbytes
-        row_map = RowMap(self, width, dtype, row_bytes=8 * width * data.sparse, held_bytes=held)
+        row_bytes = 8 * width * data.sparse
+        row_map = RowMap(self, width, dtype, None, row_bytes, held, by_column=True)
         return replace(data, moments=None).rescaled(intercept).mapped(row_map, data.columns)
 
     def __call__(self, block: Block) -> Array:
