@@ -12,6 +12,7 @@ from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import View
 from dimpipe.data.schema import Schema
+from dimpipe.data.variants import are_variants
 from dimpipe.errors import listing
 from dimpipe.io.dispatch import open_request
 from dimpipe.io.files import extension
@@ -82,6 +83,8 @@ def _widened(data: Dataset, features: Features, used: Array) -> Dataset:
     positions = np.zeros(len(used), np.intp)
     positions[used] = np.arange(data.shape[1])
     wide = replace(data.select_columns(positions), columns=features.names, grid=features.grid)
+    if are_variants(data.var):  # they are matched by now, and the copies would look like repeats
+        wide = replace(wide, var=features.var)
     if data.sparse:
         stored = positions if data.view.columns is None else data.view.columns[positions]
         part = StackedPart(data.source, np.where(used, stored, -1))
