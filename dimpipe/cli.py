@@ -31,7 +31,10 @@ app = typer.Typer(
 
 # These mean that the user gave a bad path, and so exit with status 2.
 _PATH_ERRORS = {errno.ENOENT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR}
-_WRITABLE = "A .csv, .tsv, .parquet, .npy, .npz, .h5ad or .nc; or NAME.parquet/ for shards."
+_WRITABLE = (
+    "A .csv, .tsv, .parquet, .npy, .npz, .h5ad, .nc, .eigenvec or .eigenval; or NAME.parquet/ for "
+    "shards."
+)
 
 ResultPath = Annotated[str, typer.Argument(metavar="RESULT", help="A finished result.")]
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.yaml", help="The job.")]
@@ -95,6 +98,9 @@ def apply(
     original: Annotated[
         bool, typer.Option("--original", help="Write selected columns as the input has them.")
     ] = False,
+    least_squares: Annotated[
+        bool, typer.Option("--least-squares", help="Fit a row with gaps on the columns it has.")
+    ] = False,
     vector: Vector = None,
     dtype: DType = None,
     memory: Memory = None,
@@ -105,6 +111,7 @@ def apply(
     """Transform new rows with a fitted result."""
     changes = _parsed(overrides, memory=memory)
     options: dict[str, Any] = {"original": original, "vector": vector, "dtype": dtype}
+    options["least_squares"] = least_squares
     with _whole_process():
         print(
             dimpipe.apply(

@@ -11,8 +11,10 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.lineage import passed_columns, used_columns
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Role
+from dimpipe.base.step import Role, Step
 from dimpipe.data.dataset import Dataset, held_bytes
+from dimpipe.decomposition.least_squares import transform_with_gaps
+from dimpipe.decomposition.pca import PCA, SVD
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing
 from dimpipe.io.changes import check_unmatched
@@ -34,7 +36,7 @@ from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manifest
 from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, open_rows, save_rows
-from dimpipe.stats.column_stats import missing_counts
+from dimpipe.stats.column_stats import count_gaps
 from dimpipe.storage.masks import selected
 from dimpipe.storage.paths import AnyPath, as_path, remove
 from dimpipe.units import counted
@@ -50,6 +52,7 @@ class _Application(Section, title="apply"):
     input: Input
     output: Location
     original: bool = False
+    least_squares: bool = False
     memory: Size | None = None
     cluster: Cluster = None
 
@@ -67,6 +70,7 @@ def apply(
     overrides: Mapping[str, Any] | None = None,
     *,
     original: bool = False,
+    least_squares: bool = False,
     vector: str | None = None,
     dtype: str | None = None,
     overwrite: bool = False,
@@ -76,8 +80,10 @@ def apply(
 
     `overrides` set `memory` and `input.*`. `vector` and `dtype` are as for `export`. With
     `original`, the selected columns are written as the input has them, whatever prepared them.
+    With `least_squares`, gaps are not filled: a row is fitted on the columns that it has.
     """
     given = {"model": result, "input": {"path": data}, "output": output, "original": original}
+    given["least_squares"] = least_squares
     document = Document("apply", given)
     use_cluster_file(document, cluster)
     task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
@@ -129,6 +135,8 @@ def _apply(
     pipeline = load_steps(task.model)
     if task.original:
         _check_selects(task.model, pipeline)
+    if task.least_squares and (obstacle := _obstacle_to_least_squares(pipeline)):
+        raise JobError(f"{task.model}: {obstacle}. Leave out --least-squares.")
     training = read_manifest(as_path(task.model))["job"]["input"]
     work = task.model_dump(
         mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
@@ -144,7 +152,7 @@ def _apply(
                 check((new.shape[0], len(pipeline[-1].get_feature_names_out())))
         context.start_workers()
         with reserving(pipeline.model_bytes):
-            rows, findings = _transformed(pipeline, new, task)
+            rows, findings, notices = _transformed(pipeline, new, task)
             save_rows(rows, draft / DATA)
             context.check_input()
             if then is not None:
@@ -153,7 +161,8 @@ def _apply(
         record = context.record(task.model_dump(mode="json"), new, pipeline, rows)
         for step, lines in zip(record["steps"], findings, strict=True):
             step["findings"] = lines
-        record["notices"] = [*new.notices, *(_IN_TRAINING + one for one in pipeline.notices())]
+        notices += [_IN_TRAINING + one for one in pipeline.notices()]
+        record["notices"] = [*new.notices, *notices]
         return context.finish(record)
 
 
@@ -166,28 +175,62 @@ def _check_selects(model: str, pipeline: Pipeline) -> None:
             )
 
 
+def _first_reducing(pipeline: Pipeline) -> Step | None:
+    return next((step for step in pipeline if step.role is Role.REDUCES), None)
+
+
+def _obstacle_to_least_squares(pipeline: Pipeline) -> str:
+    reducing, filled = _first_reducing(pipeline), False
+    if not isinstance(reducing, PCA | SVD):
+        return "least squares needs pca or svd as the first step that makes new columns"
+    for step in pipeline.steps[: pipeline.steps.index(reducing)]:
+        if isinstance(step, Normalize) or (filled and step.drops_rows):
+            return f"{step.name} needs whole rows, so their gaps must be filled"
+        filled |= isinstance(step, Impute)
+    return ""
+
+
 def _transformed(
     pipeline: Pipeline, new: Dataset, task: _Application
-) -> tuple[Dataset, list[list[str]]]:
-    """The transformed rows, and each step's findings. Those about training are marked so."""
-    data, findings, original = new, [], task.original
+) -> tuple[Dataset, list[list[str]], list[str]]:
+    """The transformed rows, each step's findings, and notices. Those of training are marked so."""
+    data, findings, notices, original = new, [], [], task.original
+    keeps_gaps = task.least_squares
     for position, step in enumerate(pipeline):
         lines, given = step.findings(), data
-        data = step.transform_dataset(given)
+        if not keeps_gaps:
+            data = step.transform_dataset(given)
+        elif isinstance(step, PCA | SVD):
+            data, keeps_gaps = transform_with_gaps(step, given), False
+        elif isinstance(step, Impute):
+            data = step.features.taken_from(given)
+        else:
+            data = step.transform_dataset(given.allowing_missing())
         if step.drops_rows:
             lines = [data.notices[-1].removeprefix(f"{step.name}: ").removesuffix(".")]
         elif original and step.role is Role.PREPARES and data.shape == given.shape:
             lines = ["not applied to the original columns"]
         elif isinstance(step, Impute):
             given, later = step.features.taken_from(given), pipeline.steps[position + 1 :]
-            missing = missing_counts(given) * used_columns(later, given.shape[1])
-            if task.input.join != "outer":  # which says that whole columns may be absent
+            missing, gappy = count_gaps(given, used_columns(later, given.shape[1]))
+            # An outer join says that whole columns may be absent.
+            if task.input.join != "outer" and not keeps_gaps:
                 _check_not_invented(step, given, missing)
-            lines = [describe_gaps(missing)]
+            lines = [describe_gaps(missing, "left to least squares" if keeps_gaps else "filled")]
+            if gappy:
+                notices.append(_mostly_gaps(gappy, given, pipeline, filled=not keeps_gaps))
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
             lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
-    return _originals(pipeline, new, data) if original else data, findings
+    return _originals(pipeline, new, data) if original else data, findings, notices
+
+
+def _mostly_gaps(count: int, data: Dataset, pipeline: Pipeline, *, filled: bool) -> str:
+    notice = f"{data.name}: over half of the values are missing in {count:,} of "
+    notice += f"{counted(data.shape[0], 'row')}."
+    if not filled or _obstacle_to_least_squares(pipeline):
+        return notice
+    return f"{notice} Filling gaps draws a row towards the centre; --least-squares does not."
 
 
 def _originals(pipeline: Pipeline, new: Dataset, transformed: Dataset) -> Dataset:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from numpy.testing import assert_allclose
 
 import dimpipe
 from dimpipe import DimpipeError
@@ -75,3 +76,42 @@ def test_an_outer_join_lets_impute_fill_a_column_that_new_rows_lack(tmp_path):
     expected = np.column_stack([np.full(30, x[:, 0].mean()), x[:, 1]])
     np.testing.assert_allclose(dimpipe.read(result).to_numpy(), expected)
     assert "30 cells there count as missing" in str(result)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"pca": {"n_components": 3}},
+        {"pca": {"n_components": 3, "whiten": True, "rotation": "promax"}},
+        {"svd": {"n_components": 3}},
+    ],
+)
+def test_least_squares_fits_each_row_on_the_columns_that_it_has(tmp_path, last, sparse):
+    random = np.random.default_rng(0)
+    x = random.lognormal(size=(40, 12))
+    new = np.where(random.random(x.shape) < np.linspace(0, 1, 40)[:, None], np.nan, x)
+    np.save(tmp_path / "old.npy", x)
+    path = tmp_path / ("new.npz" if sparse else "new.npy")
+    scipy.sparse.save_npz(path, scipy.sparse.csr_array(new)) if sparse else np.save(path, new)
+    steps = ["impute", "log1p", "standardize", last]
+    job = {"input": str(tmp_path / "old.npy"), "steps": steps, "output": str(tmp_path / "model")}
+    fitted = dimpipe.load(model := dimpipe.run(job))
+    done = dimpipe.apply(model, path, tmp_path / "out.npy", least_squares=True)
+    assert f"in {np.sum(np.isnan(new).sum(axis=1) > 6)} of 40 rows" in str(done)
+
+    logs = np.log1p(x)
+    whole, rows = ((one - logs.mean(0)) / logs.std(0, ddof=1) for one in (logs, np.log1p(new)))
+    axes = np.linalg.svd(whole)[2][:3].T
+    points = [axes @ np.linalg.lstsq(axes[row == row], row[row == row])[0] for row in rows]
+    assert_allclose(np.load(tmp_path / "out.npy"), fitted[-1].transform(points), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"), [([KEEP_TWO], "needs pca or svd"), (["normalize", PCA], "whole rows")]
+)
+def test_least_squares_refuses_what_it_cannot_fit(tmp_path, steps, reason):
+    np.save(path := tmp_path / "x.npy", X)
+    model = dimpipe.run({"input": str(path), "steps": steps, "output": str(tmp_path / "model")})
+    with pytest.raises(DimpipeError, match=reason):
+        dimpipe.apply(model, path, tmp_path / "out.npy", least_squares=True)
