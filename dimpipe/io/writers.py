@@ -113,6 +113,8 @@ WRITERS = {
     ".h5ad": Writer("arrays.anndata_writer:write_h5ad", ("step",), uses_model=True),
     ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),
     ".nc": Writer("arrays.netcdf_writer:write_netcdf", ("step",), uses_model=True),
+    ".eigenvec": Writer("genotypes.eigenvec:write_eigenvec", ("step",), uses_model=True),
+    ".eigenval": Writer("genotypes.eigenvec:write_eigenval", ("step",), uses_model=True),
 }
 """By the ending of a name. One with a slash is a folder."""
 _PROJECTION = Writer("arrays.numpy_writer:write_projection", ("what", "step"))

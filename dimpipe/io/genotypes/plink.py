@@ -55,10 +55,10 @@ def read_plink(path: Path, request: Request) -> Dataset:
         bim["variant_id"], bim["chromosome"], bim["position"], bim["allele_1"], bim["allele_2"]
     )
     var |= Annotations({"centimorgans": Annotation(bim["centimorgans"].copy())})
-    ids = fam["sample"].copy()
+    ids, obs = fam["sample"].copy(), _samples(fam)
     if len(set(ids)) < len(ids):  # they need differ only within a family
-        ids = fam["family"] + "_" + ids
-    return genotypes(source, ids, variant_names(var), _samples(fam), var, request)
+        ids, obs = fam["family"] + "_" + ids, obs | Annotations({"sample": Annotation(ids)})
+    return genotypes(source, ids, variant_names(var), obs, var, request)
 
 
 def name_files(path: Path) -> list[Path]:
