@@ -32,6 +32,8 @@ class Curve:
     percent: bool = False
     from_zero: bool = False
     wide: bool = False
+    of_components: bool = False
+    """Whether `x` counts the output's columns from 1, so that their names can stand for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Components:
     """Components x input columns, shown as images, spectra or a table, as the columns allow."""
 
     values: Array
+    shares: Array | None = None
+    """Of the variance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +77,11 @@ def variance_curves(ratios: Array) -> list[StepFigure]:
     counts, share = np.arange(1, len(ratios) + 1), "Share of the variance"
     lines = (
         ("Variance of each component", "Component", ratios),
-        ("Cumulative variance", "Components kept", np.cumsum(ratios)),
+        ("Cumulative variance", "Last component kept", np.cumsum(ratios)),
     )
     return [
-        Curve(title, (across, share), counts, values, percent=True, from_zero=True)
+        Curve(
+            title, (across, share), counts, values, percent=True, from_zero=True, of_components=True
+        )
         for title, across, values in lines
     ]

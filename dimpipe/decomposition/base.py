@@ -72,7 +72,7 @@ class ComponentStep(Step):
     def figures(self) -> list[StepFigure]:
         ratios = self._variance_ratios()
         curves = [] if ratios is None else variance_curves(ratios)
-        return [*curves, Components(self._loadings())]
+        return [*curves, Components(self._loadings(), ratios)]
 
     def quality(self) -> str:
         ratios = self._variance_ratios()

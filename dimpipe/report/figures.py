@@ -30,6 +30,8 @@ class PlotAxis:
     low: float
     high: float
     """In the "log" style, both limits are base-10 logarithms."""
+    labels: dict[float, str] | None = None
+    """The ticks, if they are not round numbers."""
 
     @classmethod
     def around(cls, title: str, values: ArrayLike, style: AxisStyle = "plain") -> Self:
@@ -51,6 +53,8 @@ class PlotAxis:
 
     def ticks(self) -> list[tuple[float, str]]:
         """Round values along the axis, with their labels."""
+        if self.labels is not None:
+            return list(self.labels.items())
         least = (self.high - self.low) / _MOST_INTERVALS
         least = max(least, 1) if self.style in ("whole", "log") else least
         power = 10.0 ** math.floor(math.log10(least))
@@ -109,6 +113,8 @@ class Plot:
     legend: dict[str, str] = field(default_factory=dict)
     picture: str = ""
     """The data URL of an image that fills the axes."""
+    color_bar: tuple[str, str] | None = None
+    """The values of the picture's bluest and reddest."""
     kind = "plot"
     left, top = 70, 12
 
@@ -126,9 +132,9 @@ class Plot:
     def y_pixels(self, values: ArrayLike) -> Array:
         return np.round(self.bottom - (self.bottom - self.top) * self.y.shares(values), 1)
 
-    def line(self, x: ArrayLike, y: ArrayLike, color: str = PALETTE[0]) -> None:
+    def line(self, x: ArrayLike, y: ArrayLike, color: str = PALETTE[0], kind: str = "line") -> None:
         points = self._points(x, y, _MOST_VERTICES)
-        self._add("line", "M" + "L".join(points) if points else "", color)
+        self._add(kind, "M" + "L".join(points) if points else "", color)
         if len(points) <= _MOST_DOTS:
             self.dots(x, y, color, "corners")
 

@@ -1,6 +1,7 @@
 """Draws the figures that a step offers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,25 @@ from dimpipe.arrays.core import Array
 from dimpipe.base.outputs import Components, Correlations, Curve, KeptColumns
 from dimpipe.base.step import Step
 from dimpipe.report.figures import Figure, Plot, PlotAxis, TableCell, TableFigure, color, shortened
+from dimpipe.report.maps import TimeSeries, is_map, map_figures
 from dimpipe.report.pictures import gallery, has_pictures
 
 _MOST_PICTURES, _MOST_SPECTRA, _MOST_COLUMNS, _MOST_ROWS = 16, 4, 8, 24
+# The letters that fit along an axis.
+_TICK_LETTERS = 48
 _MOST_KEPT, _MOST_RUNNERS_UP = 50, 10
 
 
-def step_figures(step: Step) -> Iterator[Figure]:
+def step_figures(
+    step: Step, series: Callable[[], TimeSeries | None] = lambda: None
+) -> Iterator[Figure]:
+    """`series` reads the step's scores, which are drawn beside maps."""
     for offered in step.figures():
         match offered:
             case Curve():
-                yield _curve(offered)
+                yield _curve(step, offered)
+            case Components(values, shares) if (grid := step.grid) and is_map(grid):
+                yield from map_figures(grid, values, step.get_feature_names_out(), shares, series())
             case Components(values):
                 yield from _components(step, values)
             case Correlations(matrix):
@@ -28,10 +37,15 @@ def step_figures(step: Step) -> Iterator[Figure]:
                 yield from _kept_columns(step, offered)
 
 
-def _curve(curve: Curve) -> Plot:
+def _curve(step: Step, curve: Curve) -> Plot:
     ends = [curve.y] if curve.error is None else [curve.y - curve.error, curve.y + curve.error]
     extent = np.concatenate([*ends, [0] if curve.from_zero else []])
     across = PlotAxis.around(curve.axis_names[0], curve.x, "whole")
+    if curve.of_components:
+        names = step.get_feature_names_out()
+        ticks = _TICK_LETTERS // (len(names[-1]) + 2)
+        shown = range(0, len(names), -(-len(names) // ticks))
+        across = replace(across, labels={at + 1: shortened(names[at]) for at in shown})
     up = PlotAxis.around(curve.axis_names[1], extent, "percent" if curve.percent else "plain")
     plot = Plot(curve.title, across, up, curve.caption, curve.wide)
     if curve.error is not None:

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import yaml
@@ -18,6 +18,7 @@ from dimpipe.report.embedding import coloring_labels, sample_written, scatter_pl
 from dimpipe.report.figures import Figure, shortened
 from dimpipe.report.inputs import input_figures
 from dimpipe.report.learned import step_figures
+from dimpipe.report.maps import TimeSeries
 from dimpipe.report.scores import score_figures, stability_table
 from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath
@@ -58,7 +59,8 @@ def write_report(
     for name, step in pipeline.named_steps.items():
         # Leave out the lines of a text table, and its notes: the figures show the same.
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
-        sections.append(PageSection(name, lines, list(step_figures(step))))
+        series = partial(_time_series, folder, rows if step is pipeline[-1] else None)
+        sections.append(PageSection(name, lines, list(step_figures(step, series))))
     if rows is not None and _reducing(pipeline):
         plot = _output_plot(folder / DATA / "X", rows, pipeline[-1], run["job"]["seed"])
         sections.append(PageSection("Output", [], [plot]))
@@ -71,6 +73,10 @@ def write_report(
         job=yaml.safe_dump(json.loads(json.dumps(run["job"])), sort_keys=False, allow_unicode=True),
     )
     (folder / REPORT).write_bytes(page.encode(errors="replace"))
+
+
+def _time_series(folder: AnyPath, rows: Dataset | None) -> TimeSeries | None:
+    return rows and TimeSeries.of(folder / DATA / "X", rows)
 
 
 def _output_plot(path: AnyPath, rows: Dataset, last: Step, seed: int) -> Figure:

@@ -13,7 +13,7 @@ from dimpipe.report.figures import Gallery
 _LONGEST_SIDE = 120
 _SHADES = 63
 _HORIZONTAL_NAMES = ("x", "lon", "longitude", "width")
-_BLUE_TO_RED = ((33, 88, 170), (247, 247, 247), (190, 35, 50))
+BLUE_TO_RED = ((33, 88, 170), (247, 247, 247), (190, 35, 50))
 _BLACK_TO_WHITE = ((0, 0, 0), (128, 128, 128), (255, 255, 255))
 
 
@@ -23,10 +23,10 @@ def has_pictures(grid: Grid | None) -> bool:
 
 def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -> Gallery:
     """A picture of each row: blue to red for maps, which have coordinates, or else grey."""
-    vertical, horizontal = _plane(grid)
-    colors = _BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
+    vertical, horizontal = plane_of(grid)
+    colors = BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
     pixels, shape = _pixels(grid, vertical, horizontal)
-    pictures = {label: _png(_averaged(row, pixels, shape), colors) for label, row in rows.items()}
+    pictures = {label: png(_averaged(row, pixels, shape), colors) for label, row in rows.items()}
     if grid.coordinates and len(rows) > 1:
         caption += " Blue is negative and red positive."
     if others := [name for name in grid.dimensions if name not in (vertical, horizontal)]:
@@ -35,7 +35,7 @@ def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -
     return Gallery(title, pictures, caption.strip(), landscape=width > 1.4 * height)
 
 
-def _plane(grid: Grid) -> tuple[str, str]:
+def plane_of(grid: Grid) -> tuple[str, str]:
     """An image's plane, or the two longest dimensions: the vertical one, then the horizontal."""
     if {"y", "x"} <= {
         name for name, size in zip(grid.dimensions, grid.shape, strict=True) if size > 1
@@ -69,12 +69,12 @@ def _averaged(row: Array, pixels: Array, shape: tuple[int, int]) -> Array:
     return (totals / np.where(counts > 0, counts, np.nan)).reshape(shape)
 
 
-def _png(values: Array, colors: tuple[tuple[int, int, int], ...]) -> str:
+def png(values: Array, colors: tuple[tuple[int, int, int], ...], *, scaled: bool = False) -> str:
     """A PNG data URL. Zero is the middle colour, or black in an image with nothing negative."""
     from PIL import Image
 
-    shares = values / (np.nanmax(np.abs(values)) or 1)
-    if colors is _BLUE_TO_RED or np.nanmin(values) < 0:
+    shares = values if scaled else values / (np.nanmax(np.abs(values)) or 1)
+    if colors is BLUE_TO_RED or np.nanmin(values) < 0:
         shares = (shares + 1) / 2
     shades = np.nan_to_num(np.round(shares * (_SHADES - 1)), nan=_SHADES).astype(np.uint8)
     steps = np.linspace(0, 2, _SHADES)

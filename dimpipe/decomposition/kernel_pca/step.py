@@ -218,7 +218,9 @@ class KernelPCA(Step):
         if len(variances) < 2:
             return []
         names, counts = ("Component", "Variance"), np.arange(1, len(variances) + 1)
-        return [Curve(title, names, counts, variances, from_zero=True, wide=True)]
+        return [
+            Curve(title, names, counts, variances, from_zero=True, wide=True, of_components=True)
+        ]
 
     def findings(self) -> list[str]:
         variances, count = self.explained_variance_, self.landmarks_.shape[0]

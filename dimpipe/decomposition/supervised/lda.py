@@ -134,7 +134,9 @@ class LDA(SupervisedProjection):
     def figures(self) -> list[StepFigure]:
         ratios, names = self.explained_variance_ratio_, ("Component", "Share of the variance")
         title, counts = "Variance between the classes", np.arange(1, len(ratios) + 1)
-        curve = Curve(title, names, counts, ratios, percent=True, from_zero=True)
+        curve = Curve(
+            title, names, counts, ratios, percent=True, from_zero=True, of_components=True
+        )
         return [*([curve] if len(ratios) > 1 else []), Components(self.components_)]
 
     def quality(self) -> str:

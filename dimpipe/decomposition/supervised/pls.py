@@ -147,9 +147,11 @@ class PLS(SupervisedProjection):
         return self.patterns_
 
     def figures(self) -> list[StepFigure]:
-        totals, names = np.cumsum(self.target_variance_ratio_), ("Components kept", "Share")
+        totals, names = np.cumsum(self.target_variance_ratio_), ("Last component kept", "Share")
         title, counts = "The target's variance, in the fitted rows", np.arange(1, len(totals) + 1)
-        curve = Curve(title, names, counts, totals, percent=True, from_zero=True)
+        curve = Curve(
+            title, names, counts, totals, percent=True, from_zero=True, of_components=True
+        )
         return [*([curve] if len(totals) > 1 else []), Components(self.components_)]
 
     def quality(self) -> str:
