@@ -13,6 +13,7 @@ SUBJECTS = [
     "preprocessing",
     "pca",
     "cells",
+    "climate",
     "factors",
     "projections",
     "kernels",
