@@ -24,7 +24,7 @@ _PACKAGES = {
 
 # Raise a number whenever the same job gives another answer. What is not listed is at 0.
 _REVISIONS = {
-    "evaluate": 3,
+    "evaluate": 4,
     "select_filter": 2,
     "select_wrapper": 3,
     "select_embedded": 3,
