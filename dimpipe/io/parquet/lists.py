@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,22 @@ import pyarrow as pa
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.engine.memory import NUMBA_BYTES
+from dimpipe.engine.session import current
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.parquet.columns import is_number
+from dimpipe.io.parquet.pages import ListChunk, list_chunks
 from dimpipe.io.parquet.source import Field, vector_lengths
 from dimpipe.io.parquet.table import ParquetTable, is_spark_vector
 from dimpipe.io.request import Request
 from dimpipe.io.tables.roles import Column, Roles, find_labels, left_out
+from dimpipe.storage.paths import is_remote
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.FixedShapeTensorType)
+# Arrow decodes this many values in the time that Numba takes to load.
+_FEWEST_PAGED_CELLS = 30_000_000
+# A smaller budget has better uses for Numba's memory.
+_LEAST_PAGED_MEMORY = 5 * NUMBA_BYTES
 
 
 def element_type(kind: Any) -> Any:
@@ -57,7 +66,7 @@ def beside_array(name: str, columns: list[Column], array: str, request: Request)
     """The roles of the other columns when a list column is the data: labels, or left out."""
     labels = find_labels(name, columns, request)
     others = [one.name for at, one in enumerate(columns) if at not in labels.values()]
-    others.remove(array)
+    others = [one for one in others if one != array and one not in request.annotations]
     notice = left_out(name, others, f'beside the list column "{array}"')
     return Roles([], labels, (notice,) if notice else ())
 
@@ -73,6 +82,17 @@ def array_field(file: Any, table: ParquetTable, array: str) -> Field:
                 shape.append(int(vector_lengths(inner).max(initial=0)))
             return Field(array, tuple(shape))
     raise DataError(f'{table.name}: every list in "{array}" is empty. Choose another "array".')
+
+
+def paged_chunks(
+    path: Path, file: Any, table: ParquetTable, field: Field, files: int
+) -> list[ListChunk | None]:
+    """The column's chunks, if they are worth decoding from their pages."""
+    many = file.metadata.num_rows * field.width * files >= _FEWEST_PAGED_CELLS
+    floats = pa.types.is_floating(element_type(table.types[field.name]))
+    if not (many and floats) or is_remote(path) or current().memory < _LEAST_PAGED_MEMORY:
+        return []
+    return list_chunks(path, file, field.name, field.width)
 
 
 def with_grid(data: Dataset, kind: Any, field: Field) -> Dataset:

@@ -85,10 +85,10 @@ class RemoteParquetFile(pq.ParquetFile):
         """Where these columns lie, in each row group."""
         leaves = sorted({at for one in columns for at in self._nested_paths_by_prefix.get(one, ())})
         rows = map(self.metadata.row_group, groups)
-        return [[_span(group.column(at)) for at in leaves] for group in rows]
+        return [[chunk_span(group.column(at)) for at in leaves] for group in rows]
 
 
-def _span(chunk: Any) -> Span:
+def chunk_span(chunk: Any) -> Span:
     start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
     return start, start + chunk.total_compressed_size
 

@@ -13,6 +13,7 @@ from dimpipe.arrays.core import FLOAT32, FLOAT64, DType
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
+from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.errors import DataError
 from dimpipe.io.files import no_rows
 from dimpipe.io.parquet.columns import describe, is_number, is_plain
@@ -23,6 +24,7 @@ from dimpipe.io.parquet.lists import (
     array_field,
     beside_array,
     element_type,
+    paged_chunks,
     with_grid,
 )
 from dimpipe.io.parquet.opening import KEPT_FOOTER_BYTES, footer_bytes, open_parquet
@@ -69,6 +71,7 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
         else:
             roles = beside_array(name, columns, array, asked)
             fields = [array_field(file, table, array)]
+        chunks = paged_chunks(path, file, table, fields[0], request.files) if array else []
         wanted = {
             label: columns[at].name
             for label, at in with_keys(name, roles, columns, request).labels.items()
@@ -81,9 +84,10 @@ def read_parquet(path: Path, request: Request, name: str = "") -> Dataset:
     if not fields:
         return table_dataset(no_features(name, sum(heights)), columns, roles, **labels)
     threads = _threads(heights, request)
-    source = ParquetSource(path, table, fields, _dtype(table, fields), heights, threads)
+    source = ParquetSource(path, table, fields, _dtype(table, fields), heights, threads, chunks)
     footer = footer_bytes(metadata)
     source.reader_bytes = footer + min(KEPT_FOOTER_BYTES, (request.files - 1) * footer)
+    source.reader_bytes += NUMBA_BYTES if any(chunks) else 0
     source.footer_bytes = footer if request.files > 1 else 0
     coded = decoded(source, Coding(request.options.missing_numbers))
     if array is None:

@@ -3,7 +3,7 @@
 import math
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from pathlib import Path
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.errors import DataError
 from dimpipe.io.parquet.opening import open_parquet, version_of
+from dimpipe.io.parquet.pages import ListChunk
 from dimpipe.io.parquet.table import ParquetTable
 from dimpipe.io.tables.arrow import from_numbers, numbers
 from dimpipe.storage.paths import is_remote
@@ -33,6 +34,8 @@ _PAGE_BYTES = 4 * MB
 _MOST_THREADS = 4
 # A row group of lists that is larger than this is read a few batches at a time.
 _LONG_GROUP_BYTES = 32 * MB
+# A page at the edge of two tiles is decoded for both, so a tile should have several.
+_PAGED_BATCHES = 4
 
 Batches = Iterator[tuple[int, list[Any]]]
 """Some columns, a batch at a time, each with its first row."""
@@ -67,10 +70,14 @@ class ParquetSource(Source):
         dtype: DType,
         heights: list[int],
         threads: int,
+        list_chunks: Sequence[ListChunk | None] = (),
     ) -> None:
-        """`threads` is how many columns Arrow may decode at once in one read."""
+        """`threads` is how many columns Arrow may decode at once in one read.
+
+        `list_chunks` are, for each row group, a quicker way to read a lone column of lists.
+        """
         self.path, self.name, self.dtype = path.absolute(), table.name, dtype
-        self.table, self.fields = table, fields
+        self.table, self.fields, self.list_chunks = table, fields, list_chunks
         widths = [field.width for field in fields]
         self._row_edges = list(accumulate(heights, initial=0))
         self._column_edges = list(accumulate(widths, initial=0))
@@ -80,7 +87,8 @@ class ParquetSource(Source):
         self._batch_height = max(BATCH_BYTES // (8 * self._widest), 1)
         group_bytes = max(heights) * self._widest * dtype.itemsize
         self._streamed = self._widest > 1 and len(fields) == 1 and group_bytes > _LONG_GROUP_BYTES
-        self.chunk_shape = self._batch_height if self._streamed else max(heights), self._widest
+        least = self._batch_height * (_PAGED_BATCHES if any(list_chunks) else 1)
+        self.chunk_shape = least if self._streamed else max(heights), self._widest
         # Threads that read ahead would each fetch a long row group from its start.
         self.remote = is_remote(path) and not self._streamed
         self._group_bytes = 8 * max(heights) * self.shape[1]
@@ -92,8 +100,10 @@ class ParquetSource(Source):
         else:  # column-major, as the file is
             values = workspace.array("tile", tile.shape[::-1], self.dtype).T
         fields = _overlapping(self._column_edges, tile.columns)
-        groups = _overlapping(self._row_edges, tile.rows)
-        if self._streamed:
+        groups: Sequence[int] = _overlapping(self._row_edges, tile.rows)
+        if self.list_chunks and tile.shape[1] == self.shape[1]:
+            groups = [at for at in groups if not self._from_pages(at, tile, values, workspace)]
+        if self._streamed or not groups:
             for group in groups:
                 self._fill(self._resumed(group, tile.rows), fields, tile, values)
             return values
@@ -109,6 +119,12 @@ class ParquetSource(Source):
                     some = fields[first : first + count]
                     self._fill(self._batches(file, group, some), some, tile, values)
         return values
+
+    def _from_pages(self, group: int, tile: Tile, out: Array, workspace: Workspace) -> bool:
+        """Try to put a row group into its part of the tile without Arrow."""
+        chunk, (top, bottom) = self.list_chunks[group], self._row_edges[group : group + 2]
+        part = out[max(top - tile.rows.start, 0) : bottom - tile.rows.start]
+        return chunk is not None and chunk.fill(max(tile.rows.start - top, 0), part, workspace)
 
     def _batches(self, file: Any, group: int, fields: range) -> Batches:
         names, top = [self.fields[at].name for at in fields], self._row_edges[group]

@@ -80,6 +80,8 @@ class _Files:
         band = next(bands)
         texts = [field.name for field in band.schema if not pa.types.is_floating(field.type)]
         options = {"use_dictionary": texts, "write_page_checksum": True}
+        if self.vector is not None:  # no query uses a list's extremes, and they are slow to find
+            options["write_statistics"] = band.column_names[:-1]
         with ExitStack() as stack:
             sink = path
             if is_remote(path):

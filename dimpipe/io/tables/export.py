@@ -1,5 +1,6 @@
 """A result's rows, or a table of its model, as the table that a writer is asked for."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -45,12 +46,11 @@ def _band(columns: list[Array], start: int, stop: int) -> list[Array]:
 
 def _cast(columns: Columns, dtype: DType, start: int, stop: int) -> Array:
     values = as_matrix(columns(start, stop), "--dtype")
+    with suppress(FloatingPointError), np.errstate(over="raise", under="ignore"):
+        return values.astype(dtype, order="K", copy=False)
     with np.errstate(over="ignore"):
-        cast = values.astype(dtype, order="K", copy=False)
-    if (overflows := np.isinf(cast) & np.isfinite(values)).any():
-        column, row = np.argwhere(overflows)[0]
-        raise DataError(
-            f"Row {start + row:,} holds {values[column, row]:.6g}, which is too large for {dtype}. "
-            "Choose a wider --dtype."
-        )
-    return cast
+        column, row = np.argwhere(np.isinf(values.astype(dtype)) & np.isfinite(values))[0]
+    raise DataError(
+        f"Row {start + row:,} holds {values[column, row]:.6g}, which is too large for {dtype}. "
+        "Choose a wider --dtype."
+    )

@@ -1,0 +1,60 @@
+"""Expands Parquet's hybrid of repeated and bit-packed runs. It imports Numba."""
+
+import numpy as np
+
+from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.core import Array, Workspace
+
+# A code is cut from the word that starts at its first byte.
+_WORD = np.dtype("<u8")
+_WIDEST = 32
+
+
+def expand(runs: Array, bits: int, table: Array, skip: int, out: Array, space: Workspace) -> None:
+    """Fill `out` with `table[code]`, for the codes in these bytes after the first `skip`."""
+    padded = space.array("runs", (len(runs) + _WORD.itemsize,), np.uint8)
+    padded[: len(runs)] = runs
+    words = np.ndarray((len(runs) + 1,), _WORD, padded, strides=(1,))
+    if bits > _WIDEST or not _expand(words, bits, table, skip, out):
+        raise ValueError("the runs are damaged")
+
+
+@compiled()
+def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> bool:
+    end, known, mask = len(words) - 1, np.uint64(len(table)), np.uint64((1 << bits) - 1)
+    at, place = 0, -skip
+    while place < len(out):
+        header, shift, byte = np.int64(0), 0, np.int64(0x80)
+        while byte & 0x80:
+            if at >= end or shift > _WIDEST:
+                return False
+            byte = np.int64(words[at] & np.uint64(0xFF))
+            header |= (byte & 0x7F) << shift
+            at, shift = at + 1, shift + 7
+        packed = header & 1
+        count = 8 * (header >> 1) if packed else header >> 1
+        size = (header >> 1) * bits if packed else (bits + 7) // 8
+        if at + size > end:
+            return False
+        part = out[max(place, 0) : max(place + count, 0)]
+        if packed:
+            bit = np.uint64(8 * at + max(-place, 0) * bits)
+            for cell in range(len(part)):
+                code = (words[bit >> np.uint64(3)] >> (bit & np.uint64(7))) & mask
+                if code >= known:
+                    return False
+                part[cell] = table[code]
+                bit += np.uint64(bits)
+        elif words[at] & mask < known:
+            part[:] = table[words[at] & mask]
+        else:
+            return False
+        at, place = at + size, place + count
+    return True
+
+
+@compiled()
+def look_up(table: Array, codes: Array, out: Array) -> None:
+    """`table[codes]`, without the wide copy of the codes that NumPy would make."""
+    for cell in range(len(out)):
+        out[cell] = table[codes[cell]]
