@@ -73,7 +73,8 @@ def _by_skglm(kind, x, y):
 
 def _by_adelie(grpnet, x, y):
     options = {"lmda_path": np.array([PENALTY]), "early_exit": False, "progress_bar": False}
-    return grpnet(x, named("adelie.glm.gaussian")(y), n_threads=JOBS, **options).betas[-1].indices
+    fitted = grpnet(x, named("adelie.glm.gaussian")(y), n_threads=JOBS, **options)
+    return fitted.betas[-1].nonzero()[1]
 
 
 def _by_adelie_path(cv_grpnet, x, y):
@@ -82,7 +83,7 @@ def _by_adelie_path(cv_grpnet, x, y):
     found = cv_grpnet(x, glm, n_folds=3, seed=0, **options)
     path = found.lmdas[: found.best_idx + 1]
     fitted = named("adelie.grpnet")(x, glm, lmda_path=path, early_exit=False, **options)
-    return fitted.betas[-1].indices
+    return fitted.betas[-1].nonzero()[1]
 
 
 def _lasso(name: str, data: Input) -> Case:

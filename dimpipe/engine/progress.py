@@ -2,16 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Protocol
 
-Advance = Callable[[], None]
-
 # A log gets its first line early. The wait between lines then doubles, up to a limit.
 _FIRST_LINE_SECONDS = 1.0
 _LONGEST_SILENCE_SECONDS = 60.0
+
+
+class Advance(Protocol):
+    def __call__(self, parts: int = 1) -> None: ...
 
 
 class Progress(Protocol):
@@ -27,7 +29,7 @@ class Silent:
 
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
-        yield lambda: None
+        yield lambda parts=1: None
 
     def say(self, text: str) -> None:
         pass
@@ -51,7 +53,7 @@ class Bar:
             transient=True,
         ) as bar:
             task = bar.add_task(label, total=total, completed=done)
-            yield lambda: bar.advance(task)
+            yield lambda parts=1: bar.advance(task, parts)
 
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -64,11 +66,11 @@ class Log:
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         started, before, due = time.monotonic(), done, _FIRST_LINE_SECONDS
 
-        def advance() -> None:
+        def advance(parts: int = 1) -> None:
             nonlocal done, due
-            done += 1
+            done += parts
             elapsed = time.monotonic() - started
-            if elapsed >= due and done < total:
+            if elapsed >= due and before < done < total:
                 left = timedelta(seconds=round(elapsed * (total - done) / (done - before)))
                 self.say(f"{label}: {done / total:.0%}, {left} left")
                 due = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)

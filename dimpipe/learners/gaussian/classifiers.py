@@ -75,9 +75,11 @@ class Models:
             return np.diff(self.logits(split, rows, family), axis=1)
         # All the models as one product, with zeros for the columns that each lacks.
         weights = np.zeros((len(family.members), len(family.columns)))
-        np.put_along_axis(weights, family.members, np.diff(self.linear[split], axis=1)[:, 0], 1)
-        leads = weights @ (rows.take(family.columns, axis=1) - self.origin[split]).T
-        leads += np.diff(self.constant[split], axis=1)
+        linear, constant = self.linear[split], self.constant[split]
+        weights[np.arange(len(weights))[:, None], family.members] = linear[:, 1] - linear[:, 0]
+        whole = len(family.columns) == rows.shape[1]
+        leads = weights @ ((rows if whole else rows[:, family.columns]) - self.origin[split]).T
+        leads += constant[:, 1:] - constant[:, :1]
         return leads[:, None]
 
     def of_split(self, split: int) -> tuple[Array, ...]:

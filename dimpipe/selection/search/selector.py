@@ -73,8 +73,7 @@ class _WithProgress:
             return scores
         with using(progress=Silent()):
             scores = self.criterion(subsets)
-        for _ in range(len(subsets)):
-            self.advance()
+        self.advance(len(subsets))
         return scores
 
 

@@ -123,13 +123,14 @@ class Trials:
         return self._score(batch, members.view(f"V{members[0].nbytes}")[:, 0].tolist())
 
     def _score(self, subsets: Sequence[Subset], keys: list[bytes]) -> Array:
-        first: dict[bytes, int] = {}
-        for place, key in enumerate(keys):
-            if key not in self._scores:
-                first.setdefault(key, place)
+        # No loop in Python, since a round may have a subset for each of 100,000 columns.
+        places = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+        for known in places.keys() & self._scores.keys():
+            del places[known]
+        first = sorted(places.values())
         allowed = len(first) if self.rule.evaluations is None else self.rule.evaluations - len(self)
-        if new := list(first)[:allowed]:
-            self._note(new, subsets_at(subsets, list(first.values())[:allowed]))
+        if new := first[:allowed]:
+            self._note(list(map(keys.__getitem__, new)), subsets_at(subsets, new))
         if allowed < len(first):
             self._stop("max_evaluations")
         return np.fromiter(map(self._scores.__getitem__, keys), float, len(keys))
