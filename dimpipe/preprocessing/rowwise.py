@@ -26,12 +26,16 @@ _SUM_BYTES = 40
 _TIE = 1e-12
 
 
-def edited_rows(data: Dataset, edit: Callable[[Matrix], None], held_bytes: int = 0) -> Dataset:
+def edited_rows(
+    data: Dataset, edit: Callable[[Matrix], None], *, by_column: bool = False
+) -> Dataset:
     """The rows after `edit`, which changes a dense or CSR block in place and keeps zeros zero."""
     dtype = data.float_dtype
     density = data.density if stays_sparse(data) else None
     row_bytes = round(16 * data.shape[1] * (1 if density is None else density))
-    row_map = RowMap(Edited(edit, dtype), data.shape[1], dtype, density, row_bytes, held_bytes)
+    row_map = RowMap(
+        Edited(edit, dtype), data.shape[1], dtype, density, row_bytes, by_column=by_column
+    )
     return data.mapped(row_map, data.columns)
 
 
@@ -61,7 +65,7 @@ class Log1p(Step):
         pass
 
     def _transform(self, data: Dataset) -> Dataset:
-        return edited_rows(data, Logarithm())
+        return edited_rows(data, Logarithm(), by_column=True)
 
     def inverse_transform(self, X: Any) -> Any:
         return like(X, edited_rows(self._aligned(as_dataset(X)), _exponentiate))

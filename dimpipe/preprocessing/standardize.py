@@ -121,7 +121,8 @@ class Standardize(Updatable):
             return data.rescaled(shift, scale)
         least = -most if parameters.with_mean else -np.inf
         if not stays_sparse(data):
-            return edited_rows(data.rescaled(shift, scale), partial(_clip, least, most))
+            clip = partial(_clip, least, most)
+            return edited_rows(data.rescaled(shift, scale), clip, by_column=True)
         # Clipping the values before their shift leaves them sparse.
         units = np.ones(len(mean)) if scale is None else scale
         low, high = (end * units + (0 if shift is None else shift) for end in (least, most))
