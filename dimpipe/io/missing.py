@@ -19,6 +19,7 @@ from dimpipe.io.columns import with_grid
 from dimpipe.io.request import Request, spare_memory
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
+from dimpipe.storage.calls import Calls
 from dimpipe.storage.labels import held_if_short, mapped_labels, persisted
 from dimpipe.storage.masks import count_true, first_true, selected
 from dimpipe.storage.source import Tile, glance_height
@@ -35,7 +36,8 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
     """
     floats = data.dtype.kind == "f" and data.source.readable and data.shape[1] > 0
     scans = floats and not request.skips(data.source.nbytes)
-    if floats and request.wanted is None and not data.sparse:
+    # Some of many variants always begin with gaps, so a plan would take those for empty.
+    if floats and request.wanted is None and not (data.sparse or isinstance(data.source, Calls)):
         data = _without_empty_columns(data, scans)
     if request.options.drop_incomplete_rows:
         labels = {"target", "groups", "weights"} - request.optional
