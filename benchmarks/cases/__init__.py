@@ -12,6 +12,7 @@ from benchmarks.case import Case
 SUBJECTS = [
     "preprocessing",
     "pca",
+    "genotypes",
     "cells",
     "climate",
     "factors",
