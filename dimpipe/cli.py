@@ -151,12 +151,16 @@ def export(
         typer.Option(
             metavar="TABLE",
             help="rows, loadings, variance, features, covariance, correlation, stability, "
-            "predictions or projection.",
+            "predictions, projection or reconstruction.",
         ),
     ] = "rows",
     step: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Whose rows or table; by default the last."),
+    ] = None,
+    components: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="Rebuild a reconstruction from only the first K."),
     ] = None,
     vector: Vector = None,
     dtype: DType = None,
@@ -171,6 +175,7 @@ def export(
             file,
             what,
             step=step,
+            components=components,
             vector=vector,
             dtype=dtype,
             overwrite=overwrite,

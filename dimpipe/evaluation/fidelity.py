@@ -9,8 +9,10 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.arrays.weights import divisor, total_weight, weighted, weighted_variance
+from dimpipe.base.inputs import as_dataset
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Role, Step
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.executor import capacity
@@ -76,6 +78,8 @@ class _Sample(NamedTuple):
     scale: Array
     neighbors: TrueNeighbors
     reduced: Array
+    obs: Annotations
+    """What the steps read of the rows, and need again to undo their work."""
     steps: list[Step]
     jackknife: Jackknife | None
 
@@ -131,7 +135,10 @@ def fidelity(
     with reserving(rows.nbytes):
         reduced = _gathered(split.test, positions)
     neighbors = TrueNeighbors(rows, cosine=reference.metric == "cosine")
-    shared = _Sample(rows, weights, scale, neighbors, reduced, steps, jackknife)
+    names = (name for step in steps for name in step.annotations_used())
+    found = rows_at(split.test, positions).obs.opened(names)
+    obs = Annotations({name: one.select(slice(None)) for name, one in found.items()})
+    shared = _Sample(rows, weights, scale, neighbors, reduced, obs, steps, jackknife)
     baseline = {
         RECALL: float(np.average(neighbors.chance_of_rows(), weights=weights)),
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
@@ -155,7 +162,7 @@ def _fill_with_means(rows: Array, weights: Array | None) -> None:
 
 
 def _measures(sample: _Sample, size: int) -> Fidelity:
-    rows, weights, scale, neighbors, reduced, steps, jackknife = sample
+    rows, weights, scale, neighbors, reduced, obs, steps, jackknife = sample
     if size:
         reduced = reduced[:, steps[-1].leading_columns(size)]
         steps = [*steps[:-1], steps[-1].truncated(size)]
@@ -166,7 +173,8 @@ def _measures(sample: _Sample, size: int) -> Fidelity:
     steps = steps_to_invert(steps)
     if all(step.invertible for step in steps):
         with in_this_thread():
-            residual = Pipeline(steps).inverse_transform(reduced) / scale - rows
+            scores = replace(as_dataset(reduced), source_obs=obs)
+            residual = Pipeline(steps).inverse_transform(scores).to_numpy() / scale - rows
         of_rows[RECONSTRUCTION] = np.vecdot(residual, residual)
     found, every = Fidelity({}, {}), np.arange(len(rows))
     for name, values in of_rows.items():

@@ -14,6 +14,8 @@ from dimpipe.io.writing import BandedTable
 
 OF_EVALUATION = ("stability", "predictions")
 TABLES = ("rows", "loadings", "variance", "features", "covariance", "correlation", *OF_EVALUATION)
+RECONSTRUCTION = "reconstruction"
+"""The name of the only rows of an export that holds the input, as the steps rebuild it."""
 DTYPES = ("float16", "float32", "float64")
 SHARDS_MARKER = ".dimpipe-shards"
 """The file that lists a folder's shards, and so shows that dimpipe may replace them."""
@@ -138,7 +140,7 @@ def find_writer(name: str, options: ExportOptions) -> Writer:
             )
         return _PROJECTION
     if options.what not in (None, *TABLES):
-        what, known = str(options.what), [*TABLES, "projection"]
+        what, known = str(options.what), [*TABLES, "projection", RECONSTRUCTION]
         raise JobError(f'There is no table "{what}" to export. {suggestion(what, known)}')
     if options.what in OF_EVALUATION and options.step is not None:
         raise JobError(f"--what {options.what} is of all the steps together. Leave out --step.")

@@ -146,7 +146,8 @@ def _apply(
         return earlier
     with context.writing(task.memory, task.cluster) as draft:
         used = used_columns(pipeline.steps, pipeline[0].n_features_in_)
-        new = open_like_training(task.input, training, pipeline[0].features, used)
+        for_steps = [name for step in pipeline for name in step.annotations_used()]
+        new = open_like_training(task.input, training, pipeline[0].features, used, for_steps)
         if check is not None:
             with reserving(pipeline.model_bytes + new.held_bytes):
                 check((new.shape[0], len(pipeline[-1].get_feature_names_out())))

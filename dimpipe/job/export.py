@@ -1,11 +1,17 @@
 """Opens a result, and hands it to the writer of a format."""
 
 import os
+from dataclasses import replace
 
 from dimpipe.base.pipeline import Pipeline
+from dimpipe.base.reconstruction import reconstructed
+from dimpipe.data.dataset import Dataset
+from dimpipe.engine.persist import persist, persisted_bytes
+from dimpipe.engine.rows import spill
 from dimpipe.engine.session import reserving
+from dimpipe.errors import JobError
 from dimpipe.evaluation.tables import open_table
-from dimpipe.io.writers import OF_EVALUATION, Export, ExportOptions, find_writer
+from dimpipe.io.writers import OF_EVALUATION, RECONSTRUCTION, Export, ExportOptions, find_writer
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.job import ClusterFile, use_cluster_file
@@ -29,6 +35,7 @@ def export(
     what: str = "rows",
     *,
     step: str | None = None,
+    components: int | None = None,
     vector: str | None = None,
     dtype: str | None = None,
     overwrite: bool = False,
@@ -39,13 +46,16 @@ def export(
 
     A name that ends in ".parquet/" is a folder of shards. With `vector`, Parquet holds the values
     as one list column of that name. `dtype` is their type, such as "float32".
-    The workers of a `cluster` write shards.
+    The workers of a `cluster` write shards. A "reconstruction" is the input as the first
+    `components` rebuild it, or else as all of them do.
     """
     document = Document("export", {"memory": memory})
     use_cluster_file(document, cluster)
     given = document.validated(_Resources)
     folder, name, path = as_path(result), os.fspath(file), as_path(file)
-    options = ExportOptions(None if what == "rows" else what, step, vector, dtype)
+    if not (rebuilds := what == RECONSTRUCTION) and components is not None:
+        raise JobError(f"--components is only for --what {RECONSTRUCTION}. Leave it out.")
+    options = ExportOptions(None if rebuilds or what == "rows" else what, step, vector, dtype)
     writer, manifest = find_writer(name, options), read_manifest(folder)
     entries = manifest["entries"]
     inputs = [folder / entry for entry in (*entries, MANIFEST)]
@@ -53,9 +63,32 @@ def export(
     names = [record["name"] for record in manifest["steps"]]
     rows = open_rows(folder / DATA, names) if DATA in entries and not options.what else {}
     table = open_table(folder, entries, what) if what in OF_EVALUATION else None
-    wants_model = (options.what and not table) or (writer.uses_model and MODEL in entries)
+    wants_model = (
+        rebuilds or (options.what and not table) or (writer.uses_model and MODEL in entries)
+    )
     steps = load_steps(folder).named_steps if wants_model else {}
     held = Pipeline(list(steps.values())).model_bytes + sum(one.held_bytes for one in rows.values())
     writing = writing_output(path, inputs, given.memory, given.cluster, shards=writer.writes_folder)
     with writing as draft, reserving(held):
-        return writer.write(Export(str(folder), rows, steps, options, table), draft)
+        chosen = Export(str(folder), rows, steps, options, table)
+        if not rebuilds:
+            return writer.write(chosen, draft)
+        rebuilt = _rebuilt(chosen, components)
+        only = Export(chosen.name, {RECONSTRUCTION: rebuilt}, {}, replace(options, step=None))
+        with reserving(rebuilt.held_bytes):
+            return writer.write(only, draft)
+
+
+def _rebuilt(chosen: Export, components: int | None) -> Dataset:
+    """The reconstruction, computed into memory or scratch, since writers take only stored rows."""
+    rows, names = chosen.chosen_rows(), list(chosen.steps)
+    names = names[: names.index(chosen.options.step or names[-1]) + 1]
+    data = reconstructed(
+        chosen.name, {name: chosen.steps[name] for name in names}, rows, components
+    )
+    if data.has_stored_values and data.view.columns is None:
+        return data
+    if persisted_bytes(data):
+        return persist(data, label="rebuilding")
+    # Here `persist` would leave a scale pending on sparse rows.
+    return data.with_values(spill(data, "rebuilding"), data.columns)

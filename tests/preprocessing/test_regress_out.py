@@ -220,5 +220,5 @@ def test_held_out_rows_are_rebuilt_with_their_own_covariates(table):
     dimpipe.run({"input": "old.csv", "compare": compare, "evaluate": evaluate, "output": "result"})
     axes = np.linalg.svd(left[:120])[2][:2]
     errors = (left[120:] - left[120:] @ axes.T @ axes) / frame[120:][list("vwxyz")].std().values
-    found = pd.read_csv("result/evaluation.csv").set_index("candidate")["mean"]["adjusted"]
+    found = pd.read_csv("result/evaluation.csv").set_index("candidate").score["adjusted"]
     assert -found == pytest.approx(np.sum(errors**2, axis=1).mean(), rel=1e-4)

@@ -19,7 +19,7 @@ from dimpipe.errors import JobError
 from dimpipe.io.annotating import FILE
 from dimpipe.io.arrays.anndata_elements import marked, write_frame, write_matrix, write_value
 from dimpipe.io.request import spare_memory
-from dimpipe.io.writers import Export
+from dimpipe.io.writers import RECONSTRUCTION, Export
 from dimpipe.registry import step_class
 from dimpipe.storage.labels import as_text, in_bands, labels_from, mapped_labels
 
@@ -42,7 +42,9 @@ def write_h5ad(export: Export, path: Path) -> tuple[int, int]:
     last = export.chosen_rows()
     rows, steps = _chosen(export, last)
     # A folder that `apply` wrote has no model, but its rows are named after their step.
-    kinds = steps or {name: step_class(re.sub(r"_\d+$", "", name)) for name in rows}
+    kinds = steps or {
+        name: step_class(re.sub(r"_\d+$", "", name)) for name in rows if name != RECONSTRUCTION
+    }
     made = list(dropwhile(lambda name: kinds[name].role is not Role.REDUCES, kinds))
     reducer = made[0] if made and steps else None
     main = next((name for name in reversed(rows) if name not in made), None)

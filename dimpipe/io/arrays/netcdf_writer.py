@@ -17,7 +17,7 @@ from dimpipe.data.annotations import Annotation
 from dimpipe.data.cf import description, role_of
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
-from dimpipe.io.writers import Export
+from dimpipe.io.writers import RECONSTRUCTION, Export
 from dimpipe.io.writing import BAND_BYTES
 from dimpipe.storage.source import Tile
 
@@ -46,8 +46,10 @@ def write_netcdf(export: Export, path: Path) -> tuple[int, int]:
     with h5netcdf.File(path, "w") as opened:
         file = _File(opened)
         _set(opened, {"Conventions": "CF-1.11", "source": "dimpipe"})
-        if rows is not None and _has_input_columns(rows, steps):
-            _write_rows(file, rows, _Axes.of_columns(file, rows.grid, names, rows.shape[1]))
+        rebuilt = RECONSTRUCTION in export.rows
+        if rows is not None and (rebuilt or _has_input_columns(rows, steps)):
+            columns = _Axes.of_columns(file, rows.grid, names, rows.shape[1])
+            _write_rows(file, rows, columns, same_units=rebuilt)
             return rows.shape
         assert names is not None
         modes, opened.dimensions["mode"] = _Axes(["mode"]), len(names)
@@ -199,15 +201,12 @@ def _coordinate(grid: Grid, name: str, values: Array) -> Annotation:
     return Annotation.of(values.reshape(-1), **implied | about)
 
 
-def _write_rows(file: _File, rows: Dataset, columns: _Axes) -> None:
+def _write_rows(file: _File, rows: Dataset, columns: _Axes, *, same_units: bool = False) -> None:
     name, about = "scores", {"long_name": "scores"}
     if columns.dimensions != ["mode"]:
-        # Steps may have changed the units, so only the name is kept.
-        variables = list(rows.grid.variables) if rows.grid else []
-        name, about = (
-            file.new_name(variables[0] if len(variables) == 1 and variables[0] else "X"),
-            {},
-        )
+        variables = rows.grid.variables if rows.grid else {}
+        name, about = next(iter(variables.items())) if len(variables) == 1 else ("", {})
+        name, about = file.new_name(name or "X"), about if same_units else {}
     axes = _Axes.of_rows(file, rows), columns
     variable = file.floats(name, axes, rows.float_dtype, about)
     length, width = rows.shape
