@@ -14,6 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dimpipe
 from benchmarks.genotypes import write_bed
 from dimpipe import DimpipeError
+from dimpipe.data.dataset import Dataset
+from dimpipe.data.row_edits import Filling
+from dimpipe.io.genotypes import plink
+from dimpipe.storage.source import Axis
 
 FILTER = {"filter_columns": {"max_missing": 0.03, "min_maf": 0.05}}
 STEPS = [FILTER, "impute", {"standardize": {"scale": "binomial"}}, {"pca": {"n_components": 4}}]
@@ -37,11 +41,11 @@ def table(path):
 
 @pytest.mark.skipif(not shutil.which("plink2"), reason="plink2 is not installed")
 def test_the_exports_are_plinks_own_and_plink_reads_them(folder, tmp_path):
-    def plink(options):
+    def plink2(options):
         command = ["plink2", "--bfile", folder / "x", "--memory", "640", *options.split()]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
-    plink("--geno 0.03 --maf 0.05 --pca 4 meanimpute --write-snplist")
+    plink2("--geno 0.03 --maf 0.05 --pca 4 meanimpute --write-snplist")
     kept = (tmp_path / "plink2.snplist").read_text().split()
     assert dimpipe.load(folder / "model")["pca"].feature_names_in_.tolist() == kept
     for ending in ("eigenval", "eigenvec"):
@@ -50,7 +54,7 @@ def test_the_exports_are_plinks_own_and_plink_reads_them(folder, tmp_path):
     assert_allclose(*values, rtol=1e-5)
     ours, theirs = table(tmp_path / "ours.eigenvec"), table(tmp_path / "plink2.eigenvec")
     pd.testing.assert_frame_equal(ours * np.sign((ours * theirs).sum()), theirs, atol=1e-5)
-    plink("--covar ours.eigenvec --write-covar")
+    plink2("--covar ours.eigenvec --write-covar")
     pd.testing.assert_frame_equal(table(tmp_path / "plink2.cov"), ours, atol=1e-6)
 
 
@@ -112,3 +116,23 @@ def test_the_genotypes_study_runs(tmp_path):
     study = [sys.executable, "-m", "workflows.genotypes", *sizes]
     subprocess.run(study, cwd=Path(__file__).parents[1], check=True, capture_output=True)
     assert table(tmp_path / "cohort.eigenvec").shape == (100, 10)
+
+
+@pytest.mark.parametrize("solver", ["gram", "randomized"])
+def test_a_bed_that_fills_its_own_gaps_gives_the_dense_answer(tmp_path, monkeypatch, solver):
+    """It does so only for over a thousand samples."""
+    write_bed(tmp_path / "x.bed", 1031, 1300, populations=5)
+    monkeypatch.setattr(plink, "_SLAB_BYTES", 5000)
+    monkeypatch.setattr(Filling, "__call__", None)
+    monkeypatch.setattr(Dataset, "axes", (Axis.COLUMNS,))
+    rows, columns = np.arange(1031) % 9 > 0, np.flatnonzero(np.arange(1300) % 200 < 150)
+    with open_bed(tmp_path / "x.bed") as bed:
+        x = bed.read(dtype=float)[rows][:, columns]
+    x = np.nan_to_num(x - np.nanmean(x, axis=0))[:, 5:]
+    data = dimpipe.read(tmp_path / "x.bed").select_rows(rows).select_columns(columns)
+    data = dimpipe.Impute().fit_transform(data).select_columns(range(5, len(columns)))
+    fitted = dimpipe.PCA(3, solver=solver, save_moments=False).fit(data)
+    assert_allclose(fitted.singular_values_**2, np.linalg.eigvalsh(x @ x.T)[:-4:-1], rtol=1e-4)
+    assert_allclose(
+        fitted.components_ @ x.T @ x, (fitted.components_.T * fitted.singular_values_**2).T, atol=5
+    )

@@ -9,7 +9,7 @@ from dimpipe.arrays.core import Array, DType, Matrix, csr_view, unsigned
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap, Stage, View
-from dimpipe.data.row_edits import Clipping, Edited, Logarithm, Scaling
+from dimpipe.data.row_edits import Clipping, Edited, Filling, Logarithm, Scaling
 from dimpipe.units import MB
 
 # On less than this, loading Numba takes longer than its loops save.
@@ -29,6 +29,19 @@ def before(data: Dataset, *kinds: type, most: int | None = None) -> Dataset:
             earlier = earlier.select_columns(data.view.columns)
         data = replace(data, stages=earlier.stages, view=earlier.view, moments=None)
     return data
+
+
+def filled_by_source(data: Dataset) -> Dataset:
+    """The same values for a pass by columns, with any filling of gaps left to a source that can."""
+    if len(data.stages) != 1 or not _only_chooses(data.first_view):
+        return data
+    if not isinstance(filling := data.stages[0].row_map.function, Filling):
+        return data
+    fill = filling.values if data.view.columns is None else filling.values[data.view.columns]
+    if (source := data.source.filled(data.stored_columns(), fill)) is None:
+        return data
+    source.reader_bytes = data.source.reader_bytes
+    return replace(data, source=source, stages=(), view=replace(data.view, columns=None))
 
 
 def is_fused(data: Dataset) -> bool:

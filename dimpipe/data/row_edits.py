@@ -17,6 +17,8 @@ Measure = Literal["sum", "l1", "l2", "max"]
 
 # The squares in a row that is shorter than `SMALLEST_VALUE` may underflow. Times this, they cannot.
 _MAGNIFICATION = 2.0**600
+# Cells searched for gaps at once, so that they are still in cache after being copied.
+_SLAB_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,32 @@ class Edited:
             values = copy
         self.edit(values)
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class Filling:
+    """The function of a row map that puts each column's own value in its gaps."""
+
+    values: Array
+    dtype: DType
+
+    def __call__(self, block: Block) -> Matrix:
+        values, fill = block.values(self.dtype), self.values[block.columns]
+        if not isinstance(values, np.ndarray):  # CSR values are a copy already
+            gaps = np.isnan(values.data)
+            values.data[gaps] = fill[values.indices[gaps]]
+            return values
+        filled = block.workspace.like("edited", values, self.dtype)
+        by_rows = filled.flags.c_contiguous
+        given, lines = (values, filled) if by_rows else (values.T, filled.T)
+        length = lines.shape[1]
+        step = max(_SLAB_CELLS // length, 1)
+        for start in range(0, len(lines), step):
+            slab = lines[start : start + step]
+            slab[...] = given[start : start + step]
+            gaps = np.flatnonzero(np.isnan(slab))
+            slab.reshape(-1)[gaps] = fill[gaps % length if by_rows else start + gaps // length]
+        return filled
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def block_tasks(
 
     source = narrowed(data.source, data.first_view.columns)
     never_infinite = isinstance(data.source, Calls) and data.first_view.allow_missing
-    checked = never_infinite or data.source in _ALL_FINITE
+    checked = never_infinite or data.source.finite or data.source in _ALL_FINITE
     edits = data.stages, data.view, plan.axis, plan.block_length
     reader = BlockReader(*edits, checked, weighting, _lazy_filter(data))
     work, upstream = _Work(reader, consume, plan.ahead), _graph_of(data.source)

@@ -6,10 +6,11 @@ from typing import Any, Protocol, Self, TypeVar
 
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.fusing import filled_by_source
 from dimpipe.engine.access import rechunked
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.graph import block_tasks, pass_key, reads_by_task, run_pass
-from dimpipe.engine.memory import Footprint, schedule
+from dimpipe.engine.memory import Footprint, fits, schedule
 from dimpipe.engine.tasks import journal_key, run_each
 from dimpipe.storage.source import Axis
 
@@ -45,6 +46,8 @@ def reduce_blocks(
     side effects, such as filling an array, say it is not `pure`: a resumed run then repeats it.
     """
     data = rechunked(data, footprint, axis)
+    if axis is Axis.COLUMNS and fits(filled := filled_by_source(data), footprint, axis):
+        data = filled
     plan = schedule(data, footprint, axis)
     # The weights are summed here, so that no worker has to read them all.
     totals = None if data.weighting is None else data.weighting.totals

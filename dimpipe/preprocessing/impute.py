@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import divisor
 from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
+from dimpipe.data.row_edits import Filling
 from dimpipe.engine.access import access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
@@ -31,8 +32,6 @@ _TYPICAL_MEDIAN_PASSES = 3
 _BINS_IN_ALL, _FEWEST_BINS, _MOST_BINS = 2**18, 8, 4096
 # Sums of weights that differ by less than this share are equal but for rounding.
 _TIE = 1e-12
-# Cells searched for gaps at once, so that they are still in cache after being copied.
-_SLAB_CELLS = 2**16
 
 
 class Impute(Step):
@@ -118,30 +117,11 @@ def describe_gaps(missing: Array, fate: str = "filled") -> str:
 def _filled(data: Dataset, statistics: Array) -> Dataset:
     dtype, density = data.float_dtype, data.density if stays_sparse(data) else None
     row_bytes = round(data.shape[1] * (2 if density is None else 16 * density))
-    fill = partial(_fill, statistics, dtype)
+    fill = Filling(statistics, dtype)
     row_map = RowMap(
         fill, data.shape[1], dtype, density, row_bytes, statistics.nbytes, by_column=True
     )
     return data.allowing_missing().mapped(row_map, data.columns)
-
-
-def _fill(statistics: Array, dtype: DType, block: Block) -> Matrix:
-    values, fill = block.values(dtype), statistics[block.columns]
-    if not isinstance(values, np.ndarray):  # CSR values are a copy already
-        gaps = np.isnan(values.data)
-        values.data[gaps] = fill[values.indices[gaps]]
-        return values
-    filled = block.workspace.like("edited", values, dtype)
-    by_rows = filled.flags.c_contiguous
-    given, lines = (values, filled) if by_rows else (values.T, filled.T)
-    length = lines.shape[1]
-    step = max(_SLAB_CELLS // length, 1)
-    for start in range(0, len(lines), step):
-        slab = lines[start : start + step]
-        slab[...] = given[start : start + step]
-        gaps = np.flatnonzero(np.isnan(slab))
-        slab.reshape(-1)[gaps] = fill[gaps % length if by_rows else start + gaps // length]
-    return filled
 
 
 @dataclass(eq=False)

@@ -31,6 +31,9 @@ class Calls(Wrapped):
             return self.direct.loader(tile)
         return partial(_widened, self.inner.loader(tile), tile.shape[1] == self.shape[1])
 
+    def filled(self, columns: Array, fill: Array) -> Source | None:
+        return None if self.direct is None or self.remote else self.direct.filled(columns, fill)
+
     def tile_bytes(self, rows: int, columns: int) -> int:
         if self.direct is not None:
             return self.direct.tile_bytes(rows, columns)

@@ -71,6 +71,8 @@ class Source(ABC):
     """Whether a read waits on a network, so that several should be under way at once."""
     readable: bool = True
     """False for the meta that a plan uses for a file too long to parse."""
+    finite: bool = False
+    """Whether it can hold neither NaN nor infinity, so that no pass need look for them."""
     knows_entries: bool = False
     """Whether it is sparse, and has `row_entries`."""
 
@@ -97,6 +99,10 @@ class Source(ABC):
     def cropped(self, columns: Array) -> "tuple[Source, Array]":
         """A source that spares chunks by holding little but these columns, and their places."""
         return self, columns
+
+    def filled(self, columns: Array, fill: Array) -> "Source | None":
+        """These whole columns with `fill` in their gaps, if it can decode them so at no cost."""
+        return None
 
     def spans(self, axis: Axis) -> bool:
         """Whether one chunk reaches from end to end along this axis."""

@@ -3,6 +3,8 @@
 import io
 import warnings
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from dimpipe.io.genotypes.variants import genotypes, variant_names, variant_tabl
 from dimpipe.io.request import Request, check_memory
 from dimpipe.storage.calls import NO_CALL, Calls
 from dimpipe.storage.paths import is_remote
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.source import Loader, Source, Tile
 from dimpipe.storage.stored import RawArray
 
 _MAGIC, _BY_VARIANT = b"\x6c\x1b", b"\x01"
@@ -29,6 +31,7 @@ _SHIFTS = np.array([0, 2, 4, 6], np.uint32)
 _CODES = np.arange(256)[:, None] >> _SHIFTS & 3
 _COUNTS = np.array([2, NO_CALL, 1, 0], np.int8)[_CODES]
 _FLOATS = np.array([2, np.nan, 1, 0], FLOAT32)[_CODES]
+_CALLED, _UNCALLED = np.nan_to_num(_FLOATS), np.isnan(_FLOATS).astype(FLOAT32)
 # Bytes unpacked at once. NumPy turns each into an index of eight, and these should stay in cache.
 _SLAB_BYTES = 2**16
 # Up to this length, to read a variant's whole record is quicker than to seek a part of it.
@@ -176,9 +179,52 @@ class _Bed(Source):
     def _unpack(self, packed: Array, out: Array) -> None:
         self.table.take(packed, axis=0, out=out, mode="clip")  # "raise" would copy `out`
 
+    def filled(self, columns: Array, fill: Array) -> Source | None:
+        worth_tables = self.shape[0] >= _FLOATS.size and (np.diff(columns) > 0).all()
+        with np.errstate(over="ignore"):
+            fill = fill.astype(FLOAT32)
+        return _FilledBed(self, columns, fill) if worth_tables and np.isfinite(fill).all() else None
+
     def tile_bytes(self, rows: int, columns: int) -> int:
         unpacking = _SWEEPS * _SLAB_BYTES + 20 * max(_SLAB_BYTES, rows, columns)
         return super().tile_bytes(rows + 6, columns + 3) + rows * columns // 4 + unpacking
 
     def describe_row(self, row: int) -> str:
         return f"sample {row:,}"
+
+
+class _FilledBed(Source):
+    """Some whole variants, in the file's order. Each has its own table, which fills its gaps."""
+
+    dtype, finite = FLOAT32, True
+
+    def __init__(self, bed: _Bed, variants: Array, fill: Array) -> None:
+        self.bed, self.name, self.variants, self.fill = bed, bed.name, variants, fill
+        self.shape, self.chunk_shape = (bed.shape[0], len(variants)), (bed.shape[0], 1)
+
+    def loader(self, tile: Tile) -> Loader:
+        """A worker is sent only the tile's own variants."""
+        part = _FilledBed(self.bed, self.variants[tile.columns], self.fill[tile.columns])
+        return partial(part.read, Tile(tile.rows, slice(0, tile.shape[1])))
+
+    def read(self, tile: Tile, workspace: Workspace) -> Array:
+        variants, fill = self.variants[tile.columns], self.fill[tile.columns]
+        record, stored = self.bed.packed.shape[1], self.bed.packed
+        values = workspace.array("tile", (len(variants), record, 4), FLOAT32)
+        step = max(2 * _SLAB_BYTES // record, 1)
+        edges = np.flatnonzero(np.diff((variants - variants[0]) // step, prepend=-1, append=-1))
+        for start, stop in pairwise(edges.tolist()):
+            own = variants[start:stop]
+            span = slice(int(own[0]), int(own[-1]) + 1), slice(0, record)
+            packed = stored.read(span, workspace.inner(-1))[own - own[0]]
+            tables = workspace.array("tables", (len(own), *_FLOATS.shape), FLOAT32)
+            np.multiply(fill[start:stop, None, None], _UNCALLED, out=tables)
+            tables += _CALLED
+            index = workspace.array("index", packed.shape, np.intp)
+            np.add(packed, len(_FLOATS) * np.arange(len(own))[:, None], out=index)
+            tables.reshape(-1, 4).take(index, axis=0, out=values[start:stop], mode="clip")
+        return values.reshape(len(variants), -1).T[tile.rows]
+
+    def tile_bytes(self, rows: int, columns: int) -> int:
+        # For each byte of a slab: itself twice, its index, and at most 16 of the tables.
+        return super().tile_bytes(rows + 3, columns) + 26 * max(2 * _SLAB_BYTES, rows // 4 + 1)
