@@ -280,13 +280,6 @@ class Dataset:
         """The same values, with `(x - shift) @ f` found as `x @ f - shift @ f`, as for CSR."""
         return replace(self, view=replace(self.view, shifts_products=True))
 
-    def squared_shift(self) -> float:
-        """The squared length of `shift / scale`. Rounding in `shifting_products` grows with it."""
-        shift, scale = self.view.shift, self.view.scale
-        if shift is None:
-            return 0.0
-        return float(np.sum((shift if scale is None else shift / scale) ** 2))
-
     def mapped(self, row_map: RowMap, columns: Array | None = None) -> Self:
         """New rows, computed from these each time they are read."""
         return replace(

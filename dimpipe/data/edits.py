@@ -28,6 +28,12 @@ class View:
     shifts_products: bool = False
     """Find `(x - shift) @ f` as `x @ f - shift @ f`: quicker, and accurate for a small shift."""
 
+    def squared_shift(self) -> float:
+        """The squared length of `shift / scale`. Rounding in `shifts_products` grows with it."""
+        if self.shift is None:
+            return 0.0
+        return float(np.sum((self.shift if self.scale is None else self.shift / self.scale) ** 2))
+
     def block(
         self,
         values: Matrix,

@@ -154,7 +154,7 @@ class LinearProjection(ComponentStep):
         data = self._centered(as_sparse(data))
         # The mean squared length of a row, after the pending shift and before it.
         shifted = self.total_variance_ + (0 if self.centers else self.mean_ @ self.mean_)
-        unshifted = shifted + data.squared_shift()
+        unshifted = shifted + data.view.squared_shift()
         # Sparse rows are always multiplied before they are shifted.
         fits_float32 = self._suits_float32(unshifted if data.sparse else shifted)
         precision = FLOAT32 if data.float_dtype == FLOAT32 and fits_float32 else FLOAT64

@@ -99,7 +99,7 @@ def _rounding(problem: Eigenproblem, space: Subspace, ritz: Eigenpairs, precisio
     """How far rounding in the products can move each Ritz value."""
     largest = ritz.values[0]
     if problem.data.sparse or problem.shifts_products:  # the products include the mean
-        largest += problem.data.total_weight * problem.operand().squared_shift()
+        largest += problem.data.total_weight * problem.operand().view.squared_shift()
     unit = _ROUNDINGS * roundoff(precision)
     mixed_in = space.projected.diagonal() @ ritz.vectors**2
     return unit * (mixed_in + np.sqrt(ritz.values) * np.sqrt(largest) + unit * largest)
