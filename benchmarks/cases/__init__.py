@@ -29,6 +29,7 @@ SUBJECTS = [
     "remote",
     "growth",
     "labels",
+    "embeddings",
 ]
 
 
