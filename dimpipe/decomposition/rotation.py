@@ -16,6 +16,8 @@ _SMALLEST_TURN, _MOST_SWEEPS = 1e-9, 1000
 # After this many sweeps each angle is overshot by this factor, which hastens a slow convergence.
 _PLAIN_SWEEPS, _OVERSHOOT = 10, 1.6
 _PROMAX_POWER = 4
+# With fewer fourth moments than this for each row, sweeps are quicker on those than on the rows.
+_MOMENTS_PER_ROW, _SLAB_CELLS = 4, 2**18
 
 
 def rotation_matrix(loadings: Array, rotation: Rotation, *, normalized: bool = False) -> Array:
@@ -45,6 +47,9 @@ def _varimax(loadings: Array) -> Array:
     """Kaiser (1958), on rows of unit length: each pair of factors in turn gets its best angle."""
     rows = _unit_rows(loadings)
     count, size = rows.shape
+    moments = _fourth_moments(rows) if size**4 < _MOMENTS_PER_ROW * count else None
+    if moments is not None:
+        rows, count = rows[:0], 0
     # Each row holds a factor's loadings and then its column of M, so that both turn together.
     factors = np.hstack([rows.T, np.eye(size)])
     rounds = _disjoint_pairs(size)
@@ -54,8 +59,12 @@ def _varimax(loadings: Array) -> Array:
         for first, second in rounds:
             # As complex numbers, a pair's loadings are rotated by one multiplication.
             points = factors[first] + 1j * factors[second]
-            squares = np.square(points[:, :count])
-            spreads = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / count
+            if moments is None:
+                squares = np.square(points[:, :count])
+                spreads = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / count
+            else:
+                squares = _pair_products(points)
+                spreads = np.einsum("ij,ij->i", squares @ moments, squares)
             angles = np.where(np.abs(spreads) > _SMALLEST_TURN, np.angle(spreads) / 4, 0)
             points *= np.exp(-1j * overshoot * angles)[:, None]
             factors[first], factors[second] = points.real, points.imag
@@ -63,6 +72,17 @@ def _varimax(loadings: Array) -> Array:
         if largest < _SMALLEST_TURN:
             break
     return factors[:, count:].T
+
+
+def _fourth_moments(rows: Array) -> Array:
+    """The scatter of the products of two loadings, which is all that the angles depend on."""
+    mean, height = (rows.T @ rows).ravel() / len(rows), _SLAB_CELLS // rows.shape[1] ** 2
+    slabs = (_pair_products(rows[top : top + height]) - mean for top in range(0, len(rows), height))
+    return np.asarray(sum(slab.T @ slab for slab in slabs))
+
+
+def _pair_products(rows: Array) -> Array:
+    return (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
 
 
 def _disjoint_pairs(size: int) -> list[tuple[Array, Array]]:
