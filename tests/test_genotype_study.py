@@ -136,3 +136,15 @@ def test_a_bed_that_fills_its_own_gaps_gives_the_dense_answer(tmp_path, monkeypa
     assert_allclose(
         fitted.components_ @ x.T @ x, (fitted.components_.T * fitted.singular_values_**2).T, atol=5
     )
+
+
+@pytest.mark.parametrize("variants", [150, 400])
+def test_linked_variants_go_as_pandas_correlates_them(small_blocks, folder, variants):
+    data = dimpipe.read(folder / "x.bed").select_columns(range(variants))
+    support = dimpipe.FilterColumns(max_correlation=0.45, window=7).fit(data).support_[:300]
+    with open_bed(folder / "x.bed") as bed:
+        linked = pd.DataFrame(bed.read()[:, : len(support)]).corr().abs().to_numpy() > 0.45
+    kept = []
+    for at in range(len(support)):
+        kept += [] if any(linked[at, one] for one in kept if at - one <= 7) else [at]
+    assert np.flatnonzero(support).tolist() == kept

@@ -81,7 +81,7 @@ def _dense_part(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any
 def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
     """Plan a pass that can go either way: by rows, unless the chunks favour columns."""
     by_rows = access(data, footprint)
-    if (by_rows.scratch or _lies_by_columns(data.source)) and Axis.COLUMNS in data.axes:
+    if (by_rows.scratch or lies_by_columns(data.source)) and Axis.COLUMNS in data.axes:
         try:
             by_columns = access(data, footprint, Axis.COLUMNS)
         except BudgetError:
@@ -90,7 +90,7 @@ def cheapest_access(data: Dataset, footprint: Footprint) -> Access:
     return by_rows
 
 
-def _lies_by_columns(source: Source) -> bool:
+def lies_by_columns(source: Source) -> bool:
     """Whether a band of chunks is large if it holds whole rows, and smaller if whole columns."""
     (rows, columns), (height, width) = source.shape, source.chunk_shape
     band = min(height, rows) * columns

@@ -11,13 +11,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.variants import ploidy_of
 from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
+from dimpipe.engine.rows import lies_by_columns
 from dimpipe.errors import BudgetError
+from dimpipe.stats.calls import are_calls
 from dimpipe.storage.source import Axis
 
 # Products are formed for this many columns at once, or a quarter of a wide window.
@@ -26,6 +29,8 @@ _PANEL = 64
 _SUMS = 6
 # A spread under this share of the squares that it was found from is only their rounding.
 _ROUNDING = 1e-12
+# float32 holds every whole number up to this.
+_EXACT = 2**24
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,13 @@ class _Comparison:
     window: int
     limit: float
     gaps: bool
+    dtype: DType
 
-    def sums(self, values: Array, weights: Array | None) -> Array:
-        """The bands of sums over these centred rows. Without gaps, one band and three columns."""
+    def sums(self, values: Array, weights: Array | None, first: int = 0) -> Array:
+        """The bands of sums over these rows; or one band and three columns, if there are no gaps.
+
+        Columns before the `first` get no products.
+        """
         weighted: Any = np.asarray if weights is None else partial(np.multiply, weights[:, None])
         if not self.gaps:
             left, rows = weighted(values), len(values) if weights is None else weights.sum()
@@ -44,13 +53,13 @@ class _Comparison:
                 left.sum(axis=0),
                 np.einsum("ij,ij->j", left, values),
             )
-            return np.column_stack([*own, _band(left, values, self.window)])
-        present = (~np.isnan(values)).astype(FLOAT64)
-        values = np.nan_to_num(values)
+            return np.column_stack([*own, _band(left, values, self.window, first)])
+        present = (values == values).astype(self.dtype)
+        values = np.fmax(values, 0) + np.fmin(values, 0)  # several times quicker than `nan_to_num`
         squares = values**2
         pairs = [(present, present), (values, present), (present, values)]
         pairs += [(squares, present), (present, squares), (values, values)]
-        return np.stack([_band(weighted(left), right, self.window) for left, right in pairs])
+        return np.stack([_band(weighted(left), right, self.window, first) for left, right in pairs])
 
     def exceeds(self, sums: Array) -> Array:
         if self.gaps:
@@ -70,11 +79,11 @@ def _spread(rows: Array, total: Array, squares: Array) -> Array:
     return np.where(spread > _ROUNDING * rows * squares, spread, 0)
 
 
-def _band(left: Array, right: Array, window: int) -> Array:
+def _band(left: Array, right: Array, window: int, skipped: int) -> Array:
     """The products of each column of `left` with the `window` columns of `right` before it."""
     width, panel = left.shape[1], max(_PANEL, window // 4)
-    band = np.empty((width, window))
-    for start in range(0, width, panel):
+    band = np.zeros((width, window))
+    for start in range(skipped, width, panel):
         stop, first = min(start + panel, width), max(start - window, 0)
         products = np.zeros((stop - start, window + stop - start))
         products[:, first - start + window :] = left[:, start:stop].T @ right[:, first:stop]
@@ -96,14 +105,14 @@ class _Run:
 
     @classmethod
     def of(cls, comparison: _Comparison, block: Block) -> Self:
-        values, window = block.dense(FLOAT64), comparison.window
+        values, window = block.dense(comparison.dtype), comparison.window
         band = comparison.exceeds(comparison.sums(values, block.weights))
-        ends = values[:, :window].copy(), values[:, -window:].copy()
+        ends = values[:, :window].copy("K"), values[:, -window:].copy("K")
         return cls(comparison, block.weights, [band], *ends)
 
     def __iadd__(self, other: Self) -> Self:
         comparison, window = self.comparison, self.comparison.window
-        seam = comparison.sums(np.hstack([self.tail, other.head]), self.weights)
+        seam = comparison.sums(np.hstack([self.tail, other.head]), self.weights, self.tail.shape[1])
         theirs = np.concatenate(other.bands)
         theirs[:window] = comparison.exceeds(seam)[self.tail.shape[1] :]
         self.bands.append(theirs)
@@ -113,7 +122,13 @@ class _Run:
 
 
 def _sums_of_rows(comparison: _Comparison, block: Block) -> Array:
-    return comparison.sums(block.dense(FLOAT64), block.weights)
+    return comparison.sums(block.dense(comparison.dtype), block.weights)
+
+
+def _dtype(data: Dataset, gaps: bool) -> DType:
+    """Sums of allele counts are exact in float32, and those for gaps need no centring."""
+    exact = gaps and are_calls(data) and data.shape[0] * ploidy_of(data.var) ** 2 <= _EXACT
+    return FLOAT32 if exact else FLOAT64
 
 
 def _footprint(data: Dataset, window: int, axis: Axis, gaps: bool) -> Footprint:
@@ -122,15 +137,17 @@ def _footprint(data: Dataset, window: int, axis: Axis, gaps: bool) -> Footprint:
     if axis is Axis.ROWS:
         summary = 8 * width * (_SUMS * window if gaps else window + 3)
         return Footprint(cell=48, summary=summary, finish=band * width, densifies=True)
-    seam = 2 * window * (48 * rows + band)
+    cell = 48 if _dtype(data, gaps) == FLOAT64 else 20
+    seam = 2 * window * (cell * rows + band)
     ends = 16 * window * rows
-    return Footprint(48, band, ends, held=2 * window * width, thread=seam, densifies=True)
+    return Footprint(cell, band, ends, held=2 * window * width, thread=seam, densifies=True)
 
 
 def plan_correlated(data: Dataset, window: int, gaps: bool) -> Access:
-    """By columns if there are more of them than rows, and they can be read so; else by rows."""
+    """By columns if they can be read so, and outnumber the rows or are stored together."""
     in_order = Axis.COLUMNS in data.axes and (np.diff(data.stored_columns()) > 0).all()
-    if in_order and not data.sparse and data.shape[1] > max(data.shape[0], 2 * window):
+    suits = data.shape[1] > data.shape[0] or lies_by_columns(data.source)
+    if in_order and suits and not data.sparse and data.shape[1] > 2 * window:
         try:
             return access(data, _footprint(data, window, Axis.COLUMNS, gaps), Axis.COLUMNS)
         except BudgetError:
@@ -140,13 +157,18 @@ def plan_correlated(data: Dataset, window: int, gaps: bool) -> Access:
 
 def correlated(data: Dataset, means: Array, window: int, limit: float, gaps: bool) -> Array:
     """A band that says which pairs correlate by more than `limit`, of either sign."""
-    centred = replace(data.rescaled(means).allowing_missing(), moments=None)
-    comparison, axis = _Comparison(window, limit, gaps), plan_correlated(data, window, gaps).axis
+    dtype = _dtype(data, gaps)
+    rows = replace(data.rescaled(means) if dtype == FLOAT64 else data, moments=None)
+    rows = rows.allowing_missing()
+    comparison, axis = (
+        _Comparison(window, limit, gaps, dtype),
+        plan_correlated(data, window, gaps).axis,
+    )
     footprint, label = _footprint(data, window, axis, gaps), "correlating columns"
     if axis is Axis.ROWS:
-        sums = reduce_blocks(centred, partial(_sums_of_rows, comparison), footprint, label=label)
+        sums = reduce_blocks(rows, partial(_sums_of_rows, comparison), footprint, label=label)
         return comparison.exceeds(sums)
-    run = reduce_blocks(centred, partial(_Run.of, comparison), footprint, label=label, axis=axis)
+    run = reduce_blocks(rows, partial(_Run.of, comparison), footprint, label=label, axis=axis)
     return np.concatenate(run.bands)
 
 
