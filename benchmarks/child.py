@@ -21,7 +21,7 @@ def main(subject: str, name: str, path: str, action: str, argument: str) -> None
     outcome = case.contestants[int(argument)].run(folder, folder / "output")
     # The peak is read before the judge adds to it.
     figures = {**outcome.seconds, "peak": outcome.peak or peak_bytes(), "passes": outcome.passes}
-    if action == "judge" and outcome.answer is not None:
+    if action == "judge" and case.measure and outcome.answer is not None:
         figures["quality"] = float(case.measure.judge(outcome, folder))
     (folder / "output/figures.json").write_text(json.dumps(figures))
 
