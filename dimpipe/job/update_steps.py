@@ -35,23 +35,22 @@ def check_steps(model: str, pipeline: Pipeline) -> None:
 
 
 def check_fixed_steps(model: str, pipeline: Pipeline, data: Dataset) -> None:
-    """Refuse other steps if they learn from values, or hide the drift. This reads nothing."""
-    drifts = False
+    """Refuse other steps if they learn from values, or lose the moments. This reads nothing."""
+    merging = ""
     for name, step in pipeline.named_steps.items():
         if step.role is Role.REDUCES:
             return
         data = step.features.taken_from(data)
         if isinstance(step, Updatable):
-            output = step.transform_dataset(data)
-            drifts |= step.role is Role.PREPARES
+            output, merging = step.transform_dataset(data), name
         else:
             plan = step.planned_for(data)
             output = plan.output
             if plan.passes > step.transforming_passes():
                 raise _refusal(model, name, "it learns from the rows, and keeps no moments")
         linear = len(output.stages) == len(data.stages) and output.shape == data.shape
-        if drifts and (step.drops_rows or not linear):
-            why = "it does more than shift and scale the standardized columns, which would change"
+        if merging and (step.drops_rows or not linear):
+            why = f"it follows {merging}, and does more than shift and scale the columns"
             raise _refusal(model, name, why)
         data = output
 

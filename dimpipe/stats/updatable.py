@@ -104,11 +104,14 @@ class Updatable(Step):
         require_rows(data, self.name, least=1)
         if not self.squares_to_update:
             return replace(data, moments=column_moments(data))
-        footprint = scatter_footprint(data, FLOAT64)
+        # Products that are finer than those of the fit would not make the sum more accurate.
+        precision = np.promote_types(data.dtype, self.seen_rows().moments.precision)
+        precision = min(precision, FLOAT64)
+        footprint = scatter_footprint(data, precision)
         # Refuse here, before the pass, if the algebra after it would not fit.
         access(data, replace(footprint, finish=self.squares_to_update * footprint.summary))
         with reserving(footprint.summary):
-            return replace(data, moments=scatter_moments(data))
+            return replace(data, moments=scatter_moments(data, precision))
 
     def updated(self, data: Dataset, earlier: SeenRows) -> Self:
         """A copy that has learned from the earlier rows and these, which carry their moments."""

@@ -106,6 +106,7 @@ def test_no_input_is_merged_twice(table):
     [
         (["impute", PCA], "impute cannot .* learns from the rows"),
         (["standardize", "normalize", PCA], "normalize cannot .* more than shift and scale"),
+        (["covariance", "log1p", PCA], "log1p cannot .* follows covariance"),
         ([PCA, "standardize"], "pca cannot .* later steps"),
         (["svd"], "svd cannot"),
         ([{"pca": {"n_components": "auto"}}], "shuffles the rows"),
