@@ -56,7 +56,9 @@ class ApproximateIndex(Index):
         padding = LANES * starts[:-1] - (np.cumsum(sizes) - sizes)
         members = np.full(LANES * starts[-1], -1, np.int32)
         lanes = np.arange(sizes.sum()) + np.repeat(padding, sizes)
-        members[lanes] = np.argsort(partition.clusters, kind="stable")
+        # NumPy sorts 16-bit numbers by radix, ten times as quickly.
+        clusters = partition.clusters.astype(np.min_scalar_type(len(sizes)))
+        members[lanes] = np.argsort(clusters, kind="stable")
         panels = in_panels(dense.rounded, members)
         return cls(dense.reference, dense, partition, panels, starts, members)
 

@@ -19,6 +19,8 @@ from dimpipe.arrays.core import Array
 LANES = 16
 # So many rows are measured against a panel at once. Their sums fill half of AVX2's registers.
 _GROUP = 4
+# A key is the bits of a squared distance, which sort as it does, and then a row: here inf and -1.
+_NO_ROW = 0x7F800000_FFFFFFFF
 
 
 @intrinsic
@@ -120,29 +122,35 @@ def scan_clusters(
     than that of its home by less than `reach` times the distance to its last neighbour so far.
     """
     squares, homes = center_distances(queries, centers)
-    nearest = np.full((len(queries), count), np.inf, np.float32)
-    found = np.full((len(queries), count), -1, np.int32)
-    bounds = np.full(len(queries), np.inf, np.float32)
+    nearest = np.full((len(queries), count), _NO_ROW)
+    at_home, bounds = np.empty(len(queries), np.float32), np.empty(len(queries), np.float32)
+    for query, home in enumerate(homes):
+        at_home[query], squares[home, query] = squares[home, query], np.inf
     visitors, measured = np.empty(len(queries) + 1, np.int64), 0
-    for at_home in (True, False):
-        for cluster in range(len(centers)):
-            size = 0
+    by_home, done = np.argsort(homes), 0
+    for turn in range(2 * len(centers)):
+        cluster, size = turn % len(centers), 0
+        if turn < len(centers):
+            while done < len(queries) and homes[by_home[done]] == cluster:
+                visitors[size] = by_home[done]
+                size, done = size + 1, done + 1
+        else:
             for query in range(len(queries)):
-                if at_home:
-                    visits = homes[query] == cluster
-                else:
-                    visits = squares[cluster, query] < bounds[query] and homes[query] != cluster
-                if visits:
-                    visitors[size] = query
-                    size += 1
-            if not size:
-                continue
-            first, last = starts[cluster], starts[cluster + 1]
-            _scan(queries, visitors[:size], panels, first, last, members, nearest, found)
-            measured += size * (last - first) * LANES
-            for query in visitors[:size]:
-                bounds[query] = squares[homes[query], query] + reach * nearest[query, -1]
-    return found, measured
+                visitors[np.uint64(size)] = query
+                size += squares[cluster, query] < bounds[query]
+        if not size:
+            continue
+        first, last = starts[cluster], starts[cluster + 1]
+        _scan(queries, visitors[:size], panels, first, last, members, nearest)
+        measured += size * (last - first) * LANES
+        for query in visitors[:size]:
+            bounds[query] = at_home[query] + reach * _square_of(nearest[query, -1])
+    return nearest.astype(np.int32), measured
+
+
+@compiled(inline="always")
+def _square_of(key: Any) -> Any:
+    return np.int32(key >> 32).view(np.float32)
 
 
 @compiled()
@@ -154,27 +162,25 @@ def _scan(
     last: int,
     members: Array,
     nearest: Array,
-    found: Array,
 ) -> None:
-    """Offer the rows of a run of panels to these queries' sorted lists."""
+    """Offer the rows of a run of panels to these queries' sorted lists of keys."""
     group, limits = np.zeros(_GROUP, np.int64), np.empty(_GROUP, np.float32)
-    out, end = np.empty((_GROUP, LANES), np.float32), nearest.shape[1] - 1
-    one = np.uint64(1)
+    out, count = np.empty((_GROUP, LANES), np.float32), nearest.shape[1]
+    bits = out.view(np.int32)
     for top in range(0, len(visitors), _GROUP):
         for at in range(_GROUP):
             group[at] = visitors[min(top + at, len(visitors) - 1)]
-            limits[at] = nearest[group[at], end] if top + at < len(visitors) else 0
+            limits[at] = _square_of(nearest[group[at], -1]) if top + at < len(visitors) else 0
         for panel in range(first, last):
             mask: int = _measure(panels, panel, queries, group, limits, out)  # type: ignore[call-arg]
             while mask:
                 at, lane = divmod(np.int64(trailing_zeros(mask)), LANES)
                 mask &= mask - 1
-                square, query, slot = out[at, lane], np.uint64(group[at]), np.uint64(end)
-                if square >= limits[at]:
-                    continue
-                while slot and square < nearest[query, slot - one]:
-                    nearest[query, slot] = nearest[query, slot - one]
-                    found[query, slot] = found[query, slot - one]
-                    slot -= one
-                nearest[query, slot], found[query, slot] = square, members[panel * LANES + lane]
-                limits[at] = nearest[query, end]
+                key = np.int64(bits[at, lane]) << 32 | members[panel * LANES + lane]
+                # An insertion with no branch for the processor to mispredict.
+                query, before = np.uint64(group[at]), 0
+                for slot in range(count):
+                    here = nearest[query, slot]
+                    nearest[query, slot] = max(before, min(here, key))
+                    before = here
+                limits[at] = _square_of(nearest[query, -1])

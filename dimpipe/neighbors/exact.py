@@ -15,9 +15,11 @@ TILE_QUERIES, TILE_ROWS = 512, 2048
 _SPARSE_TILE_CELLS = 2**17
 # Added to each squared norm, so that the error bounds hold when float32 products underflow.
 _MIN_NORM = 1e-25
-# Centring and scaling float32 rows would hardly tighten the error bounds if their range is within
-# this factor of 1, and their mean makes up at most this share of their squared norm.
-_MAX_RAW_SCALE, _MAX_RAW_MEAN_SHARE = 1e6, 0.7
+# Rows are scaled to this range, so that beside a remote one the others' products do not underflow.
+_RANGE = 2.0**40
+# Centring and scaling float32 rows would hardly tighten the error bounds if a typical one has at
+# least this squared norm, and their centre makes up at most this share of it.
+_MIN_RAW_NORM, _MAX_RAW_CENTER_SHARE = 1e-12, 0.7
 
 
 @dataclass(frozen=True)
@@ -83,15 +85,16 @@ class DenseIndex(Index):
     @classmethod
     def of(cls, reference: Array, *, try_tree: bool = True) -> Self:
         reference = _as_floats(reference)
-        center = reference.mean(axis=0, dtype=float)
-        scale = float(np.max(reference.max(axis=0).astype(float) - reference.min(axis=0))) or 1.0
-        if _is_well_scaled(reference, center, scale):
-            center, scale = np.zeros_like(center), 1.0
-            rounded = reference
+        center = central_point(reference)
+        if reference.dtype == FLOAT32 and _is_well_scaled(norms := _norms(reference), center):
+            center, scale, rounded = np.zeros_like(center), 1.0, reference
         else:
+            ranges = reference.max(axis=0).astype(float) - reference.min(axis=0)
+            scale = float(ranges.max()) / _RANGE or 1.0
             rounded = _rounded(reference, center, scale)
+            norms = _norms(rounded)
         tree = ProjectedTree.if_quicker(reference, center, rounded) if try_tree else None
-        return cls(reference, center, scale, rounded, _norms(rounded), tree)
+        return cls(reference, center, scale, rounded, norms, tree)
 
     def round(self, queries: Array) -> Array:
         """The queries in float32, centred and scaled like `rounded`."""
@@ -209,9 +212,7 @@ def _norms(rounded: Array) -> Array:
     return squared_lengths(rounded, FLOAT64) + _MIN_NORM
 
 
-def _is_well_scaled(reference: Array, center: Array, scale: float) -> bool:
-    """Whether the rows can be multiplied as they are, which spares a copy."""
-    if reference.dtype != FLOAT32 or not 1 / _MAX_RAW_SCALE < scale < _MAX_RAW_SCALE:
-        return False
-    mean_norm = squared_lengths(reference).mean(dtype=float)
-    return bool(center @ center < _MAX_RAW_MEAN_SHARE * mean_norm < np.inf)
+def _is_well_scaled(norms: Array, center: Array) -> bool:
+    """Whether rows of these squared norms can be multiplied as they are, which spares a copy."""
+    least = max(_MIN_RAW_NORM, center @ center / _MAX_RAW_CENTER_SHARE)
+    return bool(np.mean(norms > least) > 0.5 and norms.max() < _RANGE**2)

@@ -49,3 +49,16 @@ def test_rows_without_structure_are_searched_exactly(monkeypatch):
     monkeypatch.setattr(search, "_MAX_EXACT_ROWS", 1000)
     index = build_index(np.random.default_rng(0).standard_normal((5000, 60)), 10)
     assert isinstance(index, DenseIndex) and index.tree is None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_undeclared_fill_value_leaves_the_search_quick_and_right(dtype, monkeypatch):
+    monkeypatch.setattr(search, "_MAX_EXACT_ROWS", 1000)
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(50, 20)).repeat(80, 0) + random.normal(0, 0.2, (4000, 20))).astype(
+        dtype
+    )
+    x[-1] = 1e20
+    index, expected = build_index(x, 10), np.argsort(cdist(x[::40], x))[:, :10]
+    assert index.recall > 0.97
+    assert_array_equal(index.exact().search(x[::40], 10).rows, expected)
