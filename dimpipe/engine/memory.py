@@ -151,7 +151,8 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     chunk = min(source.chunk_shape[axis], extent)
     line_bytes = _line_bytes(data, footprint, axis)
     ideal = _ideal_block_length(data, footprint, extent, line_bytes)
-    if available.cluster:
+    # Where a row map consults a large model, even a short block is worth a thread.
+    if available.cluster or any(stage.row_map.held_bytes > _BLOCK_BYTES for stage in data.stages):
         ideal = min(ideal, _share_of_a_thread(extent, chunk, line_bytes, footprint))
     standing = standing_bytes(data, numba=footprint.numba)
     costly = available.cluster or source.remote or footprint.summary > _BLOCK_BYTES
@@ -183,7 +184,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
 
 
 def _share_of_a_thread(extent: int, chunk: int, line_bytes: int, footprint: Footprint) -> int:
-    """The longest block, in whole chunks, that leaves no thread of a cluster without one."""
+    """The longest block, in whole chunks, that leaves no thread without one."""
     available = capacity()
     least = max(_LEAST_SHARED_BYTES, _BLOCK_TO_SUMMARY * footprint.summary) // max(line_bytes, 1)
     return max(-(-extent // (available.workers * available.threads * chunk)) * chunk, least)

@@ -79,6 +79,8 @@ class Embedding(Step):
     """Whether a few rows can take over an axis, so that a fit must be checked."""
     merges_clumps: ClassVar[bool] = True
     """Whether many small, tight clusters are taken for repeated measurements on a surface."""
+    placing_reach: ClassVar[float] = 1.0
+    """The share of an approximate search's reach that suffices to place a row."""
     dimensions = {
         "embedding": ("fitted_row", "component"),
         "points": ("point", "feature"),
@@ -254,14 +256,15 @@ class Embedding(Step):
     def _extension(self, dtype: DType) -> Extension:
         embedding = self.embedding_[self.point_rows_]
         count = min(self._n_edges(), len(embedding) - 1)
-        metric = self.checked().metric
-        return Extension(self._index(), count, embedding, self._formula(), dtype, metric)
+        index, metric = self._index(self.placing_reach), self.checked().metric
+        return Extension(index, count, embedding, self._formula(), dtype, metric)
 
-    def _index(self) -> Index:
-        """The index that the fit used."""
+    def _index(self, share: float = 1.0) -> Index:
+        """The index that the fit used, with this share of its reach."""
         if not hasattr(self, "search_reach_"):
             return build_index(self.points_)
-        partition = Partition(self.cluster_centers_, self.point_clusters_, self.search_reach_)
+        reach = share * self.search_reach_
+        partition = Partition(self.cluster_centers_, self.point_clusters_, reach)
         return restore_index(self.points_, partition)
 
     def _transform(self, data: Dataset) -> Dataset:

@@ -66,6 +66,8 @@ def lay_out(graph: Matrix, start: Array, similarity: Similarity, rounds: int, se
     tiles, epochs = -(-size // TILE), epoch_count(size)
     threads = max(min(current().threads, tiles // _TILES_PER_THREAD), 1)
     edges = [min(tiles * part // threads * TILE, size) for part in range(threads + 1)]
+    # Compile first, or the time left would be estimated from that.
+    move_points(old, new, moments, drawn[0], *curve, 1.0, 0, push_key, 0, 0)
     with (
         ThreadPoolExecutor(threads, thread_name_prefix="dimpipe") as pool,
         current().progress.track("layout", epochs, 0) as advance,

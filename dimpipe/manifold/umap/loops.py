@@ -216,7 +216,7 @@ def move_points(
                 new[axis, left + at] = here[axis, at] + work[at] * mean
 
 
-@_vectorized
+@compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 def place(embedding: Array, neighbors: Array, weights: Array, a: float) -> Array:
     """Where the pulls of each row's neighbours balance, by reweighting their weighted mean.
 
@@ -237,9 +237,11 @@ def place(embedding: Array, neighbors: Array, weights: Array, a: float) -> Array
                 for at in range(count):
                     moment += pulls[at] * near[axis, at]
                 placed[row, axis] = moment / total
+            pulls[:] = 1
+            for axis in range(width):
+                here = placed[row, axis]
+                for at in range(count):
+                    pulls[at] += a * (near[axis, at] - here) ** 2
             for at in range(count):
-                square = 0.0
-                for axis in range(width):
-                    square += (near[axis, at] - placed[row, axis]) ** 2
-                pulls[at] = weights[row, at] / (1 + a * square)
+                pulls[at] = weights[row, at] / pulls[at]
     return placed

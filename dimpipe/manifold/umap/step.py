@@ -33,6 +33,7 @@ class UMAP(Embedding):
     factorizes = False
     can_collapse = False
     merges_clumps = False
+    placing_reach = 0.5  # the neighbours that this misses are the last, which pull little
     dimensions = Embedding.dimensions | {
         "neighbors": ("fitted_row", "neighbor"),
         "distances": ("fitted_row", "neighbor"),
