@@ -226,7 +226,7 @@ def _follow_a_curve(counts: Array) -> bool:
 def _continuous(data: Dataset, user: str, count: str) -> DataError:
     return DataError(
         f"{data.name}: {user} needs classes, but the target is continuous, with {count} values. "
-        "Choose a learner or criterion for numbers."
+        "Choose a method for numbers, such as pls, ridge or f_test."
     )
 
 

@@ -197,7 +197,7 @@ class Grouping:
         scatter_rows = self.groups if self.diagonal else self.groups // self.pool * self.width
         summary = 8 * self.width * (scatter_rows + 3 * self.groups)
         return Footprint(
-            cell=24,
+            cell=24 if self.rows.sparse else 3 * self.precision.itemsize,
             line=24 + 16 * (self.width - self.rows.shape[1]),
             summary=summary,
             held=self.group.nbytes,
