@@ -16,7 +16,10 @@ from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.storage.labels import in_bands
-from dimpipe.units import first_few
+from dimpipe.units import counted
+
+# Few readers interpret a component past this many, so most ties there are only counted.
+_LEADING = 10
 
 
 def sampling_errors(variances: Array, rows: float, autocorrelation: Array) -> Array:
@@ -27,12 +30,15 @@ def sampling_errors(variances: Array, rows: float, autocorrelation: Array) -> Ar
 def describe_ties(names: Array, variances: Array, errors: Array) -> list[str]:
     """A line that names the runs of neighbours which lie within an error of each other, if any."""
     tied = (-np.diff(variances) < errors[:-1]) & (variances[1:] > NEGLIGIBLE * variances[0])
-    edges = np.flatnonzero(np.diff(tied, prepend=False, append=False))
-    runs = [
+    runs = np.flatnonzero(np.diff(tied, prepend=False, append=False)).reshape(-1, 2)
+    named = [
         f"{names[first]} {'and' if last == first + 1 else 'to'} {names[last]}"
-        for first, last in edges.reshape(-1, 2)
+        for first, last in runs
+        if first < _LEADING or first == runs[0, 0]
     ]
-    return [f"too close to tell apart, by North's rule: {first_few(runs, '{}', 4)}"] if runs else []
+    if later := len(runs) - len(named):
+        named.append(f"and {counted(later, 'later group')}")
+    return [f"too close to tell apart, by North's rule: {', '.join(named)}"] if named else []
 
 
 def stated_times(data: Dataset) -> list[str]:

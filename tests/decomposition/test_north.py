@@ -51,3 +51,9 @@ def test_ties_are_named_and_the_errors_drawn():
     assert pca.findings()[-1].endswith("North's rule: pca1 and pca2, pca4 to pca6")
     assert_allclose(pca.figures()[0].error, pca.explained_variance_ratio_ * np.sqrt(2 / 400))
     assert not any("North" in line for line in dimpipe.PCA(2).fit(x).findings())
+
+
+def test_ties_far_down_the_spectrum_are_only_counted():
+    noise = red_noise(400, np.ones(16), 0)
+    x = np.linalg.qr(noise - noise.mean(axis=0))[0] * np.repeat(0.5 ** np.arange(8), 2)
+    assert dimpipe.PCA().fit(x).findings()[-1].endswith("pca8 and pca9, and 3 later groups")
