@@ -17,7 +17,7 @@ from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
 
 # A cell is as many pixels wide as there are limits here above the number of rows, plus one.
-_FINER_FROM = (10_000, 40_000)
+_FINER_FROM = (10_000, 150_000)
 # The opacity of a cell with one row; and the share of the occupied cells that are not opaque.
 _FAINTEST, _TRANSLUCENT = 0.4, 0.95
 _BAND = 2**16

@@ -150,16 +150,18 @@ def empty_plot(x: PlotAxis, y: PlotAxis, caption: str) -> Plot:
     return Plot("The reduced rows", x, y, caption=caption, wide=True, tall=True)
 
 
-def coloring_labels(rows: Dataset) -> Array | None:
-    """What colours the rows: the target, or else the first kept category, or else number."""
+def coloring_labels(rows: Dataset) -> tuple[Array | None, str]:
+    """What colours the rows, and its name: the target, or the first kept category, or number."""
     if rows.target is not None:
-        return rows.target
-    kept = rows.obs.opened(name for name in rows.carried if name in rows.obs).values()
-    for one in kept:
+        return rows.target, "the target"
+    kept = rows.obs.opened(name for name in rows.carried if name in rows.obs).items()
+    for name, one in kept:
         if one.levels is not None:
-            return mapped_labels(np.append(as_text(one.levels), [""]).__getitem__, one.values)
-    numbers = (mapped_labels(_with_nan, one.values) for one in kept if one.kind == "number")
-    return next(numbers, None)
+            return mapped_labels(np.append(as_text(one.levels), [""]).__getitem__, one.values), name
+    for name, one in kept:
+        if one.kind == "number":
+            return mapped_labels(_with_nan, one.values), name
+    return None, ""
 
 
 def _with_nan(values: Array) -> Array:

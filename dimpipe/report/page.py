@@ -81,13 +81,17 @@ def _time_series(folder: AnyPath, rows: Dataset | None) -> TimeSeries | None:
 
 def _output_plot(path: AnyPath, rows: Dataset, last: Step, seed: int) -> Figure:
     """The density of all the rows if they are many and were made to be seen, or else a sample."""
-    shown, labels = last.column_order()[:2], coloring_labels(rows)
+    shown, (labels, coloring) = last.column_order()[:2], coloring_labels(rows)
     sample = sample_written(path, shown, labels, seed)
     names = [f"x{at}" if rows.columns is None else shortened(rows.columns[at]) for at in shown]
     for_viewing = rows.shape[1] <= _VIEWED_COLUMNS or "embedding" in last.dimensions
     if for_viewing and len(shown) == 2 and len(sample.positions) < rows.shape[0]:
-        return density_plot(path, shown, names, labels, sample)
-    return scatter_plot(sample, names)
+        plot = density_plot(path, shown, names, labels, sample)
+    else:
+        plot = scatter_plot(sample, names)
+    if plot.legend:
+        plot.caption += f" Coloured by {shortened(coloring)}."
+    return plot
 
 
 @cache

@@ -24,7 +24,7 @@ def test_every_row_is_drawn_in_the_colour_of_its_label(tmp_path, monkeypatch, ro
     job = {"input": {"path": str(tmp_path / "x.csv"), **role}, "output": str(tmp_path / "out")}
     result = dimpipe.run(job | {"steps": [{"pca": {"n_components": 2}}]})
     page = (result.path / "report.html").read_text()
-    assert "All 9,000 rows" in page and "</i>lone<" in page
+    assert "All 9,000 rows" in page and "</i>lone<" in page and "Coloured by " in page
     [encoded] = re.findall('<image [^>]*base64,([^"]*)"', page)
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))))
     left, right = (half[half[..., 3] > 0] for half in np.array_split(pixels, 2, axis=1))
