@@ -5,9 +5,8 @@ import numpy as np
 from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array, Workspace
 
-# A code is cut from the word that starts at its first byte.
-_WORD = np.dtype("<u8")
-_WIDEST = 32
+# Three codes are cut from the word that starts at their first byte, which limits their bits.
+_WORD, _WIDEST = np.dtype("<u8"), 19
 
 
 def expand(runs: Array, bits: int, table: Array, skip: int, out: Array, space: Workspace) -> None:
@@ -16,7 +15,7 @@ def expand(runs: Array, bits: int, table: Array, skip: int, out: Array, space: W
     padded[: len(runs)] = runs
     words = np.ndarray((len(runs) + 1,), _WORD, padded, strides=(1,))
     if bits > _WIDEST or not _expand(words, bits, table, skip, out):
-        raise ValueError("the runs are damaged")
+        raise ValueError("the runs are too wide, or damaged")
 
 
 @compiled()
@@ -26,7 +25,7 @@ def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> boo
     while place < len(out):
         header, shift, byte = np.int64(0), 0, np.int64(0x80)
         while byte & 0x80:
-            if at >= end or shift > _WIDEST:
+            if at >= end or shift > 32:
                 return False
             byte = np.int64(words[at] & np.uint64(0xFF))
             header |= (byte & 0x7F) << shift
@@ -38,18 +37,34 @@ def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> boo
             return False
         part = out[max(place, 0) : max(place + count, 0)]
         if packed:
-            bit = np.uint64(8 * at + max(-place, 0) * bits)
-            for cell in range(len(part)):
-                code = (words[bit >> np.uint64(3)] >> (bit & np.uint64(7))) & mask
-                if code >= known:
-                    return False
-                part[cell] = table[code]
-                bit += np.uint64(bits)
+            if not _unpack(words, 8 * at + max(-place, 0) * bits, bits, table, part):
+                return False
         elif words[at] & mask < known:
             part[:] = table[words[at] & mask]
         else:
             return False
         at, place = at + size, place + count
+    return True
+
+
+@compiled()
+def _unpack(words: Array, first_bit: int, bits: int, table: Array, out: Array) -> bool:
+    """Unsigned places spare Numba its test for negative ones."""
+    bit, width, known = np.uint64(first_bit), np.uint64(bits), np.uint64(len(table))
+    one, two, three, seven = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(7)
+    cell, mask, size = np.uint64(0), (one << width) - one, np.uint64(len(out))
+    while cell + two < size:
+        word = words[bit >> three] >> (bit & seven)
+        first, second, third = word & mask, (word >> width) & mask, (word >> two * width) & mask
+        if first >= known or second >= known or third >= known:
+            return False
+        out[cell], out[cell + one], out[cell + two] = table[first], table[second], table[third]
+        cell, bit = cell + three, bit + three * width
+    while cell < size:
+        code = (words[bit >> three] >> (bit & seven)) & mask
+        if code >= known:
+            return False
+        out[cell], cell, bit = table[code], cell + one, bit + width
     return True
 
 
