@@ -169,7 +169,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the reduced rows, or a table of the model. Rows come with their ids and target."""
-    with dimpipe.settings(progress=True):
+    with _whole_process("dimpipe.job.export"):
         rows, columns = dimpipe.export(
             result,
             file,
@@ -246,14 +246,14 @@ def _parsed(overrides: list[str] | None, **options: str | None) -> dict[str, Any
 
 
 @contextmanager
-def _whole_process() -> Iterator[None]:
+def _whole_process(module: str = "dimpipe.job.run") -> Iterator[None]:
     """A session whose budget covers the whole process, including what it has imported."""
     # Imports make a great many lasting objects, which the collector would scan again and again.
     gc.disable()
     from dimpipe.engine.progress import progress_for_stderr
     from dimpipe.engine.session import using
 
-    import_module("dimpipe.job.run")
+    import_module(module)
     gc.freeze()
     gc.enable()
     with using(progress=progress_for_stderr(), whole_process=True), warnings.catch_warnings():

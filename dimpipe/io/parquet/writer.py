@@ -123,9 +123,11 @@ def write_shards(export: Export, folder: Path) -> tuple[int, int]:
 
 
 def _shards(table: BandedTable, vector: str | None) -> _Files:
+    """Shards of one length, as many for each thread."""
     available = capacity()
-    shared = math.ceil(table.length / (available.workers * available.threads))
-    length = max(min(SHARD_BYTES // table.row_bytes, shared), table.height())
+    threads, longest = available.workers * available.threads, max(SHARD_BYTES // table.row_bytes, 1)
+    count = threads * math.ceil(table.length / (threads * longest))
+    length = max(math.ceil(table.length / max(count, 1)), table.height())
     return _Files(table, vector, min(length, table.length))
 
 
