@@ -58,10 +58,13 @@ def test_variable_genes_of_real_cells_are_scanpys(reference_data):
     pytest.importorskip("skmisc")
     cells = scanpy.read_10x_mtx(reference_data / "filtered_feature_bc_matrix")
     scanpy.pp.filter_genes(cells, min_cells=3)
-    for flavor, given in [("seurat", logged(cells)), ("seurat_v3", cells.copy())]:
+    for flavor, given, score in [
+        ("seurat", logged(cells), "dispersions_norm"),
+        ("seurat_v3", cells.copy(), "variances_norm"),
+    ]:
         scanpy.pp.highly_variable_genes(given, flavor=flavor, n_top_genes=50)
-        found = chosen(cells, flavor, None, [Normalize(target_sum=1000), Log1p()], 50)
-        assert (found == given.var.highly_variable).all()
+        steps = [Normalize(target_sum=1000), Log1p(), FilterSelector(flavor, n_features=50)]
+        assert_allclose(Pipeline(steps).fit(cells)[-1].scores_, given.var[score], atol=1e-5)
 
 
 def test_each_flavour_refuses_values_of_the_wrong_kind(counts):

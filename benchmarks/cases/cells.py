@@ -22,6 +22,7 @@ def _scanpy(criterion: str, lazy: bool, folder: Path, output: Path) -> Outcome:
     import dask
     import h5py
     import scanpy
+    from fast_array_utils.stats import mean_var
 
     dask.config.set(num_workers=JOBS)
     if lazy:
@@ -35,7 +36,7 @@ def _scanpy(criterion: str, lazy: bool, folder: Path, output: Path) -> Outcome:
     if criterion == "seurat":
         scanpy.pp.highly_variable_genes(cells, n_top_genes=GENES)
     elif criterion == "variance":
-        variances = scanpy.pp._utils._get_mean_var(cells.X)[1]
+        variances = mean_var(cells.X, axis=0)[1]
         cells.var["highly_variable"] = _among_largest(dask.compute(variances)[0])
     scanpy.pp.pca(cells, COMPONENTS, svd_solver="covariance_eigh" if criterion else "arpack")
     write_rows(output, np.asarray(cells.obsm["X_pca"]))
@@ -44,15 +45,16 @@ def _scanpy(criterion: str, lazy: bool, folder: Path, output: Path) -> Outcome:
 
 def _scranpy(criterion: str, folder: Path, output: Path) -> Outcome:
     import anndata
+    import mattress
     import scranpy
 
-    counts = anndata.read_h5ad(folder / "x.h5ad").X.T
-    logs = scranpy.normalize_counts(
-        counts, np.ravel(counts.sum(axis=0)) / TARGET_SUM, log_base=np.e
-    )
+    counts = anndata.read_h5ad(folder / "x.h5ad").X
+    sizes = np.ravel(counts.sum(axis=1)) / TARGET_SUM
+    logs = scranpy.normalize_counts(mattress.initialize(counts.T), sizes, log_base=np.e)
     if criterion:
         found = scranpy.model_gene_variances(logs, num_threads=JOBS)["statistics"]["variance"]
-        logs = logs[np.flatnonzero(_among_largest(found)), :]
+        counts = counts[:, _among_largest(found)]
+        logs = scranpy.normalize_counts(mattress.initialize(counts.T), sizes, log_base=np.e)
     pca = scranpy.run_pca(logs, number=COMPONENTS, num_threads=JOBS)
     write_rows(output, pca["components"].T.astype(np.float32))
     return Outcome(np.asarray(pca["variance_explained"]))

@@ -98,20 +98,36 @@ class Moments:
         return moments._with_magnitude(values)
 
     @classmethod
-    def of_sparse(cls, values: Matrix, workspace: Workspace, weights: Array | None = None) -> Self:
-        """The means and the float64 scatter matrix of CSR rows, from their stored entries alone."""
+    def of_sparse(
+        cls,
+        values: Matrix,
+        workspace: Workspace,
+        weights: Array | None = None,
+        strips: DType | None = None,
+    ) -> Self:
+        """The means and scatter matrix of CSR rows.
+
+        Products are of pairs of entries, in float64; or else by `strips`, in that precision.
+        """
         from dimpipe.arrays.sparse import inner_products
+        from dimpipe.arrays.strips import scatter_about
 
         columns = cls.of_columns(values, workspace, weights)
         # Shift only the columns whose mean exceeds their spread, since only those would lose
         # digits. They have few zeros, so the shift fills in little.
         origin = np.where(columns.count * columns.mean**2 > columns.squares, columns.origin, 0)
         offset = (columns.origin - origin) + columns.offset
-        shifted = about(values, origin) if origin.any() else values
-        scatter = inner_products(root_weighted(shifted, weights))
+        precision = (
+            FLOAT32 if strips == FLOAT32 and squares_suit_float32(columns.squares) else FLOAT64
+        )
+        if strips is None:
+            shifted = about(values, origin) if origin.any() else values
+            scatter = inner_products(root_weighted(shifted, weights))
+        else:
+            scatter = scatter_about(values, origin, weights, precision)
         add_outer(scatter, -columns.count * offset, offset)
         np.fill_diagonal(scatter, columns.squares)
-        return replace(columns, scatter=scatter)
+        return replace(columns, scatter=scatter, precision=precision)
 
     @classmethod
     def of_overwritten(cls, values: Array) -> Self:

@@ -5,6 +5,7 @@ SciPy has `times` and `transposed_times` too, but built without wide vector inst
 
 import numpy as np
 
+from dimpipe.arrays import strips
 from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array, Matrix, unsigned
 
@@ -15,10 +16,13 @@ Parts = tuple[Array, Array, Array]
 _compiled = compiled(fastmath={"reassoc", "contract"})
 # A matrix is made symmetric this many columns at a time, so that they stay in the cache.
 _STRIP = 16
+_STRIP_ENTRIES, _ENTRIES_PER_LINE, _STRIP_COLUMNS = 2**16, 16, 16
 
 
 def times(matrix: Matrix, factor: Array) -> Array:
     """`matrix @ factor`, in the precision of `factor`."""
+    if _suits_strips(matrix, factor):
+        return strips.product(matrix, factor, transposed=False)
     product = np.zeros((matrix.shape[0], factor.shape[1]), factor.dtype)
     _gather(*_parts(matrix, factor), np.ascontiguousarray(factor), product)
     return product
@@ -26,9 +30,17 @@ def times(matrix: Matrix, factor: Array) -> Array:
 
 def transposed_times(matrix: Matrix, factor: Array) -> Array:
     """`matrix.T @ factor`, in the precision of `factor`."""
+    if _suits_strips(matrix, factor):
+        return strips.product(matrix, factor, transposed=True)
     product = np.zeros((matrix.shape[1], factor.shape[1]), factor.dtype)
     _scatter(*_parts(matrix, factor), np.ascontiguousarray(factor), product)
     return product
+
+
+def _suits_strips(matrix: Matrix, factor: Array) -> bool:
+    """Whether there is enough work to repay padded copies of the factor and the product."""
+    least = max(_STRIP_ENTRIES, _ENTRIES_PER_LINE * max(matrix.shape))
+    return matrix.nnz >= least and factor.shape[1] >= _STRIP_COLUMNS
 
 
 def inner_products(matrix: Matrix) -> Array:

@@ -16,6 +16,7 @@ from dimpipe.base.inputs import as_dataset, like, with_labels
 from dimpipe.base.step import Scan, Step, StepPlan, warn
 from dimpipe.base.wording import in_python_terms
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.density import with_measured_density
 from dimpipe.engine.persist import uncached
 from dimpipe.engine.session import reserving
 from dimpipe.errors import BudgetError, JobError
@@ -150,6 +151,7 @@ class Pipeline:
                 started, passes = time.perf_counter(), len(session.passes)
                 if position == 0 and (scan := self.prescan()):
                     data = scan.run(data)
+                data = with_measured_density(data)
                 if not (pending and pending[0].suits(data)):
                     try:
                         replanned = _plan_together(self.steps[position:], data)

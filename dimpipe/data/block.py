@@ -126,8 +126,8 @@ class Block:
         moments = Moments.of(self.raw, precision, self.workspace, self.weights)
         return moments.rescaled(self.shift, self.scale)
 
-    def sparse_moments(self) -> Moments:
-        moments = Moments.of_sparse(self.raw, self.workspace, self.weights)
+    def sparse_moments(self, strips: DType | None = None) -> Moments:
+        moments = Moments.of_sparse(self.raw, self.workspace, self.weights, strips)
         return moments.rescaled(self.shift, self.scale)
 
     def shifted(self, by: Array) -> "Block":

@@ -170,6 +170,8 @@ class Dataset:
 
     @property
     def density(self) -> float | None:
+        if self.view.density is not None:
+            return self.view.density
         return self.stages[-1].row_map.density if self.stages else self.source.density
 
     @property

@@ -27,6 +27,8 @@ class View:
     """Let NaN through to the method. Infinity is never allowed."""
     shifts_products: bool = False
     """Find `(x - shift) @ f` as `x @ f - shift @ f`: quicker, and accurate for a small shift."""
+    density: float | None = None
+    """The share of stored cells in the chosen sparse columns, if it has been measured."""
 
     def squared_shift(self) -> float:
         """The squared length of `shift / scale`. Rounding in `shifts_products` grows with it."""

@@ -6,14 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType, Matrix, csr_view, unsigned
+from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.edits import RowMap, Stage, View
+from dimpipe.data.edits import BlockReader, RowMap, Stage, View
 from dimpipe.data.row_edits import Clipping, Edited, Filling, Logarithm, Scaling
+from dimpipe.storage.source import Axis
 from dimpipe.units import MB
 
 # On less than this, loading Numba takes longer than its loops save.
-LEAST_FUSED_BYTES = 64 * MB
+LEAST_FUSED_BYTES = 200 * MB
 # One loop makes any of these edits, in this order.
 _ORDER = Scaling, Logarithm, Clipping
 _POWERS = {"sum": 0.0, "l1": 1.0, "l2": 2.0, "max": np.inf}
@@ -80,6 +82,25 @@ def fused(data: Dataset) -> Dataset:
         view = replace(view, columns=None)
     *views, view = view, *views
     return replace(data, stages=(*stages, *map(Stage, views, maps)), view=view) if stages else data
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FusedReader(BlockReader):
+    """Makes blocks by the `fused` edits, and by its plain ones wherever those give up."""
+
+    quick: BlockReader
+
+    def _row_block(self, *arguments: Any) -> Block:
+        try:
+            return self.quick._row_block(*arguments)
+        except (FloatingPointError, BadValueError):
+            return super()._row_block(*arguments)
+
+
+def with_fused_edits(reader: BlockReader, data: Dataset) -> BlockReader:
+    if reader.axis is Axis.COLUMNS or (quick := fused(data)) is data:
+        return reader
+    return FusedReader(**vars(reader), quick=replace(reader, stages=quick.stages, view=quick.view))
 
 
 @dataclass(frozen=True, eq=False)

@@ -124,8 +124,9 @@ class _ResidualBlock(Block):
     def column_moments(self) -> Moments:
         return self._of_residuals(Moments.of_columns(self.raw, self.workspace, self.weights))
 
-    def sparse_moments(self) -> Moments:
-        return self._of_residuals(Moments.of_sparse(self.raw, self.workspace, self.weights))
+    def sparse_moments(self, strips: Any = None) -> Moments:
+        strips = None if strips is None else FLOAT64  # the fitted values may cancel most of it
+        return self._of_residuals(Moments.of_sparse(self.raw, self.workspace, self.weights, strips))
 
     def _of_residuals(self, raw: Moments) -> Moments:
         """With x and d centred, (x - dc)'(x - dc) = x'x - c'h - h'c, where h = d'(x - dc / 2)."""

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix
+from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, csr_view
 from dimpipe.arrays.ranges import SMALLEST_VALUE
 from dimpipe.data.block import Block
 
@@ -29,11 +29,16 @@ class Edited:
     dtype: DType
 
     def __call__(self, block: Block) -> Matrix:
-        values = block.values(self.dtype)
-        if isinstance(values, np.ndarray):  # CSR values are a copy already
+        plain = block.shift is None and block.scale is None
+        values = block.raw if plain else block.values(self.dtype)
+        if isinstance(values, np.ndarray):
             copy = block.workspace.like("edited", values, self.dtype)
             copy[...] = values
             values = copy
+        elif plain:  # other CSR values are a copy already
+            copy = block.workspace.array("edited", values.data.shape, self.dtype)
+            copy[...] = values.data
+            values = csr_view(copy, values.indices, values.indptr, values.shape[1])
         self.edit(values)
         return values
 

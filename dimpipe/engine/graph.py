@@ -16,6 +16,7 @@ from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import BlockReader, TileRead
+from dimpipe.data.fusing import with_fused_edits
 from dimpipe.data.weighting import Weighting
 from dimpipe.engine.ahead import read_ahead
 from dimpipe.engine.executor import Graph
@@ -76,7 +77,7 @@ def block_tasks(
     never_infinite = isinstance(data.source, Calls) and data.first_view.allow_missing
     checked = never_infinite or data.source.finite or data.source in _ALL_FINITE
     edits = data.stages, data.view, plan.axis, plan.block_length
-    reader = BlockReader(*edits, checked, weighting, _lazy_filter(data))
+    reader = with_fused_edits(BlockReader(*edits, checked, weighting, _lazy_filter(data)), data)
     work, upstream = _Work(reader, consume, plan.ahead), _graph_of(data.source)
     return Tasks(_run, work, arguments, runs.count, plan.threads, upstream, plan.brief)
 

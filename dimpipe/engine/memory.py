@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dimpipe.data.dataset import Dataset, held_bytes
+from dimpipe.data.fusing import fused, is_fused
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.session import current
 from dimpipe.errors import BudgetError
@@ -34,6 +35,8 @@ _BLOCK_TO_SUMMARY = 4
 _BLOCK_TO_OPERANDS, _LINES_FOR_OPERANDS = 4, 64
 # Larger blocks than this gain little on either count.
 _LARGEST_BLOCK_BYTES = 64 * MB
+# Fused sparse rows touch little of what is allowed for them, and take less time than Python does.
+_FUSED_BLOCKS, _LARGEST_FUSED_BYTES = 6, 200 * MB
 # A shorter block is worked through sooner than its task is scheduled on a cluster.
 _LEAST_SHARED_BYTES = 1 * MB
 # Longer float32 sums would gather more rounding than the error estimates allow for.
@@ -149,7 +152,7 @@ def _candidates(data: Dataset, footprint: Footprint, axis: Axis) -> Iterator[Sch
     source, available = data.source, capacity()
     extent, across = source.shape[axis], source.shape[axis.other]
     chunk = min(source.chunk_shape[axis], extent)
-    line_bytes = _line_bytes(data, footprint, axis)
+    line_bytes = _line_bytes(fused(data) if axis is Axis.ROWS else data, footprint, axis)
     ideal = _ideal_block_length(data, footprint, extent, line_bytes)
     # Where a row map consults a large model, even a short block is worth a thread.
     if available.cluster or any(stage.row_map.held_bytes > _BLOCK_BYTES for stage in data.stages):
@@ -203,6 +206,8 @@ def _ideal_block_length(data: Dataset, footprint: Footprint, extent: int, line_b
     for_operands = min(_BLOCK_TO_OPERANDS * operands, _LINES_FOR_OPERANDS * line_bytes)
     larger = min(max(_BLOCK_TO_SUMMARY * footprint.summary, for_operands), _LARGEST_BLOCK_BYTES)
     size = max(_BLOCK_BYTES, larger, footprint.summary)
+    if is_fused(data):
+        size = min(_FUSED_BLOCKS * size, max(_LARGEST_FUSED_BYTES, size))
     longest = min(_LONGEST_BLOCK, extent) if footprint.sums_in_float32 else extent
     return max(1, min(size // max(line_bytes, 1), longest))
 

@@ -7,6 +7,7 @@ commonest jobs load neither, and a projection that counted them would be far too
 import math
 
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.fusing import is_fused
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.session import LIBRARY_BYTES, current
 from dimpipe.job.config.job import Job
@@ -36,9 +37,11 @@ def unused_allowance(job: Job, data: Dataset) -> int:
 
 
 def _spares_numba(job: Job, data: Dataset) -> bool:
-    """Every budget for sparse data has room for Numba, but these steps compile nothing."""
+    """Every budget for sparse data has room for Numba, but on small data these steps need none."""
     names = {step.name for candidate in job.candidates for step in candidate.steps}
-    return data.sparse and job.evaluate is None and names <= _UNCOMPILED_STEPS
+    return (
+        data.sparse and not is_fused(data) and job.evaluate is None and names <= _UNCOMPILED_STEPS
+    )
 
 
 def _uses_core_alone(job: Job, data: Dataset) -> bool:

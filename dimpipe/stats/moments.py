@@ -22,6 +22,10 @@ ColumnPieces = list[tuple[Array | slice, Moments]]
 
 # Under this density, multiplying pairs of stored entries is quicker than BLAS on all cells.
 _SPARSE_SCATTER_DENSITY = 0.06
+# Between these densities `arrays.strips` is quicker than either, given enough columns and work.
+_STRIP_DENSITIES, _STRIP_COLUMNS, _STRIP_FLOPS = (0.02, 0.5), 256, 2e10
+# Its working space for each column.
+_STRIP_BYTES = 2000
 
 
 def scatters_sparsely(data: Dataset) -> bool:
@@ -29,8 +33,17 @@ def scatters_sparsely(data: Dataset) -> bool:
     return data.density is not None and data.density < _SPARSE_SCATTER_DENSITY
 
 
+def scatters_by_strips(data: Dataset) -> bool:
+    """Whether stored entries multiply strips of filled-in rows. That goes before the other ways."""
+    (rows, width), (least, most) = data.shape, _STRIP_DENSITIES
+    large = width >= _STRIP_COLUMNS and rows * width**2 >= _STRIP_FLOPS
+    return large and least <= (data.density or 0) < most
+
+
 def scatter_footprint(data: Dataset, precision: DType) -> Footprint:
     summary = 8 * data.shape[1] ** 2
+    if scatters_by_strips(data):
+        return Footprint(cell=0, line=8, summary=summary, thread=_STRIP_BYTES * data.shape[1])
     if scatters_sparsely(data):
         return Footprint(cell=24, summary=summary, sums_in_float32=False)
     return Footprint(cell=precision.itemsize, summary=summary, densifies=True)
@@ -45,6 +58,8 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
     # It is cheaper to shift and scale the moments once than every block.
     stored = replace(data, view=replace(data.view, shift=None, scale=None))
     summarize = _sparse_scatter if scatters_sparsely(data) else partial(_scatter, precision)
+    if scatters_by_strips(data):
+        summarize = partial(_sparse_scatter, strips=precision)
     footprint = scatter_footprint(data, precision)
     moments = reduce_blocks(stored, summarize, footprint, label="covariance")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -59,8 +74,8 @@ def _variances(block: Block) -> Moments:
     return block.column_moments()
 
 
-def _sparse_scatter(block: Block) -> Moments:
-    return block.sparse_moments()
+def _sparse_scatter(block: Block, strips: DType | None = None) -> Moments:
+    return block.sparse_moments(strips)
 
 
 def plan_column_moments(data: Dataset) -> Access:

@@ -13,7 +13,7 @@ from dimpipe.engine.access import Access, access
 from dimpipe.engine.memory import Footprint, fits, spare_bytes
 from dimpipe.errors import BudgetError
 from dimpipe.linalg.spectrum.problem import Eigenproblem
-from dimpipe.stats.moments import scatter_footprint, scatters_sparsely
+from dimpipe.stats.moments import scatter_footprint, scatters_by_strips, scatters_sparsely
 from dimpipe.storage.source import Axis
 
 Solver = Literal["auto", "covariance", "gram", "randomized", "tsqr"]
@@ -33,6 +33,7 @@ _BLOCKS_BETWEEN_PASSES = 7
 # Rough rates on one core. Only their ratios matter, and they are fixed so that a plan repeats.
 _FLOPS = {FLOAT32: 2e11, FLOAT64: 8e10}
 _SPARSE_FLOPS, _SPARSE_PAIRS = 3e10, 5e8
+_STRIP_EFFICIENCY = 0.5
 _SEARCH_RATE, _COLUMN_BLOCK_BYTES = 3e9, 8e6
 _EIGENSOLVER_SECONDS_PER_CUBE = 6e-11
 _COPY_RATE = 5e8
@@ -196,7 +197,8 @@ def _much_arithmetic(problem: Eigenproblem, flops_per_cell: int) -> bool:
 
 
 def _sparse_scatter(problem: Eigenproblem) -> bool:
-    return problem.axis is Axis.ROWS and scatters_sparsely(problem.data)
+    data = problem.data
+    return problem.axis is Axis.ROWS and scatters_sparsely(data) and not scatters_by_strips(data)
 
 
 def _seconds(problem: Eigenproblem, plan: SolverPlan) -> float:
@@ -231,6 +233,8 @@ def _squaring_seconds(problem: Eigenproblem, precision: DType) -> float:
     products = data.shape[0] * data.shape[1] * problem.size
     if data.density is not None and _sparse_scatter(problem):
         return products * data.density**2 / _SPARSE_PAIRS
+    if data.density is not None and problem.axis is Axis.ROWS and scatters_by_strips(data):
+        return products * data.density / _STRIP_EFFICIENCY / _FLOPS[precision]
     return products / _FLOPS[precision]
 
 

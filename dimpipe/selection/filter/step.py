@@ -198,6 +198,10 @@ class FilterSelector(SearchingSelector):
             self.differences_, self.effect_sizes_ = markers.differences, markers.effect_sizes
         self._refuse_ties(data)
 
+    def annotations_used(self) -> list[str]:
+        batch = getattr(self.checked().criterion, "batch", None)
+        return [] if batch is None or self.fitted else [batch]  # new rows need none
+
     def nested_parameter(self) -> str | None:
         return super().nested_parameter() if self.checked().criterion.nests() else None
 
