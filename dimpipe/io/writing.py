@@ -32,6 +32,8 @@ class BandedTable:
     """Takes a start and a stop row, and returns their values, column by column."""
     annotations: dict[int, Annotation] = field(default_factory=dict)
     """By position, the columns that are written in place of those values."""
+    chunk: int = 1
+    """How many rows of values are stored, and so read, together."""
 
     @property
     def shape(self) -> tuple[int, int]:

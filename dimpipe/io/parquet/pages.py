@@ -28,7 +28,7 @@ _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 5, 7, 8  # the fields of a page's header
 _TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
 
-_HEADER_BYTES = 256
+_HEADER_BYTES, _SPARE_BYTES = 256, 8
 # A page is decoded whole, and again by each tile that has a part of it.
 _LARGEST_PAGE = 4 * MB
 _LEVELS = np.arange(256, dtype=np.uint8)
@@ -74,7 +74,7 @@ class ListChunk:
                         table = self._table(file, dictionary, out.dtype, space)
                     values = self._values(file, page, -place % width, width, space)
                     part = cells[max(place, 0) : edges[at + 1]]
-                    self._decode(values, page.encoding, table, max(-place, 0), part, space)
+                    self._decode(values, page.encoding, table, max(-place, 0), part)
         except (ValueError, IndexError, OSError):
             return False
         return True
@@ -82,51 +82,63 @@ class ListChunk:
     def _table(self, file: IO[bytes], page: _Page | None, dtype: DType, space: Workspace) -> Array:
         if page is None:
             raise ValueError("there is no dictionary")
-        raw = self._inflated(_read(file, page, space), page.size)
+        raw = self._bytes(file, page, space)[:-_SPARE_BYTES]
         return np.frombuffer(raw, self.stored, page.count).astype(dtype)
 
     def _values(
         self, file: IO[bytes], page: _Page, next_row: int, width: int, space: Workspace
     ) -> Array:
         """A page's encoded values, if none is null and rows start at `next_row`, `width` apart."""
-        from dimpipe.io.parquet.runs import expand
-
-        raw = _read(file, page, space)
-        if page.level_sizes is None:
-            repeats, raw = _with_length(self._inflated(raw, page.size))
-            definitions, values = _with_length(raw)
-        else:
-            repeats, definitions, values = np.split(raw, np.cumsum(page.level_sizes))
-            if page.compressed:
-                values = self._inflated(values, page.size - sum(page.level_sizes))
-        levels = space.array("levels", (page.count,), np.uint8)
-        expand(repeats, 1, _LEVELS, 0, levels, space)
+        raw, levels = self._bytes(file, page, space), space.array("levels", (page.count,), np.uint8)
+        repeats, definitions = page.level_sizes or (None, None)
+        raw = _after_levels(raw, repeats, 1, levels)
         starts = levels[next_row::width]
         if starts.any() or np.count_nonzero(levels) != len(levels) - len(starts):
             raise ValueError("the lists are unequal")
-        expand(definitions, self.defined.bit_length(), _LEVELS, 0, levels, space)
+        raw = _after_levels(raw, definitions, self.defined.bit_length(), levels)
         if levels.min() != self.defined:
             raise ValueError("a value is null")
-        return values
+        return raw
 
-    def _decode(
-        self, values: Array, encoding: int, table: Any, skip: int, out: Array, space: Workspace
-    ) -> None:
+    def _decode(self, values: Array, encoding: int, table: Any, skip: int, out: Array) -> None:
         from dimpipe.io.parquet.runs import expand, look_up
 
         if encoding != _PLAIN:
-            expand(values[1:], int(values[0]), table, skip, out, space)
+            expand(values[1:], int(values[0]), table, skip, out)
             return
-        plain = np.frombuffer(values, self.stored, len(out), skip * self.stored.itemsize)
-        if self.stored.itemsize == 2:  # NumPy converts halves several times more slowly
+        size = self.stored.itemsize
+        plain = np.frombuffer(values[:-_SPARE_BYTES], self.stored, len(out), skip * size)
+        if size == 2:  # NumPy converts halves several times more slowly
             look_up(_every_half(), plain.view("<u2"), out)
         else:
             out[:] = plain
 
-    def _inflated(self, raw: Array, size: int) -> Array:
-        if self.codec == "UNCOMPRESSED":
-            return raw
-        return np.frombuffer(pa.decompress(raw, size, self.codec), np.uint8)
+    def _bytes(self, file: Any, page: _Page, space: Workspace) -> Array:
+        """A page as it was before compression, and the spare bytes that `expand` needs."""
+        raw = space.array("page", (max(page.size, page.stored_size) + _SPARE_BYTES,), np.uint8)
+        stored = raw[: page.stored_size]
+        file.seek(page.start)
+        whole = file.readinto(stored) == len(stored)
+        if not whole or (page.checksum is not None and crc32(stored.data) != page.checksum % 2**32):
+            raise ValueError("the page is damaged")
+        if self.codec == "UNCOMPRESSED" or not page.compressed:
+            return raw[: page.stored_size + _SPARE_BYTES]
+        start = sum(page.level_sizes or ())
+        inflated = pa.decompress(stored[start:], page.size - start, self.codec)
+        raw[start : page.size] = np.frombuffer(inflated, np.uint8)
+        return raw[: page.size + _SPARE_BYTES]
+
+
+def _after_levels(raw: Array, size: int | None, bits: int, out: Array) -> Array:
+    """Expand the levels that come first, and return the rest. With no `size`, they state it."""
+    from dimpipe.io.parquet.runs import expand
+
+    if size is None:
+        size, raw = int.from_bytes(raw[:4].tobytes(), "little"), raw[4:]
+    if size > len(raw) - _SPARE_BYTES:
+        raise ValueError("the levels are longer than their page")
+    expand(raw[: size + _SPARE_BYTES], bits, _LEVELS, 0, out)
+    return raw[size:]
 
 
 def list_chunks(path: Path, file: Any, name: str, width: int) -> list[ListChunk | None]:
@@ -175,6 +187,7 @@ def _page(header: dict[int, Any], start: int) -> _Page:
         if _DATA_PAGE in header and not own[3] == own[4] == _RLE:
             raise ValueError("the levels are in the deprecated encoding")
     usual = all(0 < size <= _LARGEST_PAGE for size in (page.size, page.stored_size, page.count))
+    usual &= min(page.level_sizes or [0]) >= 0 and sum(page.level_sizes or ()) < page.size
     if not usual or page.encoding not in (_PLAIN, _PLAIN_DICTIONARY, _RLE_DICTIONARY):
         raise ValueError("the page is unusual")
     return page
@@ -208,21 +221,6 @@ def _varint(text: Iterator[int]) -> int:
 def _signed(text: Iterator[int]) -> int:
     zigzag = _varint(text)
     return (zigzag >> 1) ^ -(zigzag & 1)
-
-
-def _read(file: Any, page: _Page, space: Workspace) -> Array:
-    raw = space.array("page", (page.stored_size,), np.uint8)
-    file.seek(page.start)
-    whole = file.readinto(raw) == len(raw)
-    if not whole or (page.checksum is not None and crc32(raw.data) != page.checksum % 2**32):
-        raise ValueError("the page is damaged")
-    return raw
-
-
-def _with_length(raw: Array) -> tuple[Array, Array]:
-    """The bytes that follow their own count, and the rest."""
-    stop = 4 + int.from_bytes(raw[:4].tobytes(), "little")
-    return raw[4:stop], raw[stop:]
 
 
 @cache

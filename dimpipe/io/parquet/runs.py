@@ -3,17 +3,18 @@
 import numpy as np
 
 from dimpipe.arrays.compiling import compiled
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array
 
 # Three codes are cut from the word that starts at their first byte, which limits their bits.
-_WORD, _WIDEST = np.dtype("<u8"), 19
+_WIDEST = 19
 
 
-def expand(runs: Array, bits: int, table: Array, skip: int, out: Array, space: Workspace) -> None:
-    """Fill `out` with `table[code]`, for the codes in these bytes after the first `skip`."""
-    padded = space.array("runs", (len(runs) + _WORD.itemsize,), np.uint8)
-    padded[: len(runs)] = runs
-    words = np.ndarray((len(runs) + 1,), _WORD, padded, strides=(1,))
+def expand(runs: Array, bits: int, table: Array, skip: int, out: Array) -> None:
+    """Fill `out` with `table[code]`, for the codes after the first `skip`.
+
+    The bytes of `runs` end with eight spare ones, so that a word can start at any of the others.
+    """
+    words = np.ndarray((len(runs) - 7,), "<u8", runs, strides=(1,))
     if bits > _WIDEST or not _expand(words, bits, table, skip, out):
         raise ValueError("the runs are too wide, or damaged")
 

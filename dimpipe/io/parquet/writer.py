@@ -58,7 +58,8 @@ class _Files:
         """The rows in a group. A wide table needs tall ones, or their descriptions fill memory."""
         per_group, per_row = self.width * _COLUMN_CHUNK_BYTES, _BAND_COPIES * self.table.row_bytes
         cheapest = math.isqrt(self.length * per_group // per_row)
-        return min(max(self.table.height(self.band_bytes), cheapest), self.length)
+        height = max(self.table.height(self.band_bytes), cheapest)
+        return min(_in_chunks(height, self.table), self.length)
 
     @property
     def memory(self) -> int:
@@ -69,7 +70,8 @@ class _Files:
 
     def fitted(self, name: str) -> "_Files":
         """The same files, with smaller bands if the budget needs that."""
-        files = self if self.memory <= spare_memory() else replace(self, band_bytes=BAND_BYTES // 8)
+        smaller = replace(self, table=replace(self.table, chunk=1), band_bytes=BAND_BYTES // 8)
+        files = self if self.memory <= spare_memory() else smaller
         remedy = "" if self.vector else "write the values as one list column, with --vector NAME"
         check_memory(f"{name}: writing {self.width:,} Parquet columns", files.memory, remedy)
         return files
@@ -128,7 +130,12 @@ def _shards(table: BandedTable, vector: str | None) -> _Files:
     threads, longest = available.workers * available.threads, max(SHARD_BYTES // table.row_bytes, 1)
     count = threads * math.ceil(table.length / (threads * longest))
     length = max(math.ceil(table.length / max(count, 1)), table.height())
-    return _Files(table, vector, min(length, table.length))
+    return _Files(table, vector, min(_in_chunks(length, table), table.length))
+
+
+def _in_chunks(rows: int, table: BandedTable) -> int:
+    """About as many rows, in whole chunks if it can be, so that no chunk is read twice."""
+    return rows if 2 * rows < table.chunk else math.ceil(rows / table.chunk) * table.chunk
 
 
 def check_file(name: str, table: BandedTable, vector: str | None) -> None:

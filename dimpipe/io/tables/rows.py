@@ -44,7 +44,8 @@ def rows_table(data: Dataset, *, numbers: bool) -> BandedTable:
     first, second, third = ([next(unique) for _ in group] for group in groups)
     names, role_names = (second, third) if originals else (third, second)
     labels = dict(zip([*role_names, *first], [*roles.values(), *kept.values()], strict=True))
-    return BandedTable(labels, names, table.length, table.columns, table.annotations)
+    chunk = data.source.chunk_shape[0]
+    return BandedTable(labels, names, table.length, table.columns, table.annotations, chunk)
 
 
 def has_originals(data: Dataset) -> bool:
