@@ -1,4 +1,7 @@
-"""Principal components of genotypes, beside both methods of Debian's `plink2`."""
+"""Principal components of genotypes, beside both methods of Debian's `plink2`.
+
+Install `libopenblas0-pthread` with it: on Debian's reference BLAS, it is needlessly slow.
+"""
 
 from functools import partial
 from pathlib import Path

@@ -48,7 +48,7 @@ def write_eigenvec(export: Export, path: Path) -> tuple[int, int]:
 
 
 def _learned(export: Export, path: Path) -> dict[str, Any]:
-    name = export.options.step or next(reversed(export.steps), "")
+    name = export.options.step or ["", *export.steps][-1]
     if name not in export.steps or export.steps[name].name != "pca":
         raise JobError(
             f"{path.name} is for a fitted pca, which {export.name} does not end with. Name one "
