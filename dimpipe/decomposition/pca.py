@@ -17,6 +17,7 @@ from dimpipe.decomposition.correlations import count_supported, find_correlation
 from dimpipe.decomposition.principal_axes import CountOrFraction, LinearProjection
 from dimpipe.decomposition.rotation import rotation_matrix
 from dimpipe.engine.access import access
+from dimpipe.engine.rows import output_bytes
 from dimpipe.engine.session import reserving
 from dimpipe.errors import BudgetError, DataError, listing
 from dimpipe.linalg.eigen import NEGLIGIBLE, canonical_signs
@@ -25,11 +26,14 @@ from dimpipe.linalg.spectrum.solve import Spectrum, leading_spectrum, spectrum_o
 from dimpipe.params import Count, Fraction, doc, expecting
 from dimpipe.stats.moments import scatter_footprint, scatter_moments
 from dimpipe.stats.updatable import SeenRows, Updatable
+from dimpipe.units import MB
 
 # The scatter matrix of this many columns takes 32 MB.
 _MOST_SAVED_COLUMNS = 2000
 # An update holds the old, new and merged scatter matrices, and LAPACK's copies and workspace.
 _SQUARES_TO_UPDATE = 9
+# So few scores can be kept without a place in the plan.
+_MOST_KEPT_SCORES = 8 * MB
 
 
 class PCA(Updatable, LinearProjection):
@@ -151,6 +155,10 @@ class PCA(Updatable, LinearProjection):
         if north.in_time_order(data):
             rows = rows or self._transform(data)
             scores = rows if spectrum.scores is None else spectrum.scores
+            if isinstance(scores, Dataset) and output_bytes(rows) <= _MOST_KEPT_SCORES:
+                # Kept, they are written without another reading of the input.
+                scores = rows.to_numpy()
+                rows = data.with_values(scores, rows.columns)
             self.autocorrelation_ = north.autocorrelation(scores)
         self._learn_errors(data.effective_size)
         return rows

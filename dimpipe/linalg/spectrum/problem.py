@@ -76,7 +76,8 @@ class Eigenproblem:
         data = self.data
         if self.center:
             assert data.moments is not None
-            data = data.rescaled(data.moments.mean)
+            if data.moments.mean.any():  # residuals are centred already
+                data = data.rescaled(data.moments.mean)
         return data.shifting_products() if self.shifts_products else data
 
     def squares(self, moments: Moments) -> Array:

@@ -1,6 +1,6 @@
 """Passes that form an eigenproblem's matrix, or multiply by it, reading each block once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -28,8 +28,14 @@ def multiply(
     factor = None if factor is None else factor.astype(precision)
     run = partial(reduce_blocks, footprint=plan.footprint, label=label, axis=axis)
     if data.moments is not None:
-        total = run(problem.operand(), partial(_product, axis, factor, precision))
-        return total.value, data.moments
+        operand = problem.operand()
+        if axis is Axis.COLUMNS or factor is None or (scale := operand.view.scale) is None:
+            return run(operand, partial(_product, axis, factor, precision)).value, data.moments
+        # It is cheaper to scale the factor and the total once than those of every block.
+        operand = replace(operand, view=replace(operand.view, scale=None), moments=None)
+        factor = (factor / scale[:, None]).astype(precision)
+        total = run(operand, partial(_product, axis, factor, precision))
+        return total.value / scale[:, None], data.moments
     if axis is Axis.COLUMNS:
         sums = run(data, partial(_ColumnSums.of, problem.center, factor, precision))
         return sums.product.value, join_columns(data, sums.pieces)
