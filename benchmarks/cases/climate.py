@@ -50,12 +50,15 @@ def _with_dimpipe(folder: Path, output: Path) -> Outcome:
     return Outcome(load_steps(output / "result")[-1].unrotated_variance_, passes=outcome.passes)
 
 
-def _with_xeofs(folder: Path, output: Path, *, persist: bool) -> Outcome:
+def _with_xeofs(folder: Path, output: Path, *, keep: str = "") -> Outcome:
+    """`keep` is how the anomalies are held: not at all, by Dask's `persist`, or by `compute`."""
     import dask
     import xarray
     import xeofs
+    from threadpoolctl import threadpool_limits
 
     dask.config.set(num_workers=JOBS)
+    threadpool_limits(JOBS if keep == "compute" else 1)  # Dask's threads fill the cores already
     files = sorted(folder.glob("*.nc"))
     field = xarray.open_mfdataset(files, engine="h5netcdf", chunks={"time": -1}).tas
     # One pass finds the joint fit. `groupby` and then `polyfit` would take two, and longer.
@@ -68,7 +71,7 @@ def _with_xeofs(folder: Path, output: Path, *, persist: bool) -> Outcome:
     # `use_coslat` would turn the field into float64.
     anomalies *= np.sqrt(np.cos(np.radians(field.lat))).astype("float32")
     model = xeofs.single.EOF(MODES, center=False, check_nans=False, random_state=0)
-    model.fit(anomalies.persist() if persist else anomalies, "time")
+    model.fit(getattr(anomalies, keep)() if keep else anomalies, "time")
     rotated = xeofs.single.EOFRotator(MODES)
     rotated.fit(model)
     modes = {"components": rotated.components(), "scores": rotated.scores()}
@@ -84,8 +87,9 @@ CASES = [
         Measure("Worst error", _worst_error),
         [
             Script("dimpipe", _with_dimpipe),
-            Script("xeofs on Dask", partial(_with_xeofs, persist=False), slow=True),
-            Script("xeofs on Dask, persisted", partial(_with_xeofs, persist=True), slow=True),
+            Script("xeofs on Dask, streamed", _with_xeofs, slow=True),
+            Script("xeofs on Dask, persisted", partial(_with_xeofs, keep="persist"), slow=True),
+            Script("xeofs in memory", partial(_with_xeofs, keep="compute"), slow=True),
         ],
     )
 ]

@@ -57,6 +57,7 @@ CASES = [
     _growth("normalize", then_pca=True),
     _growth("log1p", then_pca=True),
     _growth("weight", then_pca=True, weights=list(range(1, COLUMNS + 1))),
+    _growth("regress_out", then_pca=True, covariates="0"),
     _growth("filter_rows", then_pca=True, min_sum=COLUMNS),
     _growth("filter_columns", then_pca=True, max_correlation=0.99),
     _growth("covariance"),

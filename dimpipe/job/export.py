@@ -3,6 +3,9 @@
 import os
 from dataclasses import replace
 
+import numpy as np
+
+from dimpipe.base.lineage import passed_columns
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.reconstruction import reconstructed
 from dimpipe.data.dataset import Dataset
@@ -11,7 +14,14 @@ from dimpipe.engine.rows import spill
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError
 from dimpipe.evaluation.tables import open_table
-from dimpipe.io.writers import OF_EVALUATION, RECONSTRUCTION, Export, ExportOptions, find_writer
+from dimpipe.io.writers import (
+    OF_EVALUATION,
+    RECONSTRUCTION,
+    Export,
+    ExportOptions,
+    ending_of,
+    find_writer,
+)
 from dimpipe.job.cluster.config import Cluster
 from dimpipe.job.config.document import Document
 from dimpipe.job.config.job import ClusterFile, use_cluster_file
@@ -73,19 +83,21 @@ def export(
         chosen = Export(str(folder), rows, steps, options, table)
         if not rebuilds:
             return writer.write(chosen, draft)
-        rebuilt = _rebuilt(chosen, components)
+        rebuilt = _rebuilt(chosen, components, on_grid=ending_of(name) == ".nc")
         only = Export(chosen.name, {RECONSTRUCTION: rebuilt}, {}, replace(options, step=None))
         with reserving(rebuilt.held_bytes):
             return writer.write(only, draft)
 
 
-def _rebuilt(chosen: Export, components: int | None) -> Dataset:
+def _rebuilt(chosen: Export, components: int | None, *, on_grid: bool) -> Dataset:
     """The reconstruction, computed into memory or scratch, since writers take only stored rows."""
     rows, names = chosen.chosen_rows(), list(chosen.steps)
     names = names[: names.index(chosen.options.step or names[-1]) + 1]
-    data = reconstructed(
-        chosen.name, {name: chosen.steps[name] for name in names}, rows, components
-    )
+    steps = {name: chosen.steps[name] for name in names}
+    data = reconstructed(chosen.name, steps, rows, components)
+    if data.columns is None and not on_grid:  # some may be left out, so each has its own number
+        numbers = steps[names[0]].feature_labels()["feature"][passed_columns(list(steps.values()))]
+        data = replace(data, columns=np.array([f"x{at}" for at in numbers], object))
     if data.has_stored_values and data.view.columns is None:
         return data
     if persisted_bytes(data):

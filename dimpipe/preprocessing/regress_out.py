@@ -167,7 +167,9 @@ class RegressOut(Step):
         """The same rows, with the covariates among the annotations that are stored with them."""
         names = self.annotations_used()
         # A column of computed values is no longer the covariate that it is named after.
-        given = data if data.input_rows is None else replace(data, source_columns=np.empty(0))
+        given = (
+            data if data.input_rows is None else replace(data, source_columns=np.empty(0, object))
+        )
         found = row_annotations(given, names, self.name)
         added = Annotations({name: found[name] for name in names if name not in data.source_obs})
         obs = data.source_obs | added

@@ -23,10 +23,13 @@ def step_figures(
     step: Step, series: Callable[[], TimeSeries | None] = lambda: None
 ) -> Iterator[Figure]:
     """`series` reads the step's scores, which are drawn beside maps."""
-    for offered in step.figures():
+    figures, maps = step.figures(), step.grid is not None and is_map(step.grid)
+    # A map and its time series must share a line, so a lone curve before them fills its own.
+    fills = maps and sum(isinstance(one, Curve) and not one.wide for one in figures) == 1
+    for offered in figures:
         match offered:
             case Curve():
-                yield _curve(step, offered)
+                yield _curve(step, replace(offered, wide=offered.wide or fills))
             case Components(values, shares) if (grid := step.grid) and is_map(grid):
                 yield from map_figures(grid, values, step.get_feature_names_out(), shares, series())
             case Components(values):

@@ -83,6 +83,14 @@ def test_columns_that_were_dropped_are_left_out():
     assert_allclose(found, np.expm1(truncated(np.log1p(X[:, kept]), 2)))
 
 
+def test_columns_with_no_names_keep_their_numbers():
+    np.save("x.npy", X)
+    steps = [{"select_filter": {"criterion": "variance", "n_features": 2}}, "pca"]
+    dimpipe.run({"input": {"path": "x.npy", "exclude": [0]}, "steps": steps, "output": "result"})
+    dimpipe.export("result", "out.csv", "reconstruction")
+    assert_allclose(pd.read_csv("out.csv")[["x3", "x5"]], X[:, [3, 5]])
+
+
 @pytest.mark.parametrize("step", ["log1p", {"standardize": {"with_mean": False}}], ids=str)
 def test_sparse_rows_stay_sparse_on_scratch(step, monkeypatch):
     monkeypatch.setattr("dimpipe.engine.persist.persist_room", lambda *given: 0)

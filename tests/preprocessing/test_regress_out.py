@@ -200,6 +200,15 @@ def test_new_rows_need_known_covariates(table, change, message):
         dimpipe.apply("result", "new.csv", "applied")
 
 
+def test_a_column_of_an_array_may_be_a_covariate(table):
+    x = table[0][list("vwxyz")].to_numpy()
+    np.save("x.npy", x)
+    dimpipe.run(job({"regress_out": "0"}, input="x.npy"))
+    dimpipe.apply("result", "x.npy", "new.npy")
+    slopes, intercepts = np.polyfit(x[:, 0], x[:, 1:], 1)
+    assert_allclose(np.load("new.npy"), x[:, 1:] - intercepts - x[:, :1] * slopes, atol=1e-9)
+
+
 def test_mistakes_are_named(table):
     with pytest.raises(DataError, match='Did you mean "batch"'):
         dimpipe.run(job({"regress_out": "btach"}))
