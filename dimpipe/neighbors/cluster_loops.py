@@ -73,11 +73,14 @@ def _measure(_: Any, panels: Any, panel: Any, rows: Any, group: Any, limits: Any
 @compiled()
 def in_panels(rows: Array, members: Array) -> Array:
     """The listed rows as panels. A member of -1 is padding, which is infinitely far away."""
-    panels = np.full((-(-len(members) // LANES), rows.shape[1], LANES), np.inf, np.float32)
-    for at, row in enumerate(members):
-        if row >= 0:
-            for column in range(rows.shape[1]):
-                panels[at // LANES, column, at % LANES] = rows[row, column]
+    panels = np.empty((-(-len(members) // LANES), rows.shape[1], LANES), np.float32)
+    lanes = np.full(len(panels) * LANES, -1)
+    lanes[: len(members)] = members
+    for panel in range(len(panels)):
+        for column in range(rows.shape[1]):
+            for lane in range(LANES):
+                row = lanes[panel * LANES + lane]
+                panels[panel, column, lane] = rows[np.uint64(row), column] if row >= 0 else np.inf
     return panels
 
 

@@ -53,6 +53,10 @@ def push_candidates(
 ) -> None:
     """Fill each query's heap from its list of candidate rows, in which -1 is padding."""
     for query in range(len(queries)):
+        # Touch every cache line first, so that the rows are fetched together and not in turn.
+        for row in candidates[query]:
+            for column in range(0, reference.shape[1], 64 // reference.itemsize):
+                distances[query, 0] += reference[row, column]  # infinity stays as it is
         for row in candidates[query]:
             if row >= 0 and row != exclude[query]:
                 distance = _squared_distance(queries[query], reference[row])
