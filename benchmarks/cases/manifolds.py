@@ -202,12 +202,16 @@ def _umap_case(name: str, title: str, places: bool) -> Case:
 def _our_graph(x):
     from dimpipe.neighbors import build_index, kneighbors
 
-    others = kneighbors(build_index(x, approximate_for=14), 14).rows
-    return np.column_stack([np.arange(len(x)), others])
+    return _with_own(kneighbors(build_index(x, approximate_for=14), 14).rows)
+
+
+def _with_own(others):
+    return np.column_stack([np.arange(len(others)), others])
 
 
 def _rinnd_graph(x):
-    return named("rinnd.RINND")(x, n_neighbors=15, graph_only=True).neighbor_graph[0]
+    """Unlike PyNNDescent, it does not list a row among its own neighbours."""
+    return _with_own(named("rinnd.RINND")(x, n_neighbors=14, graph_only=True).neighbor_graph[0])
 
 
 def _pynndescent_graph(x):
