@@ -49,6 +49,7 @@ def _scranpy(criterion: str, folder: Path, output: Path) -> Outcome:
     import scranpy
 
     counts = anndata.read_h5ad(folder / "x.h5ad").X
+    counts.data = counts.data.astype(np.int32)  # given float32, it would read through Python
     sizes = np.ravel(counts.sum(axis=1)) / TARGET_SUM
     logs = scranpy.normalize_counts(mattress.initialize(counts.T), sizes, log_base=np.e)
     if criterion:
