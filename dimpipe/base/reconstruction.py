@@ -32,7 +32,8 @@ def reconstructed(
     undone = list(dropwhile(_keeps_values, chain := list(steps.values())))
     reducers = [step for step in undone if step.role is Role.REDUCES]
     _check(name, steps, reducers, components)
-    data: Any = rows
+    data = rows
+    step: Any
     for step in reversed(undone):
         if components is not None and step is reducers[-1]:
             leading = step.leading_columns(components)

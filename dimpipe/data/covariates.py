@@ -115,7 +115,8 @@ class Design:
         for start in range(0, count, BAND):
             stop = min(start + BAND, count)
             terms = kept.of_rows(range(start, stop))
-            weighted = transposed(terms, data.weighting and data.weighting[start:stop])
+            weights = None if data.weighting is None else data.weighting[start:stop]
+            weighted = transposed(terms, weights)
             sums += weighted.sum(axis=1)
             products += weighted @ terms
         return sums, as_dense(products)

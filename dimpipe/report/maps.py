@@ -57,7 +57,7 @@ class TimeSeries:
         stretches = np.argsort(order) // size
         shape = stretches.max() + 1, min(width, MOST_MAPS)
         sums, lows, highs = np.zeros(shape), np.full(shape, np.inf), np.full(shape, -np.inf)
-        source, workspace = rows_source(open_zarr(path), str(path)), Workspace()  # type: ignore[arg-type]
+        source, workspace = rows_source(open_zarr(path), str(path)), Workspace()
         for start in range(0, count, height := source.chunk_shape[0]):
             band = slice(start, min(start + height, count))
             scores = as_dense(source.read(Tile(band, slice(0, width)), workspace))[:, :MOST_MAPS]

@@ -76,7 +76,7 @@ def write_report(
 
 
 def _time_series(folder: AnyPath, rows: Dataset | None) -> TimeSeries | None:
-    return rows and TimeSeries.of(folder / DATA / "X", rows)
+    return None if rows is None else TimeSeries.of(folder / DATA / "X", rows)
 
 
 def _output_plot(path: AnyPath, rows: Dataset, last: Step, seed: int) -> Figure:

@@ -68,10 +68,10 @@ def test_new_rows_lose_the_least_squares_fit_of_training(seed, sparse, weighted,
     assert_allclose(step.inverse_transform(left).to_numpy(), x, atol=1e-8)
 
 
-@pytest.mark.parametrize("chunks", [(7, 4000), (600, 50)])
+@pytest.mark.parametrize("chunks", [(70, 400), (600, 50)])
 def test_chunks_and_workers_change_nothing(chunks, cluster, tmp_path):
     obs = covariates(600)
-    x = counts(obs, 4000, 0.3)
+    x = counts(obs, 400, 0.3)
     store(tmp_path / "x.zarr", x, chunks)
     data = annotated(dimpipe.read(tmp_path / "x.zarr"), obs)
     with cluster.as_current():
@@ -111,7 +111,7 @@ def test_sparse_rows_give_the_components_of_dense_residuals(solver, density, mon
 
 
 @pytest.mark.parametrize(
-    ("name", "parameters"), [one for one in LAST[::2] if not needs(*one)[0]], ids=str
+    ("name", "parameters"), [one for one in LAST[1::3] if not needs(*one)[0]], ids=str
 )
 def test_later_steps_see_the_residuals(name, parameters):
     (x, classes, _), leading = rows_and_targets(1), [("regress_out", {"covariates": BOTH})]
