@@ -7,12 +7,25 @@ arguments leaves out its part of the work.
 import numpy as np
 
 from dimpipe.arrays.compiling import compiled
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, Matrix, Workspace, csr_view, unsigned
 from dimpipe.arrays.ranges import SMALLEST_VALUE
 
 _compiled = compiled(fastmath={"reassoc"}, error_model="numpy")
 # A row's counts under this each have their logarithm taken only once.
 _TABLE = 64
+
+
+def take_columns(rows: Matrix, columns: Array, workspace: Workspace) -> Matrix:
+    """These distinct columns, in the workspace's buffers. One that is -1 has no entries."""
+    places, present = np.full(rows.shape[1], -1, np.int32), np.flatnonzero(columns >= 0)
+    places[columns[present]] = present
+    data = workspace.array("taken", rows.data.shape, rows.dtype)
+    indices = workspace.array("taken indices", data.shape, rows.indices.dtype)
+    edits = places, np.empty(0), np.ones(rows.shape[0]), False, np.empty((0, 2))
+    ends = edit_entries(
+        rows.data, unsigned(rows.indices), rows.indptr, *edits, data, unsigned(indices)
+    )
+    return csr_view(data[: ends[-1]], indices[: ends[-1]], ends, len(columns))
 
 
 @_compiled

@@ -61,7 +61,10 @@ class Block:
         """As `dense`, but CSR if the block is sparse and has no shift."""
         if not self.sparse or self.shift is not None:
             return self.dense(dtype)
-        values = self.raw.astype(dtype)
+        raw = self.raw  # SciPy's `astype` would search it for duplicates
+        values = csr_view(
+            raw.data.astype(dtype), raw.indices.copy(), raw.indptr.copy(), self.shape[1]
+        )
         if self.scale is not None:
             values.data /= self.scale[values.indices]
         return values

@@ -187,4 +187,4 @@ def _count(values: Matrix | None) -> Any:
         return 0
     if isinstance(values, np.ndarray):
         return np.count_nonzero(values, axis=1)
-    return values.count_nonzero(axis=1)
+    return np.diff(values.indptr) if values.data.all() else values.count_nonzero(axis=1)

@@ -12,6 +12,9 @@ import scipy.sparse
 from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view
 from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
 
+# Only a large source is read in tiles of so many entries.
+_MANY_ENTRIES = 2**19
+
 
 @dataclass(frozen=True, eq=False)
 class StackedPart:
@@ -112,7 +115,11 @@ def _stack(
     sparse_parts, row = [], 0
     for loader, picked in reads:
         values = loader(workspace)
-        if picked is not None:
+        if picked is not None and _is_large(values, picked):
+            from dimpipe.arrays.entry_loops import take_columns
+
+            values = take_columns(values, picked, workspace)
+        elif picked is not None:
             values = _picked(values, picked, dtype, gap)
         if len(reads) == 1:
             return values.astype(dtype, copy=False)
@@ -123,6 +130,12 @@ def _stack(
         else:
             sparse_parts.append(values.astype(dtype))
     return scipy.sparse.vstack(sparse_parts, format="csr") if sparse_parts else stack
+
+
+def _is_large(values: Matrix, columns: Array) -> bool:
+    """Whether a compiled loop should choose these columns. It can take each only once."""
+    many = not isinstance(values, np.ndarray) and values.nnz >= _MANY_ENTRIES
+    return many and bool(np.bincount(columns[columns >= 0]).max(initial=0) == 1)
 
 
 def _picked(values: Matrix, columns: Array, dtype: DType, gap: float) -> Matrix:

@@ -13,6 +13,8 @@ from dimpipe.base.inputs import as_dataset
 from dimpipe.data import fusing
 from dimpipe.data.density import with_measured_density
 from dimpipe.stats import moments
+from dimpipe.storage import stacked
+from dimpipe.storage.source import MemorySource
 
 STEPS = {
     "sum": lambda: dimpipe.Normalize(target_sum=100),
@@ -70,6 +72,14 @@ def test_values_that_need_care_get_it():
         dimpipe.Log1p().fit_transform(left).to_numpy()
     with pytest.raises(dimpipe.DimpipeError, match="row 1, column 2: the value is NaN"):
         dimpipe.Normalize().fit_transform(as_dataset(x).select_columns([2, 0])).to_numpy()
+
+
+def test_stacked_files_have_their_columns_lined_up(monkeypatch):
+    monkeypatch.setattr(stacked, "_MANY_ENTRIES", 0)
+    x, orders = counts(20, 6), np.array([[5, 3, -1, 4], [2, 3, 4, 5], [5, 5, 3, 4]])
+    parts = [stacked.StackedPart(MemorySource(scipy.sparse.csr_array(x)), one) for one in orders]
+    found = dimpipe.Dataset(stacked.StackedSource(parts, "x", 4)).to_numpy()
+    assert_allclose(found, np.vstack([x[:, one] * (one >= 0) for one in orders]))
 
 
 def test_the_density_of_chosen_columns_is_their_own():
