@@ -83,6 +83,24 @@ def test_each_flavour_refuses_values_of_the_wrong_kind(counts):
     assert chosen(dimpipe.read(gappy, where={"donor": "*"}), "seurat_v3", "donor", []).sum() == 200
 
 
+def test_a_sweep_of_a_table_finds_its_counts_and_new_rows_need_no_batch(counts, tmp_path):
+    table = pd.DataFrame(counts.X[:300, :60].toarray()).add_prefix("g")
+    table.assign(run=np.arange(300) % 2, kind=table.g0 > 0).to_csv(tmp_path / "x.csv", index=False)
+    table.to_csv(tmp_path / "new.csv", index=False)
+    selection = {"criterion": {"seurat_v3": {"batch": "run"}}, "n_features": 5}
+    job = {
+        "input": {"path": str(tmp_path / "x.csv"), "target": "kind"},
+        "steps": [{"filter_columns": {"min_nonzero": 9}}, "log1p", {"select_filter": selection}],
+        "sweep": {"select_filter.n_features": [3, 5]},
+        "evaluate": {"learner": "lda", "cv": 2},
+        "output": str(tmp_path / "out"),
+    }
+    result = dimpipe.run(job)
+    assert "run" not in dimpipe.load(result)[0].feature_names_in_
+    dimpipe.apply(result, tmp_path / "new.csv", tmp_path / "new.npy")
+    assert len(np.load(tmp_path / "new.npy")) == 300
+
+
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("centred", [True, False])
 def test_clip_is_scanpys_max_value(layout, centred):

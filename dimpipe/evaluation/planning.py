@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.step import Step
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.fusing import before
+from dimpipe.data.row_edits import Logarithm, Scaling
 from dimpipe.engine.access import Access, highest
 from dimpipe.engine.nested import side_by_side_peak
 from dimpipe.engine.session import current, holding, reserving
@@ -131,7 +133,9 @@ def _plan_children(
 
     train = rows.train
     reused = bool(branch.children) and len(branch.children) + len(branch.leaves) > 1
-    if reused and train.stages and train.shape[1] < train.source.shape[1]:
+    # Normalizing and logarithms are quick to repeat, and `seurat_v3` needs the counts behind them.
+    computed = train.stages and before(train, Scaling, Logarithm) is train
+    if reused and computed and train.shape[1] < train.source.shape[1]:
         with suppress(BudgetError):
             kept, access, _ = StackedRows((train, rows.test)).plan_for_many_passes()
             return access, on(rows.with_rows(kept.parts[0], kept.parts[1]))

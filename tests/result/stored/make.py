@@ -83,6 +83,16 @@ JOBS = {
         "steps": ["standardize", {"pca": TWO}],
         "output": {"rows": ["standardize", "pca"]},
     },
+    "cells": {
+        "input": "counts.npz",
+        "steps": [
+            {"normalize": {"target_sum": "median"}},
+            "log1p",
+            {"select_filter": THREE | {"criterion": "seurat_v3"}},
+            {"weight": "idf"},
+            {"standardize": {"clip": 2}},
+        ],
+    },
     "filtered": {
         "input": "counts.npz",
         "steps": [{"filter_rows": {"min_nonzero": 3}}, {"filter_columns": {"min_nonzero": 40}}],
