@@ -17,6 +17,7 @@ from dimpipe import DimpipeError
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.row_edits import Filling
 from dimpipe.io.genotypes import plink
+from dimpipe.stats import correlated
 from dimpipe.storage.source import Axis
 
 FILTER = {"filter_columns": {"max_missing": 0.03, "min_maf": 0.05}}
@@ -139,7 +140,11 @@ def test_a_bed_that_fills_its_own_gaps_gives_the_dense_answer(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("variants", [150, 400])
-def test_linked_variants_go_as_pandas_correlates_them(small_blocks, folder, variants):
+@pytest.mark.parametrize("bits", [False, True])
+def test_linked_variants_go_as_pandas_correlates_them(
+    small_blocks, monkeypatch, folder, variants, bits
+):
+    monkeypatch.setattr(correlated, "_LEAST_FOR_BITS", 0 if bits else np.inf)
     data = dimpipe.read(folder / "x.bed").select_columns(range(variants))
     support = dimpipe.FilterColumns(max_correlation=0.45, window=7).fit(data).support_[:300]
     with open_bed(folder / "x.bed") as bed:

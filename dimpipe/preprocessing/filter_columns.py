@@ -19,7 +19,7 @@ from dimpipe.params import Count, Fraction, Natural, doc, mistake_at
 from dimpipe.preprocessing.filter_rows import Share
 from dimpipe.stats.by_column import reduce_by_column
 from dimpipe.stats.calls import are_calls, call_sums, with_sums
-from dimpipe.stats.correlated import correlated, first_of_each, plan_correlated
+from dimpipe.stats.correlated import correlated, counts_bits, first_of_each, plan_correlated
 from dimpipe.stats.majority import majority_footprint, majority_shares
 from dimpipe.units import counted
 
@@ -88,6 +88,7 @@ class FilterColumns(Step):
             max(accesses, key=lambda way: way.peak),
             output=with_sums(left, np.empty(0)) if self._sums_calls(data) else left,
             model_bytes=9 * data.shape[1],
+            numba="max_correlation" in rules and counts_bits(left),
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset | None:

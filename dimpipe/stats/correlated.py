@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType
+from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.variants import ploidy_of
@@ -21,6 +21,7 @@ from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import lies_by_columns
 from dimpipe.errors import BudgetError
 from dimpipe.stats.calls import are_calls
+from dimpipe.storage.calls import narrow_form
 from dimpipe.storage.source import Axis
 
 # Products are formed for this many columns at once, or a quarter of a wide window.
@@ -29,8 +30,8 @@ _PANEL = 64
 _SUMS = 6
 # A spread under this share of the squares that it was found from is only their rounding.
 _ROUNDING = 1e-12
-# float32 holds every whole number up to this.
-_EXACT = 2**24
+# On fewer bytes of genotypes, as floats, BLAS is done before Numba has loaded.
+_LEAST_FOR_BITS = 2**24
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class _Comparison:
     window: int
     limit: float
     gaps: bool
-    dtype: DType
+
+    def values(self, block: Block) -> Array:
+        return block.dense(FLOAT64)
 
     def sums(self, values: Array, weights: Array | None, first: int = 0) -> Array:
         """The bands of sums over these rows; or one band and three columns, if there are no gaps.
@@ -54,7 +57,7 @@ class _Comparison:
                 np.einsum("ij,ij->j", left, values),
             )
             return np.column_stack([*own, _band(left, values, self.window, first)])
-        present = (values == values).astype(self.dtype)
+        present = (values == values).astype(FLOAT64)
         values = np.fmax(values, 0) + np.fmin(values, 0)  # several times quicker than `nan_to_num`
         squares = values**2
         pairs = [(present, present), (values, present), (present, values)]
@@ -72,6 +75,23 @@ class _Comparison:
             spreads = [own[:, None], np.where(earlier < 0, 0, own[np.maximum(earlier, 0)])]
         scale = np.sqrt(spreads[0]) * np.sqrt(spreads[1])
         return (np.abs(products) > self.limit * scale) & (scale > 0)
+
+
+class _BitComparison(_Comparison):
+    """Of allele counts in a byte each, which become the bits that `pair_sums` describes."""
+
+    def values(self, block: Block) -> Array:
+        counts, (rows, width) = block.raw.T, block.shape
+        bits = np.zeros((width, 3, 8 * -(-rows // 64)), np.uint8)
+        for least in range(3):
+            bits[:, least, : -(-rows // 8)] = np.packbits(counts >= least, axis=1)
+        return bits.view(np.uint64).reshape(width, -1).T
+
+    def sums(self, values: Array, weights: Array | None, first: int = 0) -> Array:
+        from dimpipe.stats.call_loops import pair_sums
+
+        bits = np.ascontiguousarray(values.T).reshape(values.shape[1], 3, -1)
+        return pair_sums(bits, self.window, first)
 
 
 def _spread(rows: Array, total: Array, squares: Array) -> Array:
@@ -105,7 +125,7 @@ class _Run:
 
     @classmethod
     def of(cls, comparison: _Comparison, block: Block) -> Self:
-        values, window = block.dense(comparison.dtype), comparison.window
+        values, window = comparison.values(block), comparison.window
         band = comparison.exceeds(comparison.sums(values, block.weights))
         ends = values[:, :window].copy("K"), values[:, -window:].copy("K")
         return cls(comparison, block.weights, [band], *ends)
@@ -122,25 +142,26 @@ class _Run:
 
 
 def _sums_of_rows(comparison: _Comparison, block: Block) -> Array:
-    return comparison.sums(block.dense(comparison.dtype), block.weights)
+    return comparison.sums(comparison.values(block), block.weights)
 
 
-def _dtype(data: Dataset, gaps: bool) -> DType:
-    """Sums of allele counts are exact in float32, and those for gaps need no centring."""
-    exact = gaps and are_calls(data) and data.shape[0] * ploidy_of(data.var) ** 2 <= _EXACT
-    return FLOAT32 if exact else FLOAT64
+def counts_bits(data: Dataset) -> bool:
+    """Whether these are diploid genotypes, and enough of them to be worth loading Numba."""
+    return are_calls(data) and ploidy_of(data.var) == 2 and data.source.nbytes >= _LEAST_FOR_BITS
 
 
 def _footprint(data: Dataset, window: int, axis: Axis, gaps: bool) -> Footprint:
-    rows, width = data.shape
+    (rows, width), bits = data.shape, counts_bits(data)
+    gaps, cell = gaps or bits, 3 if bits else 48
     band = (2 * _SUMS if gaps else 4) * 8 * window
     if axis is Axis.ROWS:
         summary = 8 * width * (_SUMS * window if gaps else window + 3)
-        return Footprint(cell=48, summary=summary, finish=band * width, densifies=True)
-    cell = 48 if _dtype(data, gaps) == FLOAT64 else 20
+        return Footprint(cell, summary=summary, finish=band * width, densifies=True, numba=bits)
     seam = 2 * window * (cell * rows + band)
-    ends = 16 * window * rows
-    return Footprint(cell, band, ends, held=2 * window * width, thread=seam, densifies=True)
+    ends = cell * window * rows // 3
+    return Footprint(
+        cell, band, ends, held=2 * window * width, thread=seam, densifies=True, numba=bits
+    )
 
 
 def plan_correlated(data: Dataset, window: int, gaps: bool) -> Access:
@@ -157,13 +178,13 @@ def plan_correlated(data: Dataset, window: int, gaps: bool) -> Access:
 
 def correlated(data: Dataset, means: Array, window: int, limit: float, gaps: bool) -> Array:
     """A band that says which pairs correlate by more than `limit`, of either sign."""
-    dtype = _dtype(data, gaps)
-    rows = replace(data.rescaled(means) if dtype == FLOAT64 else data, moments=None)
-    rows = rows.allowing_missing()
-    comparison, axis = (
-        _Comparison(window, limit, gaps, dtype),
-        plan_correlated(data, window, gaps).axis,
-    )
+    axis = plan_correlated(data, window, gaps).axis
+    if counts_bits(data):
+        rows = replace(data, source=narrow_form(data.source), moments=None)
+        comparison: _Comparison = _BitComparison(window, limit, gaps=True)
+    else:
+        rows = replace(data.rescaled(means).allowing_missing(), moments=None)
+        comparison = _Comparison(window, limit, gaps)
     footprint, label = _footprint(data, window, axis, gaps), "correlating columns"
     if axis is Axis.ROWS:
         sums = reduce_blocks(rows, partial(_sums_of_rows, comparison), footprint, label=label)
