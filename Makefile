@@ -22,7 +22,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 docs: $(VENV)/installed
-	$(BIN)/dimpipe steps --markdown > docs/steps.md
+	$(BIN)/dimpipe steps --markdown > docs/reference/steps.md
 
 # The peers get an environment of their own: Dask imports whatever array libraries it finds.
 benchmarks: $(VENV)/installed .venv-peers/installed

@@ -11,7 +11,7 @@ import dimpipe
 from dimpipe.job.config.reference import steps_as_markdown
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def numbers(text):
@@ -49,11 +49,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    links = [f"({page.relative_to(ROOT).as_posix()})" for page in PAGES[1:]]
+    assert [link for link in links if link not in PAGES[0].read_text()] == []
 
 
 def test_the_step_reference_is_current():
-    assert (ROOT / "docs/steps.md").read_text() == steps_as_markdown() + "\n", "run: make docs"
+    assert (ROOT / "docs/reference/steps.md").read_text() == steps_as_markdown() + "\n", (
+        "run: make docs"
+    )
 
 
 @pytest.mark.parametrize("job", sorted((ROOT / "configs").iterdir()), ids=lambda job: job.name)

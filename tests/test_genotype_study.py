@@ -1,4 +1,4 @@
-"""The job of docs/genotypes.md, against `plink2` and against dense NumPy."""
+"""The job of docs/guide/genotypes.md, against `plink2` and against dense NumPy."""
 
 import shutil
 import subprocess

@@ -87,7 +87,7 @@ def test_names_tell_cases_and_inputs_apart():
 
 
 def test_the_documented_commands_name_cases():
-    lines = (ROOT / "docs/benchmarks.md").read_text().split('CASES="')[1:]
+    lines = (ROOT / "docs/reference/benchmarks.md").read_text().split('CASES="')[1:]
     for line in lines:
         assert chosen_cases(line.partition('"')[0].partition(" --")[0].split())
     assert lines

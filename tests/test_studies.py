@@ -104,7 +104,7 @@ def test_the_methods_study_runs_every_reduction_of_the_guide(tmp_path, monkeypat
     monkeypatch.setattr(methods, "JOB", tmp_path / "job.yaml")
     monkeypatch.setattr(sys, "argv", ["methods", *options])
     methods.main()
-    guide = (ROOT / "docs/choosing.md").read_text()
+    guide = (ROOT / "docs/guide/choosing.md").read_text()
     reductions = {name for name in STEPS if step_class(name).role in (Role.REDUCES, Role.SELECTS)}
     for table in (capsys.readouterr().out, guide):
         assert set(re.findall(r"^\| `(\w+)` \| \d", table, re.M)) == reductions

@@ -1,4 +1,4 @@
-"""Compares every family of method on the digits, and prints the table of docs/choosing.md."""
+"""Compares every family of method on the digits, and prints the table of docs/guide/choosing.md."""
 
 import argparse
 from pathlib import Path
