@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 
 _redirecting = threading.Lock()
+
+intrinsic: Any = numba.extending.intrinsic
+"""Numba's own types for it count the typing context among a caller's arguments."""
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -11,9 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.compiling import compiled, intrinsic
 from dimpipe.arrays.core import Array, DType, Matrix, unsigned
 
 # A strip is one to four cache lines wide.
@@ -187,8 +186,8 @@ def _add_inner_products(
         cells[:] = 0
         for row in range(own):
             root, line = roots[top + row], np.uint64(row * lanes)
-            for place in shifted:
-                strips[place // lanes, row, place % lanes] = -origin[place] * root
+            for moved in shifted:
+                strips[moved // lanes, row, moved % lanes] = -origin[moved] * root
             for at in range(np.uint64(indptr[top + row]), np.uint64(indptr[top + row + 1])):
                 column = indices[at]
                 cells[offsets[column] + line] = (data[at] - origin[places[column]]) * root

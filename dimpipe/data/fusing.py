@@ -62,11 +62,8 @@ def fused(data: Dataset) -> Dataset:
     stages, maps = [], [stage.row_map for stage in data.stages]
     width, dtype, density = data.source.shape[1], data.source.dtype, data.source.density or 0
     while view.shift is None:
-        first, chosen, edits = (
-            view,
-            np.arange(width if view.columns is None else len(view.columns)),
-            {},
-        )
+        first, chosen = view, np.arange(width if view.columns is None else len(view.columns))
+        edits: dict[type, Any] = {}
         for kind in _ORDER:
             if maps and isinstance(_edit_of(maps[0]), kind) and (not edits or _only_chooses(view)):
                 dtype, edits[kind], view = maps[0].dtype, _edit_of(maps.pop(0)), views.pop(0)

@@ -18,6 +18,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dimpipe.engine.executor import Graph, current_client, execute, slots
 from dimpipe.engine.journal import Checkpoint
 from dimpipe.engine.operands import Operands, packed_for_cluster
+from dimpipe.engine.progress import Advance
 from dimpipe.engine.session import current
 
 _LARGEST_WAVE = 4096
@@ -124,9 +125,7 @@ def _wave_size(tasks: Tasks, label: str, *, journaled: bool) -> int:
     return min(rounds * width, largest)
 
 
-def _run_wave(
-    tasks: Tasks, state: Checkpoint, stop: int, merge: bool, advance: Callable[[], None]
-) -> None:
+def _run_wave(tasks: Tasks, state: Checkpoint, stop: int, merge: bool, advance: Advance) -> None:
     start = state.done
     client = current_client()
     graph, leaves = tasks.graph(start, stop, client)

@@ -11,9 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.compiling import compiled, intrinsic
 from dimpipe.arrays.core import Array
 
 LANES = 16
@@ -95,7 +94,7 @@ def center_distances(queries: Array, centers: Array) -> tuple[Array, Array]:
         for at in range(_GROUP):
             group[at] = min(first + at, len(centers) - 1)
         for panel in range(len(panels)):
-            _measure(panels, panel, centers, group, limits, out)  # type: ignore[call-arg]
+            _measure(panels, panel, centers, group, limits, out)
             for at in range(_GROUP):
                 center, left = np.uint64(group[at]), np.uint64(panel * LANES)
                 for lane in range(LANES):
@@ -175,9 +174,9 @@ def _scan(
             group[at] = visitors[min(top + at, len(visitors) - 1)]
             limits[at] = _square_of(nearest[group[at], -1]) if top + at < len(visitors) else 0
         for panel in range(first, last):
-            mask: int = _measure(panels, panel, queries, group, limits, out)  # type: ignore[call-arg]
+            mask: int = _measure(panels, panel, queries, group, limits, out)
             while mask:
-                at, lane = divmod(np.int64(trailing_zeros(mask)), LANES)
+                at, lane = divmod(np.int64(trailing_zeros(mask)), LANES)  # type: ignore[call-arg, assignment]
                 mask &= mask - 1
                 key = np.int64(bits[at, lane]) << 32 | members[panel * LANES + lane]
                 # An insertion with no branch for the processor to mispredict.

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
-from dimpipe.arrays.compiling import compiled
+from dimpipe.arrays.compiling import compiled, intrinsic
 from dimpipe.arrays.core import Array
 
 

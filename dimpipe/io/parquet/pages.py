@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import accumulate
+from operator import length_hint
 from pathlib import Path
 from typing import IO, Any
 
@@ -166,7 +167,7 @@ def _pages(chunk: ListChunk, version: Any) -> tuple[_Page | None, list[_Page]]:
             text = iter(file.read(_HEADER_BYTES))
             try:
                 header = _struct(text)
-                page = _page(header, file.tell() - text.__length_hint__())  # type: ignore[attr-defined]
+                page = _page(header, file.tell() - length_hint(text))
             except (ValueError, LookupError, TypeError, StopIteration):
                 return None, []
             if _DICTIONARY_PAGE in header:

@@ -44,7 +44,7 @@ def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> boo
             part[:] = table[words[at] & mask]
         else:
             return False
-        at, place = at + size, place + count
+        at, place = at + int(size), place + int(count)
     return True
 
 

@@ -247,7 +247,8 @@ def _capped_variances(batches: _Batches) -> Iterator[Array]:
         mean, variance = _mean_and_variance(found.by_batch.pop(batch), rows)
         expected = np.ones(len(mean))
         if (varies := variance > 0).any():
-            expected[varies] = 10 ** loess(*np.log10([mean[varies], variance[varies]]), _SPAN)
+            trend = loess(np.log10(mean[varies]), np.log10(variance[varies]), _SPAN)
+            expected[varies] = 10**trend
         trends[batch], caps[batch] = (mean, expected), mean + np.sqrt(rows * expected)
     capped = batches.sums("capped variances", caps).by_batch
     for batch, rows in batches.sizes.items():
