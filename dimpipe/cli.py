@@ -211,11 +211,24 @@ def inspect(
 
 
 @app.command()
-def init(job: JobFile = Path("job.yaml")) -> None:
-    """Write a commented starter job that runs as it is."""
-    from dimpipe.job.config.starter import write_starter
+def init(
+    job: JobFile = Path("job.yaml"),
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="DATA", help="Suit the job to this data.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a commented job that runs as it is: on your data, or on an example."""
+    from dimpipe.job.config.starter import STARTER, write_new_job
 
-    write_starter(job)
+    text = STARTER
+    if data is not None:
+        from dimpipe.job.recipes import suited_job
+
+        text = suited_job(job, data, _parsed(overrides))
+    elif overrides:
+        raise DimpipeError('--set says how to read the data. Name that with "--data".')
+    write_new_job(job, text)
     print(f'Wrote {job}. Run it with "dimpipe run {job}".')
 
 

@@ -86,19 +86,19 @@ def _has_unit(size: int) -> int:
     return size
 
 
-def _is_local(path: str) -> bool:
+def is_local(path: str) -> bool:
     return bool(path) and not path.startswith(EXAMPLE) and "://" not in path
 
 
 def _serialized_path(path: str, info: SerializationInfo) -> str:
-    return os.path.realpath(path) if info.context == ABSOLUTE_PATHS and _is_local(path) else path
+    return os.path.realpath(path) if info.context == ABSOLUTE_PATHS and is_local(path) else path
 
 
 def _resolved_path(value: Any) -> Any:
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(path, str) and SECRET_IN_URL.search(path):
         raise mistake_at((), NO_SECRETS)
-    if not isinstance(path, str) or not _is_local(path):
+    if not isinstance(path, str) or not is_local(path):
         return path
     folder, path = getattr(value, "folder", ""), os.path.expanduser(path)
     joined = os.path.join(folder, path)

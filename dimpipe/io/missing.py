@@ -8,6 +8,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.data.annotations import Annotation
+from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import row_annotations
@@ -22,6 +23,7 @@ from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.calls import Calls
 from dimpipe.storage.labels import held_if_short, mapped_labels, persisted
 from dimpipe.storage.masks import count_true, first_true, selected
+from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Tile, glance_height
 from dimpipe.units import MB, counted
 
@@ -99,21 +101,37 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
     return replace(kept, notices=(*data.notices, notice))
 
 
+def first_gap(data: Dataset) -> str | None:
+    """Where a value is missing among the first rows, if one is, with the remedy."""
+    source = data.source.start if isinstance(data.source, Unparsed) else data.source
+    if source is None or not source.readable or data.sparse or data.dtype.kind != "f":
+        return None
+    start, gaps = _first_gaps(replace(data, source=source))
+    if not gaps.any():
+        return None
+    row, column = np.argwhere(gaps)[0].tolist()
+    stored = column if data.view.columns is None else data.view.columns[column]
+    return str(BadValueError(start + row, stored, np.nan, 0).explained(source, data.stored_names()))
+
+
 def _begins_empty(data: Dataset) -> Array:
-    """Whether each column has no value in the first rows. False if those are costly to read."""
+    return np.asarray(_first_gaps(data)[1].all(axis=0))
+
+
+def _first_gaps(data: Dataset) -> tuple[int, Array]:
+    """The first kept row, and a mask of the gaps in a few from there: none, if costly to read."""
     source = data.source
     height, width = source.shape
     rows = glance_height(source)
     bare = data.columns is None and data.grid is None
     decoded = min(source.chunk_shape[0], height) * width * source.dtype.itemsize
     if (bare and decoded > _MOST_DECODED_BYTES) or source.tile_bytes(rows, width) > spare_memory():
-        return np.zeros(data.shape[1], bool)
+        return 0, np.zeros((1, data.shape[1]), bool)
     start = 0 if data.keep is None else first_true(data.keep)
     if data.keep is not None:  # rows that are left out have no say, and their chunks stay unread
         rows = int(np.append(data.keep[start : start + rows], False).argmin())
-    first = source.read(Tile(slice(start, start + rows), slice(0, width)), Workspace())
-    empty = np.isnan(first).all(axis=0)
-    return empty if data.view.columns is None else empty[data.view.columns]
+    gaps = np.isnan(source.read(Tile(slice(start, start + rows), slice(0, width)), Workspace()))
+    return start, gaps if data.view.columns is None else gaps[:, data.view.columns]
 
 
 def _incomplete(data: Dataset) -> Array:

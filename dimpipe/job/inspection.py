@@ -29,8 +29,22 @@ def describe(path: str, overrides: Mapping[str, Any]) -> str:
         manifest = read_manifest(folder)
         made = f"Made at {manifest['started']} by dimpipe {manifest['versions']['dimpipe']}."
         return f"{made}\n{summarize(folder, manifest)}"
-    document = overridden(Document("inspect", {"input": path}), overrides, ["input"])
-    return _describe_data(document.validated(_Inspection).input)
+    return _describe_data(input_options("inspect", path, overrides))
+
+
+def input_options(command: str, path: str, overrides: Mapping[str, Any]) -> Input:
+    document = overridden(Document(command, {"input": path}), overrides, ["input"])
+    return document.validated(_Inspection).input
+
+
+def scanned_rows(data: "Dataset") -> "Dataset":
+    """As many of the first rows as can be looked through at once."""
+    import numpy as np
+
+    if data.source.nbytes <= _MOST_SCANNED_BYTES:
+        return data
+    height = max(data.shape[0] * _MOST_SCANNED_BYTES // data.source.nbytes, 1)
+    return data.select_rows(np.arange(data.shape[0]) < height)
 
 
 def _describe_data(options: Input) -> str:
@@ -67,11 +81,9 @@ def _ranges(data: "Dataset") -> list[str]:
 
     from dimpipe.stats.column_stats import column_stats
 
-    lines, (height, width) = [], data.shape
-    if data.source.nbytes > _MOST_SCANNED_BYTES:
-        height = max(height * _MOST_SCANNED_BYTES // data.source.nbytes, 1)
-        data = data.select_rows(np.arange(data.shape[0]) < height)
-        lines.append(f"in the first {counted(height, 'row')}:")
+    lines, (height, width), data = [], data.shape, scanned_rows(data)
+    if data.shape[0] < height:
+        lines.append(f"in the first {counted(data.shape[0], 'row')}:")
     try:
         found = column_stats(data)
     except DataError as error:  # an infinity, or damage: the rest is still worth showing

@@ -20,6 +20,7 @@ from dimpipe.evaluation.results import EVALUATION
 from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
+from dimpipe.io.missing import first_gap
 from dimpipe.job.allowance import unused_allowance
 from dimpipe.job.cluster.config import Queue, describe_cluster
 from dimpipe.job.cluster.launch import batch_script
@@ -132,12 +133,21 @@ def plan(
     ResultFolder(as_path(loaded.output.path), job_paths(loaded))
     with job_session(loaded.memory, loaded.cluster) as session:
         data = open_job_input(loaded, planning=True)
+        if _refuses_gaps(loaded, data) and (gap := first_gap(data)):
+            data = replace(data, notices=(*data.notices, f"the run would stop at {gap}"))
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
         unused = unused_allowance(loaded, data)
     # A plan does not search a long input for incomplete rows.
     searched = sum(options.drop_incomplete_rows for options in loaded.inputs)
     opening = max(len(session.passes), searched if data.dtype.kind == "f" else 0)
     return replace(max(plans, key=lambda plan: plan.peak_memory), opening=opening, unused=unused)
+
+
+def _refuses_gaps(job: Job, data: Dataset) -> bool:
+    """Whether a gap in the rows that a plan has seen is sure to stop the run."""
+    if job.input.drop_incomplete_rows or (job.input.where and not data.source.readable):
+        return False
+    return any(not step.passes_missing for one in job.candidates for step in one.steps[:1])
 
 
 def job_paths(job: Job) -> list[AnyPath]:

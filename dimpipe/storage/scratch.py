@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.storage.paths import AnyPath, is_remote
-from dimpipe.storage.source import MetaSource, check_matrix
+from dimpipe.storage.source import MetaSource, Source, check_matrix
 from dimpipe.storage.stored import Loaded, RawArray, Stored
 
 
@@ -136,6 +136,8 @@ class Unparsed(MetaSource):
 
     readable = False
     read_rate = RawArray.read_rate
+    start: Source | None = None
+    """The first rows, if they were parsed."""
 
     def __init__(
         self, name: str, shape: tuple[int, int], dtype: DType, density: float | None = None

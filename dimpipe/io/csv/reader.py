@@ -100,12 +100,12 @@ def read_csv(
     if options.skip_footer:
         notices.append(f"{name}: {counted(options.skip_footer, 'line')} at the end skipped.")
     height, width = round(rows.lines.height / rows.share), len(roles.features)
+    source: Source = _LineNumbered(rows.source, rows.lines)
     if rows.share < 1:
         labels = {one: placeholder_labels(request, one, labels[one], height) for one in labels}
         notices.append(f"{name}: rows are estimated from its start.")
-        source: Source = Unparsed(name, (height, max(width, 1)), FLOAT64)
-    else:
-        source = _LineNumbered(rows.source, rows.lines)
+        source, start = Unparsed(name, (height, max(width, 1)), FLOAT64), source
+        source.start = start
     pieces = sum(len(part.stretch.heights) for part in rows.parts)
     # Of the threads' buffers, about one piece's stay with the process. What a plan counts must not
     # jump with the budget, or a job could be refused for having more memory.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dimpipe.errors import JobError
 
-_STARTER = """\
+STARTER = """\
 # Check this job with "dimpipe plan", and run it with "dimpipe run".
 # Paths are relative to this file.
 
@@ -24,10 +24,10 @@ output: results/digits  # a folder; "dimpipe export" writes its rows as CSV or P
 """
 
 
-def write_starter(path: Path) -> None:
+def write_new_job(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(_STARTER)
+            file.write(text)
     except FileExistsError:
         raise JobError(f"{path} exists already. Give a new name.") from None

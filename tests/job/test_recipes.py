@@ -1,0 +1,91 @@
+"""`init --data` writes a job that runs, and `plan` foresees a gap that stops one."""
+
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xarray
+import yaml
+from bed_reader import to_bed
+
+RANDOM = np.random.default_rng(0)
+
+
+def suited(command, data, *options):
+    """The job, which is in another folder than the data, and the names of its steps."""
+    assert command("init", "jobs/first.yaml", "--data", data, *options).status == 0
+    job = yaml.safe_load(Path("jobs/first.yaml").read_text())
+    ran = command("run", "jobs/first.yaml")
+    assert ran.status == 0, ran.err
+    return job, [step if isinstance(step, str) else next(iter(step)) for step in job["steps"]]
+
+
+def table(rows=60):
+    frame = pd.DataFrame(RANDOM.normal(size=(rows, 3)), columns=["a", "b", "c"])
+    frame.loc[4, "b"] = np.nan
+    return frame
+
+
+def test_a_table_with_gaps_text_and_a_target(command):
+    name = "it's #1: {x}.csv"
+    table().assign(site=np.resize(["n", "s", "e"], 60), y=np.arange(60) % 2).to_csv(
+        name, index=False
+    )
+    job, steps = suited(command, name, "--set", "input.target=y")
+    assert job["input"] == {"path": f"../{name}", "target": "y", "categorical": "auto"}
+    assert steps == ["impute", "standardize", "pca"] and job["evaluate"]
+
+
+def test_a_bare_matrix_is_taken_to_have_one_unit(command):
+    np.save("x.npy", RANDOM.normal(size=(30, 4)))
+    job, steps = suited(command, "x.npy")
+    assert steps == ["pca"] and job["input"] == {"path": "../x.npy"}
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_cells_are_normalized_only_if_they_are_counts(command, counts):
+    x = RANDOM.poisson(RANDOM.gamma(1, 1, 40), (80, 40)).astype(np.float32)
+    genes = pd.DataFrame(index=["mt-Co1", *(f"g{at}" for at in range(39))])
+    x = scipy.sparse.csr_matrix(x if counts else np.log1p(x))
+    anndata.AnnData(x, var=genes).write_h5ad("cells.h5ad")
+    job, steps = suited(command, "cells.h5ad")
+    preparing = ["filter_rows", "filter_columns", "normalize", "log1p"] * counts
+    assert steps == [*preparing, "standardize", "pca", "umap"]
+    assert ("mt-*" in str(job)) == counts
+
+
+def test_genotypes(command):
+    calls = RANDOM.binomial(2, 0.3, (40, 200)).astype(float)
+    calls[0, 0] = np.nan
+    to_bed("cohort.bed", calls)
+    assert suited(command, "cohort.bed")[1] == ["filter_columns", "impute", "standardize", "pca"]
+
+
+@pytest.mark.parametrize(("frequency", "seasonal"), [("MS", True), ("YS", False), ("D", False)])
+def test_maps_lose_the_seasonal_cycle_if_they_span_several(command, frequency, seasonal):
+    time = pd.date_range("2001", periods=48, freq=frequency)
+    places = {"time": time, "lat": [10.0, 50.0], "lon": [0.0, 10.0, 20.0]}
+    xarray.DataArray(RANDOM.normal(size=(48, 2, 3)), places, name="tas").to_netcdf("tas.nc")
+    assert suited(command, "tas.nc")[1] == ["regress_out"] * seasonal + ["weight", "pca"]
+
+
+def test_no_job_is_written_for_data_that_cannot_be_read(command):
+    refused = command("init", "job.yaml", "--data", "absent.csv")
+    assert refused.status == 2 and "absent.csv" in refused.err and not Path("job.yaml").exists()
+
+
+@pytest.mark.parametrize("parsed_whole", [True, False])
+def test_a_plan_names_the_gap_that_stops_the_run(command, monkeypatch, parsed_whole):
+    if not parsed_whole:
+        monkeypatch.setattr("dimpipe.io.request.QUICK_BYTES", 100)
+    table(60 if parsed_whole else 150_000).to_csv("x.csv", index=False)
+    job = "input: {path: x.csv, exclude: a}\nsteps: [%s]\noutput: out"
+    Path("job.yaml").write_text(job % "pca")
+    planned = " ".join(command("plan", "job.yaml").out.split())
+    assert ("estimated" in planned) != parsed_whole
+    assert command("run", "job.yaml").err.partition(". Start")[0] in planned
+    Path("job.yaml").write_text(job % "impute, pca")
+    assert "would stop" not in command("plan", "job.yaml").out
