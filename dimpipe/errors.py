@@ -42,6 +42,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def needs_extra(subject: str, extra: str) -> str:
+    return f'{subject} needs the "{extra}" extra. Run: pip install "dimpipe[{extra}]"'
+
+
 def suggestion(name: str, valid: Iterable[str]) -> str:
     """Offer the nearest valid name, or the valid names if none is near."""
     by_lower_case = {choice.lower(): choice for choice in valid}

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from dimpipe.data.dataset import Dataset
-from dimpipe.errors import DataError, listing
+from dimpipe.errors import DataError, listing, needs_extra
 from dimpipe.io.files import no_rows, reading
 from dimpipe.io.request import Request, check_memory
 from dimpipe.io.tables.copies import asked_as_numbers, read_tables
@@ -51,9 +51,7 @@ def _loaded(path: Path, request: Request) -> tuple[dict[str, Any], Any]:
     try:
         import pyreadstat
     except ImportError:
-        raise DataError(
-            f"{path}: SPSS and Stata files need pyreadstat. Run: pip install 'dimpipe[readstat]'"
-        ) from None
+        raise DataError(needs_extra(f"{path}, an SPSS or Stata file,", "readstat")) from None
     stata, options = path.suffix.lower() == ".dta", request.options
     read: Any = pyreadstat.read_dta if stata else pyreadstat.read_sav
     # A file states its encoding, unless it is old.

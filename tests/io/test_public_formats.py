@@ -283,5 +283,5 @@ def test_stata_labels_and_extended_missing_values_are_honoured(tmp_path):
 def test_without_pyreadstat_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     pyreadstat.write_sav(survey(), path := tmp_path / "x.sav")
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    with pytest.raises(DimpipeError, match=r"pip install 'dimpipe\[readstat\]'"):
+    with pytest.raises(DimpipeError, match=r'pip install "dimpipe\[readstat\]"'):
         dimpipe.read(path)

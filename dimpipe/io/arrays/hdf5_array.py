@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
-from dimpipe.errors import DataError
+from dimpipe.errors import DataError, needs_extra
 from dimpipe.io.files import reading
 from dimpipe.storage.paths import is_remote
 from dimpipe.storage.ranges import Span
@@ -66,8 +66,9 @@ def open_hdf5(path: Any, spans: Sequence[Span] = (), **options: Any) -> Any:
 def open_dataset(path: Path, key: str) -> Iterator[Any]:
     """A dataset, with the filters that it needs."""
     with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), open_hdf5(path) as file:
-        dataset = file[key]
-        _load_filters(f"{path}/{key}", _filters(dataset), dataset.is_virtual)
+        dataset, name = file[key], f"{path}/{key}"
+        if not (dataset.is_virtual and is_remote(path)):  # which is refused later
+            _load_filters(name, _filters(dataset, name))
         yield dataset
 
 
@@ -86,7 +87,6 @@ def located(dataset: Any, path: Path, key: str) -> Stored:
         raise DataError(
             f"{path}/{key} lies in other files, which a URL does not lead to. {LINKS_REMEDY}."
         )
-    _check_virtual_sources(dataset, f"{path}/{key}")
     if not dataset.shape:
         return Loaded(np.asarray(dataset[()]))
     holder = path if is_remote(path) else Path(os.fsdecode(file.name))
@@ -133,28 +133,34 @@ def virtual_sources(dataset: Any) -> list[tuple[Path, str]]:
     return list(dict.fromkeys(sources))
 
 
-def _check_virtual_sources(dataset: Any, name: str) -> None:
-    """Refuse a virtual dataset that lacks a part, for which HDF5 would give its fill value."""
-    for path, key in virtual_sources(dataset):
-        if path.is_file():
-            with open_hdf5(path) as file:
-                if file.get(key) is not None:
-                    continue
-        raise DataError(f'{name} is made of "{key}" in {path}, which is not there. Restore it.')
+def _filters_of_part(path: Path, key: str, whole: str) -> list[int]:
+    """A part of a virtual dataset that is absent is refused, since HDF5 gives fill values."""
+    if path.is_file():
+        with open_hdf5(path) as file:
+            if (part := file.get(key)) is not None:
+                return _filters(part, whole)
+    raise DataError(f'{whole} is made of "{key}" in {path}, which is not there. Restore it.')
 
 
-def _filters(dataset: Any) -> list[int]:
+def _filters(dataset: Any, name: str) -> list[int]:
+    """The numbers of the filters that a dataset, or any part of a virtual one, is stored by."""
+    if dataset.is_virtual:
+        parts = [_filters_of_part(path, key, name) for path, key in virtual_sources(dataset)]
+        return sorted(set().union(*parts))
     if dataset.chunks is None:
         return []
     layout = dataset.id.get_create_plist()
     return [layout.get_filter(at)[0] for at in range(layout.get_nfilters())]
 
 
-def _load_filters(name: str, filters: list[int], virtual: bool) -> None:
-    """Register zstd, Blosc, LZ4 and the like, if needed. A virtual dataset's parts may use any."""
-    if not virtual and all(map(h5py.h5z.filter_avail, filters)):
+def _load_filters(name: str, filters: list[int]) -> None:
+    """Register zstd, Blosc, LZ4 and the like, if needed."""
+    if all(map(h5py.h5z.filter_avail, filters)):
         return
-    import_module("hdf5plugin")
+    try:
+        import_module("hdf5plugin")
+    except ImportError:
+        raise DataError(needs_extra(f"{name}, by the way it is compressed,", "codecs")) from None
     if lacking := [number for number in filters if not h5py.h5z.filter_avail(number)]:
         raise DataError(
             f"{name} is compressed by HDF5 filter {lacking[0]}, which is not installed. Set "
@@ -173,9 +179,9 @@ class _Hdf5Array(Stored):
         self.path, self.key, self.name = path.absolute(), dataset.name, name
         self.shape, self.dtype = dataset.shape, dataset.dtype.newbyteorder("=")
         self.chunks = dataset.chunks or (1, *self.shape[1:])
-        self._filters, self._virtual = _filters(dataset), dataset.is_virtual
+        self._filters = _filters(dataset, name)
         size = math.prod(self.chunks) * self.dtype.itemsize
-        known = self._filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
+        known = not dataset.is_virtual and self._filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
         self._inflates = (
             plain and known and dataset.dtype.isnative and size >= SMALLEST_INFLATED_CHUNK
         )
@@ -189,7 +195,7 @@ class _Hdf5Array(Stored):
             values = buffer_for(region, self.chunks, self.dtype, workspace)
         else:
             values = workspace.array("tile", extent(region), self.dtype)
-        _load_filters(self.name, self._filters, self._virtual)  # this may be a new worker
+        _load_filters(self.name, self._filters)  # this may be a new worker
         try:
             with open_hdf5(self.path, self._spans(region), rdcc_nbytes=0) as file:
                 if values.size and self._inflates:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from importlib.util import find_spec
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, Self, TypeGuard, cast
@@ -18,7 +19,7 @@ from dimpipe.arrays.core import FLOAT32, Array, DType
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.engine.executor import capacity
-from dimpipe.errors import DataError, DimpipeError
+from dimpipe.errors import DataError, DimpipeError, needs_extra
 from dimpipe.io.columns import select_from_matrix
 from dimpipe.io.images.pixels import CHANNEL, Pixels, picture
 from dimpipe.io.parts import joined_source, map_parts, room_of_each, rounds, threads_fitting
@@ -283,6 +284,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def _undecodable(path: Path, error: Exception) -> DataError:
+    if "imagecodecs" in str(error) and find_spec("imagecodecs") is None:
+        return DataError(needs_extra(f"{path}, by the way it is encoded,", "codecs"))
     content = content_of(path)
     if content and content.remedy:
         return DataError(f"{path} is {content.name}, whatever its name says. {content.remedy}.")

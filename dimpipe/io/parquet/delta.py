@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from dimpipe.errors import DataError, JobError, listing
+from dimpipe.errors import DataError, JobError, listing, needs_extra
 from dimpipe.io.files import walk
 from dimpipe.io.lakes import DELTA_LOG
 from dimpipe.io.remote import copied
@@ -26,9 +26,7 @@ def delta_parts(root: Path) -> dict[Path, Part]:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
     except ImportError:
-        raise JobError(
-            f'{root} is a Delta table, which needs the "delta" extra: pip install "dimpipe[delta]".'
-        ) from None
+        raise JobError(needs_extra(f"{root}, a Delta table,", "delta")) from None
     try:
         table = DeltaTable(_with_local_log(root))
         actions, schema = pa.table(table.get_add_actions()), pa.schema(table.schema().to_arrow())

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from dimpipe.errors import ClusterError
+from dimpipe.errors import ClusterError, needs_extra
 from dimpipe.job.cluster import worker
 from dimpipe.job.cluster.config import SGE, HTCondor, Local, Queue, TimedQueue
 
@@ -119,9 +119,7 @@ def queue_job(section: Queue, spec: WorkerSpec) -> Any:
     try:
         module = import_module(f"dask_jobqueue.{section.kind}")
     except ImportError:
-        raise ClusterError(
-            f'{section.kind} needs dask-jobqueue. Install dimpipe with its "queues" extra.'
-        ) from None
+        raise ClusterError(needs_extra(section.kind, "queues")) from None
     ended = shlex.join(["touch", str(spec.log.with_suffix(".ended"))])
     logging = [f"exec >{shlex.quote(str(spec.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
     job = getattr(module, _JOB_CLASSES[section.kind])(

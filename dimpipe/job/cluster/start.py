@@ -17,7 +17,7 @@ from distributed import Client, Scheduler, Security, SpecCluster
 from distributed.comm import CommClosedError
 
 from dimpipe.engine.session import current
-from dimpipe.errors import ClusterError
+from dimpipe.errors import ClusterError, needs_extra
 from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running, worker_count
 from dimpipe.job.cluster.launch import LocalWorker, QueuedWorker, WorkerHandle, WorkerSpec
@@ -100,7 +100,7 @@ def _start_scheduler(
         options["host"] = section.host or socket.gethostname()
     if section.dashboard:
         if find_spec("bokeh") is None:
-            raise ClusterError('dashboard needs Bokeh. Install dimpipe with its "dashboard" extra.')
+            raise ClusterError(needs_extra("dashboard", "dashboard"))
         options |= {"dashboard": True, "dashboard_address": section.dashboard}
     scheduler = {
         "cls": Scheduler if section.dashboard else _SchedulerWithoutHttp,
