@@ -1,5 +1,6 @@
 """PCA, SVD and covariance. A tuned case fits 32 components and writes the reduced rows to Zarr."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from benchmarks.case import Case, Input, Measure, Outcome
 from benchmarks.cases.preprocessing import DOUBLES, RMS
 from benchmarks.contestants import (
+    JOBS,
     Command,
     Dimpipe,
     Peer,
@@ -103,17 +105,68 @@ def _empty_scores(output: Path, x, height: int):
     return zarr.create_array(output / "scores.zarr", **layout, **encoding())
 
 
-def _incremental(folder: Path, output: Path) -> Outcome:
-    from sklearn.decomposition import IncrementalPCA
+def scatter_of(block: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    """The count, sums and products, by BLAS alone. That is accurate while the means are small."""
+    return len(block), np.ones(len(block), block.dtype) @ block, block.T @ block
 
-    x, pca = _open_store(folder)[0], IncrementalPCA(COMPONENTS)
-    bands = [slice(top, top + x.chunks[0]) for top in range(0, x.shape[0], x.chunks[0])]
-    for band in bands:
-        pca.partial_fit(x[band])
-    scores = _empty_scores(output, x, x.chunks[0])
-    for band in bands:
-        scores[band] = pca.transform(x[band])
-    return Outcome(pca, passes=2)
+
+def eigenpairs_of(scatters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and the leading variances and axes, from each block's `scatter_of`, in float64."""
+    count = total = square = 0
+    for rows, sums, products in scatters:
+        count, total = count + rows, total + sums.astype(float)
+        square += products.astype(float, copy=False)
+    values, vectors = np.linalg.eigh(square - np.outer(total, total / count))
+    return total / count, values[::-1][:COMPONENTS] / (count - 1), vectors[:, ::-1][:, :COMPONENTS]
+
+
+def _map_bands(function, rows: int, height: int = 16_384):
+    """A thread for each core, each with BLAS to itself: quicker than BLAS's own threads."""
+    from threadpoolctl import threadpool_limits
+
+    bands = [slice(top, min(top + height, rows)) for top in range(0, rows, height)]
+    with threadpool_limits(1), ThreadPoolExecutor(JOBS) as pool:
+        yield from pool.map(function, bands)
+
+
+def _blas(folder: Path, output: Path) -> Outcome:
+    x = _open_store(folder)[0][:]
+    with Stopwatch() as watch:
+        variances = eigenpairs_of(_map_bands(lambda band: scatter_of(x[band]), len(x)))[1]
+    return Outcome(variances, {"fit": watch.seconds}, passes=1)
+
+
+def _tensorstore(folder: Path, output: Path, write: bool = False) -> Outcome:
+    """The fit alone; or with `write`, the whole job."""
+    import tensorstore
+
+    def opened(path: Path, metadata=None, **options):
+        spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}}
+        spec |= {"metadata": metadata or {}, "context": {"file_io_sync": False}}
+        return tensorstore.open(spec, **options).result()
+
+    with Stopwatch() as watch:
+        x = opened(folder / "x.zarr")
+        rows, height = x.shape[0], x.chunk_layout.read_chunk.shape[0]
+        scatters = _map_bands(lambda band: scatter_of(x[band].read().result()), rows, height)
+        mean, variances, axes = eigenpairs_of(scatters)
+    if not write:
+        return Outcome(variances, {"fit": watch.seconds}, passes=1)
+    scores = opened(
+        output / "scores.zarr",
+        {"codecs": ["bytes", "crc32c"]},
+        create=True,
+        dtype=x.dtype,
+        shape=(rows, COMPONENTS),
+        chunk_layout=tensorstore.ChunkLayout(chunk_shape=(height, COMPONENTS)),
+    )
+    offset, axes = (one.astype(x.dtype.numpy_dtype) for one in (mean @ axes, axes))
+
+    def project(band: slice) -> None:
+        scores[band] = x[band].read().result() @ axes - offset
+
+    list(_map_bands(project, rows, height))
+    return Outcome(variances, passes=2)
 
 
 def _dask_array(folder: Path):
@@ -128,26 +181,6 @@ def _store_scores(output: Path, scores, **options):
     """Writes a Dask array, whose blocks become the chunks."""
     array = _empty_scores(output, scores, scores.chunksize[0])
     return scores.rechunk(array.chunks).store(array, lock=False, **options)
-
-
-def _dask_covariance(folder: Path, output: Path) -> Outcome:
-    import dask.array as da
-
-    x = _dask_array(folder)
-    mean, covariance = da.compute(x.mean(axis=0), da.cov(x, rowvar=False))
-    values, vectors = np.linalg.eigh(covariance)
-    axes = vectors[:, ::-1][:, :COMPONENTS].astype(x.dtype)
-    _store_scores(output, (x - mean) @ axes)
-    return Outcome(values[::-1][:COMPONENTS], passes=2)
-
-
-def _dask_ml(folder: Path, output: Path) -> Outcome:
-    from dask_ml.decomposition import PCA
-
-    x = _dask_array(folder)
-    pca = PCA(COMPONENTS, random_state=0).fit(x)
-    _store_scores(output, pca.transform(x))
-    return Outcome(pca)
 
 
 def _svd_compressed(folder: Path, output: Path, **options) -> Outcome:
@@ -221,6 +254,7 @@ def _svd(name: str, data: Input) -> Case:
 
 
 TALL = _store("tall", (2_000_000, 512), (16_384, 512))
+MILLION = _store("million", (1_000_000, 512), (16_384, 512))
 BYTES = dense_input("bytes", 200_000, 900, "uint8")
 WORDS = words_input("words", 200_000, 60_000)
 
@@ -230,13 +264,7 @@ CASES = [
         "PCA",
         TALL,
         ERROR,
-        [
-            pca_command(),
-            Script("scikit-learn, loaded whole", partial(load_fit_write, _sklearn_pca())),
-            Script("`dask.array.cov`, then `eigh`", _dask_covariance),
-            Script("dask-ml, defaults", _dask_ml, slow=True),
-            Script("`IncrementalPCA`", _incremental, slow=True),
-        ],
+        [pca_command(), Script("TensorStore with BLAS", partial(_tensorstore, write=True))],
     ),
     Case(
         "tall-fit",
@@ -244,8 +272,25 @@ CASES = [
         TALL,
         ERROR,
         [
-            Dimpipe("dimpipe", from_steps(STEP), load=_open_store, settings={"memory": "1GB"}),
-            Peer("scikit-learn, loaded whole", _sklearn_pca(), from_file=True),
+            Dimpipe("dimpipe", from_steps(STEP), from_file=True, settings={"memory": "1GB"}),
+            Script("TensorStore with BLAS", _tensorstore),
+        ],
+    ),
+    Case(
+        "pca-memory",
+        "PCA fit, in memory",
+        MILLION,
+        ERROR,
+        [Dimpipe("dimpipe", from_steps(STEP)), Script("BLAS alone", _blas)],
+    ),
+    Case(
+        "pca-zarr",
+        "PCA fit, from Zarr",
+        MILLION,
+        ERROR,
+        [
+            Dimpipe("dimpipe", from_steps(STEP), from_file=True),
+            Script("TensorStore with BLAS", _tensorstore),
         ],
     ),
     Case(

@@ -47,6 +47,20 @@ def _full_rows(x):
     return x[np.diff(x.indptr) >= FEWEST_ENTRIES]
 
 
+def _unit_rows(x):
+    return x / np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
+
+
+class _Standardized:
+    def fit(self, x, y):
+        self.mean, self.spread = x.mean(axis=0), x.std(axis=0, ddof=1)
+
+    def transform(self, x):
+        rows = x - self.mean
+        rows /= self.spread
+        return rows
+
+
 class _FullColumns:
     def fit(self, x, y):
         self.kept = np.bincount(x.indices, minlength=x.shape[1]) >= FEWEST_ENTRIES
@@ -77,11 +91,11 @@ def _case(name: str, data: Input, peer: Peer, commands: bool = True, **parameter
 
 
 CASES = [
-    _case("standardize", DOUBLES, sklearn_peer("preprocessing.StandardScaler")),
+    _case("standardize", DOUBLES, Peer("NumPy", _Standardized)),
     _case("impute-mean", MISSING, sklearn_peer("impute.SimpleImputer"), strategy="mean"),
     _case("impute-median", MISSING, MEDIAN, strategy="median"),
     _case("impute-median-sparse", SPARSE, MEDIAN, commands=False, strategy="median"),
-    _case("normalize-l2", DOUBLES, sklearn_peer("preprocessing.Normalizer"), norm="l2"),
+    _case("normalize-l2", DOUBLES, _numpy(_unit_rows), norm="l2"),
     _case("log1p", words_input("words", 200_000, 60_000), _numpy(_log1p_of_entries, "SciPy")),
     _case("log1p-cells", CELLS, _numpy(_log1p_of_entries, "SciPy")),
     _case("filter_rows", CELLS, _numpy(_full_rows, "SciPy"), min_nonzero=FEWEST_ENTRIES),

@@ -1,7 +1,7 @@
 """PCA straight from the files that people have.
 
-A tuned case is the whole job of 32 components. The survey's PCA is so small that reading the file
-is most of the work.
+A tuned case is the fit, or the whole job, of 32 components. The survey's PCA is so small that
+reading the file is most of the work.
 """
 
 from functools import partial
@@ -14,16 +14,29 @@ from benchmarks.cases import formats
 from benchmarks.cases.pca import (
     COMPONENTS,
     ERROR,
+    STEP,
     VARIANCE,
+    eigenpairs_of,
     pca_command,
+    scatter_of,
     sparse_variances,
     write_store,
 )
-from benchmarks.contestants import Peer, Script, sklearn, survey_case, write_rows
+from benchmarks.contestants import (
+    Dimpipe,
+    Peer,
+    Script,
+    from_steps,
+    sklearn,
+    survey_case,
+    write_rows,
+)
 from benchmarks.inputs import survey_input
+from benchmarks.process import Stopwatch
 from benchmarks.synthetic import sparse_counts
 
 SURVEY_COMPONENTS = 6
+POLARS = "Polars with BLAS"
 
 
 def _table_bands(rows: int, width: int, height: int):
@@ -51,19 +64,17 @@ def _save_variances(folder: Path, frames) -> None:
     np.save(folder / "variances.npy", spectrum[::-1][:COMPONENTS])
 
 
-def _write_csv(folder: Path, scale: float):
+def _write_table(folder: Path, scale: float):
+    """One table, as CSV and as Parquet."""
     import pyarrow as pa
     import pyarrow.csv
+    import pyarrow.parquet
 
-    def written():
-        with (folder / "x.csv").open("wb") as file:
-            for frame in _table_bands(round(1_120_000 * scale), 100, 100_000):
-                frame = frame.round(6)
-                style = pyarrow.csv.WriteOptions(include_header=not file.tell())
-                pyarrow.csv.write_csv(pa.table(frame), file, style)
-                yield frame
-
-    _save_variances(folder, written())
+    frames = [frame.round(6) for frame in _table_bands(round(1_000_000 * scale), 100, 100_000)]
+    table = pa.concat_tables(map(pa.table, frames))
+    pyarrow.csv.write_csv(table, folder / "x.csv")
+    pyarrow.parquet.write_table(table, folder / "x.parquet", row_group_size=100_000)
+    _save_variances(folder, frames)
 
 
 def _write_parquet(folder: Path, scale: float):
@@ -98,18 +109,27 @@ def _write_arrays(folder: Path, scale: float):
             file.create_dataset("X", data=x, **options)
 
 
-def _pandas_and_sklearn(folder: Path, output: Path, file: str, **options) -> Outcome:
-    import pandas as pd
-    import zarr
-    from sklearn.decomposition import PCA
+def _polars(folder: Path, output: Path, file: str, write: bool = False) -> Outcome:
+    """The fit alone, on a stream of batches; or with `write`, the whole job on all of them."""
+    import polars
+    from threadpoolctl import threadpool_limits
 
-    read = pd.read_csv if file.endswith(".csv") else pd.read_parquet
-    frame = read(folder / file, **options)
-    ids = frame.pop("id")
-    pca = PCA(COMPONENTS, copy=False)
-    write_rows(output, pca.fit_transform(frame))
-    zarr.create_array(output / "ids.zarr", data=ids.to_numpy())
-    return Outcome(pca, passes=1)
+    threadpool_limits(1)  # Polars' threads already fill the cores
+    with Stopwatch() as watch:
+        scan = (polars.scan_csv if file.endswith(".csv") else polars.scan_parquet)(folder / file)
+        batches = (scan if write else scan.drop("id")).collect_batches()
+        batches = list(batches) if write else batches
+        blocks = (batch.drop("id", strict=False).to_numpy() for batch in batches)
+        mean, variances, axes = eigenpairs_of(map(scatter_of, blocks))
+    if not write:
+        return Outcome(variances, {"fit": watch.seconds}, passes=1)
+    import zarr
+
+    axes = axes.copy()
+    scores = [batch.drop("id").to_numpy() @ axes - mean @ axes for batch in batches]
+    write_rows(output, np.concatenate(scores))
+    zarr.create_array(output / "ids.zarr", data=polars.concat(batches)["id"].to_numpy())
+    return Outcome(variances, passes=1)
 
 
 def _scanpy(folder: Path, output: Path) -> Outcome:
@@ -123,6 +143,12 @@ def _scanpy(folder: Path, output: Path) -> Outcome:
 
 def _tuned(data: Input, *contestants) -> Case:
     return Case(data.name, "PCA from a file", data, ERROR, list(contestants))
+
+
+def _fit_of_table(kind: str, title: str) -> Case:
+    ours = Dimpipe("dimpipe", from_steps(STEP), from_file=True, file=f"x.{kind}")
+    peer = Script(POLARS, partial(_polars, file=ours.file))
+    return Case(f"{kind}-fit", f"PCA fit from {title}", TABLE, ERROR, [ours, peer])
 
 
 def _survey(
@@ -145,20 +171,16 @@ def _survey(
     )
 
 
+TABLE = Input("csv", "1,000,000 x 100, which is 0.9 GB as CSV", _write_table)
+
 CASES = [
-    _tuned(
-        Input("csv", "CSV, 1,120,000 x 100 (1 GB)", _write_csv),
-        pca_command("x.csv"),
-        Script("pandas and scikit-learn", partial(_pandas_and_sklearn, file="x.csv")),
-        Script(
-            'pandas with `engine="pyarrow"`, and scikit-learn',
-            partial(_pandas_and_sklearn, file="x.csv", engine="pyarrow"),
-        ),
-    ),
+    _fit_of_table("csv", "CSV"),
+    _fit_of_table("parquet", "Parquet"),
+    _tuned(TABLE, pca_command("x.csv"), Script(POLARS, partial(_polars, file="x.csv", write=True))),
     _tuned(
         Input("parquet", "a Parquet folder, 1,000,000 x 200 (2 GB)", _write_parquet),
         pca_command("x.parquet"),
-        Script("pandas and scikit-learn", partial(_pandas_and_sklearn, file="x.parquet")),
+        Script(POLARS, partial(_polars, file="x.parquet", write=True)),
     ),
     _tuned(
         Input("h5ad", "sparse `.h5ad`, 310,000 x 20,000 (1 GB)", _write_h5ad),
