@@ -4,17 +4,21 @@ import argparse
 import json
 import shutil
 import statistics
+import subprocess
 import sys
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks import published, tables
 from benchmarks.case import STAGES, Case, is_peer
 from benchmarks.cases import SUBJECTS, cases_of
 from benchmarks.process import execute
 
 CHILD = ["-m", "benchmarks.child"]
+# After the first round, a contestant stops if it took this many seconds, and a peer also if it took
+# this many times as long as another.
+LONG, OUTRUN = 60, 1.3
 
 
 def main() -> None:
@@ -23,7 +27,7 @@ def main() -> None:
         "names",
         nargs="*",
         default=["*"],
-        help=f"a case, a pattern such as pca-*, tuned, survey, or one of: {', '.join(SUBJECTS)}",
+        help=f"a case, a pattern such as pca-*, main, survey, or one of: {', '.join(SUBJECTS)}",
     )
     parser.add_argument("--rounds", type=int, default=3, help="0 only prepares the inputs")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
@@ -32,8 +36,11 @@ def main() -> None:
     parser.add_argument("--only", default="", help="contestants whose names hold this text")
     parser.add_argument("--list", action="store_true", help="name the cases; run nothing")
     parser.add_argument("--show", action="store_true", help="print the last figures; run nothing")
+    parser.add_argument("--publish", action="store_true", help="put the figures in the manual")
     options = parser.parse_args()
-    surveyed = []
+    if options.publish and (options.scale != 1 or options.only):
+        parser.error("only whole cases at their full size are published")
+    measured = []
     for subject, case in chosen_cases(options.names):
         if options.list:
             print(f"{case.name}: {case.title}; {case.input.title}")
@@ -46,21 +53,24 @@ def main() -> None:
             saved.write_text(json.dumps(latest | results))
         if results:
             print(tables.table(case, results), flush=True)
-            if case.job:
-                surveyed.append(results)
-    if surveyed:
+            measured.append((case, results))
+    if surveyed := [results for case, results in measured if case.job]:
         print(tables.summary(surveyed))
+    if options.publish:
+        published.publish(measured, {case.name for _, case in chosen_cases(["*"])})
 
 
 def chosen_cases(names: list[str]) -> list[tuple[str, Case]]:
     """The cases that the names stand for, each once and with its subject."""
     chosen = {}
+    main = {row.case for row in published.ROWS}
     for name in names:
         matches = {
             case.name: (subject, case)
             for subject in SUBJECTS
             for case in cases_of(subject)
-            if name in (subject, "survey" if case.job else "tuned") or fnmatchcase(case.name, name)
+            if name in (subject, case.job and "survey", case.name in main and "main")
+            or fnmatchcase(case.name, name)
         }
         if not matches:
             sys.exit(f'No case is called "{name}". "python -m benchmarks --list" names them.')
@@ -79,7 +89,9 @@ def run_case(subject: str, case: Case, options: argparse.Namespace) -> dict[str,
     runs: dict[str, list[tables.Figures]] = {}
     for round_number in range(options.rounds):
         for number, contestant in enumerate(case.contestants):
-            if options.only not in contestant.name or (contestant.slow and round_number):
+            if options.only not in contestant.name:
+                continue
+            if round_number and is_settled(contestant.name, runs):
                 continue
             python = options.peers if is_peer(contestant.name) else sys.executable
             command = [python, *child, "time" if round_number else "judge", number]
@@ -89,6 +101,17 @@ def run_case(subject: str, case: Case, options: argparse.Namespace) -> dict[str,
                 figures = run_contestant(command, folder)
             runs.setdefault(contestant.name, []).append(figures)
     return {name: combine(its_runs) for name, its_runs in runs.items()}
+
+
+def is_settled(name: str, runs: dict[str, list[tables.Figures]]) -> bool:
+    """Whether a contestant's first run was too slow for more to be worth their time."""
+    first = runs[name][0]
+    stages = [stage for stage in STAGES if stage in first]
+    rivals = [its[0] for other, its in runs.items() if is_peer(name) and is_peer(other)]
+    return max(first[stage] for stage in stages) > LONG or all(
+        any(first[stage] > OUTRUN * rival[stage] for rival in rivals if stage in rival)
+        for stage in stages
+    )
 
 
 def run_contestant(command: list, folder: Path) -> tables.Figures:
@@ -108,7 +131,13 @@ def combine(runs: list[tables.Figures]) -> tables.Figures:
     """The median times and the highest peak, with the first run's passes and quality."""
     stages = [stage for stage in STAGES if stage in runs[0]]
     medians = {stage: statistics.median(run[stage] for run in runs) for stage in stages}
-    return runs[0] | medians | {"peak": max(run["peak"] for run in runs), "runs": len(runs)}
+    peak = max(run["peak"] for run in runs)
+    return runs[0] | medians | {"peak": peak, "runs": len(runs), "commit": commit()}
+
+
+def commit() -> str:
+    described = ["git", "describe", "--always", "--dirty"]
+    return subprocess.run(described, capture_output=True, text=True).stdout.strip()
 
 
 def numba_cache() -> dict[Path, float]:

@@ -1,9 +1,11 @@
 """Figures as Markdown tables."""
 
+from typing import Any
+
 from benchmarks.case import STAGES, Case, is_peer
 
-Figures = dict[str, float]
-"""One contestant's seconds by stage, and its `peak`, `passes`, `quality` and number of `runs`."""
+Figures = dict[str, Any]
+"""One contestant's seconds by stage, and its `peak`, `passes`, `quality`, `runs` and `commit`."""
 
 
 def table(case: Case, results: dict[str, Figures]) -> str:
@@ -21,7 +23,7 @@ def table(case: Case, results: dict[str, Figures]) -> str:
         row.append(str(figures["passes"] or ""))
         row.append(_quality_cell(figures.get("quality")))
         rows.append(row)
-    return f"### {case.name}: {case.title}; {case.input.title}\n\n{_markdown(rows)}\n"
+    return f"### {case.name}: {case.title}; {case.input.title}\n\n{markdown(rows)}\n"
 
 
 def summary(cases: list[dict[str, Figures]]) -> str:
@@ -30,7 +32,7 @@ def summary(cases: list[dict[str, Figures]]) -> str:
     for stage in STAGES:
         found = [_ratio(case, name, stage) for case in cases for name in case if is_peer(name)]
         ratios.append([ratio for ratio in found if ratio is not None])
-    return _markdown(
+    return markdown(
         [
             ["The survey", *(f"`{stage}`" for stage in STAGES)],
             ["Cases", *map(len, ratios)],
@@ -60,6 +62,6 @@ def _quality_cell(value: float | None) -> str:
     return f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.4g}"
 
 
-def _markdown(rows: list[list]) -> str:
+def markdown(rows: list[list]) -> str:
     heading, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
     return "\n".join([heading, "|---|" + "--:|" * (len(rows[0]) - 1), *body])
