@@ -13,7 +13,7 @@ import yaml
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import columns_matching
 from dimpipe.io.dispatch import open_input
-from dimpipe.io.files import expand
+from dimpipe.io.files import expand_all
 from dimpipe.io.options import Input
 from dimpipe.job.inspection import input_options, scanned_rows
 from dimpipe.params import ABSOLUTE_PATHS, is_local
@@ -83,7 +83,8 @@ def _inline(value: str | dict[str, Any], *, outer: bool = True) -> str:
 
 
 def _is_single_cell(data: Dataset, options: Input) -> bool:
-    return "gene_ids" in data.var or expand(options.paths[0])[0].suffix == ".h5ad"
+    files = expand_all(options.paths[:1])
+    return "gene_ids" in data.var or any(file.suffix == ".h5ad" for file in files)
 
 
 def _pca(data: Dataset, components: int) -> Line:

@@ -39,6 +39,11 @@ def test_a_table_with_gaps_text_and_a_target(command):
     assert steps == ["impute", "standardize", "pca"] and job["evaluate"]
 
 
+def test_an_example_is_data_too(command):
+    job, steps = suited(command, "example:wine")
+    assert steps == ["standardize", "pca"] and job["input"] == {"path": "example:wine"}
+
+
 def test_a_bare_matrix_is_taken_to_have_one_unit(command):
     np.save("x.npy", RANDOM.normal(size=(30, 4)))
     job, steps = suited(command, "x.npy")
