@@ -236,7 +236,7 @@ def survey_case(
     data: Input,
     steps: list[Any],
     peer: Peer | None,
-    measure: Measure,
+    measure: Measure | None,
     *,
     file: str = "x.*",
     from_file: bool = False,

@@ -29,7 +29,7 @@ ROWS = [
     Row("Single cells, 200,000 x 20,000: 2,000 genes, PCA", "cells-seurat", "run"),
     Row("The same, all genes", "cells-all", "run"),
     Row("Genotypes, 5,000 x 100,000", "plink", "run"),
-    Row("Climate, 3.8 GB: rotated modes", "climate", "run"),
+    Row("Climate, 3.8 GB: rotated modes", "climate-modes", "run"),
     Row("Embeddings, 2,000,000 x 768: shards to shards", "embedding-shards", "run"),
 ]
 

@@ -1,5 +1,7 @@
 """A chain gives what its last step gives on the rows written out."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from dimpipe.arrays.points import as_dense
 from dimpipe.base.estimators import estimator_class
 from dimpipe.data.dataset import Dataset
 from dimpipe.learners.choices import LEARNERS
+from dimpipe.learners.linear.solving import JITTER
 from dimpipe.registry import STEPS
 from dimpipe.selection.embedded.step import EMBEDDED_LEARNERS
 from dimpipe.selection.filter.step import FILTERS
@@ -98,12 +101,12 @@ def written_out(rows):
     return as_dense(rows)
 
 
-def assert_chain_holds(leading, name, parameters, x, y, weights=None):
+def assert_chain_holds(leading, name, parameters, x, y, weights=None, tolerance=1e-6):
     steps = [built(*step) for step in leading]
     chain = dimpipe.Pipeline([*steps, built(name, parameters)]).fit(x, y, sample_weight=weights)
     written = written_out(dimpipe.Pipeline(steps).transform(x))
     alone = built(name, parameters).fit(written, y, sample_weight=weights)
-    tolerance = TOLERANCES.get(name, 1e-6)
+    tolerance = TOLERANCES.get(name, tolerance)
     expected = values(alone.transform(written))
     slack = tolerance * np.abs(expected).max()
     assert_allclose(values(chain.transform(x)), expected, rtol=tolerance, atol=slack)
@@ -174,9 +177,12 @@ def test_with_categories(name, parameters):
         (step, given | {"include": ["0", "3"]} if step == "select_filter" else given)
         for step, given in allowed[turn % len(allowed)]
     ]
-    assert_chain_holds(
-        leading, name, parameters, data, classes if only_classes or turn % 2 else numbers
-    )
+    # With no penalty, the prediction for a level that a fold's training rows lack is determined
+    # only by the solver's jitter, and so to rounding over that.
+    unpenalized = parameters.get("learner") == "linear" and min(Counter(grade).values()) == 1
+    tolerance = np.finfo(float).eps / JITTER if unpenalized else 1e-6
+    y = classes if only_classes or turn % 2 else numbers
+    assert_chain_holds(leading, name, parameters, data, y, tolerance=tolerance)
 
 
 @pytest.mark.parametrize(("name", "parameters"), LAST, ids=str)

@@ -1,5 +1,8 @@
 """From Parquet shards of float16 vectors to shorter ones, against Faiss."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -50,3 +53,12 @@ def test_shards_and_projections_are_those_of_faiss(command, tmp_path, monkeypatc
     assert_allclose(served, by_faiss(every, whiten, served), atol=1e-3)
     assert_allclose(vectors_in("more.parquet"), served[ROWS:], rtol=1e-3, atol=1e-5)
     assert pq.read_table("more.parquet").column_names == ["id", "source", "embedding"]
+
+
+def test_the_embeddings_study_runs(tmp_path):
+    study = [sys.executable, "-m", "workflows.embeddings", "--rows", "1000", "--folder", tmp_path]
+    subprocess.run(study, cwd=JOB.parents[2], check=True)
+    with np.load(tmp_path / "projection.npz") as saved:
+        served = vectors_in(tmp_path / "shards") @ saved["matrix"] + saved["offset"]
+    assert_allclose(vectors_in(tmp_path / "short.parquet"), served, rtol=1e-3, atol=1e-4)
+    assert dimpipe.load(tmp_path / "updated")[-1].n_samples_ == 1100

@@ -81,7 +81,7 @@ def _with_xeofs(folder: Path, output: Path, *, keep: str = "") -> Outcome:
 
 CASES = [
     Case(
-        "climate",
+        "climate-modes",
         "Ten rotated modes of the anomalies, from NetCDF to NetCDF",
         Input("climate", "40 years of days on a 1° grid, 3.8 GB in 40 files", _write),
         Measure("Worst error", _worst_error),

@@ -131,6 +131,13 @@ def _filter(criterion: str, data: Input, peer=None, search=None, count=RELEVANT,
     return selection_case("filter", words, data, peer, parameters, **options)
 
 
+def _genes(criterion: str) -> Case:
+    """Scanpy is beside `seurat` in the case `cells-seurat`."""
+    selection = {"select_filter": {"criterion": criterion, "n_features": 2000}}
+    steps, title = ["normalize", "log1p", selection], f"`select_filter`: {criterion}"
+    return survey_case(f"filter-{criterion}", title, WORDS, steps, None, None)
+
+
 def _embedded(learner: str, data: Input, peer=None, count=RELEVANT, **options) -> Case:
     parameters = {"learner": learner, "n_features": count}
     return selection_case("embedded", [learner, str(count)], data, peer, parameters, **options)
@@ -195,6 +202,8 @@ CASES = [
     _filter("correlation", BY_COLUMN, _scores("r_regression"), from_file=True),
     _filter("cosine", planted(150_000, 90, "int16", chunks=(50, 90)), COSINE, from_file=True),
     _filter("chi2", WORDS, _scores("chi2"), commands=True),
+    _genes("seurat"),
+    _genes("seurat_v3"),
     _filter("euclidean", GENES),
     _filter("mahalanobis", MANY_CLASSES, search="forward"),
     _filter("bhattacharyya", MANY_CLASSES),

@@ -32,6 +32,7 @@ from dimpipe.result.manifest import MANIFEST, labelled_lines
 from dimpipe.result.model import MODEL
 from dimpipe.result.rows import DATA
 from dimpipe.storage.paths import AnyPath, as_path
+from dimpipe.storage.scratch import Unparsed
 from dimpipe.units import counted, format_size
 
 # Parsing a sparse file sorts its entries on disk, and keeps the sorted runs until they are merged.
@@ -135,6 +136,8 @@ def plan(
         data = open_job_input(loaded, planning=True)
         if _refuses_gaps(loaded, data) and (gap := first_gap(data)):
             data = replace(data, notices=(*data.notices, f"the run would stop at {gap}"))
+        if isinstance(data.source, Unparsed):
+            data.source.start = None  # which frees its scratch file
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
         unused = unused_allowance(loaded, data)
     # A plan does not search a long input for incomplete rows.

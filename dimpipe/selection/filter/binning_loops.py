@@ -13,6 +13,9 @@ _WIDE_COUNT = 200
 # With so few bins, so many columns and so many rows of a label, comparing beats counting by cell.
 _FEW_BINS, _MANY_COLUMNS, _MANY_ROWS = 16, 128, 32
 _ROWS_IN_A_BYTE = 252
+# An edge lies this share of the way to the next value, because a later pass may compute the value
+# at the edge again, with other rounding.
+_EDGE_MARGIN = 2.0**-8
 
 
 @_compiled
@@ -40,7 +43,9 @@ def fill_quantile_edges(ordered: Array, edges: Array) -> None:
         # Spare edges go at the sample's maximum and then just below its minimum, so that values
         # which the sample missed get bins of their own.
         used = min(len(ends), len(edges))
-        edges[:used, column] = distinct[ends[:used]]
+        for edge in range(used):
+            value, following = distinct[ends[edge]], distinct[min(ends[edge] + 1, last)]
+            edges[edge, column] = value + (following - value) * _EDGE_MARGIN
         if used < len(edges):
             edges[used, column] = np.nextafter(values[0], edges.dtype.type(-np.inf))
 
