@@ -24,6 +24,11 @@ def roundoff(dtype: DType) -> float:
     return float(np.finfo(dtype).eps) / 2
 
 
+def floats_with_nan(values: Array) -> Array:
+    """The values as float64, with NaN for any that are masked."""
+    return np.ma.filled(values.astype(FLOAT64), np.nan)
+
+
 def csr_view(data: Array, indices: Array, indptr: Array, width: int) -> Matrix:
     """A CSR array on these very buffers. SciPy's constructor would copy a small view."""
     view = csr_array((len(indptr) - 1, width), dtype=data.dtype)

@@ -18,6 +18,7 @@ from dimpipe.base.wording import for_python, in_python_terms
 from dimpipe.data.alignment import Features
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
+from dimpipe.data.schema import default_names
 from dimpipe.engine.access import Access
 from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError
@@ -318,7 +319,7 @@ class Step:
         known = getattr(self, "feature_names_in_", None)
         names = known if input_features is None else np.asarray(input_features, object)
         if names is None:
-            names = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+            names = default_names(range(self.n_features_in_))
         if known is not None and not np.array_equal(names, known):
             raise DataError("input_features is not equal to feature_names_in_")
         if len(names) != self.n_features_in_:

@@ -50,6 +50,13 @@ class Annotation:
         codes = np.ndarray(length, np.int8, b"\0", strides=(0,))  # a quicker `broadcast_to`
         return cls(codes, np.array([text], object))
 
+    @classmethod
+    def category(cls, texts: Sequence[str], levels: Iterable[str]) -> Self:
+        """The texts as codes into these distinct levels, which must include them all."""
+        codes = {level: code for code, level in enumerate(levels)}
+        values = np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
+        return cls(values, np.array(list(codes), object))
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -70,6 +77,10 @@ class Annotation:
 
     def bands(self) -> Iterator[Self]:
         return (replace(self, values=band) for band in in_bands(self.values))
+
+    def mapped(self, function: "Callable[[Annotation], Array]") -> Any:
+        """An elementwise function of it. Of values on disk, it is taken as they are read."""
+        return mapped_labels(partial(_of_band, function, replace(self, values=None)), self.values)
 
     def gaps(self) -> Array:
         """A mask of the missing values."""
@@ -103,9 +114,7 @@ class Annotation:
         if self.levels is not None:
             return self
         if self.kind == "date":
-            return Annotation(
-                mapped_labels(partial(texts_like, replace(self, values=None)), self.values)
-            ).as_category()
+            return Annotation(self.mapped(Annotation.texts)).as_category()
         distinct = [np.unique(np.ma.getdata(band.values)[~band.gaps()]) for band in self.bands()]
         levels = np.unique(np.concatenate(distinct))
         return Annotation(mapped_labels(partial(_codes_in, levels), self.values), levels)
@@ -139,9 +148,8 @@ def _codes_in(levels: Array, values: Array) -> Array:
     return codes
 
 
-def texts_like(like: Annotation, values: Array) -> Array:
-    """Values with the levels and attributes of another annotation, as text."""
-    return replace(like, values=values).texts()
+def _of_band(function: Callable[[Annotation], Array], like: Annotation, values: Array) -> Array:
+    return function(replace(like, values=values))
 
 
 Opener = Callable[[Sequence[str]], Mapping[str, Annotation]]

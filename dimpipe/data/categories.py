@@ -11,7 +11,7 @@ from dimpipe.data.concatenation import concatenate_tables
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.levels import Spellings
 from dimpipe.data.lookup import row_annotations
-from dimpipe.data.schema import Category, Schema
+from dimpipe.data.schema import Category, Schema, default_names
 from dimpipe.errors import listing
 from dimpipe.storage.indicators import Indicators, Run, WithIndicators
 from dimpipe.storage.labels import as_text
@@ -94,7 +94,7 @@ def with_indicators(
 def _numbers_of(data: Dataset, categorical: list[str]) -> Dataset:
     """The features that stand for none of these columns, with names and a schema."""
     width = data.shape[1]
-    columns = np.array([f"x{at}" for at in range(width)], object)
+    columns = default_names(range(width))
     columns = columns if data.columns is None else data.columns
     schema = data.schema or Schema.of_types([""] * width)
     owners = schema.variable_names(columns)[schema.variables()]
@@ -134,7 +134,7 @@ def _new_levels(data: Dataset, category: Category, annotation: Annotation) -> li
     """A notice of the rows whose level the category was not made with."""
     levels, known = _levels_as_trained(category, annotation), {*category.levels, *category.pooled}
     new = np.array([*(level not in known for level in levels), not category.has_gaps])
-    counts = (annotation if data.keep is None else annotation.select(data.keep)).counts() * new
+    counts = data.kept(annotation).counts() * new
     if not counts.any():
         return []
     found = listing(np.append(levels, "no value")[counts > 0], 5)

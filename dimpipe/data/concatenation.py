@@ -1,6 +1,6 @@
 """The annotations of several files, one under another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType
-from dimpipe.data.annotations import Annotation, Annotations, Kind, texts_like
+from dimpipe.data.annotations import Annotation, Annotations, Kind
 from dimpipe.data.dates import local_times
 from dimpipe.data.levels import Spellings
 from dimpipe.storage.labels import StoredLabels, as_text, common_type, joined_labels, mapped_labels
@@ -54,7 +54,7 @@ def _concatenate(parts: Sequence[Annotation | None], lengths: Sequence[int]) -> 
     converted = [
         StoredLabels(partial(_gaps, dtype, levels is not None), length)
         if one is None
-        else mapped_labels(_conversion(one, dtype, levels), one.values)
+        else _converted(one, dtype, levels)
         for one, length in zip(filled, lengths, strict=True)
     ]
     return Annotation(joined_labels(converted), levels, attributes)
@@ -81,12 +81,11 @@ def _respelled(part: Annotation, spellings: Spellings) -> Annotation:
         return part
     if part.levels is not None:
         return replace(part, levels=np.array([*map(spellings, as_text(part.levels))], object))
-    like = replace(part, values=None)
-    return Annotation(mapped_labels(partial(_respelled_texts, like, spellings), part.values))
+    return Annotation(part.mapped(partial(_respelled_texts, spellings)))
 
 
-def _respelled_texts(like: Annotation, spellings: Spellings, values: Array) -> Array:
-    return np.array([text and spellings(text) for text in texts_like(like, values)], object)
+def _respelled_texts(spellings: Spellings, band: Annotation) -> Array:
+    return np.array([text and spellings(text) for text in band.texts()], object)
 
 
 def _on_one_clock(parts: list[Annotation | None]) -> list[Annotation | None]:
@@ -113,13 +112,16 @@ def _all_levels(categories: Sequence[Annotation]) -> Array:
     return every[np.sort(np.unique(every, return_index=True)[1])]
 
 
-def _conversion(part: Annotation, dtype: DType, levels: Array | None) -> Callable[[Array], Array]:
+def _converted(part: Annotation, dtype: DType, levels: Array | None) -> Any:
+    """A part's values in the common type; or its codes, into the common levels."""
+    if levels is None and dtype.kind == "O":
+        return part.mapped(Annotation.texts)
     if levels is None:
-        like = replace(part, values=None)
-        return partial(texts_like, like) if dtype.kind == "O" else partial(_cast, dtype)
+        return mapped_labels(partial(_cast, dtype), part.values)
     assert part.levels is not None
     codes = {level: code for code, level in enumerate(as_text(levels))}
-    return np.array([*(codes[level] for level in as_text(part.levels)), -1], dtype).take
+    recoded = np.array([*(codes[level] for level in as_text(part.levels)), -1], dtype)
+    return mapped_labels(recoded.take, part.values)
 
 
 def _cast(dtype: DType, values: Array) -> Array:

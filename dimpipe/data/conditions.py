@@ -6,7 +6,6 @@ A condition is a value or pattern, None for a gap, a list of conditions, `{from:
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Annotated, Any
@@ -17,12 +16,11 @@ from pydantic import AfterValidator
 from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.data.annotations import Annotation
-from dimpipe.data.levels import Spellings
+from dimpipe.data.levels import BOOLEANS, Spellings
 from dimpipe.errors import DataError, listing
 from dimpipe.params import KeyPath, mistake_at
-from dimpipe.storage.labels import StoredLabels, is_long, mapped_labels, persisted
+from dimpipe.storage.labels import StoredLabels, is_long, persisted
 
-_BOOLEANS = {"true": 1, "false": 0}
 _MOST_LISTED = 12
 
 
@@ -66,8 +64,7 @@ def meets(annotation: Annotation, condition: Any, place: str) -> Array:
     else:
         test = partial(_meets, condition=condition, place=place)
     if isinstance(annotation.values, StoredLabels) and is_long(len(annotation)):
-        like = replace(annotation, values=None)
-        return persisted(mapped_labels(partial(_test_values, test, like), annotation.values))
+        return persisted(annotation.mapped(test))
     mask, start = np.empty(len(annotation), bool), 0
     for band in annotation.bands():
         mask[start : (start := start + len(band))] = test(band)
@@ -80,10 +77,6 @@ def _respelled(condition: Any, spellings: Spellings) -> Any:
     if isinstance(condition, list):
         return [_respelled(one, spellings) for one in condition]
     return condition and spellings(condition)
-
-
-def _test_values(test: Any, like: Annotation, values: Array) -> Array:
-    return test(replace(like, values=values))
 
 
 def _by_code(table: Array, band: Annotation) -> Array:
@@ -154,8 +147,8 @@ def _in_range(band: Annotation, ends: dict[str, str], place: str) -> Array:
 
 def _number(text: str) -> float:
     """A Python number, which NumPy compares in the values' own precision: 0.1 finds a float32."""
-    if text.lower() in _BOOLEANS:
-        return _BOOLEANS[text.lower()]
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 

@@ -8,13 +8,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from dimpipe.arrays.core import FLOAT64, Array, Matrix
+from dimpipe.arrays.core import Array, Matrix, floats_with_nan
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
 from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels, persisted
-from dimpipe.storage.masks import selected
 
 _DAYS_IN_A_YEAR = {"360_day": 360, "365_day": 365, "noleap": 365, "366_day": 366, "all_leap": 366}
 _GREGORIAN_YEAR, _DAY = 365.2425, 86400
@@ -62,14 +61,16 @@ class Covariate:
                 f"kind {annotation.kind}. Write it as it was then."
             )
         values = persisted(values)
-        for number, band in enumerate(in_bands(_kept(values, data))):
+        for number, band in enumerate(in_bands(data.kept(values))):
             if (bad := band < 0 if self.kind == "category" else ~np.isfinite(band)).any():
                 raise self._refusal(data, annotation, number * BAND + int(bad.argmax()))
         return values
 
     def _refusal(self, data: Dataset, annotation: Annotation, row: int) -> DataError:
-        kept = replace(annotation, values=_kept(annotation.values, data))
-        [text], place = kept.select(slice(row, row + 1)).texts(), data.place_of(row)
+        [text], place = (
+            data.kept(annotation).select(slice(row, row + 1)).texts(),
+            data.place_of(row),
+        )
         if text is None or self.kind != "category":
             return DataError(
                 f'{place}: "{self.name}" is {text or "missing"}, so it cannot be regressed out. '
@@ -109,7 +110,7 @@ class Design:
 
     def products(self, data: Dataset) -> tuple[Array, Array]:
         """The terms' sums and their uncentred products, over a dataset's rows with its weights."""
-        kept = replace(self, values=[_kept(values, data) for values in self.values])
+        kept = replace(self, values=[data.kept(values) for values in self.values])
         size, count = sum(self.sizes), data.shape[0]
         sums, products = np.zeros(size), csr_array((size, size))
         for start in range(0, count, BAND):
@@ -127,16 +128,11 @@ def transposed(terms: Matrix, weights: Array | None) -> Matrix:
     return (terms if weights is None else terms.multiply(weights[:, None])).T.tocsr()
 
 
-def _kept(values: Any, data: Dataset) -> Any:
-    return values if data.keep is None else selected(values, data.keep)
-
-
 def _numbers(attributes: Any, center: float, values: Array) -> Array:
     """Floats less the centre, with NaN for a gap. Dates are in years, so that calendars agree."""
     year = _DAY * _DAYS_IN_A_YEAR.get(attributes.get("calendar"), _GREGORIAN_YEAR)
     if values.dtype.kind == "M":
-        return (values.astype("M8[us]") - np.datetime64(0, "s")) / np.timedelta64(
-            1, "s"
-        ) / year - center
-    numbers = np.ma.filled(values.astype(FLOAT64), np.nan)
+        since_1970 = values.astype("M8[us]") - np.datetime64(0, "s")
+        return since_1970 / np.timedelta64(1, "s") / year - center
+    numbers = floats_with_nan(values)
     return (numbers / year if "calendar" in attributes else numbers) - center

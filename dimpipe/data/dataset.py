@@ -9,7 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, DType, Matrix
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import as_dense
-from dimpipe.data.annotations import Annotations
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.edits import RowMap, Stage, View, traced_columns
 from dimpipe.data.grid import Grid
 from dimpipe.data.schema import Category, Schema
@@ -124,6 +124,14 @@ class Dataset:
     def rows_left_in(self, later: "Dataset") -> Array:
         """A mask of the rows that a dataset made from this one still has."""
         return is_among(self.row_numbers(), later.row_numbers())
+
+    def kept(self, values: Any) -> Any:
+        """Of a vector or an annotation of the source's rows, the part for these rows."""
+        if self.keep is None:
+            return values
+        if isinstance(values, Annotation):
+            return values.select(self.keep)
+        return selected(values, self.keep)
 
     def row_numbers(self) -> Any:
         """Each row's number in the input, as lazy labels."""
@@ -273,6 +281,9 @@ class Dataset:
         """The same values, with these as one of `ROW_LABELS`."""
         changes: dict[str, Any] = {label: values}
         return replace(self, **changes)
+
+    def with_notices(self, *notices: str) -> Self:
+        return replace(self, notices=(*self.notices, *notices)) if notices else self
 
     def allowing_missing(self) -> Self:
         """The same values, with NaN handed to the method instead of refused."""

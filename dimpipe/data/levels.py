@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-_BOOLEANS = {"true": 1, "false": 0}
+BOOLEANS = {"true": 1, "false": 0}
 # Codes such as "007" are no numbers, to any reader.
 _NUMBER = re.compile(r"[-+]?(?!0[0-9])([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([t ][0-9:.]+)?")
@@ -36,4 +36,4 @@ def _value(text: str) -> object:
     if _DATE.fullmatch(plain):
         with suppress(ValueError):
             return np.datetime64(plain.upper(), "us").item()
-    return _BOOLEANS.get(plain, text.strip())
+    return BOOLEANS.get(plain, text.strip())

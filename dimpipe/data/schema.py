@@ -1,5 +1,6 @@
 """What the features of a table were in its file: typed columns, and categories' indicators."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -74,3 +75,8 @@ class Schema:
         return np.array(
             [name if at < 0 else self.categories[at].name for name, at in pairs], object
         )
+
+
+def default_names(positions: Iterable[int]) -> Array:
+    """The names of columns that have none, as in scikit-learn: x0, x1 and so on."""
+    return np.array([f"x{at}" for at in positions], object)

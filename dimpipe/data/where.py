@@ -1,7 +1,6 @@
 """Picks the rows and columns of a dataset whose annotations meet some conditions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import has_row_annotation, row_annotations
 from dimpipe.errors import DataError, suggestion
 from dimpipe.storage.labels import mapped_labels, persisted
-from dimpipe.storage.masks import count_true, selected
+from dimpipe.storage.masks import count_true
 from dimpipe.units import counted
 
 Conditions = Mapping[str, Any]
@@ -47,8 +46,7 @@ def where_rows(data: Dataset, where: Conditions) -> Dataset:
     if not where:
         return data
     mask = _meeting_all(data.name, "row", row_annotations(data, list(where)), where, data.keep)
-    mask = mask if data.keep is None else selected(mask, data.keep)
-    return _noted(data, data.select_rows(mask), 0, "row")
+    return _noted(data, data.select_rows(data.kept(mask)), 0, "row")
 
 
 def where_columns(data: Dataset, where: Conditions) -> Dataset:
@@ -92,4 +90,4 @@ def _meeting_all(
 
 def _noted(data: Dataset, picked: Dataset, axis: int, noun: str) -> Dataset:
     kept = f"{picked.shape[axis]:,} of {counted(data.shape[axis], noun)}"
-    return replace(picked, notices=(*picked.notices, f'{data.name}: "where" keeps {kept}.'))
+    return picked.with_notices(f'{data.name}: "where" keeps {kept}.')

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, floats_with_nan
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, suggestion
@@ -32,7 +32,7 @@ def _label(annotation: Annotation, request: Request) -> Array:
     """Numbers with NaN for a gap, or text with ""."""
     options = request.options
     if annotation.kind == "number":
-        numbers = np.ma.filled(annotation.values[:].astype(float), np.nan)
+        numbers = floats_with_nan(annotation.values[:])
         numbers[np.isin(numbers, options.missing_numbers)] = np.nan
         return whole_if_possible(numbers)
     texts = annotation.texts()

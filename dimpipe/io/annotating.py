@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, floats_with_nan
 from dimpipe.data import dates
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.categories import find_category, with_indicators
@@ -21,7 +21,6 @@ from dimpipe.io.request import ANNOTATIONS, Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.io.tables.spellings import check_spellings
 from dimpipe.storage.labels import StoredLabels, held_if_short, is_long, mapped_labels
-from dimpipe.storage.masks import selected
 from dimpipe.storage.tally import tally
 from dimpipe.units import counted
 
@@ -54,10 +53,10 @@ def with_derived_labels(data: Dataset, request: Request) -> Dataset:
 
 def as_label(annotation: Annotation) -> Any:
     """The values as a target or groups have them: numbers with NaN for a gap, or text with ""."""
-    levels = annotation.as_category().levels
+    category = annotation.as_category()
+    levels, codes = category.levels, category.values
     assert levels is not None
     with_gap = np.append(levels, np.array([""], object) if levels.dtype.kind == "O" else np.nan)
-    codes = annotation.as_category().values
     if is_long(len(codes)) and isinstance(codes, StoredLabels):
         return mapped_labels(with_gap.take, codes)
     return whole_if_possible(with_gap[codes[:]])
@@ -98,7 +97,7 @@ def with_conditions(data: Dataset, request: Request) -> Dataset:
     unread = ANNOTATIONS in request.guessed or not data.source.readable
     if on_rows and (unread or request.skips(8 * data.shape[0])):
         notice = f'{data.name}: the plan is for all the rows. A run reads those that "where" keeps.'
-        return replace(data, notices=(*data.notices, notice))
+        return data.with_notices(notice)
     return where_rows(data, on_rows)
 
 
@@ -118,7 +117,7 @@ def with_weights(data: Dataset, request: Request) -> Dataset:
     values = _numbers_in(data, name, "weights")
     if ANNOTATIONS in request.guessed:  # the file's start may hold only zeros, or rows to drop
         values = mapped_labels(_positive, values)
-    return replace(data, weights=values if data.keep is None else selected(values, data.keep))
+    return replace(data, weights=data.kept(values))
 
 
 def keeping_targets(request: Request) -> Request:
@@ -137,8 +136,7 @@ def with_targets(data: Dataset, request: Request) -> Dataset:
     values = mapped_labels(_side_by_side, *(_numbers_in(data, name, "target") for name in names))
     for name in names:
         data = without_column(data, name, "target", request)
-    values = values if data.keep is None else selected(values, data.keep)
-    return replace(data, target=None, targets=held_if_short(values))
+    return replace(data, target=None, targets=held_if_short(data.kept(values)))
 
 
 def _side_by_side(*columns: Array) -> Array:
@@ -154,11 +152,7 @@ def _numbers_in(data: Dataset, name: str, option: str) -> Any:
             f'{data.name}: "{option}" should be numbers, but "{name}" holds values such as '
             f'"{first}". Correct them, or name another column.'
         )
-    return mapped_labels(_as_floats, found.values)
-
-
-def _as_floats(values: Any) -> Any:
-    return np.ma.filled(values.astype(np.float64), np.nan)
+    return mapped_labels(floats_with_nan, found.values)
 
 
 def _positive(weights: Array) -> Array:
@@ -180,7 +174,7 @@ def check_classes(data: Dataset, request: Request) -> Dataset:
             counts = _class_counts(values)
             place = f'{data.name}, "{label}"'
             notices += check_spellings(place, counts, counts.__getitem__, request)
-    return replace(data, notices=(*data.notices, *notices))
+    return data.with_notices(*notices)
 
 
 def _class_counts(texts: Any) -> dict[str, int]:
@@ -212,7 +206,7 @@ def with_categories(data: Dataset, request: Request) -> Dataset:
     ).items():
         coded = found.as_category()
         data = replace(data, source_obs=data.source_obs | Annotations({name: coded}))
-        coded = coded if data.keep is None else coded.select(data.keep)
+        coded = data.kept(coded)
         category = find_category(name, coded, options.max_levels)
         if options.categorical == "auto" and _is_free_text(coded, options.max_levels):
             free_text.append(name)
@@ -233,7 +227,7 @@ def with_categories(data: Dataset, request: Request) -> Dataset:
         notices.append(f"{data.name}: levels are judged from a part of it. A run may find more.")
     why = 'as text that seldom repeats ("categorical" can name them)'
     notices += filter(None, [left_out(data.name, free_text, why)])
-    data = replace(data, notices=(*data.notices, *notices))
+    data = data.with_notices(*notices)
     return with_indicators(data, categories, request.table_order) if categories else data
 
 

@@ -146,7 +146,7 @@ def without_column(data: Dataset, name: str, label: str, request: Request) -> Da
     if not len(others):
         raise DataError(f'{data.name}: no column is left beside "{name}". Check "{label}".')
     notice = f'{data.name}: the column "{name}" is left out, since "{label}" names it.'
-    return replace(data.select_columns(others), notices=(*data.notices, notice))
+    return data.select_columns(others).with_notices(notice)
 
 
 def _may_hold_labels(data: Dataset, request: Request) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.data.annotations import Annotation, texts_like
+from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
 from dimpipe.io.annotating import FILE, picked_rows
@@ -61,7 +61,7 @@ def join(data: Dataset, label: str, file: LabelFile, labels: Labels, request: Re
         )
     lacking = data.name if data.ids is None else file.path
     notice = f"{file.path} is matched to the rows by position, since {lacking} has no ids."
-    return replace(data.labelled(label, values), notices=(*data.notices, notice))
+    return data.labelled(label, values).with_notices(notice)
 
 
 def check_join(data: Dataset, name: str, count: int) -> None:
@@ -138,11 +138,11 @@ def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Ar
 
 def _within(files: Annotation, ids: Any) -> Any:
     """Each id after its file's name, as in "a.csv/17"."""
-    return mapped_labels(partial(_prefixed, replace(files, values=None)), files.values, ids)
+    return mapped_labels(_prefixed, files.mapped(Annotation.texts), ids)
 
 
-def _prefixed(like: Annotation, files: Array, ids: Array) -> Array:
-    pairs = zip(texts_like(like, files), as_text(ids), strict=True)
+def _prefixed(files: Array, ids: Array) -> Array:
+    pairs = zip(files, as_text(ids), strict=True)
     return np.array([f"{file}/{one}" for file, one in pairs], object)
 
 

@@ -22,7 +22,7 @@ from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.calls import Calls
 from dimpipe.storage.labels import held_if_short, mapped_labels, persisted
-from dimpipe.storage.masks import count_true, first_true, selected
+from dimpipe.storage.masks import count_true, first_true
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Tile, glance_height
 from dimpipe.units import MB, counted
@@ -49,11 +49,9 @@ def handle_missing(data: Dataset, request: Request) -> Dataset:
         if scans:
             masks.append(_incomplete(data))
         categories = row_annotations(data, categorical_names(data, request), "categorical")
-        for one in categories.values():
-            gaps = held_if_short(
-                mapped_labels(partial(_gaps, replace(one, values=None)), one.values)
-            )
-            masks.append(gaps if data.keep is None else selected(gaps, data.keep))
+        masks += (
+            data.kept(held_if_short(one.mapped(Annotation.gaps))) for one in categories.values()
+        )
         return _without_rows(data, masks)
     if data.groups is not None and "groups" in request.options.labels.keys() - request.optional:
         absent = _absent(data.groups)
@@ -77,10 +75,6 @@ def _lacks_any(values: Array) -> Array:
     return np.asarray(np.isnan(values).any(axis=1))
 
 
-def _gaps(like: Annotation, values: Array) -> Array:
-    return replace(like, values=values).gaps()
-
-
 def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
     """Leave out the columns that have no value.
 
@@ -98,7 +92,7 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
     if data.columns is not None:
         notice = left_out(data.name, data.columns[empty].tolist(), "for having no values")
     kept = with_grid(data).select_columns(np.flatnonzero(~empty))
-    return replace(kept, notices=(*data.notices, notice))
+    return kept.with_notices(notice)
 
 
 def first_gap(data: Dataset) -> str | None:
@@ -161,4 +155,4 @@ def _without_rows(data: Dataset, masks: list[Any]) -> Dataset:
             '"drop_incomplete_rows", or "exclude" the columns with most gaps.'
         )
     notice = f"{data.name}: {dropped:,} of {len(kept):,} rows left out as incomplete."
-    return replace(data.select_rows(kept), notices=(*data.notices, notice))
+    return data.select_rows(kept).with_notices(notice)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def read_statistics(path: Path, request: Request) -> Dataset:
         f"{path}: {counted(len(others), 'column')} read as value labels: {listing(others)}. Name "
         'any under "columns" to use its codes as numbers.'
     )
-    return replace(data, notices=(*data.notices, notice))
+    return data.with_notices(notice)
 
 
 def _loaded(path: Path, request: Request) -> tuple[dict[str, Any], Any]:

@@ -37,7 +37,6 @@ from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manife
 from dimpipe.result.model import MODEL, load_steps
 from dimpipe.result.rows import DATA, open_rows, save_rows
 from dimpipe.stats.column_stats import count_gaps
-from dimpipe.storage.masks import selected
 from dimpipe.storage.paths import AnyPath, as_path, remove
 from dimpipe.units import counted
 
@@ -238,7 +237,7 @@ def _originals(pipeline: Pipeline, new: Dataset, transformed: Dataset) -> Datase
     """The rows and columns that come out of the steps, with the values that went in."""
     rows = pipeline[0].features.taken_from(new).select_columns(passed_columns(pipeline.steps))
     if (keep := transformed.keep) is not None and keep is not rows.keep:
-        rows = rows.select_rows(keep if rows.keep is None else selected(keep, rows.keep))
+        rows = rows.select_rows(rows.kept(keep))
     return replace(rows, columns=transformed.columns)
 
 

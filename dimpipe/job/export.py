@@ -3,12 +3,11 @@
 import os
 from dataclasses import replace
 
-import numpy as np
-
 from dimpipe.base.lineage import passed_columns
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.base.reconstruction import reconstructed
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import default_names
 from dimpipe.engine.persist import persist, persisted_bytes
 from dimpipe.engine.rows import spill
 from dimpipe.engine.session import reserving
@@ -97,7 +96,7 @@ def _rebuilt(chosen: Export, components: int | None, *, on_grid: bool) -> Datase
     data = reconstructed(chosen.name, steps, rows, components)
     if data.columns is None and not on_grid:  # some may be left out, so each has its own number
         numbers = steps[names[0]].feature_labels()["feature"][passed_columns(list(steps.values()))]
-        data = replace(data, columns=np.array([f"x{at}" for at in numbers], object))
+        data = replace(data, columns=default_names(numbers))
     if data.has_stored_values and data.view.columns is None:
         return data
     if persisted_bytes(data):

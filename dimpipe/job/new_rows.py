@@ -54,7 +54,7 @@ def open_like_training(
             data = _widened(data, features, used)
     if absent := [name for name in request.options.keep if name not in data.carried]:
         notice = f'{data.name} lacks {listing(absent)}, which the job has under "keep".'
-        return replace(data, notices=(*data.notices, notice))
+        return data.with_notices(notice)
     return data
 
 

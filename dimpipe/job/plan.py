@@ -135,7 +135,7 @@ def plan(
     with job_session(loaded.memory, loaded.cluster) as session:
         data = open_job_input(loaded, planning=True)
         if _refuses_gaps(loaded, data) and (gap := first_gap(data)):
-            data = replace(data, notices=(*data.notices, f"the run would stop at {gap}"))
+            data = data.with_notices(f"the run would stop at {gap}")
         if isinstance(data.source, Unparsed):
             data.source.start = None  # which frees its scratch file
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))

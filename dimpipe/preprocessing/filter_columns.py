@@ -11,6 +11,7 @@ from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.conditions import Where
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import default_names
 from dimpipe.data.where import columns_meeting
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import cheapest_access, stays_sparse
@@ -198,7 +199,7 @@ def _left(data: Dataset, mask: Array) -> Dataset:
     left = data.select_columns(np.flatnonzero(mask))
     if data.columns is not None or data.grid is not None:
         return left
-    return replace(left, columns=np.array([f"x{at}" for at in np.flatnonzero(mask)], object))
+    return replace(left, columns=default_names(np.flatnonzero(mask)))
 
 
 def _footprint(data: Dataset) -> Footprint:

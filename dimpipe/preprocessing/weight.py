@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.core import FLOAT64, Array, floats_with_nan
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.block import Block
@@ -111,7 +111,7 @@ def _annotated(data: Dataset, name: str) -> Array:
     if name not in data.var or data.var[name].kind != "number":
         hint = suggestion(name, ["coslat", "idf", *data.var.of_kind("number")])
         raise DataError(f'{data.name} has no numbers called "{name}" to weight columns by. {hint}')
-    weights = np.ma.filled(data.var[name].values[:].astype(float), np.nan)
+    weights = floats_with_nan(data.var[name].values[:])
     if len(odd := np.flatnonzero(~(np.isfinite(weights) & (weights > 0)))):
         column = odd[0] if data.columns is None else f'"{data.columns[odd[0]]}"'
         raise DataError(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array, Workspace, floats_with_nan
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.dataset import Dataset
 from dimpipe.report.figures import Plot, PlotAxis, color, distinct_labels
@@ -160,12 +160,8 @@ def coloring_labels(rows: Dataset) -> tuple[Array | None, str]:
             return mapped_labels(np.append(as_text(one.levels), [""]).__getitem__, one.values), name
     for name, one in kept:
         if one.kind == "number":
-            return mapped_labels(_with_nan, one.values), name
+            return mapped_labels(floats_with_nan, one.values), name
     return None, ""
-
-
-def _with_nan(values: Array) -> Array:
-    return np.ma.filled(values.astype(float), np.nan)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
+from dimpipe.data.schema import default_names
 from dimpipe.stats.columns import Subset, unscaled
 
 
@@ -102,7 +103,7 @@ class Variables:
 
 def variable_names(data: Dataset, chosen: Array | slice = slice(None)) -> Array:
     if (names := data.variable_names()) is None:
-        return np.array([f"x{column}" for column in np.arange(data.shape[1])[chosen]], object)
+        return default_names(np.arange(data.shape[1])[chosen])
     return names[chosen].astype(object)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import default_names
 from dimpipe.decomposition.base import ComponentStep
 from dimpipe.decomposition.correlations import count_supported, find_correlations, plan_correlations
 from dimpipe.decomposition.factor_analysis.likelihood import (
@@ -159,7 +160,7 @@ class FactorAnalysis(ComponentStep):
         return project(self._centered(data), weights, self._numbered(weights.shape[1]))
 
     def _column_names(self) -> Array:
-        numbered = np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+        numbered = default_names(range(self.n_features_in_))
         return getattr(self, "feature_names_in_", numbered)
 
     def _loadings(self) -> Array:

@@ -15,6 +15,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.base.step import Role, Step
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import default_names
 from dimpipe.errors import JobError
 from dimpipe.io.annotating import FILE
 from dimpipe.io.arrays.anndata_elements import marked, write_frame, write_matrix, write_value
@@ -129,17 +130,12 @@ def _maker(name: str, steps: Mapping[str, Step], kept: Mapping[str, Dataset]) ->
 
 
 def _names(data: Dataset) -> Array:
-    return _unnamed(data.shape[1]) if data.columns is None else data.columns
+    return default_names(range(data.shape[1])) if data.columns is None else data.columns
 
 
 def _input_names(step: Step) -> Array:
     names = step.features.names
-    return _unnamed(step.n_features_in_) if names is None else names
-
-
-def _unnamed(width: int) -> Array:
-    """The names that selectors and tables give to columns which have none."""
-    return np.array([f"x{at}" for at in range(width)], object)
+    return default_names(range(step.n_features_in_)) if names is None else names
 
 
 def _by_column(components: Array, given: Array, names: Array) -> Array | None:

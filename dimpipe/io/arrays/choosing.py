@@ -2,7 +2,6 @@
 
 import posixpath
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
@@ -71,7 +70,7 @@ def with_usual_features(data: Dataset, name: str, level: str, request: Request) 
         f'"where: {{{name}: ...}}" picks others.'
     )
     data = data.select_rows(usual) if in_rows else data.select_columns(np.flatnonzero(usual))
-    return replace(data, notices=(*data.notices, notice))
+    return data.with_notices(notice)
 
 
 def check_readable(name: str, variables: Variables, key: str) -> None:

@@ -56,7 +56,7 @@ def read_container(name: str, variables: Variables, request: Request) -> Dataset
     for annotation, level in layout.variable.usual.items():
         data = with_usual_features(data, annotation, level, request)
     notices += check_stored_integers(data, stored)
-    return replace(data, notices=(*data.notices, *notices)) if notices else data
+    return data.with_notices(*notices)
 
 
 def read_label_vectors(file: LabelFile, label: str, variables: Variables) -> tuple[Any, Any, str]:

@@ -10,7 +10,7 @@ import h5netcdf
 import h5py
 import numpy as np
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array, Workspace, floats_with_nan
 from dimpipe.arrays.points import as_dense
 from dimpipe.base.step import Step
 from dimpipe.data.annotations import Annotation
@@ -260,7 +260,7 @@ def _stored(band: Annotation, unit: str, gaps: bool) -> Array:
     elif band.kind != "number":
         return np.array([(text or "").replace("\0", "") for text in band.texts()], object)
     if gaps or values.dtype == np.float16:
-        return np.ma.filled(values.astype(float), np.nan)
+        return floats_with_nan(values)
     return np.ma.getdata(values)
 
 

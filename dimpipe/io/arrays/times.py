@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, floats_with_nan
 from dimpipe.data import dates
 from dimpipe.data.cf import Attributes, attribute
 
@@ -43,7 +43,7 @@ class Clock:
         if (found := _origin_and_step(units, calendar)) is None:
             return None
         origin, step = found
-        seconds = origin + step * _floats(numbers)
+        seconds = origin + step * floats_with_nan(numbers)
         julian = ((seconds > -_MOST_SECONDS) & (seconds < _GREGORIAN_REFORM)).any()
         in_numpy = calendar == "proleptic_gregorian" or (calendar == "standard" and not julian)
         return cls(origin, step, None if in_numpy else calendar)
@@ -55,7 +55,7 @@ class Clock:
 
     def dates(self, numbers: Array) -> Array:
         """The values of a date annotation."""
-        seconds = self.origin + self.step * _floats(numbers)
+        seconds = self.origin + self.step * floats_with_nan(numbers)
         gaps = ~(np.abs(seconds) < _MOST_SECONDS)
         seconds[gaps] = 0
         if self.calendar:
@@ -86,7 +86,3 @@ def _origin_and_step(units: str, calendar: str) -> tuple[float, float] | None:
         return None
     step = (one - zero).total_seconds() * (1 if coarse == units else 1e-9)
     return float(cftime.date2num(zero, dates.EPOCH, calendar)), step
-
-
-def _floats(numbers: Array) -> Array:
-    return np.ma.filled(numbers.astype(float), np.nan)

@@ -40,7 +40,7 @@ def read_zarr(path: Path, request: Request) -> Dataset:
         data = read_vcf_zarr(path, variables, key, request)
     else:
         data = read_container(str(path), variables, request)
-    return replace(data, notices=(*data.notices, *notices))
+    return data.with_notices(*notices)
 
 
 def zarr_variables(

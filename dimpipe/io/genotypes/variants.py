@@ -38,9 +38,7 @@ def _known(alleles: Array) -> Array:
 
 def _category(texts: list[str]) -> Annotation:
     """Levels in the order in which they appear, which keeps chromosome 2 before 10."""
-    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    values = np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))
-    return Annotation(values, np.array(list(codes), object))
+    return Annotation.category(texts, dict.fromkeys(texts))
 
 
 def variant_names(var: Annotations) -> Array:

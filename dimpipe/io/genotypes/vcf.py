@@ -1,7 +1,6 @@
 """VCF Zarr, as bio2zarr and sgkit write it. Its arrays have a row for each variant."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -70,7 +69,7 @@ def read_vcf_zarr(path: Path, variables: Variables, key: str, request: Request) 
     if not several or key != CALLS:
         return data
     notice = f"{name}: at {counted(several, 'variant')}, several alternate alleles count as one."
-    return replace(data, notices=(*data.notices, notice))
+    return data.with_notices(notice)
 
 
 def _check_arrays(path: Path, variables: Variables, key: str) -> None:

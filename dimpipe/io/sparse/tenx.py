@@ -45,7 +45,7 @@ def read_10x(path: Path, request: Request) -> Dataset:
     data = read_container(str(path), variables, request)
     if request.options.transpose:
         notice = f'{path}: 10x data has cells as rows, so "transpose" makes them columns.'
-        return replace(data, notices=(*data.notices, notice))
+        return data.with_notices(notice)
     return data
 
 
@@ -79,8 +79,7 @@ def _describe(
 
 def _category(texts: Variable) -> Annotation:
     values = np.asarray(texts.values()).tolist()
-    codes = {level: code for code, level in enumerate(sorted(set(values)))}
-    return Annotation(np.fromiter(map(codes.get, values), np.int32), np.array(list(codes), object))
+    return Annotation.category(values, sorted(set(values)))
 
 
 def _columns(path: Path, count: int) -> list[Variable]:

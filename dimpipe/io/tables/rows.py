@@ -15,6 +15,7 @@ from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.schema import default_names
 from dimpipe.io.annotating import FILE
 from dimpipe.io.request import spare_memory
 from dimpipe.io.writing import BandedTable
@@ -28,9 +29,7 @@ _HASH_BYTES = 16
 
 def rows_table(data: Dataset, *, numbers: bool) -> BandedTable:
     """The table of stored rows. With `numbers`, its values stay one matrix, of one type."""
-    names = (
-        [f"x{at}" for at in range(data.shape[1])] if data.columns is None else list(data.columns)
-    )
+    names = list(default_names(range(data.shape[1])) if data.columns is None else data.columns)
     table = BandedTable({}, names, data.shape[0], partial(_matrix_columns, data.source))
     originals = not numbers and has_originals(data)
     if originals:

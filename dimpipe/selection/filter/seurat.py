@@ -141,7 +141,7 @@ class _Variability(Filter):
         if (annotation := self._annotation(data)) is None:
             yield _Batches(data, None, {0: data.shape[0]})
             return
-        own = annotation if data.keep is None else annotation.select(data.keep)
+        own = data.kept(annotation)
         *sizes, gaps = own.counts().tolist()
         if gaps:
             raise DataError(
