@@ -1,6 +1,8 @@
 """Names for the kinds of array that cross boundaries, and buffers that are reused."""
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -48,6 +50,11 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     indptr = matrix.indptr[start : stop + 1]
     span = slice(indptr[0], indptr[-1])
     return csr_view(matrix.data[span], matrix.indices[span], indptr - indptr[0], matrix.shape[1])
+
+
+def overlapping(edges: Sequence[int], span: slice) -> range:
+    """Which of the intervals between these rising edges overlap the span."""
+    return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
 
 
 def subtract_row(values: Array, row: Array, out: Array) -> Array:

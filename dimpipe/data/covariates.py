@@ -13,7 +13,7 @@ from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, listing
-from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels, persisted
+from dimpipe.storage.labels import BAND, as_text, in_bands, located_bands, mapped_labels, persisted
 
 _DAYS_IN_A_YEAR = {"360_day": 360, "365_day": 365, "noleap": 365, "366_day": 366, "all_leap": 366}
 _GREGORIAN_YEAR, _DAY = 365.2425, 86400
@@ -61,9 +61,9 @@ class Covariate:
                 f"kind {annotation.kind}. Write it as it was then."
             )
         values = persisted(values)
-        for number, band in enumerate(in_bands(data.kept(values))):
+        for rows, band in located_bands(data.kept(values)):
             if (bad := band < 0 if self.kind == "category" else ~np.isfinite(band)).any():
-                raise self._refusal(data, annotation, number * BAND + int(bad.argmax()))
+                raise self._refusal(data, annotation, rows.start + int(bad.argmax()))
         return values
 
     def _refusal(self, data: Dataset, annotation: Annotation, row: int) -> DataError:

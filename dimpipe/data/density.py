@@ -8,7 +8,6 @@ from dimpipe.arrays.core import Workspace
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.fusing import is_fused
 from dimpipe.storage.masks import true_rows
-from dimpipe.storage.source import Tile
 
 # It reads so many evenly spaced runs, of so many rows.
 _RUNS, _RUN_ROWS = 8, 32
@@ -29,7 +28,7 @@ def with_measured_density(data: Dataset) -> Dataset:
     entries, rows, workspace = 1, 0, Workspace()
     for start in (starts if data.keep is None else true_rows(data.keep)[starts]).tolist():
         span = slice(start, min(start + _RUN_ROWS, source.shape[0]))
-        values = source.read(Tile(span, slice(0, source.shape[1])), workspace)
+        values = source.read_rows(span, workspace)
         values = values if data.keep is None else values[data.keep[span]]
         entries, rows = entries + values[:, chosen].nnz, rows + values.shape[0]
     return replace(data, view=replace(view, density=min(entries / (rows * len(chosen)), 1)))

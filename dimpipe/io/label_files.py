@@ -17,7 +17,7 @@ from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.long_labels import on_scratch
 from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request, check_memory
-from dimpipe.storage.labels import BAND, StoredLabels, as_text, in_bands, is_long, mapped_labels
+from dimpipe.storage.labels import StoredLabels, as_text, is_long, located_bands, mapped_labels
 
 # An id's position in the sorted order, and two copies of its hash.
 _BYTES_PER_ID = 40
@@ -89,11 +89,11 @@ def _are_shuffled_row_numbers(ids: Any) -> bool:
     if ids.dtype.kind not in "iu":
         return False
     seen, ordered = np.zeros(len(ids), bool), True
-    for number, band in enumerate(in_bands(ids)):
+    for rows, band in located_bands(ids):
         if band.min() < 0 or band.max() >= len(ids):
             return False
         seen[band] = True
-        ordered &= np.array_equal(band, number * BAND + np.arange(len(band)))
+        ordered &= np.array_equal(band, rows.start + np.arange(len(band)))
     return bool(seen.all()) and not ordered
 
 
@@ -106,8 +106,8 @@ def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Ar
     ids = labels.ids
     check_join(data, name, len(ids))
     hashes = np.empty(len(ids), "S16")
-    for number, band in enumerate(in_bands(ids)):
-        hashes[number * BAND : (number + 1) * BAND] = _hashed(band)
+    for rows, band in located_bands(ids):
+        hashes[rows] = _hashed(band)
     order = np.argsort(hashes, kind="stable")
     hashes.sort()
     if len(repeats := np.flatnonzero(hashes[1:] == hashes[:-1])):
@@ -122,17 +122,17 @@ def _positions(data: Dataset, name: str, labels: Labels, picked: Callable[[], Ar
             + (f', or tell them apart by a column "{FILE}".' if stacked else ".")
         )
     positions = np.empty(len(data.ids), np.intp)
-    for number, band in enumerate(in_bands(data.ids)):
+    for rows, band in located_bands(data.ids):
         wanted = _hashed(band)
         found = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
         absent = np.flatnonzero(hashes[found] != wanted)
-        if len(absent) and len(absent := absent[picked()[number * BAND + absent]]):
-            row = data.source.describe_row(number * BAND + int(absent[0]))
+        if len(absent) and len(absent := absent[picked()[rows.start + absent]]):
+            row = data.source.describe_row(rows.start + int(absent[0]))
             raise DataError(
                 f'{data.name}, {row}: the id "{band[absent[0]]}" is not in {name}, whose first is '
                 f'"{ids[0]}". Add it there, or name the right columns as "id".'
             )
-        positions[number * BAND : (number + 1) * BAND] = order[found]
+        positions[rows] = order[found]
     return positions
 
 

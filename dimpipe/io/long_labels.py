@@ -22,7 +22,7 @@ from dimpipe.storage.labels import (
     persisted,
     sum_bands,
 )
-from dimpipe.storage.tally import tally
+from dimpipe.storage.tally import places_in, tally
 
 
 def with_labels_at_hand(data: Dataset, request: Request) -> Dataset:
@@ -43,16 +43,12 @@ def on_scratch(labels: StoredLabels) -> Any:
     keys = persisted(hashed(labels) if text else labels)
     if (found := tally(keys)) is None:
         return replace(labels, hashes=keys) if text else keys
-    codes = persisted(mapped_labels(partial(_places_in, found.values), keys))
+    codes = persisted(mapped_labels(partial(places_in, found.values), keys))
     if not text:
         return replace(codes, levels=whole_if_possible(found.values))
     of_band = partial(_FirstRows.of, len(found.values))
     firsts = sum_bands(of_band, codes, StoredLabels(np.arange, len(codes)))
     return replace(codes, levels=labels[firsts.rows])
-
-
-def _places_in(keys: Array, values: Array) -> Array:
-    return keys.searchsorted(values).astype(np.min_scalar_type(-len(keys)))
 
 
 @dataclass(eq=False)

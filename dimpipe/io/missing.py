@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.bad_values import BadValueError
 from dimpipe.data.block import Block
@@ -24,7 +24,7 @@ from dimpipe.storage.calls import Calls
 from dimpipe.storage.labels import held_if_short, mapped_labels, persisted
 from dimpipe.storage.masks import count_true, first_true
 from dimpipe.storage.scratch import Unparsed
-from dimpipe.storage.source import Tile, glance_height
+from dimpipe.storage.source import glance_height
 from dimpipe.units import MB, counted
 
 # A matrix with no names is not searched for empty columns if its first rows lie in chunks this big.
@@ -124,7 +124,7 @@ def _first_gaps(data: Dataset) -> tuple[int, Array]:
     start = 0 if data.keep is None else first_true(data.keep)
     if data.keep is not None:  # rows that are left out have no say, and their chunks stay unread
         rows = int(np.append(data.keep[start : start + rows], False).argmin())
-    gaps = np.isnan(source.read(Tile(slice(start, start + rows), slice(0, width)), Workspace()))
+    gaps = np.isnan(source.read_rows(slice(start, start + rows)))
     return start, gaps if data.view.columns is None else gaps[:, data.view.columns]
 
 

@@ -22,7 +22,7 @@ from dimpipe.storage.masks import (
     repeated,
     selected,
 )
-from dimpipe.storage.tally import MOST_LEVELS, coded, tally
+from dimpipe.storage.tally import MOST_LEVELS, coded, places_in, tally
 from dimpipe.units import counted
 
 Task = Literal["auto", "classification", "regression"]
@@ -231,11 +231,7 @@ def _continuous(data: Dataset, user: str, count: str) -> DataError:
 
 
 def _codes_among(classes: Array, labels: Any) -> Any:
-    return held_if_short(mapped_labels(partial(_places_in, classes), labels))
-
-
-def _places_in(classes: Array, labels: Array) -> Array:
-    return np.searchsorted(classes, labels).astype(np.min_scalar_type(-len(classes)))
+    return held_if_short(mapped_labels(partial(places_in, classes), labels))
 
 
 def _all_whole(values: Any) -> bool:

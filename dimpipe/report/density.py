@@ -12,7 +12,7 @@ from dimpipe.arrays.points import as_dense
 from dimpipe.report.embedding import RowSample, coloring_of, empty_plot
 from dimpipe.report.figures import Plot, PlotAxis
 from dimpipe.storage.paths import AnyPath
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.source import Source
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
 
@@ -52,10 +52,9 @@ def density_plot(
 
 
 def _bands(source: Source, columns: Array) -> Iterator[tuple[slice, Array]]:
-    (rows, width), height, workspace = source.shape, source.chunk_shape[0], Workspace()
-    for top in range(0, rows, height):
-        tile = Tile(slice(top, min(top + height, rows)), slice(0, width))
-        values = source.read(tile, workspace)
+    height, workspace = source.chunk_shape[0], Workspace()
+    for top in range(0, source.shape[0], height):
+        values = source.read_rows(slice(top, top + height), workspace)
         for first in range(0, values.shape[0], _BAND):
             band = as_dense(values[first : first + _BAND][:, columns])
             yield slice(top + first, top + first + len(band)), np.asfortranarray(band)

@@ -14,7 +14,6 @@ from dimpipe.report.figures import Plot, PlotAxis, color, distinct_labels
 from dimpipe.stats.sampling import draw_rows
 from dimpipe.storage.labels import BAND, as_text, in_bands, mapped_labels
 from dimpipe.storage.paths import AnyPath
-from dimpipe.storage.source import Tile
 from dimpipe.storage.tally import tally
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
@@ -73,8 +72,7 @@ def sample_written(path: AnyPath, columns: Array, target: Array | None, seed: in
             file = path / array.metadata.encode_chunk_key((band, 0))
             points[inside] = _read_by_seeking(file, array, offsets, columns)
         else:
-            span = slice(band * height, min((band + 1) * height, rows))
-            values = source.read(Tile(span, slice(0, source.shape[1])), workspace)
+            values = source.read_rows(slice(band * height, (band + 1) * height), workspace)
             points[inside] = as_dense(values[:, columns][offsets])
     return RowSample(points, positions, None if target is None else target[positions], caption)
 

@@ -15,7 +15,6 @@ from dimpipe.report.figures import Plot, PlotAxis, shortened
 from dimpipe.report.pictures import BLUE_TO_RED, has_pictures, plane_of, png
 from dimpipe.storage.labels import as_text, is_long
 from dimpipe.storage.paths import AnyPath
-from dimpipe.storage.source import Tile
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.units import MB
@@ -60,7 +59,7 @@ class TimeSeries:
         source, workspace = rows_source(open_zarr(path), str(path)), Workspace()
         for start in range(0, count, height := source.chunk_shape[0]):
             band = slice(start, min(start + height, count))
-            scores = as_dense(source.read(Tile(band, slice(0, width)), workspace))[:, :MOST_MAPS]
+            scores = as_dense(source.read_rows(band, workspace))[:, :MOST_MAPS]
             for combine, found_so_far in ((np.add, sums), (np.minimum, lows), (np.maximum, highs)):
                 combine.at(found_so_far, stretches[band], scores.astype(float))
         places, sizes = places.astype(float), np.bincount(stretches)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Matrix, Workspace
+from dimpipe.arrays.core import Array, Matrix, Workspace, overlapping
 from dimpipe.arrays.points import matrix_bytes
 from dimpipe.storage.scratch import ScratchFile
 from dimpipe.storage.source import Axis, MemorySource, Source, Tile, Wrapped
-from dimpipe.storage.stored import RawArray, Region, Stored, is_narrow
+from dimpipe.storage.stored import RawArray, Region, Stored, WrappedArray, is_narrow
 from dimpipe.units import MB
 
 _BAND_BYTES = 4 * MB
@@ -52,10 +52,7 @@ class LoadedSource(Wrapped):
         return type(self), (self.inner, self._axis)
 
     def read(self, tile: Tile, workspace: Workspace) -> Array:
-        span = (tile.rows, tile.columns)[self._axis]
-        bands = range(
-            bisect_right(self._edges, span.start) - 1, bisect_left(self._edges, span.stop)
-        )
+        bands = overlapping(self._edges, (tile.rows, tile.columns)[self._axis])
         # First decode the bands that no other thread is decoding, and then wait for the rest.
         for blocking in (False, True) if self._unread else ():
             for band in bands:
@@ -119,13 +116,11 @@ class TileCache(Wrapped):
         return values
 
 
-class ScratchCache(Stored):
+class ScratchCache(WrappedArray):
     """An array that is slow to decompress. Whole rows, once read, come from a raw scratch file."""
 
     def __init__(self, inner: Stored, folder: Path | None) -> None:
-        self.inner, self.shape, self.dtype = inner, inner.shape, inner.dtype
-        self.chunks, self.read_rate = inner.chunks, inner.read_rate
-        self.decoding_bytes, self.resident_bytes = inner.decoding_bytes, inner.resident_bytes
+        super().__init__(inner)
         self._file, self._lock = ScratchFile(folder), Lock()
         self._copy = RawArray(self._file.path, 0, self.shape, self.dtype)
         self._edges: list[int] = []

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from dimpipe.arrays.core import Array, Workspace
-from dimpipe.storage.stored import Region, Stored, extent
+from dimpipe.storage.stored import Region, Stored, WrappedArray, extent
 
 
 def cropped(values: Stored, columns: Array) -> tuple[Stored, Array]:
@@ -22,13 +22,11 @@ def cropped(values: Stored, columns: Array) -> tuple[Stored, Array]:
     return _Cropped(values, kept), np.ravel_multi_index(places, shape)
 
 
-class _Cropped(Stored):
+class _Cropped(WrappedArray):
     def __init__(self, inner: Stored, kept: list[Array]) -> None:
         """`kept` has the indices that remain along each axis but the first."""
-        self.inner, self.kept, self.dtype = inner, kept, inner.dtype
-        self.shape, self.chunks = (inner.shape[0], *map(len, kept)), inner.chunks
-        self.read_rate, self.decoding_bytes = inner.read_rate, inner.decoding_bytes
-        self.resident_bytes = inner.resident_bytes
+        super().__init__(inner)
+        self.kept, self.shape = kept, (inner.shape[0], *map(len, kept))
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         runs = [_runs(kept[part]) for kept, part in zip(self.kept, region[1:], strict=True)]

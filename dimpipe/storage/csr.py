@@ -2,10 +2,11 @@
 
 import math
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view, unsigned
 from dimpipe.errors import DataError
 from dimpipe.storage.source import Loader, Source, Tile, check_matrix
 from dimpipe.storage.stored import Stored
@@ -75,11 +76,8 @@ def _read_rows(
     values = data.span(start, stop, workspace.inner(-1)).astype(dtype, copy=False)
     positions = indices.span(start, stop, workspace.inner(-2))
     # As unsigned, a negative index is too large. A small type is widened first, to make sure.
-    if positions.itemsize >= 4:
-        unsigned = positions.view(f"u{positions.itemsize}")
-    else:
-        unsigned = positions.astype(np.uint64)
-    if len(positions) and unsigned.max() >= width:
+    checked = unsigned(positions) if positions.itemsize >= 4 else positions.astype(np.uint64)
+    if len(positions) and checked.max() >= width:
         raise damaged(name, f"an index lies outside 0 to {width - 1:,}")
     small = max(width, stop - start) < 2**31
     positions = positions.astype(np.int32 if small else np.int64, copy=False)
@@ -96,6 +94,12 @@ def _strictly_increasing(rows: Matrix) -> bool:
     np.less_equal(rows.indices[1:], rows.indices[:-1], out=falls[1:-1])
     falls[rows.indptr] = False
     return not falls.any()
+
+
+def even_bands(indptr: Array, entries: int) -> list[slice]:
+    """Bands of rows that each hold about so many entries."""
+    cuts = np.searchsorted(indptr, np.arange(entries, indptr[-1], entries))
+    return [slice(*edges) for edges in pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist())]
 
 
 def damaged(name: str, cause: str) -> DataError:

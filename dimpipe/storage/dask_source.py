@@ -1,6 +1,5 @@
 """A Dask array, whose blocks a pass takes from the array's own graph."""
 
-from bisect import bisect_left, bisect_right
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dimpipe.arrays.core import Matrix, Workspace
+from dimpipe.arrays.core import Matrix, Workspace, overlapping
 from dimpipe.errors import DataError
 from dimpipe.storage.source import Loader, Source, Tile, check_matrix
 
@@ -39,10 +38,10 @@ class DaskSource(Source):
         """The keys of the blocks that a tile touches, the tile within them, and their shape."""
         spans, inner, shape = [], [], []
         for edges, part in zip(self._edges, (tile.rows, tile.columns), strict=True):
-            first = bisect_right(edges, part.start) - 1
-            spans.append(range(first, bisect_left(edges, part.stop)))
-            shape.append(edges[spans[-1].stop] - edges[first])
-            inner.append(slice(part.start - edges[first], part.stop - edges[first]))
+            spans.append(span := overlapping(edges, part))
+            top = edges[span.start]
+            shape.append(edges[span.stop] - top)
+            inner.append(slice(part.start - top, part.stop - top))
         keys = [[(self.array.name, i, j) for j in spans[1]] for i in spans[0]]
         return keys, Tile(*inner), tuple(shape)
 

@@ -4,7 +4,6 @@ A hundred million targets, groups, folds or ids would take more than a budget. T
 take such a vector or a plain array alike.
 """
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.core import Array, DType, overlapping
 from dimpipe.registry import SUM_SPANS, WRITE_TO_SCRATCH, resolve
 from dimpipe.storage.hashing import hashes_of
 
@@ -86,8 +85,8 @@ class StoredLabels(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         values = np.empty(self.shape, dtype or self.dtype)
         casting: Any = "unsafe" if dtype else "same_kind"
-        for number, band in enumerate(in_bands(self)):
-            np.copyto(values[number * BAND : (number + 1) * BAND], band, casting)
+        for rows, band in located_bands(self):
+            np.copyto(values[rows], band, casting)
         return values
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
@@ -236,6 +235,13 @@ def in_bands(labels: Any) -> Iterator[Array]:
     return (labels[start : start + BAND] for start in range(0, len(labels), BAND))
 
 
+def located_bands(labels: Any) -> Iterator[tuple[slice, Array]]:
+    """As `in_bands`, each after its rows."""
+    for start in range(0, len(labels), BAND):
+        rows = slice(start, min(start + BAND, len(labels)))
+        yield rows, labels[rows]
+
+
 def sum_bands(function: Callable[..., Any], *labels: Any) -> Any:
     """`function` of the same band of each vector, summed over the bands with `+=`.
 
@@ -276,7 +282,7 @@ def stacked(parts: Sequence[Any]) -> Any:
 
 
 def _read_across(parts: Sequence[Any], edges: list[int], start: int, stop: int) -> Array:
-    under = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    under = overlapping(edges, slice(start, stop))
     return _concatenated([parts[at][max(start - edges[at], 0) : stop - edges[at]] for at in under])
 
 

@@ -4,10 +4,11 @@ import asyncio
 import errno
 import io
 import os
+import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from fsspec.asyn import get_loop, sync
@@ -28,6 +29,8 @@ _BLOCK_BYTES, _CACHED_BLOCKS = 2**18, 64
 _MOST_UNITS_AHEAD = 16
 # Among many requests at once, one more costs about as much as fetching this and dropping it.
 _SKIPPED_BYTES = 2**16
+# A member's local header ends with the lengths of its name and of its extra field.
+_ZIP_HEADER = struct.Struct("<26xHH")
 
 
 def read_range(path: AnyPath, start: int, stop: int) -> bytes:
@@ -38,6 +41,12 @@ def read_range(path: AnyPath, start: int, stop: int) -> bytes:
     with path.open("rb") as file:
         file.seek(start)
         return file.read(max(stop - start, 0))
+
+
+def seek_member(file: IO[bytes], header_offset: int) -> int:
+    """Move to the contents of the zip archive's member whose header lies there, and say where."""
+    file.seek(header_offset)
+    return file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
 
 
 def coalesced(spans: Sequence[Span], spare: int = REQUEST_BYTES) -> list[Span]:

@@ -80,6 +80,11 @@ class Source(ABC):
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         """The values of a tile, valid until the next read with this workspace. Never modified."""
 
+    def read_rows(self, rows: slice, workspace: Workspace | None = None) -> Matrix:
+        """As `read`, of whole rows. Their stop may lie beyond the last."""
+        inside = slice(rows.start, min(rows.stop, self.shape[0]))
+        return self.read(Tile(inside, slice(0, self.shape[1])), workspace or Workspace())
+
     def loader(self, tile: Tile) -> Loader:
         """What travels to a worker so that it can read the tile."""
         return partial(self.read, tile)
@@ -178,8 +183,7 @@ def glance_height(source: Source) -> int:
 
 def first_rows(source: Source) -> Matrix:
     """The first few rows, as a cheap sample."""
-    tile = Tile(slice(0, glance_height(source)), slice(0, source.shape[1]))
-    return source.read(tile, Workspace())
+    return source.read_rows(slice(0, glance_height(source)))
 
 
 def check_matrix(name: str, shape: tuple[int, ...], dtype: DType) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Several sources, one under another."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 import scipy.sparse
 
-from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view
+from dimpipe.arrays.core import Array, DType, Matrix, Workspace, csr_view, overlapping
 from dimpipe.storage.source import SPARSE_COPIES, Loader, Source, Tile
 
 # Only a large source is read in tiles of so many entries.
@@ -100,7 +99,7 @@ class StackedSource(Source):
 
     def _under(self, start: int, stop: int) -> Iterator[tuple[StackedPart, int, slice]]:
         """Each part with rows in this span: its first row in the stack, and its own rows there."""
-        for at in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+        for at in overlapping(self._edges, slice(start, stop)):
             top, bottom = self._edges[at : at + 2]
             yield self.parts[at], top, slice(max(start, top) - top, min(stop, bottom) - top)
 

@@ -106,29 +106,35 @@ class Loaded(Stored):
         return self.values[region]
 
 
-class Permuted(Stored):
+class WrappedArray(Stored):
+    """Has the layout and the costs of the array that it reads from, unless a subclass sets them."""
+
+    def __init__(self, inner: Stored) -> None:
+        self.inner, self.shape, self.dtype = inner, inner.shape, inner.dtype
+        self.chunks, self.read_rate = inner.chunks, inner.read_rate
+        self.decoding_bytes, self.resident_bytes = inner.decoding_bytes, inner.resident_bytes
+
+
+class Permuted(WrappedArray):
     """Another array with its axes in a new order."""
 
     def __init__(self, inner: Stored, axes: tuple[int, ...]) -> None:
-        self.inner, self.axes, self.dtype = inner, axes, inner.dtype
+        super().__init__(inner)
+        self.axes = axes
         self.shape = tuple(inner.shape[axis] for axis in axes)
         self.chunks = tuple(inner.chunks[axis] for axis in axes)
-        self.read_rate, self.decoding_bytes = inner.read_rate, inner.decoding_bytes
-        self.resident_bytes = inner.resident_bytes
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         stored = tuple(region[self.axes.index(axis)] for axis in range(len(region)))
         return self.inner.read(stored, workspace).transpose(self.axes)
 
 
-class OneRow(Stored):
+class OneRow(WrappedArray):
     """Another array under a new first axis, of length 1."""
 
     def __init__(self, inner: Stored) -> None:
-        self.inner, self.dtype = inner, inner.dtype
+        super().__init__(inner)
         self.shape, self.chunks = (1, *inner.shape), (1, *inner.chunks)
-        self.read_rate, self.decoding_bytes = inner.read_rate, inner.decoding_bytes
-        self.resident_bytes = inner.resident_bytes
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         return self.inner.read(region[1:], workspace)[np.newaxis][region[0]]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.storage.labels import BAND, StoredLabels, in_bands, is_long, sum_bands
+from dimpipe.storage.labels import BAND, StoredLabels, is_long, located_bands, sum_bands
 
 MOST_LEVELS = 2**15
 """A long vector with more distinct values than this is not tallied."""
@@ -64,15 +64,20 @@ def _tally_levels(labels: StoredLabels) -> Tally:
     return Tally(values, np.bincount(places, counts[counts > 0]).astype(np.int64))
 
 
+def places_in(levels: Array, values: Array) -> Array:
+    """Each value's place among these sorted levels, in the smallest signed type."""
+    return np.searchsorted(levels, values).astype(np.min_scalar_type(-len(levels)))
+
+
 def coded(labels: Any) -> StoredLabels:
     """Objects as codes into their distinct values. The codes are in memory, unless they exist."""
     if isinstance(labels, StoredLabels) and labels.levels is not None:
         return labels
     code_of: dict[Any, int] = {}
     codes = np.empty(len(labels), np.int32)
-    for number, band in enumerate(in_bands(labels)):
+    for rows, band in located_bands(labels):
         entries = band.tolist()
         for entry in dict.fromkeys(entries):
             code_of.setdefault(entry, len(code_of))
-        codes[number * BAND : (number + 1) * BAND] = list(map(code_of.__getitem__, entries))
+        codes[rows] = list(map(code_of.__getitem__, entries))
     return StoredLabels.of(codes, np.fromiter(code_of, object, len(code_of)))

@@ -4,8 +4,7 @@ AnnData's own writer takes a whole data frame, and brings pandas with it. Its la
 at https://anndata.readthedocs.io/en/stable/fileformat-prose.html.
 """
 
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Mapping
 from typing import Any
 
 import h5py
@@ -16,7 +15,8 @@ from dimpipe.data.annotations import Annotation
 from dimpipe.errors import DataError
 from dimpipe.io.request import spare_memory
 from dimpipe.io.writing import BAND_BYTES
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.csr import even_bands
+from dimpipe.storage.source import Source
 
 _INDEX = "_index"
 # The encodings that are past version 0.1.0.
@@ -49,10 +49,11 @@ def write_value(parent: Any, key: str, value: Any) -> None:
 
 
 def write_matrix(parent: Any, key: str, source: Source) -> None:
+    workspace = Workspace()
     if source.density is None:
         dataset = marked(parent.create_dataset(key, source.shape, source.dtype), "array")
-        for rows, values in _bands(source, _dense_edges(source)):
-            dataset[rows] = values
+        for top in range(0, source.shape[0], height := _dense_height(source)):
+            dataset[top : top + height] = source.read_rows(slice(top, top + height), workspace)
         return
     indptr = np.concatenate([[0], np.cumsum(source.row_entries(), dtype=np.int64)])
     count = int(indptr[-1])
@@ -62,27 +63,20 @@ def write_matrix(parent: Any, key: str, source: Source) -> None:
     group.create_dataset("indptr", data=indptr, dtype=index_type)
     data = group.create_dataset("data", (count,), source.dtype)
     indices = group.create_dataset("indices", (count,), index_type)
-    starts = np.searchsorted(indptr, np.arange(0, max(count, 1), BAND_BYTES // 16))
-    for rows, values in _bands(source, np.unique([*starts, source.shape[0]]).tolist()):
+    for rows in even_bands(indptr, BAND_BYTES // 16):
+        values = source.read_rows(rows, workspace)
         entries = slice(indptr[rows.start], indptr[rows.stop])
         data[entries], indices[entries] = values.data, values.indices
 
 
-def _dense_edges(source: Source) -> list[int]:
+def _dense_height(source: Source) -> int:
     """Bands of whole chunks if there is room, so that each is decoded once."""
     (rows, width), chunk = source.shape, source.chunk_shape[0]
     height = max(BAND_BYTES // (width * source.dtype.itemsize), 1)
     whole_chunks = max(height // chunk, 1) * chunk
     if 2 * source.tile_bytes(min(whole_chunks, rows), width) <= spare_memory():
-        height = whole_chunks
-    return [*range(0, rows, height), rows]
-
-
-def _bands(source: Source, edges: list[int]) -> Iterator[tuple[slice, Any]]:
-    workspace = Workspace()
-    for start, stop in pairwise(edges):
-        rows = slice(start, stop)
-        yield rows, source.read(Tile(rows, slice(0, source.shape[1])), workspace)
+        return whole_chunks
+    return height
 
 
 def write_frame(parent: Any, key: str, index: Any, columns: Mapping[str, Annotation]) -> None:

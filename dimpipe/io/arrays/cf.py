@@ -13,7 +13,7 @@ from dimpipe.data.cf import attribute, text_of
 from dimpipe.io.arrays.times import Clock
 from dimpipe.storage.flat import Coding
 from dimpipe.storage.labels import as_text, with_missing
-from dimpipe.storage.source import Source, Tile, first_rows
+from dimpipe.storage.source import Source, first_rows
 from dimpipe.storage.stored import RawArray
 from dimpipe.units import MB
 
@@ -102,9 +102,7 @@ def needs_no_decoding(coding: Coding, source: Source) -> bool:
         return False
     workspace = Workspace()
     for start in range(0, height, rows):
-        band = source.read(
-            Tile(slice(start, min(start + rows, height)), slice(0, width)), workspace
-        )
+        band = source.read_rows(slice(start, start + rows), workspace)
         low, high = float(band.min()), float(band.max())
         if any(low <= code <= high for code in coding.missing):
             return False

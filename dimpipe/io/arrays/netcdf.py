@@ -21,7 +21,7 @@ from dimpipe.io.request import Request
 from dimpipe.storage.paths import is_remote
 from dimpipe.storage.ranges import read_range
 from dimpipe.storage.scratch import ScratchFile
-from dimpipe.storage.stored import RawArray, Region, Stored, extent
+from dimpipe.storage.stored import RawArray, Region, Stored, WrappedArray, extent
 
 _HEADER_LENGTHS = (2**18, 2**22, 2**26)
 _HEADER_ERRORS = (ValueError, TypeError, IndexError, KeyError, OverflowError)
@@ -96,11 +96,10 @@ def _at_full_length(variables: dict[str, Variable]) -> dict[str, Variable]:
     return variables
 
 
-class _Padded(Stored):
+class _Padded(WrappedArray):
     def __init__(self, opener: Callable[[], Stored], shape: tuple[int, ...], fill: Any) -> None:
-        self.inner, self.shape, self.fill = opener(), shape, fill
-        self.dtype, self.chunks = self.inner.dtype, self.inner.chunks
-        self.read_rate, self.decoding_bytes = self.inner.read_rate, self.inner.decoding_bytes
+        super().__init__(opener())
+        self.shape, self.fill = shape, fill
 
     def read(self, region: Region, workspace: Workspace) -> Array:
         ends = zip(region, self.inner.shape, strict=True)

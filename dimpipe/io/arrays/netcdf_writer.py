@@ -19,7 +19,6 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
 from dimpipe.io.writers import RECONSTRUCTION, Export
 from dimpipe.io.writing import BAND_BYTES
-from dimpipe.storage.source import Tile
 
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _NO_TIME = np.iinfo(np.int64).min
@@ -214,8 +213,7 @@ def _write_rows(file: _File, rows: Dataset, columns: _Axes, *, same_units: bool 
     height, workspace = max(BAND_BYTES // (8 * cells), 1), Workspace()
     for start in range(0, length, height):
         band = slice(start, min(start + height, length))
-        values = as_dense(rows.source.read(Tile(band, slice(0, width)), workspace))
-        variable[band] = columns.laid_out(values)
+        variable[band] = columns.laid_out(as_dense(rows.source.read_rows(band, workspace)))
 
 
 def _write_components(file: _File, steps: list[Step], names: Array, modes: _Axes) -> None:

@@ -1,8 +1,6 @@
 """NPY and NPZ files, and the sparse matrices that SciPy saves as NPZ. Nothing is unpickled."""
 
 import math
-import os
-import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -22,6 +20,7 @@ from dimpipe.io.files import reading
 from dimpipe.io.request import Request
 from dimpipe.io.sparse.variables import compressed_variable, coordinate_variable
 from dimpipe.storage.labels import as_text
+from dimpipe.storage.ranges import seek_member
 from dimpipe.storage.scratch import Room, Spool
 from dimpipe.storage.stored import RawArray, Stored, reversed_axes
 from dimpipe.units import MB
@@ -30,8 +29,6 @@ Opener = Callable[[int, tuple[int, ...], DType], Stored]
 """Opens an NPY file's values, given the length of its header, the shape in C order and the type."""
 
 UNPACKED_AT_ONCE = 2 * MB
-# A member's local header ends with the lengths of its name and of its extra field.
-_LOCAL_HEADER = struct.Struct("<26xHH")
 # NumPy parses a header as Python. `zipfile` raises RuntimeError for features that it lacks.
 _HEADER_ERRORS = (ValueError, TypeError, SyntaxError, TokenError)
 _ERRORS = (*_HEADER_ERRORS, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -106,12 +103,7 @@ def _in_place(
 ) -> Stored:
     """An uncompressed member of an archive, read where it lies."""
     with path.open("rb") as file:
-        return RawArray(path, _seek_contents(file, member) + header, shape, dtype)
-
-
-def _seek_contents(file: IO[bytes], member: zipfile.ZipInfo) -> int:
-    file.seek(member.header_offset)
-    return file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+        return RawArray(path, seek_member(file, member.header_offset) + header, shape, dtype)
 
 
 def _unpacked(
@@ -144,7 +136,7 @@ def _contents(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
 
     inflater, checksum = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE), 0
     with path.open("rb") as file:
-        _seek_contents(file, member)
+        seek_member(file, member.header_offset)
         while not inflater.eof:
             packed = b""
             if inflater.needs_input and not (packed := file.read(UNPACKED_AT_ONCE // 2)):

@@ -1,7 +1,7 @@
 """Writes NumPy's files: dense values as NPY; sparse ones, or a model's projection, as NPZ."""
 
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from dimpipe.arrays.core import Array, Matrix, Workspace
+from dimpipe.arrays.core import Array, Workspace
 from dimpipe.arrays.points import as_dense
 from dimpipe.base.affine import folded
 from dimpipe.errors import JobError, suggestion
@@ -17,7 +17,7 @@ from dimpipe.io.request import check_memory
 from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import Export
 from dimpipe.io.writing import BAND_BYTES, as_matrix
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.csr import even_bands
 
 
 def write_npy(export: Export, path: Path) -> tuple[int, int]:
@@ -37,9 +37,12 @@ def write_npz(export: Export, path: Path) -> tuple[int, int]:
     indptr = np.append(0, np.cumsum(source.row_entries()))
     index_dtype = np.int32 if max(*source.shape, indptr[-1]) < 2**31 else np.int64
     small = {"format": b"csr", "shape": source.shape, "_is_array": True}
+    bands, workspace = even_bands(indptr, BAND_BYTES // 16), Workspace()
     entries = {
-        "data": (band.data for band in _bands(source, indptr)),
-        "indices": (band.indices.astype(index_dtype) for band in _bands(source, indptr)),
+        "data": (source.read_rows(rows, workspace).data for rows in bands),
+        "indices": (
+            source.read_rows(rows, workspace).indices.astype(index_dtype) for rows in bands
+        ),
     }
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in (small | {"indptr": indptr.astype(index_dtype)}).items():
@@ -70,15 +73,6 @@ def write_projection(export: Export, path: Path) -> tuple[int, int]:
             features=features if first.features.names is None else features.astype(str),
         )
     return rows, columns
-
-
-def _bands(source: Source, indptr: Array) -> Iterator[Matrix]:
-    """Runs of rows with about as many entries each."""
-    start, entries, workspace = 0, BAND_BYTES // 16, Workspace()
-    while start < source.shape[0]:
-        stop = max(int(np.searchsorted(indptr, indptr[start] + entries, "right")) - 1, start + 1)
-        yield source.read(Tile(slice(start, stop), slice(0, source.shape[1])), workspace)
-        start = stop
 
 
 def _write_array(file: IO[bytes], shape: tuple[int, ...], bands: Iterable[Array]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
@@ -25,7 +25,7 @@ from dimpipe.storage.labels import as_text
 from dimpipe.storage.stored import Loaded, Stored
 from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, lost_chunks, present_chunks
-from dimpipe.storage.zarr.source import ZarrArray, read_region, read_whole
+from dimpipe.storage.zarr.source import ZarrArray, read_span, read_whole
 from dimpipe.storage.zarr.stores import nodes_under, open_zarr
 from dimpipe.storage.zarr.writing import save_array
 
@@ -163,9 +163,7 @@ class _Texts:
         if self.check is not None and self.array.size:
             self.check(chunks)
             self.check = None
-        values = np.empty(stop - start, self.array.dtype)
-        read_region(chunks, (slice(start, stop),), values, Workspace())
-        return as_text(values)
+        return as_text(read_span(chunks, start, stop))
 
 
 def save_grid(parent: zarr.Group, grid: Grid | None) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.storage.labels import as_text, in_bands, labels_from, mapped_labels
 from dimpipe.storage.zarr.chunks import Chunks
-from dimpipe.storage.zarr.source import read_region
+from dimpipe.storage.zarr.source import read_span
 from dimpipe.storage.zarr.writing import save_array
 
 _ABOUT = "dimpipe_columns"
@@ -97,8 +97,7 @@ def _load(group: Any, columns: dict[str, Any], name: str, wanted: Any) -> dict[s
 
 
 def _read(chunks: Chunks, start: int, stop: int) -> Array:
-    values = np.empty(stop - start, chunks.array.dtype)
-    read_region(chunks, (slice(start, stop),), values, Workspace())
+    values = read_span(chunks, start, stop)
     return as_text(values) if values.dtype.kind == "T" else values
 
 

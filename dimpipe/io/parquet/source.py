@@ -2,7 +2,6 @@
 
 import math
 import threading
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dimpipe.arrays.core import Array, DType, Workspace
+from dimpipe.arrays.core import Array, DType, Workspace, overlapping
 from dimpipe.errors import DataError
 from dimpipe.io.parquet.opening import open_parquet, version_of
 from dimpipe.io.parquet.pages import ListChunk
@@ -99,8 +98,8 @@ class ParquetSource(Source):
             values = workspace.array("tile", tile.shape, self.dtype)
         else:  # column-major, as the file is
             values = workspace.array("tile", tile.shape[::-1], self.dtype).T
-        fields = _overlapping(self._column_edges, tile.columns)
-        groups: Sequence[int] = _overlapping(self._row_edges, tile.rows)
+        fields = overlapping(self._column_edges, tile.columns)
+        groups: Sequence[int] = overlapping(self._row_edges, tile.rows)
         if self.list_chunks and tile.shape[1] == self.shape[1]:
             groups = [at for at in groups if not self._from_pages(at, tile, values, workspace)]
         if self._streamed or not groups:
@@ -229,11 +228,6 @@ class ParquetSource(Source):
             cuts += range(cuts[-1] + length, edge, length)
             previous = edge
         return [*cuts, stop]
-
-
-def _overlapping(edges: list[int], span: slice) -> range:
-    """Which of the intervals between these edges overlap the span."""
-    return range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop))
 
 
 def vector_lengths(column: Any) -> Array:

@@ -11,12 +11,12 @@ from typing import TypeVar
 import numpy as np
 import scipy.sparse
 
-from dimpipe.arrays.core import Array, DType, Matrix, Workspace
+from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.request import check_memory
-from dimpipe.storage.csr import CsrSource, damaged
+from dimpipe.storage.csr import CsrSource, damaged, even_bands
 from dimpipe.storage.scratch import Room, Spool
-from dimpipe.storage.source import Tile, check_matrix
+from dimpipe.storage.source import check_matrix
 from dimpipe.storage.stored import Stored
 
 Part = TypeVar("Part")
@@ -37,10 +37,10 @@ def _part_bytes(shape: tuple[int, int], entries: int = ENTRIES_AT_ONCE) -> int:
 
 def transposed(source: CsrSource, room: Room) -> CsrSource:
     def triplets(rows: slice) -> Triplets:
-        band = source.read(Tile(rows, slice(0, source.shape[1])), Workspace())
+        band = source.read_rows(rows)
         return band.indices, _row_numbers(band, rows.start), band.data
 
-    bands = _even_bands(source.indptr)
+    bands = even_bands(source.indptr, ENTRIES_AT_ONCE)
     return from_triplets(source.name, source.shape[::-1], source.dtype, triplets, bands, room)
 
 
@@ -72,7 +72,7 @@ def from_triplets(
     if in_order:
         return CsrSource(name, shape, runs[2], runs[1], indptr)
 
-    bands = _even_bands(indptr)
+    bands = even_bands(indptr, ENTRIES_AT_ONCE)
     tops = [0, *(band.stop for band in bands)]
     # Where each band begins in each run.
     cuts = [
@@ -112,9 +112,3 @@ def _row_numbers(band: Matrix, first: int) -> Array:
     """The row of each entry, in a band that begins at row `first`."""
     stop = first + band.shape[0]
     return np.arange(first, stop, dtype="i4" if stop < 2**31 else "i8").repeat(np.diff(band.indptr))
-
-
-def _even_bands(indptr: Array) -> list[slice]:
-    """Bands of rows that each hold about `ENTRIES_AT_ONCE` entries."""
-    cuts = np.searchsorted(indptr, np.arange(ENTRIES_AT_ONCE, indptr[-1], ENTRIES_AT_ONCE))
-    return [slice(*edges) for edges in pairwise(np.unique([0, *cuts, len(indptr) - 1]).tolist())]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType, Workspace
+from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
@@ -21,7 +21,7 @@ from dimpipe.io.request import spare_memory
 from dimpipe.io.writing import BandedTable
 from dimpipe.registry import unique_names
 from dimpipe.storage.labels import BAND, LONGEST_EXACT, as_text, in_bands
-from dimpipe.storage.source import Source, Tile
+from dimpipe.storage.source import Source
 
 # An id's hash, and its copy for sorting.
 _HASH_BYTES = 16
@@ -88,8 +88,7 @@ def _checked_types(table: BandedTable, types: Array, stored: DType) -> list[DTyp
 
 
 def _matrix_columns(source: Source, start: int, stop: int) -> Array:
-    tile = Tile(slice(start, stop), slice(0, source.shape[1]))
-    return as_dense(source.read(tile, Workspace())).T
+    return as_dense(source.read_rows(slice(start, stop))).T
 
 
 def _typed_columns(source: Source, dtypes: dict[int, DType], start: int, stop: int) -> list[Array]:

@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, Workspace
-from dimpipe.storage.source import Source, Tile
+from dimpipe.arrays.core import Array
+from dimpipe.storage.source import Source
 from dimpipe.units import MB
 
 EDGE_ROWS = 4
@@ -252,8 +252,8 @@ def _far_rows(tally: Tally, sample: Array, values: Source, at_head: bool) -> Sus
         start, stop = (count, tally.height) if at_head else (0, tally.height - count)
         limits, step = rows[count:], MB // values.shape[1] + 1
         for at in range(start, stop, step):
-            tile = Tile(slice(at, min(at + step, stop)), slice(0, values.shape[1]))
-            band = np.concatenate([limits, values.read(tile, Workspace())[:, tally.columns]])
+            inner = values.read_rows(slice(at, min(at + step, stop)))
+            band = np.concatenate([limits, inner[:, tally.columns]])
             limits = np.stack([np.fmin.reduce(band), np.fmax.reduce(band)])
         if _are_far(rows[:count], limits).all():
             return Suspect(at_head, count, 0 if at_head else tally.height - 1, "far")

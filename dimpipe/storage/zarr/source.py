@@ -86,6 +86,13 @@ def _with_fetched(
         yield from ((overlap, fetched) for overlap in batch)
 
 
+def read_span(chunks: Chunks, start: int, stop: int) -> Array:
+    """Part of a vector of any type."""
+    values = np.empty(stop - start, chunks.array.dtype)
+    read_region(chunks, (slice(start, stop),), values, Workspace())
+    return values
+
+
 def read_whole(array: zarr.Array[Any], name: str) -> Array:
     """A small array of any type and shape, checked as a source is."""
     if array.size == 0:

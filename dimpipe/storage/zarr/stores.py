@@ -23,6 +23,7 @@ from dimpipe.storage.paths import (
     without_secrets,
     zarr_store,
 )
+from dimpipe.storage.ranges import seek_member
 from dimpipe.units import MB
 
 # Each is far beyond any real store, and is checked before memory is taken on its account.
@@ -30,7 +31,6 @@ _DEEPEST, _MOST_AXES = 32, 32
 _MOST_CHUNKS = 10**8
 _LARGEST_CHUNK, _LONGEST_METADATA = 64_000 * MB, 256 * MB
 _UNKNOWN_TYPE = "No Zarr data type found"
-_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
 def open_zarr(path: AnyPath) -> zarr.Array[Any] | zarr.Group:
@@ -203,6 +203,5 @@ class _Zipped(ZipStore):
         )
         start, stop, _ = wanted.indices(member.file_size)
         with self.path.open("rb") as file:
-            file.seek(member.header_offset)
-            file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))) + start, 1)
+            file.seek(seek_member(file, member.header_offset) + start)
             return file.read(stop - start)
