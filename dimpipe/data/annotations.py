@@ -10,7 +10,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.data import dates
 from dimpipe.errors import DataError
-from dimpipe.storage.labels import as_text, in_bands, mapped_labels
+from dimpipe.storage.labels import as_text, in_bands, located_bands, mapped_labels
 from dimpipe.storage.masks import selected
 
 Kind = Literal["category", "date", "number", "text"]
@@ -77,6 +77,10 @@ class Annotation:
 
     def bands(self) -> Iterator[Self]:
         return (replace(self, values=band) for band in in_bands(self.values))
+
+    def located_bands(self) -> Iterator[tuple[slice, Self]]:
+        """As `bands`, each after its rows."""
+        return ((rows, replace(self, values=band)) for rows, band in located_bands(self.values))
 
     def mapped(self, function: "Callable[[Annotation], Array]") -> Any:
         """An elementwise function of it. Of values on disk, it is taken as they are read."""

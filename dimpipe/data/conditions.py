@@ -65,9 +65,9 @@ def meets(annotation: Annotation, condition: Any, place: str) -> Array:
         test = partial(_meets, condition=condition, place=place)
     if isinstance(annotation.values, StoredLabels) and is_long(len(annotation)):
         return persisted(annotation.mapped(test))
-    mask, start = np.empty(len(annotation), bool), 0
-    for band in annotation.bands():
-        mask[start : (start := start + len(band))] = test(band)
+    mask = np.empty(len(annotation), bool)
+    for rows, band in annotation.located_bands():
+        mask[rows] = test(band)
     return mask
 
 

@@ -21,6 +21,16 @@ LEVELS = {
 }
 PARTS = ("year", *LEVELS)
 
+CF_UNITS = {
+    "D": "days",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
+"""By NumPy's names, from the coarsest."""
+
+
 _PARTIAL_DATE = re.compile(
     r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.(\d+))?)?)?)?)?)?"
 )
@@ -49,6 +59,12 @@ def as_text(values: Array, attributes: Mapping[str, Any]) -> Array:
     if "calendar" in attributes:
         return np.array([time.isoformat() for time in _in_calendar(values, attributes)], object)
     return np.datetime_as_string(local_times(values, attributes), "auto").astype(object)
+
+
+def cf_attributes(unit: str, attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Those of dates that are stored as integers, in one of `CF_UNITS`."""
+    calendar = attributes.get("calendar", "proleptic_gregorian")
+    return {"units": f"{CF_UNITS[unit]} since 1970-01-01", "calendar": calendar}
 
 
 def local_times(values: Array, attributes: Mapping[str, Any]) -> Array:

@@ -43,6 +43,11 @@ class Grid:
         pairs = zip(self.dimensions, self.shape, strict=True)
         return " x ".join(f"{size:,} {dimension}" for dimension, size in pairs)
 
+    @classmethod
+    def flat(cls, width: int) -> Self:
+        """That of columns which have only their positions."""
+        return cls(("column",), (width,))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -126,7 +126,7 @@ def keeping_targets(request: Request) -> Request:
     if not options.targets or ("target" in request.optional and "keep" not in request.optional):
         return request
     keep = list(dict.fromkeys([*options.keep, *options.targets]))
-    return replace(request, options=options.model_copy(update={"keep": keep}))
+    return request.with_options(keep=keep)
 
 
 def with_targets(data: Dataset, request: Request) -> Dataset:

@@ -178,9 +178,7 @@ def _chosen(matrix: Dataset, names: list[str], request: Request) -> Dataset:
     if notice := left_out(matrix.name, [one for one in unused if one not in used], "as text"):
         matrix = replace(matrix, notices=(notice,))
     exclude = [one for one in options.exclude if one not in others]
-    return select_from_annotated(
-        matrix, replace(request, options=options.model_copy(update={"exclude": exclude}))
-    )
+    return select_from_annotated(matrix, request.with_options(exclude=exclude))
 
 
 def _annotation(kind: Type, values: list[Any]) -> Annotation:

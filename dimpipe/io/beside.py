@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from operator import or_
-from typing import Any
 
 import numpy as np
 
@@ -28,12 +27,10 @@ def read_side_by_side(request: Request, read: Callable[[Request], Dataset]) -> D
     options = request.options
     arrays: dict[str, Dataset] = {}
     for name in dict.fromkeys(options.array or ()):
-        changes: dict[str, Any] = {"array": name}
-        optional = request.optional - {"array"}
+        one, optional = request.with_options(array=name), request.optional - {"array"}
         if arrays:  # the labels are the first array's, and the others' ids are only checked
-            changes, optional = changes | {"target": None, "groups": None}, optional | {"ids"}
-        one = options.model_copy(update=changes)
-        arrays[name] = read(replace(request, options=one, wanted=None, optional=optional))
+            one, optional = one.with_options(target=None, groups=None), optional | {"ids"}
+        arrays[name] = read(replace(one, wanted=None, optional=optional))
     data = _side_by_side(options.path, arrays)
     return data if request.wanted is None else request.wanted.taken_from(data)
 
@@ -95,7 +92,7 @@ def _names(arrays: Mapping[str, Dataset]) -> Array | None:
 
 def _grid(arrays: Mapping[str, Dataset]) -> Grid:
     """One grid with a leading dimension, if all share it; or else a list of all their cells."""
-    grids = [part.grid or Grid(("column",), (part.shape[1],)) for part in arrays.values()]
+    grids = [part.grid or Grid.flat(part.shape[1]) for part in arrays.values()]
     names, first = np.array(list(arrays), object), grids[0]
     lefts = accumulate((grid.size for grid in grids), initial=0)
     cells = np.concatenate(

@@ -161,14 +161,14 @@ def with_grid(data: Dataset) -> Dataset:
     """Give unnamed columns a flat grid, which records for new rows which of them are kept."""
     if data.columns is not None or data.grid is not None:
         return data
-    return replace(data, grid=Grid(("column",), (data.shape[1],)))
+    return replace(data, grid=Grid.flat(data.shape[1]))
 
 
 def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
     """Lay the columns out on a grid of the `shape` that the user gave."""
     if not shape:
         return data
-    flat = data.grid or Grid(("column",), (data.shape[1],))
+    flat = data.grid or Grid.flat(data.shape[1])
     grid = Grid(tuple(shape), tuple(shape.values()), cells=flat.cells)
     if grid.size != flat.size:
         raise DataError(

@@ -139,9 +139,8 @@ def _as_stored(request: Request) -> Request:
     if (model := request.wanted) is None:
         return request
     categorical = [category.name for category in model.categories]
-    options = request.options.model_copy(update={"categorical": categorical})
-    wanted = replace(model.without_indicators(), partial=options.join == "outer")
-    return replace(request, options=options, wanted=wanted)
+    wanted = replace(model.without_indicators(), partial=request.options.join == "outer")
+    return replace(request.with_options(categorical=categorical), wanted=wanted)
 
 
 def _with_absent_columns(data: Dataset, wanted: Features | None) -> Dataset:

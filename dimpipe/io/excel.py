@@ -2,7 +2,6 @@
 
 import csv
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +33,9 @@ def read_excel(path: Path, request: Request) -> Dataset:
             with copy.path.open("w", encoding="utf-8", newline="") as file:
                 rows = sheet.iter_rows(preserve_errors=True)
                 csv.writer(file).writerows(_cells(row, decimal) for row in rows)
-    options = request.options.model_copy(update={"separator": ",", "encoding": "utf-8"})
-    data = read_csv(copy.path, replace(request, options=options), str(path), copy)
+    data = read_csv(
+        copy.path, request.with_options(separator=",", encoding="utf-8"), str(path), copy
+    )
     data.source.reader_bytes += size
     return data
 

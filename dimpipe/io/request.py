@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -114,6 +114,9 @@ class Request:
             return self.own_room
         in_memory = min(MOST_UNSPILLED_BYTES, int(_UNSPILLED_SHARE * spare_memory()))
         return Room(current().scratch, in_memory // self.files)
+
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=self.options.model_copy(update=changes))
 
     def for_many_passes(self, values: Stored) -> Stored:
         """The same values, decompressed only once if they will be read again."""

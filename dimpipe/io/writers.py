@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dimpipe.base.lineage import passed_columns
 from dimpipe.base.step import Step
@@ -55,6 +56,13 @@ class Export:
             return self.chosen_rows().var
         return steps[0].features.var.select(passed_columns(steps))
 
+    def chosen_steps(self) -> dict[str, Step]:
+        """The steps up to the one that was asked for, or else all."""
+        step = self.options.step
+        if step is not None and step not in self.steps:
+            raise JobError(f'The result has no step "{step}". {suggestion(step, self.steps)}')
+        return dict(self.steps) if step is None else up_to(step, self.steps)
+
     def chosen_rows(self) -> Dataset:
         """The rows of the step that was asked for, or else of the last."""
         step = self.options.step
@@ -68,6 +76,12 @@ class Export:
                 'the rows of an earlier step, list it in the job\'s "output: {rows: [...]}".'
             )
         return self.rows[step or list(self.rows)[-1]]
+
+
+def up_to(end: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The rows or the steps of a result, as far as the one so named."""
+    names = list(named)
+    return {name: named[name] for name in names[: names.index(end) + 1]} if names else {}
 
 
 @dataclass(frozen=True)

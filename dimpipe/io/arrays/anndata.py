@@ -82,18 +82,11 @@ def _add_frame_as_matrix(key: str, variables: dict[str, Variable], groups: Group
     if not columns or not all(column.stored for column in columns):
         variables[key] = unreadable("a frame that is not all plain numbers", "Save those alone")
         return
-    shape, dtype = (
-        (columns[0].shape[0], len(names)),
-        np.result_type(*{one.dtype for one in columns}),
-    )
-    listed = Variable(names.shape, names.dtype, items=partial(_part, names))
-    variables[f"{key}/column-order"] = listed
+    shape = columns[0].shape[0], len(names)
+    dtype = np.result_type(*{one.dtype for one in columns})
+    variables[f"{key}/column-order"] = Variable.of(names)
     stored = partial(_Frame, columns, shape, dtype)
     variables[key] = Variable(shape, dtype, stored, label_keys={"columns": f"{key}/column-order"})
-
-
-def _part(names: Array, start: int, stop: int) -> Array:
-    return names[start:stop]
 
 
 class _Frame(Stored):

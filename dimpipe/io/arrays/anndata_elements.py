@@ -101,10 +101,9 @@ def _write_column(frame: Any, key: str, column: Annotation) -> None:
         dates = column.levels.dtype.kind == "M"
         write_value(group, "categories", column.levels.astype(str) if dates else column.levels)
         smallest = np.min_scalar_type(-len(column.levels) - 1)
-        codes, start = marked(group.create_dataset("codes", (len(column),), smallest), "array"), 0
-        for band in column.bands():
-            codes[start : start + len(band)] = band.values
-            start += len(band)
+        codes = marked(group.create_dataset("codes", (len(column),), smallest), "array")
+        for rows, band in column.located_bands():
+            codes[rows] = band.values
         return
     has_gaps = _write_masked(group, column)
     kind = {"b": "boolean", "O": "string-array"}.get(group["values"].dtype.kind, "integer")
@@ -126,9 +125,9 @@ def _write_masked(group: Any, column: Annotation) -> bool:
     mask = group.create_dataset("mask", (len(column),), bool, fillvalue=False)
     marked(values, "string-array" if is_text else "array")
     marked(mask, "array")
-    start, has_gaps = 0, False
-    for band in column.bands():
-        rows, gaps = slice(start, start + len(band)), band.gaps()
+    has_gaps = False
+    for rows, band in column.located_bands():
+        gaps = band.gaps()
         try:
             values[rows] = np.where(gaps, "", _plain(band)) if is_text else _plain(band)
         except ValueError as error:
@@ -138,7 +137,6 @@ def _write_masked(group: Any, column: Annotation) -> bool:
             ) from None
         if dtype.kind != "f" and gaps.any():
             mask[rows], has_gaps = gaps, True
-        start = rows.stop
     return has_gaps
 
 

@@ -22,7 +22,6 @@ from dimpipe.storage.flat import flat_source
 from dimpipe.storage.paths import as_path
 from dimpipe.storage.source import Source
 from dimpipe.storage.stacked import StackedPart, StackedSource
-from dimpipe.storage.stored import Loaded
 
 _NAME = "AnnData"
 
@@ -110,7 +109,7 @@ def _column(name: str, series: Any) -> Variable:
 
 def _vector(values: Array) -> Variable:
     if values.dtype.kind in "biuf":
-        return Variable(values.shape, values.dtype, partial(Loaded, values))
+        return Variable.of(values)
     return Variable(values.shape, np.dtype(object), items=partial(_texts, values))
 
 

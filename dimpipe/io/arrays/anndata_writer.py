@@ -19,15 +19,13 @@ from dimpipe.data.schema import default_names
 from dimpipe.errors import JobError
 from dimpipe.io.annotating import FILE
 from dimpipe.io.arrays.anndata_elements import marked, write_frame, write_matrix, write_value
-from dimpipe.io.request import spare_memory
-from dimpipe.io.writers import RECONSTRUCTION, Export
+from dimpipe.io.tables.rows import ids_repeat
+from dimpipe.io.writers import RECONSTRUCTION, Export, up_to
 from dimpipe.registry import step_class
-from dimpipe.storage.labels import as_text, in_bands, labels_from, mapped_labels
+from dimpipe.storage.labels import as_text, labels_from, mapped_labels
 
 # Scanpy's names for what a step learns.
 _LEARNED = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
-# An id's hash, in its band and again among all of them, and room to compare it.
-_BYTES_PER_HASH = 32
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def _write_graph(file: Any, steps: Mapping[str, Any], n_rows: int) -> dict[str, 
     count = step.neighbors_.shape[1] + 1
     about["params"] = {"n_neighbors": count, "method": "umap", "metric": step.checked().metric}
     # Scanpy's `umap` asks for the rows that the graph is of.
-    earlier = [f"X_{name}" for name in _up_to(names[-1], steps) if f"X_{name}" in file["obsm"]]
+    earlier = [f"X_{name}" for name in up_to(names[-1], steps) if f"X_{name}" in file["obsm"]]
     if earlier := [key for key in earlier if key != f"X_{names[-1]}"]:
         about["params"]["use_rep"] = earlier[-1]
     return about
@@ -104,7 +102,7 @@ def _write_graph(file: Any, steps: Mapping[str, Any], n_rows: int) -> dict[str, 
 def _chosen(export: Export, last: Dataset) -> tuple[dict[str, Dataset], dict[str, Step]]:
     """The rows and the steps, up to the step that was asked for."""
     end = export.options.step or list(export.rows)[-1]
-    rows, steps = _up_to(end, export.rows), _up_to(end, export.steps)
+    rows, steps = up_to(end, export.rows), up_to(end, export.steps)
     for name, data in rows.items():
         if data.shape[0] != last.shape[0] and export.options.step is None:
             raise JobError(
@@ -114,14 +112,9 @@ def _chosen(export: Export, last: Dataset) -> tuple[dict[str, Dataset], dict[str
     return {name: data for name, data in rows.items() if data.shape[0] == last.shape[0]}, steps
 
 
-def _up_to(end: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    names = list(named)
-    return {name: named[name] for name in names[: names.index(end) + 1]} if names else {}
-
-
 def _maker(name: str, steps: Mapping[str, Step], kept: Mapping[str, Dataset]) -> str:
     """The step that gave some rows their values, if this one only passed them on."""
-    for earlier in reversed(_up_to(name, steps)):
+    for earlier in reversed(up_to(name, steps)):
         if earlier != name and earlier in kept:
             break
         if steps[earlier].role is not Role.DESCRIBES and steps[earlier].name != "filter_rows":
@@ -177,7 +170,7 @@ def _obs_names(data: Dataset) -> Any:
     if data.ids is None:
         return labels_from(_numbered, count)
     ids, file = mapped_labels(as_text, data.ids), data.obs.get(FILE)
-    if file is None or not _repeat(ids):
+    if file is None or not ids_repeat(ids):
         return ids
     return labels_from(partial(_with_file, ids, file), count)
 
@@ -190,15 +183,3 @@ def _with_file(ids: Any, file: Annotation, start: int, stop: int) -> Array:
     return (
         ids[start:stop] + "-" + file.select(slice(start, stop)).texts().astype(str).astype(object)
     )
-
-
-def _repeat(ids: Any) -> bool:
-    """Whether any id occurs twice. If their hashes do not fit, each pass takes a share of them."""
-    shares = _BYTES_PER_HASH * len(ids) // max(spare_memory(), 2**24) + 1
-    for share in range(shares):
-        bands = (np.fromiter(map(hash, band), np.int64, len(band)) for band in in_bands(ids))
-        hashes = np.concatenate([band[band % shares == share] for band in bands])
-        hashes.sort()
-        if (hashes[1:] == hashes[:-1]).any():
-            return True
-    return False

@@ -203,10 +203,7 @@ def _dense(load: Callable[[], Any]) -> Loaded:
 
 def _sparse(name: str, load: Callable[[], Any], request: Request) -> Source:
     matrix = load().tocsc()
-    parts = tuple(
-        Variable(part.shape, part.dtype, partial(Loaded, part))
-        for part in (matrix.data, matrix.indices, matrix.indptr)
-    )
+    parts = tuple(map(Variable.of, (matrix.data, matrix.indices, matrix.indptr)))
     return open_compressed(name, matrix.shape, parts, request, by_rows=False)
 
 

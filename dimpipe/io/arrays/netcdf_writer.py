@@ -16,11 +16,12 @@ from dimpipe.base.step import Step
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.cf import description, role_of
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.dates import cf_attributes
 from dimpipe.data.grid import Grid
 from dimpipe.io.writers import RECONSTRUCTION, Export
 from dimpipe.io.writing import BAND_BYTES
 
-_TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_TIME_UNITS = ("s", "ms", "us", "ns")
 _NO_TIME = np.iinfo(np.int64).min
 _CF_OF_ROLE = {
     "latitude": {"standard_name": "latitude", "units": "degrees_north"},
@@ -36,9 +37,8 @@ _RESERVED = ("mode", "scores", "components", *_OF_MODES)
 
 def write_netcdf(export: Export, path: Path) -> tuple[int, int]:
     """Write the rows, and the components that made them. A result may lack either."""
-    steps = list(export.steps.values())
-    if (last := export.options.step) and last in export.steps:
-        del steps[list(export.steps).index(last) + 1 :]
+    is_step = export.options.step in export.steps  # if not, `chosen_rows` judges the name
+    steps = list((export.chosen_steps() if is_step else export.steps).values())
     model_only = not export.rows and _maker(steps, steps[-1].get_feature_names_out())
     rows = None if model_only else export.chosen_rows()
     names = steps[-1].get_feature_names_out() if rows is None else rows.columns
@@ -112,8 +112,7 @@ class _File:
         gaps = any(band.gaps().any() for band in annotation.bands())
         unit = _time_unit(annotation)
         if annotation.kind == "date":
-            about["units"] = f"{_TIME_UNITS[unit]} since 1970-01-01"
-            about["calendar"] = annotation.attributes.get("calendar", "proleptic_gregorian")
+            about |= cf_attributes(unit, annotation.attributes)
         dtype = _stored(annotation.select(slice(0, 1)), unit, gaps).dtype
         if dtype.kind == "b":
             dtype, about["dtype"] = np.dtype(np.int8), "bool"  # as Xarray writes booleans
@@ -124,10 +123,8 @@ class _File:
         if len(dimensions) != 1:
             variable[...] = _stored(annotation, unit, gaps).reshape(variable.shape)
             return
-        start = 0
-        for band in annotation.bands():
-            variable[start : start + len(band)] = _stored(band, unit, gaps)
-            start += len(band)
+        for rows, band in annotation.located_bands():
+            variable[rows] = _stored(band, unit, gaps)
 
 
 class _Axes:

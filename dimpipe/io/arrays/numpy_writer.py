@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.arrays.points import as_dense
 from dimpipe.base.affine import folded
-from dimpipe.errors import JobError, suggestion
+from dimpipe.errors import JobError
 from dimpipe.io.request import check_memory
 from dimpipe.io.tables.export import table_of
 from dimpipe.io.writers import Export
@@ -56,14 +56,11 @@ def write_npz(export: Export, path: Path) -> tuple[int, int]:
 
 def write_projection(export: Export, path: Path) -> tuple[int, int]:
     """The steps, up to any that is named, as `rows @ matrix + offset`."""
-    names, last = list(export.steps), export.options.step
-    if last is not None and last not in names:
-        raise JobError(f'The result has no step "{last}". {suggestion(last, names)}')
-    names = names if last is None else names[: names.index(last) + 1]
-    chain = folded(export.name, {name: export.steps[name] for name in names})
+    steps = export.chosen_steps()
+    chain = folded(export.name, steps)
     rows, columns = chain.matrix.shape
     check_memory(f"{export.name}: a projection of {rows:,} x {columns:,}", 8 * rows * columns)
-    first = export.steps[names[0]]
+    first = next(iter(steps.values()))
     features = first.feature_labels()["feature"]
     with path.open("wb") as file:
         np.savez(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from dimpipe.storage.flat import Coding
 from dimpipe.storage.labels import StoredLabels, is_long, labels_from, mapped_labels
 from dimpipe.storage.recent import ChunkedVector
 from dimpipe.storage.source import Source
-from dimpipe.storage.stored import Stored
+from dimpipe.storage.stored import Loaded, Stored
 from dimpipe.units import MB
 
 _LARGEST_CHUNK = 32 * MB
@@ -68,6 +68,13 @@ class Variable:
     """Whether it is unpacked whole when opened."""
     unreadable: Unreadable | None = None
 
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        """Numbers, or a list of `str`, that are in memory."""
+        if values.dtype.kind == "O":
+            return cls(values.shape, values.dtype, items=partial(_part, values))
+        return cls(values.shape, values.dtype, partial(Loaded, values))
+
     @property
     def length(self) -> int | None:
         """Its length if it is a readable vector. MATLAB keeps one as a row or as a column."""
@@ -101,3 +108,7 @@ Variables = Mapping[str, Variable]
 def unreadable(what: str, remedy: str, *, rival: bool = False) -> Variable:
     """Stands for what cannot be read, so that a lesser array is not taken for the data."""
     return Variable((), np.dtype(object), unreadable=Unreadable(what, remedy, rival))
+
+
+def _part(values: Array, start: int, stop: int) -> Array:
+    return values[start:stop]

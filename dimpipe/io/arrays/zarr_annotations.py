@@ -8,19 +8,13 @@ import zarr
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
+from dimpipe.data.dates import CF_UNITS, cf_attributes
 from dimpipe.storage.labels import as_text, in_bands, labels_from, mapped_labels
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.source import read_span
 from dimpipe.storage.zarr.writing import save_array
 
 _ABOUT = "dimpipe_columns"
-_UNITS = {
-    "D": "days",
-    "s": "seconds",
-    "ms": "milliseconds",
-    "us": "microseconds",
-    "ns": "nanoseconds",
-}
 
 
 def save_annotations(parent: zarr.Group, key: str, table: Annotations, dimension: str) -> None:
@@ -52,10 +46,9 @@ def _save(group: zarr.Group, key: str, annotation: Annotation, dimension: str) -
     elif dtype.kind in "iuO" and any(_gaps(band).any() for band in in_bands(values)):
         save_array(group, f"{key}.gaps", mapped_labels(_gaps, values), (dimension,))
     if annotation.kind == "date":
-        unit = _UNITS.get(np.datetime_data(dtype)[0]) if dtype.kind == "M" else "seconds"
-        calendar = annotation.attributes.get("calendar", "proleptic_gregorian")
-        if unit:
-            group[key].attrs.update({"units": f"{unit} since 1970-01-01", "calendar": calendar})
+        unit = np.datetime_data(dtype)[0] if dtype.kind == "M" else "s"
+        if unit in CF_UNITS:
+            group[key].attrs.update(cf_attributes(unit, annotation.attributes))
     return {"dtype": dtype.str, "attributes": dict(annotation.attributes)}
 
 

@@ -113,11 +113,8 @@ def _setting_aside(request: Request, index: list[str], constant: list[str]) -> R
     if request.wanted is not None and request.wanted.names is not None:
         used += request.wanted.names.tolist()
     index, constant = ([one for one in names if one not in used] for names in (index, constant))
-    update = {
-        "id": options.id or next(iter(index), None),
-        "exclude": [*options.exclude, *index, *constant],
-    }
-    return replace(request, options=options.model_copy(update=update))
+    ids = options.id or next(iter(index), None)
+    return request.with_options(id=ids, exclude=[*options.exclude, *index, *constant])
 
 
 def _annotations(

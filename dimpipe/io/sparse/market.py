@@ -17,7 +17,6 @@ from dimpipe.io.request import Request, check_memory
 from dimpipe.io.sparse.sorting import Triplets, check_sorting_memory, from_triplets
 from dimpipe.storage.scratch import Unparsed
 from dimpipe.storage.source import Source
-from dimpipe.storage.stored import Loaded
 from dimpipe.units import MB
 
 PIECE_BYTES = 4 * MB
@@ -42,7 +41,7 @@ def market_variable(path: Path, *, flipped: bool) -> Variable:
         check_memory(f"{path}: loading it", 40 * rows * columns, "save it as NPY")
         whole = b"".join(piece.text for piece in pieces(path, PIECE_BYTES))
         values = _parsed(path, scipy.io.mmread, whole + b"\n")
-        return Variable(values.shape, values.dtype, partial(Loaded, values))
+        return Variable.of(values)
     dtype = np.dtype(complex) if field == "complex" else FLOAT64
 
     def source(request: Request) -> Source:

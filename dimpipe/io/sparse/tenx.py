@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
@@ -97,8 +96,4 @@ def _columns(path: Path, count: int) -> list[Variable]:
         rows = ["\t".join(row.split("\t")[:width]) for row in rows]
     cells = "\t".join(rows).split("\t")
     columns = (np.array(list(map(str.strip, cells[at::width])), object) for at in range(width))
-    return [Variable((count,), one.dtype, items=partial(_part, one)) for one in columns]
-
-
-def _part(values: Array, start: int, stop: int) -> Array:
-    return values[start:stop]
+    return list(map(Variable.of, columns))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array, DType
 from dimpipe.data.annotations import Annotation
-from dimpipe.errors import DataError, JobError, suggestion
+from dimpipe.errors import DataError, JobError
 from dimpipe.io.tables.rows import rows_table
 from dimpipe.io.writers import Export
 from dimpipe.io.writing import BandedTable, Columns, as_matrix
@@ -28,10 +28,8 @@ def table_of(export: Export, *, numbers: bool = False) -> BandedTable:
 
 def _model_table(export: Export) -> BandedTable:
     """A table of the named step, or else of the last step that has one of this name."""
-    steps, step, what = export.steps, export.options.step, export.options.what
-    if step is not None and step not in steps:
-        raise JobError(f'The result has no step "{step}". {suggestion(step, steps)}')
-    for candidate in [steps[step]] if step else reversed(list(steps.values())):
+    steps, step, what = export.chosen_steps(), export.options.step, export.options.what
+    for candidate in [steps[step]] if step else reversed(steps.values()):
         if table := candidate.tables().get(str(what)):
             parts = list(table.values.values())
             labels = {name: Annotation.of(np.asarray(one)) for name, one in table.labels.items()}

@@ -370,5 +370,4 @@ def oriented(data: Dataset, request: Request) -> Dataset:
         Transposed(data.source), names, data.columns, notices=data.notices, var=data.source_obs
     )
     labels = {label: row for label, row in request.own_labels.items() if label != "ids"}
-    options = request.options.model_copy(update={"columns": None, "exclude": []})
-    return select_from_matrix(turned, replace(request, options=options), labels)
+    return select_from_matrix(turned, request.with_options(columns=None, exclude=[]), labels)

@@ -106,7 +106,12 @@ def _roles(data: Dataset) -> dict[str, Annotation]:
     """The id, the target and the groups; and the file, if only that tells some ids apart."""
     labels = {"id": data.ids, "target": data.target, "groups": data.groups}
     roles = {name: Annotation.of(values) for name, values in labels.items() if values is not None}
-    if data.ids is not None and FILE in data.obs and FILE not in data.carried and _repeat(data.ids):
+    if (
+        data.ids is not None
+        and FILE in data.obs
+        and FILE not in data.carried
+        and ids_repeat(data.ids)
+    ):
         return {FILE: data.obs[FILE]} | roles
     return roles
 
@@ -123,7 +128,7 @@ def _texts(annotation: Annotation, band: slice) -> list[str]:
     return [text or "" for text in annotation.select(band).texts()]
 
 
-def _repeat(ids: Any) -> bool:
+def ids_repeat(ids: Any) -> bool:
     """Whether two ids have one hash. If all do not fit in memory, each reading takes a share."""
     shares = math.ceil(2 * _HASH_BYTES * len(ids) / max(spare_memory(), BAND))
     for share in range(shares):
