@@ -69,6 +69,11 @@ def subtract_row(values: Array, row: Array, out: Array) -> Array:
     return out
 
 
+def diagonal_of(matrices: Array) -> Array:
+    """A writable view of the diagonal of a matrix, or of each in a stack."""
+    return np.einsum("...ii->...i", matrices)
+
+
 @dataclass(eq=False)
 class Total:
     """A summary that adds arrays of any precision in float64, converting only the first."""

@@ -209,7 +209,9 @@ def cross_validate(plan: EvaluationPlan) -> Evaluation:
             'evaluate: "nested" adds nothing without a sweep or a comparison. Every step is '
             "refitted in each fold, so the score is no tuning score."
         )
-    nested = [one.added_to(by_candidate[one.candidate][at]) for at, one in enumerate(choices)]
+    nested = [
+        by_candidate[one.candidate][at].with_effort(one.effort) for at, one in enumerate(choices)
+    ]
     method = _repeated(splits.method, repeats)
     if scorer.learner is None and scorer.reference.standardized:
         method += ", against the standardized columns"

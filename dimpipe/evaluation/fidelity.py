@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array
+from dimpipe.arrays.points import as_dense
 from dimpipe.arrays.weights import divisor, total_weight, weighted, weighted_variance
 from dimpipe.base.inputs import as_dataset
 from dimpipe.base.pipeline import Pipeline
@@ -26,7 +27,7 @@ from dimpipe.evaluation.options import RECALL, RECONSTRUCTION, TRUSTWORTHINESS
 from dimpipe.evaluation.recall import TrueNeighbors
 from dimpipe.evaluation.splits import TrainTestSplit, transform
 from dimpipe.learners.scoring.jackknife import Jackknife
-from dimpipe.manifold.trustworthiness import trustworthiness_of_rows
+from dimpipe.manifold.trustworthiness import N_NEIGHBORS, trustworthiness_of_rows
 from dimpipe.preprocessing.filter_rows import FilterRows
 from dimpipe.preprocessing.impute import Impute
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
@@ -150,7 +151,7 @@ def fidelity(
 def _gathered(data: Dataset, positions: Array) -> Array:
     every = np.arange(len(positions))
     rows = gather_rows(rows_at(data, positions), every, FLOAT64, label="drawing held-out rows")
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+    return as_dense(rows)
 
 
 def _fill_with_means(rows: Array, weights: Array | None) -> None:
@@ -184,9 +185,9 @@ def _measures(sample: _Sample, size: int) -> Fidelity:
     return found
 
 
-def chance_trustworthiness(rows: int, n_neighbors: int = 5) -> float:
+def chance_trustworthiness(rows: int) -> float:
     """What an embedding with no information scores: each neighbour's rank is uniform."""
-    count = min(n_neighbors, (rows - 1) // 2)
+    count = min(N_NEIGHBORS, (rows - 1) // 2)
     excess = (rows - 1 - count) * (rows - count) / (2 * (rows - 1))
     return 1 - 2 * excess / (2 * rows - 3 * count - 1)
 

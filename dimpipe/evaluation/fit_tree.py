@@ -47,7 +47,7 @@ def _fit_branch(shared: tuple[SplitAt, SplitScorer], item: tuple[int, Branch]) -
     number, branch = item
     split, scorer = split_at(number), scorer.on_split(number)
     pipeline = Pipeline([step.unfitted() for step in branch.steps])
-    stopwatch = _Stopwatch()
+    stopwatch = Stopwatch()
     with explaining_refusals(branch.name):
         output = _fit_steps(pipeline, split, branch)
     effort = stopwatch.read()
@@ -81,7 +81,7 @@ def _fit_steps(pipeline: Pipeline, split: TrainTestSplit, branch: Branch) -> Tra
 
 
 def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: str) -> Scored:
-    stopwatch, results = _Stopwatch(), dict[int, SplitResult]()
+    stopwatch, results = Stopwatch(), dict[int, SplitResult]()
     try:
         for own, sizes in scorer.for_leaf(leaf):
             results.update(zip(sizes, own.score(split, list(sizes.values())), strict=True))
@@ -104,7 +104,7 @@ def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: st
     ]
 
 
-class _Stopwatch:
+class Stopwatch:
     """Measures the seconds and the passes since it was made."""
 
     def __init__(self) -> None:
@@ -120,11 +120,8 @@ def _add_efforts(scored: Scored, efforts: Sequence[Effort]) -> Scored:
     Timings are not handed down the tree instead, because the journal knows a task by a hash of its
     arguments. A timing among them would differ in a resumed run, and no saved result would match.
     """
-    seconds, passes = sum(one.seconds for one in efforts), sum(one.passes for one in efforts)
-    return [
-        (number, replace(one, fit_seconds=one.fit_seconds + seconds, passes=one.passes + passes))
-        for number, one in scored
-    ]
+    total = Effort(sum(one.passes for one in efforts), sum(one.seconds for one in efforts))
+    return [(number, one.with_effort(total)) for number, one in scored]
 
 
 @contextmanager

@@ -4,18 +4,17 @@ The sweep scores every candidate on every split anyway. So the nested score need
 a split: it is the score there of the candidate that the split's training rows chose.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from dimpipe.engine.session import current
+from dimpipe.base.pipeline import Effort
 from dimpipe.errors import DataError, JobError
 from dimpipe.evaluation.candidates import Branch, Candidate
-from dimpipe.evaluation.fit_tree import fit_tree
+from dimpipe.evaluation.fit_tree import Stopwatch, fit_tree
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.evaluation.results import CandidateResult, choose
-from dimpipe.evaluation.scoring import SplitResult, SplitScorer
+from dimpipe.evaluation.scoring import SplitScorer
 from dimpipe.evaluation.splits import Splits
 
 
@@ -24,12 +23,7 @@ class InnerChoice:
     """The number of the candidate that some training rows chose, and what choosing took."""
 
     candidate: int
-    seconds: float
-    passes: int
-
-    def added_to(self, result: SplitResult) -> SplitResult:
-        seconds, passes = result.fit_seconds + self.seconds, result.passes + self.passes
-        return replace(result, fit_seconds=seconds, passes=passes)
+    effort: Effort
 
 
 @contextmanager
@@ -51,10 +45,9 @@ def choose_among(
     scorer: SplitScorer,
     parallel: bool,
 ) -> InnerChoice:
-    started, passes = time.perf_counter(), len(current().passes)
+    stopwatch = Stopwatch()
     results = [CandidateResult(candidate, []) for candidate in candidates]
     with inner.held():
         for number, result in fit_tree(tree, inner, scorer.for_splits(inner), parallel):
             results[number].splits.append(result)
-    chosen = results.index(choose(results))
-    return InnerChoice(chosen, time.perf_counter() - started, len(current().passes) - passes)
+    return InnerChoice(results.index(choose(results)), stopwatch.read())

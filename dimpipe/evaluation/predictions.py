@@ -128,7 +128,7 @@ class Predictions:
         """The `keep` columns at these row numbers. They stay unread if the numbers are."""
         return Annotations(
             {
-                name: replace(one, values=mapped_labels(partial(_at, one.values), rows))
+                name: replace(one, values=mapped_labels(one.values.__getitem__, rows))
                 for name, one in self.carried.opened(self.carried).items()
             }
         )
@@ -143,7 +143,3 @@ class Predictions:
         if self.repeats > 1:
             columns["repeat"] = joined_labels(list(map(np.broadcast_to, repeat, lengths)))
         return columns
-
-
-def _at(values: Array, rows: Array) -> Array:
-    return values[rows]

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from dimpipe.base.pipeline import Effort
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.errors import JobError
@@ -60,6 +61,11 @@ class SplitResult:
     passes: int = 0
     failure: str = ""
     """Why an optional candidate could not be scored."""
+
+    def with_effort(self, fitting: Effort) -> Self:
+        """With the cost of more fitting added."""
+        seconds, passes = self.fit_seconds + fitting.seconds, self.passes + fitting.passes
+        return replace(self, fit_seconds=seconds, passes=passes)
 
 
 @dataclass(frozen=True, eq=False)

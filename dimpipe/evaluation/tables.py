@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dimpipe.arrays.core import Array, Workspace
+from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.errors import JobError
 from dimpipe.evaluation.predictions import OUTPUTS, PREDICTION, ROW, TARGET, Predictions
@@ -17,9 +17,8 @@ from dimpipe.io.writing import BandedTable
 from dimpipe.registry import unique_names
 from dimpipe.storage.labels import StoredLabels, as_text, mapped_labels
 from dimpipe.storage.paths import AnyPath, zarr_store
-from dimpipe.storage.stored import Region
 from dimpipe.storage.zarr.chunks import Chunks
-from dimpipe.storage.zarr.source import read_region
+from dimpipe.storage.zarr.source import read_span
 from dimpipe.storage.zarr.stores import open_zarr
 from dimpipe.storage.zarr.writing import consolidate, save_array
 
@@ -66,7 +65,7 @@ def open_table(folder: AnyPath, entries: list[str], what: str) -> BandedTable:
 
     def column(name: str) -> StoredLabels:
         chunks = Chunks(root[name], f"{folder}/{STORE}/{name}")
-        return StoredLabels(partial(_read, chunks), root[name].shape[0])
+        return StoredLabels(partial(read_span, chunks), root[name].shape[0])
 
     if what == "stability":
         labels = {"feature": column("feature")}
@@ -94,10 +93,3 @@ def _table(
 
 def _as_columns(values: StoredLabels, start: int, stop: int) -> Array:
     return values[start:stop].reshape(stop - start, -1).T
-
-
-def _read(chunks: Chunks, start: int, stop: int) -> Array:
-    values = np.empty((stop - start, *chunks.array.shape[1:]), chunks.array.dtype)
-    region: Region = (slice(start, stop), *(slice(0, size) for size in values.shape[1:]))
-    read_region(chunks, region, values, Workspace())
-    return as_text(values) if values.dtype.kind == "T" else values

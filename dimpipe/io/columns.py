@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotations
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
@@ -198,7 +199,7 @@ def _values(data: Dataset) -> Array:
         rows, footprint = data.allowing_missing(), Footprint(densifies=True)
         return vector_of_rows(rows, _of_block, data.dtype, footprint, label="reading labels")[0]
     column = collect(data.allowing_missing(), label="reading labels")
-    return whole_if_possible((column if isinstance(column, np.ndarray) else column.toarray())[:, 0])
+    return whole_if_possible(as_dense(column)[:, 0])
 
 
 def whole_if_possible(values: Array) -> Array:

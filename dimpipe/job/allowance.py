@@ -38,14 +38,14 @@ def unused_allowance(job: Job, data: Dataset) -> int:
 
 def _spares_numba(job: Job, data: Dataset) -> bool:
     """Every budget for sparse data has room for Numba, but on small data these steps need none."""
-    names = {step.name for candidate in job.candidates for step in candidate.steps}
+    names = {step.name for step in job.all_steps}
     return (
         data.sparse and not is_fused(data) and job.evaluate is None and names <= _UNCOMPILED_STEPS
     )
 
 
 def _uses_core_alone(job: Job, data: Dataset) -> bool:
-    for step in (step for candidate in job.candidates for step in candidate.steps):
+    for step in job.all_steps:
         criterion = getattr(step.checked(), "criterion", None)
         if step.name not in _CORE_STEPS or (criterion and criterion.name == "tree"):
             return False

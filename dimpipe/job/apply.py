@@ -19,22 +19,17 @@ from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError, JobError, listing
 from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import PathLike
-from dimpipe.io.files import input_paths
-from dimpipe.io.options import Input
 from dimpipe.io.writers import Export, ExportOptions, Writer, ending_of, find_writer
-from dimpipe.job.cluster.config import Cluster
-from dimpipe.job.config.document import Document
-from dimpipe.job.config.job import ClusterFile, use_cluster_file
-from dimpipe.job.config.overrides import overridden
+from dimpipe.job.arguments import ModelArguments
+from dimpipe.job.config.job import ClusterFile
 from dimpipe.job.context import RunContext
 from dimpipe.job.new_rows import open_like_training
-from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.preprocessing.impute import Impute, describe_gaps
 from dimpipe.preprocessing.rowwise import Log1p, Normalize
 from dimpipe.preprocessing.weight import Weight
 from dimpipe.result.atomic import atomic_path, check_free
 from dimpipe.result.manifest import MANIFEST, Result, find_manifest, read_manifest
-from dimpipe.result.model import MODEL, load_steps
+from dimpipe.result.model import load_steps
 from dimpipe.result.rows import DATA, open_rows, save_rows
 from dimpipe.stats.column_stats import count_gaps
 from dimpipe.storage.paths import AnyPath, as_path, remove
@@ -46,20 +41,9 @@ _IN_TRAINING = "in training: "
 _FEWEST_ROWS = 20
 
 
-class _Application(Section, title="apply"):
-    model: Location
-    input: Input
-    output: Location
+class _Application(ModelArguments, title="apply"):
     original: bool = False
     least_squares: bool = False
-    memory: Size | None = None
-    cluster: Cluster = None
-
-    @property
-    def sources(self) -> list[AnyPath]:
-        """The paths that are read. Users may keep other files in the model's folder."""
-        folder = as_path(self.model)
-        return [folder / MODEL, folder / MANIFEST, *input_paths(self.input)]
 
 
 def apply(
@@ -83,9 +67,7 @@ def apply(
     """
     given = {"model": result, "input": {"path": data}, "output": output, "original": original}
     given["least_squares"] = least_squares
-    document = Document("apply", given)
-    use_cluster_file(document, cluster)
-    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Application)
+    task = _Application.of(given, overrides, cluster)
     name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
     if ending_of(name) or ending_of(task.output) or options != ExportOptions():
         check_unmatched(task.input.paths, as_path(task.output))
@@ -137,10 +119,7 @@ def _apply(
     if task.least_squares and (obstacle := _obstacle_to_least_squares(pipeline)):
         raise JobError(f"{task.model}: {obstacle}. Leave out --least-squares.")
     training = read_manifest(as_path(task.model))["job"]["input"]
-    work = task.model_dump(
-        mode="json", exclude={"memory", "cluster", "output"}, context=ABSOLUTE_PATHS
-    )
-    context = RunContext(task.output, task.sources, task.input.paths, work)
+    context = RunContext(task.output, task.sources, task.input.paths, task.work)
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(task.memory, task.cluster) as draft:

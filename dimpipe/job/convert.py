@@ -10,23 +10,19 @@ from dimpipe.io.dispatch import PathLike, open_request
 from dimpipe.io.files import input_paths
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
-from dimpipe.job.cluster.config import Cluster
-from dimpipe.job.config.document import Document
-from dimpipe.job.config.job import ClusterFile, use_cluster_file
-from dimpipe.job.config.overrides import overridden
+from dimpipe.job.arguments import Arguments
+from dimpipe.job.config.job import ClusterFile
 from dimpipe.job.outputs import writing_output
-from dimpipe.params import Location, Section, Size
+from dimpipe.params import Location
 from dimpipe.result.atomic import check_free
 from dimpipe.result.manifest import labelled_lines
 from dimpipe.result.rows import save_rows
 from dimpipe.storage.paths import as_path
 
 
-class _Conversion(Section, title="convert"):
+class _Conversion(Arguments, title="convert"):
     input: Input
     output: Location
-    memory: Size | None = None
-    cluster: Cluster = None
 
 
 def convert(
@@ -38,9 +34,7 @@ def convert(
     cluster: ClusterFile = None,
 ) -> str:
     """Write a store laid out as `data.zarr` is, and describe it. Missing values are kept."""
-    document = Document("convert", {"input": {"path": data}, "output": output})
-    use_cluster_file(document, cluster)
-    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Conversion)
+    task = _Conversion.of({"input": {"path": data}, "output": output}, overrides, cluster)
     path = as_path(task.output)
     if path.suffix.lower() != ".zarr":
         raise JobError(f"{path}: convert writes Zarr. End the name with .zarr.")

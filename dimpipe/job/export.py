@@ -21,11 +21,9 @@ from dimpipe.io.writers import (
     ending_of,
     find_writer,
 )
-from dimpipe.job.cluster.config import Cluster
-from dimpipe.job.config.document import Document
-from dimpipe.job.config.job import ClusterFile, use_cluster_file
+from dimpipe.job.arguments import Arguments
+from dimpipe.job.config.job import ClusterFile
 from dimpipe.job.outputs import writing_output
-from dimpipe.params import Section, Size
 from dimpipe.result.atomic import check_free
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import MODEL, load_steps
@@ -33,9 +31,8 @@ from dimpipe.result.rows import DATA, open_rows
 from dimpipe.storage.paths import as_path
 
 
-class _Resources(Section, title="export"):
-    memory: Size | None = None
-    cluster: Cluster = None
+class _Export(Arguments, title="export"):
+    pass
 
 
 def export(
@@ -58,9 +55,7 @@ def export(
     The workers of a `cluster` write shards. A "reconstruction" is the input as the first
     `components` rebuild it, or else as all of them do.
     """
-    document = Document("export", {"memory": memory})
-    use_cluster_file(document, cluster)
-    given = document.validated(_Resources)
+    given = _Export.of({"memory": memory}, None, cluster)
     folder, name, path = as_path(result), os.fspath(file), as_path(file)
     if not (rebuilds := what == RECONSTRUCTION) and components is not None:
         raise JobError(f"--components is only for --what {RECONSTRUCTION}. Leave it out.")
@@ -90,12 +85,11 @@ def export(
 
 def _rebuilt(chosen: Export, components: int | None, *, on_grid: bool) -> Dataset:
     """The reconstruction, computed into memory or scratch, since writers take only stored rows."""
-    rows, names = chosen.chosen_rows(), list(chosen.steps)
-    names = names[: names.index(chosen.options.step or names[-1]) + 1]
-    steps = {name: chosen.steps[name] for name in names}
+    rows, steps = chosen.chosen_rows(), chosen.chosen_steps()
     data = reconstructed(chosen.name, steps, rows, components)
     if data.columns is None and not on_grid:  # some may be left out, so each has its own number
-        numbers = steps[names[0]].feature_labels()["feature"][passed_columns(list(steps.values()))]
+        fitted = list(steps.values())
+        numbers = fitted[0].feature_labels()["feature"][passed_columns(fitted)]
         data = replace(data, columns=default_names(numbers))
     if data.has_stored_values and data.view.columns is None:
         return data

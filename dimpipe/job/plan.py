@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Step, StepPlan
+from dimpipe.base.step import StepPlan
 from dimpipe.data.categories import with_indicators, with_unseen_levels
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
@@ -164,13 +164,9 @@ def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
     """Open the input. If its rows are to be split without groups, refuse ids that repeat."""
     splits = job.evaluate is not None and job.evaluate.splits_input
     keys = splits and job.input.groups is None
-    data = open_input(job.input, planning=planning, keys=keys, steps=_all_steps(job))
+    data = open_input(job.input, planning=planning, keys=keys, steps=job.all_steps)
     check_ids(data)
     return replace(data, keys={})
-
-
-def _all_steps(job: Job) -> list[Step]:
-    return [step for candidate in job.candidates for step in candidate.steps]
 
 
 def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | None:
@@ -180,7 +176,7 @@ def open_test(job: Job, data: Dataset, *, planning: bool = False) -> Dataset | N
         return None
     check_disjoint(job.input, test)
     with reserving(data.held_bytes):
-        rows = open_input(test, planning=planning, steps=_all_steps(job))
+        rows = open_input(test, planning=planning, steps=job.all_steps)
     if not planning:  # a plan may not have applied the conditions
         check_rows_disjoint(job.input, test, data, rows)
     return rows

@@ -39,8 +39,7 @@ def run(
     `cluster` names a file whose cluster section takes the place of the job's.
     """
     loaded = load_job(job, overrides, cluster)
-    steps = [step for candidate in loaded.candidates for step in candidate.steps]
-    revised = revisions(steps, evaluates=loaded.evaluate is not None)
+    revised = revisions(loaded.all_steps, evaluates=loaded.evaluate is not None)
     context = RunContext(
         loaded.output.path, job_paths(loaded), loaded.patterns, _work(loaded), revised
     )

@@ -10,12 +10,8 @@ from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError
 from dimpipe.io.changes import check_unmatched
 from dimpipe.io.dispatch import PathLike
-from dimpipe.io.files import input_paths
-from dimpipe.io.options import Input
-from dimpipe.job.cluster.config import Cluster
-from dimpipe.job.config.document import Document
-from dimpipe.job.config.job import ClusterFile, use_cluster_file
-from dimpipe.job.config.overrides import overridden
+from dimpipe.job.arguments import ModelArguments
+from dimpipe.job.config.job import ClusterFile
 from dimpipe.job.context import RunContext
 from dimpipe.job.merged_inputs import (
     FILES,
@@ -27,7 +23,6 @@ from dimpipe.job.merged_inputs import (
 )
 from dimpipe.job.new_rows import open_like_training
 from dimpipe.job.update_steps import check_fixed_steps, check_steps, update_steps
-from dimpipe.params import ABSOLUTE_PATHS, Location, Section, Size
 from dimpipe.report.page import write_report
 from dimpipe.result.manifest import MANIFEST, Result, read_manifest
 from dimpipe.result.model import MODEL, load_steps, save_model
@@ -35,12 +30,8 @@ from dimpipe.stats.updatable import Updatable, check_same_levels
 from dimpipe.storage.paths import as_path
 
 
-class _Update(Section, title="update"):
-    model: Location
-    input: Input
-    output: Location
-    memory: Size | None = None
-    cluster: Cluster = None
+class _Update(ModelArguments, title="update"):
+    pass
 
 
 def update(
@@ -62,9 +53,7 @@ def update(
     if isinstance(inherited.get("weights"), dict):  # that file belongs to the old rows
         del inherited["weights"]
     given = {"model": result, "input": {"path": data, **inherited}, "output": output}
-    document = Document("update", given)
-    use_cluster_file(document, cluster)
-    task = overridden(document, overrides, ["input", "memory", "cluster"]).validated(_Update)
+    task = _Update.of(given, overrides, cluster)
     check_steps(task.model, pipeline)
     if training.get("weights") and "weights" not in task.input.model_fields_set:
         raise JobError(
@@ -75,10 +64,8 @@ def update(
     files = file_digests(task.input)
     check_new_files(task.model, manifest, files)
 
-    folder, left_out = as_path(task.model), {"memory", "cluster", "output"}
-    sources = [folder / MODEL, folder / MANIFEST, *input_paths(task.input)]
-    work = {"update": task.model_dump(mode="json", exclude=left_out, context=ABSOLUTE_PATHS)}
-    context = RunContext(task.output, sources, task.input.paths, work, manifest["revisions"])
+    work = {"update": task.work}
+    context = RunContext(task.output, task.sources, task.input.paths, work, manifest["revisions"])
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(task.memory, task.cluster) as draft, reserving(pipeline.model_bytes):

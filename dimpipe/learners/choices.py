@@ -107,9 +107,8 @@ class TunedRidge(Ridge, title="ridge"):
             plans.append(super().plan_leading(problem, list(compress(sizes, ~many))))
         if many.any():
             large = list(compress(sizes, many))
-            plans += [super().plan_leading(_for_tuning(problem), large)] * (
-                1 + len(_ALPHAS_PER_ROW)
-            )
+            tuning = super().plan_leading(_for_tuning(problem), large)
+            plans += [tuning] * (1 + len(_ALPHAS_PER_ROW))
             if problem.observer is not None:
                 plans.append(super().plan_leading(problem, large))
         return highest(access for access, _ in plans), sum(passes for _, passes in plans)

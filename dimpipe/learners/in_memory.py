@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import Array, Matrix
-from dimpipe.arrays.weights import weights_at
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
@@ -106,8 +105,7 @@ def _task(
     for mask in (problem.folds.training(split), problem.folds.testing(split)):
         rows = np.flatnonzero(mask)
         values = _values(table.values, table.places(family.columns), rows)
-        y = None if problem.target is None else np.asarray(problem.y[rows])
-        sides.append((values, y, weights_at(problem.weights, rows)))
+        sides.append((values, *problem.labels_at(rows)))
     (train, y_train, train_weights), (test, y_test, test_weights) = sides
     both = SplitValues(train, test, y_train, y_test, train_weights, test_weights)
     try:

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import Array
+from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, highest
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.native import takes_sparse
 from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.refit import Refit
-from dimpipe.learners.scoring.logits import at_best_temperature
 from dimpipe.learners.scoring.metrics import (
     BRIER,
     LOG_LOSS,
@@ -191,6 +191,11 @@ class Learner(UsesTarget):
         return _BySize(self, problem)
 
 
+def is_too_wide_to_fill(data: Dataset, n_columns: int) -> bool:
+    """Whether so many of its columns should go to a learner sparse, if it can take them so."""
+    return data.sparse and data.view.shift is None and n_columns > _MOST_FILLED_COLUMNS
+
+
 def _class_totals(target: Target, weights: Array | None) -> Array:
     """The weight of each class that has rows."""
     totals = ClassSums.of(target.values, weights, target.n_classes).totals
@@ -212,7 +217,6 @@ class _BySize:
         problem = self.problem
         self._fast = self.learner.fast_scorer(problem)
         self._limit = self.learner.fast_up_to(problem) if self._fast else 0
-        self._stays_sparse = problem.rows.sparse and problem.rows.parts[0].view.shift is None
         first = self._scorer(1)
         self.method, self.more_passes = first.method, first.more_passes
 
@@ -225,7 +229,8 @@ class _BySize:
         return self.learner.sparse_scorer(self.problem)
 
     def _scorer(self, size: int) -> Scorer:
-        if self._stays_sparse and size > _MOST_FILLED_COLUMNS and self._sparse:
+        rows = self.problem.rows
+        if rows.sparse and is_too_wide_to_fill(rows.parts[0], size) and self._sparse:
             return self._sparse
         return self._fast if self._fast and size <= self._limit else self._refit
 
@@ -246,7 +251,4 @@ class _BySize:
         for scorer, served in shares.items():
             places = np.flatnonzero(np.isin(sizes, served))
             scores.put(places, scorer.score(subsets_at(subsets, places)))
-        if not problem.tempered:
-            return scores
-        tested = problem.folds.test @ problem.part_weights * problem.efficiency
-        return replace(scores, values=at_best_temperature(scores.values, tested))
+        return replace(scores, values=problem.at_best_temperature(scores.values))

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import highest
 from dimpipe.learners.folds import linked_units
 from dimpipe.learners.target import Task, is_ambiguous
 from dimpipe.learners.target_kind import means_jump, plan_means_jump
@@ -53,8 +54,7 @@ class Prescan:
             ways.append(plan_means_jump(data))
             aims.append("for whether the target is classes or numbers")
             output = replace(output, task="regression")
-        peak = max(ways, key=lambda way: way.peak)
-        return StepPlan(", and ".join(aims), len(ways) - bool(more), peak, output, more)
+        return StepPlan(", and ".join(aims), len(ways) - bool(more), highest(ways), output, more)
 
     def with_named_task(self, data: Dataset) -> Dataset:
         """The same dataset, with the task that one of the steps names, if any does."""

@@ -15,6 +15,7 @@ from dimpipe.errors import DataError, listing
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.scoring.logits import (
     TEMPERATURES,
+    at_best_temperature,
     brier_losses,
     log_losses,
     log_softmax,
@@ -124,6 +125,12 @@ class LearningProblem(LabelledData):
         error = None if self.observer is None else np.full(shape, np.nan)
         return Scores(values, np.full(shape, np.nan), error)
 
+    def at_best_temperature(self, values: Array) -> Array:
+        """Scores as subsets x splits, whether or not they have a third axis of temperatures."""
+        if not self.tempered:
+            return values
+        return at_best_temperature(values, self.folds.test @ self.part_weights * self.efficiency)
+
     @cached_property
     def class_counts(self) -> Array:
         """The weight of the rows in each of parts x classes. A numeric target is one class."""
@@ -155,6 +162,11 @@ class LearningProblem(LabelledData):
         """The target and the weights of a split's test rows, in memory."""
         true, weights = self._tested_in(split)
         return true[:], weights_at(weights, slice(None))
+
+    def labels_at(self, rows: Array) -> tuple[Array | None, Array | None]:
+        """The target and the weights of these rows, in memory."""
+        y = None if self.target is None else np.asarray(self.y[rows])
+        return y, weights_at(self.weights, rows)
 
     def tested_sums(self, split: int) -> ClassSums:
         """The rows and weights of each class among a split's test rows."""

@@ -163,9 +163,8 @@ def _score_observed(
         predicted = _codes(predicted, classes)
         if problem.probabilistic or hasattr(model, "decision_function"):
             # With no scoring, probabilities come before decision values.
-            values = _logits(model, test, replace(problem, scoring=""), np.unique(split.y_train))[
-                None
-            ]
+            unscored = replace(problem, scoring="")
+            values = _logits(model, test, unscored, np.unique(split.y_train))[None]
         else:
             values = np.eye(len(classes))[predicted].mT
     if is_from_predictions(problem.scoring):
@@ -205,9 +204,8 @@ def weight_parameters(model: Any) -> list[str] | None:
 def _logits(model: Any, test: Matrix, problem: LearningProblem, trained: Array) -> Array:
     """The model's outputs as classes x rows. For ranking, `decision_function` is preferred."""
     logits = np.full((problem.n_classes, test.shape[0]), -np.inf)
-    by_decision = problem.scoring in ("roc_auc", AVERAGE_PRECISION) and hasattr(
-        model, "decision_function"
-    )
+    ranks = problem.scoring in ("roc_auc", AVERAGE_PRECISION)
+    by_decision = ranks and hasattr(model, "decision_function")
     if problem.probabilistic and not by_decision:
         logits[trained] = np.log(np.maximum(model.predict_proba(test), EPSILON**2)).T
     elif (decisions := model.decision_function(test)).ndim == 1:

@@ -12,7 +12,7 @@ from dimpipe.arrays.points import (
     unit_rows,
 )
 
-_N_NEIGHBORS = 5
+N_NEIGHBORS = 5
 BAND = 128
 # Distances that differ by less than this share of the squares that they come from are tied.
 ROUNDING = 1e-13
@@ -29,7 +29,7 @@ def trustworthiness(rows: Matrix, embedded: Array, weights: Array | None = None)
 
 def trustworthiness_of_rows(rows: Matrix, embedded: Array) -> Array:
     size = len(embedded)
-    count = min(_N_NEIGHBORS, (size - 1) // 2)
+    count = min(N_NEIGHBORS, (size - 1) // 2)
     before, after = (Distances(values) for values in (rows, embedded))
     excess = np.zeros(size)
     for top in range(0, size, BAND):

@@ -14,13 +14,16 @@ from dimpipe.base.step import Role, Step, StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError, JobError, listing, suggestion
 from dimpipe.learners.by_date import default_splitter
+from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.learner import Learner
 from dimpipe.learners.prescan import Prescan
+from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.splitters import Ordered, Shuffled, Splitter
 from dimpipe.learners.target import Target, TaskParameter, sample_mask
-from dimpipe.learners.uses_target import UsesTarget
+from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.params import Count, Natural, Range, Seed, doc, expecting
 from dimpipe.selection.variables import Variables, variable_names
-from dimpipe.stats.columns import Subset
+from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.units import counted
 
 # A rare class keeps this many rows in a sample: enough to learn from in every fold.
@@ -192,6 +195,14 @@ class Selector(Step):
                 )
         return tuple(sorted(forced))
 
+    def _forced_mask(self, data: Dataset) -> Array:
+        return np.isin(np.arange(len(Variables.of(data))), self._forced(data))
+
+    def _has_fixed_size(self) -> bool:
+        """Whether `n_features` is a number, which leaves room beside the forced columns."""
+        given = self.checked()
+        return isinstance(given.n_features, int) and given.n_features > len(given.include)
+
     def _sizes(self, data: Dataset) -> tuple[int, int]:
         """The fewest and the most columns that may be kept."""
         wanted, forced = self.checked().n_features, len(self._forced(data))
@@ -233,9 +244,26 @@ class Selector(Step):
             self.variable_names_ = variable_names(data)
         self.n_samples_, self.n_samples_used_ = data.shape[0], sample.shape[0]
 
-    def _splitter(self, sample: Dataset, target: Target | None) -> Splitter:
+    def _labelled(self, data: Dataset) -> LabelledData:
+        """The rows to choose on, with their target."""
+        sample = self._sample(data)
+        return LabelledData(StackedRows((sample,)), self._target(data, sample))
+
+    def _folds(self, labelled: LabelledData) -> tuple[Folds, Splitter]:
+        parameters, sample, target = self.checked(), labelled.dataset, labelled.target
         usual = Shuffled(n_splits=self.default_splits)
-        return self.checked().cv or default_splitter(usual, sample, target)
+        splitter = parameters.cv or default_splitter(usual, sample, target)
+        return splitter.folds(Labels.of(sample, target, parameters.random_state or 0)), splitter
+
+    def _problem(self, data: Dataset) -> tuple[LearningProblem, Splitter]:
+        """What the step's learner is cross-validated on."""
+        parameters, labelled, learner = self.checked(), self._labelled(data), self._target_user()
+        assert isinstance(learner, Learner)
+        (folds, splitter), target = self._folds(labelled), labelled.target
+        problem = learner.for_target(target).problem(
+            labelled.rows, target, folds, parameters.scoring, parameters.random_state or 0
+        )
+        return problem, splitter
 
     def _note_folds(self, splitter: Splitter, sample: Dataset) -> None:
         """Keep what the summary should say of them."""

@@ -49,12 +49,16 @@ class Variables:
         return np.diff(self.starts)
 
     @property
+    def is_category(self) -> Array:
+        return self.sizes > 1
+
+    @property
     def first(self) -> Array:
         return self.starts[:-1]
 
     def categories(self) -> Iterator[tuple[int, slice]]:
         """Each category's number, and its indicators."""
-        for variable in np.flatnonzero(self.sizes > 1).tolist():
+        for variable in np.flatnonzero(self.is_category).tolist():
             yield variable, slice(*self.starts[variable : variable + 2].tolist())
 
     def features(self, chosen: Array | Subset) -> Array:
@@ -94,7 +98,7 @@ class Variables:
             codes = np.arange(data.shape[1]) - self.repeat(self.first)
         row_map = RowMap(partial(_coded, self, codes), len(self), FLOAT64, None, 16 * data.shape[1])
         shift, scale = (
-            None if edit is None else np.where(self.sizes > 1, neutral, edit[self.first])
+            None if edit is None else np.where(self.is_category, neutral, edit[self.first])
             for edit, neutral in ((data.view.shift, 0), (data.view.scale, 1))
         )
         coded = unscaled(data).mapped(row_map, variable_names(data)).rescaled(shift, scale)

@@ -8,7 +8,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import AnyLearner
-from dimpipe.learners.folds import Labels, unit_keys
+from dimpipe.learners.folds import unit_keys
 from dimpipe.learners.problem import LearningProblem, Scorer
 from dimpipe.learners.scoring.baseline import baseline, evidence
 from dimpipe.learners.scoring.metrics import Scoring
@@ -52,7 +52,9 @@ class WrapperSelector(SearchingSelector):
     scoring: Scoring = None
 
     def plan(self, data: Dataset) -> StepPlan:
-        (problem, splitter), search = self._problem(data), self._plan_search(data)
+        problem, splitter = self._problem(data)
+        problem.check_folds()
+        search = self._plan_search(data)
         scorer, folds = self._scorer(problem), splitter.describe()
         held = search.record_bytes + problem.nbytes
         with reserving(held):
@@ -87,17 +89,6 @@ class WrapperSelector(SearchingSelector):
 
     def _scorer(self, problem: LearningProblem) -> Scorer:
         return self.checked().learner.for_target(problem.target).scorer(problem)
-
-    def _problem(self, data: Dataset) -> tuple[LearningProblem, Splitter]:
-        parameters = self.checked()
-        seed, sample = parameters.random_state or 0, self._sample(data)
-        target = self._target(data, sample)
-        splitter = self._splitter(sample, target)
-        folds = splitter.folds(Labels.of(sample, target, seed))
-        learner = parameters.learner.for_target(target)
-        problem = learner.problem(StackedRows((sample,)), target, folds, parameters.scoring, seed)
-        problem.check_folds()
-        return problem, splitter
 
     def _score_name(self) -> str:
         return self.scoring_

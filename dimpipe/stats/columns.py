@@ -15,7 +15,7 @@ from dimpipe.data.dataset import Dataset, held_bytes
 from dimpipe.data.edits import View
 from dimpipe.engine.access import Access, access, highest
 from dimpipe.engine.executor import current_client
-from dimpipe.engine.memory import Footprint, over_budget, spare_bytes
+from dimpipe.engine.memory import Footprint, over_budget
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.persist import is_worth_persisting, persist, persisted_bytes, plan_persist
 from dimpipe.engine.session import current, holding
@@ -68,11 +68,6 @@ class StackedRows:
     @property
     def held_bytes(self) -> int:
         return held_bytes(*self.parts)
-
-    @property
-    def spare_bytes(self) -> int:
-        with holding(*self.parts):
-            return spare_bytes(self.parts[0])
 
     def select_columns(self, columns: Array) -> Self:
         return replace(self, parts=tuple(part.select_columns(columns) for part in self.parts))

@@ -9,7 +9,7 @@ import zarr
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dates import CF_UNITS, cf_attributes
-from dimpipe.storage.labels import as_text, in_bands, labels_from, mapped_labels
+from dimpipe.storage.labels import in_bands, labels_from, mapped_labels
 from dimpipe.storage.zarr.chunks import Chunks
 from dimpipe.storage.zarr.source import read_span
 from dimpipe.storage.zarr.writing import save_array
@@ -83,22 +83,17 @@ def _load(group: Any, columns: dict[str, Any], name: str, wanted: Any) -> dict[s
         read = partial(_read_column, values, gaps, np.dtype(about["dtype"]))
         found[column] = Annotation(
             labels_from(read, values.array.shape[0]),
-            levels and _read(levels, 0, levels.array.shape[0]),
+            levels and read_span(levels, 0, levels.array.shape[0]),
             about["attributes"],
         )
     return found
 
 
-def _read(chunks: Chunks, start: int, stop: int) -> Array:
-    values = read_span(chunks, start, stop)
-    return as_text(values) if values.dtype.kind == "T" else values
-
-
 def _read_column(values: Chunks, gaps: Chunks | None, dtype: Any, start: int, stop: int) -> Array:
-    stored = _read(values, start, stop)
+    stored = read_span(values, start, stop)
     if gaps is None:
         return stored.view(dtype) if dtype.kind == "M" else stored
-    absent = _read(gaps, start, stop)
+    absent = read_span(gaps, start, stop)
     if dtype.kind == "O":
         return np.where(absent, np.array(None), stored)
     return np.ma.masked_array(stored, absent)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from dimpipe.base.step import Role
+from dimpipe.base.step import Role, Step
 from dimpipe.errors import JobError, suggestion
 from dimpipe.evaluation.candidates import STEPS_ALONE, Candidate
 from dimpipe.evaluation.options import EvaluateSection, complete_test_input, with_step_defaults
@@ -175,6 +175,11 @@ class Job(Section, title="a job"):
         if self.compare is None:
             return self.model_copy(update={"steps": chosen.steps})
         return self.model_copy(update={"compare": self.compare | {chosen.name: chosen.steps}})
+
+    @property
+    def all_steps(self) -> list[Step]:
+        """Those of every candidate."""
+        return [step for candidate in self.candidates for step in candidate.steps]
 
     @property
     def inputs(self) -> list[Input]:

@@ -133,9 +133,8 @@ def class_counts_of_block(folds: Folds, truth: Array, fitted: Fitted, block: Blo
         for (family, models), span in zip(fitted, spans, strict=True):
             own = counts[split, span]
             if len(family.members) == 1 and not models.diagonal:
-                predicted = models.logits(split, values.take(rows, axis=0), family)[0].argmax(
-                    axis=0
-                )
+                [logits] = models.logits(split, values.take(rows, axis=0), family)
+                predicted = logits.argmax(axis=0)
                 right = predicted == true
                 own[0, 0] = np.bincount(predicted[right], weights_at(weights, right), classes)
                 own[0, 1] = np.bincount(predicted, weights, classes)

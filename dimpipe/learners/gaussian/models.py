@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.weights import divisor
 from dimpipe.learners.gaussian.classifiers import Models
@@ -44,7 +44,7 @@ def fit_lda(
     """
     # With a shared covariance, the class axis holds one scatter, pooled within the classes.
     scatter, members = by_class.scatter[:, 0].copy(), family.members
-    squares = np.einsum("...ii->...i", scatter)  # a writable view of the diagonals
+    squares = diagonal_of(scatter)
     np.maximum(squares, LEAST_WITHIN_SHARE * together.squares, out=squares)
     covariance = scatter / together.count[:, None, None]
     centres = _centres(by_class, together).mT
@@ -85,7 +85,7 @@ def _estimated_shrinkage(
     held = np.zeros((len(members), correlations.shape[1]))
     np.put_along_axis(held, sampled, 1, axis=1)
     squares = correlations**2
-    np.einsum("...ii->...i", squares)[...] = 0
+    diagonal_of(squares)[...] = 0
     n_sampled = together.varies[:, sampled].sum(axis=2)
     n_varying = together.varies[:, members].sum(axis=2)
     sums = ((held @ squares) * held).sum(axis=2)
@@ -133,19 +133,19 @@ def fit_qda(shrinkage: float, by_class: Moments, together: Moments, family: Subs
     pooled = np.maximum(by_class.squares.sum(axis=1), LEAST_WITHIN_SHARE * together.squares)
     scale = np.where(together.varies, pooled / together.count[:, None], np.inf)[:, None] ** -0.5
     covariances *= scale[..., None] * scale[..., None, :]
-    diagonals = np.einsum("...ii->...i", covariances)
+    diagonals = diagonal_of(covariances)
     flat = ~by_class.varies & (shrinkage == 0)
     diagonals += JITTER * np.maximum(diagonals, JITTER) + (scale == 0)
     covariances = submatrices(covariances, members)
     roots = np.linalg.cholesky(covariances)
-    unexplained = np.einsum("...ii->...i", roots) ** 2 / diagonals[:, :, members]
+    unexplained = diagonal_of(roots) ** 2 / diagonals[:, :, members]
     flat = (flat & (scale > 0))[:, :, members]
     singular = ((unexplained < 1000 * JITTER) | flat).any(axis=3)
     if singular.any():
         extra = np.broadcast_to(family.size / counts[..., 0], singular.shape)[singular, None, None]
         roots[singular] = np.linalg.cholesky(covariances[singular] + extra * np.eye(family.size))
     roots = roots.swapaxes(1, 2)
-    constant = _log_priors(by_class) - np.log(np.einsum("...ii->...i", roots)).sum(axis=3)
+    constant = _log_priors(by_class) - np.log(diagonal_of(roots)).sum(axis=3)
     whitening = np.linalg.inv(roots) * scale[:, 0, members][:, :, None, None] / np.sqrt(2)
     return Models(together.mean, constant, None, _centres(by_class, together), whitening)
 

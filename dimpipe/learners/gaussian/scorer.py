@@ -160,9 +160,8 @@ class GaussianScorer:
             held += _AREA_COPIES * self._leads_per_pass * self._logit_bytes
             line += 16 * self._leads_per_pass
         elif self._logit_bytes:
-            held += (_AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES) * max(
-                self._logit_bytes, _MODEL_BYTES // 2
-            )
+            copies = _AREA_COPIES if self.problem.scoring in AUCS else _LOGIT_COPIES
+            held += copies * max(self._logit_bytes, _MODEL_BYTES // 2)
         return Footprint(
             cell=32, line=line, summary=counts, held=held, densifies=True, numba=self._compiled
         )

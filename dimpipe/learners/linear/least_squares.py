@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.arrays.moments import Moments
 from dimpipe.engine.access import Access
 from dimpipe.learners.linear.solving import solve_family
@@ -31,7 +31,7 @@ def algebra_bytes(sets: int, size: int, width: int) -> int:
 def penalized(scatter: Array, counts: Array, alpha: float, standardize: bool) -> Array:
     """The scatter matrices plus ridge's penalty: alpha, or alpha x each column's variance."""
     matrices = scatter.copy()
-    diagonal = np.einsum("...ii->...i", matrices)
+    diagonal = diagonal_of(matrices)
     diagonal += alpha * diagonal / counts[:, None] if standardize else alpha
     return matrices
 

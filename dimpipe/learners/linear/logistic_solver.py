@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.arrays.weights import weighted
 
 MOST_NEWTON_WEIGHTS = 100
@@ -112,10 +112,8 @@ class Objective:
     def _quasi_newton(self, weights: Array) -> Array | None:
         """L-BFGS, from one matrix that stands for the curvature of every class."""
         (gradient, chances), shape = self.gradient(weights), weights.shape
-        loss, history = (
-            self._loss(weights, chances),
-            deque[tuple[Array, Array]](maxlen=REMEMBERED_STEPS),
-        )
+        loss = self._loss(weights, chances)
+        history = deque[tuple[Array, Array]](maxlen=REMEMBERED_STEPS)
         for number in range(_MOST_QUASI_STEPS):
             if number == 0 or (number >= 4 and number.bit_count() == 1):
                 guess = self._rough_inverse(chances, shape)
@@ -171,6 +169,6 @@ def _recalled(
 
 
 def _penalized(hessian: Array, penalty: Array) -> Array:
-    diagonal = np.einsum("ii->i", hessian)
+    diagonal = diagonal_of(hessian)
     diagonal += penalty + _LEAST_PENALTY * (1 + diagonal)
     return hessian

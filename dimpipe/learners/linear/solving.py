@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.learners.problem import SubsetFamily
 
 JITTER = 1e-12
@@ -16,11 +16,11 @@ _BATCH_CELLS = 2**20
 
 def unit_diagonal(matrices: Array, varies: Array) -> tuple[Array, Array]:
     """The matrices scaled to a diagonal of 1, and the scales: 0 for a column that is constant."""
-    diagonal = np.einsum("...ii->...i", matrices)
+    diagonal = diagonal_of(matrices)
     usable = varies & (diagonal > 0)
     scale = usable / np.sqrt(np.where(usable, diagonal, 1))
     scaled = matrices * scale[..., None] * scale[..., None, :]
-    np.einsum("...ii->...i", scaled)[...] = 1 + JITTER
+    diagonal_of(scaled)[...] = 1 + JITTER
     return scaled, scale
 
 
@@ -61,10 +61,8 @@ def solve_shrunk_family(
     if family.size == len(family.columns) - 1:
         solve, dropped = _shrunk_solver(matrices, shrinkage), _dropped(members)
         subsets = np.arange(len(members))
-        whole, column = (
-            solve(sides[:, None]),
-            solve(np.eye(family.size + 1)[None, dropped, :, None]),
-        )
+        whole = solve(sides[:, None])
+        column = solve(np.eye(family.size + 1)[None, dropped, :, None])
         ratio = whole[:, subsets, dropped] / column[:, subsets, dropped]
         return (whole - column * ratio[:, :, None])[:, subsets[:, None], members]
     parts, identity = [], np.eye(family.size)

@@ -11,7 +11,6 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
-from dimpipe.learners.folds import Labels
 from dimpipe.learners.learner import Learner
 from dimpipe.learners.problem import LearnerError, LearningProblem
 from dimpipe.learners.splitters import Ordered, Splitter
@@ -21,7 +20,6 @@ from dimpipe.selection.embedded.estimator_fits import EstimatorFits, FitRequest,
 from dimpipe.selection.embedded.rfe import Elimination, Rfe
 from dimpipe.selection.selector import Selector
 from dimpipe.selection.variables import Variables, variable_names
-from dimpipe.stats.columns import StackedRows
 from dimpipe.units import MB, counted
 
 # What importing scikit-learn's ensembles, or a boosting library, adds to a process.
@@ -46,14 +44,6 @@ class EliminatingSelector(Selector):
         assert isinstance(learner, Learner)
         return learner
 
-    def _problem(self, data: Dataset) -> tuple[LearningProblem, Splitter]:
-        parameters, sample = self.checked(), self._sample(data)
-        seed, target = parameters.random_state or 0, self._target(data, sample)
-        splitter = self._splitter(sample, target)
-        folds = splitter.folds(Labels.of(sample, target, seed))
-        rows = StackedRows((sample,))
-        return self._learner().problem(rows, target, folds, parameters.scoring, seed), splitter
-
     def _plan_elimination(self, data: Dataset) -> StepPlan:
         (problem, _), method = self._problem(data), self.checked().method
         estimator, held = self._learner().estimator(problem), _LIBRARY_BYTES + problem.nbytes
@@ -75,7 +65,7 @@ class EliminatingSelector(Selector):
         (problem, splitter), method = self._problem(data), self.checked().method
         sample, variables = problem.dataset, Variables.of(data)
         fits = self._fits(problem, splitter, plan.choices)
-        forced = np.isin(np.arange(len(variables)), self._forced(data))
+        forced = self._forced_mask(data)
         by_method = self._by_boruta if isinstance(method, Boruta) else self._by_rfe
         order, size, by_variable = by_method(fits, forced, *self._sizes(data))
         by_variable["ranking"] = np.argsort(order) + 1
@@ -136,9 +126,7 @@ class EliminatingSelector(Selector):
         return record.order(forced), int(np.clip(size, smallest, largest)), learned
 
     def nested_parameter(self) -> str | None:
-        given = self.checked()
-        counts = isinstance(given.n_features, int) and given.n_features > len(given.include)
-        return "n_features" if counts and self._eliminates() else None
+        return "n_features" if self._has_fixed_size() and self._eliminates() else None
 
     def covering(self, smallest: int) -> Self:
         method = self.checked().method

@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse
 
 from dimpipe.arrays.core import Array, Matrix
-from dimpipe.arrays.weights import weights_at
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import BudgetError
 from dimpipe.learners.in_memory import SplitValues
+from dimpipe.learners.learner import is_too_wide_to_fill
 from dimpipe.learners.native import on_threads, takes_categories, takes_gaps, takes_sparse
 from dimpipe.learners.problem import FitError, LearnerError, LearningProblem
 from dimpipe.learners.refit import as_fit_error, as_rows, fit_model, score_fitted
@@ -33,8 +33,6 @@ from dimpipe.stats.columns import (
     table_footprint,
 )
 
-# Sparse data of more columns than this is not filled in, if the estimator can take it so.
-_MOST_FILLED_COLUMNS = 500
 # A fit's own rows, and the copies that estimators commonly make.
 _COPIES = 3
 _NODE_BYTES = 64
@@ -79,9 +77,9 @@ class Layout:
         variables, gaps = Variables.of(data), takes_gaps(estimator)
         data, is_coded = data.allowing_missing() if gaps else data, np.zeros(len(variables), bool)
         if variables.categorical and takes_categories(estimator):
-            data, is_coded = variables.coded(data), variables.sizes > 1
+            data, is_coded = variables.coded(data), variables.is_category
             variables = Variables(np.arange(len(variables) + 1))
-        wide = data.sparse and data.view.shift is None and data.shape[1] > _MOST_FILLED_COLUMNS
+        wide = is_too_wide_to_fill(data, data.shape[1])
         return cls(StackedRows((data,)), variables, is_coded, wide and takes_sparse(estimator))
 
     def plan(self, estimator: Any, n_classes: int, shadows: bool) -> tuple[int, Access]:
@@ -154,7 +152,7 @@ class EstimatorFits:
         chosen = np.append(request.variables, request.shadows[:, 0])
         runs = Variables(np.append(0, np.cumsum(self.variables.sizes[chosen])))
         categories = runs.first[self.is_coded[chosen]].tolist()
-        y, weights = self._labels(train)
+        y, weights = problem.labels_at(train)
         with on_threads(model, threads):
             values = self._values(request, train)
             rows = values.T if isinstance(values, np.ndarray) else as_rows(values)
@@ -163,7 +161,7 @@ class EstimatorFits:
             del rows, values
             if not (request.scores or self.permutes):
                 return FitResult(importances)
-            y_test, test_weights = self._labels(test)
+            y_test, test_weights = problem.labels_at(test)
             split = SplitValues(np.empty(0), np.empty(0), y, y_test, weights, test_weights)
             if request.ranks and self.permutes:
                 importances = self._permuted(model, request, split, test, runs, importances)
@@ -195,10 +193,6 @@ class EstimatorFits:
             return train, train[:0]
         folds, split = self.problem.folds, request.split
         return np.flatnonzero(folds.training(split)), np.flatnonzero(folds.testing(split))
-
-    def _labels(self, rows: Array) -> tuple[Array | None, Array | None]:
-        y = None if self.problem.target is None else np.asarray(self.problem.y[rows])
-        return y, weights_at(self.problem.weights, rows)
 
     def _values(self, request: FitRequest, rows: Array) -> Matrix:
         """The variables' features and then the shadows', as columns x rows."""

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
 from dimpipe.linalg.kernels.kernel import Kernel
 from dimpipe.selection.embedded.design import Design, Products
@@ -275,7 +275,7 @@ class KernelFits:
         """The dual coefficients, and the Cholesky factor of A, which overwrites the kernel."""
         from scipy.linalg import cho_solve, cholesky
 
-        np.einsum("ii->i", kernel)[...] += self.alpha
+        diagonal_of(kernel)[...] += self.alpha
         factor = cholesky(kernel.T, overwrite_a=True, check_finite=False)
         return cho_solve((factor, False), y, check_finite=False), factor
 

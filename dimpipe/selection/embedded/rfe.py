@@ -9,7 +9,6 @@ from typing import Annotated
 import numpy as np
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.scoring.logits import at_best_temperature
 from dimpipe.params import Choice, Count, Fraction, doc
 from dimpipe.selection.embedded.estimator_fits import EstimatorFits, FitRequest, FitResult
 from dimpipe.selection.search.trials import round_for_ties
@@ -95,12 +94,9 @@ class Elimination:
 
     def curve(self) -> tuple[Array, Array]:
         """The sizes that were scored, from the smallest up, and sizes x folds of their scores."""
-        sizes, problem = sorted(self.scored), self.fits.problem
+        sizes = sorted(self.scored)
         scores = np.array([self.scored[size] for size in sizes])
-        if problem.tempered:
-            tested = problem.folds.test @ problem.part_weights * problem.efficiency
-            scores = at_best_temperature(scores, tested)
-        return np.array(sizes), scores
+        return np.array(sizes), self.fits.problem.at_best_temperature(scores)
 
     def _round_on_folds(self, size: int, *, ranks: bool, scores: bool) -> None:
         shared = self.fits.permutes

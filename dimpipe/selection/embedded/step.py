@@ -12,9 +12,9 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
 from dimpipe.learners.choices import Logistic, Ridge, as_estimator_choice
-from dimpipe.learners.folds import Folds, Labels
+from dimpipe.learners.folds import Folds
 from dimpipe.learners.scoring.metrics import Scoring
-from dimpipe.learners.splitters import CrossValidation, Splitter
+from dimpipe.learners.splitters import CrossValidation
 from dimpipe.learners.third_party import Estimator
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.params import Choice, OneOf, doc, mistake_at
@@ -34,7 +34,6 @@ from dimpipe.selection.search.trials import first_near_best, round_for_ties
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.class_sums import ClassSums
-from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.masks import selected
 
 EMBEDDED_LEARNERS = GatedRidge, GatedLogistic, GatedKernelRidge, Lasso
@@ -113,7 +112,8 @@ class EmbeddedSelector(EliminatingSelector):
         if self._eliminates():
             return self._plan_elimination(data)
         learner = self.checked().learner
-        labelled, folds, _ = self._labelled_and_folds(data)
+        labelled = self._labelled(data)
+        folds, _ = self._folds(labelled)
         with reserving(numba=learner.numba):
             kind, access = plan_design(learner, labelled, folds)
         return StepPlan(
@@ -126,22 +126,14 @@ class EmbeddedSelector(EliminatingSelector):
             choices=kind,
         )
 
-    def _labelled_and_folds(self, data: Dataset) -> tuple[LabelledData, Folds, Splitter]:
-        parameters, sample = self.checked(), self._sample(data)
-        target = self._target(data, sample)
-        splitter = self._splitter(sample, target)
-        folds = splitter.folds(Labels.of(sample, target, parameters.random_state or 0))
-        return LabelledData(StackedRows((sample,)), target), folds, splitter
-
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
         if self._eliminates():
             self._eliminate(data, plan)
             return
         learner, sizes = self.checked().learner, self._sizes(data)
-        labelled, folds, splitter = self._labelled_and_folds(data)
-        variables = Variables.of(data)
-        forced = np.zeros(len(variables), bool)
-        forced[list(self._forced(data))] = True
+        labelled = self._labelled(data)
+        folds, splitter = self._folds(labelled)
+        variables, forced = Variables.of(data), self._forced_mask(data)
         shared = learner, load_design(labelled, folds, plan.choices), forced
         [path] = map_tasks(_path, shared, [sizes], label=learner.name)
         self.n_classes_ = labelled.n_classes

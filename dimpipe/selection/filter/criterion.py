@@ -34,7 +34,7 @@ class CodedData(LabelledData):
         """See `Variables.coded`."""
         variables = Variables.of(labelled.dataset)
         rows = StackedRows((variables.coded(labelled.dataset, codes),))
-        return cls(rows, labelled.target, variables.sizes > 1, weights=labelled.weights)
+        return cls(rows, labelled.target, variables.is_category, weights=labelled.weights)
 
 
 class Filter(UsesTarget):

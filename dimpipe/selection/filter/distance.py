@@ -11,10 +11,10 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.weights import divisor
-from dimpipe.engine.access import Access
+from dimpipe.engine.access import Access, highest
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices
 from dimpipe.learners.problem import subset_families
@@ -118,7 +118,7 @@ class _Distance(Filter):
         moments = self._grouping(labelled, size).plan()
         if not self.own_covariances:
             return moments
-        return max(moments, plan_higher_moments(labelled), key=lambda way: way.peak)
+        return highest([moments, plan_higher_moments(labelled)])
 
     def held_bytes(self, labelled: LabelledData) -> int:
         return 8 * labelled.n_classes * labelled.rows.shape[1] if self.own_covariances else 0
@@ -205,7 +205,7 @@ def _smoothing(classes: Moments) -> Array:
 def _whitened(covariances: Array, vectors: Array) -> tuple[Array, Array]:
     """L^-1 v for each covariance L L' and vector v, and the covariances' log determinants."""
     roots = np.sqrt(covariances) if vectors.shape[-1] == 1 else np.linalg.cholesky(covariances)
-    pivots, whitened = np.einsum("...ii->...i", roots), vectors.copy()
+    pivots, whitened = diagonal_of(roots), vectors.copy()
     # NumPy has no triangular solve for a stack of matrices.
     for at in range(vectors.shape[-1]):
         whitened[..., at] -= np.vecdot(roots[..., at, :at], whitened[..., :at])

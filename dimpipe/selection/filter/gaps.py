@@ -1,16 +1,15 @@
 """Rows with gaps, for criteria that have no bin to put them in."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, DType, Matrix
+from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import divisor
-from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
+from dimpipe.data.row_edits import Filling
 from dimpipe.engine.rows import stays_sparse
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.stats.column_stats import ColumnStats, column_stats
@@ -38,7 +37,7 @@ class GappyData(LabelledData):
         means = np.nan_to_num(means)
         density = data.density if stays_sparse(data) else None
         row_bytes = round(16 * width * (1 if density is None else density))
-        filling = RowMap(partial(_filled, means, dtype), width, dtype, density, row_bytes)
+        filling = RowMap(Filling(means, dtype), width, dtype, density, row_bytes)
         rows = StackedRows((data.mapped(filling, data.columns),))
         return cls(rows, labelled.target, data, stats, means, weights=labelled.weights)
 
@@ -46,12 +45,3 @@ class GappyData(LabelledData):
     def gappy(self) -> Array:
         """The features that have gaps."""
         return np.flatnonzero(self.stats.missing)
-
-
-def _filled(means: Array, dtype: DType, block: Block) -> Matrix:
-    values = block.values(dtype)
-    if isinstance(values, np.ndarray):
-        return np.where(np.isnan(values), means.astype(dtype), values)
-    gaps = np.isnan(values.data)
-    values.data[gaps] = means[values.indices[gaps]]
-    return values

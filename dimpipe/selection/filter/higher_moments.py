@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, Matrix
+from dimpipe.arrays.core import FLOAT32, FLOAT64, Array, Matrix, unsigned
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.weights import total_weight, weighted
 from dimpipe.data.block import Block
@@ -121,9 +121,7 @@ class _PowerSums:
         if isinstance(values, np.ndarray):
             sums = of_dense(np.ascontiguousarray(values, dtype), labels, weights, copies, products)
         else:
-            # Numba does not check unsigned indices for being negative.
-            indices = values.indices.view(f"u{values.indices.itemsize}")
-            entries = values.data.astype(dtype, copy=False)
+            entries, indices = values.data.astype(dtype, copy=False), unsigned(values.indices)
             sums = of_sparse(entries, indices, values.indptr, labels, weights, copies, products)
         extremes, origin, powers = sums
         label_weights = np.bincount(labels, weights, len(products))

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import Access, access
+from dimpipe.engine.access import Access, access, highest
 from dimpipe.engine.executor import capacity
 from dimpipe.engine.passes import map_tasks
 from dimpipe.errors import DataError
@@ -117,7 +117,7 @@ class Binned(Filter):
         edges[: self.n_bins - 1] = self._edges(data, seed)
         if data.view.allow_missing:
             edges[self.n_bins - 1] = np.finfo(data.float_dtype).max
-        edges[:, variables.sizes > 1] = between_levels[:, None]
+        edges[:, variables.is_category] = between_levels[:, None]
         return binning.binned(data, edges), binning.first_bins(data, edges)
 
     def _counts(self, labelled: LabelledData, bins: Dataset) -> Array:
@@ -132,9 +132,7 @@ class Binned(Filter):
     def _plan_counting(self, labelled: LabelledData, n_labels: int) -> Access:
         bins, n_bins = self._bins_meta(labelled), self._most_bins(labelled)
         counting = access(bins, binning.counting_footprint(bins, n_bins, n_labels))
-        return max(
-            binning.plan_edges(CodedData.of(labelled).dataset), counting, key=lambda way: way.peak
-        )
+        return highest([binning.plan_edges(CodedData.of(labelled).dataset), counting])
 
 
 class _Contingency(Binned):
@@ -173,7 +171,7 @@ class _Contingency(Binned):
         if size == 1:
             return counting
         loading = self._loader(labelled, self._bins_meta(labelled)).plan(size)
-        return max(counting, loading, key=lambda way: way.peak)
+        return highest([counting, loading])
 
     def _loader(self, labelled: LabelledData, bins: Dataset) -> ColumnLoader:
         n_rows, n_bins = bins.shape[0], self._most_bins(labelled)

@@ -12,8 +12,8 @@ from dimpipe.selection.filter.higher_moments import HigherMoments
 from dimpipe.selection.variables import Variables
 from dimpipe.storage.labels import as_text
 
-# Keeps the effect size of a column that marks a class perfectly finite.
-_LEAST_UNEXPLAINED = 1e-15
+LEAST_UNEXPLAINED = 1e-15
+"""Keeps the F and the effect size finite for a column that predicts the target perfectly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,9 @@ class Markers:
         counts = np.where((counts > 0) & (counts < total), counts, np.nan)
         # Standardized values sum to zero, so the other rows' sum is minus the class's.
         gaps = columns.products * (1 / counts + 1 / (total - counts))
-        within = np.maximum(1 - gaps * columns.products / total, _LEAST_UNEXPLAINED)
+        within = np.maximum(1 - gaps * columns.products / total, LEAST_UNEXPLAINED)
         variables = Variables.of(labelled.dataset)
-        gaps[:, variables.repeat(variables.sizes > 1)] = np.nan
+        gaps[:, variables.repeat(variables.is_category)] = np.nan
         effect_sizes = gaps / np.sqrt(within * total / np.maximum(total - 2, 1))
         return cls(labelled.target.classes, gaps * columns.std, effect_sizes)
 

@@ -135,11 +135,8 @@ class _Present:
         cls, columns: HigherMoments, labels: Array, whole_target: HigherMoments, whole: bool
     ) -> Self:
         # The target's extremes over all rows bound those over a column's own.
-        (low, high), gap, total = (
-            whole_target.standardized[:2, 0],
-            whole_target.end_gap[0],
-            labels[1],
-        )
+        (low, high), gap = whole_target.standardized[:2, 0], whole_target.end_gap[0]
+        total = labels[1]
         extremes = np.tile([[low], [low + gap], [high - gap], [high]], len(total))
         powers = labels[2:7] / divisor(total) / (high - low) ** np.arange(1, 6)[:, None]
         target = HigherMoments.of_means(extremes, 0 * total, powers, 0 * total[None])
@@ -149,11 +146,8 @@ class _Present:
             n_rows = ratio(total**2, np.maximum(squares, ratio(spread, target.std**2)))
         columns = replace(columns, products=ratio(columns.products, target.std))
         r_squared = np.minimum(ratio(columns.products[0], total) ** 2, 1)
-        mean, std = (
-            whole_target.mean + whole_target.std * target.mean,
-            whole_target.std * target.std,
-        )
-        target = replace(target, mean=mean, std=std)
+        mean = whole_target.mean + whole_target.std * target.mean
+        target = replace(target, mean=mean, std=whole_target.std * target.std)
         return cls(columns, total[None], r_squared, r_squared, n_rows, target=target)
 
     @cached_property

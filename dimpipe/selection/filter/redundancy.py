@@ -12,7 +12,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.access import Access
+from dimpipe.engine.access import Access, highest
 from dimpipe.engine.session import reserving
 from dimpipe.learners.linear.least_squares import FAMILY_SIZE, SPARE_COLUMNS, algebra_bytes
 from dimpipe.learners.linear.solving import submatrices, unit_diagonal
@@ -192,7 +192,7 @@ class Cfs(_Pairwise, title="cfs"):
         moments = _columns_and_target(labelled, size).plan()
         if not auto_size:
             return moments
-        return max(moments, plan_higher_moments(labelled), key=lambda way: way.peak)
+        return highest([moments, plan_higher_moments(labelled)])
 
     def uses_numba(self, labelled: LabelledData, auto_size: bool) -> bool:
         return auto_size or self.uses_bins(labelled)

@@ -221,10 +221,8 @@ def _dispersions(mean: Array, variance: Array, *, skips_absent: bool) -> Array:
         return scores
     levels = np.log1p(mean)
     edges = np.linspace(levels[scores != -np.inf].min(), levels.max(), _BINS + 1)[1:-1]
-    bins, dispersions = (
-        np.searchsorted(edges, levels[varies]),
-        np.log(variance[varies] / mean[varies]),
-    )
+    bins = np.searchsorted(edges, levels[varies])
+    dispersions = np.log(variance[varies] / mean[varies])
     sizes = np.bincount(bins)[bins]
     gaps = dispersions - np.bincount(bins, dispersions)[bins] / sizes
     spreads = np.sqrt(np.bincount(bins, gaps**2)[bins] / divisor(sizes - 1))

@@ -23,14 +23,13 @@ from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.filter.categories import Levels, as_unlikely
 from dimpipe.selection.filter.criterion import Ranking
 from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
+from dimpipe.selection.filter.markers import LEAST_UNEXPLAINED
 from dimpipe.selection.search.trials import best_first
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.class_sums import ClassSums
 from dimpipe.storage.labels import mapped_labels, sum_bands
 
 DEFAULT_FDR = 0.05
-# Keeps the F of a column that predicts the target perfectly finite.
-_LEAST_UNEXPLAINED = 1e-15
 # A column moves down the ranking only if the F distribution understates its p-value by more than
 # this factor, so that Gaussian columns stay in the order of their scores.
 _LEEWAY = 5
@@ -317,7 +316,7 @@ class Association:
         # R^2 = 1 - exp(-deviance / n). The last two lines interpolate between those.
         skewness, kurtosis = summaries[:, 2], summaries[:, 3]
         free = np.clip((kurtosis - skewness**2 - 1) / 2, 1e-6, 1)
-        share = np.minimum(free * deviances / self.n_rows, 1 - _LEAST_UNEXPLAINED)
+        share = np.minimum(free * deviances / self.n_rows, 1 - LEAST_UNEXPLAINED)
         return -np.expm1(np.log1p(-share) / free)
 
 
@@ -331,7 +330,7 @@ def _squared_products(y: Array, weights: Array) -> float:
 
 def _f_statistics(r_squared: Array, degrees: Array) -> Array:
     model, residual = degrees
-    return r_squared / np.maximum(1 - r_squared, _LEAST_UNEXPLAINED) * residual / model
+    return r_squared / np.maximum(1 - r_squared, LEAST_UNEXPLAINED) * residual / model
 
 
 def f_pvalues(r_squared: Array, degrees: Array) -> Array:

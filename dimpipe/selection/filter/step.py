@@ -9,6 +9,7 @@ from dimpipe.base.outputs import ModelTable
 from dimpipe.base.step import StepPlan
 from dimpipe.data.bad_values import MissingValueError
 from dimpipe.data.dataset import Dataset
+from dimpipe.engine.access import highest
 from dimpipe.engine.session import reserving
 from dimpipe.errors import JobError, listing
 from dimpipe.learners.uses_target import LabelledData
@@ -36,7 +37,6 @@ from dimpipe.selection.search.systematic import Forward, Rank
 from dimpipe.selection.search.trials import Search, best_first
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
-from dimpipe.stats.columns import StackedRows
 from dimpipe.units import counted
 
 FILTERS = (
@@ -122,7 +122,7 @@ class FilterSelector(SearchingSelector):
         return StepPlan(
             f"{search.words} by {criterion.name}{sampled}",
             criterion.planned_passes(labelled) + len(scoring_levels),
-            max([access, *scoring_levels], key=lambda way: way.peak),
+            highest([access, *scoring_levels]),
             self._output_meta(data),
             more_passes=more_passes,
             model_bytes=search.record_bytes // 2 + markers,
@@ -176,7 +176,7 @@ class FilterSelector(SearchingSelector):
         """Keep the best columns of a ranking, and record it as a search of single columns."""
         criterion, variables = self.checked().criterion, Variables.of(data)
         (smallest, size), width = self._sizes(data), len(variables)
-        forced = np.isin(np.arange(width), self._forced(data))
+        forced = self._forced_mask(data)
         if criterion.has_pvalues and data.groups is None:
             assert ranking.pvalues is not None
             qvalues = benjamini_hochberg(ranking.pvalues)
@@ -213,7 +213,6 @@ class FilterSelector(SearchingSelector):
         return tables
 
     def _labelled(self, data: Dataset) -> LabelledData:
-        """The rows to choose on, with their target."""
         parameters = self.checked()
         criterion = parameters.criterion
         if criterion.has_pvalues and data.groups is not None and _auto_size(parameters):
@@ -221,8 +220,7 @@ class FilterSelector(SearchingSelector):
                 f"{self.name}: rows of one group are not independent, so {criterion.name} has no "
                 "p-values to choose a size by. Give n_features a number."
             )
-        sample = self._sample(data)
-        return LabelledData(StackedRows((sample,)), self._target(data, sample))
+        return super()._labelled(data)
 
     def _sign(self) -> int:
         return self.checked().criterion.sign

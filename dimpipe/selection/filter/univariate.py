@@ -31,9 +31,8 @@ class Variance(Filter, title="variance"):
         data = labelled.dataset
         moments = column_moments(data)
         variances = moments.variance
-        if isinstance(
-            labelled, GappyData
-        ):  # a gap's mean adds to the count, but not to the squares
+        if isinstance(labelled, GappyData):
+            # A gap's mean adds to the count, but not to the squares.
             variances *= max(moments.count - 1, 1) / np.maximum(labelled.stats.present - 1, 1)
         return Ranking(Variables.of(data).sum(variances))
 
@@ -64,11 +63,8 @@ class Cosine(_FromAssociation, title="cosine"):
 
     def rank(self, labelled: LabelledData, seed: int) -> Ranking:
         association = association_of(labelled)
-        columns, counts, target = (
-            association.columns,
-            association.totals,
-            association.numeric_target,
-        )
+        columns, counts = association.columns, association.totals
+        target = association.numeric_target
         centered, total = columns.products * columns.std, counts.sum(axis=0)
         if target is None:
             projections = ratio(centered + counts * columns.mean, np.sqrt(counts))
@@ -87,7 +83,7 @@ class Cosine(_FromAssociation, title="cosine"):
             return np.sqrt(centered_share * r_squared)
 
         # A category has no zero to measure from, and is scored as a centred column would be.
-        is_category = association.variables.sizes > 1
+        is_category = association.variables.is_category
         scores[is_category] = of_centered(association.r_squared[is_category])
         # The score alone cannot rank: any column far from zero has a large cosine with a large
         # class.

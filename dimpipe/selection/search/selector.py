@@ -106,9 +106,9 @@ class SearchingSelector(Selector):
 
     def nested_parameter(self) -> str | None:
         given = self.checked()
-        counts = isinstance(given.n_features, int) and given.n_features > len(given.include)
         may_stop = given.max_evaluations or given.patience
-        return "n_features" if counts and self._strategy().nests() and not may_stop else None
+        nests = self._has_fixed_size() and self._strategy().nests()
+        return "n_features" if nests and not may_stop else None
 
     def _strategy(self) -> Search:
         return self.checked().search

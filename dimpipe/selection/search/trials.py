@@ -190,9 +190,8 @@ class Trials:
         order = best_first(means)
         sizes, first = np.unique(subset_sizes(subsets)[order], return_index=True)
         for size, place in zip(sizes.tolist(), order[first].tolist(), strict=True):
-            if size not in self.best or round_for_ties(means[place]) > round_for_ties(
-                self.best[size].score
-            ):
+            best = self.best.get(size)
+            if best is None or round_for_ties(means[place]) > round_for_ties(best.score):
                 error = by_fold[place].std(ddof=1) / np.sqrt(folds) if folds > 1 else 0.0
                 self.best[size] = Trial(subsets[place], float(means[place]), float(error))
 

@@ -11,6 +11,7 @@ import zarr
 from dimpipe.arrays.core import Array, Workspace
 from dimpipe.storage.csr import CsrSource
 from dimpipe.storage.flat import Flat
+from dimpipe.storage.labels import as_text
 from dimpipe.storage.ranges import WINDOW_BYTES
 from dimpipe.storage.source import Source, check_matrix
 from dimpipe.storage.stored import INFLATING_RATE, Region, Stored, buffer_for, chunks_under
@@ -87,10 +88,11 @@ def _with_fetched(
 
 
 def read_span(chunks: Chunks, start: int, stop: int) -> Array:
-    """Part of a vector of any type."""
-    values = np.empty(stop - start, chunks.array.dtype)
-    read_region(chunks, (slice(start, stop),), values, Workspace())
-    return values
+    """Part of an array of any type, along its first axis. Texts come as `str`."""
+    values = np.empty((stop - start, *chunks.array.shape[1:]), chunks.array.dtype)
+    region = slice(start, stop), *(slice(0, size) for size in values.shape[1:])
+    read_region(chunks, region, values, Workspace())
+    return as_text(values) if values.dtype.kind == "T" else values
 
 
 def read_whole(array: zarr.Array[Any], name: str) -> Array:
