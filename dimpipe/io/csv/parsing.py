@@ -1,4 +1,4 @@
-"""Parses the pieces of a text table with Arrow."""
+"""Parses the pieces of a text table."""
 
 import copy
 import csv
@@ -58,11 +58,12 @@ class Above:
 class Parser:
     """Turns pieces of text into features and labels.
 
-    Arrow's typed parser is tried first. A piece that it refuses is parsed as text and cleaned up.
+    The loop in `plain.py` is tried first, if `compiled`, and then Arrow's typed parser. A piece
+    that both refuse is parsed as text and cleaned up.
     """
 
-    def __init__(self, file: TextFile, roles: Roles, options: Input) -> None:
-        self.file, self.roles, self.options = file, roles, options
+    def __init__(self, file: TextFile, roles: Roles, options: Input, compiled: bool) -> None:
+        self.file, self.roles, self.options, self.compiled = file, roles, options, compiled
         self.dialect, self.columns = file.dialect, file.dialect.columns
         self.features = np.array(roles.features, np.intp)
         self.undecided = {at for at in roles.features if self.columns[at].kind == "empty"}
@@ -115,7 +116,8 @@ class Parser:
         """A piece, the text of its rows, and their values or None. Safe on any thread."""
         text = single_spaced(piece.text) if self.dialect.separator == " " else piece.text
         try:
-            parsed = self._in_one_column(text) if self._wide else None
+            parsed = self._by_loop(piece, text) if self.compiled else None
+            parsed = parsed or (self._in_one_column(text) if self._wide else None)
             parsed = parsed or self._parsed(self._table(text, typed=True))
         except pa.ArrowInvalid:
             return piece, text, None
@@ -214,6 +216,20 @@ class Parser:
         """The values, with NaN for the user's numeric codes of a missing value."""
         codes = self.options.missing_numbers
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def _by_loop(self, piece: Piece, text: bytes) -> ParsedPiece | None:
+        from dimpipe.io.csv.plain import parse_plain
+
+        dialect, labels = self.dialect, self.roles.labels
+        texts, places = sorted(set(labels.values())), np.full(len(self.columns), -1)
+        places[self.features] = np.arange(len(self.features))
+        if self.text_columns or dialect.decimal != "." or (places[texts] >= 0).any():
+            return None
+        found = parse_plain(text, piece.lines, dialect.separator, dialect.missing, places, texts)
+        if found is None:
+            return None
+        cells = {label: found[1][texts.index(at)] for label, at in labels.items()}
+        return ParsedPiece(self._decoded(found[0]), cells)
 
     def _in_one_column(self, text: bytes) -> ParsedPiece | None:
         """Parse a wide run of features as one long column, and the cells around it as a table.

@@ -13,7 +13,9 @@ from dimpipe.arrays.core import FLOAT64
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.executor import capacity
+from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.engine.serialization import digest
+from dimpipe.engine.session import current
 from dimpipe.errors import DataError
 from dimpipe.io.csv.cells import stray_word
 from dimpipe.io.csv.dialect import Dialect, sniff
@@ -53,6 +55,8 @@ SMALLEST_PIECE, LARGEST_PIECE = 1 * MB, 16 * MB
 _USUAL_PIECE, _PIECE_PER_COLUMN = 2 * MB, 100
 # Memory for each byte parsed: a one-digit cell is two bytes, but eight in Arrow and eight in NumPy.
 _BYTES_PER_BYTE = 12
+# With less text than this, or a smaller budget, Numba costs more than its loop saves.
+_LEAST_COMPILED_BYTES, _LEAST_COMPILED_MEMORY = 400 * MB, 6 * NUMBA_BYTES
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ def read_csv(
     text_bytes = pieces * max(part.longest for part in rows.parts) / rows.share
     piece = max(parser.file.piece_bytes, _USUAL_PIECE)
     source.reader_bytes = round(_BYTES_PER_BYTE * min(piece, text_bytes))
+    source.reader_bytes += _room_for_numba(parser.file.path, request)
     data = table_dataset(source, columns, roles, **dataset_fields(labels, request))
     numbers = [at for at in roles.features if at not in text_columns]
     if text_columns:
@@ -177,7 +182,15 @@ def _parser(
     roles = with_keys(name, assign_roles(name, columns, request), columns, request)
     dialect, size = replace(sniffed, columns=columns), piece_bytes(len(columns))
     file = TextFile(path.absolute(), name, dialect, options.encoding, size, sheet)
-    return Parser(file, with_annotations(roles, columns, request), options)
+    compiled = _room_for_numba(path, request) == NUMBA_BYTES and not request.planning
+    return Parser(file, with_annotations(roles, columns, request), options, compiled)
+
+
+def _room_for_numba(path: Path, request: Request) -> int:
+    """It grows with the budget, and no faster, so that more memory never leaves a job less."""
+    if path.stat().st_size * request.files < _LEAST_COMPILED_BYTES:
+        return 0
+    return min(max(current().memory - _LEAST_COMPILED_MEMORY + NUMBA_BYTES, 0), NUMBA_BYTES)
 
 
 def _without_totals(rows: _Rows, request: Request) -> tuple[Extent, list[str], int]:
