@@ -117,7 +117,7 @@ def _number(text: Array, at: Any) -> tuple[float, Any]:
     negative = text[at] == _MINUS
     start = at + np.uint64(negative)
     digits, at = _digits(text, start, np.uint64(0))
-    power, count = 0, np.int64(at - start)
+    power, count = np.int64(0), np.int64(at - start)
     if text[at] == _POINT:
         start = at + _ONE
         digits, at = _digits(text, start, digits)
@@ -148,7 +148,7 @@ def _digits(text: Array, at: Any, digits: Any) -> tuple[Any, Any]:
 
 
 @_compiled
-def _nearest(digits: Any, power: int) -> float:
+def _nearest(digits: Any, power: Any) -> float:
     """`digits * 10**power`, by a product of about 100 bits (Dekker, 1971); NaN if too few."""
     if abs(power) > _LARGEST_POWER:
         return np.nan

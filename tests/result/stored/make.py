@@ -84,7 +84,7 @@ JOBS = {
         "output": {"rows": ["standardize", "pca"]},
     },
     "cells": {
-        "input": "counts.npz",
+        "input": "genes.npz",
         "steps": [
             {"normalize": {"target_sum": "median"}},
             "log1p",
@@ -124,6 +124,8 @@ def write_inputs(folder: Path, rows: int, seed: int) -> None:
         note=table.name.mask(table.index % 3 == 0),
     ).to_parquet(folder / "typed.parquet")
     scipy.sparse.save_npz(folder / "counts.npz", scipy.sparse.csr_array(np.floor(x / 1.5)))
+    genes = random.poisson(np.tile(x, 5) * np.geomspace(0.1, 3, 30))
+    scipy.sparse.save_npz(folder / "genes.npz", scipy.sparse.csr_array(genes))
     places = {"lat": [0.0, 60.0], "lon": [10.0, 20.0, 30.0]}
     maps = {"heat": (("time", "lat", "lon"), x.reshape(rows, 2, 3).astype("float32"))}
     xarray.Dataset(maps, places).to_zarr(folder / "maps.zarr", consolidated=False)
