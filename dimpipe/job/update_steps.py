@@ -5,13 +5,14 @@ a scale of each column, the drift, so a later step's saved moments can be correc
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import Role, Step
+from dimpipe.base.step import Role, Step, StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import View
 from dimpipe.errors import JobError
@@ -19,17 +20,20 @@ from dimpipe.stats.updatable import Updatable
 from dimpipe.storage.source import MemorySource
 
 _REMEDY = "Fit the job again on all the rows"
+_STALE_SCORES = "later steps were fitted on scores that would all change"
 
 
 def check_steps(model: str, pipeline: Pipeline) -> None:
     """Refuse whatever the steps alone show cannot be updated exactly."""
-    for position, (name, step) in enumerate(pipeline.named_steps.items()):
+    reduced = ""
+    for name, step in pipeline.named_steps.items():
         if isinstance(step, Updatable):
             step.check_updatable(f"{model}: ")
         elif step.role is not Role.PREPARES:
             raise _refusal(model, name, "only standardize, covariance and pca merge moments")
-        if step.role is Role.REDUCES and position < len(pipeline) - 1:
-            raise _refusal(model, name, "later steps were fitted on scores that would all change")
+        if reduced and step.role is not Role.PREPARES:
+            raise _refusal(model, reduced, _STALE_SCORES)
+        reduced = name if step.role is Role.REDUCES else reduced
     if not any(isinstance(step, Updatable) for step in pipeline):
         raise JobError(f"{model} has no standardize, covariance or pca to update. {_REMEDY}.")
 
@@ -37,8 +41,9 @@ def check_steps(model: str, pipeline: Pipeline) -> None:
 def check_fixed_steps(model: str, pipeline: Pipeline, data: Dataset) -> None:
     """Refuse other steps if they learn from values, or lose the moments. This reads nothing."""
     merging = ""
-    for name, step in pipeline.named_steps.items():
+    for position, (name, step) in enumerate(pipeline.named_steps.items()):
         if step.role is Role.REDUCES:
+            _check_later_steps(model, name, list(pipeline)[position:], data)
             return
         data = step.features.taken_from(data)
         if isinstance(step, Updatable):
@@ -46,13 +51,25 @@ def check_fixed_steps(model: str, pipeline: Pipeline, data: Dataset) -> None:
         else:
             plan = step.planned_for(data)
             output = plan.output
-            if plan.passes > step.transforming_passes():
+            if _learns(step, plan):
                 raise _refusal(model, name, "it learns from the rows, and keeps no moments")
         linear = len(output.stages) == len(data.stages) and output.shape == data.shape
         if merging and (step.drops_rows or not linear):
             why = f"it follows {merging}, and does more than shift and scale the columns"
             raise _refusal(model, name, why)
         data = output
+
+
+def _check_later_steps(model: str, name: str, steps: list[Step], data: Dataset) -> None:
+    """Refuse steps that learn from the scores of `name`, which is the first of `steps`."""
+    for earlier, step in pairwise(steps):
+        data = earlier.transform_dataset(data)
+        if isinstance(step, Updatable) or _learns(step, step.planned_for(data)):
+            raise _refusal(model, name, _STALE_SCORES)
+
+
+def _learns(step: Step, plan: StepPlan) -> bool:
+    return plan.passes > step.transforming_passes()
 
 
 def _refusal(model: str, name: str, reason: str) -> JobError:
@@ -89,6 +106,11 @@ def update_steps(pipeline: Pipeline, data: Dataset) -> Update:
         if new.role is Role.PREPARES and (drift is not None or new is not old):
             drift = _drift_after(old, new, drift)
         data = new.transform_dataset(data)
+    for old in list(pipeline)[len(steps) :]:
+        # These learn nothing from values, but the number of components may have changed.
+        data = steps[-1].transform_dataset(data)
+        steps.append(old.unfitted())
+        steps[-1].fit_dataset(data)
     assert added is not None
     return Update(Pipeline(steps), added)
 

@@ -41,6 +41,8 @@ def fit(steps, path="parts/0.csv", output="first", options=PLAIN):
     [
         ([PCA], PLAIN),
         (["standardize"], PLAIN),
+        ([PCA, "normalize"], PLAIN),
+        (["standardize", {"pca": {"n_components": 0.95}}, "normalize"], PLAIN),
         (["standardize", PCA], PLAIN | {"weights": "w", "where": {"room": ["flat", "tent"]}}),
         (["standardize", PCA], {"categorical": "auto"}),
         ([{"filter_rows": {"min_sum": 200}}, "log1p", "standardize", "covariance", PCA], PLAIN),
@@ -108,6 +110,9 @@ def test_no_input_is_merged_twice(table):
         (["standardize", "normalize", PCA], "normalize cannot .* more than shift and scale"),
         (["covariance", "log1p", PCA], "log1p cannot .* follows covariance"),
         ([PCA, "standardize"], "pca cannot .* later steps"),
+        ([PCA, {"normalize": {"target_sum": "median"}}], "pca cannot .* later steps"),
+        ([PCA, "impute"], "pca cannot .* later steps"),
+        ([PCA, "pca"], "pca cannot .* later steps"),
         (["svd"], "svd cannot"),
         ([{"pca": {"n_components": "auto"}}], "shuffles the rows"),
         ([{"pca": {"save_moments": False}}], "moments were not saved"),
