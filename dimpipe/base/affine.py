@@ -48,10 +48,10 @@ def folded(name: str, steps: Mapping[str, Step]) -> Affine:
     for key, step in steps.items():
         edited = _edits_of(step)
         if isinstance(edited, str):
-            partly = f", or add --step {earlier} for the steps before it" if earlier else ""
+            partly = f" --step {earlier} gives the steps before it." if earlier else ""
             raise JobError(
                 f"{name}: {key} is not affine, so no matrix can stand for it: {edited}. "
-                f'Use "dimpipe apply", fit again without it{partly}.'
+                f'Use "dimpipe apply", or fit again without it.{partly}'
             )
         for stage in edited.stages:
             assert stage.row_map.affine is not None

@@ -163,5 +163,6 @@ def find_writer(name: str, options: ExportOptions) -> Writer:
     for option, value in vars(options).items():
         if value is not None and option not in WRITERS[ending].options:
             able = ", ".join(other for other in WRITERS if option in WRITERS[other].options)
-            raise JobError(f"{name}: --{option} is only for {able}. Rename it, or leave that out.")
+            given = f"--what {value}" if option == "what" else f"--{option}"
+            raise JobError(f"{name}: {given} is only for {able}. Rename it, or leave that out.")
     return WRITERS[ending]
