@@ -6,6 +6,7 @@ A condition is a value or pattern, None for a gap, a list of conditions, `{from:
 
 import json
 from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Annotated, Any
@@ -150,6 +151,40 @@ def _number(text: str) -> float:
     if text.lower() in BOOLEANS:
         return BOOLEANS[text.lower()]
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def around_the_globe(condition: Any, longitudes: Annotation) -> Any:
+    """The condition with each range also a turn east and west, so -80 to 40 finds 300."""
+    if longitudes.kind != "number":
+        return condition
+    degrees = np.ma.getdata(longitudes.values[:])[~longitudes.gaps()]
+    # More than one turn is an index that has a longitude's name.
+    return _turned(condition) if len(degrees) and np.ptp(degrees) <= 360 else condition
+
+
+def _turned(condition: Any) -> Any:
+    if isinstance(condition, list):
+        return [_turned(one) for one in condition]
+    if isinstance(condition, dict) and "not" in condition:
+        return {"not": _turned(condition["not"])}
+    if not (ends := _both_ends(condition)):
+        return condition
+    return [{"from": str(ends[0] + turn), "to": str(ends[1] + turn)} for turn in (0, -360, 360)]
+
+
+def runs_downwards(condition: Any) -> bool:
+    ends = _both_ends(condition)
+    return ends is not None and float(ends[0]) > float(ends[1])
+
+
+def _both_ends(condition: Any) -> tuple[Decimal, Decimal] | None:
+    """Of a range between two numbers. As decimals, they take a shift with no rounding."""
+    if not isinstance(condition, dict) or set(condition) != {"from", "to"}:
+        return None
+    try:
+        return Decimal(condition["from"]), Decimal(condition["to"])
+    except InvalidOperation:
+        return None
 
 
 def spelled(condition: Any) -> str:

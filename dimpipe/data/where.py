@@ -7,7 +7,14 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation
-from dimpipe.data.conditions import describe_values, meets, spelled
+from dimpipe.data.cf import role_of
+from dimpipe.data.conditions import (
+    around_the_globe,
+    describe_values,
+    meets,
+    runs_downwards,
+    spelled,
+)
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.lookup import has_row_annotation, row_annotations
 from dimpipe.errors import DataError, suggestion
@@ -73,15 +80,21 @@ def _meeting_all(
 ) -> Array:
     """Which of the rows or columns that are `left` meet every condition. None is an error."""
     for name, condition in where.items():
-        mask = meets(found[name], condition, f'{file}: "{name}"')
+        is_longitude = noun == "column" and role_of(name, found[name].attributes) == "longitude"
+        wanted = around_the_globe(condition, found[name]) if is_longitude else condition
+        mask = meets(found[name], wanted, f'{file}: "{name}"')
         if left is not None:
             mask = persisted(mapped_labels(np.logical_and, mask, left))
         if not count_true(mask):
             among = found[name] if left is None else found[name].select(left)
             which = "It" if left is None else f"In the {noun}s that meet the earlier conditions, it"
+            remedy = 'Correct "where".'
+            if runs_downwards(condition):
+                remedy = 'Put the lower end under "from".'
+                remedy += " To cross 0 or 180, write -80 to 40, or 120 to 260." * is_longitude
             raise DataError(
                 f'{file}: no {noun} has "{name}: {spelled(condition)}". {which} holds '
-                f'{describe_values(among)}. Correct "where".'
+                f"{describe_values(among)}. {remedy}"
             )
         left = mask
     assert left is not None

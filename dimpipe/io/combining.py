@@ -21,7 +21,7 @@ from dimpipe.io.request import Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.calls import NO_CALL, Calls, narrow_form
-from dimpipe.storage.labels import concatenate_labels
+from dimpipe.storage.labels import concatenate_labels, is_long
 from dimpipe.storage.source import Source
 from dimpipe.storage.stacked import StackedPart, StackedSource
 from dimpipe.units import counted
@@ -59,13 +59,34 @@ def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
     names = dict.fromkeys(key for part in parts for key in part.keys)
     lengths = [part.shape[0] for part in parts]
+    source_obs = concatenate_tables([part.source_obs for part in parts], lengths)
+    notices["times"] = _shared_times(name, parts, source_obs)
     return replace(
         stacked,
         notices=(*filter(None, notices.values()), *stacked.notices),
         keys={key: concatenate_labels([_key(part, key) for part in parts]) for key in names},
-        source_obs=concatenate_tables([part.source_obs for part in parts], lengths),
+        source_obs=source_obs,
         own_obs=tuple(dict.fromkeys(key for part in parts for key in part.own_obs)),
         **labels,
+    )
+
+
+def _shared_times(name: str, parts: Sequence[Dataset], obs: Annotations) -> str:
+    """A notice if files of maps overlap in time. That is no error: an ensemble's members do."""
+    ends = np.cumsum([part.shape[0] for part in parts])
+    if parts[0].grid is None or is_long(ends[-1]):
+        return ""
+    own = obs.opened(key for key in parts[0].own_obs if key in obs)
+    time = next((one for one in own.values() if one.kind == "date"), None)
+    if time is None or time.gaps().any():
+        return ""
+    each = [np.unique(times) for times in np.split(time.values[:], ends[:-1])]
+    times, files = np.unique(np.concatenate(each), return_counts=True)
+    if not len(shared := times[files > 1]):
+        return ""
+    return (
+        f"{name}: the files overlap at {counted(len(shared), 'time')}, first at "
+        f"{replace(time, values=shared[:1]).texts()[0]}. Each file's rows are kept."
     )
 
 

@@ -285,6 +285,38 @@ def test_times_are_those_of_netcdf4(units, numbers):
     assert dimpipe.read(written(data)).ids.tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("lon", "condition", "kept"),
+    [
+        ([0, 60, 120, 180, 240, 300], {"from": -80, "to": 60}, [0, 1, 5]),
+        ([0, 60, 120, 180, 240, 300], {"not": {"from": -120, "to": -60}}, [0, 1, 2, 3]),
+        ([-180, -120, -60, 0, 60, 120], [{"from": 120, "to": 260}], [0, 1, 5]),
+        ([0, 60, 120, 180, 232.3, 300], {"from": -127.7, "to": -60}, [4, 5]),
+        ([0, 60, 120, 180, 240, 300], {"from": 200}, [4, 5]),
+        ([0, 100, 200, 300, 400, 500], {"from": 0, "to": 150}, [0, 1]),
+    ],
+)
+def test_a_range_of_longitudes_holds_in_either_convention(lon, condition, kept):
+    data = dimpipe.read(written(maps().assign_coords(lon=lon)), where={"lon": condition})
+    assert_array_equal(data.to_numpy(), flat(maps().isel(lon=kept)))
+
+
+@pytest.mark.parametrize(("name", "ending"), [("lat", 'under "from".$'), ("lon", "-80 to 40")])
+def test_a_range_that_runs_downwards_is_explained(name, ending):
+    with pytest.raises(DimpipeError, match=ending):
+        dimpipe.read(written(maps()), where={name: {"from": 60, "to": 10}})
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_files_that_overlap_in_time_are_noticed(calendar):
+    written(maps(calendar)[:12], path="a.nc")
+    written(maps(calendar)[12:], path="b.nc")
+    assert not dimpipe.read("*.nc").notices
+    written(maps(calendar)[10:], path="b.nc")
+    (notice,) = dimpipe.read("*.nc").notices
+    assert "overlap at 2 times, first at 2012-11-01" in notice
+
+
 def test_coordinates_and_other_arrays_are_annotations():
     data = curvilinear().to_dataset().assign(nino=("time", VALUES[:, 0, 0]))
     data["sea"] = ("lon", "lat"), VALUES[1].T > 0
