@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ _MOST_FOR_A_SHARE = 2000
 _VARIABLE_GENES, _LEAST_GENES_IN_A_CELL = 2000, 200
 # A panel of fewer genes than this leaves few in a healthy cell too.
 _WHOLE_TRANSCRIPTOME = 10_000
+# PLINK leaves these out of a PCA, where they would part the sexes. It numbers them from 23.
+_NOT_AUTOSOME = re.compile(r"(chr)?(X|Y|XY|M|MT|2[3-6])", re.IGNORECASE)
 
 _HEAD = """\
 # Check this job with "dimpipe plan", and run it with "dimpipe run".
@@ -44,6 +47,9 @@ class Line:
 def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
     """The text of a job for the file `job`. The overrides are options of the input."""
     options = input_options("init", path, overrides)
+    files = expand_all(options.paths)
+    if len(files) > 1 and files[0].suffix == ".h5ad" and "join" not in options.model_fields_set:
+        options = options.model_copy(update={"join": "inner"})  # samples often differ in genes
     if "categorical" not in options.model_fields_set:
         with_text = options.model_copy(update={"categorical": "auto"})
         meta = open_input(with_text, planning=True)
@@ -52,7 +58,7 @@ def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
     data = open_input(options)
     stats = column_stats(scanned_rows(data))
     if isinstance(data.source, Calls):
-        lines = _for_genotypes(data)
+        options, lines = _on_autosomes(options, data), _for_genotypes(data)
     else:
         lines = [Line("impute", "some values are missing")] * bool(stats.missing.any())
         if _is_single_cell(data, options):
@@ -99,6 +105,19 @@ def _for_tables(data: Dataset) -> list[Line]:
     if min(data.shape) > _MOST_FOR_A_SHARE:
         return [*lines, _pca(data, 50)]
     return [*lines, Line({"pca": {"n_components": 0.95}}, "or a count of components")]
+
+
+def _on_autosomes(options: Input, data: Dataset) -> Input:
+    """Leave out the other chromosomes, unless there are only those, or `where` has chosen."""
+    if options.where or (chromosome := data.var.get("chromosome")) is None:
+        return options
+    names = list(dict.fromkeys(chromosome.texts().tolist()))
+    others = [name for name in names if name and _NOT_AUTOSOME.fullmatch(name)]
+    if "27" in names:  # not human, so these numbers are of autosomes
+        others = [name for name in others if not name.isdecimal()]
+    if len(others) in (0, len(names)):
+        return options
+    return options.model_copy(update={"where": {"chromosome": {"not": others}}})
 
 
 def _for_genotypes(data: Dataset) -> list[Line]:

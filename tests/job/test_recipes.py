@@ -62,6 +62,29 @@ def test_cells_are_normalized_only_if_they_are_counts(command, counts):
     assert ("mt-*" in str(job)) == counts
 
 
+def test_samples_that_differ_in_their_genes_keep_those_they_share(command):
+    for name, width in {"a": 40, "b": 30}.items():
+        anndata.AnnData(RANDOM.normal(size=(30, width))).write_h5ad(f"{name}.h5ad")
+    assert suited(command, "*.h5ad")[0]["input"] == {"path": "../*.h5ad", "join": "inner"}
+
+
+@pytest.mark.parametrize(
+    ("chromosomes", "left_out"),
+    [
+        (["2", "X", "MT"], ["X", "MT"]),
+        (["chr22", "chrX"], ["chrX"]),
+        (["22", "23"], ["23"]),
+        (["23", "27", "X"], ["X"]),
+        (["X"], None),
+    ],
+)
+def test_genotypes_are_held_to_the_autosomes(command, chromosomes, left_out):
+    calls = RANDOM.binomial(2, 0.3, (40, 60)).astype(float)
+    to_bed("cohort.bed", calls, {"chromosome": np.resize(chromosomes, 60)})
+    where = suited(command, "cohort.bed")[0]["input"].get("where")
+    assert where == (left_out and {"chromosome": {"not": left_out}})
+
+
 def test_genotypes(command):
     calls = RANDOM.binomial(2, 0.3, (40, 200)).astype(float)
     calls[0, 0] = np.nan
