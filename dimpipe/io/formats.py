@@ -93,6 +93,7 @@ _FILES = [
     IMAGE,
 ]
 _BY_EXTENSION = {name: format for format in _FILES for name in format.extensions.split()}
+_PLINK_OPTIONS = {".pgen": "--pfile", ".vcf": "--vcf", ".bcf": "--bcf"}
 
 
 def companions(path: Path) -> list[Path]:
@@ -163,6 +164,11 @@ def format_of(path: Path) -> Format:
 
 
 def unknown_format(file: Path) -> DataError:
+    if option := _PLINK_OPTIONS.get(extension(file)):
+        return DataError(
+            f"{file}: dimpipe reads genotypes from .bed or VCF Zarr. Convert it first, as with "
+            f'"plink2 {option} ... --make-bed".'
+        )
     known = " ".join([*_BY_EXTENSION, ".zarr", ".zarr.zip"])
     if content := content_of(file):
         cause = f"{file} is {content.name}. {content.advice}."

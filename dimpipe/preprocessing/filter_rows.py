@@ -16,7 +16,7 @@ from dimpipe.engine.access import access
 from dimpipe.engine.bands import vector_of_rows, with_vector
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.rows import stays_sparse
-from dimpipe.errors import DataError, suggestion
+from dimpipe.errors import DataError, listing
 from dimpipe.params import Natural, doc, mistake_at
 from dimpipe.storage.masks import count_true, repeated
 from dimpipe.units import counted
@@ -80,12 +80,15 @@ class FilterRows(Step):
         found = self._judge(data)
         self.n_outside_, self.n_samples_seen_ = found.outside, data.shape[0]
         self.n_dropped_ = found.dropped
-        return self._kept(data, found)
+        return self._kept(data, found, "Widen the limits")
 
     def _transform(self, data: Dataset) -> Dataset:
         found = self._judge(data)
         notice = f"{self.name}: {self._describe(found.dropped, data.shape[0], found.outside)}."
-        return replace(self._kept(data, found), notices=(*data.notices, notice))
+        kept = self._kept(
+            data, found, "New rows are held to the model's limits: fit it with wider ones"
+        )
+        return replace(kept, notices=(*data.notices, notice))
 
     def get_mask(self, X: Any) -> Array:
         """Which rows of `X` stay. Use it on labels that are kept apart from `X`."""
@@ -107,7 +110,7 @@ class FilterRows(Step):
             if not (found := columns_matching(pattern, names, data.var)):
                 raise DataError(
                     f'{data.name}: no column fits "{pattern}" of max_share, in which letter case '
-                    f"counts. {suggestion(pattern, names)}"
+                    f"counts. {_other_pattern(pattern, names, data)}"
                 )
             mask[found] = True
         return masks
@@ -121,11 +124,11 @@ class FilterRows(Step):
         rows, footprint = data.allowing_missing(), _footprint(data)
         return _Verdicts(*vector_of_rows(rows, judge, _BOOL, footprint, label="judging rows"))
 
-    def _kept(self, data: Dataset, found: "_Verdicts") -> Dataset:
+    def _kept(self, data: Dataset, found: "_Verdicts", remedy: str) -> Dataset:
         if found.dropped == data.shape[0]:
             raise DataError(
                 f"{data.name}: {self.name} leaves no row, with "
-                f"{self._describe(found.dropped, found.dropped, found.outside)}. Widen the limits."
+                f"{self._describe(found.dropped, found.dropped, found.outside)}. {remedy}."
             )
         return data.select_rows(found.mask) if found.dropped else data
 
@@ -141,6 +144,13 @@ class FilterRows(Step):
 
     def notices(self) -> list[str]:
         return [] if self._limits() else ["no limit is set, so every row stays."]
+
+
+def _other_pattern(pattern: str, names: Array, data: Dataset) -> str:
+    for spelling in (pattern.lower(), pattern.upper()):
+        if columns_matching(spelling, names, data.var):
+            return f'Did you mean "{spelling}"?'
+    return f"Correct it or remove it. The columns are {listing(names, 4)}."
 
 
 def _footprint(data: Dataset) -> Footprint:

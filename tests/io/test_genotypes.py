@@ -319,3 +319,13 @@ def test_tetraploids_are_flipped_within_four_and_never_matched_to_diploids(tmp_p
     assert_array_equal(values(dimpipe.read([first, second])), np.tile(calls.sum(axis=2).T, (2, 1)))
     with pytest.raises(DimpipeError, match="ploidy of 2"):
         dimpipe.read([first, write_bed(tmp_path / "c.bed", G[:, :2], VARIANTS[:2])])
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "option"),
+    [("x.pgen", b"l\x1b\x10", "--pfile"), ("x.vcf.gz", b"\x1f\x8b\x08", "--vcf")],
+)
+def test_other_genotype_formats_are_sent_to_plink(tmp_path, name, start, option):
+    (tmp_path / name).write_bytes(start)
+    with pytest.raises(DimpipeError, match=f"plink2 {option} ... --make-bed"):
+        dimpipe.read(tmp_path / name)

@@ -49,10 +49,14 @@ def test_a_share_is_of_the_columns_that_a_pattern_names():
     step = FilterRows(max_share={"MT-*": 0.1}).fit(frame)
     assert step.get_mask(frame).tolist() == [False, True, True]
     assert step.findings() == ["1 of 3 rows dropped: 1 by max_share of MT-*"]
-    with pytest.raises(DimpipeError, match=r'no column fits "mt-\*"'):
+    with pytest.raises(DimpipeError, match=r'no column fits "mt-\*".*Did you mean "MT-\*"'):
         FilterRows(max_share={"mt-*": 0.1}).fit(frame)
     with pytest.raises(DimpipeError, match=r"leaves no row.*3 by min_sum"):
         FilterRows(min_sum=11).fit(frame)
+    with pytest.raises(DimpipeError, match=r'no column fits "RP\*".*or remove it'):
+        FilterRows(max_share={"RP*": 0.1}).fit(frame)
+    with pytest.raises(DimpipeError, match=r"leaves no row.*held to the model's limits"):
+        step.transform(frame[:1])
 
 
 def kept_by_pandas(frame, window):
