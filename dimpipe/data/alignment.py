@@ -17,6 +17,8 @@ from dimpipe.data.schema import Category
 from dimpipe.data.variants import like_variants
 from dimpipe.errors import DataError, listing
 
+_MODEL = "the model"
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -24,7 +26,7 @@ class Features:
 
     names: Array | None
     grid: Grid | None
-    owner: str = "the model"
+    owner: str = _MODEL
     """Whose columns they are, for messages."""
     categories: tuple[Category, ...] = ()
     """The categorical columns whose indicators are among the names."""
@@ -33,7 +35,7 @@ class Features:
     """Whether a file may lack some of the names."""
 
     @classmethod
-    def of(cls, data: Dataset, owner: str = "the model") -> Self:
+    def of(cls, data: Dataset, owner: str = _MODEL) -> Self:
         return cls(data.columns, data.grid, owner, data.categories, data.var)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,10 +98,12 @@ class Features:
         if self.partial and len(absent) < len(names):
             names = [column for column in names if column in positions]
         elif absent:
+            joins = "outer" if self.owner == _MODEL else "inner or outer"
+            or_join = f', or set "input.join" to {joins}.'
             raise DataError(
                 f"{name} lacks {len(absent):,} of the {len(names):,} columns of {self.owner}: "
                 f"{listing(absent)}. It has {listing(found)}. Add or rename them"
-                + ("." if self.partial or len(absent) == len(names) else ', or set "join".')
+                + ("." if self.partial or len(absent) == len(names) else or_join)
             )
         counts = Counter(found) | Counter(names)
         if repeated := [column for column in dict.fromkeys(names) if counts[column] > 1]:

@@ -48,6 +48,8 @@ class Export:
     options: ExportOptions = field(default_factory=ExportOptions)
     table: BandedTable | None = None
     """The table that was asked for, if it is one of `OF_EVALUATION`."""
+    new_rows: bool = False
+    """Whether the steps were applied to these rows, and fitted on others."""
 
     @property
     def var(self) -> Annotations:
@@ -94,6 +96,8 @@ class Writer:
     """Those of `ExportOptions` that it follows."""
     uses_model: bool = False
     """Whether it writes what the steps learned beside the rows."""
+    writes_earlier_rows: bool = False
+    """Whether it writes the kept rows of earlier steps beside the last one's."""
     writes_folder: bool = False
     checker: str = ""
     """Takes a name, a table with no values and any `vector`, and refuses what would not fit."""
@@ -126,7 +130,9 @@ WRITERS = {
         checker="parquet.writer:check_shards",
     ),
     ".npy": Writer("arrays.numpy_writer:write_npy", _OF_TABLES),
-    ".h5ad": Writer("arrays.anndata_writer:write_h5ad", ("step",), uses_model=True),
+    ".h5ad": Writer(
+        "arrays.anndata_writer:write_h5ad", ("step",), uses_model=True, writes_earlier_rows=True
+    ),
     ".npz": Writer("arrays.numpy_writer:write_npz", ("step",)),
     ".nc": Writer("arrays.netcdf_writer:write_netcdf", ("step",), uses_model=True),
     ".eigenvec": Writer("genotypes.eigenvec:write_eigenvec", ("step",), uses_model=True),

@@ -87,7 +87,8 @@ def _apply_to_file(
             atomic_path(path, shards=writer.writes_folder) as draft,
             reserving(held_bytes(*rows.values())),
         ):
-            shape = writer.write(Export(task.model, rows, pipeline.named_steps, options), draft)
+            applied = Export(task.model, rows, pipeline.named_steps, options, new_rows=True)
+            shape = writer.write(applied, draft)
         written["output_shape"] = list(shape)  # a table has a category as one column
 
     written: dict[str, Any] = {"entries": []}
@@ -98,7 +99,8 @@ def _apply_to_file(
     # Only a finished one needs replacing: an unfinished one is left to be resumed.
     finished = find_manifest(folder) is not None
     check = partial(writer.check, path.name, options)
-    result = _apply(task.model_copy(update={"output": str(folder)}), finished, export, check)
+    hidden = task.model_copy(update={"output": str(folder)})
+    result = _apply(hidden, finished, export, check, earlier_rows=writer.writes_earlier_rows)
     remove(folder)
     return Result(path, result.manifest | written)
 
@@ -108,30 +110,37 @@ def _apply(
     overwrite: bool,
     then: Callable[[AnyPath, Pipeline], None] | None = None,
     check: Callable[[tuple[int, int]], None] | None = None,
+    *,
+    earlier_rows: bool = False,
 ) -> Result:
     """Write a result. `then` is given its rows while the budget and the workers are still there.
 
-    `check` is given their shape, at most, before any pass.
+    `check` is given their shape, at most, before any pass. With `earlier_rows`, those of the steps
+    in the job's `output.rows` are written too.
     """
     pipeline = load_steps(task.model)
     if task.original:
         _check_selects(task.model, pipeline)
     if task.least_squares and (obstacle := _obstacle_to_least_squares(pipeline)):
         raise JobError(f"{task.model}: {obstacle}. Leave out --least-squares.")
-    training = read_manifest(as_path(task.model))["job"]["input"]
+    job = read_manifest(as_path(task.model))["job"]
+    kept = _earlier_steps(job["output"].get("rows"), pipeline, task) if earlier_rows else {}
     context = RunContext(task.output, task.sources, task.input.paths, task.work)
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
     with context.writing(task.memory, task.cluster) as draft:
         used = used_columns(pipeline.steps, pipeline[0].n_features_in_)
+        for steps in kept.values():
+            used = used | used_columns(steps, len(used))
         for_steps = [name for step in pipeline for name in step.annotations_used()]
-        new = open_like_training(task.input, training, pipeline[0].features, used, for_steps)
+        new = open_like_training(task.input, job["input"], pipeline[0].features, used, for_steps)
         if check is not None:
             with reserving(pipeline.model_bytes + new.held_bytes):
                 check((new.shape[0], len(pipeline[-1].get_feature_names_out())))
         context.start_workers()
         with reserving(pipeline.model_bytes):
-            rows, findings, notices = _transformed(pipeline, new, task)
+            savers = {name: partial(save_rows, path=draft / DATA, step=name) for name in kept}
+            rows, findings, notices = _transformed(pipeline, new, task, savers)
             save_rows(rows, draft / DATA)
             context.check_input()
             if then is not None:
@@ -143,6 +152,17 @@ def _apply(
         notices += [_IN_TRAINING + one for one in pipeline.notices()]
         record["notices"] = [*new.notices, *notices]
         return context.finish(record)
+
+
+def _earlier_steps(listed: Any, pipeline: Pipeline, task: _Application) -> dict[str, list[Step]]:
+    """The steps up to each listed one that is applied as in training and has the last's rows."""
+    if not isinstance(listed, list) or task.original or task.least_squares:
+        return {}
+    return {
+        name: pipeline.steps[:end]
+        for end, name in enumerate(list(pipeline.named_steps)[:-1], 1)
+        if name in listed and not any(step.drops_rows for step in pipeline.steps[end:])
+    }
 
 
 def _check_selects(model: str, pipeline: Pipeline) -> None:
@@ -170,12 +190,15 @@ def _obstacle_to_least_squares(pipeline: Pipeline) -> str:
 
 
 def _transformed(
-    pipeline: Pipeline, new: Dataset, task: _Application
+    pipeline: Pipeline,
+    new: Dataset,
+    task: _Application,
+    after: Mapping[str, Callable[[Dataset], None]],
 ) -> tuple[Dataset, list[list[str]], list[str]]:
     """The transformed rows, each step's findings, and notices. Those of training are marked so."""
     data, findings, notices, original = new, [], [], task.original
     keeps_gaps = task.least_squares
-    for position, step in enumerate(pipeline):
+    for position, (name, step) in enumerate(pipeline.named_steps.items()):
         lines, given = step.findings(), data
         if not keeps_gaps:
             data = step.transform_dataset(given)
@@ -201,6 +224,8 @@ def _transformed(
         elif lines and not isinstance(step, Log1p | Normalize | Weight):
             lines = [_IN_TRAINING + lines[0], *lines[1:]]
         findings.append(lines)
+        if name in after:
+            after[name](data)
     return _originals(pipeline, new, data) if original else data, findings, notices
 
 

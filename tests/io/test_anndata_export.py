@@ -100,6 +100,26 @@ def test_apply_writes_new_cells_with_the_models_loadings(tmp_path):
     assert_array_equal(anndata.read_h5ad(tmp_path / "kept.h5ad").obsm["X_pca"], found.obsm["X_pca"])
 
 
+def test_apply_writes_the_earlier_rows_that_the_job_keeps(tmp_path):
+    source = save(cells(), tmp_path / "x.h5ad")
+    steps = ["log1p", {"select_filter": {"criterion": "variance", "n_features": 4}}, PCA]
+    fitted = exported(tmp_path, source, [*steps, "standardize"], ["log1p", "pca"])
+    dimpipe.apply(tmp_path / "out", source, tmp_path / "applied.h5ad")
+    found = anndata.read_h5ad(tmp_path / "applied.h5ad")
+    assert_allclose(found.X.toarray(), np.log1p(X), rtol=1e-6)
+    assert set(found.obsm) == {"X_pca", "X_standardize"}
+    assert_allclose(found.obsm["X_pca"], fitted.obsm["X_pca"], atol=1e-5)
+
+
+def test_apply_leaves_out_kept_rows_that_a_later_step_filters(tmp_path):
+    source = save(cells(), tmp_path / "x.h5ad")
+    steps = ["log1p", {"filter_rows": {"min_sum": float(np.log1p(X).sum(axis=1).mean())}}, PCA]
+    fitted = exported(tmp_path, source, steps, ["log1p"], step="pca")
+    dimpipe.apply(tmp_path / "out", source, tmp_path / "applied.h5ad")
+    found = anndata.read_h5ad(tmp_path / "applied.h5ad")
+    assert found.X is None and found.n_obs == fitted.n_obs < len(X)
+
+
 def test_a_tables_dates_classes_and_awkward_names_are_written(tmp_path):
     frame = pd.DataFrame(X, columns=GENES)
     frame["day"], frame["class"] = pd.date_range("2024-01-01", periods=40), ["a", "b"] * 20
@@ -127,3 +147,21 @@ def test_steps_with_different_rows_are_written_one_at_a_time(tmp_path):
     for step, rows in {"log1p": 40, "pca": np.sum(np.count_nonzero(X, axis=1) >= 6)}.items():
         dimpipe.export(tmp_path / "out", tmp_path / f"{step}.h5ad", step=step)
         assert anndata.read_h5ad(tmp_path / f"{step}.h5ad").shape == (rows, 12)
+
+
+def test_absent_genes_are_refused_with_the_joins_that_would_do(tmp_path):
+    exported(tmp_path, save(cells(), tmp_path / "all.h5ad"), [PCA])
+    fewer = save(cells()[:, 1:].copy(), tmp_path / "fewer.h5ad")
+    with pytest.raises(DimpipeError, match=r'set "input.join" to outer\.'):
+        dimpipe.apply(tmp_path / "out", fewer, tmp_path / "applied.h5ad")
+    with pytest.raises(DimpipeError, match=r'set "input.join" to inner or outer\.'):
+        dimpipe.read([tmp_path / "all.h5ad", fewer])
+
+
+def test_as_many_new_cells_as_were_fitted_do_not_get_their_graph(tmp_path):
+    fitted = exported(tmp_path, save(cells(), tmp_path / "x.h5ad"), [PCA, "umap"])
+    new = save(cells()[::-1].copy(), tmp_path / "new.h5ad")
+    dimpipe.apply(tmp_path / "out", new, tmp_path / "applied.h5ad")
+    found = anndata.read_h5ad(tmp_path / "applied.h5ad")
+    assert "distances" in fitted.obsp and found.n_obs == fitted.n_obs
+    assert not found.obsp and "neighbors" not in found.uns

@@ -76,7 +76,8 @@ def write_h5ad(export: Export, path: Path) -> tuple[int, int]:
                 write_value(file["varm"], "PCs" if reducer == "pca" else reducer, aligned)
             else:
                 uns[reducer] |= {"components": learned["components"], "features": given}
-        uns["neighbors"] = _write_graph(file, steps, last.shape[0])
+        if not export.new_rows:
+            uns["neighbors"] = _write_graph(file, steps, last.shape[0])
         write_value(file, "uns", {name: found for name, found in uns.items() if found})
     return last.shape
 
