@@ -30,7 +30,9 @@ def product(matrix: Matrix, factor: Array, transposed: bool) -> Array:
     given, found = (of_rows, of_columns) if transposed else (of_columns, of_rows)
     given[:, :count] = factor
     panels = max(min(width // _PANEL_ROWS, matrix.nnz // (rows * _PANEL_ENTRIES)), 1)
-    parts = matrix.data.astype(factor.dtype, copy=False), unsigned(matrix.indices), matrix.indptr
+    # A caller's matrix may be made of strided views, and `_strip` ignores strides.
+    data = np.ascontiguousarray(matrix.data, factor.dtype)
+    parts = data, unsigned(np.ascontiguousarray(matrix.indices)), matrix.indptr
     _multiply(*parts, -(-width // panels), of_columns, of_rows, transposed)
     return np.ascontiguousarray(found[:, :count])
 

@@ -110,3 +110,10 @@ def test_the_scatter_matrix_by_strips_is_numpys(dtype, tolerance):
     units = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
     assert found.precision == dtype
     assert_allclose(found.scatter / units, expected / units, atol=tolerance)
+
+
+def test_products_by_strips_take_entries_that_lie_apart_in_memory():
+    x, factor = counts(30, 20), np.random.default_rng(0).random((20, 16))
+    rows = scipy.sparse.csr_array(x)
+    rows.data, rows.indices = (np.repeat(part, 2)[::2] for part in (rows.data, rows.indices))
+    assert_allclose(strips.product(rows, factor, transposed=False), x @ factor)
