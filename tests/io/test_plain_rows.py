@@ -95,3 +95,11 @@ def test_more_memory_never_leaves_a_job_less(tmp_path, monkeypatch):
         with dimpipe.settings(memory=memory):
             left.append(memory - dimpipe.read(tmp_path / "t.csv").held_bytes)
     assert left == sorted(left)
+
+
+def test_empty_lines_in_a_wide_table_take_no_memory():
+    width, gap = 1000, 10_000
+    text = b",".join([b"1"] * width) + b"\n" * gap
+    values, _ = parse_plain(text, gap, ",", MISSING, np.arange(width), [])
+    assert_array_equal(values, np.ones((1, width)))
+    assert values.base.size < 2 * len(text)

@@ -49,7 +49,9 @@ def parse_plain(
     codes = np.array([int.from_bytes(b"\1" + word) for word in words], np.int64)
     places = places.copy()
     places[texts] = -2 - np.arange(len(texts))
-    values = np.empty((lines + 1, max(places.max() + 1, 0)))
+    # Many lines may be empty, but each cell of a row takes a byte at least.
+    height = min(lines + 1, len(text) // len(places))
+    values = np.empty((height, max(places.max() + 1, 0)))
     edges = np.empty((len(texts), 2 * len(values)), np.int32)
     rows = _parse(np.frombuffer(text, np.uint8), ord(separator), codes, places, values, edges)
     if rows <= 0:
