@@ -64,8 +64,10 @@ def fused(data: Dataset) -> Dataset:
     while view.shift is None:
         first, chosen = view, np.arange(width if view.columns is None else len(view.columns))
         edits: dict[type, Any] = {}
+        allows_gaps = True
         for kind in _ORDER:
             if maps and isinstance(_edit_of(maps[0]), kind) and (not edits or _only_chooses(view)):
+                allows_gaps &= view.allow_missing
                 dtype, edits[kind], view = maps[0].dtype, _edit_of(maps.pop(0)), views.pop(0)
                 chosen = chosen if view.columns is None else chosen[view.columns]
         if not edits and first.columns is None:
@@ -76,7 +78,8 @@ def fused(data: Dataset) -> Dataset:
         # Memory must allow for every entry being in the chosen columns.
         width, density = len(chosen), min(density * width / len(chosen), 1)
         stages.append(Stage(entry, RowMap(loop, width, dtype, density)))
-        view = replace(view, columns=None)
+        # A gap that one of the edits would have refused must not reach a step that fills it.
+        view = replace(view, columns=None, allow_missing=allows_gaps and view.allow_missing)
     *views, view = view, *views
     return replace(data, stages=(*stages, *map(Stage, views, maps)), view=view) if stages else data
 
@@ -155,6 +158,8 @@ class _Loop:
         data, indices = space.array("entries", rows.data.shape, self.dtype), rows.indices
         if len(self.places):
             indices = space.array("indices", indices.shape, indices.dtype)
+        elif not indices.flags.writeable:  # the loop would not write them, but Numba cannot tell
+            indices = indices.copy()
         edits = self.places, self.scale, divisors, self.logarithm, self.bounds
         indptr = edit_entries(*parts, *edits, data, unsigned(indices))
         return csr_view(data[: indptr[-1]], indices[: indptr[-1]], indptr, self.width)

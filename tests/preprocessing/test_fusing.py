@@ -117,3 +117,21 @@ def test_products_by_strips_take_entries_that_lie_apart_in_memory():
     rows = scipy.sparse.csr_array(x)
     rows.data, rows.indices = (np.repeat(part, 2)[::2] for part in (rows.data, rows.indices))
     assert_allclose(strips.product(rows, factor, transposed=False), x @ factor)
+
+
+def test_read_only_rows_are_edited():
+    x = counts(30, 20)
+    rows = scipy.sparse.csr_array(x)
+    rows.data.flags.writeable = rows.indices.flags.writeable = False
+    assert_allclose(dimpipe.Log1p().fit_transform(as_dataset(rows)).to_numpy(), np.log1p(x))
+
+
+@pytest.mark.parametrize(("value", "fault"), [(-7, "an earlier step"), (np.nan, "NaN or missing")])
+def test_a_later_imputation_hides_no_bad_value(value, fault):
+    x = counts(30, 8)
+    steps = dimpipe.Log1p(), STEPS["cap"](), dimpipe.Impute()
+    chain = dimpipe.Pipeline(list(steps)).fit(scipy.sparse.csr_array(x[:, 1:]))
+    x[5, 4] = value
+    data = as_dataset(scipy.sparse.csr_array(x)).select_columns(range(1, 8))
+    with pytest.raises(dimpipe.DimpipeError, match=f"row 5.*{fault}"):
+        chain.transform(data).to_numpy()
