@@ -1,5 +1,7 @@
 """Lists of floats that are decoded from their pages are those that were written."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +14,8 @@ import dimpipe
 from dimpipe.arrays.core import Workspace
 from dimpipe.engine.memory import NUMBA_BYTES
 from dimpipe.errors import DataError
+from dimpipe.io.parquet import pages
+from dimpipe.io.parquet.runs import expand
 from dimpipe.io.parquet.source import ParquetSource
 from dimpipe.storage.source import Tile
 
@@ -108,3 +112,34 @@ def test_the_budget_counts_numba_unless_it_is_too_small_for_it(tmp_path):
         small = dimpipe.read(path).held_bytes
     with dimpipe.settings(memory="1GB"):
         assert dimpipe.read(path).held_bytes == small + NUMBA_BYTES
+
+
+def test_a_wrong_count_in_one_page_is_refused(tmp_path):
+    options = {"use_dictionary": False, "data_page_size": 1, "write_batch_size": 39}
+    path = written(tmp_path / "x.parquet", X.tolist(), data_page_version="1.0", **options)
+    # The start of a data page's own header, with 39 values and then with 26.
+    right, wrong = b"\x2c\x15\x4e", b"\x2c\x15\x34"
+    good = path.read_bytes()
+    at = good.index(right, len(good) // 2)
+    path.write_bytes(good[:at] + wrong + good[at + 3 :])
+    with pytest.raises(DataError, match="row group 0 does not have the rows"):
+        rows_of(path, 280)
+
+
+def test_a_repeated_code_with_too_many_bits_is_refused():
+    five_times_code_nine = np.array([10, 9, *[0] * 8], np.uint8)
+    with pytest.raises(ValueError, match="damaged"):
+        expand(five_times_code_nine, 3, np.arange(8.0), 0, np.empty(5))
+
+
+@pytest.mark.parametrize("fault", ["short", "checksum", "offset"])
+def test_a_chunk_that_is_not_as_stated_is_left_to_arrow(tmp_path, monkeypatch, fault):
+    path = written(tmp_path / "x.parquet", X.tolist(), compression="brotli", use_dictionary=False)
+    [chunk], parse = dimpipe.read(path).source.list_chunks, pages._page
+    if fault == "offset":
+        chunk = replace(chunk, span=(-4, chunk.span[1]))
+    else:
+        change = {2: 1000} if fault == "short" else {4: [1]}
+        monkeypatch.setattr(pages, "_page", lambda header, start: parse(header | change, start))
+    pages._pages.cache_clear()
+    assert not chunk.fill(0, np.empty(X.shape), Workspace())

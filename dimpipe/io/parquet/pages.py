@@ -54,6 +54,7 @@ class ListChunk:
 
     path: Path
     span: tuple[int, int]
+    count: int
     codec: str
     stored: DType
     defined: int
@@ -125,9 +126,19 @@ class ListChunk:
         if self.codec == "UNCOMPRESSED" or not page.compressed:
             return raw[: page.stored_size + _SPARE_BYTES]
         start = sum(page.level_sizes or ())
-        inflated = pa.decompress(stored[start:], page.size - start, self.codec)
-        raw[start : page.size] = np.frombuffer(inflated, np.uint8)
+        raw[start : page.size] = _inflated(stored[start:], page.size - start, self.codec)
         return raw[: page.size + _SPARE_BYTES]
+
+
+def _inflated(stored: Array, size: int, codec: str) -> Array:
+    # `decompress` leaves the rest unset if too few bytes come out. Only Brotli's data does not
+    # state how many should, so damage to it could go unnoticed.
+    if codec != "BROTLI":
+        return np.frombuffer(pa.decompress(stored, size, codec), np.uint8)
+    inflated = pa.CompressedInputStream(pa.py_buffer(stored), codec).read_buffer(size + 1)
+    if len(inflated) != size:
+        raise ValueError("the page is not of its stated size")
+    return np.frombuffer(inflated, np.uint8)
 
 
 def _after_levels(raw: Array, size: int | None, bits: int, out: Array) -> Array:
@@ -152,8 +163,9 @@ def list_chunks(path: Path, file: Any, name: str, width: int) -> list[ListChunk 
     for group in map(footer.row_group, range(footer.num_row_groups)):
         chunk, stored = group.column(leaves[0]), np.dtype(_STORED[leaf.physical_type])
         usual = chunk.num_values == group.num_rows * width and chunk.compression in _CODECS
-        about = chunk_span(chunk), chunk.compression, stored, leaf.max_definition_level
-        chunks.append(ListChunk(path.absolute(), *about) if usual else None)
+        place = path.absolute(), chunk_span(chunk), chunk.num_values
+        form = chunk.compression, stored, leaf.max_definition_level
+        chunks.append(ListChunk(*place, *form) if usual else None)
     return chunks
 
 
@@ -163,19 +175,21 @@ def _pages(chunk: ListChunk, version: Any) -> tuple[_Page | None, list[_Page]]:
     dictionary, pages, (at, stop) = None, [], chunk.span
     with chunk.path.open("rb", buffering=0) as file:
         while at < stop:
-            file.seek(at)
-            text = iter(file.read(_HEADER_BYTES))
             try:
+                file.seek(at)
+                text = iter(file.read(_HEADER_BYTES))
                 header = _struct(text)
                 page = _page(header, file.tell() - length_hint(text))
-            except (ValueError, LookupError, TypeError, StopIteration):
+            except (ValueError, LookupError, TypeError, StopIteration, OSError):
                 return None, []
             if _DICTIONARY_PAGE in header:
                 dictionary = page
             else:
                 pages.append(page)
             at = page.start + page.stored_size
-    return dictionary, pages
+    # One wrong count would shift the rows of every later page.
+    whole = sum(page.count for page in pages) == chunk.count
+    return (dictionary, pages) if whole else (None, [])
 
 
 def _page(header: dict[int, Any], start: int) -> _Page:
@@ -189,6 +203,7 @@ def _page(header: dict[int, Any], start: int) -> _Page:
             raise ValueError("the levels are in the deprecated encoding")
     usual = all(0 < size <= _LARGEST_PAGE for size in (page.size, page.stored_size, page.count))
     usual &= min(page.level_sizes or [0]) >= 0 and sum(page.level_sizes or ()) < page.size
+    usual &= isinstance(page.checksum, int | None)
     if not usual or page.encoding not in (_PLAIN, _PLAIN_DICTIONARY, _RLE_DICTIONARY):
         raise ValueError("the page is unusual")
     return page

@@ -21,7 +21,10 @@ def expand(runs: Array, bits: int, table: Array, skip: int, out: Array) -> None:
 
 @compiled()
 def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> bool:
-    end, known, mask = len(words) - 1, np.uint64(len(table)), np.uint64((1 << bits) - 1)
+    # A repeated code fills whole bytes. Any bit too many makes it unknown.
+    code_bytes = (bits + 7) // 8
+    mask = np.uint64((1 << 8 * code_bytes) - 1)
+    end, known = len(words) - 1, np.uint64(min(len(table), 1 << bits))
     at, place = 0, -skip
     while place < len(out):
         header, shift, byte = np.int64(0), 0, np.int64(0x80)
@@ -33,7 +36,7 @@ def _expand(words: Array, bits: int, table: Array, skip: int, out: Array) -> boo
             at, shift = at + 1, shift + 7
         packed = header & 1
         count = 8 * (header >> 1) if packed else header >> 1
-        size = (header >> 1) * bits if packed else (bits + 7) // 8
+        size = (header >> 1) * bits if packed else code_bytes
         if at + size > end:
             return False
         part = out[max(place, 0) : max(place + count, 0)]

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from dimpipe.arrays.core import Array, DType, Workspace, overlapping
 from dimpipe.errors import DataError
+from dimpipe.io.files import not_whole
 from dimpipe.io.parquet.opening import open_parquet, version_of
 from dimpipe.io.parquet.pages import ListChunk
 from dimpipe.io.parquet.table import ParquetTable
@@ -130,6 +131,10 @@ class ParquetSource(Source):
         for batch in self.table.batches(file, names, self._batch_height, group, self._threads):
             yield top, batch
             top += len(batch[0])
+        # Arrow stops where damaged pages do, which would leave the rest of a tile unset.
+        if top != self._row_edges[group + 1]:
+            cause = f"row group {group:,} does not have the rows that the footer states"
+            raise not_whole(Path(self.name), "Parquet file", cause)
 
     def _resumed(self, group: int, rows: slice) -> Batches:
         """A long row group's batches, from this thread's last if that is not beyond these rows."""
