@@ -1,7 +1,7 @@
 """What a benchmark is made of: an input, the contestants that work on it, and a quality measure."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +46,6 @@ class Contestant:
 
     name: str
     """Starts with "dimpipe" unless this is a peer, which runs in the peers' Python."""
-    _: KW_ONLY
-    slow: bool = False
-    """Run once, however many rounds there are."""
 
     def run(self, folder: Path, output: Path) -> Outcome:
         """Works on the input in `folder`. `output` is an empty folder."""

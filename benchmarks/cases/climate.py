@@ -87,9 +87,9 @@ CASES = [
         Measure("Worst error", _worst_error),
         [
             Script("dimpipe", _with_dimpipe),
-            Script("xeofs on Dask, streamed", _with_xeofs, slow=True),
-            Script("xeofs on Dask, persisted", partial(_with_xeofs, keep="persist"), slow=True),
-            Script("xeofs in memory", partial(_with_xeofs, keep="compute"), slow=True),
+            Script("xeofs on Dask, streamed", _with_xeofs),
+            Script("xeofs on Dask, persisted", partial(_with_xeofs, keep="persist")),
+            Script("xeofs in memory", partial(_with_xeofs, keep="compute")),
         ],
     )
 ]

@@ -61,7 +61,7 @@ def _with_lightgbm(name: str, method, peer: Peer) -> Case:
         f"`{name}` with LightGBM",
         Input("elimination", f"{ROWS:,} x {COLUMNS} float32, {PLANTED} that matter", _write),
         Measure("Test AUC", _test_auc),
-        [Dimpipe("dimpipe", partial(_ours, method), settings={"threads": JOBS}, slow=True), peer],
+        [Dimpipe("dimpipe", partial(_ours, method), settings={"threads": JOBS}), peer],
     )
 
 
@@ -72,16 +72,14 @@ def _by_support(kind, x, y, learner, **options):
 def _with_forest(method: str, count, path: str, **options) -> Case:
     learner = {"estimator": {"class": "sklearn.ensemble.RandomForestRegressor"}}
     forest = sklearn("ensemble.RandomForestRegressor", n_jobs=JOBS)
-    peer = selector_peer(_by_support, path, learner=forest, slow=True, **options)
+    peer = selector_peer(_by_support, path, learner=forest, **options)
     parameters = {"method": method, "learner": learner, "n_features": count}
     return selection_case("embedded", [method, "forest"], SMALL_NUMBERS, peer, parameters)
 
 
 CASES = [
-    _with_lightgbm(
-        "boruta", {"boruta": {"max_iter": TRIALS}}, Peer("BorutaPy", _borutapy, slow=True)
-    ),
-    _with_lightgbm("rfe", "rfe", Peer("`RFECV`", _rfecv, slow=True)),
+    _with_lightgbm("boruta", {"boruta": {"max_iter": TRIALS}}, Peer("BorutaPy", _borutapy)),
+    _with_lightgbm("rfe", "rfe", Peer("`RFECV`", _rfecv)),
     _with_forest(
         "rfe", RELEVANT, "sklearn.feature_selection.RFE", n_features_to_select=RELEVANT, step=4
     ),

@@ -167,7 +167,7 @@ CASES = [
         f"A sweep of {SIZES} sizes",
         Input("sweep-fashion", "Fashion-MNIST, 60,000 to train and 10,000 to test", _write_images),
         MISCOUNT,
-        [Script("dimpipe", _sweep), Script("GridSearchCV", _grid_search, slow=True)],
+        [Script("dimpipe", _sweep), Script("GridSearchCV", _grid_search)],
     ),
     _evaluate(
         "knn",

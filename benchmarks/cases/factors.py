@@ -135,7 +135,7 @@ def _on_images(step: str, size: int, theirs: str, measure: Measure, *peers: Peer
     title, steps = f"`{step}` {size}", [{step: {"n_components": size}}]
     ours = Dimpipe("dimpipe", from_steps(*steps))
     peer = Peer("scikit-learn, defaults", sklearn(f"decomposition.{theirs}", size, random_state=0))
-    command = Command(f"dimpipe, `memory: {MEMORY}`", {"steps": steps, "memory": MEMORY}, slow=True)
+    command = Command(f"dimpipe, `memory: {MEMORY}`", {"steps": steps, "memory": MEMORY})
     return [
         Case(step, title, IMAGES, measure, [ours, peer, *peers]),
         Case(f"{step}-store", title, STORE, measure, [command]),

@@ -61,8 +61,8 @@ def _case(name: str, populations: int) -> Case:
     title = f"{SAMPLES:,} x {VARIANTS:,} `.bed` of {populations} populations, 1% missing"
     contestants = [
         Command("dimpipe", {"steps": STEPS, "memory": "1GB"}, "x.bed"),
-        Script("`plink2 --pca meanimpute`", partial(_plink, "meanimpute"), slow=True),
-        Script("`plink2 --pca approx`", partial(_plink, "approx"), slow=True),
+        Script("`plink2 --pca meanimpute`", partial(_plink, "meanimpute")),
+        Script("`plink2 --pca approx`", partial(_plink, "approx")),
     ]
     data = Input(name, title, partial(_write, populations))
     return Case(name, "Genotypes to 10 components", data, Measure("Error", _error), contestants)

@@ -48,7 +48,7 @@ VISITS = survey_input("visits", "100,000,000 x 4 float32, Parquet", 100_000_000,
 
 
 def _case(name: str, title: str, **labels: str) -> Case:
-    contestant = Command("dimpipe", visits_job(**labels), "x.parquet", judged=False, slow=True)
+    contestant = Command("dimpipe", visits_job(**labels), "x.parquet", judged=False)
     title = f"`select_filter`, `evaluate`, {title}, `memory: 600MB`"
     return Case(f"labels-{name}", title, VISITS, None, [contestant])
 

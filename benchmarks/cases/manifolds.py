@@ -85,7 +85,7 @@ def _ours(step: str, name: str = "dimpipe", **parameters) -> Dimpipe:
 
 def _theirs(kind: str, solver: str) -> Peer:
     build = sklearn(f"manifold.{kind}", **OPTIONS, eigen_solver=solver, n_jobs=-1)
-    return Peer(f"scikit-learn, {solver}", build, rows_from_fit=True, slow=solver == "arpack")
+    return Peer(f"scikit-learn, {solver}", build, rows_from_fit=True)
 
 
 def _on_images(name: str, *contestants) -> Case:
@@ -196,7 +196,7 @@ def _accuracy(outcome: Outcome, folder: Path) -> float:
 def _umap_case(name: str, title: str, places: bool) -> Case:
     builds = {"dimpipe": _our_umap, "umap-learn": _their_umap}
     sides = [Script(side, partial(_warm_umap, build, places)) for side, build in builds.items()]
-    return Case(name, title, SCORES, ACCURACY, [sides[0], replace(sides[1], slow=True)])
+    return Case(name, title, SCORES, ACCURACY, [sides[0], replace(sides[1])])
 
 
 def _our_graph(x):
@@ -289,7 +289,7 @@ CASES = [
         None,
         [
             Command("dimpipe", {"steps": ["umap"]}, judged=False),
-            Script("umap-learn", partial(load_fit_write, _their_umap), slow=True),
+            Script("umap-learn", partial(load_fit_write, _their_umap)),
         ],
     ),
     Case(
@@ -297,11 +297,11 @@ CASES = [
         "A whole job, `memory: 2GB`",
         LONG_TOPICS,
         ACCURACY,
-        [Command("dimpipe", {"steps": ["umap"], "memory": "2GB"}, slow=True)],
+        [Command("dimpipe", {"steps": ["umap"], "memory": "2GB"})],
     ),
     _graph_case("graph", SCORES, PyNNDescent=_pynndescent_graph),
     _graph_case("graph-long", TOPICS),
-    _survey("umap", LONG_SOLID, Peer("umap-learn", _their_umap, rows_from_fit=True, slow=True)),
+    _survey("umap", LONG_SOLID, Peer("umap-learn", _their_umap, rows_from_fit=True)),
     _survey("isomap", dense_input("few-rolled", 1900, 3, "float64", make=_noisy_roll), ISOMAP),
     # Every row is a landmark, as it is for the peer.
     _survey("isomap", SOLID, ISOMAP, commands=True, n_landmarks=4000),

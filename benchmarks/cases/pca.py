@@ -210,8 +210,8 @@ def _randomized_case(data: Input, iterations_by_spare: dict[int, int]) -> Case:
         )
         blockwise = partial(_svd_compressed, n_power_iter=iterations, n_oversamples=spare)
         contestants += [
-            Script(f"scikit-learn, {setting}", partial(load_fit_write, whole), slow=True),
-            Script(f"`svd_compressed`, {setting}", blockwise, slow=spare == 10),
+            Script(f"scikit-learn, {setting}", partial(load_fit_write, whole)),
+            Script(f"`svd_compressed`, {setting}", blockwise),
         ]
     return Case(data.name, "PCA", data, ERROR, contestants)
 
@@ -315,7 +315,7 @@ CASES = [
         ERROR,
         [
             Dimpipe("dimpipe", from_steps(STEP), rows_from_fit=True),
-            Peer("scikit-learn", _sklearn_pca(), rows_from_fit=True, slow=True),
+            Peer("scikit-learn", _sklearn_pca(), rows_from_fit=True),
         ],
     ),
     Case("huge", "PCA", _store("huge", (10_000_000, 512), (16_384, 512)), ERROR, [pca_command()]),

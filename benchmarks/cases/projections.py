@@ -42,7 +42,7 @@ EXPLAINED = Measure("Target's variance", _explained)
 BY_EIGEN = Peer(
     "`LinearDiscriminantAnalysis`, `eigen`", sklearn(LDA, solver="eigen", shrinkage=1e-6)
 )
-BY_SVD = Peer("`LinearDiscriminantAnalysis`, `svd`", sklearn(LDA), slow=True)
+BY_SVD = Peer("`LinearDiscriminantAnalysis`, `svd`", sklearn(LDA))
 
 
 def _on_images(name: str, step, *peers: Peer) -> Case:
@@ -56,9 +56,7 @@ def _surveyed(name: str, step, data: Input, peer: Peer) -> Case:
 
 CASES = [
     _on_images("lda", "lda", BY_EIGEN, BY_SVD),
-    _on_images(
-        "pls", TEN, Peer("`PLSRegression`", sklearn(PLS, 10), load=_load_indicators, slow=True)
-    ),
+    _on_images("pls", TEN, Peer("`PLSRegression`", sklearn(PLS, 10), load=_load_indicators)),
     _surveyed("lda-tall", "lda", planted(200_000, 200, "float64", 5), BY_EIGEN),
     _surveyed("lda-wide", "lda", planted(600, 12_000, "float64", 5), BY_SVD),
     _surveyed(

@@ -185,7 +185,7 @@ CASES = [
     _tuned(
         Input("h5ad", "sparse `.h5ad`, 310,000 x 20,000 (1 GB)", _write_h5ad),
         pca_command("x.h5ad"),
-        Script("Scanpy's `pp.pca`", _scanpy, slow=True),
+        Script("Scanpy's `pp.pca`", _scanpy),
     ),
     _tuned(
         Input("arrays", "each kind of array file, 500,000 x 512 (1 GB)", _write_arrays),

@@ -34,9 +34,9 @@ class Selector:
         return x[:, self.support_]
 
 
-def selector_peer(choose, path: str, name: str = "", slow: bool = False, **options) -> Peer:
+def selector_peer(choose, path: str, name: str = "", **options) -> Peer:
     name = name or f"`{path.rpartition('.')[2]}`"
-    return Peer(name, partial(Selector, choose, path, **options), slow=slow)
+    return Peer(name, partial(Selector, choose, path, **options))
 
 
 def highest(scores, count: int = RELEVANT):
@@ -184,7 +184,7 @@ CASES = [
         "mutual-information",
         "mutual_information",
         60_000,
-        Peer("scikit-learn", _best_by_information, slow=True),
+        Peer("scikit-learn", _best_by_information),
     ),
     on_images(
         "relief",
@@ -194,7 +194,6 @@ CASES = [
             "skrebate",
             partial(Selector, _by_relief, "skrebate.ReliefF"),
             load=_load_float64,
-            slow=True,
         ),
     ),
     _filter("variance", TALL, VARIANCE),

@@ -130,7 +130,7 @@ CASES = [
         F_SCORE,
         [
             _ours("WrapperSelector", "lda", "forward", 10, scoring="roc_auc", classes=True),
-            Peer("mlxtend", partial(Selector, by_mlxtend, SEQUENTIAL, **BY_AREA), slow=True),
+            Peer("mlxtend", partial(Selector, by_mlxtend, SEQUENTIAL, **BY_AREA)),
         ],
     ),
     _lasso("lasso-wide", WIDE),

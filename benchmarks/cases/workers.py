@@ -116,7 +116,7 @@ CASES = [
         "One pass in 10,000 tasks, on two workers",
         Input("tiny-blocks", "100,000 tiny blocks", _write_tiny_blocks),
         _reported("Per task and its merge (ms)"),
-        [Script("dimpipe", _tiny_blocks, slow=True)],
+        [Script("dimpipe", _tiny_blocks)],
     ),
     Case(
         "transfers",

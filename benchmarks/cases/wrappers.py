@@ -142,7 +142,7 @@ def _on_workers(workers: int, learner, count: int, folder: Path, output: Path) -
 
 def _forward(name: str, learner, rows: int, columns: int, count: int, *more: Script) -> Case:
     write = partial(write_correlated, rows, columns, count, name != "ridge")
-    shared = {"learner": learner, "cv": FOLDS, "slow": True}
+    shared = {"learner": learner, "cv": FOLDS}
     return Case(
         f"forward-{name}",
         f"Forward selection of {count} columns by `{name}`",
@@ -192,8 +192,8 @@ EXHAUSTIVE = selector_peer(
     print_progress=False,
 )
 SVC_ON_WORKERS = [
-    Script("dimpipe, one worker", partial(_on_workers, 1, SVC, 3), slow=True),
-    Script("dimpipe, two workers", partial(_on_workers, 2, SVC, 3), slow=True),
+    Script("dimpipe, one worker", partial(_on_workers, 1, SVC, 3)),
+    Script("dimpipe, two workers", partial(_on_workers, 2, SVC, 3)),
 ]
 LONG_JOB = {
     "input": {"array": "X", "target": "y"},
@@ -216,7 +216,7 @@ CASES = [
         "Forward selection of 20 columns by `ridge`",
         Input("forward-long", "10,000,000 x 512 in Zarr", _write_long),
         FOUND,
-        [Command("dimpipe, `memory: 1GB`, writing the rows", LONG_JOB, "data.zarr", slow=True)],
+        [Command("dimpipe, `memory: 1GB`, writing the rows", LONG_JOB, "data.zarr")],
     ),
     # The peer does without the shrinkage, which would slow it.
     _wrapper("auto", "forward", planted(20_000, 50, "float32", 6), _mlxtend(QUICKEST_LDA)),
