@@ -21,7 +21,9 @@ for name in sys.argv[1:]:
 """
 
 
-def test_only_rare_encodings_need_the_codecs(tmp_path):
+def test_only_rare_encodings_need_the_codecs(tmp_path, monkeypatch):
+    # Importing netCDF4 sets this to its own filters, which the child would then find.
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
     hdf5plugin.register(force=True)
     image = np.arange(60, dtype="u2").reshape(4, 5, 3)
     imagecodecs.imwrite(tmp_path / "deep.png", image)
