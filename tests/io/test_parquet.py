@@ -192,3 +192,11 @@ def test_a_garbled_note_of_the_index_is_named(tmp_path):
     pq.write_table(pa.table(FRAME).replace_schema_metadata({"pandas": "{"}), tmp_path / "x.parquet")
     with pytest.raises(DimpipeError, match="index cannot be read"):
         dimpipe.read(tmp_path / "x.parquet")
+
+
+def test_a_damaged_column_name_is_refused(tmp_path):
+    path = tmp_path / "x.parquet"
+    pq.write_table(pa.table({"height": [1.5, 2.5]}), path, store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"height", b"he\xffght"))
+    with pytest.raises(dimpipe.DimpipeError, match=r"x\.parquet.*Parquet file"):
+        dimpipe.read(path)

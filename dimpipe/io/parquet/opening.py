@@ -106,7 +106,7 @@ def open_parquet(
             kind = RemoteParquetFile if is_remote(path) else pq.ParquetFile
             footer = _FOOTERS.of(path, opened, fresh)
             yield stack.enter_context(kind(opened, metadata=footer, **_OPTIONS))
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())
         if isinstance(error, pa.ArrowNotImplementedError) or "crypt" in cause.lower():
             remedy = "Write it again unencrypted, with Snappy or zstd."
