@@ -18,7 +18,7 @@ from benchmarks.process import execute
 CHILD = ["-m", "benchmarks.child"]
 # After the first round, a contestant stops if it took this many seconds, and a peer also if it took
 # this many times as long as another.
-LONG, OUTRUN = 60, 1.3
+LONG, OUTRUN = 30, 1.3
 
 
 def main() -> None:

@@ -194,7 +194,7 @@ def test_joins_agree_with_pandas(tmp_path, ending, how):
     first = pd.DataFrame({"a": [1, 2], "b": [3.5, 4], "kind": ["x", "y"]})
     second = pd.DataFrame({"c": [5, 6, 7], "a": [8, 9, 0], "kind": ["z", "x", "z"]})
     paths = [saved(first, tmp_path, ending, "one"), saved(second, tmp_path, ending, "two")]
-    with pytest.raises(DimpipeError, match='"input.join"'):
+    with pytest.raises(DimpipeError, match=r'"input\.join"'):
         dimpipe.read(paths)
     data, expected = (
         dimpipe.read(paths, join=how, groups="file"),
