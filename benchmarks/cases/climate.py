@@ -50,15 +50,15 @@ def _with_dimpipe(folder: Path, output: Path) -> Outcome:
     return Outcome(load_steps(output / "result")[-1].unrotated_variance_, passes=outcome.passes)
 
 
-def _with_xeofs(folder: Path, output: Path, *, keep: str = "") -> Outcome:
-    """`keep` is how the anomalies are held: not at all, by Dask's `persist`, or by `compute`."""
+def _with_xeofs(folder: Path, output: Path, *, persist: bool = False) -> Outcome:
+    """Without Dask, xeofs makes float64 copies of the field, which take over 19 GB."""
     import dask
     import xarray
     import xeofs
     from threadpoolctl import threadpool_limits
 
     dask.config.set(num_workers=JOBS)
-    threadpool_limits(JOBS if keep == "compute" else 1)  # Dask's threads fill the cores already
+    threadpool_limits(1)  # Dask's threads fill the cores already
     files = sorted(folder.glob("*.nc"))
     field = xarray.open_mfdataset(files, engine="h5netcdf", chunks={"time": -1}).tas
     # One pass finds the joint fit. `groupby` and then `polyfit` would take two, and longer.
@@ -71,7 +71,7 @@ def _with_xeofs(folder: Path, output: Path, *, keep: str = "") -> Outcome:
     # `use_coslat` would turn the field into float64.
     anomalies *= np.sqrt(np.cos(np.radians(field.lat))).astype("float32")
     model = xeofs.single.EOF(MODES, center=False, check_nans=False, random_state=0)
-    model.fit(getattr(anomalies, keep)() if keep else anomalies, "time")
+    model.fit(anomalies.persist() if persist else anomalies, "time")
     rotated = xeofs.single.EOFRotator(MODES)
     rotated.fit(model)
     modes = {"components": rotated.components(), "scores": rotated.scores()}
@@ -88,8 +88,7 @@ CASES = [
         [
             Script("dimpipe", _with_dimpipe),
             Script("xeofs on Dask, streamed", _with_xeofs),
-            Script("xeofs on Dask, persisted", partial(_with_xeofs, keep="persist")),
-            Script("xeofs in memory", partial(_with_xeofs, keep="compute")),
+            Script("xeofs on Dask, persisted", partial(_with_xeofs, persist=True)),
         ],
     )
 ]
