@@ -22,12 +22,18 @@ from dimpipe.storage.labels import StoredLabels, is_long, sum_bands
 from dimpipe.storage.scratch import ScratchFile, Spilled
 
 
-def sum_spans(function: Callable[[slice], Any], spans: Sequence[slice]) -> Any:
+def sum_spans(
+    function: Callable[[slice], Any],
+    spans: Sequence[slice],
+    *,
+    label: str = "working on labels",
+    small: bool = True,
+) -> Any:
     """The sum of `function(span)`. It is no pass over the data, and is not journaled."""
     threads = capacity().threads
     tasks = Tasks(_call, function, lambda at: [DataNode(None, spans[at])], len(spans), threads)
-    tasks.small = True
-    [total] = run_tasks(tasks, "working on labels", merge=True, reads=False)
+    tasks.small = small
+    [total] = run_tasks(tasks, label, merge=True, reads=False)
     return total
 
 
