@@ -88,7 +88,9 @@ def _slow_chunks(fetch):
     def slowed(chunks, key, *arguments):
         encoded = fetch(chunks, key, *arguments)
         first = key == chunks.key((0,) * len(chunks.shape))
-        DISK.read(0 if encoded is None else len(encoded), at_start=first)
+        # A model does not grow with the rows, so its bytes stand for no more than themselves.
+        of_model = "model.zarr" in str(chunks.folder)
+        DISK.read(0 if encoded is None else len(encoded), at_start=first or of_model)
         return encoded
 
     return slowed
