@@ -65,7 +65,7 @@ ROWS = [
     Row("Lasso, 200,000 x 500", "lasso-tall", "fit"),
     Row("RFE with LightGBM, 200,000 x 100", "rfe", "fit"),
     Row("Boruta, the same", "boruta", "fit"),
-    Row("A sweep of 100 sizes of PCA, Yale faces", "sweep-faces", "fit"),
+    Row("A second sweep of 100 sizes of PCA, Yale faces", "sweep-faces", "fit", "dimpipe, second"),
 ]
 
 

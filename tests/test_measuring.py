@@ -9,7 +9,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import dimpipe
-from benchmarks import tables
+from benchmarks import published, tables
 from benchmarks.__main__ import chosen_cases
 from benchmarks.cases import SUBJECTS, cases_of, wrappers
 from benchmarks.contestants import from_steps, sklearn
@@ -91,6 +91,11 @@ def test_the_documented_commands_name_cases():
     for line in lines:
         assert chosen_cases(line.partition('"')[0].partition(" --")[0].split())
     assert lines
+
+
+def test_the_page_shows_the_published_figures():
+    assert published.main_table(published.published()) in published.PAGE.read_text()
+    assert len(published.ROWS) <= 50
 
 
 def test_every_job_of_the_survey_is_valid():
