@@ -1,6 +1,7 @@
 """The steps of a single-cell study, each against Scanpy, and then the whole study."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,10 @@ def test_variable_genes_are_scanpys(flavor, batch, counts, monkeypatch):
     if flavor == "seurat_v3":
         pytest.importorskip("skmisc")
     given = logged(counts) if flavor == "seurat" else counts.copy()
-    scanpy.pp.highly_variable_genes(given, flavor=flavor, n_top_genes=200, batch_key=batch)
+    with monkeypatch.context() as patch:
+        # Rare genes tie exactly, and the order that Scanpy's sort gives them varies with the CPU.
+        patch.setattr(np, "argsort", partial(np.argsort, kind="stable"))
+        scanpy.pp.highly_variable_genes(given, flavor=flavor, n_top_genes=200, batch_key=batch)
     found = chosen(counts, flavor, batch, [Normalize(target_sum=1000), Log1p()])
     assert (found == given.var.highly_variable).all()
     # Dense, with nothing pending, and with a pass for each batch.
