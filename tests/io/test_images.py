@@ -7,7 +7,7 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 import dimpipe
 from dimpipe import DimpipeError
@@ -62,6 +62,22 @@ def test_planar_and_interleaved_files_line_up(tmp_path, bands, photometric):
         tmp_path / "1.tif", image.transpose(2, 0, 1), photometric=photometric, **PLANAR
     )
     assert_array_equal(pixels(tmp_path), [image, image])
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+def test_a_grey_page_is_the_same_alone_and_in_a_stack(tmp_path, bits, photometric):
+    pages = np.random.default_rng(0).integers(2**bits, size=(3, 6, 8)).astype("u1")
+    pages = pages > 0 if bits == 1 else pages
+    options = {"photometric": photometric, "bitspersample": bits}
+    for name, stored in [("alone", pages[0]), ("stack", pages)]:
+        (tmp_path / name).mkdir()
+        tifffile.imwrite(tmp_path / name / "0.tif", stored, **options)
+    with Image.open(stack := tmp_path / "stack" / "0.tif") as file:
+        shown = [np.asarray(page.convert("L")) for page in ImageSequence.Iterator(file)]
+    assert_array_equal(pixels(tmp_path / "alone"), shown[:1])
+    assert_array_equal(pixels(tmp_path / "stack"), [shown])
+    assert_array_equal(pixels(stack), shown)
 
 
 @pytest.mark.parametrize("shape", [(6, 5), (6, 5, 2), (6, 5, 3), (6, 5, 4)])
