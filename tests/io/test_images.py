@@ -28,6 +28,17 @@ def nodata(code):
     return {"extratags": [(42113, "s", 0, code, True)]}
 
 
+def write_packed(path, values, bits, photometric):
+    """As bytes whose tags are then corrected: older imagecodecs cannot pack 2 or 4 bits."""
+    digits = np.unpackbits(values[..., None], axis=-1)[..., -bits:]
+    packed = np.packbits(digits.reshape(*values.shape[:-1], -1), axis=-1)
+    tifffile.imwrite(path, packed, photometric=photometric, metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for page in file.pages:
+            page.tags["ImageWidth"].overwrite(values.shape[-1])
+            page.tags["BitsPerSample"].overwrite(bits)
+
+
 GREY, PLANAR = {"photometric": "minisblack"}, {"planarconfig": "separate"}
 
 
@@ -67,12 +78,10 @@ def test_planar_and_interleaved_files_line_up(tmp_path, bands, photometric):
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
 @pytest.mark.parametrize("bits", [1, 2, 4, 8])
 def test_a_grey_page_is_the_same_alone_and_in_a_stack(tmp_path, bits, photometric):
-    pages = np.random.default_rng(0).integers(2**bits, size=(3, 6, 8)).astype("u1")
-    pages = pages > 0 if bits == 1 else pages
-    options = {"photometric": photometric, "bitspersample": bits}
+    pages = np.random.default_rng(0).integers(2**bits, size=(3, 6, 16)).astype("u1")
     for name, stored in [("alone", pages[0]), ("stack", pages)]:
         (tmp_path / name).mkdir()
-        tifffile.imwrite(tmp_path / name / "0.tif", stored, **options)
+        write_packed(tmp_path / name / "0.tif", stored, bits, photometric)
     with Image.open(stack := tmp_path / "stack" / "0.tif") as file:
         shown = [np.asarray(page.convert("L")) for page in ImageSequence.Iterator(file)]
     assert_array_equal(pixels(tmp_path / "alone"), shown[:1])
