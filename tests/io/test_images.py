@@ -29,7 +29,7 @@ def nodata(code):
 
 
 def write_packed(path, values, bits, photometric):
-    """As bytes whose tags are then corrected: older imagecodecs cannot pack 2 or 4 bits."""
+    """Write a TIFF of 1 to 8 bits a pixel. Older imagecodecs cannot pack them, so NumPy does."""
     digits = np.unpackbits(values[..., None], axis=-1)[..., -bits:]
     packed = np.packbits(digits.reshape(*values.shape[:-1], -1), axis=-1)
     tifffile.imwrite(path, packed, photometric=photometric, metadata=None)

@@ -142,7 +142,7 @@ def test_values_in_another_hdf5_file_are_refused_and_not_made_up(name, s3, tmp_p
     hdf5(tmp_path / "other.h5")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["X"], file["linked"] = np.ones((3, 3)), h5py.ExternalLink("other.h5", "X")
-        file["root"], file["through"] = h5py.ExternalLink("other.h5", "/"), h5py.SoftLink("/root/X")
+        file["top"], file["through"] = h5py.ExternalLink("other.h5", "/"), h5py.SoftLink("/top/X")
         layout = h5py.VirtualLayout(X.shape, X.dtype)
         layout[:] = h5py.VirtualSource("other.h5", "X", X.shape)
         file.create_virtual_dataset("virtual", layout)

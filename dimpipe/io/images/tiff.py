@@ -100,7 +100,7 @@ class Tiff:
         check_memory(f"{self.path}: decoding it", _COPIES * cells * self.page.dtype.itemsize)
 
     @property
-    def _is_encoded(self) -> bool:
+    def _needs_rendering(self) -> bool:
         """Whether the stored values only encode a picture, as a palette's or CMYK's do.
 
         In a map or a micrograph they are the measurements, which a palette merely colours.
@@ -112,8 +112,8 @@ class Tiff:
         return not (file.is_imagej or file.is_geotiff or _GDAL_NODATA in page.tags)
 
     def _is_for_display(self) -> bool:
-        """Whether it is one encoded picture, which Pillow decodes."""
-        if not self._is_encoded:
+        """Whether it is a single page that needs rendering, which Pillow does."""
+        if not self._needs_rendering:
             return False
         single = math.prod(self.shape) == self.page.size
         if not single and self.page.photometric == PHOTOMETRIC.PALETTE:
@@ -123,15 +123,17 @@ class Tiff:
     def _brightness(self, values: Array) -> Array:
         """Grey levels from 0 for black to 255 for white, as Pillow gives those of a lone page."""
         top = 2**self.page.bitspersample - 1
-        levels = (np.arange(top + 1) * 255 // top).astype(np.uint8)[values.view(np.uint8)]
-        return 255 - levels if self.page.photometric == PHOTOMETRIC.MINISWHITE else levels
+        levels = (np.arange(top + 1) * 255 // top).astype(np.uint8)
+        if self.page.photometric == PHOTOMETRIC.MINISWHITE:
+            levels = 255 - levels
+        return levels[values.view(np.uint8)]
 
     def _pixels(self, values: Array, *, whole: bool) -> Pixels:
         kept = slice(0 if whole else 1, None)
         values, names = values.reshape(self.shape[kept]), self.dimensions[kept]
         if values.dtype.kind == "c":
             raise DataError(f"{self.path} holds complex numbers. Save their sizes, or each part.")
-        if self._is_encoded and self.page.samplesperpixel == 1 and values.dtype.kind in "bu":
+        if self._needs_rendering and self.page.samplesperpixel == 1 and values.dtype.kind in "bu":
             values = self._brightness(values)
         elif values.dtype.kind == "b":
             values = values * np.uint8(255)
