@@ -11,8 +11,7 @@ from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.errors import JobError
 from dimpipe.evaluation.predictions import OUTPUTS, PREDICTION, ROW, TARGET, Predictions
 from dimpipe.evaluation.stability import Stability
-from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotations
-from dimpipe.io.arrays.zarr_result import OBS
+from dimpipe.io.arrays.zarr_result import OBS, load_annotations, save_annotations
 from dimpipe.io.writing import BandedTable
 from dimpipe.registry import unique_names
 from dimpipe.storage.labels import StoredLabels, as_text, mapped_labels

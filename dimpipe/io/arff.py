@@ -18,7 +18,7 @@ from dimpipe.arrays.core import FLOAT64
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.io.annotated import refuse_transpose, select_from_annotated
+from dimpipe.io.columns import refuse_transpose, select_from_annotated
 from dimpipe.io.csv.lines import wrong_encoding
 from dimpipe.io.files import no_rows, open_stream
 from dimpipe.io.request import Request

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import Array, floats_with_nan
 from dimpipe.arrays.points import as_dense
-from dimpipe.data.annotations import Annotations
+from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.grid import Grid
@@ -20,6 +20,7 @@ from dimpipe.engine.rows import collect
 from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
 from dimpipe.io.request import Request, placeholder_labels
+from dimpipe.storage.flat import Coding, decoded
 from dimpipe.storage.labels import LONGEST_EXACT, is_long, too_long
 from dimpipe.storage.masks import mask_of_rows
 from dimpipe.storage.source import Source, first_rows
@@ -124,7 +125,8 @@ def select_from_matrix(
             continue
         position = lookup.one(name, option_name(label))
         taken.add(position)
-        data = data.labelled(label, _label(data.select_columns([position]), label, request))
+        column = data.select_columns([position])
+        data = data.labelled(label, _label_from_column(column, label, request))
     if request.wanted is not None:
         return request.wanted.taken_from(data)
     if not (taken or options.columns or options.exclude):
@@ -179,7 +181,7 @@ def with_shape(data: Dataset, shape: dict[str, int] | None) -> Dataset:
     return replace(data, grid=grid)
 
 
-def _label(column: Dataset, label: str, request: Request) -> Array:
+def _label_from_column(column: Dataset, label: str, request: Request) -> Array:
     """The values of one column, or placeholders if a plan should not read them."""
     rows = column.shape[0]
     if not column.source.readable:
@@ -245,3 +247,37 @@ def check_stored_integers(data: Dataset, stored: Source) -> list[str]:
     limits = (long_limits(values[present[:, at], at].tolist()) for at in range(len(chosen)))
     names = chosen if data.columns is None else data.columns
     return check_rounding(data.name, zip(names, limits, strict=True))
+
+
+def select_from_annotated(data: Dataset, request: Request) -> Dataset:
+    """Take each label from `obs`, or else from the matrix, and then choose the features."""
+    codes, obs, in_matrix = request.options.missing_numbers, data.source_obs, {}
+    data = replace(data, source=decoded(data.source, Coding(codes)))
+    for label, name in request.own_labels.items():
+        if name in obs:
+            data = data.labelled(label, _label_from_annotation(obs[name], request))
+        elif lookup_of(data).find(name):
+            in_matrix[label] = name
+        elif label not in request.optional:
+            hint = suggestion(name, [*obs, *lookup_of(data).names])
+            raise DataError(f'{data.name} has no "{name}" for "{option_name(label)}". {hint}')
+    return select_from_matrix(data, request, in_matrix)
+
+
+def _label_from_annotation(annotation: Annotation, request: Request) -> Array:
+    """Numbers with NaN for a gap, or text with ""."""
+    options = request.options
+    if annotation.kind == "number":
+        numbers = floats_with_nan(annotation.values[:])
+        numbers[np.isin(numbers, options.missing_numbers)] = np.nan
+        return whole_if_possible(numbers)
+    texts = annotation.texts()
+    return np.where(annotation.gaps() | np.isin(texts, options.missing_values), "", texts)
+
+
+def refuse_transpose(name: str, request: Request) -> None:
+    if request.options.transpose:
+        raise DataError(
+            f"{name}: its format says which way the samples lie, and they are read as rows. Remove "
+            '"transpose".'
+        )

@@ -35,18 +35,25 @@ from dimpipe.io.annotating import (
 from dimpipe.io.arrays.container import read_container, read_label_vectors
 from dimpipe.io.beside import read_side_by_side
 from dimpipe.io.columns import with_shape, without_column
-from dimpipe.io.combining import padded, stack
+from dimpipe.io.combining import padded, stack, with_absent_categories
 from dimpipe.io.examples import read_example
 from dimpipe.io.files import NoRowsError, expand, no_rows, real_paths
 from dimpipe.io.folders import find_files
-from dimpipe.io.formats import IMAGE, TEXT, Format, find_format, format_of, resolve
+from dimpipe.io.formats import (
+    FRAME,
+    IMAGE,
+    TEXT,
+    Format,
+    find_format,
+    format_of,
+    object_reader,
+    resolve,
+)
 from dimpipe.io.frames import frame_values
 from dimpipe.io.hive import keys_of, with_folder_keys
-from dimpipe.io.joining import with_absent_categories
 from dimpipe.io.label_files import Labels, check_join, join
 from dimpipe.io.long_labels import with_labels_at_hand
 from dimpipe.io.missing import handle_missing
-from dimpipe.io.objects import FRAME, read_object, reader_of
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import prefetch_map, threads_for
 from dimpipe.io.remote import readable
@@ -70,7 +77,7 @@ _OPENING_BYTES = 2 * MB
 @in_python_terms()
 def read(path: Any, **options: Any) -> Dataset:
     """Open files, or a data frame, a DataArray or an AnnData. The keywords are those of `input`."""
-    held = path if reader_of(path) else None
+    held = path if object_reader(path) else None
     try:
         checked = Input.model_validate({"path": path if held is None else "X", **options})
     except ValidationError as error:
@@ -80,7 +87,7 @@ def read(path: Any, **options: Any) -> Dataset:
 
 def open_object(x: Any, wanted: Features | None) -> Dataset | None:
     """What is passed to `fit` or `transform`, if it carries names of its own."""
-    if (reader := reader_of(x)) == FRAME and not (wanted and wanted.categories):
+    if (reader := object_reader(x)) == FRAME and not (wanted and wanted.categories):
         return frame_values(x, wanted)
     return open_request(Request(Input.model_validate("X"), wanted), x) if reader else None
 
@@ -96,10 +103,10 @@ def open_request(request: Request, held: Any = None) -> Dataset:
     """Read the files, or an object that is `held`; attach the labels; pick the rows and columns."""
     model, request = request.wanted, keeping_targets(_as_stored(request))
     reading = replace(request, optional=request.optional.union(derived_labels(request)))
-    if held is None:
-        data = _open_files(reading)
+    if reader := object_reader(held):
+        data = with_matrix_annotations(resolve(reader)(held, reading), request)
     else:
-        data = with_matrix_annotations(read_object(held, reading), request)
+        data = _open_files(reading)
     data = with_derived_labels(_with_absent_columns(data, request.wanted), request)
     for label, file in request.options.labels.items():
         if isinstance(file, LabelFile):

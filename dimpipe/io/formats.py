@@ -1,6 +1,7 @@
 """The formats that can be read, and which of them each file of an input is in."""
 
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -56,7 +57,7 @@ IMAGE = Format(
 _MARKET = Format(".mtx", _MARKET_BYTES, variables="sparse.market:market_variables", streamed=True)
 TEN_X = Format("", _MARKET_BYTES, "sparse.tenx:read_10x", companions="sparse.tenx:name_files")
 ZARR = Format(".zarr", 0, "arrays.zarr:read_zarr", "arrays.zarr:zarr_variables")
-_LINKED = "arrays.hdf5_links:linked_files"
+_LINKED = "arrays.hdf5:linked_files"
 _FILES = [
     TEXT,
     PARQUET,
@@ -175,3 +176,27 @@ def unknown_format(file: Path) -> DataError:
     else:
         cause = f"{file}: its name shows no known format. Rename it, or save it as another."
     return DataError(f"{cause} dimpipe reads {known}.")
+
+
+FRAME = "frames:read_frame"
+
+# Objects in memory that carry names: the package and class of each, and its reader.
+_OBJECT_READERS = {
+    ("pandas", "DataFrame"): FRAME,
+    ("dask.dataframe", "DataFrame"): FRAME,
+    ("polars", "DataFrame"): FRAME,
+    ("polars", "LazyFrame"): FRAME,
+    ("pyarrow", "Table"): FRAME,
+    ("pyarrow", "RecordBatch"): FRAME,
+    ("anndata", "AnnData"): "arrays.anndata_object:read_anndata",
+    ("xarray", "DataArray"): "arrays.xarray:read_xarray",
+    ("xarray", "Dataset"): "arrays.xarray:read_xarray",
+}
+
+
+def object_reader(x: Any) -> str | None:
+    """The reader of a data frame or the like. If a package is not loaded, `x` is not from it."""
+    for (package, name), reader in _OBJECT_READERS.items():
+        if isinstance(x, getattr(sys.modules.get(package), name, ())):
+            return reader
+    return None

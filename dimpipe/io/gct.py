@@ -16,8 +16,7 @@ from dimpipe.arrays.core import FLOAT64
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.errors import DataError
-from dimpipe.io.annotated import refuse_transpose, select_from_annotated
-from dimpipe.io.columns import whole_if_possible
+from dimpipe.io.columns import refuse_transpose, select_from_annotated, whole_if_possible
 from dimpipe.io.csv.lines import LONGEST_LINE, pieces
 from dimpipe.io.files import open_stream
 from dimpipe.io.request import Request

@@ -17,8 +17,7 @@ from dimpipe.base.step import Step
 from dimpipe.data.alignment import Features
 from dimpipe.data.schema import Category
 from dimpipe.errors import DataError, JobError
-from dimpipe.io.arrays.zarr import load_grid, save_grid
-from dimpipe.io.arrays.zarr_annotations import load_annotations, save_annotations
+from dimpipe.io.arrays.zarr_result import load_annotations, load_grid, save_annotations, save_grid
 from dimpipe.registry import STEPS, step_class
 from dimpipe.result.manifest import read_manifest
 from dimpipe.storage.paths import AnyPath, as_path, zarr_store

@@ -8,12 +8,19 @@ import zarr
 
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.rows import write_rows
-from dimpipe.io.arrays.zarr import read_zarr, save_grid
-from dimpipe.io.arrays.zarr_annotations import save_annotations
-from dimpipe.io.arrays.zarr_result import LABEL_ARRAYS, OBS, STEPS, VAR, save_schema
+from dimpipe.io.arrays.zarr import read_zarr
+from dimpipe.io.arrays.zarr_result import (
+    LABEL_ARRAYS,
+    OBS,
+    STEPS,
+    VAR,
+    save_annotations,
+    save_grid,
+    save_schema,
+)
 from dimpipe.io.options import Input
 from dimpipe.io.request import Request
-from dimpipe.io.tables.rows import original_names
+from dimpipe.io.tables.export import original_names
 from dimpipe.storage.calls import CALLS_ATTRIBUTE, NO_CALL, Calls, narrow_form
 from dimpipe.storage.paths import AnyPath, names_in, remove, zarr_store
 from dimpipe.storage.zarr.stores import open_zarr

@@ -7,11 +7,10 @@ import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, Workspace
 from dimpipe.storage.cache import TileCache
-from dimpipe.storage.cropped import cropped
 from dimpipe.storage.dask_source import DaskSource
 from dimpipe.storage.labels import LONGEST_EXACT
 from dimpipe.storage.source import MemorySource, Source, Tile, Wrapped, check_matrix
-from dimpipe.storage.stored import Loaded, Stored
+from dimpipe.storage.stored import Loaded, Stored, cropped
 
 
 def flat_source(values: Stored, name: str) -> Source:

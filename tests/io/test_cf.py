@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dimpipe
 from dimpipe import DimpipeError
 from dimpipe.data.cf import same_units
-from dimpipe.storage.cropped import cropped
-from dimpipe.storage.stored import Loaded
+from dimpipe.storage.stored import Loaded, cropped
 
 VALUES = np.random.default_rng(0).normal(size=(24, 4, 6))
 NORTH, EAST = {"units": "degrees_north"}, {"units": "degrees_east"}

@@ -19,7 +19,7 @@ from dimpipe.data.schema import default_names
 from dimpipe.errors import JobError
 from dimpipe.io.annotating import FILE
 from dimpipe.io.arrays.anndata_elements import marked, write_frame, write_matrix, write_value
-from dimpipe.io.tables.rows import ids_repeat
+from dimpipe.io.tables.export import ids_repeat
 from dimpipe.io.writers import RECONSTRUCTION, Export, up_to
 from dimpipe.registry import step_class
 from dimpipe.storage.labels import as_text, labels_from, mapped_labels

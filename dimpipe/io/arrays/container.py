@@ -129,7 +129,7 @@ def _own_labels(
         # To name the array of new rows is to say that it stands for the model's.
         names = zip(request.wanted.grid.variables, grid.variables.values(), strict=False)
         grid = replace(grid, variables=dict(names))
-    labels = {"ids": layout.ids(), "grid": variable.grid or grid, "columns": columns}
+    labels = {"ids": layout.ids(), "grid": grid, "columns": columns}
     swap = {"ids": "columns", "columns": "ids"}
     for label, other in variable.label_keys.items():
         role = swap.get(label) if request.options.transpose else label

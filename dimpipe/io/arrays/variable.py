@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from dimpipe.arrays.core import Array, DType
-from dimpipe.data.grid import Grid
 from dimpipe.io.arrays.cf import coding_of, readable_values
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Coding
@@ -62,8 +61,6 @@ class Variable:
     """For a matrix in one of our own stores: the fields of its Dataset that were saved whole."""
     is_main: bool = False
     """Whether it is the data by the rules of the format, as AnnData's X is."""
-    grid: Grid | None = None
-    """The grid of a matrix that was stored flat."""
     packed: bool = False
     """Whether it is unpacked whole when opened."""
     unreadable: Unreadable | None = None

@@ -13,7 +13,6 @@ import zarr
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.dataset import Dataset
-from dimpipe.data.grid import Coordinate, Grid
 from dimpipe.io.arrays.cf import coding_of
 from dimpipe.io.arrays.container import read_container
 from dimpipe.io.arrays.hierarchy import assembled
@@ -27,10 +26,6 @@ from dimpipe.storage.zarr.chunks import COMPLETE, Chunks
 from dimpipe.storage.zarr.missing_chunks import check_chunks, lost_chunks, present_chunks
 from dimpipe.storage.zarr.source import ZarrArray, read_span, read_whole
 from dimpipe.storage.zarr.stores import nodes_under, open_zarr
-from dimpipe.storage.zarr.writing import save_array
-
-GRID = "grid"
-_CELLS = "feature_cell"
 
 
 def read_zarr(path: Path, request: Request) -> Dataset:
@@ -63,8 +58,6 @@ def zarr_variables(
     }
     variables = assembled(name, arrays, groups)
     if "X" in variables.keys() & nodes and nodes.get("X/data", nodes["X"]).attrs.get(COMPLETE):
-        grid = None if request.options.transpose else load_grid(root, name)
-        variables["X"] = replace(variables["X"], grid=grid)
         return with_tables(variables, root, name, request.options.transpose)
     return variables
 
@@ -164,38 +157,3 @@ class _Texts:
             self.check(chunks)
             self.check = None
         return as_text(read_span(chunks, start, stop))
-
-
-def save_grid(parent: zarr.Group, grid: Grid | None) -> None:
-    if grid is None:
-        return
-    described: dict[str, Any] = {"dimensions": list(grid.dimensions), "shape": list(grid.shape)}
-    described |= {
-        "auxiliary": {name: list(one.dimensions) for name, one in grid.auxiliary.items()},
-        "attributes": grid.attributes,
-        "variables": list(grid.variables.items()),
-    }
-    group = parent.create_group(GRID, attributes=described)
-    for name, one in grid.auxiliary.items():
-        save_array(group, name, one.values, one.dimensions)
-    for dimension, values in grid.coordinates.items():
-        save_array(group, dimension, values, (dimension,))
-    if grid.cells is not None:
-        save_array(group, _CELLS, grid.cells, ("feature",))
-
-
-def load_grid(parent: Any, name: str) -> Grid | None:
-    if GRID not in parent:
-        return None
-    group = parent[GRID]
-    arrays = {key: read_whole(array, f"{name}/{GRID}/{key}") for key, array in group.arrays()}
-    arrays = {key: as_text(one) if one.dtype.kind == "T" else one for key, one in arrays.items()}
-    cells = arrays.pop(_CELLS, None)
-    about = group.attrs
-    auxiliary = {
-        key: Coordinate(tuple(dimensions), arrays.pop(key))
-        for key, dimensions in about.get("auxiliary", {}).items()
-    }
-    described = about.get("attributes", {}), dict(about.get("variables", ()))
-    shape = tuple(about["shape"])
-    return Grid(tuple(about["dimensions"]), shape, arrays, cells, auxiliary, *described)

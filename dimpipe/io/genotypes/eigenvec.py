@@ -8,7 +8,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation
 from dimpipe.errors import DataError, JobError
-from dimpipe.io.tables.rows import rows_table
+from dimpipe.io.tables.export import rows_table
 from dimpipe.io.writers import Export
 from dimpipe.io.writing import BandedTable
 from dimpipe.storage.labels import as_text

@@ -8,7 +8,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.variants import FIELDS, UNKNOWN
-from dimpipe.io.annotated import refuse_transpose, select_from_annotated
+from dimpipe.io.columns import refuse_transpose, select_from_annotated
 from dimpipe.io.request import Request
 from dimpipe.storage.source import Source
 

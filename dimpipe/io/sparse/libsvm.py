@@ -13,8 +13,7 @@ from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.implied_zeros import index_table
 from dimpipe.errors import DataError
-from dimpipe.io.annotated import refuse_transpose, select_from_annotated
-from dimpipe.io.columns import whole_if_possible
+from dimpipe.io.columns import refuse_transpose, select_from_annotated, whole_if_possible
 from dimpipe.io.csv.lines import pieces
 from dimpipe.io.files import no_rows
 from dimpipe.io.request import Request, check_memory
