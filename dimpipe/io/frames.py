@@ -51,10 +51,13 @@ def _only_numbered(labels: list[Any], wanted: Features | None) -> bool:
     """Whether the columns are numbered from 0, as by default, or are to meet some that were."""
     if not all(isinstance(label, Real) for label in labels):
         return False
-    if wanted is not None and wanted.names is None:
+    is_default = labels == list(range(len(labels)))
+    if wanted is None:
+        return is_default
+    if wanted.names is None:
         return True
-    meets_names = wanted is not None and wanted.names is not None and "0" in wanted.names
-    return labels == list(range(len(labels))) and not meets_names
+    meets_names = "0" in wanted.names or set(wanted.names) < set(_names(labels))
+    return is_default and not meets_names
 
 
 def _arrow(frame: Any) -> Any:

@@ -52,6 +52,12 @@ def test_columns_named_by_numbers_are_matched_too(numbers):
         assert_allclose(fitted.transform(given), PCA(2).fit_transform(FRAME), atol=1e-9)
 
 
+def test_some_numbered_columns_are_found_in_a_frame_that_has_all():
+    frame = FRAME.set_axis(range(4), axis=1)
+    fitted = dimpipe.PCA(2).fit(frame[[3, 1, 2]])
+    assert_allclose(fitted.transform(frame), PCA(2).fit_transform(frame[[3, 1, 2]]), atol=1e-9)
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_frame_is_read_as_a_table_and_new_ones_are_encoded_alike(library):
     make, frame = LIBRARIES[library], FRAME.assign(kind=np.where(Y, "x", "y"), y=Y)
