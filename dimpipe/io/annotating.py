@@ -133,13 +133,13 @@ def with_targets(data: Dataset, request: Request) -> Dataset:
     """Attach the columns that `target` lists, none of which may be a feature."""
     if not (names := request.options.targets) or "target" in request.optional:
         return data
-    values = mapped_labels(_side_by_side, *(_numbers_in(data, name, "target") for name in names))
+    values = mapped_labels(_as_columns, *(_numbers_in(data, name, "target") for name in names))
     for name in names:
         data = without_column(data, name, "target", request)
     return replace(data, target=None, targets=held_if_short(data.kept(values)))
 
 
-def _side_by_side(*columns: Array) -> Array:
+def _as_columns(*columns: Array) -> Array:
     return np.column_stack(columns)
 
 

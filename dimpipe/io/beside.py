@@ -31,11 +31,11 @@ def read_side_by_side(request: Request, read: Callable[[Request], Dataset]) -> D
         if arrays:  # the labels are the first array's, and the others' ids are only checked
             one, optional = one.with_options(target=None, groups=None), optional | {"ids"}
         arrays[name] = read(replace(one, wanted=None, optional=optional))
-    data = _side_by_side(options.path, arrays)
+    data = _joined(options.path, arrays)
     return data if request.wanted is None else request.wanted.taken_from(data)
 
 
-def _side_by_side(name: str, arrays: Mapping[str, Dataset]) -> Dataset:
+def _joined(name: str, arrays: Mapping[str, Dataset]) -> Dataset:
     """The columns of each in turn, with the first one's labels. `var` tells them apart."""
     parts = list(arrays.values())
     for part in parts:

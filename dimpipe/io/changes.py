@@ -12,11 +12,12 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from dimpipe.errors import DataError, JobError
-from dimpipe.io.files import EXAMPLE, extension, is_marker, real_paths, walk
+from dimpipe.io.files import extension, is_marker, real_paths, walk
 from dimpipe.io.folders import entries_in
 from dimpipe.io.formats import companions, find_format, is_store, named_format
+from dimpipe.params import EXAMPLE
 from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching
-from dimpipe.storage.remote import Status, side_by_side
+from dimpipe.storage.remote import Status, map_requests
 
 _WORTH_LISTING = 8
 _INSIDE_A_STORE = re.compile(r"(?<=\.zarr)/.*")
@@ -136,8 +137,8 @@ def _remote_versions(urls: list[AnyPath]) -> Versions:
     siblings: dict[AnyPath, list[AnyPath]] = {}
     for url in urls:
         siblings.setdefault(url.parent, []).append(url)
-    listed = dict(chain(*side_by_side(_listed_versions, siblings.values())))
-    others = side_by_side(_versions_under, (url for url in urls if url.path not in listed))
+    listed = dict(chain(*map_requests(_listed_versions, siblings.values())))
+    others = map_requests(_versions_under, (url for url in urls if url.path not in listed))
     versions = {str(url): listed[url.path] for url in urls if url.path in listed}
     return versions | {url: text for some in others for url, text in some.items()}
 

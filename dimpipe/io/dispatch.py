@@ -56,7 +56,7 @@ from dimpipe.io.long_labels import with_labels_at_hand
 from dimpipe.io.missing import handle_missing
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import prefetch_map, threads_for
-from dimpipe.io.remote import readable
+from dimpipe.io.remote import local_copies
 from dimpipe.io.request import (
     MOST_UNSPILLED_BYTES,
     Request,
@@ -170,8 +170,7 @@ def _open_files(request: Request) -> Dataset:
     options = request.options
     if options.path.startswith(EXAMPLE):
         return with_matrix_annotations(read_example(request), request)
-    label_files = [one.path for one in options.labels.values() if isinstance(one, LabelFile)]
-    found = find_files(options.paths, label_files)
+    found = find_files(options.paths, [file.path for file in options.label_files])
     files, request = found.files, replace(request, parts=found.parts)
     paths, formats = [path for path, _ in files], {format for _, format in files}
     keys = _folder_keys(paths) if formats == {TEXT} else {}
@@ -308,7 +307,7 @@ def _read_labels(file: LabelFile, label: str, request: Request) -> Labels:
     options = Input.model_validate({"path": file.path})
     path = expand(file.path)[0]
     if (format := find_format(path)) and format.variables:
-        (path,) = readable([(path, format)])
+        path = local_copies({path: format}).get(path, path)
         variables = resolve(format.variables)(path, Request(options))
         return Labels(*read_label_vectors(file, label, variables))
     changes = {

@@ -12,7 +12,7 @@ from typing import Any
 
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.lakes import DELTA_LOG, delta_roots
-from dimpipe.io.options import Input, LabelFile
+from dimpipe.io.options import Input
 from dimpipe.io.signatures import misnamed
 from dimpipe.params import EXAMPLE
 from dimpipe.storage.paths import (
@@ -42,8 +42,7 @@ TOOL_FOLDERS = {
 
 def input_paths(options: Input) -> list[AnyPath]:
     """Every file or folder that an input is read from, its labels included."""
-    others = [at.path for at in options.labels.values() if isinstance(at, LabelFile)]
-    paths = expand_all([*options.paths, *others])
+    paths = expand_all([*options.paths, *(file.path for file in options.label_files)])
     # Rows can be deleted from a Delta table with no change to its data files.
     return [*paths, *dict.fromkeys(root / DELTA_LOG for root in delta_roots(paths).values())]
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from dimpipe.errors import DataError, listing
@@ -27,12 +27,12 @@ from dimpipe.io.formats import (
     unknown_format,
 )
 from dimpipe.io.lakes import delta_roots
-from dimpipe.io.remote import readable
+from dimpipe.io.remote import local_copies
 from dimpipe.io.request import Part
 from dimpipe.io.signatures import content_of, head
 from dimpipe.io.sparse.tenx_files import matrices_in
 from dimpipe.storage.paths import is_remote
-from dimpipe.storage.remote import side_by_side
+from dimpipe.storage.remote import map_requests
 from dimpipe.units import counted
 
 _NOTES = ("readme", "license", "licence")
@@ -57,26 +57,25 @@ def find_files(patterns: list[str], labels: list[str]) -> Found:
     """`labels` are the files of labels, which may lie in the folder but are not its data."""
     matches = [expand(pattern) for pattern in patterns]
     named = list(chain(*matches))
-    side_by_side(_look_into, filter(is_remote, named))
+    map_requests(_list_ahead, filter(is_remote, named))
     delta_roots(path for path in named if path.is_dir())  # refuses early
-    found, remaining = Found(), iter(named)
+    found = Found()
     for paths in matches:
-        # A pattern such as data/** matches a folder, and also what is in it.
-        own = list(islice(remaining, len(paths)))
         # A partition whose rows were deleted leaves an empty folder.
-        own = [path for path in own if not _is_empty_partition(path)] or own
+        own = [path for path in paths if not _is_empty_partition(path)] or paths
         files = (_files_in(path, labels, found.notices) for path in _without_companions(own))
+        # A pattern such as data/** matches a folder and also its files, which count once.
         found.files += dict(chain(*files)).items()
     if any(format is PARQUET for _, format in found.files):
         _apply_tables(found, named)
-    copies = dict(zip(dict(found.files), readable([*dict(found.files).items()]), strict=True))
-    found.files = [(copies[path], format) for path, format in found.files]
-    found.parts = {copies[path]: part for path, part in found.parts.items()}
+    copies = local_copies(dict(found.files))
+    found.files = [(copies.get(path, path), format) for path, format in found.files]
+    found.parts = {copies.get(path, path): part for path, part in found.parts.items()}
     return found
 
 
-def _look_into(url: Path) -> None:
-    """Ask now what will be asked of it, while other requests are under way."""
+def _list_ahead(url: Path) -> None:
+    """List a remote folder now, in parallel with others. The path remembers the answer."""
     if not is_store(url) and url.is_dir():
         url.iterdir()
 
@@ -85,13 +84,11 @@ def _without_companions(paths: list[Path]) -> list[Path]:
     """A pattern such as GSM1_* also matches the lists of names that are read with a matrix."""
     mains = (path for path in paths if extension(path) in (".mtx", ".bed"))
     used = set(chain(*map(companions, mains))) if len(paths) > 1 else set()
-    return [path for path in paths if path not in used] if used else paths
+    return [path for path in paths if path not in used]
 
 
 def _is_empty_partition(path: Path) -> bool:
-    if "=" not in path.name or not path.is_dir():
-        return False
-    return not any(entries_in(path))
+    return "=" in path.name and path.is_dir() and not any(entries_in(path))
 
 
 def _files_in(path: Path, labels: list[str], notices: list[str]) -> list[tuple[Path, Format]]:

@@ -48,7 +48,7 @@ class _Head:
 
 def read_gct(path: Path, request: Request) -> Dataset:
     refuse_transpose(str(path), request)
-    head, encoding = _head(path, request.options.encoding), request.options.encoding
+    head = _head(path, request.options.encoding)
     described, shape = len(head.fields), (len(head.samples), head.genes)
     skips = request.skips(8 * shape[0] * shape[1])
     texts: list[list[str]] = [[] for _ in head.fields]
@@ -57,7 +57,7 @@ def read_gct(path: Path, request: Request) -> Dataset:
         text = _EMPTY_ROW.sub(b"", piece.text) if piece.last else piece.text
         if not text.strip():
             continue
-        columns = _parsed(path, text, head, request, 0 if skips else shape[0], encoding)
+        columns = _parsed(path, text, head, request, 0 if skips else shape[0])
         for gathered, column in zip(texts, columns, strict=False):
             gathered += column.to_pylist()
         if not skips:
@@ -100,12 +100,11 @@ def _head(path: Path, encoding: str) -> _Head:
     return _Head(genes, rows[0][:described], rows[0][described:], obs, length)
 
 
-def _parsed(
-    path: Path, text: bytes, head: _Head, request: Request, samples: int, encoding: str
-) -> list[Any]:
+def _parsed(path: Path, text: bytes, head: _Head, request: Request, samples: int) -> list[Any]:
     """The columns that describe a piece's genes, and those of the first so many samples."""
     names = list(map(str, range(len(head.fields) + len(head.samples))))
     types = [pa.string()] * len(head.fields) + [pa.float64()] * samples
+    encoding = request.options.encoding
     try:
         return pyarrow.csv.read_csv(
             io.BytesIO(text),

@@ -9,7 +9,7 @@ from functools import cache
 
 from dimpipe.errors import DataError, JobError
 from dimpipe.storage.paths import AnyPath, is_http, is_remote
-from dimpipe.storage.remote import side_by_side
+from dimpipe.storage.remote import map_requests
 
 DELTA_LOG = "_delta_log"
 _SIGNS_OF_A_TABLE = (DELTA_LOG, ".hoodie", "metadata")
@@ -17,17 +17,14 @@ _SIGNS_OF_A_TABLE = (DELTA_LOG, ".hoodie", "metadata")
 
 def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
     """The folder of the Delta table, for each path that is in one. Other tables are refused."""
-    known: dict[AnyPath, AnyPath | None] = {}
 
+    @cache
     def root_of(folder: AnyPath) -> AnyPath | None:
-        if folder not in known:
-            above = folder.parent != folder
-            known[folder] = (
-                folder if _is_delta(folder) else root_of(folder.parent) if above else None
-            )
-        return known[folder]
+        if _is_delta(folder):
+            return folder
+        return None if folder.parent == folder else root_of(folder.parent)
 
-    resolved = cache(lambda folder: folder if is_remote(folder) else folder.resolve())
+    resolved = cache(lambda folder: folder.resolve())
     roots = {}
     paths = list(filter(_may_be_in_a_table, paths))
     _ask_ahead(filter(is_remote, paths))
@@ -52,7 +49,7 @@ def _ask_ahead(urls: Iterable[AnyPath]) -> None:
             folders.add(folder)
             folder = folder.parent
     roots = (folder for folder in folders if "=" not in folder.name)
-    side_by_side(ask, (root / sign for root in roots for sign in _SIGNS_OF_A_TABLE))
+    map_requests(ask, (root / sign for root in roots for sign in _SIGNS_OF_A_TABLE))
 
 
 def _is_parquet(path: AnyPath) -> bool:

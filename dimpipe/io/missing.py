@@ -80,7 +80,7 @@ def _without_empty_columns(data: Dataset, scans: bool) -> Dataset:
 
     Only those whose first rows are empty need a pass. Without `scans`, they are taken to be empty.
     """
-    empty = _begins_empty(data)
+    empty = np.asarray(_first_gaps(data)[1].all(axis=0))
     if empty.any() and scans:
         suspects = data.select_columns(np.flatnonzero(empty))
         empty[empty] = column_stats(suspects).missing == data.shape[0]
@@ -106,10 +106,6 @@ def first_gap(data: Dataset) -> str | None:
     row, column = np.argwhere(gaps)[0].tolist()
     stored = column if data.view.columns is None else data.view.columns[column]
     return str(BadValueError(start + row, stored, np.nan, 0).explained(source, data.stored_names()))
-
-
-def _begins_empty(data: Dataset) -> Array:
-    return np.asarray(_first_gaps(data)[1].all(axis=0))
 
 
 def _first_gaps(data: Dataset) -> tuple[int, Array]:

@@ -196,6 +196,10 @@ class Input(PathSection, title="input", serialize_by_alias=True):
         }
 
     @property
+    def label_files(self) -> list[LabelFile]:
+        return [where for where in self.labels.values() if isinstance(where, LabelFile)]
+
+    @property
     def targets(self) -> list[str]:
         """The target's columns, if it has several."""
         return self.target if isinstance(self.target, list) else []

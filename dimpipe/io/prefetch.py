@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from dimpipe.engine.session import current
 from dimpipe.io.request import spare_memory
-from dimpipe.storage.remote import SIDE_BY_SIDE
+from dimpipe.storage.remote import REQUESTS_AT_ONCE
 from dimpipe.units import MB
 
 Item = TypeVar("Item")
@@ -29,7 +29,7 @@ _MOST_THREADS = 8
 def threads_for(part_bytes: int, *, remote: bool = False) -> int:
     """How many threads may decode, or wait on a store, if each part takes `part_bytes`."""
     fitting = int(DECODING_SHARE * spare_memory()) // (2 * max(part_bytes, 1))
-    wanted = SIDE_BY_SIDE if remote else min(current().threads, _MOST_THREADS)
+    wanted = REQUESTS_AT_ONCE if remote else min(current().threads, _MOST_THREADS)
     return max(min(wanted, fitting), 1)
 
 

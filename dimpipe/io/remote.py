@@ -7,28 +7,27 @@ from dimpipe.engine.session import current
 from dimpipe.io.formats import ZARR, Format, companions
 from dimpipe.storage.paths import AnyPath, is_http, is_remote, reaching, remove
 from dimpipe.storage.ranges import forget_blocks
-from dimpipe.storage.remote import side_by_side
+from dimpipe.storage.remote import map_requests
 from dimpipe.storage.scratch import scratch_folder
 
 _PARTIAL_CONTENT = 206
 
 
-def readable(files: list[tuple[AnyPath, Format]]) -> list[AnyPath]:
-    """For each file, a path that its reader can open."""
-    urls = {path: format for path, format in files if is_remote(path)}
+def local_copies(files: dict[AnyPath, Format]) -> dict[AnyPath, Path]:
+    """A copy of each remote file that its reader cannot open where it is."""
+    urls = {path: format for path, format in files.items() if is_remote(path)}
     if not urls:
-        return [path for path, _ in files]
+        return {}
     forget_blocks()
     urls = {url: format for url, format in urls.items() if format is not ZARR or _is_zipped(url)}
     servers = {url.parts[0]: url for url in urls if is_http(url) and urls[url].ranged}
     plain = {host for host, url in servers.items() if not _serves_ranges(url)}
     whole = [url for url, format in urls.items() if not format.ranged or url.parts[0] in plain]
     if not whole:
-        return [path for path, _ in files]
+        return {}
     others = f" and {len(whole) - 1:,} more" if len(whole) > 1 else ""
     current().progress.say(f"copying {whole[0]}{others} to scratch")
-    copies = copied([*whole, *(other for url in whole for other in companions(url))])
-    return [copies.get(path, path) for path, _ in files]
+    return copied([*whole, *(other for url in whole for other in companions(url))])
 
 
 def _is_zipped(store: AnyPath) -> bool:
@@ -55,7 +54,7 @@ def copied(urls: list[AnyPath]) -> dict[AnyPath, Path]:
         with reaching(url):
             url.fs.get_file(url.path, str(copies[url]))
 
-    side_by_side(download, copies)
+    map_requests(download, copies)
     return copies
 
 

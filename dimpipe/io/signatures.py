@@ -67,7 +67,7 @@ _CONTENTS = (
     Content("a file of R's", rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]", "", _SAVE_TABLE),
     Content("a SAS file", rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "", _SAVE_TABLE),
     Content("a pickle, which could run code", rb"\x80[\x02-\x05]", "", "Save it as Parquet or NPY"),
-    Content("an HDF4 file", rb"\x0e\x03\x13\x01", "", _SAVE_ARRAY),
+    Content("an HDF4 file", rb"\x0e\x03\x13\x01", "", 'Convert it with "h4toh5"'),
     Content(
         "a file in NASA's CDF, not NetCDF", rb"\xcd\xf3\0\x01|\xcd\xf2\x60\x02", "", _SAVE_ARRAY
     ),

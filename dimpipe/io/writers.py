@@ -109,8 +109,7 @@ class Writer:
             resolve(self.checker)(name, table, options.vector)
 
     def write(self, export: Export, path: Path) -> tuple[int, int]:
-        rows, columns = resolve(self.function)(export, path)
-        return rows, columns
+        return resolve(self.function)(export, path)
 
 
 _OF_TABLES = ("what", "step", "dtype")

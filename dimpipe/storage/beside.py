@@ -25,9 +25,6 @@ class BesideSource(Source):
         self.reader_bytes = max(part.reader_bytes for part in parts)
         self.readable = all(part.readable for part in parts)
 
-    def read(self, tile: Tile, workspace: Workspace) -> Array:
-        return self.loader(tile)(workspace)
-
     def loader(self, tile: Tile) -> Loader:
         loaders = []
         for part, left in zip(self.parts, self.edges, strict=False):

@@ -23,9 +23,6 @@ class Calls(Wrapped):
         self.dtype, self.in_memory, self.direct = FLOAT32, counts.in_memory, direct
         self.read_rate = FLOAT32.itemsize * counts.read_rate
 
-    def read(self, tile: Tile, workspace: Workspace) -> Array:
-        return self.loader(tile)(workspace)
-
     def loader(self, tile: Tile) -> Loader:
         if self.direct is not None:
             return self.direct.loader(tile)
@@ -77,9 +74,6 @@ class _Flipped(Wrapped):
     def __init__(self, inner: Source, columns: Array, ploidy: int) -> None:
         super().__init__(inner)
         self.columns, self.ploidy = columns, ploidy
-
-    def read(self, tile: Tile, workspace: Workspace) -> Array:
-        return self.loader(tile)(workspace)
 
     def loader(self, tile: Tile) -> Loader:
         return partial(_flip, self.inner.loader(tile), self.columns[tile.columns], self.ploidy)

@@ -35,9 +35,6 @@ class CsrSource(Source):
         self.chunk_shape, self.read_rate = (1, shape[1]), min(data.read_rate, indices.read_rate)
         self.resident_bytes = self.indptr.nbytes + data.resident_bytes + indices.resident_bytes
 
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        return self.loader(tile)(workspace)
-
     def loader(self, tile: Tile) -> Loader:
         indptr = self.indptr[tile.rows.start : tile.rows.stop + 1]
         stored = (self.name, self.shape[1], self.dtype, self.data, self.indices)

@@ -54,9 +54,6 @@ class WithIndicators(Wrapped):
         if inner.density is not None:
             self.density = min((inner.density * inner.shape[1] + self._categories) / width, 1)
 
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        return self.loader(tile)(workspace)
-
     def loader(self, tile: Tile) -> Loader:
         whole = Tile(tile.rows, slice(0, self.inner.shape[1]))
         numbers = self.inner.loader(whole) if self._reads else None

@@ -202,9 +202,6 @@ class RangeFile(io.BufferedIOBase):
         self.expect(list)  # a reader's plan refers back to this file
         super().close()
 
-    def tell(self) -> int:
-        return self._position
-
     def readable(self) -> bool:
         return True
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 from dimpipe.storage.paths import filesystem, is_http, reaching
 from dimpipe.storage.ranges import RangeFile, read_range
 
-SIDE_BY_SIDE = 16
+REQUESTS_AT_ONCE = 16
 """How many files are asked about, or opened, at once."""
 
 # Whichever of these a store gives changes when an object does. Its size alone need not.
@@ -196,7 +196,7 @@ class RemotePath:
         return paths
 
 
-def side_by_side(ask: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """`map`, for a function that waits on a store."""
-    with ThreadPoolExecutor(SIDE_BY_SIDE, thread_name_prefix="dimpipe") as pool:
+def map_requests(ask: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`map` on threads, for a function that waits on a store."""
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE, thread_name_prefix="dimpipe") as pool:
         return list(pool.map(ask, items))

@@ -1,6 +1,5 @@
 """What a pass needs of any stored matrix: its layout, and a way to read a rectangle of it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -48,8 +47,8 @@ class Tile:
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
 
-class Source(ABC):
-    """A matrix that can be read a tile at a time, on any worker."""
+class Source:
+    """A matrix that is read a tile at a time, on any worker. Subclasses give `read` or `loader`."""
 
     name: str
     """How messages refer to it."""
@@ -76,9 +75,9 @@ class Source(ABC):
     knows_entries: bool = False
     """Whether it is sparse, and has `row_entries`."""
 
-    @abstractmethod
     def read(self, tile: Tile, workspace: Workspace) -> Matrix:
         """The values of a tile, valid until the next read with this workspace. Never modified."""
+        return self.loader(tile)(workspace)
 
     def read_rows(self, rows: slice, workspace: Workspace | None = None) -> Matrix:
         """As `read`, of whole rows. Their stop may lie beyond the last."""
@@ -151,7 +150,7 @@ class MetaSource(Source):
 
 
 class Wrapped(Source):
-    """Behaves as the source that it wraps, but for what a subclass changes."""
+    """Has the layout and the costs of the source that it reads, unless a subclass sets them."""
 
     def __init__(self, inner: Source) -> None:
         self.inner, self.name, self.readable = inner, inner.name, inner.readable
@@ -159,9 +158,6 @@ class Wrapped(Source):
         self.dtype, self.density, self.read_rate = inner.dtype, inner.density, inner.read_rate
         self.resident_bytes, self.reader_bytes = inner.resident_bytes, inner.reader_bytes
         self.knows_entries, self.remote = inner.knows_entries, inner.remote
-
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        return self.inner.read(tile, workspace)
 
     def tile_bytes(self, rows: int, columns: int) -> int:
         return self.inner.tile_bytes(rows, columns)

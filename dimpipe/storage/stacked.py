@@ -50,9 +50,6 @@ class StackedSource(Source):
         self.remote = any(source.remote for source in sources)
         self.readable = all(source.readable for source in sources)
 
-    def read(self, tile: Tile, workspace: Workspace) -> Matrix:
-        return self.loader(tile)(workspace)
-
     def loader(self, tile: Tile) -> Loader:
         reads = []
         for part, _, rows in self._under(tile.rows.start, tile.rows.stop):

@@ -93,7 +93,7 @@ class _Frame(Stored):
     """Vectors side by side."""
 
     def __init__(self, columns: list[Variable], shape: tuple[int, int], dtype: DType) -> None:
-        self.columns, self.shape, self.dtype = list(map(_stored, columns)), shape, dtype
+        self.columns, self.shape, self.dtype = [one.open() for one in columns], shape, dtype
         self.chunks = (max(column.chunks[0] for column in self.columns), 1)
         self.decoding_bytes = max(column.decoding_bytes for column in self.columns)
 
@@ -132,7 +132,7 @@ class _Categorical:
 
     @cached_property
     def _read(self) -> partial[Array]:
-        return partial(_codes, self.name, _stored(self.codes), len(self._levels))
+        return partial(_codes, self.name, self.codes.open(), len(self._levels))
 
     def opened(self) -> Annotation:
         attributes = {"ordered": True} if self.ordered else {}
@@ -157,7 +157,7 @@ class _Nullable:
 
     @cached_property
     def _read(self) -> partial[Array]:
-        return partial(_masked, self.values.items or _stored(self.values).span, _stored(self.mask))
+        return partial(_masked, self.values.items or self.values.open().span, self.mask.open())
 
     @cached_property
     def _numbers(self) -> Array:
@@ -180,8 +180,3 @@ def _masked(read: Any, mask: Stored, start: int, stop: int) -> Array:
     if values.dtype.kind in "Of":
         return np.where(gaps, "" if values.dtype.kind == "O" else np.nan, values)
     return np.ma.masked_array(values, gaps)
-
-
-def _stored(variable: Variable) -> Stored:
-    assert variable.stored is not None
-    return variable.stored()

@@ -87,8 +87,7 @@ def _picked(matrix: Variable, columns: Array, request: Request) -> Source:
     if matrix.sparse is not None:
         source = matrix.sparse(request)
     else:
-        assert matrix.stored is not None
-        source = flat_source(request.for_many_passes(matrix.stored()), f"{_NAME}/X")
+        source = flat_source(request.for_many_passes(matrix.open()), f"{_NAME}/X")
     if np.array_equal(columns, np.arange(source.shape[1])):
         return source
     return StackedSource([StackedPart(source, columns)], source.name, len(columns))

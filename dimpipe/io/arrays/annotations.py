@@ -111,11 +111,10 @@ def annotation_of(variable: Variable, files: int = 1) -> Annotation:
     if variable.items is not None:
         items = labels_from(variable.items, size, files)
         return Annotation.of(mapped_labels(partial(_typed, variable.dtype), items), **about)
-    assert variable.stored is not None
     if variable.length:
-        stored = labels_from(partial(_span, variable.stored()), size, files)
+        stored = labels_from(partial(_span, variable.open()), size, files)
     else:
-        stored = variable.stored().whole().reshape(-1)
+        stored = variable.open().whole().reshape(-1)
     numbers = mapped_labels(partial(decoded_labels, variable.attributes), stored)
     dated = " since " in attribute(variable.attributes, "units")
     if not dated or (clock := Clock.of(variable.attributes, numbers[[0, -1]])) is None:

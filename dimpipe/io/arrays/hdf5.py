@@ -15,7 +15,6 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.cf import stated_role, text_of
-from dimpipe.errors import DataError
 from dimpipe.io.arrays import matlab73
 from dimpipe.io.arrays.hdf5_array import (
     LINKS_REMEDY,
@@ -43,7 +42,6 @@ _SCALE_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 # A coordinate up to this long is held in memory, even for thousands of files.
 _SHORT_COORDINATE = 2048
 _MOST_LINKS = 16  # in a chain, as in HDF5
-_HDF4 = b"\x0e\x03\x13\x01"
 
 
 def hdf5_variables(path: Path, request: Request) -> dict[str, Variable]:
@@ -98,9 +96,6 @@ class _Contents:
 
 def _contents(path: Path) -> _Contents:
     """Walk a file, following links of every kind, and looking at each object once."""
-    with path.open("rb") as raw:
-        if raw.read(len(_HDF4)) == _HDF4:
-            raise DataError(f'{path} is in the HDF4 format. Convert it with "h4toh5".')
     contents, aliases = _Contents(path), {}
     with reading(path, "HDF5 file", OSError, RuntimeError, KeyError), open_hdf5(path) as file:
         first_keys, waiting = {_identity(file): ""}, deque([("", file)])

@@ -223,12 +223,8 @@ class _Hdf5Array(Stored):
         """A chunk's columns at a time. HDF5 would scatter them into rows value by value."""
         height, width = self.chunks
         band = (max(_COLUMN_ROWS // height, 1) * height, width)
-        for position, in_band, in_region in chunks_under(region, band):
-            parts = zip(position, band, in_band, strict=True)
-            stored = (
-                slice(at * size + part.start, at * size + part.stop) for at, size, part in parts
-            )
-            out[in_region] = dataset[tuple(stored)]
+        for _, _, in_region in chunks_under(region, band):
+            out[in_region] = dataset[_within(region, in_region)]
 
     def _inflate(self, dataset: Any, region: Region, out: Array) -> None:
         for position, in_chunk, in_region in chunks_under(region, self.chunks):
@@ -238,15 +234,19 @@ class _Hdf5Array(Stored):
             except (OSError, RuntimeError):  # never written
                 skipped = True
             if skipped:  # h5py knows the fill value, and which filters this chunk skipped
-                parts = zip(corner, in_chunk, strict=True)
-                stored = tuple(slice(edge + part.start, edge + part.stop) for edge, part in parts)
-                out[in_region] = dataset[stored]
+                out[in_region] = dataset[_within(region, in_region)]
                 continue
             size = math.prod(self.chunks) * self.dtype.itemsize
             raw = inflated(encoded, size)
             if _SHUFFLE in self._filters:
                 raw = _unshuffled(raw.reshape(self.dtype.itemsize, -1))
             out[in_region] = raw.view(self.dtype).reshape(self.chunks)[in_chunk]
+
+
+def _within(region: Region, part: Region) -> Region:
+    """Where a part of a region lies in the whole array."""
+    axes = zip(region, part, strict=True)
+    return tuple(slice(whole.start + own.start, whole.start + own.stop) for whole, own in axes)
 
 
 @lru_cache(16)

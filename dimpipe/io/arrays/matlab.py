@@ -97,9 +97,8 @@ def _variable(path: Path, header: _Header, load: Callable[[], Any]) -> Variable:
     shape, kind = header.shape, header.kind
     if kind == "sparse":
         return Variable(shape, FLOAT64, sparse=partial(_sparse, f"{path}/{header.key}", load))
-    if kind == "char":
-        return Variable(shape[:1], np.dtype(object), items=partial(_texts, load))
-    if kind == "cellstr":
+    if kind in ("char", "cellstr"):  # each row of characters is one text
+        shape = shape[:1] if kind == "char" else shape
         return Variable(shape, np.dtype(object), items=partial(_texts, load))
     if kind in NUMBERS:
         return Variable(shape, np.dtype(bool if kind == "logical" else kind), partial(_dense, load))

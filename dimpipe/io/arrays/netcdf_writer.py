@@ -175,9 +175,9 @@ class _Axes:
             axes = cls([file.dimension(grid.dimensions[0] if grid else "feature", width)])
             labels = np.arange(width) if names is None else names
             file.annotation(axes.dimensions[0], axes.dimensions, Annotation.of(labels))
-            for name in grid.auxiliary if grid else ():
-                assert grid is not None
-                axes.add(file, name, _coordinate(grid, name, grid.along(name)))
+            if grid is not None:
+                for name in grid.auxiliary:
+                    axes.add(file, name, _coordinate(grid, name, grid.along(name)))
             return axes
         sizes = zip(grid.dimensions, grid.shape, strict=True)
         written = {dimension: file.dimension(dimension, size) for dimension, size in sizes}

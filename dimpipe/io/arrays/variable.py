@@ -79,13 +79,17 @@ class Variable:
         readable = self.stored is not None or self.items is not None
         return size if readable and self.shape and size == max(self.shape) else None
 
+    def open(self) -> Stored:
+        """The array of a variable that is known to hold dense numbers."""
+        assert self.stored is not None
+        return self.stored()
+
     def values(self, files: int = 1) -> Any:
         """A vector's values, which stay on disk if they are many."""
         assert self.length is not None
         if self.items is not None:
             return labels_from(self.items, self.length, files)
-        assert self.stored is not None
-        stored, decode = self.stored(), partial(readable_values, attributes=self.attributes)
+        stored, decode = self.open(), partial(readable_values, attributes=self.attributes)
         if is_long(self.length * files) and self._reads_in_bands(stored):
             return mapped_labels(decode, StoredLabels(ChunkedVector(stored), self.length))
         return decode(stored.whole().reshape(-1))

@@ -1,5 +1,6 @@
 """Writes a `pca` as PLINK 2 does: `.eigenvec` for the samples, and `.eigenval`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from dimpipe.data.annotations import Annotation
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.tables.export import rows_table
 from dimpipe.io.writers import Export
-from dimpipe.io.writing import BandedTable
 from dimpipe.storage.labels import as_text
 
 # PLINK's family for a sample that has none.
@@ -31,10 +31,9 @@ def write_eigenvec(export: Export, path: Path) -> tuple[int, int]:
     lengths = np.where(lengths > 0, lengths, np.inf)
     if data.ids is None:
         raise JobError(f'{path.name} needs the samples\' ids. Name them with "id" under "input".')
-    table = rows_table(data, numbers=True)
     labels = {"id": Annotation(data.ids)}
     labels |= data.obs.opened(name for name in ("family", "sample") if name in data.obs)
-    table = BandedTable(labels, table.names, table.length, table.columns)
+    table = replace(rows_table(data, numbers=True), labels=labels)
     header = ["FID", "IID"] if "family" in labels else ["IID"]
     header += [f"PC{at + 1}" for at in range(len(lengths))]
     numbers = "\t%.7g" * len(lengths) + "\n"

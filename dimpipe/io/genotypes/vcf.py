@@ -47,8 +47,7 @@ def read_vcf_zarr(path: Path, variables: Variables, key: str, request: Request) 
     name, calls, root = f"{path}/{key}", variables[key], open_zarr(path)
     _check_arrays(path, variables, key)
     check_memory(f"{path}: reading its variants", BYTES_PER_VARIANT * calls.shape[0])
-    assert calls.stored is not None
-    stored = request.for_many_passes(calls.stored())
+    stored = request.for_many_passes(calls.open())
     var = _variants(path, root, variables)
     several = sum("," in alleles for alleles in var["counted_allele"].decoded())
     ploidy = variables[CALLS].shape[-1] if CALLS in variables else 2

@@ -228,7 +228,7 @@ def _decode_files(decoder: _Decoder, paths: Sequence[Path], request: Request) ->
         is_final=_is_fault,
     )
     for outcome in outcomes:
-        if isinstance(outcome, Exception):
+        if _is_fault(outcome):
             raise outcome
     return cast(list[Stored], outcomes)
 

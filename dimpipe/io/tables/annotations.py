@@ -67,16 +67,22 @@ def typed_annotation(bands: Bands, request: Request) -> Annotation:
     kind = next(bands()).type
     if request.options.missing_values:
         bands = partial(_without_codes, bands, request.options)
-    room = replace(request.room, memory=min(request.room.memory, 8 * BAND // request.files))
+    room = _room(request)
     if pa.types.is_dictionary(kind) or pa.types.is_null(kind):
         ordered = {"ordered": True} if getattr(kind, "ordered", False) else {}
         return replace(_category(bands, room, None) or _text(bands, room), attributes=ordered)
     if kind_of(kind) != "text" and not pa.types.is_decimal(kind):
         return _fixed_width(bands(), room)
     texts = partial(_as_text, bands)
-    parsers = [_exact_integers, _short_floats] if pa.types.is_decimal(kind) else [_exact_days]
+    parsers = [exact_integers, _short_floats] if pa.types.is_decimal(kind) else [_exact_days]
     stored_as = "text" if "string" in str(kind) else str(kind)
     return replace(_parsed(texts, parsers, room), attributes={"stored_as": stored_as})
+
+
+def _room(request: Request) -> Room:
+    """A column of more than one band of numbers goes to scratch."""
+    room = request.room
+    return replace(room, memory=min(room.memory, 8 * BAND // request.files))
 
 
 def _without_codes(bands: Bands, options: Input) -> Iterator[Any]:
@@ -96,15 +102,12 @@ def _without_codes(bands: Bands, options: Input) -> Iterator[Any]:
 class AnnotationCollector:
     """Gathers a column of a text table, and gives it the narrowest type that all its cells have."""
 
-    def __init__(
-        self, request: Request, missing: Collection[str], decimal: str, name: str = ""
-    ) -> None:
-        room, self.name = request.room, name
-        self.room = replace(room, memory=min(room.memory, 8 * BAND // request.files))
+    def __init__(self, request: Request, missing: Collection[str], decimal: str, name: str) -> None:
+        self.room, self.name = _room(request), name
         self.texts, self.missing = TextSpool(self.room), {"", *missing}
         self.classes = class_words(request, missing)
         self.parsers: list[Parser] = [
-            _exact_integers,
+            exact_integers,
             partial(_floats, decimal),
             _booleans,
             *(partial(cast_early, kind=kind) for kind in _DATE_TYPES),
@@ -153,7 +156,7 @@ def _parsed(
     return _category(words or texts, room, BAND) or _text(words or texts, room)
 
 
-def _exact_integers(text: Any) -> Any:
+def exact_integers(text: Any) -> Any:
     return _reversible(cast_early(text, pa.int64()), text)
 
 

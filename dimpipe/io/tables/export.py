@@ -76,7 +76,7 @@ def rows_table(data: Dataset, *, numbers: bool) -> BandedTable:
     """The table of stored rows. With `numbers`, its values stay one matrix, of one type."""
     names = list(default_names(range(data.shape[1])) if data.columns is None else data.columns)
     table = BandedTable({}, names, data.shape[0], partial(_matrix_columns, data.source))
-    originals = not numbers and has_originals(data)
+    originals = not numbers and _has_originals(data)
     if originals:
         table = _with_originals(table, data)
     kept = data.obs.opened(name for name in data.carried if not (originals and name in table.names))
@@ -88,11 +88,10 @@ def rows_table(data: Dataset, *, numbers: bool) -> BandedTable:
     first, second, third = ([next(unique) for _ in group] for group in groups)
     names, role_names = (second, third) if originals else (third, second)
     labels = dict(zip([*role_names, *first], [*roles.values(), *kept.values()], strict=True))
-    chunk = data.source.chunk_shape[0]
-    return BandedTable(labels, names, table.length, table.columns, table.annotations, chunk)
+    return replace(table, labels=labels, names=names, chunk=data.source.chunk_shape[0])
 
 
-def has_originals(data: Dataset) -> bool:
+def _has_originals(data: Dataset) -> bool:
     """Whether stored rows are a table's own columns, which no step has changed."""
     return data.schema is not None and (any(data.schema.types) or bool(original_names(data)))
 
@@ -151,12 +150,8 @@ def _roles(data: Dataset) -> dict[str, Annotation]:
     """The id, the target and the groups; and the file, if only that tells some ids apart."""
     labels = {"id": data.ids, "target": data.target, "groups": data.groups}
     roles = {name: Annotation.of(values) for name, values in labels.items() if values is not None}
-    if (
-        data.ids is not None
-        and FILE in data.obs
-        and FILE not in data.carried
-        and ids_repeat(data.ids)
-    ):
+    file_left_out = FILE in data.obs and FILE not in data.carried
+    if file_left_out and data.ids is not None and ids_repeat(data.ids):
         return {FILE: data.obs[FILE]} | roles
     return roles
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dimpipe.arrays.core import Array
 from dimpipe.io.columns import whole_if_possible
 from dimpipe.io.request import Request
-from dimpipe.io.tables.annotations import AnnotationCollector, class_words
+from dimpipe.io.tables.annotations import AnnotationCollector, class_words, exact_integers
 from dimpipe.io.tables.arrow import cast_early, from_numbers, from_texts, nulls, stored_numbers
 from dimpipe.io.tables.roles import OBS
 from dimpipe.io.tables.texts import EMPTY, TextSpool, plain_text
@@ -62,9 +62,7 @@ def _integers(column: Any) -> Array | None:
     with suppress(pa.ArrowInvalid):
         if pa.types.is_integer(column.type) and not column.null_count:
             return stored_numbers(column.cast(pa.int64()))
-        text = plain_text(column)
-        if (integers := cast_early(text, pa.int64())).cast(text.type).equals(text):
-            return stored_numbers(integers)
+        return stored_numbers(exact_integers(plain_text(column)))
     return None
 
 

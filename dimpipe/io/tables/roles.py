@@ -14,7 +14,6 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.schema import Schema
 from dimpipe.errors import DataError, LeftOut, listing
 from dimpipe.io.columns import ColumnLookup, Limits, check_rounding, option_name, select_from_matrix
-from dimpipe.io.options import LabelFile
 from dimpipe.io.request import Request
 from dimpipe.storage.flat import Transposed
 from dimpipe.storage.labels import as_text
@@ -252,7 +251,7 @@ def with_keys(name: str, roles: Roles, columns: Sequence[Column], request: Reque
     for selector in options.exclude:
         with suppress(DataError):  # of several files, not all need have it
             used.update(lookup.select([selector], "exclude"))
-    joined = any(isinstance(one, LabelFile) and one.id for one in options.labels.values())
+    joined = any(file.id for file in options.label_files)
     named = roles.labels.get("ids") if "ids" in request.own_labels or joined else None
     keys = {
         KEY + column.name: at
@@ -301,9 +300,9 @@ def _named_labels(lookup: ColumnLookup, request: Request) -> dict[str, int]:
         if label == "ids" or not request.options.transpose
         if label not in request.optional or column in lookup.names
     }
-    for other in request.options.labels.values():
+    for other in request.options.label_files:
         # A file that is joined by "name" is joined to the column "name" here.
-        if isinstance(other, LabelFile) and other.id is not None and other.id in lookup.names:
+        if other.id is not None and other.id in lookup.names:
             labels.setdefault("ids", lookup.one(other.id, "id"))
     return labels
 
