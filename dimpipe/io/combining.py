@@ -58,17 +58,26 @@ def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
         elif len(lacking) < len(parts):
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
     names = dict.fromkeys(key for part in parts for key in part.keys)
-    lengths = [part.shape[0] for part in parts]
+    lengths = [part.source.shape[0] for part in parts]
     source_obs = concatenate_tables([part.source_obs for part in parts], lengths)
     notices["times"] = _shared_times(name, parts, source_obs)
     return replace(
         stacked,
         notices=(*filter(None, notices.values()), *stacked.notices),
         keys={key: concatenate_labels([_key(part, key) for part in parts]) for key in names},
+        keep=_kept_rows(parts),
         source_obs=source_obs,
         own_obs=tuple(dict.fromkeys(key for part in parts for key in part.own_obs)),
         **labels,
     )
+
+
+def _kept_rows(parts: Sequence[Dataset]) -> Array | None:
+    """The mask over the stack's rows, if a reader has left out any of a part's."""
+    if all(part.keep is None for part in parts):
+        return None
+    masks = [np.ones(part.shape[0], bool) if part.keep is None else part.keep for part in parts]
+    return concatenate_labels(masks)
 
 
 def _shared_times(name: str, parts: Sequence[Dataset], obs: Annotations) -> str:

@@ -117,3 +117,10 @@ def test_a_model_of_antibodies_finds_them_in_new_cells(with_antibodies, tmp_path
     result = dimpipe.run({"input": source, "steps": ["log1p"], "output": tmp_path / "out"})
     applied = dimpipe.apply(result, with_antibodies, tmp_path / "new")
     assert_allclose(dimpipe.read(applied.path).to_numpy(), np.log1p(COUNTS[:, 9:]), rtol=1e-6)
+
+
+def test_transposed_samples_are_stacked_without_their_antibodies(with_antibodies):
+    data = dimpipe.read([with_antibodies] * 2, transpose=True)
+    assert_array_equal(data.to_numpy(), np.vstack([COUNTS.T[:9]] * 2))
+    assert data.ids.tolist() == IDS[:9] * 2
+    assert data.obs["gene_symbols"].texts().tolist() == SYMBOLS[:9] * 2
