@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dimpipe.arrays.core import Array, floats_with_nan
+from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.block import Block
@@ -21,7 +21,7 @@ from dimpipe.errors import DataError, listing, suggestion
 from dimpipe.io.options import Span
 from dimpipe.io.request import Request, placeholder_labels
 from dimpipe.storage.flat import Coding, decoded
-from dimpipe.storage.labels import LONGEST_EXACT, is_long, too_long
+from dimpipe.storage.labels import LONGEST_EXACT, is_long, too_long, with_missing
 from dimpipe.storage.masks import mask_of_rows
 from dimpipe.storage.source import Source, first_rows
 
@@ -268,9 +268,9 @@ def _label_from_annotation(annotation: Annotation, request: Request) -> Array:
     """Numbers with NaN for a gap, or text with ""."""
     options = request.options
     if annotation.kind == "number":
-        numbers = floats_with_nan(annotation.values[:])
-        numbers[np.isin(numbers, options.missing_numbers)] = np.nan
-        return whole_if_possible(numbers)
+        numbers = np.ma.getdata(annotation.values[:])
+        absent = annotation.gaps() | np.isin(numbers, options.missing_numbers)
+        return whole_if_possible(with_missing(numbers, absent))
     texts = annotation.texts()
     return np.where(annotation.gaps() | np.isin(texts, options.missing_values), "", texts)
 

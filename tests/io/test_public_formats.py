@@ -285,3 +285,9 @@ def test_without_pyreadstat_the_message_says_how_to_install_it(tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(DimpipeError, match=r'pip install "dimpipe\[readstat\]"'):
         dimpipe.read(path)
+
+
+def test_long_query_ids_stay_distinct_as_groups(tmp_path):
+    queries = [2**60, 2**60, 2**60 + 1]
+    (tmp_path / "x.svm").write_text("".join(f"1 qid:{query} 1:0.5\n" for query in queries))
+    assert dimpipe.read(tmp_path / "x.svm", groups="qid").groups.tolist() == queries
