@@ -30,7 +30,7 @@ from dimpipe.units import counted
 def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
     """The parts one under another, with their columns in the order in which they first appear."""
     name, join = request.options.path, request.options.join
-    parts = _agreeing(parts, join)
+    parts = _harmonized(parts, join)
     # A notice that holds for every file is given once.
     notices = {text.removeprefix(part.name): text for part in parts[::-1] for text in part.notices}
     notices |= {text: text for text in _join_annotations(name, parts, request)}
@@ -99,18 +99,18 @@ def _shared_times(name: str, parts: Sequence[Dataset], obs: Annotations) -> str:
     )
 
 
-def _agreeing(parts: Sequence[Dataset], join: str) -> list[Dataset]:
+def _harmonized(parts: Sequence[Dataset], join: str) -> list[Dataset]:
     """The parts, with one name and allele for each variant, and with the zeros that they imply."""
     if all(INDEX in part.var for part in parts):
         names = np.array(sorted(_all_names(parts), key=int), object)
         return [with_implied_zeros(part, names) for part in parts]
-    agreeing: list[Dataset] = []
+    harmonized: list[Dataset] = []
     for part in parts:
-        for earlier in agreeing if join == "outer" else agreeing[:1]:
+        for earlier in harmonized if join == "outer" else harmonized[:1]:
             if earlier.columns is not None:
                 part = like_variants(part, earlier.var, earlier.columns, earlier.name)
-        agreeing.append(part)
-    return agreeing
+        harmonized.append(part)
+    return harmonized
 
 
 def _stacked_source(parts: list[StackedPart], name: str, width: int) -> Source:

@@ -52,7 +52,7 @@ from dimpipe.io.formats import (
 from dimpipe.io.frames import frame_values
 from dimpipe.io.hive import keys_of, with_folder_keys
 from dimpipe.io.label_files import Labels, check_join, join
-from dimpipe.io.long_labels import with_labels_at_hand
+from dimpipe.io.long_labels import with_persisted_labels
 from dimpipe.io.missing import handle_missing
 from dimpipe.io.options import Input, LabelFile
 from dimpipe.io.prefetch import prefetch_map, threads_for
@@ -114,7 +114,7 @@ def open_request(request: Request, held: Any = None) -> Dataset:
                 data = _with_labels(data, label, file, request)
         elif label != "ids" and not file.lstrip("-").isdigit():
             data = without_column(data, file, label, request)
-    data = with_labels_at_hand(data, request)
+    data = with_persisted_labels(data, request)
     data = with_conditions(with_shape(data, request.options.shape), request)
     data = _cropped(with_weights(with_carried(with_targets(data, request), request), request))
     data = check_weights(handle_missing(relax_guessed_labels(data, request), request), request)

@@ -27,7 +27,7 @@ def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
     resolved = cache(lambda folder: folder.resolve())
     roots = {}
     paths = list(filter(_may_be_in_a_table, paths))
-    _ask_ahead(filter(is_remote, paths))
+    _prefetch_statuses(filter(is_remote, paths))
     for path in paths:
         real = path if is_remote(path) or not path.is_symlink() else path.resolve()
         if root := root_of(resolved(real.parent if real.is_file() else real)):
@@ -35,7 +35,7 @@ def delta_roots(paths: Iterable[AnyPath]) -> dict[AnyPath, AnyPath]:
     return roots
 
 
-def _ask_ahead(urls: Iterable[AnyPath]) -> None:
+def _prefetch_statuses(urls: Iterable[AnyPath]) -> None:
     """Look for the signs of a table in every folder above these at once, and not in turn."""
 
     def ask(sign: AnyPath) -> None:
@@ -69,13 +69,13 @@ def _is_delta(folder: AnyPath) -> bool:
         if (folder / DELTA_LOG).is_dir():
             return True
         if (folder / ".hoodie").is_dir():
-            raise _unread(folder, "a Hudi")
+            raise _unsupported(folder, "a Hudi")
         if (folder / "metadata").is_dir() and any((folder / "metadata").glob("*.metadata.json*")):
-            raise _unread(folder, "an Iceberg")
+            raise _unsupported(folder, "an Iceberg")
     return False
 
 
-def _unread(folder: AnyPath, kind: str) -> DataError:
+def _unsupported(folder: AnyPath, kind: str) -> DataError:
     return DataError(
         f"{folder} is {kind} table, which dimpipe does not read: its files also hold deleted and "
         "superseded rows. Export it to Parquet or Delta, in another folder."

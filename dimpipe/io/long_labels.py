@@ -25,7 +25,7 @@ from dimpipe.storage.labels import (
 from dimpipe.storage.tally import places_in, tally
 
 
-def with_labels_at_hand(data: Dataset, request: Request) -> Dataset:
+def with_persisted_labels(data: Dataset, request: Request) -> Dataset:
     """The dataset with its target and groups in memory if they are short, and else on scratch."""
     for label in ("target", "groups"):
         if not isinstance(values := getattr(data, label), StoredLabels):
@@ -38,7 +38,7 @@ def with_labels_at_hand(data: Dataset, request: Request) -> Dataset:
 
 
 def on_scratch(labels: StoredLabels) -> Any:
-    """Long labels, as the module's docstring says."""
+    """Long labels as codes if few are distinct, and else as a copy or with their hashes."""
     text = labels.dtype.kind == "O"
     keys = persisted(hashed(labels) if text else labels)
     if (found := tally(keys)) is None:

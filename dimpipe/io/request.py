@@ -154,19 +154,19 @@ def placeholder_labels(request: Request, label: str, seen: Any, rows: int) -> An
     seen = np.asarray(seen)
     values = np.unique(seen[seen != ""] if seen.dtype.kind == "O" else seen[np.isfinite(seen)])
     if values.dtype.kind in "iu" and len(values) > max(_FEW_VALUES, len(seen) // 2):
-        return _made_up(StoredLabels(np.arange, rows), request)
+        return _held_if_few(StoredLabels(np.arange, rows), request)
     if not len(values):
         values = np.zeros(1, np.int64)
     if is_long(rows * request.files):
         values = values[:: -(-len(values) // max(_MOST_PLACEHOLDERS // request.files, 256))]
-    return _made_up(_in_turn(values, rows), request)
+    return _held_if_few(_cycled(values, rows), request)
 
 
-def _made_up(labels: StoredLabels, request: Request) -> Any:
+def _held_if_few(labels: StoredLabels, request: Request) -> Any:
     return labels if is_long(len(labels) * request.files) else labels[:]
 
 
-def _in_turn(values: Any, rows: int) -> StoredLabels:
+def _cycled(values: Any, rows: int) -> StoredLabels:
     if values.dtype.kind == "f":
         return StoredLabels(partial(_repeated, values), rows)
     codes = np.arange(len(values), dtype=np.min_scalar_type(-len(values)))
@@ -192,6 +192,6 @@ def relax_guessed_labels(data: Dataset, request: Request) -> Dataset:
     target = data.target
     if is_constant(target):
         other = f"not {target[0]}" if target.dtype.kind == "O" else target[0] == 0
-        target = held_if_short(_in_turn(np.array([target[0], other], target.dtype), len(target)))
+        target = held_if_short(_cycled(np.array([target[0], other], target.dtype), len(target)))
     notice = f"{data.name}: the target is judged from a part of it. A run may find more classes."
     return replace(data, target=target, notices=(*data.notices, notice))

@@ -144,7 +144,7 @@ class RangeFile(io.BufferedIOBase):
             self.preload(spans)
         return bool(spans)
 
-    def _at_hand(self) -> memoryview:
+    def _buffered(self) -> memoryview:
         """The bytes from this position on that have been fetched already."""
         at = bisect_right(self._starts, self._position) - 1
         preloaded = (self._starts[at], self._held[at]) if at >= 0 else self._window
@@ -154,8 +154,8 @@ class RangeFile(io.BufferedIOBase):
         return memoryview(b"")
 
     def _next_bytes(self, wanted: int) -> memoryview:
-        if self._at_hand() or (self.size > _BLOCK_BYTES and self._preload_expected()):
-            return self._at_hand()[:wanted]
+        if self._buffered() or (self.size > _BLOCK_BYTES and self._preload_expected()):
+            return self._buffered()[:wanted]
         # The longer a reader has gone on in order, the further it is likely to go.
         position = self._position
         length = max(wanted, min(position - self._run_start, WINDOW_BYTES))
@@ -164,7 +164,7 @@ class RangeFile(io.BufferedIOBase):
         else:
             start = position - position % _BLOCK_BYTES
             self._window = start, _block(self.path, self.path.stat(), start)
-        return self._at_hand()[:wanted]
+        return self._buffered()[:wanted]
 
     def read(self, size: int | None = -1) -> bytes:
         stop = self.size if size is None or size < 0 else min(self._position + size, self.size)

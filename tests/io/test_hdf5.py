@@ -109,6 +109,16 @@ def test_a_block_of_a_pandas_store_is_not_taken_for_the_frame(tmp_path):
             dimpipe.read(path, array=key)
 
 
+def test_unwritten_gzip_chunks_read_as_the_fill_value(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        x = file.create_dataset(
+            "x", (300, 250), float, chunks=(100, 100), compression=1, fillvalue=7
+        )
+        x[100:200, :100] = 1
+        expected = x[150:270]
+    assert_array_equal(dimpipe.read(tmp_path / "x.h5").source.read_rows(slice(150, 270)), expected)
+
+
 def test_hdf4_is_not_called_damaged(tmp_path):
     (tmp_path / "x.hdf").write_bytes(b"\x0e\x03\x13\x01" + bytes(200))
     with pytest.raises(DimpipeError, match="h4toh5"):

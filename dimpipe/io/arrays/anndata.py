@@ -59,7 +59,9 @@ def describe_matrices(name: str, variables: dict[str, Variable], groups: Groups)
             is_main = key == "X"
             variables[key] = replace(variable, label_keys=names, obs=obs, var=var, is_main=is_main)
     if "X" not in variables and text_of(groups[""].get("encoding-type", "")) == "anndata":
-        variables["X"] = unreadable("absent from this AnnData", "Save the data as X", rival=True)
+        variables["X"] = unreadable(
+            "absent from this AnnData", "Save the data as X", may_be_data=True
+        )
 
 
 def _frame(

@@ -68,8 +68,8 @@ def write_h5ad(export: Export, path: Path) -> tuple[int, int]:
             elif name not in made and np.array_equal(names, columns.names):
                 write_matrix(file["layers"], name, data.source)
             else:
-                write_matrix(file["obsm"], f"X_{_maker(name, steps, rows)}", data.source)
-                uns.setdefault(_maker(name, steps, rows), {})["columns"] = names
+                write_matrix(file["obsm"], f"X_{_producing_step(name, steps, rows)}", data.source)
+                uns.setdefault(_producing_step(name, steps, rows), {})["columns"] = names
         if reducer is not None and "components" in (learned := steps[reducer].learned()):
             given = _input_names(steps[reducer])
             if (aligned := _by_column(learned["components"], given, columns.names)) is not None:
@@ -113,7 +113,7 @@ def _chosen(export: Export, last: Dataset) -> tuple[dict[str, Dataset], dict[str
     return {name: data for name, data in rows.items() if data.shape[0] == last.shape[0]}, steps
 
 
-def _maker(name: str, steps: Mapping[str, Step], kept: Mapping[str, Dataset]) -> str:
+def _producing_step(name: str, steps: Mapping[str, Step], kept: Mapping[str, Dataset]) -> str:
     """The step that gave some rows their values, if this one only passed them on."""
     for earlier in reversed(up_to(name, steps)):
         if earlier != name and earlier in kept:

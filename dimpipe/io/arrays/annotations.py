@@ -13,7 +13,7 @@ from dimpipe.arrays.core import Array, DType, Workspace
 from dimpipe.data.annotations import Annotation, Annotations, Kind
 from dimpipe.data.cf import attribute, description
 from dimpipe.io.arrays.cf import decoded_labels
-from dimpipe.io.arrays.coordinates import Layout, is_one_time
+from dimpipe.io.arrays.coordinates import Layout, has_scalar_time
 from dimpipe.io.arrays.times import Clock
 from dimpipe.io.arrays.variable import Variable, Variables
 from dimpipe.storage.labels import labels_from, mapped_labels
@@ -31,8 +31,8 @@ def annotations_of(
     if len(variables) == 1 and not matrix.dimensions:
         return {}
     of_rows, of_columns = (matrix.var, matrix.obs) if transpose else (matrix.obs, matrix.var)
-    own = _stated(variables, of_rows, height, files)
-    var = _stated(variables, of_columns, width, files)
+    own = _declared(variables, of_rows, height, files)
+    var = _declared(variables, of_columns, width, files)
     for name, one in layout.of_rows.items():
         if name == layout.time:
             one = replace(one, attributes={**one.attributes, "axis": "T"})
@@ -45,12 +45,12 @@ def annotations_of(
                 var.setdefault(name, ("category", partial(Annotation.constant, text, width)))
     others: _Entries = {}
     if not (matrix.obs or matrix.var or matrix.label_keys):
-        others, of_columns_too = _unstated(variables, layout, shape, files)
+        others, of_columns_too = _inferred(variables, layout, shape, files)
         var |= of_columns_too
     return {"source_obs": _table(own | others), "own_obs": tuple(own), "var": _table(var)}
 
 
-def _stated(variables: Variables, keys: Mapping[str, str], length: int, files: int) -> _Entries:
+def _declared(variables: Variables, keys: Mapping[str, str], length: int, files: int) -> _Entries:
     return {
         name: (_kind(one), partial(annotation_of, one, files))
         for name, key in keys.items()
@@ -58,7 +58,7 @@ def _stated(variables: Variables, keys: Mapping[str, str], length: int, files: i
     }
 
 
-def _unstated(
+def _inferred(
     variables: Variables, layout: Layout, shape: tuple[int, int], files: int
 ) -> tuple[_Entries, _Entries]:
     """The other arrays with a value for each row, and those with one for each column."""
@@ -69,7 +69,7 @@ def _unstated(
         name = posixpath.basename(key)
         if key == layout.key or name in layout.coordinates or one.dtype.kind == "c":
             continue
-        if layout.row_axis is None and one.dtype.kind == "f" and is_one_time(variables, key):
+        if layout.row_axis is None and one.dtype.kind == "f" and has_scalar_time(variables, key):
             continue  # another field of that day says nothing lasting of the cells
         name = key if name in obs or name in var else name
         if named and (one.dimensions or "_Netcdf4Dimid" in one.attributes):

@@ -9,7 +9,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.where import columns_meeting
 from dimpipe.errors import DataError, suggestion
 from dimpipe.io.arrays.cf import referenced
-from dimpipe.io.arrays.coordinates import is_one_time, marks_places
+from dimpipe.io.arrays.coordinates import has_scalar_time, is_location
 from dimpipe.io.arrays.variable import Variables
 from dimpipe.io.request import Request
 
@@ -24,20 +24,20 @@ def choose_matrix(name: str, variables: Variables, request: Request) -> tuple[st
         return "", []
     main = [key for key, variable in variables.items() if variable.is_main or not key]
     unread = [key for key, variable in variables.items() if variable.unreadable]
-    rivals = [key for key in unread if (why := variables[key].unreadable) and why.rival]
+    unread_data = [key for key in unread if (why := variables[key].unreadable) and why.may_be_data]
     matrices = _matrices(variables, request)
     # MATLAB keeps a vector as a matrix of one row or column.
     plausible = main or [key for key in matrices if variables[key].length is None]
     if not plausible and not unread:
         plausible = matrices
-    if len(plausible) == 1 and (main or not rivals):
+    if len(plausible) == 1 and (main or not unread_data):
         check_readable(name, variables, plausible[0])
         skipped = f"{name}: {plausible[0]} is taken as the data. {_causes(variables, unread)}"
         return plausible[0], [skipped] if unread and not main else []
-    if rivals or (unread and not plausible):
+    if unread_data or (unread and not plausible):
         readable = _shapes(variables, plausible or matrices)
         otherwise = f' Or name one of these as "array": {readable}.' if readable else ""
-        raise DataError(f"{name}: {_causes(variables, rivals or unread)}{otherwise}")
+        raise DataError(f"{name}: {_causes(variables, unread_data or unread)}{otherwise}")
     if not plausible:
         held = f", only {_shapes(variables, list(variables))}" if variables else ""
         raise DataError(f"{name} holds no matrix{held}. Save the data in it as one.")
@@ -98,8 +98,8 @@ def _matrices(variables: Variables, request: Request) -> list[str]:
         variable: key
         for key, variable in reversed(list(variables.items()))
         if variable.dtype.kind in "biufc" and 0 not in variable.shape
-        if posixpath.basename(key) not in auxiliary and not marks_places(variable)
-        if len(variable.shape) > 1 or (variable.shape and is_one_time(variables, key))
+        if posixpath.basename(key) not in auxiliary and not is_location(variable)
+        if len(variable.shape) > 1 or (variable.shape and has_scalar_time(variables, key))
     }
     return sorted(keys.values())
 

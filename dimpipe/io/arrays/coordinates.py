@@ -40,7 +40,7 @@ class Layout:
         axis = len(variable.shape) - 1 if transpose else _sample_axis(variable, coordinates)
         if axis is not None and variable.dimensions:
             along = variable.dimensions[axis]
-            coordinates = {name: _if_fixed(one, along) for name, one in coordinates.items()}
+            coordinates = {name: _without_repeats(one, along) for name, one in coordinates.items()}
         return cls(key, variable, coordinates, axis)
 
     @cached_property
@@ -112,7 +112,7 @@ class Layout:
         dimensions, found = self.dimensions, self.of_columns
         if len(dimensions) < 2 and not found and not self.quantity:
             return None, None
-        values = {name: _shared(name, _values(one)) for name, one in found.items()}
+        values = {name: _interned(name, _values(one)) for name, one in found.items()}
         attributes = {name: _described(one, values[name]) for name, one in found.items()}
         along = {}
         for dimension in dimensions:
@@ -142,7 +142,7 @@ def coordinates_of(variables: Variables, key: str) -> dict[str, Variable]:
     marked = (
         posixpath.basename(at)
         for at, one in variables.items()
-        if one.dimensions and posixpath.dirname(at) == group and marks_places(one)
+        if one.dimensions and posixpath.dirname(at) == group and is_location(one)
     )
     coordinates = {}
     for name in [*sizes, *attribute(variable.attributes, "coordinates").split(), *marked]:
@@ -165,13 +165,13 @@ def coordinates_of(variables: Variables, key: str) -> dict[str, Variable]:
     return coordinates
 
 
-def _if_fixed(coordinate: Variable, along: str) -> Variable:
+def _without_repeats(coordinate: Variable, along: str) -> Variable:
     """A map of places that is repeated for every time, as WRF's are, as one map.
 
     It is left as it is if it ends elsewhere than it starts, as a nest that follows a storm does.
     """
     repeated = len(coordinate.shape) > 2 and coordinate.dimensions[0] == along
-    if not (repeated and coordinate.stored and marks_places(coordinate)):
+    if not (repeated and coordinate.stored and is_location(coordinate)):
         return coordinate
     stored, (times, *shape) = coordinate.stored(), coordinate.shape
     first, last = (
@@ -188,13 +188,13 @@ def _if_fixed(coordinate: Variable, along: str) -> Variable:
     )
 
 
-def marks_places(variable: Variable) -> bool:
+def is_location(variable: Variable) -> bool:
     """Whether its attributes make it a latitude, a longitude or the ids of stations."""
     role = stated_role(variable.attributes)
     return role in ("latitude", "longitude") or "cf_role" in variable.attributes
 
 
-def is_one_time(variables: Variables, key: str) -> bool:
+def has_scalar_time(variables: Variables, key: str) -> bool:
     """Whether a variable has a scalar time, which makes even a vector a row."""
     if "coordinates" not in variables[key].attributes:
         return False
@@ -258,7 +258,7 @@ def _described(coordinate: Variable, values: Array) -> dict[str, str]:
     return about
 
 
-def _shared(name: str, values: Array) -> Array:
+def _interned(name: str, values: Array) -> Array:
     key = name, values.shape, values.dtype
     known = _IN_USE.get(key)
     if known is not None and known.tobytes() == values.tobytes():

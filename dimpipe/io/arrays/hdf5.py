@@ -63,7 +63,7 @@ class _Contents:
         attributes = _attributes(node)
         if "pandas_type" in attributes:
             remedy = "Load it with pandas.read_hdf, and save it with to_parquet"
-            self.arrays[key] = unreadable("a pandas store", remedy, rival=True)
+            self.arrays[key] = unreadable("a pandas store", remedy, may_be_data=True)
         elif isinstance(node, h5py.Group) and not matlab73.is_one_variable(attributes):
             self.groups[key] = attributes
             return True
@@ -111,7 +111,7 @@ def _contents(path: Path) -> _Contents:
                     node = group[name]
                 elif is_remote(path) and _leaves_the_file(group, name):
                     what = "a link to another file, which a URL does not lead to"
-                    contents.arrays[key] = unreadable(what, LINKS_REMEDY, rival=True)
+                    contents.arrays[key] = unreadable(what, LINKS_REMEDY, may_be_data=True)
                     continue
                 elif (node := _followed(group, name)) is None:
                     contents.arrays[key] = _broken(group.get(name, getlink=True))
@@ -158,7 +158,7 @@ def _followed(group: Any, name: str) -> Any:
 def _broken(link: Any) -> Variable:
     where = f" in {link.filename}" if isinstance(link, h5py.ExternalLink) else ""
     what = f'a link to "{link.path}"{where}, which cannot be opened'
-    return unreadable(what, "Restore it, or close it if it is open", rival=True)
+    return unreadable(what, "Restore it, or close it if it is open", may_be_data=True)
 
 
 def _attributes(node: Any) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def matlab_variables(path: Path, request: Request) -> dict[str, Variable]:
             variables[header.key] = _variable(path, header, partial(_load, path, header))
         elif needed > spare_memory():
             what = "a struct that is too large to load"
-            variables[header.key] = unreadable(what, "Save it with -v7.3", rival=True)
+            variables[header.key] = unreadable(what, "Save it with -v7.3", may_be_data=True)
         else:
             variables.update(_fields(path, header.key, _load(path, header)))
     return variables
@@ -86,7 +86,7 @@ def unreadable_class(kind: str, shape: tuple[int, ...] = ()) -> Variable:
     """A variable of a class that is not read. Only a complex one has a shape."""
     what = {"complex": "complex", "cell": "a cell array"}.get(kind, f"a MATLAB {kind}")
     remedy = _REMEDIES.get(kind, "Save its numbers as a matrix")
-    return unreadable(what, remedy, rival=math.prod(shape) > max(shape, default=1))
+    return unreadable(what, remedy, may_be_data=math.prod(shape) > max(shape, default=1))
 
 
 def _is_numbers(text: bytes) -> bool:

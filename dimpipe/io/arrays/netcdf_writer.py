@@ -39,7 +39,7 @@ def write_netcdf(export: Export, path: Path) -> tuple[int, int]:
     """Write the rows, and the components that made them. A result may lack either."""
     is_step = export.options.step in export.steps  # if not, `chosen_rows` judges the name
     steps = list((export.chosen_steps() if is_step else export.steps).values())
-    model_only = not export.rows and _maker(steps, steps[-1].get_feature_names_out())
+    model_only = not export.rows and _linear_steps(steps, steps[-1].get_feature_names_out())
     rows = None if model_only else export.chosen_rows()
     names = steps[-1].get_feature_names_out() if rows is None else rows.columns
     with h5netcdf.File(path, "w") as opened:
@@ -57,9 +57,9 @@ def write_netcdf(export: Export, path: Path) -> tuple[int, int]:
         modes.add(file, "mode_name", Annotation.of(names))
         if rows is not None:
             _write_rows(file, rows, modes)
-        if maker := _maker(steps, names):
-            _write_components(file, maker, names, modes)
-    return (len(names), maker[0].n_features_in_) if rows is None else rows.shape
+        if linear := _linear_steps(steps, names):
+            _write_components(file, linear, names, modes)
+    return (len(names), linear[0].n_features_in_) if rows is None else rows.shape
 
 
 def _has_input_columns(rows: Dataset, steps: list[Step]) -> bool:
@@ -69,7 +69,7 @@ def _has_input_columns(rows: Dataset, steps: list[Step]) -> bool:
     return given is not None and set(rows.columns) <= set(given)
 
 
-def _maker(steps: list[Step], names: Array) -> list[Step]:
+def _linear_steps(steps: list[Step], names: Array) -> list[Step]:
     """The step whose components made these columns, after any like steps just before it."""
     linear = ["components" in step.learned() for step in steps]
     for last in reversed(np.flatnonzero(linear).tolist()):

@@ -27,7 +27,7 @@ class Unreadable:
 
     what: str
     remedy: str
-    rival: bool
+    may_be_data: bool
     """Whether it is as likely to be the data as any matrix beside it."""
 
 
@@ -106,9 +106,9 @@ class Variable:
 Variables = Mapping[str, Variable]
 
 
-def unreadable(what: str, remedy: str, *, rival: bool = False) -> Variable:
+def unreadable(what: str, remedy: str, *, may_be_data: bool = False) -> Variable:
     """Stands for what cannot be read, so that a lesser array is not taken for the data."""
-    return Variable((), np.dtype(object), unreadable=Unreadable(what, remedy, rival))
+    return Variable((), np.dtype(object), unreadable=Unreadable(what, remedy, may_be_data))
 
 
 def _part(values: Array, start: int, stop: int) -> Array:

@@ -44,7 +44,7 @@ class Pixels:
         plane = tuple(name for name in self.dimensions if name != CHANNEL)
         return type(self)(values, plane if count == 1 else (*plane, CHANNEL), gaps)
 
-    def without_idle_alpha(self) -> Self:
+    def without_unused_alpha(self) -> Self:
         """Without the channel of opacity, if nothing is transparent."""
         if self.channels % 2 or (self.values[..., -1] != _opaque(self.values)).any():
             return self
@@ -87,7 +87,7 @@ def picture(path: Path, file: Any) -> Pixels:
             raise DataError(f"{path} is an animation. Save its frames as the pages of a TIFF.")
         if (deep := _deep_values(path, image)) is not None:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            return Pixels.of(deep).without_idle_alpha().upright(orientation)
+            return Pixels.of(deep).without_unused_alpha().upright(orientation)
         image.load()
         if image.info:  # where any orientation is
             ImageOps.exif_transpose(image, in_place=True)

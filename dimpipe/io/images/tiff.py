@@ -139,7 +139,7 @@ class Tiff:
             values = values * np.uint8(255)
         pixels = Pixels(values, names, self._gaps(values, names))
         if CHANNEL in names:
-            pixels = _channel_last(pixels).without_idle_alpha()
+            pixels = _channel_last(pixels).without_unused_alpha()
         return pixels.upright(self.page.tags.valueof(_ORIENTATION, 1))
 
     def _gaps(self, values: Array, names: tuple[str, ...]) -> Array | None:

@@ -90,7 +90,7 @@ def find_suspects(tally: Tally, values: Source, *, like_rows: bool) -> list[Susp
     # A few columns clear most tables, which matters in a folder of thousands.
     few = np.s_[:: -(-len(tally.sums) // _SIEVE_COLUMNS)]
     sieved = trials.compare(sample[:, few], tally.sums[few], tally.counts[few], np.inf)
-    if sieved.hopeful.any() and (found := _summaries(tally, sample, trials)):
+    if sieved.plausible.any() and (found := _summaries(tally, sample, trials)):
         return found
     outer, inner = sample[[0, -1], few], sample[EDGE_ROWS:-EDGE_ROWS, few][:20]
     near = len(inner) and (np.abs(outer - inner[0]) <= _FAR_RANGES * np.ptp(inner, axis=0)).all()
@@ -106,7 +106,7 @@ class _Comparison:
     targets: Array
     tolerances: Array
     units: Array
-    hopeful: Array
+    plausible: Array
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,8 @@ class _Trials:
         targets = sums * shares
         missed = (np.abs(edges[self.tried] - targets) > tolerances).sum(axis=-1)
         # A row of totals may hold rates in some columns.
-        hopeful = missed <= [[sample.shape[1] // 2], [0]]
-        return _Comparison(targets, tolerances, np.minimum(unit, own_unit), hopeful)
+        plausible = missed <= [[sample.shape[1] // 2], [0]]
+        return _Comparison(targets, tolerances, np.minimum(unit, own_unit), plausible)
 
 
 @cache
@@ -158,7 +158,7 @@ def _summaries(tally: Tally, sample: Array, trials: _Trials) -> list[Suspect]:
     size = np.nansum(np.abs(sample), axis=0) / len(sample)
     compared = trials.compare(sample, tally.sums, tally.counts, size)
     bodies: dict[tuple[int, int], dict[tuple[int, int], _Match]] = {}
-    for is_mean, trial in np.argwhere(compared.hopeful).tolist():
+    for is_mean, trial in np.argwhere(compared.plausible).tolist():
         head, foot, end, at = trials.ways[trial]
         # Among very few rows, a mean counts only beside a total. Those are tried first.
         alone = is_mean and (head, foot) not in bodies
