@@ -1,4 +1,4 @@
-"""What `run` and `apply` share: the result folder, the budget, the cluster and the manifest."""
+"""What `run`, `apply` and `update` share: a result folder, its manifest, a budget and a cluster."""
 
 import errno
 import hashlib
@@ -7,33 +7,32 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
 from dimpipe.data.dataset import Dataset
-from dimpipe.engine.executor import capacity, current_client
+from dimpipe.engine.executor import current_client
 from dimpipe.engine.session import current, using
 from dimpipe.errors import BudgetError, DataError, JobError, listing
 from dimpipe.evaluation.results import Evaluation
 from dimpipe.io.changes import InputChangedError, Snapshot
-from dimpipe.job.cluster.checks import SharedPaths
-from dimpipe.job.cluster.config import ClusterSection, Running
-from dimpipe.job.outputs import scratch_in
+from dimpipe.job.cluster.config import ClusterSection
 from dimpipe.job.resources import (
     Resources,
-    cluster_resources,
     job_session,
+    on_cluster,
     peak_memory,
+    scratch_in,
     worker_peaks,
 )
 from dimpipe.job.resume import ResumeState, has_other_jobs_work
 from dimpipe.job.versions import named_modules, source_digest, versions
 from dimpipe.result.folder import check_integrity, result_folder
 from dimpipe.result.manifest import Result, step_records
-from dimpipe.storage.paths import AnyPath, as_path
+from dimpipe.storage.paths import AnyPath, as_path, names_in
 
 
 class RunContext:
@@ -59,7 +58,7 @@ class RunContext:
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
         self._begun = False
         self._workers: Any = None
-        self._prepare: Callable[[], None] = lambda: None
+        self._whole_job: Context | None = None
 
     def earlier_result(self, *, overwrite: bool) -> Result | None:
         """The folder's result, if it is of this same work. Any other result there is an error."""
@@ -68,7 +67,8 @@ class RunContext:
         if manifest is None or overwrite:
             return None
         self._refuse_outdated(manifest)
-        if self.folder.holds(self.fingerprint):
+        same = manifest["fingerprint"] == self.fingerprint
+        if same and names_in(self.folder.path).issuperset(manifest["entries"]):
             if self._snapshot.unknown:
                 raise JobError(
                     f"{self.folder.path} holds a finished result of this job, but the server does "
@@ -84,7 +84,6 @@ class RunContext:
                 with self.folder.writing():
                     pass
             return Result(self.folder.path, manifest, reused=True)
-        same = manifest["fingerprint"] == self.fingerprint
         why = "part of it has been removed" if same else "the job or its input has changed since"
         raise JobError(
             f"{self.folder.path} holds a finished result, and {why}. "
@@ -123,26 +122,30 @@ class RunContext:
             self._state = ResumeState(self.folder, self._identity)
             try:
                 stack.enter_context(scratch_in(self._state.scratch, cluster))
-                offered = Resources(session.memory, session.reserved, capacity())
                 if cluster is not None:
-                    stack.enter_context(self._cluster(cluster))
-                if isinstance(cluster, Running):  # its size is known only once connected
-                    offered = cluster_resources(current_client(), offered, memory)
-                self._planned = self._state.resources(offered)
+                    early = partial(self._begin_early, plan)
+                    workers = on_cluster(cluster, self.inputs, self.folder.work, memory, early)
+                    self._workers = stack.enter_context(workers)
+                self._planned = self._state.resources(Resources.of_session())
                 with using(journal=self._state.journal, **vars(self._planned)):
-                    self._prepare = partial(copy_context().run, self._begin_early, plan)
+                    self._whole_job = copy_context()
                     yield self.folder.draft
             except BaseException as error:
-                self._handle_failure(self._change_behind(error) or error)
+                self._handle_failure(self._input_change(error) or error)
                 raise
 
     def start_workers(self) -> None:
         """Start any cluster. Call it after the job is planned, and before writing to the folder."""
-        self._state.begin(self._planned)
-        self._begun = True
+        self._begin()
         current_client()
 
     def _begin_early(self, plan: Callable[[], object] | None) -> None:
+        """For a reader that starts the workers. Plan under the job's budget, not the reader's."""
+        if self._whole_job is not None:
+            self._whole_job.run(self._begin, plan)
+
+    def _begin(self, plan: Callable[[], object] | None = None) -> None:
+        """Make the work folder this job's, once, and only if it passes `plan`."""
         if self._begun:
             return
         if plan is not None:
@@ -151,18 +154,8 @@ class RunContext:
         self._state.begin(self._planned)
         self._begun = True
 
-    @contextmanager
-    def _cluster(self, section: ClusterSection) -> Iterator[None]:
-        from dimpipe.job.cluster.start import JobCluster
-
-        paths = SharedPaths([source.absolute() for source in self.inputs], self.folder.work)
-        with ExitStack() as stack:
-            self._workers = JobCluster(section, paths, self._memory, stack, lambda: self._prepare())
-            with using(cluster=self._workers):
-                yield
-
-    def _change_behind(self, error: BaseException) -> InputChangedError | None:
-        """A file that is rewritten while it is read may only seem damaged."""
+    def _input_change(self, error: BaseException) -> InputChangedError | None:
+        """The real cause, if the input seems damaged because it was rewritten during the run."""
         if isinstance(error, DataError):
             try:
                 self._snapshot.check()

@@ -12,7 +12,6 @@ from dimpipe.io.options import Input
 from dimpipe.io.request import Request
 from dimpipe.job.arguments import Arguments
 from dimpipe.job.config.job import ClusterFile
-from dimpipe.job.outputs import writing_output
 from dimpipe.params import Location
 from dimpipe.result.atomic import check_free
 from dimpipe.result.manifest import labelled_lines
@@ -41,7 +40,7 @@ def convert(
     check_free(path, inputs := input_paths(task.input), overwrite=overwrite, store=True)
     check_unmatched(task.input.paths, path)
     snapshot = Snapshot(inputs)
-    with writing_output(path, inputs, task.memory, task.cluster) as draft:
+    with task.writing(path, inputs) as draft:
         rows = open_request(Request(task.input, once=True))
         if (weights := task.input.weights) in rows.source_obs:
             rows = replace(rows, own_obs=(*rows.own_obs, str(weights)))

@@ -23,7 +23,6 @@ from dimpipe.io.writers import (
 )
 from dimpipe.job.arguments import Arguments
 from dimpipe.job.config.job import ClusterFile
-from dimpipe.job.outputs import writing_output
 from dimpipe.result.atomic import check_free
 from dimpipe.result.manifest import MANIFEST, read_manifest
 from dimpipe.result.model import MODEL, load_steps
@@ -57,7 +56,8 @@ def export(
     """
     given = _Export.of({"memory": memory}, None, cluster)
     folder, name, path = as_path(result), os.fspath(file), as_path(file)
-    if not (rebuilds := what == RECONSTRUCTION) and components is not None:
+    rebuilds = what == RECONSTRUCTION
+    if components is not None and not rebuilds:
         raise JobError(f"--components is only for --what {RECONSTRUCTION}. Leave it out.")
     options = ExportOptions(None if rebuilds or what == "rows" else what, step, vector, dtype)
     writer, manifest = find_writer(name, options), read_manifest(folder)
@@ -72,8 +72,7 @@ def export(
     )
     steps = load_steps(folder).named_steps if wants_model else {}
     held = Pipeline(list(steps.values())).model_bytes + sum(one.held_bytes for one in rows.values())
-    writing = writing_output(path, inputs, given.memory, given.cluster, shards=writer.writes_folder)
-    with writing as draft, reserving(held):
+    with given.writing(path, inputs, shards=writer.writes_folder) as draft, reserving(held):
         chosen = Export(str(folder), rows, steps, options, table)
         if not rebuilds:
             return writer.write(chosen, draft)

@@ -1,19 +1,31 @@
-"""The memory and workers that a job plans for, and what it turned out to use."""
+"""The memory, scratch and workers that a command runs with, and the memory that it used."""
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import psutil
 
 from dimpipe.engine.executor import capacity, current_client
 from dimpipe.engine.session import Capacity, Session, current, using
-from dimpipe.job.cluster.config import ClusterSection, default_worker_memory, planned_capacity
+from dimpipe.job.cluster.checks import SharedPaths
+from dimpipe.job.cluster.config import (
+    ClusterSection,
+    Queue,
+    Running,
+    default_worker_memory,
+    planned_capacity,
+)
+from dimpipe.storage.paths import AnyPath, is_remote
 from dimpipe.units import MB
+
+if TYPE_CHECKING:
+    from dimpipe.job.cluster.start import JobCluster
 
 _BASELINE_STEP = 32 * MB
 # Dask's own code, and messages on their way in and out.
@@ -30,18 +42,13 @@ class Resources:
     reserved: int
     capacity: Capacity
 
-
-def cluster_resources(client: Any, assumed: Resources, memory: int | None) -> Resources:
-    """The resources of a running cluster. Its workers' limits are the default budget."""
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    threads = max((worker["nthreads"] for worker in workers), default=1)
-    limits = [int(_WORKER_SHARE * (worker["memory_limit"] or 0)) for worker in workers]
-    memory = memory or min([assumed.memory, *filter(None, limits)])
-    return replace(assumed, memory=memory, capacity=Capacity(len(workers) or 1, threads, True))
+    @classmethod
+    def of_session(cls) -> Self:
+        return cls(current().memory, current().reserved, capacity())
 
 
 @contextmanager
-def job_session(memory: int | None, cluster: ClusterSection | None = None) -> Iterator[Session]:
+def job_session(memory: int | None, cluster: ClusterSection | None) -> Iterator[Session]:
     """A session with a job's budget and capacity, and with its own list of passes."""
     outer = current()
     reserved = outer.reserved
@@ -56,6 +63,51 @@ def job_session(memory: int | None, cluster: ClusterSection | None = None) -> It
     with using(memory=memory, reserved=reserved, capacity=planned, passes=[]) as session:
         yield session
     outer.passes.extend(session.passes)
+
+
+@contextmanager
+def scratch_in(folder: AnyPath, cluster: ClusterSection | None) -> Iterator[None]:
+    if not is_remote(folder):
+        with using(scratch=folder.absolute()):
+            yield
+        return
+    # TLS keys and parsed text need a local disk. Queued workers can see the working directory.
+    parent = Path.cwd() if isinstance(cluster, Queue) else None
+    with (
+        tempfile.TemporaryDirectory(prefix=".dimpipe-", dir=parent) as local,
+        using(scratch=Path(local), remote_scratch=folder),
+    ):
+        yield
+
+
+@contextmanager
+def on_cluster(
+    section: ClusterSection,
+    inputs: list[AnyPath],
+    work: AnyPath,
+    memory: int | None,
+    before_start: Callable[[], None] = lambda: None,
+) -> Iterator["JobCluster"]:
+    """Run the session's passes on a cluster. `memory` is the budget, if the user set one."""
+    from dimpipe.job.cluster.start import JobCluster
+
+    paths = SharedPaths([source.absolute() for source in inputs], work)
+    with ExitStack() as stack:
+        cluster = JobCluster(section, paths, current().memory, stack, before_start)
+        with using(cluster=cluster):
+            # The size of a running cluster is known only once connected.
+            known = _running_resources(memory) if isinstance(section, Running) else {}
+            with using(**known):
+                yield cluster
+
+
+def _running_resources(memory: int | None) -> dict[str, Any]:
+    """The session's settings on a running cluster. Its workers' limits are the default budget."""
+    workers = current_client().scheduler_info(n_workers=-1)["workers"].values()
+    threads = max((worker["nthreads"] for worker in workers), default=1)
+    limits = [int(_WORKER_SHARE * (worker["memory_limit"] or 0)) for worker in workers]
+    memory = memory or min([current().memory, *filter(None, limits)])
+    return {"memory": memory, "capacity": Capacity(len(workers) or 1, threads, cluster=True)}
 
 
 def resident_memory() -> int:

@@ -5,7 +5,7 @@ manifest is there the new result is whole, and its entries are moved up, the man
 that was cut off is finished by the next run. In an object store, `remote` takes the place of moves.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -57,17 +57,10 @@ class ResultFolder:
     def manifest(self) -> dict[str, Any] | None:
         return find_manifest(self.path)
 
-    def holds(self, fingerprint: str) -> bool:
-        """Whether this very work has been done, and its result is still here."""
-        manifest = self.manifest()
-        if manifest is None or manifest["fingerprint"] != fingerprint:
-            return False
-        return names_in(self.path).issuperset(manifest["entries"])
-
     def finish_interrupted_move(self) -> None:
         if find_manifest(self.draft) is not None:
             with self.writing():
-                self._move_up()
+                self._publish()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -95,13 +88,21 @@ class ResultFolder:
 
     def commit(self, contents: dict[str, Any]) -> None:
         """Write the draft's manifest, and put the draft in place of any earlier result."""
-        old = self.manifest() or {"entries": []}
-        for entry in (names_in(self.draft) & names_in(self.path)) - set(old["entries"]):
-            raise JobError(f"{self.path / entry} was not written by dimpipe. Move it away.")
+        if in_the_way := names_in(self.draft) & self._foreign_entries():
+            raise JobError(
+                f"{self.path / min(in_the_way)} was not written by dimpipe. Move it away."
+            )
         write_manifest(self.draft, contents)
-        self._move_up()
+        self._publish()
 
-    def _move_up(self) -> None:
+    def _old_entries(self) -> list[str]:
+        manifest = self.manifest()
+        return manifest["entries"] if manifest else []
+
+    def _foreign_entries(self) -> Set[str]:
+        return names_in(self.path) - set(self._old_entries())
+
+    def _publish(self) -> None:
         """Move the draft's entries into the output. After a crash, it is safe to run again."""
         replaced = self.work / "replaced"
         make_folder(replaced)
@@ -131,7 +132,7 @@ class RemoteResultFolder(ResultFolder):
     @contextmanager
     def writing(self) -> Iterator[None]:
         with locked(self.work, self.path):
-            old = (self.manifest() or {"entries": []})["entries"]
+            old = self._old_entries()
             self._remote = draft = RemoteDraft(self.path, self.work, {*old, DATA, MODEL, MANIFEST})
             with draft.staging(old) as self.draft:
                 try:
@@ -143,10 +144,10 @@ class RemoteResultFolder(ResultFolder):
                         draft.abandon()
                         clear_work(self.work)
 
-    def commit(self, contents: dict[str, Any]) -> None:
-        for entry in names_in(self.draft) & self._remote.taken:
-            raise JobError(f"{self.path / entry} was not written by dimpipe. Move it away.")
-        write_manifest(self.draft, contents)
+    def _foreign_entries(self) -> Set[str]:
+        return self._remote.taken
+
+    def _publish(self) -> None:
         self._remote.publish()
 
 

@@ -12,6 +12,9 @@ from dimpipe.errors import JobError
 from dimpipe.storage.paths import AnyPath, names_in, write_whole
 from dimpipe.units import counted, format_size
 
+if TYPE_CHECKING:
+    from dimpipe.base.pipeline import Pipeline
+
 MANIFEST = "run.json"
 WORK = ".dimpipe-unfinished"
 FORMAT = "dimpipe-result"
@@ -65,10 +68,6 @@ def read_manifest(folder: AnyPath) -> dict[str, Any]:
     else:
         problem = f"its {MANIFEST} is missing or damaged"
     raise JobError(f"{folder} is not a finished result: {problem}. {remedy}")
-
-
-if TYPE_CHECKING:
-    from dimpipe.base.pipeline import Pipeline
 
 
 @dataclass(frozen=True)

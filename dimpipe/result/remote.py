@@ -90,7 +90,7 @@ class RemoteDraft:
             self._put_in_place({key: archive.read(key) for key in names})
 
     def _put_in_place(self, files: dict[str, bytes]) -> None:
-        """What shows that an output is whole is the first to go, and the last to come."""
+        """The manifest and roots mark an output as whole: remove them first, write them last."""
         old = self._our_keys(keys_under(self.url))
         arrays = {key.removesuffix("zarr.json") for key in files}
 
@@ -113,6 +113,7 @@ def _top(key: str) -> str:
 
 
 def _rank(key: str) -> int:
+    """2 for the manifest, 1 for a store's root, and 0 for anything else."""
     return 2 if key == MANIFEST else int(bool(_ROOT.fullmatch(key)))
 
 

@@ -9,6 +9,10 @@ from dimpipe.errors import ClusterError
 from dimpipe.job.versions import source_digest
 from dimpipe.storage.paths import AnyPath, remove
 
+_SHARE_IT = (
+    "Put it on a disk that every worker shares, or in an object store that they have access to."
+)
+
 
 @dataclass(frozen=True)
 class SharedPaths:
@@ -32,15 +36,11 @@ def check_workers(client: Any, addresses: list[str], paths: SharedPaths) -> None
             )
         if answer.missing_inputs:
             path = answer.missing_inputs[0]
-            raise ClusterError(
-                f"The worker at {address} cannot see the input {path}. Put it on a "
-                "disk that every worker shares, or in an object store that they have access to."
-            )
+            raise ClusterError(f"The worker at {address} cannot see the input {path}. {_SHARE_IT}")
         if answer.write_error or not (paths.work / answer.written).exists():
             raise ClusterError(
                 f"The worker at {address} cannot write to the output {paths.work.parent} "
-                f"({answer.write_error or 'what it writes there does not show here'}). Put it on a "
-                "disk that every worker shares, or in an object store that they have access to."
+                f"({answer.write_error or 'what it writes there does not show here'}). {_SHARE_IT}"
             )
         remove(paths.work / answer.written)
 

@@ -22,16 +22,13 @@ from dimpipe.job.cluster.checks import SharedPaths
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running, worker_count
 from dimpipe.job.cluster.launch import LocalWorker, QueuedWorker, WorkerHandle, WorkerSpec
 from dimpipe.job.cluster.supervisor import WorkerSupervisor
-from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS
+from dimpipe.job.cluster.worker import CERTIFICATE_FILE, KEY_FILE, SETTINGS, WithoutHttp
 
 _CONNECT_SECONDS = 20
 
 
-class _SchedulerWithoutHttp(Scheduler):
-    """A scheduler that opens no HTTP port. Dask's opens one even without a dashboard."""
-
-    def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
-        pass
+class _SchedulerWithoutHttp(WithoutHttp, Scheduler):
+    pass
 
 
 class JobCluster:
@@ -43,10 +40,11 @@ class JobCluster:
         paths: SharedPaths,
         memory: int,
         stack: ExitStack,
-        prepare: Callable[[], None] = lambda: None,
+        before_start: Callable[[], None] = lambda: None,
     ) -> None:
-        """Closing `stack` takes it down. `prepare` is called first, and its passes use threads."""
-        self._prepare, self._preparing, self.startup_seconds = prepare, False, 0.0
+        """Closing `stack` takes it down. Any passes of `before_start` run on threads."""
+        self._before_start, self._preparing = before_start, False
+        self.startup_seconds = 0.0
         self.section, self.paths, self.memory, self._stack = section, paths, memory, stack
         self._supervisor: WorkerSupervisor | None = None
 
@@ -56,7 +54,7 @@ class JobCluster:
         if self._supervisor is None:
             self._preparing = True
             try:
-                self._prepare()
+                self._before_start()
             finally:
                 self._preparing = False
             section, stack, started = self.section, self._stack, time.perf_counter()

@@ -22,6 +22,13 @@ SETTINGS = {
 }
 
 
+class WithoutHttp:
+    """Keeps a Dask server from opening an HTTP port, as it does even without a dashboard."""
+
+    def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+
 async def _serve(options: argparse.Namespace) -> None:
     import dask
     from distributed import Security, Worker
@@ -31,9 +38,8 @@ async def _serve(options: argparse.Namespace) -> None:
     # Import while the other workers start, so that the first task need not.
     import_module("dimpipe.base.pipeline")
 
-    class WorkerWithoutHttp(Worker):
-        def start_http_server(self, *arguments: Any, **keywords: Any) -> None:
-            pass
+    class WorkerWithoutHttp(WithoutHttp, Worker):
+        pass
 
     certificate = os.path.join(options.keys, CERTIFICATE_FILE)
     security = Security(
