@@ -139,13 +139,7 @@ def update(
 @app.command()
 def export(
     result: ResultPath,
-    file: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE",
-            help=_WRITABLE,
-        ),
-    ],
+    file: Annotated[str, typer.Argument(metavar="FILE", help=_WRITABLE)],
     what: Annotated[
         str,
         typer.Option(

@@ -87,15 +87,15 @@ class Pipeline:
 
     @in_python_terms()
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
-        self._fit_input(X, with_labels(as_dataset(X), y, sample_weight, groups), transform=False)
+        self._fit_input(X, y, groups, sample_weight, transform=False)
         return self
 
     @in_python_terms()
     def fit_transform(
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Any:
-        data = with_labels(as_dataset(X), y, sample_weight, groups)
-        return like(X, self._fit_input(X, data, transform=True), gaps=self._passes_gaps)
+        rows = self._fit_input(X, y, groups, sample_weight, transform=True)
+        return like(X, rows, gaps=self._passes_gaps)
 
     @in_python_terms()
     def transform(self, X: Any) -> Any:
@@ -178,7 +178,8 @@ class Pipeline:
                     after[name](data)
         return data
 
-    def _fit_input(self, x: Any, data: Dataset, *, transform: bool) -> Dataset:
+    def _fit_input(self, x: Any, y: Any, groups: Any, weights: Any, *, transform: bool) -> Dataset:
+        data = with_labels(as_dataset(x), y, weights, groups)
         rows = self.fit_dataset(data, self.plan(data), transform=transform)
         warn(x, data, self.notices())
         return rows

@@ -51,29 +51,25 @@ def with_indicators(
     data = replace(data, source_obs=Annotations(coded) | data.source_obs)
     data = _numbers_of(data, names)
     assert data.columns is not None and data.schema is not None
-    stored = np.arange(data.shape[1]) if data.view.columns is None else data.view.columns
+    stored = data.stored_columns()
     places = _places(data.columns, names, order)
     runs: list[Run] = []
     features: list[Array] = []  # positions among the numbers, followed by all the indicators
     columns, notices, start = data.columns.tolist(), [], 0
+    owners: list[int] = []  # each indicator's category
     for at in np.argsort(places, kind="stable").tolist():
         category, annotation = categories[at], coded[names[at]]
         indicators = _indicators(category, annotation)
         runs += [*_consecutive(stored[start : places[at]]), indicators]
         features += [np.arange(start, places[at]), len(columns) + np.arange(indicators.width)]
         columns += category.indicators
+        owners += [len(data.schema.categories) + at] * indicators.width
         notices += _new_levels(data, category, annotation)
         start = places[at]
     runs += _consecutive(stored[start:])
     taken = np.concatenate([*features, np.arange(start, len(stored))])
-    added = len(columns) - len(stored)
-    owners = [
-        len(data.schema.categories) + at
-        for at in np.argsort(places, kind="stable")
-        for _ in categories[at].indicators
-    ]
     schema = Schema(
-        np.append(data.schema.types, [""] * added),
+        np.append(data.schema.types, [""] * len(owners)),
         np.append(data.schema.category_of, owners),
         (*data.schema.categories, *categories),
     )
@@ -86,7 +82,7 @@ def with_indicators(
         grid=None,
         moments=None,
         schema=schema.select(taken),
-        var=concatenate_tables([data.var, Annotations()], [len(stored), added]).select(taken),
+        var=concatenate_tables([data.var, Annotations()], [len(stored), len(owners)]).select(taken),
         notices=(*data.notices, *notices),
     )
 
@@ -94,8 +90,7 @@ def with_indicators(
 def _numbers_of(data: Dataset, categorical: list[str]) -> Dataset:
     """The features that stand for none of these columns, with names and a schema."""
     width = data.shape[1]
-    columns = default_names(range(width))
-    columns = columns if data.columns is None else data.columns
+    columns = default_names(range(width)) if data.columns is None else data.columns
     schema = data.schema or Schema.of_types([""] * width)
     owners = schema.variable_names(columns)[schema.variables()]
     others = [at for at, owner in enumerate(owners) if owner not in categorical]

@@ -1,6 +1,6 @@
 """What CF attributes say of a variable: which axis it is, and in which units.
 
-A name counts only where no attribute speaks, as in a file that Xarray wrote from bare arrays.
+A name counts only if the attributes do not say, as in a file that Xarray wrote from bare arrays.
 """
 
 import re

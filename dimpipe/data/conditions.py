@@ -44,7 +44,7 @@ def _checked(condition: Any, place: KeyPath) -> Any:
         return [_checked(one, place) for one in condition]
     if isinstance(condition, bool | np.bool_):
         return str(condition).lower()
-    return None if condition is None else str.__str__(str(condition))
+    return None if condition is None else str.__str__(str(condition))  # plain, not a Scalar
 
 
 Where = Annotated[
@@ -98,7 +98,7 @@ def _meets(band: Annotation, condition: Any, place: str) -> Array:
     if isinstance(condition, dict) and "not" in condition:
         return ~_meets(band, condition["not"], place)
     if band.kind == "text" and all(isinstance(one, str) for one in _listed(condition)):
-        return _fit(band.values.tolist(), _listed(condition))
+        return _match_any(band.values.tolist(), _listed(condition))
     if isinstance(condition, list):
         mask = np.zeros(len(band), bool)
         for one in condition:
@@ -112,7 +112,7 @@ def _listed(condition: Any) -> list[Any]:
     return condition if isinstance(condition, list) else [condition]
 
 
-def _fit(texts: list[str | None], wanted: list[str]) -> Array:
+def _match_any(texts: list[str | None], wanted: list[str]) -> Array:
     """Whether each text is one of those wanted, or fits one as a pattern."""
     exact, patterns = set(wanted), [one for one in wanted if not set("*?[").isdisjoint(one)]
     found = (
@@ -140,7 +140,8 @@ def _in_range(band: Annotation, ends: dict[str, str], place: str) -> Array:
                 from_it, up_to_it = values >= _number(text), values <= _number(text)
         except ValueError:
             example = "a date such as 2024, 2024-01 or 2024-01-31" if is_date else "a number"
-            example += ", with no time zone" * (is_date and "timezone" not in band.attributes)
+            if is_date and "timezone" not in band.attributes:
+                example += ", with no time zone"
             raise DataError(f'{place} cannot be compared with "{text}". Give {example}.') from None
         mask &= from_it if end == "from" else up_to_it
     return mask
@@ -159,14 +160,14 @@ def around_the_globe(condition: Any, longitudes: Annotation) -> Any:
         return condition
     degrees = np.ma.getdata(longitudes.values[:])[~longitudes.gaps()]
     # More than one turn is an index that has a longitude's name.
-    return _turned(condition) if len(degrees) and np.ptp(degrees) <= 360 else condition
+    return _with_full_turns(condition) if len(degrees) and np.ptp(degrees) <= 360 else condition
 
 
-def _turned(condition: Any) -> Any:
+def _with_full_turns(condition: Any) -> Any:
     if isinstance(condition, list):
-        return [_turned(one) for one in condition]
+        return [_with_full_turns(one) for one in condition]
     if isinstance(condition, dict) and "not" in condition:
-        return {"not": _turned(condition["not"])}
+        return {"not": _with_full_turns(condition["not"])}
     if not (ends := _both_ends(condition)):
         return condition
     return [{"from": str(ends[0] + turn), "to": str(ends[1] + turn)} for turn in (0, -360, 360)]

@@ -67,10 +67,8 @@ class Covariate:
         return values
 
     def _refusal(self, data: Dataset, annotation: Annotation, row: int) -> DataError:
-        [text], place = (
-            data.kept(annotation).select(slice(row, row + 1)).texts(),
-            data.place_of(row),
-        )
+        [text] = data.kept(annotation).select(slice(row, row + 1)).texts()
+        place = data.place_of(row)
         if text is None or self.kind != "category":
             return DataError(
                 f'{place}: "{self.name}" is {text or "missing"}, so it cannot be regressed out. '

@@ -20,10 +20,7 @@ def with_measured_density(data: Dataset) -> Dataset:
         return data
     if not all(stage.row_map.density is not None for stage in data.stages):
         return data
-    # Sparse row maps leave entries where they are.
-    chosen = np.arange(source.shape[1])
-    for one in (*(stage.view for stage in data.stages), view):
-        chosen = chosen if one.columns is None else chosen[one.columns]
+    chosen = data.stored_columns()  # sparse row maps leave entries where they are
     starts = np.arange(_RUNS) * data.shape[0] // _RUNS
     entries, rows, workspace = 1, 0, Workspace()
     for start in (starts if data.keep is None else true_rows(data.keep)[starts]).tolist():

@@ -100,9 +100,9 @@ def _flipped(data: Dataset, swapped: Array, variants: list[Variant], owner: str)
             f"{owner}, and are no longer plain counts to flip. Give the file of genotypes itself."
         )
     mask = np.zeros(data.source.shape[1], bool)
-    mask[swapped if data.view.columns is None else data.view.columns[swapped]] = True
+    mask[data.stored_columns()[swapped]] = True
     source = flipped(data.source, mask, ploidy_of(data.var))
-    return replace(data, source=source, moments=None, notices=(*data.notices, notice))
+    return replace(data, source=source, moments=None).with_notices(notice)
 
 
 @dataclass

@@ -53,15 +53,15 @@ def where_rows(data: Dataset, where: Conditions) -> Dataset:
     if not where:
         return data
     mask = _meeting_all(data.name, "row", row_annotations(data, list(where)), where, data.keep)
-    return _noted(data, data.select_rows(data.kept(mask)), 0, "row")
+    picked = data.select_rows(data.kept(mask))
+    return picked.with_notices(_notice(data.name, picked.shape[0], data.shape[0], "row"))
 
 
 def where_columns(data: Dataset, where: Conditions) -> Dataset:
     if not where:
         return data
-    return _noted(
-        data, data.select_columns(np.flatnonzero(columns_meeting(data, where))), 1, "column"
-    )
+    picked = data.select_columns(np.flatnonzero(columns_meeting(data, where)))
+    return picked.with_notices(_notice(data.name, picked.shape[1], data.shape[1], "column"))
 
 
 def columns_meeting(data: Dataset, where: Conditions) -> Array:
@@ -78,7 +78,7 @@ def columns_meeting(data: Dataset, where: Conditions) -> Array:
 def _meeting_all(
     file: str, noun: str, found: Mapping[str, Annotation], where: Conditions, left: Array | None
 ) -> Array:
-    """Which of the rows or columns that are `left` meet every condition. None is an error."""
+    """Which of the rows or columns that are `left` meet every condition. At least one must."""
     for name, condition in where.items():
         is_longitude = noun == "column" and role_of(name, found[name].attributes) == "longitude"
         wanted = around_the_globe(condition, found[name]) if is_longitude else condition
@@ -101,6 +101,5 @@ def _meeting_all(
     return left
 
 
-def _noted(data: Dataset, picked: Dataset, axis: int, noun: str) -> Dataset:
-    kept = f"{picked.shape[axis]:,} of {counted(data.shape[axis], noun)}"
-    return picked.with_notices(f'{data.name}: "where" keeps {kept}.')
+def _notice(file: str, kept: int, total: int, noun: str) -> str:
+    return f'{file}: "where" keeps {kept:,} of {counted(total, noun)}.'

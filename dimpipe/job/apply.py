@@ -65,8 +65,8 @@ def apply(
     `original`, the selected columns are written as the input has them, whatever prepared them.
     With `least_squares`, gaps are not filled: a row is fitted on the columns that it has.
     """
-    given = {"model": result, "input": {"path": data}, "output": output, "original": original}
-    given["least_squares"] = least_squares
+    given = {"model": result, "input": {"path": data}, "output": output}
+    given |= {"original": original, "least_squares": least_squares}
     task = _Application.of(given, overrides, cluster)
     name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
     if ending_of(name) or ending_of(task.output) or options != ExportOptions():
@@ -174,12 +174,10 @@ def _check_selects(model: str, pipeline: Pipeline) -> None:
             )
 
 
-def _first_reducing(pipeline: Pipeline) -> Step | None:
-    return next((step for step in pipeline if step.role is Role.REDUCES), None)
-
-
 def _obstacle_to_least_squares(pipeline: Pipeline) -> str:
-    reducing, filled = _first_reducing(pipeline), False
+    """Why --least-squares cannot be used with these steps, or "" if it can."""
+    reducing = next((step for step in pipeline if step.role is Role.REDUCES), None)
+    filled = False
     if not isinstance(reducing, PCA | SVD):
         return "least squares needs pca or svd as the first step that makes new columns"
     for step in pipeline.steps[: pipeline.steps.index(reducing)]:
@@ -217,7 +215,7 @@ def _transformed(
             missing, gappy = count_gaps(given, used_columns(later, given.shape[1]))
             # An outer join says that whole columns may be absent.
             if task.input.join != "outer" and not keeps_gaps:
-                _check_not_invented(step, given, missing)
+                _refuse_empty_columns(step, given, missing)
             lines = [describe_gaps(missing, "left to least squares" if keeps_gaps else "filled")]
             if gappy:
                 notices.append(_mostly_gaps(gappy, given, pipeline, filled=not keeps_gaps))
@@ -245,18 +243,18 @@ def _originals(pipeline: Pipeline, new: Dataset, transformed: Dataset) -> Datase
     return replace(rows, columns=transformed.columns)
 
 
-def _check_not_invented(step: Impute, data: Dataset, missing: Array) -> None:
+def _refuse_empty_columns(step: Impute, data: Dataset, missing: Array) -> None:
     """Refuse to impute the whole of a column that the output depends on."""
     rows, width = data.shape
     had_values = step.n_missing_ < step.n_samples_seen_
-    invented = (missing == rows) & had_values
-    if rows < _FEWEST_ROWS or not invented.any():
+    empty = (missing == rows) & had_values
+    if rows < _FEWEST_ROWS or not empty.any():
         return
     known = step.features.names if data.columns is None else data.columns
     names = np.arange(width).astype(str) if known is None else known
     raise DataError(
-        f"{data.name}: {counted(int(invented.sum()), 'column')} that the model uses had values in "
-        f"training, but none in these {rows:,} rows: {listing(names[invented].tolist())}. impute "
+        f"{data.name}: {counted(int(empty.sum()), 'column')} that the model uses had values in "
+        f"training, but none in these {rows:,} rows: {listing(names[empty].tolist())}. impute "
         'would make up every one. Supply the values, or fit again with them under "exclude". To '
         "fill them in all the same, add --set input.join=outer."
     )

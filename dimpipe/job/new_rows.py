@@ -86,7 +86,7 @@ def _widened(data: Dataset, features: Features, used: Array) -> Dataset:
     if are_variants(data.var):  # they are matched by now, and the copies would look like repeats
         wide = replace(wide, var=features.var)
     if data.sparse:
-        stored = positions if data.view.columns is None else data.view.columns[positions]
+        stored = data.stored_columns()[positions]
         part = StackedPart(data.source, np.where(used, stored, -1))
         source = StackedSource([part], data.name, len(used))
         source.reader_bytes = data.source.reader_bytes

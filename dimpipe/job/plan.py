@@ -109,9 +109,8 @@ class Plan:
             ("disk", f"about {format_size(disk)}"),
         ]
         if self.parsed_bytes:
-            rows.append(
-                ("", f"and {format_size(self.parsed_bytes)} of scratch for the parsed input")
-            )
+            size = format_size(self.parsed_bytes)
+            rows.append(("", f"and {size} of scratch for the parsed input"))
         if self.scratch_bytes:
             why = "the input's chunks cannot be read that way inside the budget"
             rows.append(("", f"and {format_size(self.scratch_bytes)} for a scratch copy: {why}"))
@@ -155,15 +154,18 @@ def _refuses_gaps(job: Job, data: Dataset) -> bool:
 
 def job_paths(job: Job) -> list[AnyPath]:
     """What the job reads. Its patterns may not match what it writes."""
-    entries = [MANIFEST, MODEL, *[DATA] * bool(job.output.rows), *[EVALUATION] * bool(job.evaluate)]
+    entries = [MANIFEST, MODEL]
+    if job.output.rows:
+        entries.append(DATA)
+    if job.evaluate:
+        entries.append(EVALUATION)
     check_unmatched(job.patterns, as_path(job.output.path), entries)
     return [path for options in job.inputs for path in input_paths(options)]
 
 
 def open_job_input(job: Job, *, planning: bool = False) -> Dataset:
     """Open the input. If its rows are to be split without groups, refuse ids that repeat."""
-    splits = job.evaluate is not None and job.evaluate.splits_input
-    keys = splits and job.input.groups is None
+    keys = job.evaluate is not None and job.evaluate.splits_input and job.input.groups is None
     data = open_input(job.input, planning=planning, keys=keys, steps=job.all_steps)
     check_ids(data)
     return replace(data, keys={})

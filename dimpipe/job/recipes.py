@@ -60,7 +60,7 @@ def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
     if isinstance(data.source, Calls):
         options, lines = _on_autosomes(options, data), _for_genotypes(data)
     else:
-        lines = [Line("impute", "some values are missing")] * bool(stats.missing.any())
+        lines = [Line("impute", "some values are missing")] if stats.missing.any() else []
         if _is_single_cell(data, options):
             lines += _for_cells(data, stats)
         elif data.grid is not None and data.grid.find("latitude"):
@@ -75,7 +75,8 @@ def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
         output["rows"] = ["pca", "umap"]
     text = [_HEAD, f"input: {_inline(section)}", "steps:"]
     text += [f"  - {_inline(line.step, outer=False)}   # {line.reason}" for line in lines]
-    text += ["evaluate: true   # score the steps on held-out rows"] * (data.target is not None)
+    if data.target is not None:
+        text.append("evaluate: true   # score the steps on held-out rows")
     return "\n".join([*text, f"output: {_inline(output)}", ""])
 
 

@@ -45,8 +45,8 @@ def run(
     )
     if earlier := context.earlier_result(overwrite=overwrite):
         return earlier
-    rehearse = partial(_plan_from_start, loaded)
-    with context.writing(loaded.memory, loaded.cluster, rehearse) as draft, ExitStack() as limits:
+    early_plan = partial(_plan_from_first_rows, loaded)
+    with context.writing(loaded.memory, loaded.cluster, early_plan) as draft, ExitStack() as limits:
         data = open_job_input(loaded)
         if data.shape[0] <= _SMALL_ROWS and math.prod(data.shape) <= _SMALL_CELLS:
             limits.enter_context(blas_threads(1))
@@ -81,7 +81,7 @@ def run(
         return context.finish(record)
 
 
-def _plan_from_start(job: Job) -> None:
+def _plan_from_first_rows(job: Job) -> None:
     data = open_job_input(job, planning=True)
     plan_job(job, data, open_test(job, data, planning=True))
 

@@ -22,11 +22,17 @@ from dimpipe.job.merged_inputs import (
     signature,
 )
 from dimpipe.job.new_rows import open_like_training
-from dimpipe.job.update_steps import check_fixed_steps, check_steps, update_steps
+from dimpipe.job.update_steps import (
+    check_fixed_steps,
+    check_steps,
+    step_with_most_moments,
+    updatable_steps,
+    update_steps,
+)
 from dimpipe.report.page import write_report
 from dimpipe.result.manifest import MANIFEST, Result, read_manifest
 from dimpipe.result.model import MODEL, load_steps, save_model
-from dimpipe.stats.updatable import Updatable, check_same_levels
+from dimpipe.stats.updatable import check_same_levels
 from dimpipe.storage.paths import as_path
 
 
@@ -91,16 +97,15 @@ def update(
 
 def _signature(pipeline: Pipeline) -> list[float]:
     """That of all the rows in a model."""
-    merging = [step for step in pipeline if isinstance(step, Updatable)]
-    neediest = max(merging, key=lambda step: step.squares_to_update)
-    return signature(merging[0].seen_rows().moments.diagonal(), neediest.seen_rows().moments)
+    columns = updatable_steps(pipeline)[0].seen_rows().moments.diagonal()
+    return signature(columns, step_with_most_moments(pipeline).seen_rows().moments)
 
 
 def _describe(
     record: dict[str, Any], model: str, earlier: dict[str, Any], pipeline: Pipeline
 ) -> None:
     """Make the summary say what was merged, and what still describes only the old rows."""
-    rows = next(step for step in pipeline if isinstance(step, Updatable)).seen_rows().totals.rows
+    rows = updatable_steps(pipeline)[0].seen_rows().totals.rows
     record["input"]["description"] += f", merged with {model} to make {rows:,} rows"
     for step, about in zip(pipeline, record["steps"], strict=True):
         if step.drops_rows:

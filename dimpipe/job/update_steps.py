@@ -23,6 +23,15 @@ _REMEDY = "Fit the job again on all the rows"
 _STALE_SCORES = "later steps were fitted on scores that would all change"
 
 
+def updatable_steps(pipeline: Pipeline) -> list[Updatable]:
+    return [step for step in pipeline if isinstance(step, Updatable)]
+
+
+def step_with_most_moments(pipeline: Pipeline) -> Updatable:
+    """One pass for its moments serves the other steps too."""
+    return max(updatable_steps(pipeline), key=lambda step: step.squares_to_update)
+
+
 def check_steps(model: str, pipeline: Pipeline) -> None:
     """Refuse whatever the steps alone show cannot be updated exactly."""
     reduced = ""
@@ -34,7 +43,7 @@ def check_steps(model: str, pipeline: Pipeline) -> None:
         if reduced and step.role is not Role.PREPARES:
             raise _refusal(model, reduced, _STALE_SCORES)
         reduced = name if step.role is Role.REDUCES else reduced
-    if not any(isinstance(step, Updatable) for step in pipeline):
+    if not updatable_steps(pipeline):
         raise JobError(f"{model} has no standardize, covariance or pca to update. {_REMEDY}.")
 
 
@@ -85,15 +94,13 @@ class Update:
 
 def update_steps(pipeline: Pipeline, data: Dataset) -> Update:
     """New steps that have learned from these rows too."""
-    merging = [step for step in pipeline if isinstance(step, Updatable)]
     steps: list[Step] = []
     added, drift = None, None
     for old in pipeline:
         data, new = old._aligned(data).counted_rows(), old
         if isinstance(old, Updatable):
             if added is None:
-                neediest = max(merging, key=lambda step: step.squares_to_update)
-                data = neediest.with_new_moments(data)
+                data = step_with_most_moments(pipeline).with_new_moments(data)
                 added = data.moments
             earlier = old.seen_rows()
             if drift is not None:

@@ -24,8 +24,7 @@ from dimpipe.stats.correlated import correlated, counts_bits, first_of_each, pla
 from dimpipe.stats.majority import majority_footprint, majority_shares
 from dimpipe.units import counted
 
-_COUNTED = ("min_nonzero", "max_missing", "min_maf")
-_RULES = ("where", *_COUNTED, "max_constant", "max_correlation")
+_RULES = ("where", "min_nonzero", "max_missing", "min_maf", "max_constant", "max_correlation")
 # A figure within this share of its limit is at it, whatever the rounding of its sums.
 _SLACK = 1e-12
 
@@ -71,8 +70,10 @@ class FilterColumns(Step):
 
     def plan(self, data: Dataset) -> StepPlan:
         rules = self._rules()
-        left = _left(data, columns_meeting(data, rules["where"])) if "where" in rules else data
-        accesses, passes = [cheapest_access(left, _footprint(left))], int(self._counts())
+        left = (
+            _columns_in(data, columns_meeting(data, rules["where"])) if "where" in rules else data
+        )
+        accesses, passes = [cheapest_access(left, _footprint(left))], int(self._needs_counts())
         if "max_constant" in rules:
             accesses.append(cheapest_access(left, majority_footprint(left)))
             passes += 2
@@ -104,10 +105,10 @@ class FilterColumns(Step):
         nonzero, missing, mean = measures = np.zeros((3, width))
         sums = np.zeros((4, width))
         if self._sums_calls(data):
-            sums[:, self.support_] = call_sums(_left(data, self.support_))
+            sums[:, self.support_] = call_sums(_columns_in(data, self.support_))
             measures[:] = _measures(data.shape[0], *sums[:3])
-        elif self._counts():
-            left = _left(data, self.support_).allowing_missing()
+        elif self._needs_counts():
+            left = _columns_in(data, self.support_).allowing_missing()
             found = reduce_by_column(left, _sums, _footprint(left), label="counting")
             measures[:, self.support_] = _measures(*found)
         if "min_nonzero" in rules:
@@ -123,10 +124,10 @@ class FilterColumns(Step):
         if "max_constant" in rules:
             shares = np.where(indicators, mean, 0)
             if (numbers := self.support_ & ~indicators).any():
-                shares[numbers] = majority_shares(_left(data, numbers))
+                shares[numbers] = majority_shares(_columns_in(data, numbers))
             self._drop(data, "max_constant", shares > rules["max_constant"] + _SLACK)
         if "max_correlation" in rules and (numbers := self.support_ & ~indicators).sum() > 1:
-            left, gaps = _left(data, numbers), bool(missing[numbers].any())
+            left, gaps = _columns_in(data, numbers), bool(missing[numbers].any())
             band = correlated(
                 left, mean[numbers], self._window(left), rules["max_correlation"], gaps
             )
@@ -140,12 +141,12 @@ class FilterColumns(Step):
         given = {name: getattr(self.checked(), name) for name in _RULES}
         return {name: limit for name, limit in given.items() if limit is not None and limit != {}}
 
-    def _counts(self) -> bool:
+    def _needs_counts(self) -> bool:
         return bool(self._rules().keys() - {"where"})
 
     def _sums_calls(self, data: Dataset) -> bool:
         """Whether its pass finds the sums of genotypes, which `impute` then need not."""
-        return self._counts() and are_calls(data)
+        return self._needs_counts() and are_calls(data)
 
     def _window(self, data: Dataset) -> int:
         return max(min(self.checked().window or data.shape[1], data.shape[1] - 1), 1)
@@ -169,7 +170,7 @@ class FilterColumns(Step):
             )
 
     def _transform(self, data: Dataset) -> Dataset:
-        return _left(data, self.support_)
+        return _columns_in(data, self.support_)
 
     def _names_out(self, names_in: Array) -> Array:
         return names_in[self.support_]
@@ -194,7 +195,7 @@ class FilterColumns(Step):
         return [] if self._rules() else ["no limit is set, so every column stays."]
 
 
-def _left(data: Dataset, mask: Array) -> Dataset:
+def _columns_in(data: Dataset, mask: Array) -> Dataset:
     """The columns under a mask. Unnamed ones keep their numbers, in names such as x3."""
     left = data.select_columns(np.flatnonzero(mask))
     if data.columns is not None or data.grid is not None:

@@ -1,6 +1,6 @@
 """The `filter_rows` step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -77,22 +77,20 @@ class FilterRows(Step):
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         self.share_columns_ = plan.choices
-        found = self._judge(data)
+        found = self._check_rows(data)
         self.n_outside_, self.n_samples_seen_ = found.outside, data.shape[0]
         self.n_dropped_ = found.dropped
         return self._kept(data, found, "Widen the limits")
 
     def _transform(self, data: Dataset) -> Dataset:
-        found = self._judge(data)
+        found = self._check_rows(data)
         notice = f"{self.name}: {self._describe(found.dropped, data.shape[0], found.outside)}."
-        kept = self._kept(
-            data, found, "New rows are held to the model's limits: fit it with wider ones"
-        )
-        return replace(kept, notices=(*data.notices, notice))
+        remedy = "New rows are held to the model's limits: fit it with wider ones"
+        return self._kept(data, found, remedy).with_notices(notice)
 
     def get_mask(self, X: Any) -> Array:
         """Which rows of `X` stay. Use it on labels that are kept apart from `X`."""
-        return self._judge(self._aligned(as_dataset(X, self.features))).mask[:]
+        return self._check_rows(self._aligned(as_dataset(X, self.features))).mask[:]
 
     def _limits(self) -> dict[str, float]:
         parameters = self.checked()
@@ -110,21 +108,21 @@ class FilterRows(Step):
             if not (found := columns_matching(pattern, names, data.var)):
                 raise DataError(
                     f'{data.name}: no column fits "{pattern}" of max_share, in which letter case '
-                    f"counts. {_other_pattern(pattern, names, data)}"
+                    f"counts. {_pattern_hint(pattern, names, data)}"
                 )
             mask[found] = True
         return masks
 
-    def _judge(self, data: Dataset) -> "_Verdicts":
+    def _check_rows(self, data: Dataset) -> "_RowMask":
         if not (limits := self._limits()):
-            return _Verdicts(repeated(np.ones(1, bool), data.shape[:1]), np.zeros(0, np.int64))
+            return _RowMask(repeated(np.ones(1, bool), data.shape[:1]), np.zeros(0, np.int64))
         columns = np.vstack([np.ones(data.shape[1]), data.gap_indicators(), self.share_columns_])
         names = data.variable_names()
-        judge = _Judge(limits, columns.T.copy(), data.shape[1] if names is None else len(names))
+        check = _RowLimits(limits, columns.T.copy(), data.shape[1] if names is None else len(names))
         rows, footprint = data.allowing_missing(), _footprint(data)
-        return _Verdicts(*vector_of_rows(rows, judge, _BOOL, footprint, label="judging rows"))
+        return _RowMask(*vector_of_rows(rows, check, _BOOL, footprint, label="filtering rows"))
 
-    def _kept(self, data: Dataset, found: "_Verdicts", remedy: str) -> Dataset:
+    def _kept(self, data: Dataset, found: "_RowMask", remedy: str) -> Dataset:
         if found.dropped == data.shape[0]:
             raise DataError(
                 f"{data.name}: {self.name} leaves no row, with "
@@ -135,9 +133,8 @@ class FilterRows(Step):
     def _describe(self, dropped: int, rows: int, outside: Array) -> str:
         counts = zip(self._limits(), outside.tolist(), strict=True)
         reasons = ", ".join(f"{count:,} by {name}" for name, count in counts if count)
-        return f"{dropped:,} of {counted(rows, 'row')} dropped" + (
-            f": {reasons}" if reasons else ""
-        )
+        summary = f"{dropped:,} of {counted(rows, 'row')} dropped"
+        return f"{summary}: {reasons}" if reasons else summary
 
     def findings(self) -> list[str]:
         return [self._describe(self.n_dropped_, self.n_samples_seen_, self.n_outside_)]
@@ -146,7 +143,7 @@ class FilterRows(Step):
         return [] if self._limits() else ["no limit is set, so every row stays."]
 
 
-def _other_pattern(pattern: str, names: Array, data: Dataset) -> str:
+def _pattern_hint(pattern: str, names: Array, data: Dataset) -> str:
     for spelling in (pattern.lower(), pattern.upper()):
         if columns_matching(spelling, names, data.var):
             return f'Did you mean "{spelling}"?'
@@ -158,7 +155,7 @@ def _footprint(data: Dataset) -> Footprint:
 
 
 @dataclass(frozen=True, eq=False)
-class _Verdicts:
+class _RowMask:
     mask: Any
     """Which rows stay. Of many rows, it is on scratch."""
     outside: Array
@@ -170,7 +167,9 @@ class _Verdicts:
 
 
 @dataclass(frozen=True, eq=False)
-class _Judge:
+class _RowLimits:
+    """For a block: a mask of the rows inside every limit, and the count outside each."""
+
     limits: dict[str, float]
     columns: Array
     """Ones at the columns to sum: all, the indicators of gaps, and those of each pattern."""

@@ -13,7 +13,7 @@ from dimpipe.arrays.points import as_dense
 from dimpipe.base.inputs import as_dataset, like
 from dimpipe.base.outputs import ModelTable
 from dimpipe.base.step import Role, Step, StepPlan, require_rows
-from dimpipe.data.annotations import Annotation, Annotations
+from dimpipe.data.annotations import Annotations
 from dimpipe.data.block import Block
 from dimpipe.data.covariates import Covariate, Design, transposed
 from dimpipe.data.dataset import Dataset
@@ -91,7 +91,7 @@ class RegressOut(Step):
     def plan(self, data: Dataset) -> StepPlan:
         require_rows(data, self.name)
         data, width = self._with_covariates(data), data.shape[1]
-        terms = sum(len(covariate.levels) for covariate in self._found_in(data))
+        terms = sum(len(covariate.levels) for covariate in self._covariates_of(data))
         coefficients = np.broadcast_to(data.float_dtype.type(0), (terms, width))
         passes, footprint, reading = _plan_sums(data, terms)
         return StepPlan(
@@ -105,7 +105,7 @@ class RegressOut(Step):
 
     def _fit(self, data: Dataset, plan: StepPlan) -> Dataset:
         data, (rows, width) = self._with_covariates(data), data.shape
-        covariates = self._found_in(data)
+        covariates = self._covariates_of(data)
         self.kinds_ = np.array([one.kind for one in covariates], object)
         self.n_terms_ = np.array([len(one.levels) for one in covariates], int)
         self.centers_ = np.array([one.center for one in covariates], float)
@@ -176,17 +176,17 @@ class RegressOut(Step):
         own = (name if name in obs.kinds else name.rpartition(".")[0] for name in names)
         return replace(data, source_obs=obs, own_obs=tuple(dict.fromkeys([*data.own_obs, *own])))
 
-    def _found_in(self, data: Dataset) -> list[Covariate]:
+    def _covariates_of(self, data: Dataset) -> list[Covariate]:
         found, categorical = data.obs.opened(self.annotations_used()), self.checked().categorical
         return [Covariate.of(name, found[name], categorical=name in categorical) for name in found]
 
-    def _covariates(self) -> list[Covariate]:
+    def _fitted_covariates(self) -> list[Covariate]:
         levels = np.split(self.levels_, np.cumsum(self.n_terms_))
         return list(map(Covariate, self.annotations_used(), self.kinds_, levels, self.centers_))
 
     def _design(self, data: Dataset) -> Design:
-        found: dict[str, Annotation] = data.source_obs.opened(self.annotations_used())
-        values = [one.encoded(data, found[one.name]) for one in self._covariates()]
+        found = data.source_obs.opened(self.annotations_used())
+        values = [one.encoded(data, found[one.name]) for one in self._fitted_covariates()]
         return Design(values, self.n_terms_.tolist())
 
     def inputs_used(self, outputs: Array) -> Array:
@@ -195,7 +195,7 @@ class RegressOut(Step):
     def tables(self) -> dict[str, ModelTable]:
         terms = [
             f"{one.name}={level}" if one.kind == "category" else one.name
-            for one in self._covariates()
+            for one in self._fitted_covariates()
             for level in one.levels
         ]
         table = super().tables()["features"]
@@ -207,7 +207,7 @@ class RegressOut(Step):
             f"{counted(len(one.levels), 'mean')} by {one.name}"
             if one.kind == "category"
             else f"a line in {one.name}"
-            for one in self._covariates()
+            for one in self._fitted_covariates()
         ]
         if not parts:
             return ["no covariates, so only each column's mean is removed"]
@@ -278,8 +278,9 @@ def _sums(data: Dataset, design: Design, means: Array, plan: StepPlan) -> list[_
     run = partial(reduce_blocks, footprint=plan.choices, label="regression", axis=plan.access.axis)
     if plan.access.axis is Axis.ROWS:
         return [run(data, partial(_Sums.of, design, means))]
-    return run(data, partial(_of_whole_columns, design, means))
+    return run(data, partial(_sums_as_list, design, means))
 
 
-def _of_whole_columns(design: Design, means: Array, block: Block) -> list[_Sums]:
+def _sums_as_list(design: Design, means: Array, block: Block) -> list[_Sums]:
+    """Blocks of whole columns have no column in common, so their sums are listed, not added."""
     return [_Sums.of(design, means, block)]

@@ -1,7 +1,5 @@
 """The density of all the reduced rows, as a picture inside a plot."""
 
-import base64
-import io
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,13 +14,14 @@ from dimpipe.engine.bands import sum_spans
 from dimpipe.engine.executor import capacity
 from dimpipe.report.embedding import Coloring, RowSample, coloring_of, empty_plot
 from dimpipe.report.figures import Plot, PlotAxis
+from dimpipe.report.pictures import data_url
 from dimpipe.storage.labels import is_long
 from dimpipe.storage.paths import AnyPath
 from dimpipe.storage.source import Source
 from dimpipe.storage.zarr.source import rows_source
 from dimpipe.storage.zarr.stores import open_zarr
 
-# A cell is as many pixels wide as there are limits here above the number of rows, plus one.
+# A cell is 3 pixels wide, and 1 narrower from each of these numbers of rows.
 _FINER_FROM = (10_000, 150_000)
 # The opacity of a cell with one row; and the share of the occupied cells that are not opaque.
 _FAINTEST, _TRANSLUCENT = 0.4, 0.95
@@ -40,7 +39,7 @@ def density_plot(
     """
     source = rows_source(open_zarr(path), str(path))
     rows = source.shape[0]
-    ends = np.vstack(_summed(partial(_ends, source, columns), source))
+    ends = np.vstack(_summed(partial(_extremes, source, columns), source))
     x, y = map(PlotAxis.around, names, ends.T)
     plot = empty_plot(x, y, f"All {rows:,} rows. Stronger colour means more of them.")
     side = 1 + sum(rows < limit for limit in _FINER_FROM)
@@ -62,7 +61,7 @@ def _summed(function: Callable[[slice], Any], source: Source) -> Any:
     return sum_spans(function, spans, label="drawing the rows", small=False)
 
 
-def _ends(source: Source, columns: Array, rows: slice) -> list[Array]:
+def _extremes(source: Source, columns: Array, rows: slice) -> list[Array]:
     bands = _bands(source, columns, rows)
     ends = np.vstack([[band.min(axis=0), band.max(axis=0)] for _, band in bands])
     return [ends.min(axis=0), ends.max(axis=0)]
@@ -115,5 +114,4 @@ def _png(sums: Array) -> str:
     densest = max(np.quantile(logs[counts > 0], _TRANSLUCENT), np.log(2))
     opacity = (counts > 0) * (_FAINTEST + (1 - _FAINTEST) * np.minimum(logs / densest, 1))
     pixels = np.dstack([*sums[:3] / np.maximum(counts, 1), 255 * opacity])
-    Image.fromarray(pixels.round().astype(np.uint8)).save(file := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_url(Image.fromarray(pixels.round().astype(np.uint8)))

@@ -29,8 +29,8 @@ _MOST_CHUNKS = 8
 _MOST_COLORS = 40
 _GRAY = "#b8bec8"
 _RAMP = ("#46307e", "#365c8d", "#277f8e", "#1fa187", "#4ac16d", "#a0d239", "#e9c716")
-# Classes are drawn a part at a time, so that the last does not hide the others.
-_TURNS = 8
+# Points are drawn in this many batches, so that the last class does not hide the others.
+_BATCHES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,28 +84,28 @@ def _rows_of_rare_classes(target: Array, pool: Array, chunk_rows: int) -> list[i
     rows can be read. Otherwise only a class with no point at all is worth reading another chunk.
     """
     pooled = target[pool]
-    if len(set(as_text(pooled[:_POINTS]).tolist())) > _MOST_CLASSES:
-        return []
     counts, rare = Counter(as_text(pooled[:_POINTS]).tolist()), []
+    if len(counts) > _MOST_CLASSES:
+        return []
     for row, label in zip(pool[_POINTS:].tolist(), as_text(pooled[_POINTS:]), strict=True):
         if counts[label] < _FEWEST_OF_A_CLASS:
             counts[label] += 1
             rare.append(row)
     taken = {*pool[:_POINTS].tolist(), *rare}
+    enough = 1 if chunk_rows else _FEWEST_OF_A_CLASS
     scans = len(pool) < len(target)
     coded = getattr(target, "levels", None) is not None or target.dtype.kind in "biuf"
     if scans and coded and (found := tally(target)):
         # The classes are known, so the rows are searched only if one of them lacks points.
         shown = np.array([counts[label] for label in as_text(found.values)])
-        wanted = np.minimum(found.counts, 1 if chunk_rows else _FEWEST_OF_A_CLASS)
-        scans = bool((shown < wanted).any())
+        scans = bool((shown < np.minimum(found.counts, enough)).any())
     for number, band in enumerate(in_bands(target) if scans else ()):
         labels = as_text(band)
         present = sorted(set(labels.tolist()))
         if len(counts.keys() | present) > _MOST_CLASSES:
             return []
         for label in present:
-            if counts[label] >= (1 if chunk_rows else _FEWEST_OF_A_CLASS):
+            if counts[label] >= enough:
                 continue
             rows = number * BAND + np.flatnonzero(labels == label)
             if chunk_rows:
@@ -137,9 +137,9 @@ def scatter_plot(sample: RowSample, names: list[str]) -> Plot:
     plot, coloring = empty_plot(*axes, sample.caption), coloring_of(sample.labels)
     codes = np.zeros(len(x), np.intp) if sample.labels is None else coloring.codes(sample.labels)
     plot.legend = coloring.legend(np.bincount(codes, minlength=len(coloring.shades)) > 0)
-    for turn in np.array_split(np.arange(len(x)), _TURNS):
-        for code in dict.fromkeys(codes[turn].tolist()):
-            alike = turn[codes[turn] == code]
+    for batch in np.array_split(np.arange(len(x)), _BATCHES):
+        for code in dict.fromkeys(codes[batch].tolist()):
+            alike = batch[codes[batch] == code]
             plot.dots(x[alike], y[alike], coloring.shades[code])
     return plot
 

@@ -24,12 +24,12 @@ def step_figures(
 ) -> Iterator[Figure]:
     """`series` reads the step's scores, which are drawn beside maps."""
     figures, maps = step.figures(), step.grid is not None and is_map(step.grid)
-    # A map and its time series must share a line, so a lone curve before them fills its own.
-    fills = maps and sum(isinstance(one, Curve) and not one.wide for one in figures) == 1
+    # A map and its time series must share a line, so a lone curve before them is widened.
+    widen = maps and sum(isinstance(one, Curve) and not one.wide for one in figures) == 1
     for offered in figures:
         match offered:
             case Curve():
-                yield _curve(step, replace(offered, wide=offered.wide or fills))
+                yield _curve(step, replace(offered, wide=offered.wide or widen))
             case Components(values, shares) if (grid := step.grid) and is_map(grid):
                 yield from map_figures(grid, values, step.get_feature_names_out(), shares, series())
             case Components(values):
@@ -64,9 +64,8 @@ def _components(step: Step, components: Array) -> Iterator[Figure]:
     names, grid = step.get_feature_names_out(), step.grid
     if grid is not None and has_pictures(grid):
         shown = dict(zip(names[:_MOST_PICTURES], components, strict=False))
-        yield gallery(
-            "Components", grid, shown, _shown_caption(len(shown), len(names), "components")
-        )
+        caption = _shown_caption(len(shown), len(names), "components")
+        yield gallery("Components", grid, shown, caption)
         return
     along = next(iter(grid.coordinates), None) if grid is not None else None
     if grid is not None and along and (places := grid.along(along)).dtype.kind in "iuf":
@@ -127,12 +126,8 @@ def _kept_columns(step: Step, kept: KeptColumns) -> Iterator[Figure]:
     if step.grid is not None and has_pictures(step.grid):
         support = np.isin(np.arange(len(scores)), kept.order)
         mark = "Red" if step.grid.coordinates else "White"
-        yield gallery(
-            "Where the kept columns lie",
-            step.grid,
-            {"kept": support.astype(float)},
-            f"{mark} is kept.",
-        )
+        pictures = {"kept": support.astype(float)}
+        yield gallery("Where the kept columns lie", step.grid, pictures, f"{mark} is kept.")
     others = shown[:0] if kept.runners_up is None else kept.runners_up[:_MOST_RUNNERS_UP]
     # The two tables share one scale, so that their bars can be compared.
     n_kept, shown = len(shown), np.append(shown, others)

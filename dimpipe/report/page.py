@@ -49,13 +49,11 @@ def write_report(
     classifies |= evaluation is not None and evaluation.n_classes > 0
     sections = [PageSection("Input", [], list(input_figures(data, classifies=classifies)))]
     if evaluation is not None:
-        sections.append(
-            PageSection("Evaluation", evaluation.method_lines(), score_figures(evaluation))
-        )
-    if evaluation and (stability := evaluation.stability) and stability.index is not None:
-        sections.append(
-            PageSection("Stability", stability.findings(), [stability_table(stability)])
-        )
+        figures = score_figures(evaluation)
+        sections.append(PageSection("Evaluation", evaluation.method_lines(), figures))
+        if (stability := evaluation.stability) and stability.index is not None:
+            figures = [stability_table(stability)]
+            sections.append(PageSection("Stability", stability.findings(), figures))
     for name, step in pipeline.named_steps.items():
         # Leave out the lines of a text table, and its notes: the figures show the same.
         lines = [line for line in step.findings() if "  " not in line and line[:1] != "("]
@@ -66,7 +64,7 @@ def write_report(
         sections.append(PageSection("Output", [], [plot]))
     page = _template().render(
         run=run,
-        answer=_answer(run, data, pipeline),
+        answer=_headline(run, data, pipeline),
         verdict=evaluation.verdict() if evaluation else None,
         sections=sections,
         facts=_facts(run),
@@ -113,8 +111,8 @@ def _reducing(pipeline: Pipeline) -> list[Step]:
     return [step for step in pipeline if step.role in (Role.REDUCES, Role.SELECTS)]
 
 
-def _answer(run: dict[str, Any], data: Dataset, pipeline: Pipeline) -> str:
-    """The headline: what the steps did, in one sentence."""
+def _headline(run: dict[str, Any], data: Dataset, pipeline: Pipeline) -> str:
+    """What the steps did, in one sentence."""
     rows, width = run["input"]["shape"]
     reducing = _reducing(pipeline)
     if not reducing:

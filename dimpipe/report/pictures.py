@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def has_pictures(grid: Grid | None) -> bool:
     return grid is not None and sum(size > 1 for size in grid.shape) >= 2
 
 
-def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -> Gallery:
+def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str) -> Gallery:
     """A picture of each row: blue to red for maps, which have coordinates, or else grey."""
     vertical, horizontal = plane_of(grid)
     colors = BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
@@ -81,5 +82,10 @@ def png(values: Array, colors: tuple[tuple[int, int, int], ...], *, scaled: bool
     palette = np.transpose([np.interp(steps, (0, 1, 2), part) for part in np.transpose(colors)])
     image = Image.fromarray(shades)
     image.putpalette(palette.astype(np.uint8).tobytes() + bytes(3))
-    image.save(file := io.BytesIO(), "PNG", transparency=_SHADES)
+    return data_url(image, transparency=_SHADES)
+
+
+def data_url(image: Any, **options: Any) -> str:
+    """A Pillow image as a PNG that a page can hold."""
+    image.save(file := io.BytesIO(), "PNG", **options)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -122,7 +122,7 @@ class Job(Section, title="a job"):
     _candidates: list[Candidate] = PrivateAttr(default_factory=list)
 
     @model_validator(mode="after")
-    def _seed_steps(self) -> "Job":
+    def _check_and_seed_steps(self) -> "Job":
         if self.steps and self.compare:
             raise mistake_at(
                 ("compare",), 'a job takes "steps" or "compare", not both. Remove one.'
@@ -220,7 +220,7 @@ def load_job(
         )
     use_cluster_file(document, cluster)
     _refuse_misplaced_parameters(document)
-    _refuse_endless_steps(document)
+    _refuse_too_many_steps(document)
     overridden(document, overrides, list(Job.model_fields))
     if document.value.get("sweep") or document.value.get("compare"):
         return _job_with_candidates(document)
@@ -235,7 +235,7 @@ def _refuse_misplaced_parameters(document: Document) -> None:
             raise document.error((key,), f'"{key}" belongs under {owner}. Write "{example}".')
 
 
-def _refuse_endless_steps(document: Document) -> None:
+def _refuse_too_many_steps(document: Document) -> None:
     compared = document.value.get("compare")
     key = "compare" if isinstance(compared, dict) else "steps"
     lists = document.value[key].values() if key == "compare" else [document.value.get(key)]
