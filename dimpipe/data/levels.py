@@ -4,8 +4,12 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
+
+from dimpipe.arrays.core import Array
+from dimpipe.storage.labels import in_bands, mapped_labels
 
 BOOLEANS = {"true": 1, "false": 0}
 # Codes such as "007" are no numbers, to any reader.
@@ -26,6 +30,23 @@ class Spellings:
 
     def __call__(self, text: str) -> str:
         return text if text in self.known else self.by_value.get(_value(text)) or text
+
+
+def with_boolean_type(labels: Any) -> Any:
+    """Labels of true and false, which readers hold as text, as booleans. Others as they are."""
+    if labels.dtype.kind != "O":
+        return labels
+    words: set[str] = set()
+    for band in in_bands(labels):
+        words |= set(band.tolist()) - {""}
+        values = {BOOLEANS.get(word.lower()) for word in words}
+        if None in values or len(values) < len(words):  # two spellings are two classes
+            return labels
+    return mapped_labels(_booleans, labels) if words else labels
+
+
+def _booleans(texts: Array) -> Array:
+    return np.ma.masked_array([text.lower() == "true" for text in texts], texts == "", bool)
 
 
 def _value(text: str) -> object:

@@ -8,6 +8,7 @@ import zarr
 
 from dimpipe.arrays.core import Array
 from dimpipe.data.annotations import Annotation, Annotations
+from dimpipe.data.levels import with_boolean_type
 from dimpipe.errors import JobError
 from dimpipe.evaluation.predictions import OUTPUTS, PREDICTION, ROW, TARGET, Predictions
 from dimpipe.evaluation.stability import Stability
@@ -75,7 +76,7 @@ def open_table(folder: AnyPath, entries: list[str], what: str) -> BandedTable:
         return _table(labels, carried, [PREDICTION], column(PREDICTION))
     classes = column("class")[:]
     for name in (TARGET, PREDICTION):
-        labels[name] = mapped_labels(partial(np.take, classes), column(name))
+        labels[name] = mapped_labels(partial(np.take, with_boolean_type(classes)), column(name))
     names = unique_names([f"{root.attrs[OUTPUTS]}_{label}" for label in as_text(classes)])
     return _table(labels, carried, names, column(OUTPUTS))
 

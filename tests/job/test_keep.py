@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import anndata
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -55,6 +56,38 @@ def test_kept_columns_come_back_with_their_types(command, result, verb, file, mo
     for name, column in KEPT.items():
         assert (found[name].type, found[name].to_pylist()) == (column.type, column.to_pylist())
     assert_allclose(found["pca0"], PCA(2).fit_transform(X)[:, 0])
+
+
+@pytest.mark.parametrize("file", ["x.parquet", "x.csv"])
+def test_a_boolean_target_comes_back_as_booleans(command, file):
+    paid = np.arange(12) % 2 == 0
+    frame = pd.DataFrame(X, columns=list("abc")).assign(paid=paid)
+    gappy = frame.assign(paid=pd.array(np.where(GAPS, None, paid), "boolean"))
+    for name, rows in {file: frame, f"new-{file}": gappy}.items():
+        (rows.to_csv if file == "x.csv" else rows.to_parquet)(name, index=False)
+    options = {"path": file, "target": "paid"}
+    dimpipe.run({"input": options, "steps": [TWO], "evaluate": {"cv": 2}, "output": "out"})
+
+    for name in ("rows.parquet", "rows.h5ad", "rows.nc"):
+        dimpipe.export("out", name)
+    assert_array_equal(pq.read_table("rows.parquet")["target"], paid, strict=True)
+    assert_array_equal(anndata.read_h5ad("rows.h5ad").obs["target"], paid, strict=True)
+    assert_array_equal(xarray.load_dataset("rows.nc")["target"], paid, strict=True)
+
+    dimpipe.export("out", "predictions.parquet", "predictions")
+    found = pq.read_table("predictions.parquet")
+    assert found["target"].type == found["prediction"].type == pa.bool_()
+    assert_array_equal(found["target"], paid[found["row"]])
+
+    dimpipe.apply("out", f"new-{file}", "applied.parquet")
+    assert pq.read_table("applied.parquet")["target"].combine_chunks() == pa.array(paid, mask=GAPS)
+
+
+def test_a_target_with_a_third_class_stays_text(command):
+    answers = ["true", "false", "unsure"] * 4
+    pd.DataFrame(X, columns=list("abc")).assign(answer=answers).to_csv("x.csv", index=False)
+    dimpipe.export(run({"path": "x.csv", "target": "answer"}), "rows.parquet")
+    assert pq.read_table("rows.parquet")["target"].to_pylist() == answers
 
 
 def test_kept_text_is_no_formula_in_csv(result):

@@ -15,6 +15,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.base.step import Role, Step
 from dimpipe.data.annotations import Annotation, Annotations
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.levels import with_boolean_type
 from dimpipe.data.schema import default_names
 from dimpipe.errors import JobError
 from dimpipe.io.annotating import FILE
@@ -155,6 +156,7 @@ def _obs(data: Dataset) -> dict[str, Annotation]:
     obs = data.obs.opened(data.obs)
     for name, values in {"target": data.target, "groups": data.groups}.items():
         if values is not None and name not in obs:
+            values = with_boolean_type(values)
             texts = values.dtype.kind == "O"
             column = Annotation.of(mapped_labels(_with_gaps, values) if texts else values)
             obs[name] = column.as_category() if texts else column

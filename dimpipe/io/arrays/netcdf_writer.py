@@ -18,6 +18,7 @@ from dimpipe.data.cf import description, role_of
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.dates import cf_attributes
 from dimpipe.data.grid import Grid
+from dimpipe.data.levels import with_boolean_type
 from dimpipe.io.writers import RECONSTRUCTION, Export
 from dimpipe.io.writing import BAND_BYTES
 
@@ -164,7 +165,7 @@ class _Axes:
                 del labels["id"]  # they are the times again
         for name, values in labels.items():
             if values is not None and name not in obs:
-                obs[name] = Annotation.of(values)
+                obs[name] = Annotation.of(with_boolean_type(values))
         for name, annotation in obs.items():
             axes.add(file, name, annotation)
         return axes

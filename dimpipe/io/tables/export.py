@@ -18,6 +18,7 @@ from dimpipe.arrays.core import Array, DType
 from dimpipe.arrays.points import as_dense
 from dimpipe.data.annotations import Annotation
 from dimpipe.data.dataset import Dataset
+from dimpipe.data.levels import with_boolean_type
 from dimpipe.data.schema import default_names
 from dimpipe.errors import DataError, JobError
 from dimpipe.io.annotating import FILE
@@ -149,7 +150,8 @@ def _typed(values: Array, dtype: DType) -> Array:
 def _roles(data: Dataset) -> dict[str, Annotation]:
     """The id, the target and the groups; and the file, if only that tells some ids apart."""
     labels = {"id": data.ids, "target": data.target, "groups": data.groups}
-    roles = {name: Annotation.of(values) for name, values in labels.items() if values is not None}
+    typed = {name: with_boolean_type(one) for name, one in labels.items() if one is not None}
+    roles = {name: Annotation.of(values) for name, values in typed.items()}
     file_left_out = FILE in data.obs and FILE not in data.carried
     if file_left_out and data.ids is not None and ids_repeat(data.ids):
         return {FILE: data.obs[FILE]} | roles
