@@ -190,7 +190,7 @@ def convert(
 ) -> None:
     """Parse data once into Zarr, for many jobs to read quickly."""
     changes = _parsed(overrides, memory=memory)
-    with _whole_process():
+    with _whole_process(), _without_a_job():
         print(dimpipe.convert(data, output, changes, overwrite=overwrite, cluster=cluster))
 
 
@@ -201,7 +201,8 @@ def inspect(
     """Describe a result, or how some data would be read."""
     from dimpipe.job.inspection import describe
 
-    print(describe(path, _parsed(overrides)))
+    with _without_a_job():
+        print(describe(path, _parsed(overrides)))
 
 
 @app.command()
@@ -219,7 +220,8 @@ def init(
     if data is not None:
         from dimpipe.job.recipes import suited_job
 
-        text = suited_job(job, data, _parsed(overrides))
+        with _without_a_job():
+            text = suited_job(job, data, _parsed(overrides))
     elif overrides:
         raise DimpipeError('--set says how to read the data. Name that with "--data".')
     write_new_job(job, text)
@@ -266,6 +268,17 @@ def _whole_process(module: str = "dimpipe.job.run") -> Iterator[None]:
     with using(progress=progress_for_stderr(), whole_process=True), warnings.catch_warnings():
         warnings.showwarning = partial(_show_once, {})
         yield
+
+
+@contextmanager
+def _without_a_job() -> Iterator[None]:
+    """Remedies are worded for a job's file. Say how a command that has none takes them."""
+    try:
+        yield
+    except DimpipeError as error:
+        if 'under "input"' in str(error).lower():
+            error.args = (f"{error} Here, that is --set input.OPTION=VALUE.",)
+        raise
 
 
 def _show_once(shown: dict[str, object], message: object, *_: object) -> None:

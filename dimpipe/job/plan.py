@@ -1,11 +1,11 @@
 """What a job would do, worked out without reading its values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dimpipe.base.pipeline import Pipeline
-from dimpipe.base.step import StepPlan
+from dimpipe.base.step import Step, StepPlan
 from dimpipe.data.categories import with_indicators, with_unseen_levels
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access
@@ -22,6 +22,7 @@ from dimpipe.io.dispatch import open_input
 from dimpipe.io.files import input_paths
 from dimpipe.io.missing import first_gap
 from dimpipe.job.allowance import unused_allowance
+from dimpipe.job.cluster.checks import check_dashboard
 from dimpipe.job.cluster.config import Queue, describe_cluster
 from dimpipe.job.cluster.launch import batch_script
 from dimpipe.job.config.job import ClusterFile, Job, JobSource, load_job
@@ -130,11 +131,11 @@ def plan(
 ) -> Plan:
     """Check a job and say what it would do."""
     loaded = load_job(job, overrides, cluster)
+    check_dashboard(loaded.cluster)
     ResultFolder(as_path(loaded.output.path), job_paths(loaded))
     with job_session(loaded.memory, loaded.cluster) as session:
         data = open_job_input(loaded, planning=True)
-        if _refuses_gaps(loaded, data) and (gap := first_gap(data)):
-            data = data.with_notices(f"the run would stop at {gap}")
+        data = data.with_notices(*_gap_notices(loaded, data))
         if isinstance(data.source, Unparsed):
             data.source.start = None  # which frees its scratch file
         plans = plan_job(loaded, data, open_test(loaded, data, planning=True))
@@ -145,11 +146,25 @@ def plan(
     return replace(max(plans, key=lambda plan: plan.peak_memory), opening=opening, unused=unused)
 
 
-def _refuses_gaps(job: Job, data: Dataset) -> bool:
-    """Whether a gap in the rows that a plan has seen is sure to stop the run."""
+def _gap_notices(job: Job, data: Dataset) -> list[str]:
+    """A warning, if the rows that a plan has seen hold a gap that a step might refuse."""
     if job.input.drop_incomplete_rows or (job.input.where and not data.source.readable):
-        return False
-    return any(not step.passes_missing for one in job.candidates for step in one.steps[:1])
+        return []
+    lists = [candidate.steps for candidate in job.candidates]
+    if not any(map(_may_refuse_gaps, lists)) or (gap := first_gap(data)) is None:
+        return []
+    # A filter may drop the gap first, and a selector's learner may take it.
+    verb = "may" if all(steps[0].passes_missing for steps in lists) else "would"
+    return [f"the run {verb} stop at {gap}"]
+
+
+def _may_refuse_gaps(steps: Sequence[Step]) -> bool:
+    for step in steps:
+        if step.name == "impute" or getattr(step, "max_missing", None) == 0:
+            return False
+        if not step.takes_missing:
+            return True
+    return False
 
 
 def job_paths(job: Job) -> list[AnyPath]:

@@ -24,7 +24,7 @@ from dimpipe.storage.source import first_rows
 
 # Past this many rows and columns, a share of the variance could take a great many components.
 _MOST_FOR_A_SHARE = 2000
-_VARIABLE_GENES, _LEAST_GENES_IN_A_CELL = 2000, 200
+_VARIABLE_GENES, _LEAST_GENES_IN_A_CELL, _LEAST_CELLS_WITH_A_GENE = 2000, 200, 3
 # A panel of fewer genes than this leaves few in a healthy cell too.
 _WHOLE_TRANSCRIPTOME = 10_000
 # PLINK leaves these out of a PCA, where they would part the sexes. It numbers them from 23.
@@ -58,7 +58,7 @@ def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
     data = open_input(options)
     stats = column_stats(scanned_rows(data))
     if isinstance(data.source, Calls):
-        options, lines = _on_autosomes(options, data), _for_genotypes(data)
+        options, lines = _on_autosomes(options, data), _for_genotypes(data, stats)
     else:
         lines = [Line("impute", "some values are missing")] if stats.missing.any() else []
         if _is_single_cell(data, options):
@@ -74,6 +74,8 @@ def suited_job(job: Path, path: str, overrides: Mapping[str, Any]) -> str:
     if lines[-1].step == "umap":
         output["rows"] = ["pca", "umap"]
     text = [_HEAD, f"input: {_inline(section)}", "steps:"]
+    if data.categories and data.target is None:
+        text.insert(1, '# Text columns are features. If one holds the classes, add "target: NAME".')
     text += [f"  - {_inline(line.step, outer=False)}   # {line.reason}" for line in lines]
     if data.target is not None:
         text.append("evaluate: true   # score the steps on held-out rows")
@@ -121,8 +123,11 @@ def _on_autosomes(options: Input, data: Dataset) -> Input:
     return options.model_copy(update={"where": {"chromosome": {"not": others}}})
 
 
-def _for_genotypes(data: Dataset) -> list[Line]:
+def _for_genotypes(data: Dataset, stats: ColumnStats) -> list[Line]:
     limits = {"max_missing": 0.05, "min_maf": 0.01, "max_correlation": 0.45, "window": 50}
+    # At low coverage, as of ancient DNA, the usual limit would drop most of the variants.
+    usual_gaps = float(np.median(stats.missing / (stats.missing + stats.present)))
+    limits["max_missing"] = max(limits["max_missing"], math.ceil(100 * usual_gaps) / 100)
     return [
         Line({"filter_columns": limits}, "well-called, common and unlinked variants"),
         Line("impute", "a missing call gets the mean"),
@@ -134,10 +139,13 @@ def _for_genotypes(data: Dataset) -> list[Line]:
 def _for_cells(data: Dataset, stats: ColumnStats) -> list[Line]:
     start = first_rows(data.source)
     values = start if isinstance(start, np.ndarray) else start.data
-    lines = []
+    lines, genes = [], data.shape[1]
     if not (values < 0).any() and not (values % 1 > 0).any():
         lines += _for_counts(data)
-    if data.shape[1] > _VARIABLE_GENES and np.nanmin(stats.lowest) >= 0:
+        # Dense rows store their zeros too, but no gene is in more cells than it has counts.
+        cells = np.minimum(stats.present - stats.unstored, stats.total)
+        genes = int(np.count_nonzero(cells >= _LEAST_CELLS_WITH_A_GENE))
+    if genes > _VARIABLE_GENES and np.nanmin(stats.lowest) >= 0:
         variable = {"criterion": "seurat", "n_features": _VARIABLE_GENES}
         lines.append(Line({"select_filter": variable}, "highly variable genes"))
     scaling = Line({"standardize": {"clip": 10}}, "as Scanpy's scale")
@@ -152,7 +160,10 @@ def _for_counts(data: Dataset) -> list[Line]:
             limits["max_share"] = {pattern: 0.1}
     return [
         Line({"filter_rows": limits}, "drop empty droplets and dying cells"),
-        Line({"filter_columns": {"min_nonzero": 3}}, "and genes that few cells have"),
+        Line(
+            {"filter_columns": {"min_nonzero": _LEAST_CELLS_WITH_A_GENE}},
+            "and genes that few cells have",
+        ),
         Line({"normalize": {"target_sum": "median"}}, "the values are counts"),
         Line("log1p", "so that a few large counts do not rule"),
     ]

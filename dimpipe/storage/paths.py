@@ -15,11 +15,12 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dimpipe.errors import DimpipeError, JobError
+from dimpipe.errors import DimpipeError, JobError, needs_extra
 from dimpipe.params import NO_SECRETS, SECRET_IN_URL
 from dimpipe.storage.zarr.staged import STAGES, StagedStore
 
 AnyPath: TypeAlias = Any  # a `Path`, or a `UPath`, which has the same methods
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 """The files that describe a Zarr array or group. Each has one of the first three."""
@@ -55,9 +56,12 @@ def unchecked_path(path: Any) -> AnyPath:
         remote = UPath(path.rstrip("/"), use_listings_cache=False)
         local = remote.fs.protocol in ("file", ("file", "local"))
     except (ImportError, ValueError) as error:
+        extra = _EXTRAS.get(path.partition("://")[0])
+        if extra and isinstance(error, ImportError):
+            raise JobError(needs_extra(path, extra)) from None
         raise JobError(
-            f"{path} cannot be opened ({without_secrets(error)}). For S3, install dimpipe with its "
-            '"s3" extra, and for HTTP with "http"; for another store, install its fsspec package.'
+            f"{path} cannot be opened ({without_secrets(error)}). Check the address, or install "
+            "the fsspec package for its store."
         ) from None
     return Path(remote.path) if local else remote
 

@@ -135,3 +135,13 @@ def test_a_plan_for_ten_terabytes_needs_only_metadata(command, job):
     zarr.create_array("huge.zarr", shape=(5 * 10**9, 512), chunks=(16_384, 512), dtype="f4")
     printed = command("plan", job, "--set", "input=huge.zarr", "--set", "memory=1GB")
     assert printed.status == 0 and "10.2 TB" in printed.out and "passes  2" in printed.out
+
+
+@pytest.mark.parametrize("extra", ["s3", "http"])
+def test_a_store_whose_extra_is_missing_gives_the_install_command(command, monkeypatch, extra):
+    def not_installed(*arguments, **options):
+        raise ImportError
+
+    monkeypatch.setattr("upath.UPath", not_installed)
+    refused = command("inspect", f"{extra}://127.0.0.1/x.csv")
+    assert refused.status == 2 and f'pip install "dimpipe[{extra}]"' in refused.err

@@ -92,6 +92,29 @@ def test_genotypes(command):
     assert suited(command, "cohort.bed")[1] == ["filter_columns", "impute", "standardize", "pca"]
 
 
+def test_genotypes_of_low_coverage_keep_their_better_called_variants(command):
+    calls = RANDOM.binomial(2, 0.3, (40, 200)).astype(float)
+    calls[RANDOM.random(calls.shape) < 0.6] = np.nan
+    to_bed("cohort.bed", calls)
+    job, _ = suited(command, "cohort.bed")
+    assert 0.5 < job["steps"][0]["filter_columns"]["max_missing"] < 0.7
+
+
+def test_variable_genes_are_not_chosen_if_too_few_pass_the_filter(command):
+    x = np.hstack([RANDOM.poisson(2, (60, 100)), np.zeros((60, 2400))])
+    anndata.AnnData(scipy.sparse.csr_matrix(x)).write_h5ad("cells.h5ad")
+    assert "select_filter" not in suited(command, "cells.h5ad")[1]
+
+
+@pytest.mark.parametrize(
+    "line", ["init job.yaml --data x.npz", "inspect x.npz", "convert x.npz x.zarr"]
+)
+def test_a_command_with_no_job_says_how_to_give_an_option_of_the_input(command, line):
+    np.savez("x.npz", first=np.eye(5), second=np.eye(5))
+    assert "--set input.OPTION=VALUE" in command(*line.split()).err
+    assert command(*line.split(), "--set", "input.array=first").status == 0
+
+
 @pytest.mark.parametrize(("frequency", "seasonal"), [("MS", True), ("YS", False), ("D", False)])
 def test_maps_lose_the_seasonal_cycle_if_they_span_several(command, frequency, seasonal):
     time = pd.date_range("2001", periods=48, freq=frequency)
@@ -117,3 +140,21 @@ def test_a_plan_names_the_gap_that_stops_the_run(command, monkeypatch, parsed_wh
     assert command("run", "job.yaml").err.partition(". Start")[0] in planned
     Path("job.yaml").write_text(job % "impute, pca")
     assert "would stop" not in command("plan", "job.yaml").out
+
+
+@pytest.mark.parametrize(
+    ("steps", "stops"),
+    [
+        ("filter_columns: {min_nonzero: 1}, pca", True),
+        ("select_filter: {n_features: 3}, pca", True),
+        ("select_wrapper", True),
+        ("filter_rows: {max_missing: 0}, pca", False),
+        ("filter_columns: {min_nonzero: 1}, impute, pca", False),
+        ("select_filter", False),
+    ],
+)
+def test_a_plan_warns_of_a_gap_that_passes_the_first_step(command, steps, stops):
+    table().assign(y=np.arange(60) % 2).to_csv("x.csv", index=False)
+    Path("job.yaml").write_text(f"input: {{path: x.csv, target: y}}\nsteps: [{steps}]\noutput: out")
+    assert ("may stop at x.csv, line 6" in command("plan", "job.yaml").out) == stops
+    assert command("run", "job.yaml").status == 2 * stops

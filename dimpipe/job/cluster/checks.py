@@ -1,11 +1,13 @@
-"""Checks that a new worker has the same dimpipe, can read the input and can write the output."""
+"""Checks that a cluster can serve its dashboard, and that each new worker can do the job."""
 
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
-from dimpipe.errors import ClusterError
+from dimpipe.errors import ClusterError, needs_extra
+from dimpipe.job.cluster.config import ClusterSection, Local, Queue
 from dimpipe.job.versions import source_digest
 from dimpipe.storage.paths import AnyPath, remove
 
@@ -23,7 +25,13 @@ class SharedPaths:
     """A folder inside the output."""
 
 
+def check_dashboard(section: ClusterSection | None) -> None:
+    if isinstance(section, Local | Queue) and section.dashboard and find_spec("bokeh") is None:
+        raise ClusterError(needs_extra("dashboard", "dashboard"))
+
+
 def check_workers(client: Any, addresses: list[str], paths: SharedPaths) -> None:
+    """Each must have the same dimpipe, see the input, and be able to write the output."""
     answers = client.run(_probe, paths, workers=addresses, on_error="return")
     for address, answer in answers.items():
         if isinstance(answer, OSError):  # the worker has just died, and will be replaced

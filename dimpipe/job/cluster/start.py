@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,8 @@ from distributed import Client, Scheduler, Security, SpecCluster
 from distributed.comm import CommClosedError
 
 from dimpipe.engine.session import current
-from dimpipe.errors import ClusterError, needs_extra
-from dimpipe.job.cluster.checks import SharedPaths
+from dimpipe.errors import ClusterError
+from dimpipe.job.cluster.checks import SharedPaths, check_dashboard
 from dimpipe.job.cluster.config import ClusterSection, Local, Queue, Running, worker_count
 from dimpipe.job.cluster.launch import LocalWorker, QueuedWorker, WorkerHandle, WorkerSpec
 from dimpipe.job.cluster.supervisor import WorkerSupervisor
@@ -97,8 +96,7 @@ def _start_scheduler(
     else:
         options["host"] = section.host or socket.gethostname()
     if section.dashboard:
-        if find_spec("bokeh") is None:
-            raise ClusterError(needs_extra("dashboard", "dashboard"))
+        check_dashboard(section)
         options |= {"dashboard": True, "dashboard_address": section.dashboard}
     scheduler = {
         "cls": Scheduler if section.dashboard else _SchedulerWithoutHttp,

@@ -29,10 +29,11 @@ def test_a_dashboard_on_a_bare_port_is_served_on_loopback_alone(long_job, tmp_pa
         worker.resume()
 
 
-def test_a_dashboard_without_bokeh_is_refused(command, monkeypatch):
-    monkeypatch.setattr("dimpipe.job.cluster.start.find_spec", lambda name: None)
+@pytest.mark.parametrize("verb", ["plan", "run"])
+def test_a_dashboard_without_bokeh_is_refused(command, monkeypatch, verb):
+    monkeypatch.setattr("dimpipe.job.cluster.checks.find_spec", lambda name: None)
     command("init")
-    printed = command("run", "job.yaml", "--set", "cluster.local.dashboard=127.0.0.1:0")
+    printed = command(verb, "job.yaml", "--set", "cluster.local.dashboard=127.0.0.1:0")
     assert printed.status == 2 and '"dashboard" extra' in printed.err
 
 
