@@ -22,7 +22,7 @@ def has_pictures(grid: Grid | None) -> bool:
     return grid is not None and sum(size > 1 for size in grid.shape) >= 2
 
 
-def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str) -> Gallery:
+def gallery(title: str, grid: Grid, rows: dict[str, Array], caption: str = "") -> Gallery:
     """A picture of each row: blue to red for maps, which have coordinates, or else grey."""
     vertical, horizontal = plane_of(grid)
     colors = BLUE_TO_RED if grid.coordinates else _BLACK_TO_WHITE
