@@ -108,15 +108,15 @@ def _apply_to_file(
 def _apply(
     task: _Application,
     overwrite: bool,
-    then: Callable[[AnyPath, Pipeline], None] | None = None,
-    check: Callable[[tuple[int, int]], None] | None = None,
+    export: Callable[[AnyPath, Pipeline], None] | None = None,
+    check_shape: Callable[[tuple[int, int]], None] | None = None,
     *,
     earlier_rows: bool = False,
 ) -> Result:
-    """Write a result. `then` is given its rows while the budget and the workers are still there.
+    """Write a result. `export` is given its rows while the budget and the workers are still there.
 
-    `check` is given their shape, at most, before any pass. With `earlier_rows`, those of the steps
-    in the job's `output.rows` are written too.
+    `check_shape` is given their largest possible shape, before any pass. With `earlier_rows`, those
+    of the steps in the job's `output.rows` are written too.
     """
     pipeline = load_steps(task.model)
     if task.original:
@@ -134,18 +134,18 @@ def _apply(
             used = used | used_columns(steps, len(used))
         for_steps = [name for step in pipeline for name in step.annotations_used()]
         new = open_like_training(task.input, job["input"], pipeline[0].features, used, for_steps)
-        if check is not None:
+        if check_shape is not None:
             with reserving(pipeline.model_bytes + new.held_bytes):
-                check((new.shape[0], len(pipeline[-1].get_feature_names_out())))
+                check_shape((new.shape[0], len(pipeline[-1].get_feature_names_out())))
         context.start_workers()
         with reserving(pipeline.model_bytes):
             savers = {name: partial(save_rows, path=draft / DATA, step=name) for name in kept}
             rows, findings, notices = _transformed(pipeline, new, task, savers)
             save_rows(rows, draft / DATA)
             context.check_input()
-            if then is not None:
+            if export is not None:
                 with reserving(new.held_bytes):
-                    then(draft / DATA, pipeline)
+                    export(draft / DATA, pipeline)
         record = context.record(task.model_dump(mode="json"), new, pipeline, rows)
         for step, lines in zip(record["steps"], findings, strict=True):
             step["findings"] = lines

@@ -65,7 +65,7 @@ class Plan:
     @property
     def passes(self) -> int:
         writing = sum(map(writing_passes, _written(self.job, self.candidate, self.steps)))
-        fitting = sum(step.passes for step in self._work().values())
+        fitting = sum(step.passes for step in self._stages().values())
         return self.opening + bool(self.scratch_bytes) + fitting + writing
 
     @property
@@ -84,12 +84,12 @@ class Plan:
             return 0
         return source.nbytes if source.density is None else round(_SORTING_COPIES * source.nbytes)
 
-    def _work(self) -> dict[str, StepPlan]:
-        work = {"prescan": self.prescan, **self.steps, "evaluate": self.evaluation}
-        return {name: step for name, step in work.items() if step is not None}
+    def _stages(self) -> dict[str, StepPlan]:
+        stages = {"prescan": self.prescan, **self.steps, "evaluate": self.evaluation}
+        return {name: step for name, step in stages.items() if step is not None}
 
     def _accesses(self) -> list[Access]:
-        fitting = [step.access for step in self._work().values()]
+        fitting = [step.access for step in self._stages().values()]
         return fitting if self.writing is None else [*fitting, self.writing]
 
     def __str__(self) -> str:
@@ -97,7 +97,7 @@ class Plan:
         rows = [("input", f"{data.name}: {data.describe()}, {format_size(data.source.nbytes)}")]
         if setting := self.candidate.describe():
             rows.append(("steps", f"the winner's; here the one that needs most, {setting}"))
-        for name, step in self._work().items():
+        for name, step in self._stages().items():
             passes = counted(step.passes, "pass") if step.passes else "no pass of its own"
             rows += [(name, step.method), ("", ", ".join(filter(None, [passes, step.more_passes])))]
         disk = sum(step.model_bytes for step in plans)

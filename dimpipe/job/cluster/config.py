@@ -1,12 +1,11 @@
 """The `cluster` section of a job, and the workers and memory that it asks for."""
 
 import re
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import (
     BeforeValidator,
-    PlainSerializer,
-    PlainValidator,
+    Field,
     StringConstraints,
     WithJsonSchema,
     model_validator,
@@ -14,20 +13,21 @@ from pydantic import (
 
 from dimpipe.engine.session import Capacity, current
 from dimpipe.params import (
+    Choice,
     Count,
     Location,
-    Section,
+    OneOf,
     Size,
     doc,
     expecting,
     mistake_at,
-    split_choice,
-    validated_choice,
 )
 from dimpipe.units import GB, counted
 
 _SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _QUEUE_MEMORY_PER_CORE = 2 * GB
+# Shell lines may hold secrets, so they stay out of `run.json` and the report.
+_UNRECORDED = Field(exclude=True)
 
 
 def _seconds(value: Any) -> float:
@@ -72,10 +72,8 @@ Dashboard = Annotated[
 ]
 
 
-class Local(Section, title="local"):
+class Local(Choice, title="local"):
     """Worker processes on this machine."""
-
-    kind: ClassVar[str] = "local"
 
     workers: Annotated[Count | None, doc("By default, enough to use every core.")] = None
     cores: Annotated[Count, doc("Threads in each worker.")] = 1
@@ -83,10 +81,8 @@ class Local(Section, title="local"):
     dashboard: Dashboard = None
 
 
-class Running(Section, title="scheduler"):
+class Running(Choice, title="scheduler"):
     """A Dask cluster that is running already. Give `address` or `file`."""
-
-    kind: ClassVar[str] = "scheduler"
 
     address: Annotated[Word | None, doc("Such as tls://head-node:8786.")] = None
     file: Annotated[Location | None, doc("The scheduler file that holds the address.")] = None
@@ -108,14 +104,14 @@ class Running(Section, title="scheduler"):
         return self
 
 
-class Queue(Section):
+class Queue(Choice):
     """What all batch queues share. A worker is one job."""
-
-    kind: ClassVar[str]
 
     workers: Annotated[Count, doc("Jobs to submit. Work starts when the first runs.")] = 1
     cores: Annotated[Count, doc("Threads in each worker.")] = 1
-    prologue: Annotated[list[Line], doc("Shell lines to run before a worker starts.")] = []
+    prologue: Annotated[
+        list[Line], _UNRECORDED, doc("Shell lines to run before a worker starts.")
+    ] = []
     host: Annotated[
         Word | None, doc("The name by which workers reach this machine; by default its own.")
     ] = None
@@ -128,31 +124,25 @@ class TimedQueue(Queue):
     queue: Annotated[Word | None, doc("The queue or partition.")] = None
     account: Annotated[Word | None, doc("The account or project to charge.")] = None
     walltime: Annotated[Walltime | None, doc("Of each job. One that ends is replaced.")] = None
-    directives: Annotated[list[Line], doc("More options for the queue, one to a line.")] = []
+    directives: Annotated[
+        list[Line], _UNRECORDED, doc("More options for the queue, one to a line.")
+    ] = []
 
 
 class Slurm(TimedQueue, title="slurm"):
     """Workers as Slurm jobs."""
 
-    kind = "slurm"
-
 
 class PBS(TimedQueue, title="pbs"):
     """Workers as PBS jobs."""
-
-    kind = "pbs"
 
 
 class LSF(TimedQueue, title="lsf"):
     """Workers as LSF jobs."""
 
-    kind = "lsf"
-
 
 class SGE(TimedQueue, title="sge"):
     """Workers as Grid Engine jobs."""
-
-    kind = "sge"
 
     parallel_environment: Annotated[Word, doc("The one that gives cores on one node.")] = "smp"
 
@@ -160,34 +150,17 @@ class SGE(TimedQueue, title="sge"):
 class HTCondor(Queue, title="htcondor"):
     """Workers as HTCondor jobs."""
 
-    kind = "htcondor"
-
     disk: Annotated[Size, doc("Local disk to ask for.")] = 1 * GB
-    directives: Annotated[dict[Line, Line], doc("More lines for the submit file.")] = {}
+    directives: Annotated[
+        dict[Line, Line], _UNRECORDED, doc("More lines for the submit file.")
+    ] = {}
 
 
 ClusterSection = Local | Running | Queue
-
-CLUSTERS: dict[str, type[ClusterSection]] = {
-    section.kind: section for section in (Local, Running, Slurm, PBS, LSF, SGE, HTCondor)
-}
-
-
-def _cluster(value: Any) -> ClusterSection | None:
-    if value is None:
-        return None
-    kind, parameters = split_choice(value, list(CLUSTERS), "cluster")
-    return validated_choice(kind, parameters, CLUSTERS[kind].model_validate)
-
-
-def _as_written(section: ClusterSection) -> dict[str, Any]:
-    """The section for `run.json` and the report, without shell lines, which may hold secrets."""
-    return {section.kind: section.model_dump(mode="json", exclude={"prologue", "directives"})}
-
-
-Cluster = Annotated[
-    Any, PlainValidator(_cluster), PlainSerializer(_as_written, when_used="unless-none")
-]
+Cluster = (
+    Annotated[ClusterSection, OneOf("cluster", Local, Running, Slurm, PBS, LSF, SGE, HTCondor)]
+    | None
+)
 
 
 def worker_count(section: ClusterSection) -> int:
@@ -217,4 +190,4 @@ def describe_cluster(section: ClusterSection) -> str:
     if isinstance(section, Running):
         return f"the running one at {section.address or section.file}"
     workers, cores = counted(worker_count(section), "worker"), counted(section.cores, "core")
-    return f"{section.kind}, {workers} of {cores}"
+    return f"{section.name}, {workers} of {cores}"

@@ -91,13 +91,13 @@ class QueuedWorker:
             client.sync(self._job.start)
         except FileNotFoundError:
             raise ClusterError(
-                f'{section.kind}: there is no command "{self._job.submit_command}" here. Run this '
+                f'{section.name}: there is no command "{self._job.submit_command}" here. Run this '
                 "job on a machine that can submit to the queue."
             ) from None
         except (RuntimeError, ValueError) as error:
             words = " ".join(str(error).rpartition("stdout:")[2].replace("stderr:", "").split())
             raise ClusterError(
-                f'{section.kind} did not accept the worker job: "{words}". Correct the cluster '
+                f'{section.name} did not accept the worker job: "{words}". Correct the cluster '
                 'section; "dimpipe plan" shows the script.'
             ) from None
 
@@ -117,12 +117,12 @@ def batch_script(section: Queue, memory: int) -> str:
 def queue_job(section: Queue, spec: WorkerSpec) -> Any:
     """dask-jobqueue's job for a worker, which writes, submits and cancels its script."""
     try:
-        module = import_module(f"dask_jobqueue.{section.kind}")
+        module = import_module(f"dask_jobqueue.{section.name}")
     except ImportError:
-        raise ClusterError(needs_extra(section.kind, "queues")) from None
+        raise ClusterError(needs_extra(section.name, "queues")) from None
     ended = shlex.join(["touch", str(spec.log.with_suffix(".ended"))])
     logging = [f"exec >{shlex.quote(str(spec.log))} 2>&1", f"trap {shlex.quote(ended)} EXIT"]
-    job = getattr(module, _JOB_CLASSES[section.kind])(
+    job = getattr(module, _JOB_CLASSES[section.name])(
         spec.scheduler,
         name=spec.name,
         job_name="dimpipe-worker",
@@ -153,16 +153,16 @@ def _queue_options(section: Queue, memory: int) -> dict[str, Any]:
         return {"disk": f"{section.disk}B", "job_extra_directives": dict(section.directives)}
     assert isinstance(section, TimedQueue)
     mebibytes = math.ceil(memory / 2**20)
-    directives = [*_NO_OUTPUT[section.kind], *section.directives]
+    directives = [*_NO_OUTPUT[section.name], *section.directives]
     options: dict[str, Any] = {
         "queue": section.queue,
         "walltime": section.walltime,
-        "project" if section.kind in ("lsf", "sge") else "account": section.account,
+        "project" if section.name in ("lsf", "sge") else "account": section.account,
         "job_extra_directives": directives,
     }
-    if section.kind == "slurm":
+    if section.name == "slurm":
         options["job_mem"] = f"{mebibytes}M"
-    if section.kind == "lsf" and section.walltime and section.walltime.count(":") == 2:
+    if section.name == "lsf" and section.walltime and section.walltime.count(":") == 2:
         options["walltime"] = section.walltime.rpartition(":")[0]  # LSF has no seconds
     if isinstance(section, SGE):
         options["resource_spec"] = f"mem_free={mebibytes}M"

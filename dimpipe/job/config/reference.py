@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from dimpipe.errors import JobError, suggestion
-from dimpipe.job.cluster.config import CLUSTERS
 from dimpipe.job.config.job import Job
 from dimpipe.params import choice_schema
 from dimpipe.registry import STEPS, step_class
@@ -25,9 +24,6 @@ def job_schema() -> dict[str, Any]:
     schema["properties"]["steps"]["items"] = choices = choice_schema(steps)
     schema["properties"]["compare"]["additionalProperties"] = {"$ref": "#/properties/steps"}
     schema["anyOf"] = [{"required": ["steps"]}, {"required": ["compare"]}]
-    clusters = {kind: section.model_json_schema() for kind, section in CLUSTERS.items()}
-    schema["properties"]["cluster"] |= choice_schema(clusters)
-    schema["properties"]["cluster"]["anyOf"].append({"type": "null"})
     for name, choice in zip(steps, choices["anyOf"][1:], strict=True):
         if step_class(name).shorthand:
             choice["properties"][name]["type"] += ["string", "array"]
