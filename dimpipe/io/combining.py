@@ -1,8 +1,12 @@
 """Stacks several files as one dataset, lining up their columns and annotations as `join` says."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,10 +25,12 @@ from dimpipe.io.request import Request
 from dimpipe.io.tables.roles import left_out
 from dimpipe.stats.column_stats import column_stats
 from dimpipe.storage.calls import NO_CALL, Calls, narrow_form
-from dimpipe.storage.labels import concatenate_labels, is_long
+from dimpipe.storage.labels import as_text, concatenate_labels, in_bands, is_long, mapped_labels
 from dimpipe.storage.source import Source
 from dimpipe.storage.stacked import StackedPart, StackedSource
 from dimpipe.units import counted
+
+_DECIMAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
@@ -54,7 +60,8 @@ def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
     for label in ROW_LABELS:
         lacking = [part.name for part in parts if getattr(part, label) is None]
         if not lacking:
-            labels[label] = concatenate_labels([getattr(part, label) for part in parts])
+            each = [getattr(part, label) for part in parts]
+            labels[label] = concatenate_labels(each if label == "ids" else _in_one_spelling(each))
         elif len(lacking) < len(parts):
             notices[label] = f"{lacking[0]} has no {label}, so the other files' are left out."
     names = dict.fromkeys(key for part in parts for key in part.keys)
@@ -70,6 +77,30 @@ def stack(parts: Sequence[Dataset], request: Request) -> Dataset:
         own_obs=tuple(dict.fromkeys(key for part in parts for key in part.own_obs)),
         **labels,
     )
+
+
+def _in_one_spelling(labels: list[Any]) -> list[Any]:
+    """If only some files' labels are text, the others' numbers are spelled alike: 7 as "007"."""
+    texts = [one for one in labels if one.dtype.kind == "O"]
+    if len(texts) in (0, len(labels)):
+        return labels
+    spellings = {}
+    for text in filter(_DECIMAL.fullmatch, _distinct_in_bands(texts)):
+        if (plain := format(Decimal(text).normalize(), "f")) != text:
+            spellings[plain] = text
+    for text in _distinct_in_bands(texts):  # a number that is also written plainly stays so
+        spellings.pop(text, None)
+    respell = partial(_respelled, spellings)
+    return [one if one.dtype.kind == "O" else mapped_labels(respell, one) for one in labels]
+
+
+def _distinct_in_bands(labels: list[Any]) -> Iterator[str]:
+    for band in chain.from_iterable(map(in_bands, labels)):
+        yield from dict.fromkeys(band.tolist())
+
+
+def _respelled(spellings: dict[str, str], numbers: Array) -> Array:
+    return np.array([spellings.get(text, text) for text in as_text(numbers)], object)
 
 
 def _kept_rows(parts: Sequence[Dataset]) -> Array | None:

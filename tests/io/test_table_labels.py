@@ -49,6 +49,26 @@ def test_none_is_a_class_among_words_and_a_gap_among_numbers(read, monkeypatch):
     assert read({"y": ["1.5", "None"]}, keep="y").obs["y"].gaps().tolist() == [False, True]
 
 
+CODES = ["007", "250.00", "12", "1.1", "1.10"] * 20 + ["V45", "007", "250.00"]
+
+
+@pytest.mark.parametrize("most_held", [50, 2**20])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_late_word_leaves_earlier_codes_as_they_were_written(read, monkeypatch, name, most_held):
+    monkeypatch.setattr(reader, "LARGEST_PIECE", 100)
+    monkeypatch.setattr("dimpipe.io.parquet.reader.BAND", 10)
+    monkeypatch.setattr("dimpipe.io.parquet.labels._FIRST_CELLS", 10)
+    monkeypatch.setattr("dimpipe.storage.labels.MOST_HELD", most_held)
+    assert read({"code": CODES}, name, groups="code").groups[:].tolist() == CODES
+
+
+def test_a_file_whose_codes_are_all_numbers_shares_its_groups_with_others(read, tmp_path):
+    read({"code": CODES[:3]}, "1.csv", groups="code")
+    read({"code": CODES[-3:]}, "2.csv", groups="code")
+    groups = dimpipe.read(tmp_path / "*.csv", groups="code").groups
+    assert groups.tolist() == CODES[:3] + CODES[-3:]
+
+
 @pytest.mark.parametrize(
     "slip", ["très bon", "Très  bon", "Très bon.", unicodedata.normalize("NFD", "Très bon")]
 )

@@ -69,7 +69,8 @@ def _integers(column: Any) -> Array | None:
 class LabelCollector:
     """Gathers a target or groups: as numbers with NaN for none, or as text with "" for none.
 
-    Once the rows of all the files together would be long, the rest go to scratch.
+    One word anywhere makes them all text, as they were written. Once the rows of all the files
+    together would be long, the rest go to scratch.
     """
 
     def __init__(self, request: Request, missing: Collection[str], decimal: str) -> None:
@@ -84,6 +85,8 @@ class LabelCollector:
         self.parts: list[Any] = []
         """Arrays, and after them the spools of runs of one type."""
         self.shared: dict[str, str] = {}
+        self.as_written: TextSpool | None = TextSpool(self._next_room(), trim=False)
+        """The cells that were taken for numbers, until one is none: "007" must not stay 7."""
 
     def append(self, column: Any) -> None:
         self.length += len(column)
@@ -96,9 +99,11 @@ class LabelCollector:
                 self.seen |= {word} if found.any() else set()
             nothing = pa.nulls(1, column.type)[0]
             column = pc.if_else(pc.is_in(column, self.missing), nothing, column)
-            if (numbers := self._numbers(column)) is None:
+            if self.as_written is None or (numbers := self._numbers(column)) is None:
+                self._numbers_to_text(spills)
                 self._append_text(pc.coalesce(column, EMPTY), spills)
                 return
+            self.as_written.append(column)
             column = numbers
         values = stored_numbers(column).copy()
         values = with_missing(values, nulls(column) | np.isin(values, self.codes))
@@ -111,6 +116,12 @@ class LabelCollector:
             if not (isinstance(last, Spool) and last.dtype == values.dtype):
                 self.parts.append(Spool(self._next_room(), values.dtype))
             self.parts[-1].append(values)
+
+    def _numbers_to_text(self, spills: bool) -> None:
+        if self.as_written is not None:
+            earlier, self.as_written, self.parts = self.as_written, None, []
+            for band in earlier.bands():
+                self._append_text(band, spills)
 
     def _append_text(self, text: Any, spills: bool) -> None:
         if not self.has_words:
@@ -147,7 +158,7 @@ class LabelCollector:
 
     def finish(self) -> Any:
         values = concatenate_labels([_finished(part) for part in self.parts])
-        self.parts = []
+        self.parts, self.as_written = [], None
         for word in sorted(self.seen) if self.has_words else ():
             marks = labels_from(self.undecided[word].finish().span, self.length)
             marks = marks if isinstance(values, StoredLabels) else marks[:]
