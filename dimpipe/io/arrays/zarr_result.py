@@ -35,10 +35,11 @@ def with_tables(variables: Variables, root: Any, name: str, transpose: bool) -> 
             read = _AsLabels(table, column)
             found[f"{key}/{column}"] = Variable((length,), np.dtype(object), items=read)
     obs, var = (var, obs) if transpose else (obs, var)
-    schema = None if transpose else _load_schema(root, name)
-    fields = {"source_obs": obs, "own_obs": tuple(obs), "var": var, "schema": schema}
-    if not transpose and (grid := load_grid(root, name)):
-        fields["grid"] = grid
+    fields: dict[str, Any] = {"source_obs": obs, "own_obs": tuple(obs), "var": var}
+    if not transpose:
+        fields["schema"] = _load_schema(root, name)
+        if grid := load_grid(root, name):
+            fields["grid"] = grid
     found["X"] = replace(matrix, label_keys=LABEL_ARRAYS, is_main=True, fields=fields)
     return found
 
