@@ -27,7 +27,7 @@ _REVISIONS = {
     "evaluate": 4,
     "select_filter": 2,
     "select_wrapper": 3,
-    "select_embedded": 3,
+    "select_embedded": 4,
     "factor_analysis": 1,
     "ica": 1,
     "whiten": 1,

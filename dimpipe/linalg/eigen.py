@@ -111,8 +111,6 @@ def square_root_rows(scatter: Array) -> Array:
     # A diagonal of exactly 1 would leave the order of the pivots to rounding.
     units = np.where(sizes > 0, sizes, 1) * np.linspace(1, 1 + 1e-6, len(sizes))
     correlation = scatter / units / units[:, None]
-    # An exact diagonal keeps rounding error from choosing the first pivot.
-    np.fill_diagonal(correlation, np.where(sizes > 0, 1, 0))
     factor, order, rank, _ = scipy.linalg.lapack.dpstrf(correlation.T, overwrite_a=True)
     return np.triu(factor[:rank])[:, np.argsort(order)] * units * (sizes > 0)
 

@@ -140,3 +140,11 @@ def test_gates_over_many_dense_values_agree_with_sparse_ones():
     dense, sparse = (EmbeddedSelector().fit(one, y) for one in (x, scipy.sparse.csr_array(x)))
     assert dense.selected_.tolist() == sparse.selected_.tolist() == [f"x{at}" for at in range(6)]
     assert dense.held_out_loss_ == pytest.approx(sparse.held_out_loss_, rel=1e-3)
+
+
+def test_the_lasso_from_moments_is_exact_on_nearly_equal_columns():
+    x = np.column_stack([X[:, 0], X[:, 0] + 0.01 * X[:, 1]])
+    y = X[:, 1] + 0.1 * X[:, 2]
+    fitted = EmbeddedSelector({"lasso": {"alpha": 1e-4}}, include=[0, 1]).fit(x, y)
+    weights = np.linalg.lstsq(x - x.mean(axis=0), y - y.mean())[0]
+    assert_allclose(fitted.scores_, np.abs(weights) * x.std(axis=0), rtol=1e-5)
