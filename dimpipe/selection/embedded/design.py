@@ -68,6 +68,10 @@ class Design:
 
 def _sums_and_squares(x: Array, ones: Array, used: Array) -> tuple[Array, Array]:
     """`ones @ x` and `used @ x**2`, in slabs that stay in the cache, whatever the memory order."""
+    if x.flags.c_contiguous and not x.flags.f_contiguous:  # only the lasso's, which loads Numba
+        from dimpipe.selection.embedded.lasso_loops import sums_and_squares
+
+        return sums_and_squares(x, ones, used)
     sums, squares = np.zeros((2, len(ones), x.shape[1]))
     by_columns = x.strides[0] < x.strides[1]
     height = len(x) if by_columns else min(_SLAB_ROWS, len(x))

@@ -248,6 +248,16 @@ class Lasso(EmbeddedLearner, title="lasso"):
         ),
     ] = True
 
+    def weights(self, design: Design, forced: Array) -> Array:
+        """At `alpha`, as the design's fits x columns x outputs."""
+        assert self.alpha is not None
+        columns, found = _Columns(design), []
+        for fit in range(len(design.fits)):
+            solver = _LassoSolver(columns, fit, forced, self.standardize, _TOL)
+            solver.solve(self.alpha)
+            found.append(solver.weights)
+        return np.array(found)
+
     def path(self, design: Design, sizes: tuple[int, int], forced: Array) -> RegularizationPath:
         smallest, largest = sizes
         columns = _Columns(design)

@@ -73,3 +73,26 @@ def sweep(
                     for row in range(stop - start):
                         residuals[output, row] -= change * values[start + row]
     return np.sqrt(largest)
+
+
+@compiled(fastmath={"contract"})
+def sums_and_squares(x: Array, ones: Array, used: Array) -> tuple[Array, Array]:
+    """`ones @ x` and `used @ x**2`, reading row-major values once."""
+    sums, squares = np.zeros((len(ones), x.shape[1])), np.zeros((len(ones), x.shape[1]))
+    whole = len(x) - len(x) % 4
+    # Four rows at a time, so that the totals are loaded and stored less often.
+    for row in range(0, whole, 4):
+        a, b, c, d = x[row], x[row + 1], x[row + 2], x[row + 3]
+        for fit in range(len(ones)):
+            total, (p, q, r, s) = sums[fit], ones[fit, row : row + 4]
+            for at in range(len(total)):
+                total[at] += p * a[at] + q * b[at] + r * c[at] + s * d[at]
+            total, (p, q, r, s) = squares[fit], used[fit, row : row + 4]
+            for at in range(len(total)):
+                total[at] += p * a[at] ** 2 + q * b[at] ** 2 + r * c[at] ** 2 + s * d[at] ** 2
+    for row in range(whole, len(x)):
+        for fit in range(len(ones)):
+            for at, value in enumerate(x[row]):
+                sums[fit, at] += ones[fit, row] * value
+                squares[fit, at] += used[fit, row] * value**2
+    return sums, squares

@@ -87,12 +87,12 @@ class EmbeddedLearner(UsesTarget):
 
 def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Design:
     if kind is DesignKind.MOMENTS:
-        return _design_from_moments(labelled, folds)
-    weights, data = labelled.weights, labelled.dataset
-    if kind is DesignKind.ROWS_IN_PLACE and isinstance(data.source, MemorySource):
-        design = _design_of(data.source.values, labelled, folds)
-        if _is_near_centred(design):
+        return design_from_moments(labelled, folds)
+    if kind is DesignKind.ROWS_IN_PLACE:
+        design = design_in_place(labelled, folds)
+        if is_near_centred(design):
             return design
+    weights = labelled.weights
     if kind is DesignKind.SPARSE_ROWS:
         x, _ = gather_sparse(labelled.rows)
         x = root_weighted(about(x, central_point(x)), weights).tocsc()
@@ -104,7 +104,14 @@ def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Desig
     return _design_of(x, labelled, folds)
 
 
-def _is_near_centred(design: Design) -> bool:
+def design_in_place(labelled: LabelledData, folds: Folds) -> Design:
+    """Of a dataset that `is_plain_array`. Use it only if it `is_near_centred`."""
+    source = labelled.dataset.source
+    assert isinstance(source, MemorySource)
+    return _design_of(source.values, labelled, folds)
+
+
+def is_near_centred(design: Design) -> bool:
     """False too if a value is not finite, or is too large or small, which loading then reports."""
     with np.errstate(over="ignore", invalid="ignore"):
         means, squares = (moment[0] for moment in design.moments)
@@ -120,11 +127,11 @@ def _design_of(x: Matrix, labelled: LabelledData, folds: Folds) -> Design:
     if not labelled.n_classes:
         y -= np.average(y, 0, weights)
     ones, y = np.ones(len(y)) if weights is None else np.sqrt(weights), root_weighted(y, weights)
-    sides = folds.train[:, folds.part], folds.test[:, folds.part]
-    return Design(x, ones, y, *sides, Variables.of(labelled.dataset))
+    train, test = (side.take(folds.part[:], axis=1) for side in (folds.train, folds.test))
+    return Design(x, ones, y, train, test, Variables.of(labelled.dataset))
 
 
-def _design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
+def design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
     """Each part of the rows becomes a square root of its scatter matrix, and a row for its mean."""
     parts, width = _by_part(labelled, folds).full_moments(), labelled.rows.shape[1]
     origin = parts.mean[parts.count.argmax()]  # keeps a constant column's mean exact
@@ -174,13 +181,13 @@ def plan_design(
         kind = DesignKind.SPARSE_ROWS
         footprint = holding_footprint(rows, working + holding_footprint(rows).held)
     else:
-        in_place = learner.reads_in_place and _is_plain_array(labelled.dataset)
+        in_place = learner.reads_in_place and is_plain_array(labelled.dataset)
         kind = DesignKind.ROWS_IN_PLACE if in_place else DesignKind.DENSE_ROWS
         footprint = table_footprint(height, width, FLOAT64, working + 16 * height * width)
     return kind, rows.room_for(footprint, f"holding {height:,} rows in memory")
 
 
-def _is_plain_array(data: Dataset) -> bool:
+def is_plain_array(data: Dataset) -> bool:
     whole = data.keep is None and data.view.columns is None and data.weights is None
     held = isinstance(data.source, MemorySource) and data.dtype == FLOAT64 and not data.sparse
     return whole and held and data.has_stored_values

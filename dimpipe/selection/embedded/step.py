@@ -1,5 +1,6 @@
 """The `select_embedded` step."""
 
+from contextlib import suppress
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from dimpipe.base.step import StepPlan
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.passes import map_tasks
 from dimpipe.engine.session import reserving
+from dimpipe.errors import BudgetError
 from dimpipe.learners.choices import Logistic, Ridge, as_estimator_choice
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.scoring.metrics import Scoring
@@ -19,17 +21,19 @@ from dimpipe.learners.third_party import Estimator
 from dimpipe.learners.uses_target import LabelledData, UsesTarget
 from dimpipe.params import Choice, OneOf, doc, mistake_at
 from dimpipe.selection.embedded.boruta import Boruta
+from dimpipe.selection.embedded.design import Design
 from dimpipe.selection.embedded.elimination import EliminatingSelector
 from dimpipe.selection.embedded.gates import GatedKernelRidge, GatedLogistic, GatedRidge
 from dimpipe.selection.embedded.lasso import Lasso
 from dimpipe.selection.embedded.learner import (
-    Design,
+    DesignKind,
     EmbeddedLearner,
     RegularizationPath,
     load_design,
     plan_design,
 )
 from dimpipe.selection.embedded.rfe import Rfe
+from dimpipe.selection.embedded.screening import screened_design, screening_bytes
 from dimpipe.selection.search.trials import first_near_best, round_for_ties
 from dimpipe.selection.selector import FeatureCount
 from dimpipe.selection.variables import Variables
@@ -116,6 +120,10 @@ class EmbeddedSelector(EliminatingSelector):
         folds, _ = self._folds(labelled)
         with reserving(numba=learner.numba):
             kind, access = plan_design(learner, labelled, folds)
+            screening = 0
+            if kind is DesignKind.MOMENTS and (size := screening_bytes(learner, labelled, folds)):
+                with suppress(BudgetError), reserving(size):
+                    (_, access), screening = plan_design(learner, labelled, folds), size
         return StepPlan(
             learner.method + self._sampled(data, labelled.dataset),
             passes=1,
@@ -123,7 +131,9 @@ class EmbeddedSelector(EliminatingSelector):
             output=self._output_meta(data),
             model_bytes=9 * data.shape[1],
             numba=learner.numba,
-            choices=kind,
+            more_passes="and more if its first guess at the columns fails" if screening else "",
+            held_bytes=screening,
+            choices=(kind, screening > 0),
         )
 
     def _fit(self, data: Dataset, plan: StepPlan) -> None:
@@ -134,7 +144,9 @@ class EmbeddedSelector(EliminatingSelector):
         labelled = self._labelled(data)
         folds, splitter = self._folds(labelled)
         variables, forced = Variables.of(data), self._forced_mask(data)
-        shared = learner, load_design(labelled, folds, plan.choices), forced
+        kind, screens = plan.choices
+        design = screened_design(learner, labelled, folds, forced) if screens else None
+        shared = learner, design or load_design(labelled, folds, kind), forced
         [path] = map_tasks(_path, shared, [sizes], label=learner.name)
         self.n_classes_ = labelled.n_classes
         self.path_sizes_ = np.count_nonzero((path.weights > 0) | forced, axis=1)

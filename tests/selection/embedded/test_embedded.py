@@ -142,6 +142,52 @@ def test_gates_over_many_dense_values_agree_with_sparse_ones():
     assert dense.held_out_loss_ == pytest.approx(sparse.held_out_loss_, rel=1e-3)
 
 
+def tall_rows():
+    """Column 1 cancels the noise in column 0, and by itself says nothing of the target."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((6003, 640))
+    y = 2 * x[:, 0] + x[:, 5] + random.standard_normal(len(x))
+    x[:, 0] += x[:, 1]
+    x[:, 9] = 7
+    return x * random.uniform(0.8, 1.25, 640) + 3, y
+
+
+@pytest.mark.filterwarnings("ignore:the learner gives weight to only")
+@pytest.mark.parametrize("alpha", [5, 0.15, 0.02], ids=["no column", "a few", "many"])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_lasso_at_one_penalty_on_tall_rows_is_scikit_learns(alpha, standardize):
+    (x, y), folds = tall_rows(), KFold(3)
+    lasso = {"lasso": {"alpha": alpha, "standardize": standardize}}
+    fitted = EmbeddedSelector(lasso, cv=folds).fit(x, y)
+    oracle = make_pipeline(StandardScaler(with_std=standardize), Lasso(alpha, tol=1e-12))
+    weights = np.abs(oracle.fit(x, y)[-1].coef_) * (1 if standardize else x.std(axis=0))
+    assert_allclose(fitted.scores_, weights, atol=1e-7)
+    errors = cross_val_score(oracle, x, y, cv=folds, scoring="neg_mean_squared_error")
+    assert_allclose(fitted.held_out_loss_, -errors.mean() / 2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_screening_classes_gives_the_answer_of_all_the_moments(layout):
+    x, y = tall_rows()
+    x, classes = layout(x), np.digitize(y, [-1, 1])
+    step = EmbeddedSelector({"lasso": {"alpha": 0.04}}, include=[20])
+    with dimpipe.settings() as session:
+        scores, loss = step.fit(x, classes).scores_, step.held_out_loss_
+    assert len(session.passes) == 2  # the first guess lacks column 1
+    step.fit(x + 1e4, classes)  # too far from zero to be read in place
+    assert scores[[0, 1, 5, 20]].all()
+    assert_allclose(scores, step.scores_, atol=1e-7)
+    assert loss == pytest.approx(step.held_out_loss_, rel=1e-4)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
+def test_screening_overlooks_no_bad_value(bad):
+    x, y = tall_rows()
+    x[6002, 300] = bad
+    with pytest.raises(dimpipe.errors.DataError, match="300"):
+        EmbeddedSelector({"lasso": {"alpha": 0.15}}).fit(x, y)
+
+
 def test_the_lasso_from_moments_is_exact_on_nearly_equal_columns():
     x = np.column_stack([X[:, 0], X[:, 0] + 0.01 * X[:, 1]])
     y = X[:, 1] + 0.1 * X[:, 2]
