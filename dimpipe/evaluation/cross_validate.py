@@ -1,19 +1,20 @@
 """Plans a job's evaluation, and then scores its candidates on every split."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from dimpipe.base.pipeline import Effort
 from dimpipe.base.step import StepPlan
 from dimpipe.data.annotations import Annotations
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.access import Access, highest
 from dimpipe.engine.nested import in_a_share, persist_if_small, side_by_side_peak
 from dimpipe.engine.session import current
-from dimpipe.errors import BudgetError, JobError
+from dimpipe.errors import BudgetError, DataError, JobError
 from dimpipe.evaluation.candidates import (
     ALL_FEATURES,
     NESTED,
@@ -22,12 +23,11 @@ from dimpipe.evaluation.candidates import (
     build_tree,
     preprocessing_steps,
 )
-from dimpipe.evaluation.fit_tree import fit_tree
-from dimpipe.evaluation.nested import InnerChoice, choose_among, inside
+from dimpipe.evaluation.fit_tree import Stopwatch, fit_tree
 from dimpipe.evaluation.options import Evaluate
 from dimpipe.evaluation.planning import BranchPlan, plan_branch
 from dimpipe.evaluation.predictions import Predictions, SplitPredictions
-from dimpipe.evaluation.results import CandidateResult, Evaluation, describe_scoring
+from dimpipe.evaluation.results import CandidateResult, Evaluation, choose, describe_scoring
 from dimpipe.evaluation.scoring import SplitResult, SplitScorer
 from dimpipe.evaluation.splits import Splits
 from dimpipe.evaluation.stability import InputColumns, shared_rows
@@ -110,7 +110,7 @@ def plan_evaluation(
         access = together if parallel else access
     passes, scorer = sum(plan.passes for plan in plans), replace(scorer, predictions=())
     if nests:
-        with inside(options, splits, len(splits) - 1, seed) as inner:
+        with _inner_splits(options, splits, len(splits) - 1, seed) as inner:
             inner_plans = _plan_tree(tree, inner, scorer.for_splits(inner))
         passes += len(inner) * sum(plan.passes for plan in inner_plans)
         access = highest([access, _highest(inner_plans)])
@@ -182,7 +182,7 @@ def cross_validate(plan: EvaluationPlan) -> Evaluation:
     splits, scorer = plan.splits, plan.scorer
     splits.check_classes()
     by_candidate: list[list[SplitResult]] = [[] for _ in plan.candidates]
-    choices: list[InnerChoice] = []
+    choices: list[_InnerChoice] = []
     stored: list[SplitPredictions] = []
     repeats = plan.options.repeats
     for drawn in _draws(splits, repeats, scorer.seed):
@@ -240,9 +240,38 @@ def _draws(first: Splits, repeats: int, seed: int) -> Iterator[Splits]:
         yield first.redrawn(later)
 
 
-def _choose_inside(plan: EvaluationPlan, outer: Splits, number: int) -> InnerChoice:
-    with inside(plan.options, outer, number, plan.scorer.seed) as inner:
-        return choose_among(plan.candidates, plan.tree, inner, plan.scorer, plan.parallel)
+@dataclass(frozen=True)
+class _InnerChoice:
+    """The number of the candidate that some training rows chose, and what choosing took."""
+
+    candidate: int
+    effort: Effort
+
+
+@contextmanager
+def _inner_splits(options: Evaluate, outer: Splits, number: int, seed: int) -> Iterator[Splits]:
+    """Splits of one outer split's training rows. An error says that it arose among them."""
+    task = outer.target.task if outer.target else options.task
+    try:
+        with outer.held():
+            yield Splits.of(options.inner(task), outer.split(number).train, None, seed)
+    except (DataError, JobError) as error:
+        where = f"evaluate, for the nested choice among the training rows of fold {number}"
+        raise JobError(f"{where}: {error}") from None
+
+
+def _choose_inside(plan: EvaluationPlan, outer: Splits, number: int) -> _InnerChoice:
+    """A sweep's choice, made again inside one split's training rows.
+
+    The sweep scores every candidate on every split anyway, so the nested score needs no further
+    fit: it is the split's score of the candidate chosen here.
+    """
+    results = [CandidateResult(candidate, []) for candidate in plan.candidates]
+    with _inner_splits(plan.options, outer, number, plan.scorer.seed) as inner, inner.held():
+        stopwatch, scorer = Stopwatch(), plan.scorer.for_splits(inner)
+        for candidate, result in fit_tree(plan.tree, inner, scorer, plan.parallel):
+            results[candidate].splits.append(result)
+    return _InnerChoice(results.index(choose(results)), stopwatch.read())
 
 
 def _predictions(plan: EvaluationPlan, stored: list[SplitPredictions]) -> Predictions | None:

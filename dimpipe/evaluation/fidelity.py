@@ -24,10 +24,15 @@ from dimpipe.engine.session import reserving
 from dimpipe.errors import DataError
 from dimpipe.evaluation.candidates import Candidate, preprocessing_steps
 from dimpipe.evaluation.options import RECALL, RECONSTRUCTION, TRUSTWORTHINESS
-from dimpipe.evaluation.recall import TrueNeighbors
 from dimpipe.evaluation.splits import TrainTestSplit, transform
 from dimpipe.learners.scoring.jackknife import Jackknife
-from dimpipe.manifold.trustworthiness import N_NEIGHBORS, trustworthiness_of_rows
+from dimpipe.manifold.trustworthiness import (
+    BAND,
+    N_NEIGHBORS,
+    ROUNDING,
+    Distances,
+    trustworthiness_of_rows,
+)
 from dimpipe.preprocessing.filter_rows import FilterRows
 from dimpipe.preprocessing.impute import Impute
 from dimpipe.stats.sampling import draw_rows, gather_rows, rows_at
@@ -45,6 +50,8 @@ class Fidelity:
 # Every pair of rows is compared, and the rows are held dense: very wide data gets fewer.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 2000, 100, 4_000_000
 _FEWEST_HELD_OUT = 3
+# Recall is the share of so many nearest neighbours that are still so after the steps.
+_RECALLED = 10
 # A task centres the rows, or rebuilds them and subtracts; and it holds bands of distances.
 _COPIES_IN_A_TASK, _BAND_BYTES = 4, 4096
 
@@ -69,6 +76,37 @@ class ReferenceSpace:
             for one in candidates
         }
         return cls(len(list(shared)), len(prefixes) > 1 or len(all_preparing) > 1, metric)
+
+
+class TrueNeighbors:
+    """Each row's nearest among the others, found once for any number of reductions.
+
+    A row that ties with the last of them counts as one, as in benchmarks of vector search.
+    """
+
+    def __init__(self, rows: Array, *, cosine: bool) -> None:
+        size, distances = len(rows), Distances(rows, cosine=cosine)
+        self.cosine, self.count = cosine, min(_RECALLED, (size - 1) // 2)
+        # A bit for each pair of rows, since ties leave no bound on a row's neighbours.
+        self._bits = np.empty((size, -(-size // 8)), np.uint8)
+        for top in range(0, size, BAND):
+            band = distances.band(top)
+            last = np.argpartition(band, self.count - 1, axis=1)[:, [self.count - 1]]
+            slack = ROUNDING * (distances.halves[top : top + BAND, None] + distances.halves[last])
+            near = band <= np.take_along_axis(band, last, axis=1) + slack
+            self._bits[top : top + BAND] = np.packbits(near, axis=1)
+
+    def recall_of_rows(self, reduced: Array) -> Array:
+        distances, recalls = Distances(reduced, cosine=self.cosine), np.empty(len(reduced))
+        for top in range(0, len(reduced), BAND):
+            found = np.argpartition(distances.band(top), self.count - 1, axis=1)[:, : self.count]
+            near = np.unpackbits(self._bits[top : top + BAND], axis=1)
+            recalls[top : top + BAND] = np.take_along_axis(near, found, axis=1).mean(axis=1)
+        return recalls
+
+    def chance_of_rows(self) -> Array:
+        """The recall of neighbours that are drawn at random."""
+        return np.bitwise_count(self._bits).sum(axis=1) / (len(self._bits) - 1)
 
 
 class _Sample(NamedTuple):
@@ -112,7 +150,7 @@ def fidelity(
     sizes: list[int],
     n_samples: int,
     seed: int,
-    jackknife: Jackknife | None = None,
+    jackknife: Jackknife | None,
 ) -> tuple[list[Fidelity], Measures]:
     """The measures at each size of the split's last step, and those of keeping no column."""
     assert split.raw_test is not None

@@ -85,14 +85,11 @@ def _score_leaf(leaf: Leaf, split: TrainTestSplit, scorer: SplitScorer, name: st
     try:
         for own, sizes in scorer.for_leaf(leaf):
             results.update(zip(sizes, own.score(split, list(sizes.values())), strict=True))
-    except BudgetError as error:
-        # In a share of the budget, the error makes `map_fits` try again with all of it.
-        if not leaf.optional or current().in_share:
-            raise
-        return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
-    except DataError as error:
+    except (BudgetError, DataError) as error:
+        # In a share of the budget, a refusal makes `map_fits` try again with all of it.
+        retried = isinstance(error, BudgetError) and current().in_share
         # All features may have gaps, say, that the kept ones do not.
-        if leaf.optional:
+        if leaf.optional and not retried:
             return [(number, SplitResult(failure=str(error))) for number in leaf.sizes]
         if not name or not isinstance(error, LearnerError):
             raise

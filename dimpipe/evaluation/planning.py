@@ -87,34 +87,25 @@ def _transforming_passes(steps: Sequence[Step]) -> int:
 def _plan_leaf(
     leaf: Leaf, rows: TrainTestSplit, given: TrainTestSplit, scorer: SplitScorer
 ) -> tuple[Access, int]:
-    plans = [
-        _plan_scoring(list(sizes.values()), rows, given, own, leaf.optional)
-        for own, sizes in scorer.for_leaf(leaf)
-    ]
-    return highest(access for access, _ in plans), sum(passes for _, passes in plans)
-
-
-def _plan_scoring(
-    sizes: list[int],
-    rows: TrainTestSplit,
-    given: TrainTestSplit,
-    scorer: SplitScorer,
-    optional: bool,
-) -> tuple[Access, int]:
-    try:
-        access, passes = scorer.plan(rows, sizes)
-    except BudgetError:
-        selects = any(hasattr(step, "get_support") for step in rows.fitted)
-        if current().in_share or not selects or rows.train.shape[1] < given.train.shape[1]:
-            raise
-        # A selection that finds its own size is planned at the full width: only the run can tell.
-        access, passes = scorer.plan(_leading(rows, 1), [0] * len(sizes))
-        access = replace(access, peak=current().memory)
-        if optional:  # it is left out, unless the selection drops enough
-            passes = 0
-    if scorer.learner is None:  # the test rows are prepared again, to be compared with
-        passes += _transforming_passes(rows.fitted[: scorer.reference.n_steps])
-    return access, passes
+    """`rows` are those that the leaf scores, and `given` those that its branch starts from."""
+    ways, total = [], 0
+    for own, sizes in scorer.for_leaf(leaf):
+        try:
+            access, passes = own.plan(rows, list(sizes.values()))
+        except BudgetError:
+            selects = any(hasattr(step, "get_support") for step in rows.fitted)
+            if current().in_share or not selects or rows.train.shape[1] < given.train.shape[1]:
+                raise
+            # A selection that finds its own size is planned at full width: only the run can tell.
+            access, passes = own.plan(_leading(rows, 1), [0] * len(sizes))
+            access = replace(access, peak=current().memory)
+            if leaf.optional:  # it is left out, unless the selection drops enough
+                passes = 0
+        if own.learner is None:  # the test rows are prepared again, to be compared with
+            passes += _transforming_passes(rows.fitted[: own.reference.n_steps])
+        ways.append(access)
+        total += passes
+    return highest(ways), total
 
 
 def _plan_children(

@@ -141,7 +141,7 @@ class SplitScorer:
         if self.learner is None:
             results = self._score_fidelity(split, sizes, counts)
         else:
-            results = self._score_learner(self.learner, split, sizes, widths, counts)
+            results = self._score_learner(split, sizes, widths, counts)
         ratio = split.test.shape[0] / split.train.shape[0]
         return [
             replace(result, test_ratio=ratio, selection=selection)
@@ -149,19 +149,15 @@ class SplitScorer:
         ]
 
     def _score_learner(
-        self,
-        learner: Learner,
-        split: TrainTestSplit,
-        sizes: list[int],
-        widths: list[int],
-        counts: list[int],
+        self, split: TrainTestSplit, sizes: list[int], widths: list[int], counts: list[int]
     ) -> list[SplitResult]:
-        problem = self._problem(learner, split)
+        assert self.learner is not None
+        problem = self._problem(self.learner, split)
         (n_rows, width), test = problem.rows.shape, problem.rows.parts[1]
         for stored in self.predictions:
             stored.write_labels(test, span_of(problem.y, n_rows - test.shape[0], n_rows))
         order = split.fitted[-1].column_order() if any(sizes) else np.arange(width)
-        scores = learner.score_leading(problem, order, widths)
+        scores = self.learner.score_leading(problem, order, widths)
         values, n_correct = scores.values[:, 0].tolist(), scores.correct[:, 0].tolist()
         total, base = round(test.total_weight), baseline(problem)
         if test.weighting is not None and not test.weighting.totals.whole:

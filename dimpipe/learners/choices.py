@@ -74,11 +74,9 @@ class Linear(Learner, title="linear"):
     def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
         if problem.scoring in OF_ERRORS:
             return LeastSquares(problem, *self.penalty)
-        return (
-            GaussianScorer(problem, partial(fit_ridge, *self.penalty))
-            if problem.n_classes
-            else None
-        )
+        if problem.n_classes:
+            return GaussianScorer(problem, partial(fit_ridge, *self.penalty))
+        return None
 
     def fast_up_to(self, problem: LearningProblem) -> int:
         return problem.fewest_training_rows - 1

@@ -16,9 +16,9 @@ from dimpipe.data.block import Block
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.session import holding
 from dimpipe.learners.problem import LearningProblem, Scores
-from dimpipe.learners.scoring.areas import decision_values, spread_sample
-from dimpipe.learners.scoring.jackknife import Jackknife, Outputs, Tally
+from dimpipe.learners.scoring.jackknife import Jackknife, JackknifeSums, Outputs
 from dimpipe.learners.scoring.metrics import AUCS
+from dimpipe.learners.scoring.ranking import decision_values, spread_sample
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.labels import is_long
 
@@ -39,21 +39,21 @@ class Observer:
 
 
 @dataclass(eq=False)
-class _Tallies:
+class _ModelSums:
     """One for each model, if there is a jackknife."""
 
-    each: list[Tally]
+    each: list[JackknifeSums]
 
     @classmethod
     def of(cls, problem: LearningProblem, start: int, outputs: list[Outputs]) -> Self:
-        """Write and tally each model's outputs from test row `start` on."""
+        """Write and sum each model's outputs from test row `start` on."""
         observer = problem.observer
         assert observer is not None
         if observer.write is not None:
             observer.write(start, outputs[0])
         if observer.jackknife is None:
             return cls([])
-        return cls(observer.jackknife.tallies(problem, observer.n_train, start, outputs))
+        return cls(observer.jackknife.sums(problem, observer.n_train, start, outputs))
 
     def __iadd__(self, other: Self) -> Self:
         for own, more in zip(self.each, other.each, strict=True):
@@ -80,18 +80,18 @@ def observed(
         return scores
     height = max(_BAND_CELLS * values.shape[-1] // values.size, 1)
 
-    def band(start: int) -> _Tallies:
+    def band(start: int) -> _ModelSums:
         rows = slice(start, start + height)
         outputs = [Outputs.of(one) for one in values[..., rows]]
         if predicted is not None:
             pairs = zip(outputs, predicted[:, rows], strict=True)
             outputs = [replace(one, predicted=own) for one, own in pairs]
-        return _Tallies.of(problem, start, outputs)
+        return _ModelSums.of(problem, start, outputs)
 
-    tallies = band(0)
+    sums = band(0)
     for start in range(height, values.shape[-1], height):
-        tallies += band(start)
-    return tallies.added_to(scores, problem)
+        sums += band(start)
+    return sums.added_to(scores, problem)
 
 
 def observed_by_blocks(
@@ -114,18 +114,18 @@ def observed_by_blocks(
     footprint = Footprint(
         cell=24,
         line=64 + (16 * models + 32) * max(problem.n_classes, 1),
-        summary=models * jackknife.tally_bytes(problem) if jackknife else 0,
+        summary=models * jackknife.sums_bytes(problem) if jackknife else 0,
         held=held,
         densifies=True,
     )
     of_block = partial(_of_block, problem.without_rows(), values_of)
     with holding(*rows.parts):
-        tallies = StackedRows(rows.parts[-1:]).reduce(of_block, footprint, "predicting test rows")
-    return tallies.added_to(scores, problem)
+        sums = StackedRows(rows.parts[-1:]).reduce(of_block, footprint, "predicting test rows")
+    return sums.added_to(scores, problem)
 
 
 def _of_block(
     problem: LearningProblem, values_of: Callable[[Array], Array], block: Block
-) -> _Tallies:
+) -> _ModelSums:
     outputs = [Outputs.of(one) for one in values_of(block.dense(FLOAT64))]
-    return _Tallies.of(problem, block.rows.start, outputs)
+    return _ModelSums.of(problem, block.rows.start, outputs)

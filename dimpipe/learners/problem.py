@@ -72,9 +72,9 @@ class Scores:
     """Standard errors, if the problem's observer has a jackknife."""
 
     @classmethod
-    def uncounted(cls, values: Array) -> Self:
-        """Scores of one split, for a scoring that counts no right answers."""
-        return cls(values, np.full(len(values), np.nan))
+    def uncounted(cls, values: Array, axes: int = 1) -> Self:
+        """For a scoring that counts no right answers. It has two `axes` if one is of splits."""
+        return cls(values, np.full(values.shape[:axes], np.nan))
 
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> Self:

@@ -40,15 +40,16 @@ class HeldRows:
     """For each scatter matrix, columns x rows, centred by group (only partly so if CSR) and
     multiplied by the roots of their weights.
     """
-    remaining_mean: Array | None = None
-    """The part of each group's mean that CSR rows still hold, times the root of its count."""
+    remaining_mean: Array
+    """The part of each group's mean that CSR rows still hold, times the root of its count, as
+    scatter matrices x their groups x columns. Dense rows have no groups here.
+    """
 
     def select(self, columns: Array) -> Moments:
         """The moments of some of the columns."""
         chosen = (rows[columns] for rows in self.pools)
         scatter = np.array([as_dense(rows @ rows.T) for rows in chosen])
-        if self.remaining_mean is not None:
-            remaining = self.remaining_mean[:, columns].reshape(len(scatter), -1, len(columns))
+        if (remaining := self.remaining_mean[..., columns]).size:
             scatter -= remaining.mT @ remaining
         return Moments(self.count, self.mean[:, columns], scatter)
 
@@ -56,19 +57,12 @@ class HeldRows:
     def squares(self) -> Array:
         """The diagonal of each scatter matrix."""
         squares = np.array([squared_lengths(rows) for rows in self.pools])
-        return squares - (self._remaining**2).sum(axis=1)
+        return squares - (self.remaining_mean**2).sum(axis=1)
 
     def scatter_row(self, column: int) -> Array:
         """One row of each scatter matrix."""
         found = np.array([rows @ as_dense(rows[[column]])[0] for rows in self.pools])
-        return found - (self._remaining[..., column, None] * self._remaining).sum(axis=1)
-
-    @property
-    def _remaining(self) -> Array:
-        """`remaining_mean`, as scatter matrices x their groups x columns."""
-        if self.remaining_mean is None:
-            return np.zeros((len(self.pools), 0, self.mean.shape[1]))
-        return self.remaining_mean.reshape(len(self.pools), -1, self.mean.shape[1])
+        return found - (self.remaining_mean[..., column, None] * self.remaining_mean).sum(axis=1)
 
 
 GroupMoments = Moments | HeldRows
@@ -134,7 +128,7 @@ class Grouping:
         sizes, width = np.bincount(labels, minlength=self.groups), self.rows.shape[1]
         weights = weights_at(self.rows.weights(), order)
         response = np.empty((len(order), 0)) if self.response is None else self.response[order]
-        means, remaining = np.zeros((self.groups, self.width)), None
+        means, remaining = np.zeros((self.groups, self.width)), np.zeros(0)
         if self.rows.sparse:
             rows, shift = gather_sparse(self.rows)
             rows = [rows[order], scipy.sparse.csr_array(response, dtype=float)]
@@ -154,7 +148,7 @@ class Grouping:
         ends = np.cumsum([0, *sizes])[:: self.pool]
         pools = [values[:, start:stop] for start, stop in pairwise(ends)]
         counts = np.bincount(labels[order], weights, self.groups).astype(float)
-        return HeldRows(counts, means, pools, remaining)
+        return HeldRows(counts, means, pools, remaining.reshape(len(pools), -1, self.width))
 
     def plan(self) -> Access:
         """How `moments` will read the rows."""

@@ -21,7 +21,7 @@ def draw_rows(rows: int, count: int, seed: int) -> Array:
     return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False, shuffle=False))
 
 
-def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Array:
+def draw_stratified(classes: Array, count: int, seed: int, floor: int) -> Array:
     """The sorted positions of `count` rows, from each class in proportion. Classes count from 0.
 
     A rare class keeps `floor` rows, or all that it has, as long as the floors take no more than
@@ -43,11 +43,7 @@ def draw_stratified(classes: Array, count: int, seed: int, floor: int = 1) -> Ar
 def class_quotas(sizes: Array, count: int, floor: int) -> Array:
     """How many rows `draw_stratified` takes from classes of these sizes."""
     floor = max(min(floor, count // (2 * int(np.count_nonzero(sizes)))), 1)
-    return _quotas(sizes, np.minimum(sizes, floor), count)
-
-
-def _quotas(sizes: Array, least: Array, count: int) -> Array:
-    """Whole numbers that sum to `count`: in proportion to `sizes`, but no less than `least`."""
+    least = np.minimum(sizes, floor)
     if least.sum() >= count:
         return least
     raised = np.zeros(len(sizes), bool)

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import dimpipe
 from dimpipe.errors import JobError
-from dimpipe.evaluation.recall import TrueNeighbors
+from dimpipe.evaluation.fidelity import TrueNeighbors
 
 RANDOM = np.random.default_rng(0)
 X = (RANDOM.normal(size=(700, 12)) * np.geomspace(3, 0.1, 12) + 1) * RANDOM.gamma(2, size=(700, 1))

@@ -12,19 +12,14 @@ from dimpipe.arrays.points import squared_lengths
 from dimpipe.arrays.weights import weights_at
 from dimpipe.data.block import Block
 from dimpipe.learners.folds import Folds
-from dimpipe.learners.problem import (
-    SubsetFamily,
-)
-from dimpipe.learners.scoring.areas import (
-    binned_counts,
-    decision_values,
-)
+from dimpipe.learners.problem import SubsetFamily
 from dimpipe.learners.scoring.logits import (
     LEAST_TEMPERED_SHARE,
     TEMPERATURES,
     log_softmax,
     tempered_log_losses,
 )
+from dimpipe.learners.scoring.ranking import binned_counts, decision_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +48,7 @@ class Models:
     def logits(self, split: int, rows: Array, family: SubsetFamily) -> Array:
         """Models x classes x rows, by BLAS: the quicker way for one model, or a large one."""
         origin, constant, linear, centres, whitening = self.of_split(split)
-        whole = len(family.columns) == rows.shape[1]
-        rows = (rows if whole else rows[:, family.columns]) - origin
+        rows = _columns_of(family, rows) - origin
         logits = np.empty((*constant.shape, len(rows)))
         for model, columns in enumerate(family.members):
             own = rows if family.size == rows.shape[1] else rows[:, columns]
@@ -77,8 +71,7 @@ class Models:
         weights = np.zeros((len(family.members), len(family.columns)))
         linear, constant = self.linear[split], self.constant[split]
         weights[np.arange(len(weights))[:, None], family.members] = linear[:, 1] - linear[:, 0]
-        whole = len(family.columns) == rows.shape[1]
-        leads = weights @ ((rows if whole else rows[:, family.columns]) - self.origin[split]).T
+        leads = weights @ (_columns_of(family, rows) - self.origin[split]).T
         leads += constant[:, 1:] - constant[:, :1]
         return leads[:, None]
 
@@ -89,6 +82,10 @@ class Models:
             np.empty((0,) * axes) if part is None else np.ascontiguousarray(part[split])
             for part, axes in zip(parts, (1, 2, 3, 2, 4), strict=True)
         )
+
+
+def _columns_of(family: SubsetFamily, rows: Array) -> Array:
+    return rows if len(family.columns) == rows.shape[1] else rows[:, family.columns]
 
 
 FitModels = Callable[[Moments, Moments, SubsetFamily], Models]

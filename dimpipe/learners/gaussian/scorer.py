@@ -39,16 +39,9 @@ from dimpipe.learners.problem import (
     SubsetFamily,
     subset_families,
 )
-from dimpipe.learners.scoring.areas import (
-    EDGES,
-    binned_areas,
-    decision_values,
-    spread_sample,
-)
-from dimpipe.learners.scoring.logits import (
-    TEMPERATURES,
-)
+from dimpipe.learners.scoring.logits import TEMPERATURES
 from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
+from dimpipe.learners.scoring.ranking import EDGES, binned_areas, decision_values, spread_sample
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
 from dimpipe.storage.labels import is_long
@@ -199,11 +192,8 @@ class GaussianScorer:
     @property
     def _ranks_by_log_proba(self) -> bool:
         """Whether the areas of many classes are wanted, for which float32 holds enough digits."""
-        return (
-            self.problem.scoring in AUCS
-            and self.problem.probabilistic
-            and self.problem.n_classes > 2
-        )
+        problem = self.problem
+        return problem.scoring in AUCS and problem.probabilistic and problem.n_classes > 2
 
     def _subset_bytes(self, size: int) -> int:
         """The memory of one subset's models, and of any logits."""
@@ -272,16 +262,15 @@ class GaussianScorer:
             priors = trained / trained.sum(axis=1, keepdims=True)
             losses = summed(log_losses_of_block, priors).swapaxes(0, 1)
             values = -losses / tested.sum(axis=1)[:, None]
-            uncounted = np.full(values.shape[:2], np.nan)
-            return Scores(values if problem.tempered else values[..., 0], uncounted)
+            return Scores.uncounted(values if problem.tempered else values[..., 0], axes=2)
         if self._bins_areas:
             sample, probabilistic = spread_sample(rows), problem.probabilistic
             edges = [
                 np.sort(decision_values(logits_of(placed, sample, split), probabilistic))
                 for split in range(len(folds))
             ]
-            values = binned_areas(summed(binned_counts_of_block, probabilistic, edges)).T
-            return Scores(values, np.full(values.shape, np.nan))
+            counts = summed(binned_counts_of_block, probabilistic, edges)
+            return Scores.uncounted(binned_areas(counts).T, axes=2)
         outputs = log_proba_of if self._ranks_by_log_proba else logits_of
         blocks = summed(outputs_of_block, leads_of if self._ranks_by_leads else outputs)
         if self._ranks_by_log_proba:  # already log probabilities: do not normalize them again
@@ -290,5 +279,4 @@ class GaussianScorer:
         for split, parts in enumerate(zip(*blocks, strict=True)):
             (true, weights), logits = problem.tested_in(split), np.concatenate(parts, axis=2)
             by_split.append(problem.of_logits(logits, true, weights=weights).values)
-        values = np.column_stack(by_split)
-        return Scores(values, np.full(values.shape, np.nan))
+        return Scores.uncounted(np.column_stack(by_split), axes=2)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from dimpipe.arrays.core import Array
-from dimpipe.learners.knn.voting import count_votes, neighbor_targets, predict
+from dimpipe.learners.knn.scorer import count_votes, neighbor_targets, predict
 from dimpipe.neighbors import build_index
 
 

@@ -9,7 +9,6 @@ from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.engine.memory import fits
 from dimpipe.engine.session import reserving
 from dimpipe.learners.in_memory import InMemory, SplitValues
-from dimpipe.learners.knn.voting import compact_targets, count_votes, neighbor_targets, predict
 from dimpipe.learners.outputs import observed
 from dimpipe.learners.problem import FitError, LearningProblem, Scores, SubsetFamily
 from dimpipe.learners.scoring.metrics import BRIER, is_from_predictions
@@ -40,6 +39,39 @@ class KnnScorer(InMemory):
 
     def shared_bytes(self, size: int) -> int:
         return search_bytes(self.problem.rows.shape[0], size, self.n_neighbors, 0)
+
+
+def neighbor_targets(y: Array, neighbors: Array) -> Array:
+    """The neighbours' targets, with the last axis of `neighbors` first, where sums are quick."""
+    return y.take(np.moveaxis(neighbors, -1, 0))
+
+
+def compact_targets(y: Array, n_classes: int) -> Array:
+    """Class codes in the smallest type that holds them; or, with no classes, floats."""
+    return y.astype(np.min_scalar_type(n_classes) if n_classes else float)
+
+
+def count_votes(labels: Array) -> Array:
+    """For each neighbour, along the first axis, the number of votes that its class gets.
+
+    Unlike a table of counts by class, this takes no longer when there are many classes.
+    """
+    votes = np.zeros(labels.shape, np.min_scalar_type(len(labels)))
+    for label in labels:
+        votes += labels == label
+    return votes
+
+
+def predict(y: Array, n_classes: int, neighbors: Array) -> Array:
+    """The commonest class along the last axis of `neighbors`; or, with no classes, the mean.
+
+    A tied vote goes to the first class.
+    """
+    targets = neighbor_targets(y, neighbors)
+    if not n_classes:
+        return targets.mean(axis=0)
+    votes = count_votes(targets)
+    return np.where(votes == votes.max(axis=0), targets, n_classes).min(axis=0)
 
 
 def scored_from_votes(problem: LearningProblem) -> bool:

@@ -14,9 +14,9 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.problem import FitError, LearningProblem
-from dimpipe.learners.scoring.areas import binned_areas, binned_cells, decision_values
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
 from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
+from dimpipe.learners.scoring.ranking import binned_areas, binned_cells, decision_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Outputs:
 
 
 @dataclass(eq=False)
-class Tally:
+class JackknifeSums:
     """Of some test rows: sums without each part, if the scoring is made of sums; or the outputs."""
 
     present: Array
@@ -69,48 +69,48 @@ class Jackknife:
     edges: Array | None = None
     """For the area under a curve of many rows: those of its bins, as models x curves x edges."""
 
-    def tally_bytes(self, problem: LearningProblem) -> int:
+    def sums_bytes(self, problem: LearningProblem) -> int:
         if self.edges is not None:
             return 16 * self.n_parts * self.edges[0].size
         return 32 * self.n_parts * max(problem.n_classes, 1)
 
-    def tallies(
+    def sums(
         self, problem: LearningProblem, first: int, start: int, models: list[Outputs]
-    ) -> list[Tally]:
+    ) -> list[JackknifeSums]:
         """Of each model's outputs from test row `start` on."""
         stop = start + len(models[0].predicted)
         part, rows = self.part[start:stop].astype(np.intp), slice(first + start, first + stop)
         present = np.bincount(part, minlength=self.n_parts) > 0
         if self.edges is None and not is_made_of_sums(problem.scoring):
             values = (one.predicted if one.logits is None else one.logits for one in models)
-            return [Tally(present, outputs=[one.copy()]) for one in values]
+            return [JackknifeSums(present, outputs=[one.copy()]) for one in values]
         true, rest = problem.y[rows], partial(self._rest, part, weights_at(problem.weights, rows))
         ones = np.ones(len(true))
         if self.edges is not None:
             logits, size = np.array([one.logits for one in models]), 2 * self.edges.shape[2] + 2
             pairs = zip(decision_values(logits, problem.probabilistic), self.edges, strict=True)
             binned = ([rest(ones, at, size) for at in binned_cells(*one, true)] for one in pairs)
-            return [Tally(present, np.array(one)) for one in binned]
+            return [JackknifeSums(present, np.array(one)) for one in binned]
         if problem.scoring in OF_CLASSES:
             by_class = partial(rest, n_codes=problem.n_classes)
             n_true, guesses = by_class(ones, true), (one.predicted for one in models)
             counts = ([by_class(one == true, one), by_class(ones, one), n_true] for one in guesses)
-            return [Tally(present, np.array(one)) for one in counts]
+            return [JackknifeSums(present, np.array(one)) for one in counts]
         deviations = true.astype(float) - problem.y[first : first + 1]
         moments = [rest(ones), rest(deviations), rest(deviations**2)]
         losses = (rest(_losses(problem, one, true)) for one in models)
-        return [Tally(present, np.array([one, *moments])) for one in losses]
+        return [JackknifeSums(present, np.array([one, *moments])) for one in losses]
 
-    def error(self, problem: LearningProblem, first: int, tally: Tally) -> float:
+    def error(self, problem: LearningProblem, first: int, summed: JackknifeSums) -> float:
         """NaN if all rows are in one part, or the scoring has no value without some part."""
-        if np.count_nonzero(tally.present) < 2:
+        if np.count_nonzero(summed.present) < 2:
             return math.nan
-        if tally.outputs:
+        if summed.outputs:
             try:
-                return _spread(self._rescored(problem, first, tally))
+                return _spread(self._rescored(problem, first, summed))
             except FitError:
                 return math.nan
-        rest = tally.sums[:, tally.present]
+        rest = summed.sums[:, summed.present]
         if problem.scoring in AUCS:
             return _spread(binned_areas(rest.reshape(*rest.shape[:2], -1, 2).swapaxes(0, 1)))
         if problem.scoring in OF_CLASSES:
@@ -146,13 +146,13 @@ class Jackknife:
         own = np.bincount(part * n_codes + codes, weighted(terms, self._left_out(weights)), size)
         return np.bincount(codes, weighted(terms, weights), n_codes) - own.reshape(-1, n_codes)
 
-    def _rescored(self, problem: LearningProblem, first: int, tally: Tally) -> Array:
-        values = np.concatenate(tally.outputs, axis=-1)
+    def _rescored(self, problem: LearningProblem, first: int, summed: JackknifeSums) -> Array:
+        values = np.concatenate(summed.outputs, axis=-1)
         part, rows = self.part[:], slice(first, first + values.shape[-1])
         true, weights = problem.y[rows], weights_at(problem.weights, rows)
         score = problem.of_predictions if values.ndim == 1 else problem.of_logits
         scores, left_out = [], self._left_out(weights)
-        for number in np.flatnonzero(tally.present):
+        for number in np.flatnonzero(summed.present):
             rest = None if weights is None else weights - weighted(part == number, left_out)
             kept = part != number if rest is None else rest > 0
             found = score(values[None, ..., kept], true[kept], weights=weights_at(rest, kept))

@@ -54,12 +54,9 @@ class Filter(UsesTarget):
     """-1 if a lower value is better. `rank` and `subset_scorer` give the value times this."""
     passes: ClassVar[int] = 1
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
-        raise NotImplementedError
-
-    def rank_for(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         """The ranking from which so many columns will be kept."""
-        return self.rank(labelled, seed)
+        raise NotImplementedError
 
     def nests(self) -> bool:
         """Whether its ranking is the same for every size."""

@@ -59,7 +59,7 @@ class _Distance(Filter):
     def needs_numbers(self, labelled: LabelledData) -> bool:
         return True
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         shrinkage, classes = self._shrinkage(labelled), self._grouping(labelled, 1).full_moments()
         alone = Moments(classes.count, classes.mean[..., None], classes.scatter[..., None, None])
         if shrinkage is not None:

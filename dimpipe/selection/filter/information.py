@@ -150,7 +150,7 @@ class _Contingency(Binned):
         """About how much one row can add to a score."""
         return 1 / label_counts.sum()
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         bins, _ = self._binned(labelled, seed)
         scores = self.score_tables(self._counts(labelled, bins))
         return Ranking(scores, order=best_first(scores - self._handicaps(labelled)))

@@ -38,7 +38,7 @@ class Relief(Filter, title="relief"):
     def needs_numbers(self, labelled: LabelledData) -> bool:
         return True
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         y = labelled.y[:]
         starts = range(0, len(y), _QUERIES_PER_TASK)
         x = as_dense(

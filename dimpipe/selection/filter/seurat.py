@@ -168,7 +168,7 @@ class Seurat(_Variability, title="seurat"):
     their mean score. One pass.
     """
 
-    def rank_for(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         data = labelled.dataset
         # The logarithm is to be undone, so a pending one is never taken.
         unlogged, batch_scores = before(data, Logarithm, most=1), []
@@ -204,7 +204,7 @@ class SeuratV3(_Variability, title="seurat_v3"):
 
     passes = 2
 
-    def rank_for(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         data = before(labelled.dataset, Scaling, Logarithm)
         scores = np.array([one for some in self._by_pass(data) for one in _capped_variances(some)])
         ranks = np.argsort([best_first(one) for one in scores], axis=1)

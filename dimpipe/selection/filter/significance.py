@@ -37,6 +37,7 @@ _LEEWAY = 5
 _FALSE_SCORING = 0.01
 # Keeps the two weights of a class apart, if all its rows weigh the same.
 _LEAST_EXCESS = 1e-9
+_ONE_COLUMN = Variables(np.arange(2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,42 +94,48 @@ class Association:
     """That share among the effective rows, which the remaining fields describe too."""
     products: Array
     n_rows: float
-    class_counts: Array | None = None
-    numeric_target: HigherMoments | None = None
-    weighted_classes: _WeightedClasses | None = None
-    variables: Variables = field(kw_only=True)
-    totals: Array = field(kw_only=True)
+    totals: Array
     """The weight of each class, or of all rows, as a column; with gaps, one for each feature."""
+    class_counts: Array | None = None
+    weighted_classes: _WeightedClasses | None = None
+    numeric_target: HigherMoments | None = None
+    variables: Variables = _ONE_COLUMN
     categories: dict[int, Levels] = field(default_factory=dict)
     """Those that vary, by their numbers among the variables."""
 
     @classmethod
     def of(cls, labelled: LabelledData) -> Self:
-        of_features = cls._of_classes if labelled.n_classes else cls._of_numbers
-        return of_features(labelled, Variables.of(labelled.dataset))._by_variable()
+        data, y, weights = labelled.dataset, labelled.y, labelled.weights
+        sizes, variables = ClassSums.of(y, weights, labelled.n_classes), Variables.of(data)
+        if labelled.n_classes:
+            columns = higher_moments(data, y, labelled.n_classes, unweighted_too=not sizes.whole)
+            return cls.of_classes(columns, sizes)._by_variable(variables)
+        target = HigherMoments.of_vector(y, weights)
+        y = mapped_labels(partial(_standardized, target.mean[0], target.std[0] or np.inf), y)
+        total, n_rows = sizes.totals[0], sizes.effective_size
+        if not sizes.whole:
+            # The rows are worth fewer still if the heavy ones have extreme targets.
+            n_rows = min(n_rows, total**2 / sum_bands(_squared_products, y, weights))
+        of_features = cls.of_numbers(higher_moments(data, y, 0), target, total, n_rows)
+        return of_features._by_variable(variables)
 
-    def _by_variable(self) -> Self:
+    def _by_variable(self, variables: Variables) -> Self:
         """With the indicators of each category taken together."""
-        first, categories = self.variables.first, {}
+        first, categories = variables.first, {}
         r_squared, tested = self.r_squared[first], self.tested[first]
         counts = np.array([self.n_rows]) if self.class_counts is None else self.class_counts
-        for variable, indicators in self.variables.categories():
+        for variable, indicators in variables.categories():
             levels = Levels.of(self.columns, self.products, indicators, counts)
             if axes := min(max(len(levels.counts) - 1, 0), self._target_degrees):
                 categories[variable] = levels
                 share = min(levels.statistic / self.n_rows / axes, 1)
                 r_squared[variable] = tested[variable] = share
-        return replace(self, r_squared=r_squared, tested=tested, categories=categories)
+        return replace(
+            self, r_squared=r_squared, tested=tested, variables=variables, categories=categories
+        )
 
     @classmethod
-    def _of_classes(cls, labelled: LabelledData, variables: Variables) -> Self:
-        y, weights, n_classes = labelled.y, labelled.weights, labelled.n_classes
-        sizes = ClassSums.of(y, weights, n_classes)
-        columns = higher_moments(labelled.dataset, y, n_classes, unweighted_too=not sizes.whole)
-        return cls.of_classes(columns, sizes, variables)
-
-    @classmethod
-    def of_classes(cls, columns: HigherMoments, sizes: ClassSums, variables: Variables) -> Self:
+    def of_classes(cls, columns: HigherMoments, sizes: ClassSums) -> Self:
         counts, sums = sizes.totals, columns.products
         r_squared = tested = _share_between(sums, counts)
         classes = None
@@ -138,53 +145,17 @@ class Association:
             means -= counts @ means / counts.sum()
             sums = np.multiply(means, counts[:, None], out=means)
             tested = _share_between(sums, counts)
-        return cls(
-            columns,
-            r_squared,
-            tested,
-            sums,
-            counts.sum(),
-            counts,
-            None,
-            classes,
-            variables=variables,
-            totals=sizes.totals[:, None],
-        )
-
-    @classmethod
-    def _of_numbers(cls, labelled: LabelledData, variables: Variables) -> Self:
-        y, weights = labelled.y, labelled.weights
-        sizes, moments = ClassSums.of(y, weights, 0), HigherMoments.of_vector(y, weights)
-        y = mapped_labels(partial(_standardized, moments.mean[0], moments.std[0] or np.inf), y)
-        columns, total = higher_moments(labelled.dataset, y, 0), sizes.totals[0]
-        n_rows = sizes.effective_size
-        if not sizes.whole:
-            # The rows are worth fewer still if the heavy ones have extreme targets.
-            n_rows = min(n_rows, total**2 / sum_bands(_squared_products, y, weights))
-        return cls.of_numbers(columns, moments, total, n_rows, variables)
+        totals = sizes.totals[:, None]
+        return cls(columns, r_squared, tested, sums, counts.sum(), totals, counts, classes)
 
     @classmethod
     def of_numbers(
-        cls,
-        columns: HigherMoments,
-        target: HigherMoments,
-        total: float,
-        n_rows: float,
-        variables: Variables,
+        cls, columns: HigherMoments, target: HigherMoments, total: float, n_rows: float
     ) -> Self:
-        correlations = columns.products / total
-        r_squared = np.minimum(correlations[0] ** 2, 1)
-        return cls(
-            columns,
-            r_squared,
-            r_squared,
-            correlations * n_rows,
-            n_rows,
-            None,
-            target,
-            variables=variables,
-            totals=np.array([[total]]),
-        )
+        """`total` is the rows' weight, and `n_rows` their effective number."""
+        correlations, totals = columns.products / total, np.array([[total]])
+        r_squared, products = np.minimum(correlations[0] ** 2, 1), correlations * n_rows
+        return cls(columns, r_squared, r_squared, products, n_rows, totals, numeric_target=target)
 
     @property
     def rows_tested(self) -> Array:

@@ -161,7 +161,7 @@ class FilterSelector(SearchingSelector):
         if criterion.uses_bins(labelled):
             self.n_samples_binned_ = edge_rows(CodedData.of(labelled).dataset)
         if self._ranks():
-            ranking = criterion.rank_for(labelled, self._sizes(data)[1], seed)
+            ranking = criterion.rank(labelled, self._sizes(data)[1], seed)
             self._keep_best(data, labelled.dataset, ranking)
         else:
             scorer = criterion.subset_scorer(labelled, seed, _auto_size(parameters))

@@ -34,7 +34,7 @@ class Tree(Filter, title="tree"):
     def needs_numbers(self, labelled: LabelledData) -> bool:
         return True
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         rows, y = labelled.rows.unscaled(), labelled.y[:]
         if rows.sparse:
             x = gather_sparse(rows)[0].tocsc()

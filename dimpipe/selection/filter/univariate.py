@@ -12,10 +12,9 @@ from dimpipe.learners.scoring.metrics import ratio
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.params import Fraction, doc
 from dimpipe.selection.filter.criterion import Filter, Ranking
-from dimpipe.selection.filter.gaps import GappyData
+from dimpipe.selection.filter.gaps import GappyData, association_of
 from dimpipe.selection.filter.higher_moments import plan_higher_moments
 from dimpipe.selection.filter.markers import Markers
-from dimpipe.selection.filter.present import association_of
 from dimpipe.selection.filter.significance import DEFAULT_FDR
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.moments import column_moments, plan_column_moments
@@ -27,7 +26,7 @@ class Variance(Filter, title="variance"):
     supervised = False
     takes_weights = True
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         data = labelled.dataset
         moments = column_moments(data)
         variances = moments.variance
@@ -53,7 +52,7 @@ class _FromAssociation(Filter):
 class Correlation(_FromAssociation, title="correlation"):
     """The size of Pearson's correlation with the target; for classes, the correlation ratio."""
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         association = association_of(labelled)
         return association.ranking(np.sqrt(association.r_squared), np.sqrt)
 
@@ -61,7 +60,7 @@ class Correlation(_FromAssociation, title="correlation"):
 class Cosine(_FromAssociation, title="cosine"):
     """The size of the cosine with the target; for classes, with the nearest class's indicator."""
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         association = association_of(labelled)
         columns, counts = association.columns, association.totals
         target = association.numeric_target
@@ -103,7 +102,7 @@ class FTest(_Test, title="f_test"):
 
     has_markers = True
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         association = association_of(labelled)
         ranking = association.ranking(association.f_statistics(), association.numeric_f, self.fdr)
         if not labelled.n_classes:
@@ -118,7 +117,7 @@ class Chi2(_Test, title="chi2"):
 
     only = "classification"
 
-    def rank(self, labelled: LabelledData, seed: int) -> Ranking:
+    def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         data, association = labelled.dataset, association_of(labelled)
         columns = association.columns
         if (columns.minimum < 0).any():
