@@ -183,7 +183,7 @@ def fidelity(
         TRUSTWORTHINESS: chance_trustworthiness(len(rows)),
         RECONSTRUCTION: float(((std / scale) ** 2).sum()),
     }
-    return map_tasks(_measures, shared, sizes, label="judging held-out rows"), baseline
+    return map_tasks(_measures, shared, sizes, label="scoring held-out rows"), baseline
 
 
 def _gathered(data: Dataset, positions: Array) -> Array:

@@ -31,7 +31,7 @@ from dimpipe.learners.outputs import Observer
 from dimpipe.learners.problem import LearningProblem
 from dimpipe.learners.scoring.baseline import baseline
 from dimpipe.learners.scoring.jackknife import Jackknife
-from dimpipe.learners.scoring.metrics import OVER_CLASSES
+from dimpipe.learners.scoring.metrics import CLASS_AVERAGES
 from dimpipe.selection.variables import Variables
 from dimpipe.stats.columns import StackedRows
 from dimpipe.storage.labels import span_of
@@ -187,7 +187,7 @@ class SplitScorer:
         folds = _single_split(split.train, split.test)
         problem = learner.problem(rows, split.target, folds, self.scoring, self.seed)
         # Scorings that average over classes were checked by `of`, on all the folds together.
-        if self.scoring not in OVER_CLASSES:
+        if self.scoring not in CLASS_AVERAGES:
             problem.check_folds()
         jackknife, write = self._jackknife(split.test), None
         for stored in self.predictions:

@@ -21,7 +21,7 @@ from dimpipe.learners.linear.least_squares import LeastSquares
 from dimpipe.learners.linear.logistic import LogisticScorer
 from dimpipe.learners.linear.sparse_ridge import SparseRidge
 from dimpipe.learners.problem import LearningProblem, Scorer, Scores
-from dimpipe.learners.scoring.metrics import BRIER, OF_ERRORS, SQUARED_ERROR
+from dimpipe.learners.scoring.metrics import BRIER, FROM_ERRORS, SQUARED_ERROR
 from dimpipe.learners.target import Target
 from dimpipe.learners.third_party import Estimator, is_estimator
 from dimpipe.params import Count, OneOf, doc, expecting
@@ -60,7 +60,7 @@ class Linear(Learner, title="linear"):
 
         alpha, standardize = self.penalty
         model: Any = linear_model.LinearRegression()
-        if problem.n_classes and problem.scoring not in OF_ERRORS:
+        if problem.n_classes and problem.scoring not in FROM_ERRORS:
             solver = "auto" if alpha else "svd"
             model = linear_model.RidgeClassifier(alpha, solver=solver, tol=_SPARSE_TOLERANCE)
         elif alpha:
@@ -72,7 +72,7 @@ class Linear(Learner, title="linear"):
         return SparseRidge(problem, *self.penalty) if self.penalty[0] else None
 
     def fast_scorer(self, problem: LearningProblem) -> Scorer | None:
-        if problem.scoring in OF_ERRORS:
+        if problem.scoring in FROM_ERRORS:
             return LeastSquares(problem, *self.penalty)
         if problem.n_classes:
             return GaussianScorer(problem, partial(fit_ridge, *self.penalty))

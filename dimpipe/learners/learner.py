@@ -17,9 +17,9 @@ from dimpipe.learners.native import takes_sparse
 from dimpipe.learners.problem import LearningProblem, Scorer, Scores
 from dimpipe.learners.refit import Refit
 from dimpipe.learners.scoring.metrics import (
+    BINARY_SCORINGS,
     BRIER,
     LOG_LOSS,
-    OF_ONE_CLASS,
     SILHOUETTE,
     SQUARED_ERROR,
     WITHOUT_WEIGHTS,
@@ -99,8 +99,8 @@ class Learner(UsesTarget):
         self,
         target: Target | None,
         folds: Folds,
-        rivals: Sequence["Learner"] = (),
-        weights: Array | None = None,
+        rivals: Sequence["Learner"],
+        weights: Array | None,
     ) -> str:
         """The default scoring to report: one that a constant guess cannot win.
 
@@ -124,7 +124,7 @@ class Learner(UsesTarget):
 
     def check_scoring(self, target: Target | None, scoring: str) -> None:
         classes = [] if target is None or target.classes is None else target.classes.tolist()
-        if scoring in OF_ONE_CLASS and (len(classes) > 2 or 1 not in classes):
+        if scoring in BINARY_SCORINGS and (len(classes) > 2 or 1 not in classes):
             raise JobError(
                 f'"scoring: {scoring}" is for two classes of which one is 1, but the target has '
                 f'{listing(classes)}. Use "{scoring}_macro", or recode the target.'

@@ -26,12 +26,12 @@ from dimpipe.learners.scoring.metrics import (
     AUCS,
     AVERAGE_PRECISION,
     BRIER,
+    CLASS_AVERAGES,
+    FROM_COUNTS,
+    FROM_ERRORS,
     LOG_LOSS,
-    NEED_VARIETY,
-    OF_CLASSES,
-    OF_ERRORS,
-    OVER_CLASSES,
     SILHOUETTE,
+    UNDEFINED_IF_CONSTANT,
     ClassCounts,
 )
 from dimpipe.learners.scoring.ranking import average_precision, roc_auc
@@ -186,10 +186,10 @@ class LearningProblem(LabelledData):
 
     def check_folds(self) -> None:
         """Refuse folds on which the scoring is undefined, where scikit-learn gives a constant."""
-        if self.scoring not in (*NEED_VARIETY, *OVER_CLASSES, SILHOUETTE):
+        if self.scoring not in (*UNDEFINED_IF_CONSTANT, *CLASS_AVERAGES, SILHOUETTE):
             return
         # An area is 0.5 on a fold of one class, which changes no ranking of subsets.
-        tolerant = self.scoring in OVER_CLASSES or (self.by_default and self.scoring in AUCS)
+        tolerant = self.scoring in CLASS_AVERAGES or (self.by_default and self.scoring in AUCS)
         enough = any if tolerant else all
         if enough(map(self._scorable, self.folds.test)):
             return
@@ -233,13 +233,13 @@ class LearningProblem(LabelledData):
         return Scores(getattr(counts, self.scoring)(), counts.true_positives.sum(-1))
 
     def of_errors(self, errors: Array, squares: Array, rows: Array) -> Scores:
-        values = OF_ERRORS[self.scoring](np.maximum(errors, 0), squares, rows)
+        values = FROM_ERRORS[self.scoring](np.maximum(errors, 0), squares, rows)
         return Scores(values, np.full(values.shape, np.nan))
 
     def of_predictions(self, predicted: Array, true: Array, weights: Array | None = None) -> Scores:
         """Scores of one split, from a row of predictions for each subset."""
         if not self.n_classes:
-            if self.scoring not in OF_ERRORS:
+            if self.scoring not in FROM_ERRORS:
                 return self._by_sklearn(predicted, true, weights)
             errors = weighted((predicted - true) ** 2, weights).sum(axis=1)
             rows = np.asarray(total_weight(weights, len(true)))
@@ -254,7 +254,7 @@ class LearningProblem(LabelledData):
         self, logits: Array, true: Array, priors: Array | None = None, weights: Array | None = None
     ) -> Scores:
         """Scores of one split, from subsets x classes x rows. Tempering needs the priors."""
-        if self.scoring in OF_CLASSES:
+        if self.scoring in FROM_COUNTS:
             return self.of_predictions(logits.argmax(axis=1), true, weights)
         rows = total_weight(weights, len(true))
         if self.tempered:
@@ -279,7 +279,7 @@ class LearningProblem(LabelledData):
 
         `trained` marks the classes that had training rows.
         """
-        if self.scoring not in OF_ERRORS:
+        if self.scoring not in FROM_ERRORS:
             logits = np.where(trained[:, None], fitted, -np.inf)
             return self.of_logits(logits, true, weights=weights)
         errors = fitted - (true == np.arange(self.n_classes)[:, None])

@@ -28,8 +28,8 @@ from dimpipe.learners.scoring.metrics import (
     AUCS,
     AVERAGE_PRECISION,
     BRIER,
+    FROM_ERRORS,
     LOG_LOSS,
-    OF_ERRORS,
     is_from_predictions,
 )
 from dimpipe.stats.sampling import draw_rows
@@ -116,7 +116,7 @@ def fit_model(
     classes = None if problem.target is None else problem.target.classes
     if y is not None and classes is not None:
         # The estimator sees the user's own labels, which its parameters may name.
-        y = np.eye(len(classes))[y] if problem.scoring in OF_ERRORS else classes[y]
+        y = np.eye(len(classes))[y] if problem.scoring in FROM_ERRORS else classes[y]
     keywords = declare_categories(model, categories)
     if weights is not None:
         keywords |= dict.fromkeys(weight_parameters(model) or (), weights)
@@ -130,7 +130,7 @@ def score_fitted(model: Any, problem: LearningProblem, split: SplitValues, test:
         return score_clusters(model, test, test, problem.seed, problem.observer)
     assert split.y_train is not None and split.y_test is not None
     classes, weights = problem.target.classes, split.test_weights
-    if classes is not None and problem.scoring in OF_ERRORS:
+    if classes is not None and problem.scoring in FROM_ERRORS:
         trained = np.bincount(split.y_train, minlength=len(classes)) > 0
         return problem.of_indicators(model.predict(test).T[None], split.y_test, trained, weights)
     if is_from_predictions(problem.scoring):
@@ -156,7 +156,7 @@ def _score_observed(
         return score_fitted(model, problem, split, test)
     assert split.y_train is not None and split.y_test is not None
     classes, predicted = problem.target.classes, np.asarray(model.predict(test))
-    if classes is not None and problem.scoring in OF_ERRORS:
+    if classes is not None and problem.scoring in FROM_ERRORS:
         return observed(problem, score_fitted(model, problem, split, test), predicted.T[None])
     values = predicted = predicted.reshape(1, test.shape[0])
     if classes is not None:

@@ -18,8 +18,8 @@ from dimpipe.engine.rows import cheapest_access, stays_sparse
 from dimpipe.errors import BudgetError, DataError
 from dimpipe.params import Count, Fraction, Natural, doc, mistake_at
 from dimpipe.preprocessing.filter_rows import Share
-from dimpipe.stats.by_column import reduce_by_column
 from dimpipe.stats.calls import are_calls, call_sums, with_sums
+from dimpipe.stats.column_stats import reduce_by_column
 from dimpipe.stats.correlated import correlated, counts_bits, first_of_each, plan_correlated
 from dimpipe.stats.majority import majority_footprint, majority_shares
 from dimpipe.units import counted

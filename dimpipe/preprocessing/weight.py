@@ -17,7 +17,7 @@ from dimpipe.engine.rows import cheapest_access, stays_sparse
 from dimpipe.errors import DataError, suggestion
 from dimpipe.params import doc, expecting
 from dimpipe.preprocessing.rowwise import plan_without_pass
-from dimpipe.stats.by_column import reduce_by_column
+from dimpipe.stats.column_stats import reduce_by_column
 
 _Positive = Annotated[float, Field(gt=0)]
 

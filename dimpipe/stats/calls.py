@@ -10,8 +10,7 @@ from dimpipe.arrays.moments import Moments
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
-from dimpipe.stats.by_column import reduce_by_column
-from dimpipe.stats.column_stats import count_marks
+from dimpipe.stats.column_stats import count_marks, reduce_by_column
 from dimpipe.storage.calls import NO_CALL, Calls, narrow_form
 
 # Any edit makes a new dataset, so these cannot go stale.

@@ -1,9 +1,9 @@
-"""The pass that counts each column's missing values, and finds its range and sum."""
+"""Passes that find a few numbers for each column, such as its gaps, range and sum."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.rows import cheapest_access, stays_sparse
-from dimpipe.stats.by_column import by_columns
 from dimpipe.storage.source import Axis
 
 
@@ -68,6 +67,31 @@ class ColumnStats:
         np.fmin(self.lowest, other.lowest, out=self.lowest)
         np.fmax(self.highest, other.highest, out=self.highest)
         return self
+
+
+def reduce_by_column(
+    data: Dataset, summarize: Callable[[Block], Any], footprint: Footprint, *, label: str
+) -> Array:
+    """Numbers x columns, read as the layout allows. A block's summary converts to such an array."""
+    if cheapest_access(data, footprint).axis is Axis.ROWS:
+        return np.asarray(reduce_blocks(data, summarize, footprint, label=label))
+    return by_columns(data, summarize, footprint, label)
+
+
+def by_columns(
+    data: Dataset, summarize: Callable[[Block], Any], footprint: Footprint, label: str
+) -> Array:
+    """As `reduce_by_column`, from blocks of whole columns."""
+    of_columns = partial(_of_columns, summarize)
+    pieces = reduce_blocks(data, of_columns, footprint, label=label, axis=Axis.COLUMNS)
+    numbers = np.empty((len(pieces[0][1]), data.shape[1]))
+    for columns, piece in pieces:
+        numbers[:, columns] = piece
+    return numbers
+
+
+def _of_columns(summarize: Callable[[Block], Any], block: Block) -> list[tuple[Any, Array]]:
+    return [(block.columns, np.asarray(summarize(block)))]
 
 
 def column_stats_footprint(data: Dataset) -> Footprint:

@@ -14,7 +14,7 @@ from dimpipe.arrays.core import FLOAT64, Array
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.engine.memory import Footprint
-from dimpipe.stats.by_column import reduce_by_column
+from dimpipe.stats.column_stats import reduce_by_column
 
 
 def majority_footprint(data: Dataset) -> Footprint:

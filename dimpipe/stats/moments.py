@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -57,25 +58,15 @@ def scatter_moments(data: Dataset, precision: DType = FLOAT64) -> Moments:
     data = as_sparse(data)
     # It is cheaper to shift and scale the moments once than every block.
     stored = replace(data, view=replace(data.view, shift=None, scale=None))
-    summarize = _sparse_scatter if scatters_sparsely(data) else partial(_scatter, precision)
+    summarize = methodcaller("moments", precision)
     if scatters_by_strips(data):
-        summarize = partial(_sparse_scatter, strips=precision)
+        summarize = methodcaller("sparse_moments", precision)
+    elif scatters_sparsely(data):
+        summarize = methodcaller("sparse_moments")
     footprint = scatter_footprint(data, precision)
     moments = reduce_blocks(stored, summarize, footprint, label="covariance")
     with np.errstate(over="ignore", invalid="ignore"):
         return check_range(data, moments.rescaled(data.view.shift, data.view.scale))
-
-
-def _scatter(precision: DType, block: Block) -> Moments:
-    return block.moments(precision)
-
-
-def _variances(block: Block) -> Moments:
-    return block.column_moments()
-
-
-def _sparse_scatter(block: Block, strips: DType | None = None) -> Moments:
-    return block.sparse_moments(strips)
 
 
 def plan_column_moments(data: Dataset) -> Access:
@@ -88,7 +79,8 @@ def column_moments(data: Dataset) -> Moments:
         return check_range(data, data.moments)
     footprint, label = _column_footprint(data), "means and variances"
     if plan_column_moments(data).axis is Axis.ROWS:
-        return check_range(data, reduce_blocks(data, _variances, footprint, label=label))
+        summarize = methodcaller("column_moments")
+        return check_range(data, reduce_blocks(data, summarize, footprint, label=label))
     pieces = reduce_blocks(data, _column_piece, footprint, label=label, axis=Axis.COLUMNS)
     return join_columns(data, pieces)
 

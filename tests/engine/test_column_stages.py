@@ -10,7 +10,7 @@ import dimpipe
 from dimpipe import PCA, DimpipeError, Impute, Log1p, Normalize
 from dimpipe.base.inputs import as_dataset
 from dimpipe.engine.memory import Footprint
-from dimpipe.stats.by_column import by_columns
+from dimpipe.stats.column_stats import by_columns
 from dimpipe.storage.source import Axis
 
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import dimpipe
 from dimpipe.errors import JobError
-from dimpipe.evaluation import nested
+from dimpipe.evaluation import cross_validate
 from dimpipe.evaluation.stability import shared_rows
 from dimpipe.learners.folds import Labels
 from dimpipe.learners.splitters import Given, Shuffled
@@ -184,13 +184,14 @@ def test_a_nested_choice_keeps_the_rules_of_the_outer_folds(tmp_path, monkeypatc
         "test": {"test": str(tmp_path / "test.csv")},
         "holdout": {"test": 0.3},
     }.get(kind, {})
-    inner_splits, fit_tree = [], nested.fit_tree
+    inner_splits, fit_tree = [], cross_validate.fit_tree
 
-    def noting(tree, splits, *rest):
-        inner_splits.append([splits.split(at) for at in range(len(splits))])
-        return fit_tree(tree, splits, *rest)
+    def noting(tree, splits, scorer, parallel):
+        if not scorer.predictions:  # only the outer splits store any
+            inner_splits.append([splits.split(at) for at in range(len(splits))])
+        return fit_tree(tree, splits, scorer, parallel)
 
-    monkeypatch.setattr(nested, "fit_tree", noting)
+    monkeypatch.setattr(cross_validate, "fit_tree", noting)
     source = {} if kind == "dates" else {"groups": "site"}
     sweep = {"select_filter.n_features": [1, 2]}
     result = run(tmp_path, frame, source=source, sweep=sweep, nested=True, **section)

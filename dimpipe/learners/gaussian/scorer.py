@@ -40,7 +40,7 @@ from dimpipe.learners.problem import (
     subset_families,
 )
 from dimpipe.learners.scoring.logits import TEMPERATURES
-from dimpipe.learners.scoring.metrics import AUCS, LOG_LOSS, OF_CLASSES
+from dimpipe.learners.scoring.metrics import AUCS, FROM_COUNTS, LOG_LOSS
 from dimpipe.learners.scoring.ranking import EDGES, binned_areas, decision_values, spread_sample
 from dimpipe.stats.columns import StackedRows, Subset
 from dimpipe.stats.grouped import Grouping, GroupMoments
@@ -144,7 +144,7 @@ class GaussianScorer:
     def _footprint(self, size: int) -> Footprint:
         """Of a pass that tests models on subsets of this size."""
         counts = _MODEL_BYTES // 8
-        line = 24 + (24 if self.problem.scoring in OF_CLASSES else 48) * self.problem.n_classes
+        line = 24 + (24 if self.problem.scoring in FROM_COUNTS else 48) * self.problem.n_classes
         held = 2 * self._part_and_class.nbytes + self._kept_bytes + self._grouping(size).working
         if self._bins_areas:
             counts = max(self._logit_bytes, _MODEL_BYTES // 2)
@@ -163,7 +163,7 @@ class GaussianScorer:
     def _logit_bytes(self) -> int:
         """What one subset's logits take, if the scoring needs them all at once; or its bins."""
         problem = self.problem
-        if problem.scoring in OF_CLASSES or problem.scoring == LOG_LOSS:
+        if problem.scoring in FROM_COUNTS or problem.scoring == LOG_LOSS:
             return 0
         if self._bins_areas:
             curves = problem.n_classes if problem.n_classes > 2 else 1
@@ -255,7 +255,7 @@ class GaussianScorer:
             of_block = partial(summarize, *more, folds, problem.y, placed)
             return rows.reduce(of_block, footprint, "testing subsets")
 
-        if problem.scoring in OF_CLASSES:
+        if problem.scoring in FROM_COUNTS:
             true_positives, n_predicted = summed(class_counts_of_block).transpose(2, 1, 0, 3)
             return problem.of_classes(true_positives, n_predicted, tested)
         if problem.scoring == LOG_LOSS:

@@ -95,9 +95,9 @@ class _SharedStart:
     """
 
     def __init__(self, base: Objective, weights: Array, columns: Array) -> None:
-        self.gradient, chances = base.gradient(weights)
-        self.curvature, spread = base.curvature(chances), base.spreads(chances)[0]
-        self.slopes = np.dot(columns, base.errors(chances)[0])
+        self.gradient, proba = base.gradient(weights)
+        self.curvature, spread = base.curvature(proba), base.spreads(proba)[0]
+        self.slopes = np.dot(columns, base.errors(proba)[0])
         self.links = np.dot(columns, (base.design * spread).T)
         self.own = np.einsum("ij,ij,j->i", columns, columns, spread)
 

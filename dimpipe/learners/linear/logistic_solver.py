@@ -39,10 +39,10 @@ def indicators(codes: Array, classes: int, dtype: type = float) -> Array:
     return (codes == np.arange(classes == 2, classes)[:, None]).astype(dtype)
 
 
-def log_losses(chances: Array, truth: Array) -> Array:
-    right = np.einsum("k...,k...->...", chances, truth)
-    if len(chances) == 1:
-        right += (1 - chances[0]) * (1 - truth[0])
+def log_losses(proba: Array, truth: Array) -> Array:
+    right = np.einsum("k...,k...->...", proba, truth)
+    if len(proba) == 1:
+        right += (1 - proba[0]) * (1 - truth[0])
     return -np.log(np.maximum(right, 1e-300))
 
 
@@ -54,29 +54,29 @@ class Objective:
     penalty: Array
     row_weights: Array | None = None
 
-    def errors(self, chances: Array) -> Array:
+    def errors(self, proba: Array) -> Array:
         """The slope of each row's loss in its logits."""
-        return weighted(chances - self.truth, self.row_weights)
+        return weighted(proba - self.truth, self.row_weights)
 
-    def spreads(self, chances: Array) -> Array:
+    def spreads(self, proba: Array) -> Array:
         """The curvature of each row's loss in each of its logits."""
-        return weighted(chances * (1 - chances), self.row_weights)
+        return weighted(proba * (1 - proba), self.row_weights)
 
     def gradient(self, weights: Array) -> tuple[Array, Array]:
-        chances = probabilities(weights @ self.design)
+        proba = probabilities(weights @ self.design)
         # Unlike `@`, `dot` lets other threads run even when its result is small.
-        slopes = np.dot(self.errors(chances), self.design.T)
-        return (slopes + self.penalty * weights).ravel(), chances
+        slopes = np.dot(self.errors(proba), self.design.T)
+        return (slopes + self.penalty * weights).ravel(), proba
 
-    def curvature(self, chances: Array) -> Array:
-        outputs, width = len(chances), len(self.design)
+    def curvature(self, proba: Array) -> Array:
+        outputs, width = len(proba), len(self.design)
         if outputs == 1:
-            scaled = self.design * np.sqrt(self.spreads(chances))
+            scaled = self.design * np.sqrt(self.spreads(proba))
             hessian = np.dot(scaled, scaled.T)
         else:
             roots = None if self.row_weights is None else np.sqrt(self.row_weights)
             design = weighted(self.design, roots)
-            scaled = (chances[:, None] * design).reshape(outputs * width, -1)
+            scaled = (proba[:, None] * design).reshape(outputs * width, -1)
             hessian, own = -np.dot(scaled, scaled.T), np.dot(scaled, design.T)
             for start in range(0, outputs * width, width):
                 hessian[start : start + width, start : start + width] += own[start : start + width]
@@ -87,8 +87,8 @@ class Objective:
         if weights.size > MOST_NEWTON_WEIGHTS:
             return self._quasi_newton(weights)
         if start is None:
-            gradient, chances = self.gradient(weights)
-            start = gradient, self.curvature(chances)
+            gradient, proba = self.gradient(weights)
+            start = gradient, self.curvature(proba)
         gradient, inverse = start[0], np.linalg.inv(start[1])
         length, fresh = 1.0, True
         for _ in range(_MOST_STEPS):
@@ -96,34 +96,34 @@ class Objective:
             size, trial = gradient @ step, weights - length * step.reshape(weights.shape)
             if size < _CONVERGED:
                 return trial
-            new_gradient, new_chances = self.gradient(trial)
+            new_gradient, new_proba = self.gradient(trial)
             new_size = new_gradient @ inverse @ new_gradient
             if length == 1 and new_size < _QUICK_DESCENT * size and new_size**2 < _CONVERGED * size:
                 return trial - (inverse @ new_gradient).reshape(weights.shape)
             if new_size < size:
-                weights, gradient, chances = trial, new_gradient, new_chances
+                weights, gradient, proba = trial, new_gradient, new_proba
                 length, fresh = 1.0, False
             elif fresh:
                 length /= 2
             if not fresh and not new_size < _QUICK_DESCENT * size:
-                inverse, fresh = np.linalg.inv(self.curvature(chances)), True
+                inverse, fresh = np.linalg.inv(self.curvature(proba)), True
         return None
 
     def _quasi_newton(self, weights: Array) -> Array | None:
         """L-BFGS, from one matrix that stands for the curvature of every class."""
-        (gradient, chances), shape = self.gradient(weights), weights.shape
-        loss = self._loss(weights, chances)
+        (gradient, proba), shape = self.gradient(weights), weights.shape
+        loss = self._loss(weights, proba)
         history = deque[tuple[Array, Array]](maxlen=REMEMBERED_STEPS)
         for number in range(_MOST_QUASI_STEPS):
             if number == 0 or (number >= 4 and number.bit_count() == 1):
-                guess = self._rough_inverse(chances, shape)
-            step, length = _recalled(gradient, history, guess), 1.0
+                guess = self._rough_inverse(proba, shape)
+            step, length = _two_loop_step(gradient, history, guess), 1.0
             if (size := gradient @ step) < _CONVERGED / 10:
                 return weights - step.reshape(shape)
             while True:
                 trial = weights - length * step.reshape(shape)
-                new_gradient, chances = self.gradient(trial)
-                new_loss = self._loss(trial, chances)
+                new_gradient, proba = self.gradient(trial)
+                new_loss = self._loss(trial, proba)
                 if new_gradient @ step >= 0 or new_loss < loss - 1e-4 * length * size:
                     break
                 if (length := length / 3) < 1e-12:
@@ -133,25 +133,25 @@ class Objective:
             weights, gradient, loss = trial, new_gradient, new_loss
         return None
 
-    def _loss(self, weights: Array, chances: Array) -> float:
-        losses = weighted(log_losses(chances, self.truth), self.row_weights)
+    def _loss(self, weights: Array, proba: Array) -> float:
+        losses = weighted(log_losses(proba, self.truth), self.row_weights)
         return losses.sum() + (self.penalty * weights**2).sum() / 2
 
-    def _rough_inverse(self, chances: Array, shape: tuple[int, ...]) -> Callable[[Array], Array]:
-        spreads = self.spreads(chances)
+    def _rough_inverse(self, proba: Array, shape: tuple[int, ...]) -> Callable[[Array], Array]:
+        spreads = self.spreads(proba)
         scaled, totals = self.design * np.sqrt(spreads.mean(axis=0)), spreads.sum(axis=1)
         inverse = np.linalg.inv(_penalized(np.dot(scaled, scaled.T), self.penalty))
         shares = ((totals + 1) / (totals.mean() + 1))[:, None]
 
         def times(gradient: Array) -> Array:
             step = np.dot(gradient.reshape(shape), inverse) / shares
-            # Adding the same to every class changes no chance.
+            # Adding the same to every class changes no probability.
             return (step - step.mean(axis=0) * (len(step) > 1)).ravel()
 
         return times
 
 
-def _recalled(
+def _two_loop_step(
     gradient: Array, history: deque[tuple[Array, Array]], guess: Callable[[Array], Array]
 ) -> Array:
     """Nocedal's two loops, over past steps and the changes in the gradient that they made."""

@@ -12,7 +12,7 @@ from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.folds import group_codes
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
-from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
+from dimpipe.learners.scoring.metrics import AUCS, BRIER, FROM_COUNTS, FROM_ERRORS, LOG_LOSS
 from dimpipe.storage.labels import BAND, is_long, sum_bands
 from dimpipe.storage.masks import is_constant, thinned, true_rows
 
@@ -50,7 +50,7 @@ def evidence(
         rows /= max(_design_effect(problem, units), 1)
     if scoring == LOG_LOSS:
         return lambda score: rows * max(score - base, 0)
-    if scoring != BRIER and scoring not in OF_ERRORS:
+    if scoring != BRIER and scoring not in FROM_ERRORS:
         return None
 
     def squared_error(score: float) -> float:
@@ -115,10 +115,10 @@ def _of_class_shares(problem: LearningProblem) -> list[float]:
 def _share_score(problem: LearningProblem, shares: Array, tested: Array) -> float:
     """The score of predicting these class shares for test rows with these class counts."""
     scoring, labels = problem.scoring, np.arange(len(shares))
-    if scoring in OF_CLASSES:
+    if scoring in FROM_COUNTS:
         guessed = labels == shares.argmax()
         return float(problem.of_classes(tested * guessed, tested.sum() * guessed, tested).values)
-    if scoring in OF_ERRORS:
+    if scoring in FROM_ERRORS:
         found = tested / tested.sum()
         return -float((found * (1 - found) + (found - shares) ** 2).mean())
     with np.errstate(divide="ignore"):
@@ -145,7 +145,7 @@ def _of_the_mean(problem: LearningProblem) -> Array | list[float]:
     of_band = partial(_sums_by_part, origin, folds.parts)
     sums, squares = sum_bands(of_band, folds.part, y, problem.weights)
     guesses = (folds.train @ sums) / (folds.train @ problem.part_weights)
-    if problem.scoring not in OF_ERRORS:
+    if problem.scoring not in FROM_ERRORS:
         scores = []
         for split, guess in enumerate(guesses):
             true, weights = problem.tested_in(split)

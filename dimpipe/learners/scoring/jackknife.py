@@ -15,7 +15,7 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.weights import total_weight, weighted, weights_at
 from dimpipe.learners.problem import FitError, LearningProblem
 from dimpipe.learners.scoring.logits import brier_losses, log_losses
-from dimpipe.learners.scoring.metrics import AUCS, BRIER, LOG_LOSS, OF_CLASSES, OF_ERRORS
+from dimpipe.learners.scoring.metrics import AUCS, BRIER, FROM_COUNTS, FROM_ERRORS, LOG_LOSS
 from dimpipe.learners.scoring.ranking import binned_areas, binned_cells, decision_values
 
 
@@ -51,7 +51,7 @@ class JackknifeSums:
 
 
 def is_made_of_sums(scoring: str) -> bool:
-    return scoring in (*OF_CLASSES, *OF_ERRORS, LOG_LOSS, BRIER)
+    return scoring in (*FROM_COUNTS, *FROM_ERRORS, LOG_LOSS, BRIER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Jackknife:
             pairs = zip(decision_values(logits, problem.probabilistic), self.edges, strict=True)
             binned = ([rest(ones, at, size) for at in binned_cells(*one, true)] for one in pairs)
             return [JackknifeSums(present, np.array(one)) for one in binned]
-        if problem.scoring in OF_CLASSES:
+        if problem.scoring in FROM_COUNTS:
             by_class = partial(rest, n_codes=problem.n_classes)
             n_true, guesses = by_class(ones, true), (one.predicted for one in models)
             counts = ([by_class(one == true, one), by_class(ones, one), n_true] for one in guesses)
@@ -113,10 +113,10 @@ class Jackknife:
         rest = summed.sums[:, summed.present]
         if problem.scoring in AUCS:
             return _spread(binned_areas(rest.reshape(*rest.shape[:2], -1, 2).swapaxes(0, 1)))
-        if problem.scoring in OF_CLASSES:
+        if problem.scoring in FROM_COUNTS:
             return _spread(problem.of_classes(*rest).values)
         losses, rows, sums, squares = rest
-        if problem.scoring in OF_ERRORS:
+        if problem.scoring in FROM_ERRORS:
             return _spread(problem.of_errors(losses, squares - sums**2 / rows, rows).values)
         return _spread(losses / rows)
 
@@ -163,7 +163,7 @@ class Jackknife:
 def _losses(problem: LearningProblem, outputs: Outputs, true: Array) -> Array:
     if outputs.logits is None:
         return (outputs.predicted - true) ** 2
-    if problem.scoring in OF_ERRORS:  # least squares on an indicator of each class
+    if problem.scoring in FROM_ERRORS:  # least squares on an indicator of each class
         indicators = true == np.arange(problem.n_classes)[:, None]
         return ((outputs.logits - indicators) ** 2).mean(axis=0)
     losses = log_losses if problem.scoring == LOG_LOSS else brier_losses

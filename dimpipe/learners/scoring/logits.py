@@ -43,9 +43,7 @@ def brier_losses(logits: Array, true: Array) -> Array:
     return (errors**2).sum(axis=1) / (2 if logits.shape[1] == 2 else 1)
 
 
-def tempered_log_losses(
-    logits: Array, true: Array, priors: Array, weights: Array | None = None
-) -> Array:
+def tempered_log_losses(logits: Array, true: Array, priors: Array, weights: Array | None) -> Array:
     """Summed log losses, as models x temperatures. The priors are not tempered."""
     log_priors = np.log(np.where(priors > 0, priors, 1))[:, None]
     likelihoods = logits - log_priors
@@ -103,7 +101,7 @@ def sklearn_score(
     labels: Array,
     classes: Array | None,
     probabilistic: bool,
-    weights: Array | None = None,
+    weights: Array | None,
 ) -> float:
     """Any of scikit-learn's scorings, of one model's predicted numbers or classes x rows."""
     model = (_Probabilities if probabilistic else _Predictions)(classes)

@@ -57,10 +57,10 @@ class ClassCounts:
         return ratio(covariance, np.sqrt(variances[0] * variances[1]))
 
 
-OF_CLASSES = ("accuracy", "balanced_accuracy", "f1_macro", "f1_weighted", "matthews_corrcoef")
+FROM_COUNTS = ("accuracy", "balanced_accuracy", "f1_macro", "f1_weighted", "matthews_corrcoef")
 """The scorings that are methods of `ClassCounts`."""
 
-OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
+FROM_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "r2": lambda errors, squares, rows: np.where(
         squares > 0, 1 - ratio(errors, squares), errors == 0
     ),
@@ -69,13 +69,19 @@ OF_ERRORS: dict[str, Callable[[Array, Array, Array], Array]] = {
 }
 """Scorings of the sum of squared errors, the target's sum of squares and the number of rows."""
 
-OF_ONE_CLASS = ("f1", "precision", "recall", "jaccard")
+BINARY_SCORINGS = ("f1", "precision", "recall", "jaccard")
 """Scorings that scikit-learn computes for the class labelled 1, of two classes."""
 
-NEED_VARIETY = ("r2", "explained_variance", "d2_absolute_error_score", "matthews_corrcoef", *AUCS)
+UNDEFINED_IF_CONSTANT = (
+    "r2",
+    "explained_variance",
+    "d2_absolute_error_score",
+    "matthews_corrcoef",
+    *AUCS,
+)
 """Scorings that are undefined on rows that all have the same target."""
 
-OVER_CLASSES = ("balanced_accuracy", "f1_macro", "f1_weighted")
+CLASS_AVERAGES = ("balanced_accuracy", "f1_macro", "f1_weighted")
 """Averages over classes, which reduce to accuracy on rows of one class."""
 
 WITHOUT_WEIGHTS = (
@@ -90,7 +96,7 @@ _OF_NUMBERS = ("r2", "error", "explained_variance", "deviance")
 
 
 def is_from_predictions(scoring: str) -> bool:
-    return scoring in OF_CLASSES or scoring in OF_ERRORS
+    return scoring in FROM_COUNTS or scoring in FROM_ERRORS
 
 
 def task_of(scoring: str | None) -> Task:

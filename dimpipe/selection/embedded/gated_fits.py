@@ -10,7 +10,7 @@ from dimpipe.arrays.core import Array, diagonal_of
 from dimpipe.learners.linear.logistic_solver import log_losses, probabilities
 from dimpipe.linalg.kernels.kernel import Kernel
 from dimpipe.selection.embedded.design import Design, Products
-from dimpipe.selection.embedded.learner import as_one_column
+from dimpipe.selection.embedded.learner import equivalent_gradient
 from dimpipe.selection.variables import Variables
 
 # The share of the L2 penalty that intercepts bear. With none, softmax's could all shift together.
@@ -209,7 +209,7 @@ class GroupedLinearFits:
 
     def gradient(self, gates: Array) -> Array:
         norms, noise = np.sqrt([-self.shared.gradient(gates), self.fits.noise_gradient(gates)])
-        return -(as_one_column(norms, self.degrees, noise) ** 2)
+        return -(equivalent_gradient(norms, self.degrees, noise) ** 2)
 
     def losses(self, gates: Array, test: Array) -> Array:
         return self.shared.losses(gates, test)

@@ -13,7 +13,11 @@ from dimpipe.arrays.core import Array
 from dimpipe.arrays.points import as_dense
 from dimpipe.params import doc
 from dimpipe.selection.embedded.design import Design, Products
-from dimpipe.selection.embedded.learner import EmbeddedLearner, RegularizationPath, as_one_column
+from dimpipe.selection.embedded.learner import (
+    EmbeddedLearner,
+    RegularizationPath,
+    equivalent_gradient,
+)
 
 # The penalties to try, as shares of the least one that keeps no column.
 _GRID = np.geomspace(1, 1e-4, 101)[1:]
@@ -129,16 +133,16 @@ class _LassoSolver:
         """Fit at this penalty. Returns the norm of each variable's standardized weights.
 
         Only a working set of columns is swept, which starts with any that are `likely` to have
-        weight. Of the others that should have some, the neediest then join it.
+        weight. Of the others that should have some, the steepest then join it.
         """
         penalty, roots = alpha * self.count, np.sqrt(self.degrees)
-        # The norms that `as_one_column` takes to this penalty.
+        # The norms that `equivalent_gradient` takes to this penalty.
         penalties = np.minimum(penalty + (roots - 1) * self.noise, penalty * roots)
         penalties[self.forced] = 0
         # The strong rule of Tibshirani et al. (2012).
         least = alpha if alpha >= self.alpha else max(2 * alpha - self.alpha, alpha / 2)
         working = self.forced | self._has_weight()
-        working |= self._neediest(self.gradient_norms >= least * self.count, working)
+        working |= self._steepest(self.gradient_norms >= least * self.count, working)
         working |= False if likely is None else likely
         while True:
             self.columns.load(self.variables.features(np.flatnonzero(working)))
@@ -146,15 +150,15 @@ class _LassoSolver:
             gradient = self.columns.gradient(self._training_errors(self.residuals))
             gradient /= self.penalty_factors
             norms = self._norms(np.where(self.squares > 0, gradient, 0).T)
-            self.gradient_norms = as_one_column(norms, self.degrees, self.noise)
+            self.gradient_norms = equivalent_gradient(norms, self.degrees, self.noise)
             violating = (self.gradient_norms > alpha * self.count) & ~working
             if not violating.any():
                 break
-            working |= self._neediest(violating, working)
+            working |= self._steepest(violating, working)
         self.alpha = alpha
         return self._norms(self.weights * self.spreads[:, None])
 
-    def _neediest(self, wanting: Array, working: Array) -> Array:
+    def _steepest(self, wanting: Array, working: Array) -> Array:
         """Those with the steepest gradients, so that the working set at most doubles."""
         norms = np.where(wanting & ~working, self.gradient_norms, 0)
         most = max(int(working.sum()), _LEAST_JOINING)

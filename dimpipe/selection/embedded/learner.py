@@ -42,7 +42,7 @@ class RegularizationPath:
     """Each fold's loss with no column."""
 
 
-def as_one_column(norms: Array, degrees: Array, noise: Array | float) -> Array:
+def equivalent_gradient(norms: Array, degrees: Array, noise: Array | float) -> Array:
     """The size of a numeric column's gradient that is as telling as a category's with this norm.
 
     Noise of this size in each degree of freedom gives a norm of about sqrt(degrees) x noise, and

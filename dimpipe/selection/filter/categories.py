@@ -59,7 +59,7 @@ class Levels:
         return axis * np.sign(axis[np.abs(axis).argmax()]) / np.sqrt(self.counts)
 
 
-def as_unlikely(r_squared: float, degrees: Array, wanted: Array) -> float:
+def equivalent_r_squared(r_squared: float, degrees: Array, wanted: Array) -> float:
     """The R^2 that is about as unlikely with the `wanted` degrees of freedom as this with its own.
 
     Degrees are the model's and the residual's. P-values would underflow, so it is the exponents of

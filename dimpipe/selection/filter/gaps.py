@@ -63,7 +63,7 @@ def association_of(labelled: LabelledData) -> Association:
     complete = Association.of(labelled)
     if not isinstance(labelled, GappyData):
         return complete
-    return _GappyAssociation.joining(complete, _Present.of(labelled, complete), labelled.gappy)
+    return _GappyAssociation.joining(complete, _OnOwnRows.of(labelled, complete), labelled.gappy)
 
 
 @dataclass(eq=False)
@@ -116,7 +116,7 @@ def _summarize(
 
 
 @dataclass(frozen=True, eq=False)
-class _Present:
+class _OnOwnRows:
     """As in `Association`, but each column has rows of its own. Columns are on the last axis."""
 
     columns: HigherMoments
@@ -208,12 +208,12 @@ class _Present:
 class _GappyAssociation(Association):
     complete: Association
     """Right for the columns that have no gaps."""
-    present: _Present
+    present: _OnOwnRows
     gappy: Array
     """The numbers of the variables that `present` describes."""
 
     @classmethod
-    def joining(cls, complete: Association, present: _Present, features: Array) -> Self:
+    def joining(cls, complete: Association, present: _OnOwnRows, features: Array) -> Self:
         variables = complete.variables
         gappy, width = np.searchsorted(variables.first, features), variables.starts[-1]
 

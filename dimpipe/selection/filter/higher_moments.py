@@ -44,7 +44,7 @@ class HigherMoments:
     """The same with each row counted once, if that was asked for."""
 
     @staticmethod
-    def of_vector(values: Array, weights: Array | None) -> "HigherMoments":
+    def of_vector(values: Array, weights: Array | None = None) -> "HigherMoments":
         return sum_bands(_of_vector, values, weights).finish(0.0, 1.0)
 
     @staticmethod

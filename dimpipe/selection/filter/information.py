@@ -38,7 +38,7 @@ _ROWS_PER_DEGREE = 25
 _ROUNDING = 1e-13
 _MOST_BINS = 255
 # A category must gain this many standard deviations of chance, less those of a numeric column.
-_HANDICAP = 2
+_LEVEL_COST = 2
 # Consistency by chance is simulated with this many shuffles, for cells whose sizes grow by this
 # factor, and interpolated between them.
 _SHUFFLES = 512
@@ -98,13 +98,13 @@ class Binned(Filter):
             )
         return max(self.n_bins + data.view.allow_missing, int(sizes.max()))
 
-    def _handicaps(self, labelled: LabelledData) -> Array:
-        """What each variable forfeits, since more levels than bins gain more by luck."""
+    def _level_costs(self, labelled: LabelledData) -> Array:
+        """What is taken off each variable's score, since many levels gain more by chance."""
         sizes = Variables.of(labelled.dataset).sizes
         if not self.in_nats:
             return np.zeros(len(sizes))
         roots = np.sqrt(np.maximum(sizes, self.n_bins) - 1) - np.sqrt(self.n_bins - 1)
-        return _HANDICAP * roots * np.sqrt((self._n_labels(labelled) - 1) / 2) / len(labelled.y)
+        return _LEVEL_COST * roots * np.sqrt((self._n_labels(labelled) - 1) / 2) / len(labelled.y)
 
     def _edges(self, data: Dataset, seed: int) -> Array:
         return binning.fit_edges(data, self.n_bins, seed, binning.quantile_edges)
@@ -153,7 +153,7 @@ class _Contingency(Binned):
     def rank(self, labelled: LabelledData, size: int, seed: int) -> Ranking:
         bins, _ = self._binned(labelled, seed)
         scores = self.score_tables(self._counts(labelled, bins))
-        return Ranking(scores, order=best_first(scores - self._handicaps(labelled)))
+        return Ranking(scores, order=best_first(scores - self._level_costs(labelled)))
 
     def subset_scorer(self, labelled: LabelledData, seed: int, auto_size: bool) -> Criterion:
         (bins, first_bins), labels = self._binned(labelled, seed), self._labels(labelled)
@@ -163,7 +163,9 @@ class _Contingency(Binned):
             # gain more than that (Foster and George's risk inflation criterion).
             column_cost = np.log(bins.shape[1]) * self.row_weight(np.bincount(labels))
         n_labels, most_bins = self._n_labels(labelled), self._most_bins(labelled)
-        joint = _JointBins(self, labels, n_labels, first_bins, most_bins, self._handicaps(labelled))
+        joint = _JointBins(
+            self, labels, n_labels, first_bins, most_bins, self._level_costs(labelled)
+        )
         return partial(_score_subsets, self._loader(labelled, bins), joint, column_cost)
 
     def plan(self, labelled: LabelledData, size: int, auto_size: bool) -> Access:
@@ -280,7 +282,7 @@ class _JointBins:
     n_labels: int
     first_bins: Array
     most_bins: int
-    handicaps: Array
+    level_costs: Array
 
     def score(self, loaded: LoadedColumns, family: SubsetFamily) -> Array:
         """Subsets x 2: each one's score, and its standard deviation by chance."""
@@ -350,7 +352,7 @@ def _score_subsets(
 def _score_family(shared: tuple[_JointBins, LoadedColumns], family: SubsetFamily) -> Array:
     joint, loaded = shared
     results = joint.score(loaded, family)
-    results[:, 0] -= joint.handicaps[family.columns][family.members].sum(axis=1)
+    results[:, 0] -= joint.level_costs[family.columns][family.members].sum(axis=1)
     return results
 
 

@@ -103,7 +103,7 @@ class _Pairwise(Binned):
         bins, _ = self._binned(labelled, seed)
         [bins] = StackedRows((bins,)).for_many_passes().parts
         counts = self._counts(labelled, bins)
-        relevance = self.measure(counts) - self._handicaps(labelled)
+        relevance = self.measure(counts) - self._level_costs(labelled)
         if auto_size:
             relevance = np.where(_significant(_g_test(counts), relevance), relevance, 0)
         pairs = _Redundancies(bins, self._most_bins(labelled), self._redundancy)

@@ -20,7 +20,7 @@ import numpy as np
 
 from dimpipe.arrays.core import Array
 from dimpipe.learners.uses_target import LabelledData
-from dimpipe.selection.filter.categories import Levels, as_unlikely
+from dimpipe.selection.filter.categories import Levels, equivalent_r_squared
 from dimpipe.selection.filter.criterion import Ranking
 from dimpipe.selection.filter.higher_moments import HigherMoments, higher_moments
 from dimpipe.selection.filter.markers import LEAST_UNEXPLAINED
@@ -186,7 +186,9 @@ class Association:
         significant, places = benjamini_hochberg(pvalues) <= fdr, scores.copy()
         for variable in self.categories:
             degrees = self._degrees[:, variable], self._degrees_with(2)
-            places[variable] = as_score(np.array(as_unlikely(corrected[variable], *degrees)))
+            places[variable] = as_score(
+                np.array(equivalent_r_squared(corrected[variable], *degrees))
+            )
             lenient[variable] = pvalues[variable]
         return Ranking(scores, pvalues, best_first(np.where(significant, places, -lenient)))
 
