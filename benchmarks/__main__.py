@@ -16,9 +16,8 @@ from benchmarks.cases import SUBJECTS, cases_of
 from benchmarks.process import execute
 
 CHILD = ["-m", "benchmarks.child"]
-# After the first round, a contestant stops if it took this many seconds, and a peer also if it took
-# this many times as long as another.
-LONG, OUTRUN = 30, 1.3
+# After the first round, a peer stops if it took this many times as long as another.
+OUTRUN = 1.3
 
 
 def main() -> None:
@@ -91,7 +90,7 @@ def run_case(subject: str, case: Case, options: argparse.Namespace) -> dict[str,
         for number, contestant in enumerate(case.contestants):
             if options.only not in contestant.name:
                 continue
-            if round_number and is_settled(contestant.name, runs):
+            if round_number and is_outrun(contestant.name, runs):
                 continue
             python = options.peers if is_peer(contestant.name) else sys.executable
             command = [python, *child, "time" if round_number else "judge", number]
@@ -103,12 +102,12 @@ def run_case(subject: str, case: Case, options: argparse.Namespace) -> dict[str,
     return {name: combine(its_runs) for name, its_runs in runs.items()}
 
 
-def is_settled(name: str, runs: dict[str, list[tables.Figures]]) -> bool:
-    """Whether a contestant's first run was too slow for more to be worth their time."""
+def is_outrun(name: str, runs: dict[str, list[tables.Figures]]) -> bool:
+    """Whether this is a peer whose first run was clearly slower than another peer's."""
     first = runs[name][0]
     stages = [stage for stage in STAGES if stage in first]
     rivals = [its[0] for other, its in runs.items() if is_peer(name) and is_peer(other)]
-    return max(first[stage] for stage in stages) > LONG or all(
+    return all(
         any(first[stage] > OUTRUN * rival[stage] for rival in rivals if stage in rival)
         for stage in stages
     )

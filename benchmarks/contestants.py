@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.case import Case, Contestant, Input, Measure, Outcome
 from benchmarks.inputs import input_section, load_arrays
-from benchmarks.process import Stopwatch, execute, peak_bytes, seconds_since_start
+from benchmarks.process import Stopwatch, execute, peak_bytes, seconds_since_start, touch_memory
 
 JOBS = 2
 """The cores that either side is told to use, where it has to be told."""
@@ -102,6 +102,7 @@ class Dimpipe(Estimator):
             x, y = self.load(folder)
 
         def call(method: Callable, *target: Any) -> tuple[Any, float, int]:
+            touch_memory()
             with dimpipe.settings(**self.settings) as session, Stopwatch() as watch:
                 rows = method(read() if self.from_file else x, *target)
                 if isinstance(rows, dimpipe.Dataset):
@@ -133,12 +134,14 @@ class Peer(Estimator):
         imports = seconds_since_start()
         with Stopwatch() as load:
             x, y = self.load(folder)
+        touch_memory()
         with Stopwatch() as fit:
             fitted = model.fit_transform(x, y) if self.rows_from_fit else model.fit(x, y)
         rows = fitted if self.rows_from_fit else None
         peak = peak_bytes()
         calls, commands = {"fit": fit.seconds}, {"run": fit.seconds}
         if self.transform and hasattr(model, "transform"):
+            touch_memory()
             with Stopwatch() as transform:
                 placed = model.transform(x)
             calls["transform"] = commands["apply"] = transform.seconds
@@ -148,6 +151,7 @@ class Peer(Estimator):
         reading = load.seconds if self.from_file else 0
         seconds = {stage: reading + call for stage, call in calls.items()}
         if self.commands:
+            touch_memory()
             with Stopwatch() as write:
                 if rows is not None:
                     write_rows(output, rows)

@@ -22,10 +22,23 @@ class Stopwatch:
         self.seconds = time.perf_counter() - self._started
 
 
+def touch_memory() -> None:
+    """Use and free `BENCHMARK_TOUCH_MB`, in another process.
+
+    Some virtual machines take back memory that has been free for a few seconds. Its next use is
+    then thirty times as slow, and falls on whichever contestant happens to meet it.
+    """
+    if megabytes := int(os.environ.get("BENCHMARK_TOUCH_MB", 0)):
+        touch = [sys.executable, "-c", f"import numpy; numpy.ones({megabytes}_000_000, 'u1')"]
+        # As an orphan it counts in no peak. Its output closes when it ends.
+        subprocess.run(["sh", "-c", '"$@" &', "sh", *touch], capture_output=True, check=True)
+
+
 def execute(*command: object) -> tuple[float, int]:
     """Runs a process, and returns its wall time and peak resident bytes."""
     arguments = list(map(str, command))
     environment = {name: value for name, value in os.environ.items() if name not in UNSET}
+    touch_memory()
     environment["BENCHMARK_STARTED"] = str(time.time())
     with Stopwatch() as watch:
         process = subprocess.Popen(arguments, env=environment, stdout=subprocess.DEVNULL)
