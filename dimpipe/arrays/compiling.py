@@ -18,12 +18,16 @@ intrinsic: Any = numba.extending.intrinsic
 """Numba's own types for it count the typing context among a caller's arguments."""
 
 
-def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def compiled(*, allocates: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`, releasing the GIL and cached.
 
     Numba caches in `NUMBA_CACHE_DIR`, beside the source, or in the home folder, and raises if it
     can write to none, as on many cluster nodes. There the cache goes to the temporary folder.
+
+    A loop that never `allocates` an array is spared Numba's counting of references, which costs
+    two atomic operations wherever an array is handed to a function.
     """
+    options["_nrt"] = allocates
 
     def decorate(function: Callable[..., Any]) -> Any:
         with _redirecting:

@@ -16,7 +16,7 @@ from dimpipe.arrays.points import TIE
 _BATCH = 256
 
 
-@compiled(inline="always")
+@compiled(forceinline=True, allocates=False)
 def push(distances: Array, rows: Array, distance: float, row: int) -> None:
     """Insert a row in a heap, if it is near enough. Of tied rows, the lower comes first."""
     low, high = distance * (1 - TIE), distance * (1 + TIE)

@@ -113,7 +113,7 @@ def _store(found: Array, subset: int, query: int, rows: Array) -> None:
         found[subset, query, slot] = rows[slot]
 
 
-@_compiled
+@compiled(fastmath={"contract"}, allocates=False)
 def _find_nearest(
     base: Array,
     train: Array,

@@ -15,7 +15,7 @@ from dimpipe.arrays.compiling import compiled
 from dimpipe.arrays.core import Array
 from dimpipe.io.tables.arrow import from_numbers
 
-_compiled = compiled(error_model="numpy", forceinline=True)
+_compiled = compiled(error_model="numpy", forceinline=True, allocates=False)
 _LF, _CR, _QUOTE, _POINT, _MINUS, _PLUS, _ZERO, _E, _CAPITAL_E = b'\n\r".-+0eE'
 # Unsigned places spare Numba its test for negative ones.
 _ONE, _TEN = np.uint64(1), np.uint64(10)

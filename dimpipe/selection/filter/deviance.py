@@ -55,7 +55,7 @@ def quadrature(summary: Array) -> tuple[Array, Array]:
     return nodes, weights
 
 
-@_compiled
+@compiled(error_model="numpy", allocates=False)
 def _cumulants(nodes: Array, weights: Array, tilt: float) -> tuple[float, float, float]:
     """The cumulant generating function at `tilt`, and its first two derivatives."""
     end = nodes[3] if tilt > 0 else nodes[0]  # measured from here, no exponential overflows
@@ -71,7 +71,7 @@ def _cumulants(nodes: Array, weights: Array, tilt: float) -> tuple[float, float,
     return tilt * end + np.log(total), end + first, second / total - first**2
 
 
-@_compiled
+@compiled(error_model="numpy", allocates=False)
 def _rate(nodes: Array, weights: Array, factors: Array, shares: Array, mean: float) -> float:
     """I(mean), where each draw is multiplied by one of `factors`, in these shares of the rows."""
     sign, largest = np.sign(mean), 0.0
