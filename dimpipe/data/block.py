@@ -45,12 +45,16 @@ class Block:
         rows = self.source_rows
         return annotation.select(slice(rows.start, rows.stop) if isinstance(rows, range) else rows)
 
-    def dense(self, dtype: DType = FLOAT64) -> Array:
-        """The values as a dense array, shifted and scaled."""
-        values, remainder = self._shifted(self.filled().raw, dtype)
+    def dense(self, dtype: DType = FLOAT64, out: Array | None = None) -> Array:
+        """The values as a dense array, shifted and scaled. They go to `out`, if it is given."""
+        values, remainder = self._shifted(self.filled().raw, dtype, out)
         if remainder is None and self.scale is None:
-            return values
-        out = self.workspace.like("shifted", values, dtype)
+            if out is None or out is values:
+                return values
+            out[...] = values
+            return out
+        if out is None:
+            out = self.workspace.like("shifted", values, dtype)
         if remainder is not None:
             values = subtract_row(values, remainder.astype(dtype), out)
         if self.scale is not None:
@@ -147,7 +151,9 @@ class Block:
         cells = self.workspace.array("filled", self.shape, self.raw.dtype)
         return replace(self, raw=self.raw.toarray(out=cells))
 
-    def _shifted(self, raw: Matrix, dtype: DType) -> tuple[Matrix, Array | None]:
+    def _shifted(
+        self, raw: Matrix, dtype: DType, out: Array | None = None
+    ) -> tuple[Matrix, Array | None]:
         """The values, shifted as far as possible, and the part of the shift that remains.
 
         All of it remains for sparse values. For float32, the digits that float32 cannot hold do.
@@ -155,7 +161,8 @@ class Block:
         untouched = self.shift is None or self.shifts_products
         if not isinstance(raw, np.ndarray) or (untouched and raw.dtype == dtype):
             return raw, self.shift
-        out = self.workspace.like("shifted", raw, dtype)
+        if out is None:
+            out = self.workspace.like("shifted", raw, dtype)
         if self.shift is None:
             out[...] = raw
             return out, None

@@ -57,11 +57,13 @@ def _subtract(values: Array, terms: Matrix, coefficients: Array, workspace: Work
     terms, used = terms.astype(values.dtype), np.unique(terms.indices)
     if few := len(used) <= _FEW_TERMS:
         terms, coefficients = terms[:, used].toarray(), coefficients[used]
+    # NumPy's `matmul` does not use BLAS for a single term.
+    product = np.multiply if len(used) == 1 else np.matmul
     height = max(_SLAB_CELLS // values.shape[1], 2)
     for top in range(0, len(values), height):
         part, own = values[top : top + height], terms[top : top + height]
         if few:
-            part -= np.matmul(own, coefficients, out=workspace.like("fitted", part, part.dtype))
+            part -= product(own, coefficients, out=workspace.like("fitted", part, part.dtype))
         else:
             part -= own @ coefficients
 

@@ -115,6 +115,8 @@ def cells_of(values: Matrix) -> Array:
 
 def row_sizes(measure: Measure, values: Matrix) -> Array:
     """Each row's sum or norm, in float64."""
+    if measure == "l2" and isinstance(values, np.ndarray):
+        return np.sqrt(np.einsum("ij,ij->i", values, values, dtype=FLOAT64))
     term = {"l2": np.square, "l1": np.abs, "max": np.abs}.get(measure)
     terms = cells_of(values) if term is None else term(cells_of(values), dtype=FLOAT64)
     combine = np.maximum if measure == "max" else np.add

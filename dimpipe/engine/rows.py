@@ -18,7 +18,7 @@ from dimpipe.engine.executor import current_client
 from dimpipe.engine.graph import TaskReads, block_tasks, pass_key, row_reads, run_pass, task_edges
 from dimpipe.engine.memory import Footprint, Schedule, schedule
 from dimpipe.engine.passes import reduce_blocks
-from dimpipe.engine.sparse_rows import counts_first, sparse_footprint, write_csr
+from dimpipe.engine.sparse_rows import collect_csr, counts_first, sparse_footprint, write_csr
 from dimpipe.engine.tasks import journal_key
 from dimpipe.engine.writing import (
     ArraySpec,
@@ -52,10 +52,7 @@ def collect(data: Dataset, *, label: str = "transforming") -> Matrix:
     """All the rows in memory: CSR if they are sparse and unshifted, and otherwise dense."""
     dtype = output_dtype(data)
     if stays_sparse(data):
-        parts = reduce_blocks(
-            data, partial(_sparse_part, dtype), Footprint(), label=label, pure=False
-        )
-        return scipy.sparse.vstack(parts, format="csr")
+        return collect_csr(data, dtype, label)
     footprint = Footprint(cell=dtype.itemsize, densifies=True)
     axis = cheapest_access(data, footprint).axis
     rows = np.empty(data.shape, dtype)
@@ -67,14 +64,13 @@ def collect(data: Dataset, *, label: str = "transforming") -> Matrix:
     return rows
 
 
-def _sparse_part(dtype: DType, block: Block) -> list[Matrix]:
-    return [block.values(dtype)]
-
-
 def _dense_part(dtype: DType, out: Array | None, block: Block) -> list[tuple[Any, Any, Array]]:
     if out is None:
         return [(block.rows, block.columns, block.dense(dtype).copy())]
-    out[block.rows, block.columns] = block.dense(dtype)
+    if isinstance(block.columns, slice):
+        block.dense(dtype, out[block.rows, block.columns])
+    else:
+        out[block.rows, block.columns] = block.dense(dtype)
     return []
 
 

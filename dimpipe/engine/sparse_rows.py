@@ -1,4 +1,4 @@
-"""Writes sparse rows as AnnData does: a group of CSR's `data`, `indices` and `indptr`.
+"""Gathers sparse rows in memory, or writes them as AnnData does: `data`, `indices` and `indptr`.
 
 A worker must know where each row's entries go. Most steps leave the stored cells where they are,
 so the source's own index pointers are tried first; otherwise a pass counts the entries.
@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import zarr
 
-from dimpipe.arrays.core import Array, DType
+from dimpipe.arrays.core import Array, DType, Matrix, csr_view, row_range
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import TileRead
+from dimpipe.engine.executor import current_client
 from dimpipe.engine.graph import TaskReads, block_tasks, pass_key, row_reads, run_pass, task_edges
 from dimpipe.engine.memory import Footprint, schedule
 from dimpipe.engine.passes import reduce_blocks
@@ -38,13 +40,39 @@ def counts_first(data: Dataset) -> bool:
     return _chooses_columns(data) or not data.source.knows_entries
 
 
+def collect_csr(data: Dataset, dtype: DType, label: str) -> Matrix:
+    """Threads fill the arrays in place if they can. Otherwise their parts are joined."""
+    if current_client() is None and not counts_first(data):
+        indptr = _source_pointers(data)
+        index_dtype = scipy.sparse.get_index_dtype(maxval=max(indptr[-1], *data.shape))
+        entries = (np.empty(indptr[-1], kind) for kind in (dtype, index_dtype))
+        rows = csr_view(*entries, indptr, data.shape[1])
+        if all(reduce_blocks(data, partial(_fill, rows), Footprint(), label=label, pure=False)):
+            return rows
+        del rows
+    parts = reduce_blocks(data, partial(_part, dtype), Footprint(), label=label, pure=False)
+    return scipy.sparse.vstack(parts, format="csr")
+
+
+def _fill(rows: Matrix, block: Block) -> list[bool]:
+    """False if the block does not have the pointers of its place."""
+    place = row_range(rows, block.rows.start, block.rows.stop)
+    if not np.array_equal(block.raw.indptr, place.indptr):
+        return [False]
+    values = block.raw if block.scale is None else block.values(rows.dtype)
+    place.data[:], place.indices[:] = values.data[: values.nnz], values.indices[: values.nnz]
+    return [True]
+
+
+def _part(dtype: DType, block: Block) -> list[Matrix]:
+    return [block.values(dtype)]
+
+
 def write_csr(data: Dataset, dtype: DType, parent: zarr.Group, name: str, label: str) -> None:
     group = parent.require_group(name)
     group.update_attributes(_ENCODING | {"shape": list(data.shape)})
     if not counts_first(data):
-        counts = data.source.row_entries()
-        indptr = _pointers(counts if data.keep is None else counts[data.keep])
-        del counts
+        indptr = _source_pointers(data)
         if indptr[-1] and _write_entries(data, dtype, group, indptr, label):
             return
     parts = reduce_blocks(data, _row_entries, sparse_footprint(data), label="counting entries")
@@ -61,6 +89,11 @@ def _chooses_columns(data: Dataset) -> bool:
 
 def _row_entries(block: Block) -> list[Array]:
     return [np.diff(block.raw.indptr)]
+
+
+def _source_pointers(data: Dataset) -> Array:
+    counts = data.source.row_entries()
+    return _pointers(counts if data.keep is None else counts[data.keep])
 
 
 def _pointers(counts: Array) -> Array:

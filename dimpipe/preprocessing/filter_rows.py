@@ -1,6 +1,7 @@
 """The `filter_rows` step."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -118,7 +119,7 @@ class FilterRows(Step):
             return _RowMask(repeated(np.ones(1, bool), data.shape[:1]), np.zeros(0, np.int64))
         columns = np.vstack([np.ones(data.shape[1]), data.gap_indicators(), self.share_columns_])
         names = data.variable_names()
-        check = _RowLimits(limits, columns.T.copy(), data.shape[1] if names is None else len(names))
+        check = _RowLimits(limits, columns, data.shape[1] if names is None else len(names))
         rows, footprint = data.allowing_missing(), _footprint(data)
         return _RowMask(*vector_of_rows(rows, check, _BOOL, footprint, label="filtering rows"))
 
@@ -172,20 +173,23 @@ class _RowLimits:
 
     limits: dict[str, float]
     columns: Array
-    """Ones at the columns to sum: all, the indicators of gaps, and those of each pattern."""
+    """Masks of the columns to sum: all, the indicators of gaps, and those of each pattern."""
     n_variables: int
 
     def __call__(self, block: Block) -> tuple[Array, Array]:
         values, gaps = block.without_gaps(FLOAT64)
-        total, absent_levels, *parts = (values @ self.columns).T
-        measures = {"sum": total, "missing": (_count(gaps) + absent_levels) / self.n_variables}
-        if any(name.endswith("nonzero") for name in self.limits):
-            measures["nonzero"] = _count(values)
-        shares = (part / np.where(total == 0, 1, total) for part in parts)
+        every, absent_levels, *patterns = self.columns
+        total = cache(lambda: values @ every)
+        measures = {
+            "sum": total,
+            "nonzero": cache(lambda: _count(values)),
+            "missing": lambda: (_count(gaps) + values @ absent_levels) / self.n_variables,
+        }
+        shares = (values @ part / np.where(total() == 0, 1, total()) for part in patterns)
         outside = []
         for name, limit in self.limits.items():
             end, measure = name.split("_", 1)
-            found = measures[measure] if measure in measures else next(shares)
+            found = measures[measure]() if measure in measures else next(shares)
             outside.append(found < limit if end == "min" else found > limit)
         return ~np.any(outside, axis=0), np.count_nonzero(outside, axis=1)
 
