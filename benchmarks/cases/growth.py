@@ -1,4 +1,4 @@
-"""Every step on a tenth of the rows, and on all of them, which are more than its budget."""
+"""Every step on a matrix, and on ten times its rows or columns, which is more than its budget."""
 
 from pathlib import Path
 
@@ -8,47 +8,55 @@ from benchmarks.case import Case, Input
 from benchmarks.contestants import Command
 from benchmarks.inputs import FEWEST_ROWS
 
-ROWS, COLUMNS = 2_000_000, 120
-CHUNK_ROWS = 25_000
-SHARES = {"tenth": 0.1, "all": 1}
+ROWS, COLUMNS = 200_000, 120
+CHUNK_CELLS = 3_000_000
+SHAPES = {"small": (ROWS, COLUMNS), "tall": (10 * ROWS, COLUMNS), "wide": (ROWS, 10 * COLUMNS)}
 
 
-def _write_sheet(folder: Path, rows: int) -> None:
+def _write_sheet(folder: Path, rows: int, columns: int) -> None:
     """A curved sheet in positive float32 columns, with noise, and four classes that lie on it."""
     import zarr
 
     random = np.random.default_rng(0)
-    waves, phases = random.normal(0, 2, (3, COLUMNS)), random.uniform(0, 6, COLUMNS)
-    chunks = (min(rows, CHUNK_ROWS), COLUMNS)
+    waves, phases = random.normal(0, 2, (3, columns)), random.uniform(0, 6, columns)
+    height = min(rows, CHUNK_CELLS // columns)
     x = zarr.create_array(
-        folder / "x.zarr", shape=(rows, COLUMNS), chunks=chunks, dtype="f4", overwrite=True
+        folder / "x.zarr",
+        shape=(rows, columns),
+        chunks=(height, columns),
+        dtype="f4",
+        overwrite=True,
     )
     place = random.random((rows, 3)) * [1.5, 1, 0.3]
-    for top in range(0, rows, CHUNK_ROWS):
-        values = np.sin((place[top : top + CHUNK_ROWS] @ waves + phases).astype(np.float32))
-        x[top : top + CHUNK_ROWS] = 1 + values + 0.1 * random.random(values.shape, np.float32)
+    for top in range(0, rows, height):
+        values = np.sin((place[top : top + height] @ waves + phases).astype(np.float32))
+        x[top : top + height] = 1 + values + 0.1 * random.random(values.shape, np.float32)
     np.save(folder / "y.npy", 2 * (place[:, 0] > 0.75) + (place[:, 1] > 0.5))
 
 
 def _write_sheets(folder: Path, scale: float) -> None:
-    for name, share in SHARES.items():
-        _write_sheet(folder / name, max(round(ROWS * scale * share), FEWEST_ROWS))
+    for name, (rows, columns) in SHAPES.items():
+        _write_sheet(folder / name, max(round(rows * scale), FEWEST_ROWS), columns)
 
 
-SHEETS = Input("survey/sheet", f"{ROWS:,} x {COLUMNS} float32", _write_sheets)
+SHEETS = Input("survey/sheets", f"{ROWS:,} x {COLUMNS} float32, and ten times that", _write_sheets)
 
 
 def _growth(step: str, then_pca: bool = False, memory: str = "800MB", **parameters) -> Case:
-    steps, title = [{step: parameters}], f"`{step}`"
-    if then_pca:
-        steps.append({"pca": {"n_components": 8}})
-        title += ", `pca`"
-    job = {"steps": steps, "evaluate": False, "memory": memory}
+    """A parameter may be a function of the number of columns."""
+
+    def job(columns: int) -> dict:
+        own = {name: one(columns) if callable(one) else one for name, one in parameters.items()}
+        steps = [{step: own}, {"pca": {"n_components": 8}}] if then_pca else [{step: own}]
+        return {"steps": steps, "evaluate": False, "memory": memory}
+
+    options = {"judged": False, "count_imports": False}
     contestants = [
-        Command(f"dimpipe, {name}", job, f"{name}/x.zarr", judged=False, count_imports=False)
-        for name in SHARES
+        Command(f"dimpipe, {name}", job(columns), f"{name}/x.zarr", **options)
+        for name, (_, columns) in SHAPES.items()
     ]
-    return Case(f"growth-{step}", f"{title}, `memory: {memory}`", SHEETS, None, contestants, job)
+    title = f"`{step}`, {'`pca`, ' * then_pca}`memory: {memory}`"
+    return Case(f"growth-{step}", title, SHEETS, None, contestants, job(COLUMNS))
 
 
 CASES = [
@@ -56,9 +64,9 @@ CASES = [
     _growth("impute", then_pca=True, strategy="median"),
     _growth("normalize", then_pca=True),
     _growth("log1p", then_pca=True),
-    _growth("weight", then_pca=True, weights=list(range(1, COLUMNS + 1))),
+    _growth("weight", then_pca=True, weights=lambda columns: list(range(1, columns + 1))),
     _growth("regress_out", then_pca=True, covariates="0"),
-    _growth("filter_rows", then_pca=True, min_sum=COLUMNS),
+    _growth("filter_rows", then_pca=True, min_sum=lambda columns: columns),
     _growth("filter_columns", then_pca=True, max_correlation=0.99),
     _growth("covariance"),
     _growth("pca", n_components=8),

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dimpipe
 from dimpipe.base.inputs import as_dataset
 from dimpipe.engine import memory, persist, sparse_rows
-from dimpipe.engine.rows import write_rows
+from dimpipe.engine.rows import collect, write_rows
 
 COUNTS = scipy.sparse.csr_array(np.random.default_rng(0).poisson(0.3, (300, 40)))
 
@@ -25,7 +25,7 @@ def stored(group):
 
 
 @given(st.integers(0, 10_000), st.sampled_from([3, 16, 500]), st.booleans())
-def test_written_rows_do_not_depend_on_chunks_or_blocks(seed, entries, chooses):
+def test_written_and_collected_rows_do_not_depend_on_chunks_or_blocks(seed, entries, chooses):
     random = np.random.default_rng(seed)
     x = random.poisson(random.choice([0, 0, 0.3, 3], (14, 1)), (14, 7))
     rows, scale = np.append(random.random(13) < 0.7, True), random.random(7) + 1
@@ -34,7 +34,9 @@ def test_written_rows_do_not_depend_on_chunks_or_blocks(seed, entries, chooses):
     with pytest.MonkeyPatch.context() as patch, dimpipe.settings(threads=2):
         patch.setattr(sparse_rows, "CHUNK_ENTRIES", entries)
         patch.setattr(memory, "_LONGEST_BLOCK", 3)
-        write_rows(data.select_rows(rows).select_columns(columns), root := zarr.group({}), "X")
+        data = data.select_rows(rows).select_columns(columns)
+        write_rows(data, root := zarr.group({}), "X")
+        assert_allclose(collect(data).toarray(), (x / scale)[rows][:, columns])
     found = stored(root["X"])
     assert found.has_canonical_format
     assert_allclose(found.toarray(), (x / scale)[rows][:, columns])
@@ -65,6 +67,13 @@ def test_entries_that_repeat_in_the_file_are_counted_before_they_are_written(com
     scipy.sparse.save_npz("x.npz", repeats)
     dimpipe.convert("x.npz", "x.zarr")
     assert_array_equal(stored(zarr.open_group("x.zarr")["X"]).toarray(), [[0, 3, 4], [8, 0, 0]])
+    assert_array_equal(dimpipe.read("x.npz").to_numpy(), [[0, 3, 4], [8, 0, 0]])
+
+
+def test_collected_rows_share_no_memory_with_the_input():
+    rows = dimpipe.Log1p().fit_transform(COUNTS)
+    for part in ("data", "indices", "indptr"):
+        assert not np.shares_memory(getattr(rows, part), getattr(COUNTS, part))
 
 
 def test_a_resumed_run_writes_only_the_missing_chunks(command, monkeypatch):
