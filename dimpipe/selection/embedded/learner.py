@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, Matrix
+from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.points import about, central_point
 from dimpipe.arrays.ranges import LARGEST_VALUE, SMALLEST_VALUE
 from dimpipe.arrays.weights import root_weighted, weights_at
@@ -87,7 +88,8 @@ class EmbeddedLearner(UsesTarget):
 
 def load_design(labelled: LabelledData, folds: Folds, kind: DesignKind) -> Design:
     if kind is DesignKind.MOMENTS:
-        return design_from_moments(labelled, folds)
+        parts = _by_part(labelled, folds).full_moments()
+        return design_from_moments(parts, folds, Variables.of(labelled.dataset))
     if kind is DesignKind.ROWS_IN_PLACE:
         design = design_in_place(labelled, folds)
         if is_near_centred(design):
@@ -131,9 +133,12 @@ def _design_of(x: Matrix, labelled: LabelledData, folds: Folds) -> Design:
     return Design(x, ones, y, train, test, Variables.of(labelled.dataset))
 
 
-def design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
-    """Each part of the rows becomes a square root of its scatter matrix, and a row for its mean."""
-    parts, width = _by_part(labelled, folds).full_moments(), labelled.rows.shape[1]
+def design_from_moments(parts: Moments, folds: Folds, variables: Variables) -> Design:
+    """Each part of the rows becomes a square root of its scatter matrix, and a row for its mean.
+
+    The moments are of the features, followed by the target's outputs.
+    """
+    width = variables.starts[-1]
     origin = parts.mean[parts.count.argmax()]  # keeps a constant column's mean exact
     mean = origin + parts.count @ (parts.mean - origin) / parts.count.sum()
     roots = [square_root_rows(scatter) for scatter in parts.scatter]
@@ -144,9 +149,7 @@ def design_from_moments(labelled: LabelledData, folds: Folds) -> Design:
     rows = np.empty((len(ones), len(mean)), order="F")
     np.concatenate([*roots, root_counts[:, None] * (parts.mean - mean)], out=rows)
     x, y = rows[:, :width], rows[:, width:].copy()
-    return Design(
-        x, ones, y, folds.train[:, part], folds.test[:, part], Variables.of(labelled.dataset)
-    )
+    return Design(x, ones, y, folds.train[:, part], folds.test[:, part], variables)
 
 
 def _outputs(labelled: LabelledData) -> Array:

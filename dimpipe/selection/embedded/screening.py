@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimpipe.arrays.core import Array
+from dimpipe.arrays.core import FLOAT64, Array, Workspace
+from dimpipe.arrays.moments import Moments
 from dimpipe.learners.folds import Folds
 from dimpipe.learners.uses_target import LabelledData
 from dimpipe.selection.embedded.design import Design
@@ -21,6 +22,7 @@ from dimpipe.selection.embedded.learner import (
     is_near_centred,
     is_plain_array,
 )
+from dimpipe.selection.variables import Variables
 
 # With fewer columns than this for each vector of residuals, checking costs as much as the moments.
 _COLUMNS_PER_RESIDUAL = 50
@@ -32,14 +34,14 @@ _SAMPLED_ROWS = 1000
 
 
 def screening_bytes(learner: EmbeddedLearner, labelled: LabelledData, folds: Folds) -> int:
-    """The memory for the likely columns and the residuals, or 0 if screening does not suit."""
+    """The memory for the likely columns, their copies and residuals; 0 if it does not suit."""
     data, (height, width) = labelled.dataset, labelled.rows.shape
     n_residuals = (len(folds) + 1) * (labelled.n_classes if labelled.n_classes > 2 else 1)
     at_one_penalty = isinstance(learner, Lasso) and learner.alpha is not None
     plain = is_plain_array(data) and not data.categories
     if not (at_one_penalty and plain) or width < _COLUMNS_PER_RESIDUAL * n_residuals:
         return 0
-    return 8 * height * (round(_LARGEST_SHARE * width) + 6 * n_residuals)
+    return 8 * height * (round(3 * _LARGEST_SHARE * width) + 6 * n_residuals)
 
 
 def screened_design(
@@ -52,16 +54,26 @@ def screened_design(
         if kept.mean() > _LARGEST_SHARE or not is_near_centred(rows):
             break
         columns = np.flatnonzero(kept)
-        chosen = replace(labelled, rows=labelled.rows.select_columns(columns))
-        few = design_from_moments(chosen, folds)
+        values = rows.x[:, columns]
+        few = _compressed(values, rows.y, folds)
         weights = lasso.weights(few, forced[columns])
-        shares = _gradient_shares(lasso, rows, rows.y.T - weights.mT @ rows.x[:, columns].T)
+        shares = _gradient_shares(lasso, rows, rows.y.T - weights.mT @ values.T)
         if (shares[~kept] <= 1).all():
             x = np.zeros((len(few.x), len(kept)), order="F")
             x[:, columns] = few.x
             return replace(few, x=x, variables=rows.variables)
         kept |= shares > _LIKELY_SHARE
     return None
+
+
+def _compressed(x: Array, y: Array, folds: Folds) -> Design:
+    part, workspace, each = folds.part[:], Workspace(), []
+    for number in range(folds.parts):
+        rows = np.flatnonzero(part == number)
+        each.append(Moments.of(np.hstack([x[rows], y[rows]]), FLOAT64, workspace))
+    stacked = ([getattr(one, name) for one in each] for name in ("count", "mean", "scatter"))
+    parts = Moments(*map(np.array, stacked))
+    return design_from_moments(parts, folds, Variables(np.arange(x.shape[1] + 1)))
 
 
 def _likely(lasso: Lasso, rows: Design) -> Array:

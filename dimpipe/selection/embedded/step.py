@@ -131,7 +131,6 @@ class EmbeddedSelector(EliminatingSelector):
             output=self._output_meta(data),
             model_bytes=9 * data.shape[1],
             numba=learner.numba,
-            more_passes="and more if its first guess at the columns fails" if screening else "",
             held_bytes=screening,
             choices=(kind, screening > 0),
         )

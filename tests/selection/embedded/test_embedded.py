@@ -173,7 +173,7 @@ def test_screening_classes_gives_the_answer_of_all_the_moments(layout):
     step = EmbeddedSelector({"lasso": {"alpha": 0.04}}, include=[20])
     with dimpipe.settings() as session:
         scores, loss = step.fit(x, classes).scores_, step.held_out_loss_
-    assert len(session.passes) == 2  # the first guess lacks column 1
+    assert not session.passes  # the moments of every column would take one
     step.fit(x + 1e4, classes)  # too far from zero to be read in place
     assert scores[[0, 1, 5, 20]].all()
     assert_allclose(scores, step.scores_, atol=1e-7)
