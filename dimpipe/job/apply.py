@@ -65,7 +65,7 @@ def apply(
     `original`, the selected columns are written as the input has them, whatever prepared them.
     With `least_squares`, gaps are not filled: a row is fitted on the columns that it has.
     """
-    given = {"model": result, "input": {"path": data}, "output": output}
+    given: dict[str, Any] = {"model": result, "input": {"path": data}, "output": output}
     given |= {"original": original, "least_squares": least_squares}
     task = _Application.of(given, overrides, cluster)
     name, options = os.fspath(output), ExportOptions(vector=vector, dtype=dtype)
