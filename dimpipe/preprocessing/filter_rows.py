@@ -1,5 +1,6 @@
 """The `filter_rows` step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
@@ -180,7 +181,7 @@ class _RowLimits:
         values, gaps = block.without_gaps(FLOAT64)
         every, absent_levels, *patterns = self.columns
         total = cache(lambda: values @ every)
-        measures = {
+        measures: dict[str, Callable[[], Any]] = {
             "sum": total,
             "nonzero": cache(lambda: _count(values)),
             "missing": lambda: (_count(gaps) + values @ absent_levels) / self.n_variables,
