@@ -38,11 +38,16 @@ def trustworthiness_of_rows(rows: Matrix, embedded: Array) -> Array:
         for neighbor in neighbors.T:
             radius = np.take_along_axis(distances, neighbor[:, None], axis=1)
             slack = ROUNDING * (before.halves[top : top + BAND] + before.halves[neighbor])
-            nearer = np.count_nonzero(distances < radius - slack[:, None], axis=1)
-            no_further = np.count_nonzero(distances <= radius + slack[:, None], axis=1)
+            nearer = _row_counts(distances < radius - slack[:, None])
+            no_further = _row_counts(distances <= radius + slack[:, None])
             ranks = (nearer + 1 + no_further) / 2
             excess[top : top + BAND] += np.maximum(ranks - count, 0)
     return 1 - 2 * excess / (count * (2 * size - 3 * count - 1))
+
+
+def _row_counts(mask: Array) -> Array:
+    """Several times quicker than `count_nonzero` along an axis."""
+    return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, dtype=np.intp)
 
 
 class Distances:

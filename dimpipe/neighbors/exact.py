@@ -147,7 +147,8 @@ class DenseIndex(Index):
         for top in range(0, len(queries), TILE_QUERIES):
             span = slice(top, top + TILE_QUERIES)
             batch = _as_floats(queries[span])
-            rounded = self.round(batch)
+            as_they_are = self.rounded is self.reference and batch.dtype == FLOAT32
+            rounded = batch if as_they_are else self.round(batch)
             norms = _norms(rounded)
             heaps = np.full((len(batch), n_neighbors), np.inf), squares[span], rows[span]
             for first in range(0, n_rows, TILE_ROWS):

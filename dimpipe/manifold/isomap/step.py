@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
+from scipy.sparse.csgraph import dijkstra
 
 from dimpipe.arrays.core import Array, DType, Matrix
 from dimpipe.engine.executor import capacity
@@ -20,7 +21,12 @@ from dimpipe.stats.sampling import draw_rows
 from dimpipe.units import first_few
 
 _EXACT_ROWS, _LANDMARKS = 2000, 500
-_SOURCES_PER_TASK = 16
+# So many sources fill the vector loop.
+_SOURCES_PER_TASK = 64
+# Sweeps go outwards from, and back to, each of this many landmarks.
+_ROOTS = 4
+# On a graph of fewer rows than this, a task is so brief that each thread gets several at once.
+_FEW_ROWS = 2**13
 # Geodesics are squared this many rows at a time, in the processor's cache.
 _BAND = 64
 # Residual variance is measured between this many landmarks and four times as many points.
@@ -64,8 +70,8 @@ class Isomap(Embedding):
         return 8 * max(rows * self._landmark_count(rows), few * self._landmark_count(few))
 
     def _working_bytes(self, rows: int) -> int:
-        sources = min(_SOURCES_PER_TASK * _tasks_at_once(), self._landmark_count(rows))
-        paths = 16 * sources * rows + 100 * rows * self._n_edges()
+        sources = min(_SOURCES_PER_TASK * _tasks_at_once(rows), self._landmark_count(rows))
+        paths = 8 * (sources + 3 * _ROOTS) * rows + 100 * rows * self._n_edges()
         square = 8 * max(self._landmark_count(rows), min(rows, _EXACT_ROWS)) ** 2
         return paths + self._formula_bytes(rows) + 3 * square
 
@@ -85,16 +91,19 @@ class Isomap(Embedding):
         self.geodesics_ = _geodesics(edges, landmarks, points.dtype)
         del edges
 
-        products = -0.5 * np.square(self.geodesics_[landmarks], dtype=float)
+        between = self.geodesics_ if len(landmarks) == size else self.geodesics_[landmarks]
+        products = np.square(between, dtype=float)
+        products *= -0.5
         means = products.mean(axis=0)
         values, weights = centered_eigenpairs(products, parameters.n_components)
         padding = (0, parameters.n_components - len(values))
         self.eigenvalues_ = np.pad(values, padding) * self.unit_**2
         weights = np.pad(weights, ((0, 0), padding)) * self.unit_
-        bands = np.array_split(self.geodesics_, -(-size // _BAND))
-        embedding = np.vstack([_triangulated(band, weights, means @ weights) for band in bands])
+        offsets, bands = means @ weights, np.array_split(self.geodesics_, -(-size // _BAND))
+        squares = (np.square(band, dtype=float) for band in bands)
+        embedding = np.vstack([_triangulated(band, weights, offsets) for band in squares])
         signs = canonical_signs(embedding.T)
-        self.weights_, self.offsets_ = weights * signs, means @ weights * signs
+        self.weights_, self.offsets_ = weights * signs, offsets * signs
         self.residual_variance_ = self._residual_variance(embedding, landmarks, seed)
         return embedding * signs
 
@@ -127,32 +136,35 @@ class Isomap(Embedding):
 
 def _geodesics(graph: Matrix, landmarks: Array, dtype: DType) -> Array:
     """Points x landmarks of path lengths. Only a few tasks' results are held at a time."""
-    geodesics, paths = np.empty((graph.shape[0], len(landmarks)), dtype), partial(_paths, dtype)
-    at_once = _SOURCES_PER_TASK * _tasks_at_once()
+    size = graph.shape[0]
+    roots = landmarks[draw_rows(len(landmarks), _ROOTS, 0)]
+    outwards = np.argsort(dijkstra(graph, indices=roots), axis=1).astype(np.uint32)
+    orders = np.hstack([outwards, outwards[:, ::-1]]).reshape(-1, size)
+    # Short unsigned indices keep more of the graph in the processor's cache.
+    shared = graph.data, graph.indices.astype(np.uint32), graph.indptr, orders
+    geodesics = np.empty((size, len(landmarks)), dtype)
+    at_once = _SOURCES_PER_TASK * _tasks_at_once(size)
     for first in range(0, len(landmarks), at_once):
         sources = landmarks[first : first + at_once]
-        tasks = np.array_split(sources, -(-len(sources) // _SOURCES_PER_TASK))
-        parts = map_tasks(paths, graph, tasks, label="paths")
+        tasks = np.split(sources, range(_SOURCES_PER_TASK, len(sources), _SOURCES_PER_TASK))
+        parts = map_tasks(_paths, shared, tasks, label="paths")
         np.concatenate(parts, axis=1, out=geodesics[:, first : first + at_once])
         del parts
     return geodesics
 
 
-def _tasks_at_once() -> int:
-    return 2 * capacity().workers * capacity().threads
+def _tasks_at_once(rows: int) -> int:
+    return max(_FEW_ROWS // rows, 1) * capacity().workers * capacity().threads
 
 
-def _paths(dtype: DType, graph: Matrix, sources: Array) -> Array:
+def _paths(shared: tuple[Array, ...], sources: Array) -> Array:
     from dimpipe.manifold.isomap.loops import shortest_paths
 
-    out = np.empty((graph.shape[0], len(sources)), dtype)
-    # Short unsigned indices keep more of the graph in the processor's cache.
-    shortest_paths(graph.data, graph.indices.astype(np.uint32), graph.indptr, sources, out)
-    return out
+    return shortest_paths(*shared, sources)
 
 
-def _triangulated(geodesics: Array, weights: Array, offsets: Array) -> Array:
-    return -0.5 * (np.square(geodesics, dtype=float) @ weights) - offsets
+def _triangulated(squares: Array, weights: Array, offsets: Array) -> Array:
+    return -0.5 * (squares @ weights) - offsets
 
 
 def _by_paths(
@@ -164,14 +176,13 @@ def _by_paths(
     points: Matrix,
     neighbors: Neighbors,
 ) -> Array:
-    """A new row's path to a landmark goes through whichever neighbour makes it shortest."""
+    """Places new rows by their paths to the landmarks, through their neighbours."""
+    from dimpipe.manifold.isomap.loops import squared_paths
+
     embedding, steps = [], (neighbors.distances / unit).astype(geodesics.dtype)
+    buffer = np.empty((_BAND, geodesics.shape[1]))
     for top in range(0, len(steps), _BAND):
-        through, first = neighbors.rows[top : top + _BAND].T, steps[top : top + _BAND].T
-        shortest = np.full((through.shape[1], geodesics.shape[1]), np.inf, geodesics.dtype)
-        for neighbor, step in zip(through, first, strict=True):
-            onward = geodesics[neighbor]
-            onward += step[:, None]
-            np.minimum(shortest, onward, out=shortest)
-        embedding.append(_triangulated(shortest, weights, offsets))
+        band, squares = slice(top, top + _BAND), buffer[: len(steps) - top]
+        squared_paths(geodesics, neighbors.rows[band], steps[band], squares)
+        embedding.append(_triangulated(squares, weights, offsets))
     return np.vstack(embedding)
