@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import FastICA
 
 import dimpipe
-from dimpipe.decomposition.ica import starts
+from dimpipe.base.inputs import as_dataset
+from dimpipe.decomposition.ica import picard, starts
 
 
 def mixed(count=10_000, seed=0):
@@ -39,6 +40,17 @@ def test_the_answer_is_that_of_fastica_on_heavy_tailed_sources(fun):
     x = random.laplace(size=(5000, 4)) @ random.standard_normal((4, 4))
     peer = FastICA(fun=fun, tol=1e-12, random_state=0).fit(x)
     assert amari_distance(dimpipe.ICA(fun=fun).fit(x).components_ @ peer.mixing_) < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(100, 3), (20_001, 32), (1000, 60)])
+def test_stacked_sums_count_every_row_once(shape):
+    random = np.random.default_rng(0)
+    white = random.laplace(size=shape).astype("f4")
+    rotation = np.linalg.qr(random.standard_normal((shape[1], shape[1])))[0]
+    point, y = picard._measure(as_dataset(white), "logcosh", rotation, ""), white @ rotation.T
+    assert_allclose(point.contrasts, np.log(np.cosh(y)).mean(axis=0), rtol=1e-6)
+    assert_allclose(point.second_derivatives, (np.cosh(y) ** -2).mean(axis=0), rtol=1e-6)
+    assert_allclose(point.products, np.tanh(y).T @ y / len(y), atol=1e-6)
 
 
 def test_outliers_do_not_keep_the_cube_from_converging():

@@ -6,6 +6,7 @@ curvature as the preconditioner, in far fewer passes, and cannot oscillate as Fa
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -28,6 +29,10 @@ _MEMORY, _LEAST_CURVATURE = 7, 0.01
 _LARGEST_ANGLE = 1.0
 # The measured loss may rise by this many rounding errors while the true one falls.
 _ROUNDINGS = 4
+# Rows are stacked in bands of this many values; few enough that sums through them keep digits.
+_BAND_CELLS, _STACK_BANDS = 2**13, 64
+# With up to this many sources, each band is multiplied alone: BLAS does not copy small matrices.
+_FEW_SOURCES = 48
 # Square matrices held: L-BFGS's memory, rotations, gradients, and the workspace of a step.
 _SQUARES = 2 * _MEMORY + 20
 
@@ -148,38 +153,57 @@ def _measure(white: Dataset, contrast: Contrast, rotation: Array, label: str) ->
 
 def _sums(contrast: Contrast, rotation: Array, block: Block) -> Array:
     """A block's sums, stacked: of G(y), of G''(y), and of G'(y) times each white column."""
-    # Each source is a contiguous row, so that NumPy sums it pairwise, which keeps more digits.
-    shape = (3, *block.shape[::-1])
-    sources, spare, slopes = block.workspace.array("sources", shape, rotation.dtype)
-    white = block.dense(rotation.dtype)
-    np.matmul(rotation, white.T, out=sources)
-    contrasts, second_derivatives = _CONTRASTS[contrast](sources, spare, slopes)
-    return np.vstack([contrasts, second_derivatives, slopes @ white], dtype=FLOAT64)
+    size, factor = len(rotation), np.ascontiguousarray(rotation.T)
+    sums, white = np.zeros((size + 2, size)), block.dense(rotation.dtype)
+    for stack in _stacks(white):
+        sources, spare, slopes = block.workspace.array("sources", (3, *stack.shape), stack.dtype)
+        parts = stack if size <= _FEW_SOURCES else stack.reshape(1, -1, size)
+        np.matmul(parts, factor, out=sources.reshape(parts.shape))
+        sums[:2] += _CONTRASTS[contrast](sources, spare, slopes)
+        sums[2:] += (slopes.reshape(parts.shape).mT @ parts).sum(axis=0)
+    return sums
+
+
+def _stacks(rows: Array) -> Iterator[Array]:
+    """The rows, as arrays of bands x rows x columns."""
+    height = _BAND_CELLS // min(rows.shape[1], _FEW_SOURCES)
+    whole = len(rows) - len(rows) % height
+    bands = rows[:whole].reshape(-1, height, rows.shape[1])
+    yield from (bands[top : top + _STACK_BANDS] for top in range(0, len(bands), _STACK_BANDS))
+    if whole < len(rows):
+        yield rows[None, whole:]
+
+
+def _total(stack: Array, other: Array | None = None) -> Array:
+    """The sum of each column, or of its products with another stack's."""
+    sums = stack.sum(axis=0) if other is None else np.einsum("ijk,ijk->jk", stack, other)
+    return np.ones(len(sums), FLOAT64) @ sums
 
 
 # Each of these leaves G'(y) in `slopes`, and returns each source's sums of G(y) and of G''(y).
+# They may overwrite y.
 
 
 def _logcosh(y: Array, spare: Array, slopes: Array) -> tuple[Array, Array]:
     np.tanh(y, out=slopes)
-    # log cosh y = |y| - log(1 + |tanh y|), which cannot overflow.
-    contrasts = np.abs(y, out=spare).sum(axis=1)
-    np.add(np.abs(slopes, out=spare), 1, out=spare)
-    contrasts -= np.log(spare, out=spare).sum(axis=1)
-    return contrasts, y.shape[1] - np.vecdot(slopes, slopes)
+    # log cosh y = |y| - log(1 + |tanh y|), which cannot overflow. One logarithm serves a product.
+    contrasts = _total(np.abs(y, out=y))
+    np.add(np.abs(slopes, out=y), 1, out=y)
+    contrasts -= _total(np.log(y.prod(axis=0, keepdims=True)))
+    return contrasts, y[..., 0].size - _total(slopes, slopes)
 
 
 def _exp(y: Array, spare: Array, slopes: Array) -> tuple[Array, Array]:
     np.multiply(np.square(y, out=spare), -0.5, out=spare)
-    bell = np.exp(spare, out=spare).sum(axis=1)
+    bell = _total(np.exp(spare, out=spare))
     np.multiply(y, spare, out=slopes)
-    return -bell, bell - np.vecdot(y, slopes)
+    return -bell, bell - _total(y, slopes)
 
 
 def _cube(y: Array, spare: Array, slopes: Array) -> tuple[Array, Array]:
-    second_derivatives = 3 * np.square(y, out=spare).sum(axis=1)
+    second_derivatives = 3 * _total(np.square(y, out=spare))
     np.multiply(y, spare, out=slopes)
-    return np.square(spare, out=spare).sum(axis=1) / 4, second_derivatives
+    return _total(spare, spare) / 4, second_derivatives
 
 
 _CONTRASTS = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}

@@ -11,6 +11,7 @@ from dimpipe.data.dataset import Dataset
 from dimpipe.data.edits import RowMap
 from dimpipe.decomposition.ica.picard import Contrast, Unmixing, unmix, unmixing_footprint
 from dimpipe.engine.access import access
+from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.persist import persist, plan_persist
 from dimpipe.engine.session import holding
 from dimpipe.stats.sampling import draw_rows, rows_at
@@ -30,6 +31,8 @@ _FLOAT32_VALUES = 2**19
 _SAME_SOURCE = 0.99
 
 
+# The products are thin: BLAS's threads would gain little, and then spin through the next pass.
+@blas_threads(1)
 def best_unmixing(
     white: Dataset, contrast: Contrast, starts: int, tol: float, max_iter: int, seed: int
 ) -> Unmixing:
