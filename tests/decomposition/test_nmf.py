@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import dimpipe
 from dimpipe.arrays.core import FLOAT64
 from dimpipe.base.inputs import as_dataset
-from dimpipe.decomposition.nmf import planning
+from dimpipe.decomposition.nmf import planning, solver
 from dimpipe.decomposition.nmf.nnls import nonnegative_solutions
 from dimpipe.decomposition.nmf.objective import NMFObjective, Penalty
 from dimpipe.decomposition.nmf.sampling import draw_sample
@@ -133,7 +133,7 @@ def test_dead_components_are_re_seeded(kind):
     x, _, parts = planted(300, 60, 5)
     start = parts * [[1], [1], [1], [0], [0]]
     objective = NMFObjective(as_dataset(kind(x)), np.sum(x**2), Penalty(), Penalty())
-    found = descend(objective, start, 1e-5, 200)
+    found = descend(objective, objective.evaluate(start), 1e-5, 200)
     assert worst_match(found.best.components, parts) > 0.99
     assert (np.diff(found.objectives) <= 0).all()
 
@@ -181,6 +181,27 @@ def test_the_sample_keeps_a_few_large_rows(small_samples):
     x = np.pad(planted(3000, 30, 3)[0], ((0, 0), (0, 5)))
     x[[11, 2500], 30:] = 10
     assert dimpipe.NMF(4).fit(x).components_[:, 30:].sum(axis=1).max() > 0.99 * np.sqrt(5)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-4])
+def test_the_samples_proposals_do_as_well_as_plain_iterations_in_fewer_reads(alpha, monkeypatch):
+    x, options = planted(20_000, 40, 6, noise=0.3)[0], {"alpha_W": alpha, "tol": 1e-7}
+    guided = dimpipe.NMF(6, **options).fit(x)
+    monkeypatch.setattr(solver, "_proposal", lambda sample, best, steps: (best.components, 0.0))
+    plain = dimpipe.NMF(6, **options).fit(x)
+    assert guided.converged_ and guided.n_iter_ < plain.n_iter_ / 2
+    assert guided.objective_curve_[-1] < plain.objective_curve_[-1] * (1 + 1e-6)
+
+
+def test_a_misleading_sample_is_given_up(small_samples, monkeypatch):
+    x = planted(2000, 30, 4, noise=0.3)[0]
+    expected = dimpipe.NMF(4, tol=1e-8).fit(x).reconstruction_err_
+    monkeypatch.setattr(solver, "_proposal", lambda sample, best, steps: (best.components + 1, 1.0))
+    nmf = dimpipe.NMF(4, tol=1e-8).fit(x)
+    assert nmf.converged_ and (np.diff(nmf.objective_curve_) <= 0).all()
+    assert_allclose(nmf.reconstruction_err_, expected, rtol=1e-6)
+    with pytest.warns(UserWarning, match="stopped after 3 iterations"):
+        dimpipe.NMF(4, tol=1e-8, max_iter=3).fit(x)
 
 
 def test_the_sample_estimates_the_whole_scatter():

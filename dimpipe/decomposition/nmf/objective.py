@@ -55,6 +55,10 @@ class Iterate:
         """A mask of the components that no row uses."""
         return self.gram.diagonal() == 0
 
+    def tilted(self, tilt: Array) -> Self:
+        objective = self.objective - float(np.vdot(tilt, self.components.T))
+        return replace(self, objective=objective, products=self.products + tilt)
+
 
 @dataclass(frozen=True, eq=False)
 class NMFObjective:
@@ -67,6 +71,8 @@ class NMFObjective:
     on_components: Penalty
     label: str = "factorizing"
     precision: DType = FLOAT64
+    tilt: Array | None = None
+    """The objective is lowered by `vdot(tilt, H.T)`, as if this were added to x.T @ W."""
 
     def evaluate(self, components: Array) -> Iterate:
         solver = self._solver(components)
@@ -77,7 +83,14 @@ class NMFObjective:
         components = solver.factor.T.astype(FLOAT64)
         error = max(self.squares - sums.explained, 0)
         objective = error / 2 + sums.penalty + self.on_components.of(components)
-        return Iterate(components, objective, error, sums.gram, sums.products)
+        iterate = Iterate(components, objective, error, sums.gram, sums.products)
+        return iterate if self.tilt is None else iterate.tilted(self.tilt)
+
+    def matched_to(self, other: Iterate) -> tuple[Self, Iterate]:
+        """This objective, tilted to have another's gradient at its iterate; and its own there."""
+        own = self.evaluate(other.components)
+        tilt = other.products - own.products - other.components.T @ (other.gram - own.gram)
+        return replace(self, tilt=tilt), own.tilted(tilt)
 
     def best_components(self, iterate: Iterate) -> Array:
         """The best components for the weights of this iterate."""

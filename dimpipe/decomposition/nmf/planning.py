@@ -26,6 +26,8 @@ _WEIGHT_COPIES = 5
 # Arrays of the size of the components: the current, previous, trial and best ones with their
 # products; and the temporaries of an update.
 _HELD_COPIES, _UPDATE_COPIES = 7, 7
+# And during a proposal: the whole's iterate, the sample's first, and the tilt.
+_PROPOSAL_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def plan_nmf(data: Dataset, count: int) -> tuple[NMFChoices, Access, str]:
         size = 0
     dtype = FLOAT32 if np.can_cast(data.dtype, FLOAT32) else FLOAT64
     sampling = Footprint(cell=16, line=64, summary=64 * size, densifies=not stays_sparse(data))
-    with reserving(numba=True):
+    with reserving(proposal_bytes(count, data.shape[1]) if size else 0, numba=True):
         peaks = [access(data, sampling).peak]
         first_rows, where = data, ""
         if size:
@@ -76,6 +78,10 @@ def iteration_footprint(data: Dataset, count: int, precision: DType = FLOAT64) -
         finish=_UPDATE_COPIES * size,
         densifies=data.view.shift is not None,
     )
+
+
+def proposal_bytes(count: int, width: int) -> int:
+    return 8 * _PROPOSAL_COPIES * count * (width + count)
 
 
 def transform_bytes(data: Dataset, count: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 Each iteration is one read. It tries components a little beyond the best ones for the last weights,
 and keeps them only if the objective is no higher, so the objective never rises. On large data,
-each start is first fitted to a sample of the rows.
+each start is first fitted to a sample of the rows, which then proposes longer steps for the whole.
 """
 
 from dataclasses import dataclass, replace
@@ -15,12 +15,12 @@ from dimpipe.arrays.ranges import squares_suit_float32
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.nmf.objective import Iterate, NMFObjective, Penalty
-from dimpipe.decomposition.nmf.planning import NMFChoices, iteration_footprint
+from dimpipe.decomposition.nmf.planning import NMFChoices, iteration_footprint, proposal_bytes
 from dimpipe.decomposition.nmf.sampling import draw_sample
 from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.engine.persist import persist, persist_source
-from dimpipe.engine.session import holding
+from dimpipe.engine.session import holding, reserving
 from dimpipe.linalg.eigen import NEGLIGIBLE
 from dimpipe.linalg.spectrum.problem import Eigenproblem
 from dimpipe.linalg.spectrum.solve import Spectrum, leading_spectrum
@@ -31,6 +31,11 @@ _WINDOW = 5
 _MOMENTUM_DELAY = 1.5
 # Progress is relative to the objective, or to this share of the data's squares if that is more.
 _NEARLY_EXACT = 1e-6
+# A proposal takes this many iterations on the sample: the fewest, or twice as many as the last time
+# if the whole's objective then fell by the first of these shares of what the sample foresaw. Under
+# the second share, the sample is no guide.
+_FEWEST_STEPS, _MOST_STEPS = 5, 40
+_FAITHFUL, _MISLEADING = 0.95, 0.25
 # If components fall out of use this many times, the data or the penalty does not want them.
 _MOST_RESEEDINGS = 4
 # The error is found as a difference from the data's sum of squares. float32 resolves this share of
@@ -116,21 +121,66 @@ def _float32_suffices(products: int, squares: float, smallest_change: float) -> 
 def _descend_in_stages(
     stages: list[NMFObjective], start: Array, tol: float, max_iter: int
 ) -> Descent:
-    for objective in stages[:-1]:
-        start = descend(objective, start, tol, max_iter).best.components
-    return descend(stages[-1], start, tol, max_iter)
+    first = descend(stages[0], stages[0].evaluate(start), tol, max_iter)
+    if len(stages) == 1:
+        return first
+    sample, whole = stages
+    start = first.best.components
+    del first
+    return _descend_by_proposals(sample, whole, start, tol, max_iter)
+
+
+def _descend_by_proposals(
+    sample: NMFObjective, whole: NMFObjective, start: Array, tol: float, max_iter: int
+) -> Descent:
+    """Each read of the whole corrects the sample's gradient, and tries where the sample then leads.
+
+    Such a read does the work of about three plain iterations, which take over if that fails.
+    """
+    best = whole.evaluate(start)
+    objectives, steps, progress = [best.objective], _FEWEST_STEPS, np.inf
+    while len(objectives) <= max_iter and not best.unused.any():
+        with reserving(proposal_bytes(*start.shape)):
+            proposal, foreseen = _proposal(sample, best, steps)
+        trial = whole.evaluate(proposal)
+        fall = best.objective - trial.objective
+        best = trial if fall >= 0 else best
+        del trial, proposal
+        objectives.append(best.objective)
+        # The fall is shared among as many plain iterations as would have read so many rows.
+        cost = 1 + steps * sample.data.shape[0] / whole.data.shape[0]
+        progress = max(fall, foreseen) / cost / max(best.objective, _floor(whole))
+        if not foreseen or (fall < _MISLEADING * foreseen and steps == _FEWEST_STEPS):
+            break
+        if progress < tol and not best.unused.any():
+            return Descent(best, objectives, progress, converged=True)
+        steps = min(2 * steps, _MOST_STEPS) if fall > _FAITHFUL * foreseen else _FEWEST_STEPS
+    if len(objectives) > max_iter:
+        return Descent(best, objectives, progress, converged=False)
+    with reserving(proposal_bytes(*start.shape)):
+        rest = descend(whole, best, tol, max_iter + 1 - len(objectives))
+    return replace(rest, objectives=objectives + rest.objectives[1:])
+
+
+def _proposal(sample: NMFObjective, best: Iterate, steps: int) -> tuple[Array, float]:
+    """Components that should improve on the whole's `best`, and by how much."""
+    matched, start = sample.matched_to(best)
+    end = descend(matched, start, 0, steps).best
+    return end.components, start.objective - end.objective
+
+
+def _floor(objective: NMFObjective) -> float:
+    return float(_NEARLY_EXACT * objective.squares + np.finfo(float).tiny)
 
 
 def _final_objective(descent: Descent) -> float:
     return descent.best.objective
 
 
-def descend(objective: NMFObjective, start: Array, tol: float, max_iter: int) -> Descent:
-    """Iterate from the components `start` until the objective falls by less than `tol`."""
-    best = objective.evaluate(start)
-    objectives, previous = [best.objective], best.components
-    floor = _NEARLY_EXACT * objective.squares + np.finfo(float).tiny
-    length = np.linalg.norm(start, axis=1).mean()
+def descend(objective: NMFObjective, best: Iterate, tol: float, max_iter: int) -> Descent:
+    """Improve on `best` until the objective falls by less than `tol`."""
+    objectives, previous, floor = [best.objective], best.components, _floor(objective)
+    length = np.linalg.norm(best.components, axis=1).mean()
     streak = reseedings = 0
     for _ in range(max_iter):
         update = objective.best_components(best)

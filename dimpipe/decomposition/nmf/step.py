@@ -24,7 +24,7 @@ from dimpipe.units import counted
 Strength = Annotated[float, Field(ge=0)]
 
 # Typical iterations over all the rows: after a fit to a sample, and without one.
-_TYPICAL_AFTER_SAMPLE, _TYPICAL_ITERATIONS = 15, 50
+_TYPICAL_AFTER_SAMPLE, _TYPICAL_ITERATIONS = 6, 50
 # A direction with less than this share of the largest one's squares does not count for rank.
 _RANK_SHARE = 1e-12
 
@@ -34,7 +34,7 @@ class NMF(ComponentStep):
 
     Minimises |x - W @ H|^2 / 2, plus any penalties, over W >= 0 and H >= 0. The components are H,
     and a row becomes its weights W, by non-negative least squares. One pass for each iteration;
-    large data is first fitted on a sample, and then needs about 15. Sparse data stays sparse.
+    large data is first fitted on a sample, and then needs about 6. Sparse data stays sparse.
     """
 
     name = "nmf"
