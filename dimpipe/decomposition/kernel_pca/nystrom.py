@@ -20,6 +20,7 @@ from dimpipe.decomposition.kernel_pca.planning import (
     WHITENING_BLOCKS,
     Arithmetic,
 )
+from dimpipe.engine.executor import blas_threads
 from dimpipe.engine.memory import Footprint
 from dimpipe.engine.passes import reduce_blocks
 from dimpipe.errors import DataError
@@ -122,6 +123,8 @@ def _feature_axes(
     return _FeatureAxes(values, axes, moments.mean @ basis.whitener, error)
 
 
+# The threads of SciPy's BLAS are still spinning from the basis, and would stall NumPy's.
+@blas_threads(1)
 def _arithmetic_to_try(
     kernel: Kernel, points: Matrix, matrix: Array, basis: FeatureBasis, count: int, tolerance: float
 ) -> list[Arithmetic]:

@@ -76,7 +76,9 @@ class FeatureBasis:
         count = min(count, size)
 
         def times(block: Array) -> Array:
-            return scatter @ block if whitened else whitener.T @ (scatter @ (whitener @ block))
+            # BLAS is quicker with the thin side first.
+            thin = block.T
+            return (thin @ scatter if whitened else thin @ whitener.T @ scatter @ whitener).T
 
         definite = (self.signs > 0).all()
         pairs = krylov_eigenpairs(times, size, count, tolerance) if definite else None

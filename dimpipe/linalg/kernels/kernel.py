@@ -121,8 +121,9 @@ class KernelColumns:
         self.lengths = squared_lengths(self.points)
         if kernel.name == "rbf" and not self.sparse:
             # With two more columns, one product gives the whole exponent.
-            ones = np.ones_like(self.lengths)
-            self.columns = np.column_stack([2 * self.points, -ones, -self.lengths]).T
+            self.columns = np.empty((self.count, points.shape[1] + 2), dtype).T
+            np.multiply(self.points.T, 2, out=self.columns[:-2])
+            self.columns[-2], self.columns[-1] = -1, -self.lengths
         else:
             self.columns = transposed(self.points)
 
