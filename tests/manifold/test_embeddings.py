@@ -9,6 +9,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import procrustes
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
@@ -244,6 +245,13 @@ def test_chunks_threads_and_sparsity_do_not_change_the_result(x, height, method,
     with dimpipe.settings(threads=threads):
         assert_allclose(step.fit_transform(da.from_array(x, (height, -1))), expected, atol=1e-9)
     assert_allclose(step.fit_transform(scipy.sparse.csr_array(x)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("rows", "n_neighbors"), [(65, 9), (1500, 7)])
+def test_isomaps_paths_are_dijkstras(rows, n_neighbors):
+    isomap = Isomap(n_neighbors=n_neighbors).fit(ROLL[:rows])
+    expected = dijkstra(kneighbors_graph(ROLL[:rows], n_neighbors, mode="distance"), directed=False)
+    assert_allclose(isomap.geodesics_ * isomap.unit_, expected, rtol=1e-12)
 
 
 def test_an_approximate_search_reports_its_recall(monkeypatch):
