@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dimpipe.arrays.core import Array
+from dimpipe.base.outputs import Components, Curve, StepFigure
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.base import ComponentStep
 from dimpipe.linalg.projection import project
@@ -26,6 +28,17 @@ class SupervisedProjection(ComponentStep):
     def _transform(self, data: Dataset) -> Dataset:
         factor = np.ascontiguousarray(self.learned()["components"].T)
         return project(self._centered(data), factor, self._numbered(factor.shape[1]))
+
+    def _patterns(self) -> Array:
+        return self.learned()["patterns"]
+
+    def _figures(self, title: str, names: tuple[str, str], shares: Array) -> list[StepFigure]:
+        """A curve of these shares, one for each component, and then the components."""
+        counts = np.arange(1, len(shares) + 1)
+        curve = Curve(
+            title, names, counts, shares, percent=True, from_zero=True, of_components=True
+        )
+        return [*([curve] if len(shares) > 1 else []), Components(self._loadings())]
 
     def notices(self) -> list[str]:
         components = self.learned()["components"]

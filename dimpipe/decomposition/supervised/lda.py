@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from dimpipe.arrays.core import FLOAT32, Array
-from dimpipe.base.outputs import Components, Curve, StepFigure
+from dimpipe.arrays.core import FLOAT32
+from dimpipe.base.outputs import StepFigure
 from dimpipe.base.step import StepPlan, require_rows
 from dimpipe.data.dataset import Dataset
 from dimpipe.decomposition.supervised import scatter
@@ -128,16 +128,9 @@ class LDA(SupervisedProjection):
         self.n_classes_, self.shrinkage_ = target.n_classes, found.shrinkage
         self.solver_, self.error_estimate_ = plan.choices, found.residual
 
-    def _patterns(self) -> Array:
-        return self.patterns_
-
     def figures(self) -> list[StepFigure]:
-        ratios, names = self.explained_variance_ratio_, ("Component", "Share of the variance")
-        title, counts = "Variance between the classes", np.arange(1, len(ratios) + 1)
-        curve = Curve(
-            title, names, counts, ratios, percent=True, from_zero=True, of_components=True
-        )
-        return [*([curve] if len(ratios) > 1 else []), Components(self.components_)]
+        names = "Component", "Share of the variance"
+        return self._figures("Variance between the classes", names, self.explained_variance_ratio_)
 
     def quality(self) -> str:
         return f"{self.explained_variance_ratio_.sum():.1%} of the variance between classes"

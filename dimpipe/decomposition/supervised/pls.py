@@ -14,7 +14,7 @@ import numpy as np
 from dimpipe.arrays.core import Array
 from dimpipe.arrays.moments import Moments
 from dimpipe.arrays.weights import weighted
-from dimpipe.base.outputs import Components, Curve, StepFigure
+from dimpipe.base.outputs import StepFigure
 from dimpipe.base.step import StepPlan
 from dimpipe.data.block import Block
 from dimpipe.data.dataset import Dataset
@@ -143,16 +143,9 @@ class PLS(SupervisedProjection):
         smaller.vip_ = smaller._importances()
         return smaller
 
-    def _patterns(self) -> Array:
-        return self.patterns_
-
     def figures(self) -> list[StepFigure]:
         totals, names = np.cumsum(self.target_variance_ratio_), ("Last component kept", "Share")
-        title, counts = "The target's variance, in the fitted rows", np.arange(1, len(totals) + 1)
-        curve = Curve(
-            title, names, counts, totals, percent=True, from_zero=True, of_components=True
-        )
-        return [*([curve] if len(totals) > 1 else []), Components(self.components_)]
+        return self._figures("The target's variance, in the fitted rows", names, totals)
 
     def quality(self) -> str:
         return f"{self.target_variance_ratio_.sum():.1%} of the target's variance"
