@@ -1,5 +1,6 @@
 """Compiles loops with Numba, and keeps the machine code wherever this user may write."""
 
+import gc
 import os
 import stat
 import tempfile
@@ -9,8 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numba
-import numba.extending
+# Loading Numba makes a great many lasting objects, which the collector would scan again and again.
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    import numba
+    import numba.core.registry
+    import numba.extending
+
+    numba.core.registry.cpu_target.target_context.refresh()  # as the first compiled call would
+finally:
+    if _collecting:
+        gc.enable()
 
 _redirecting = threading.Lock()
 
