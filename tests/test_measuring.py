@@ -41,10 +41,11 @@ def test_a_tuned_case_runs(tmp_path):
 
 
 def test_the_survey_runs(tmp_path):
-    ours, commands, peer, tenth, whole = run(tmp_path, "pca-small", "growth-svd", "--scale", 0.001)
+    rows = run(tmp_path, "pca-small", "growth-svd", "--scale", 0.001)
+    ours, commands, peer, small, tall, wide = rows
     assert float(ours[-1]) == float(peer[-1])
     assert commands[5].endswith(" s") and all("x" in ratio for ratio in peer[2:9:2])
-    assert tenth[1].endswith(" s") and whole[2].endswith("x")
+    assert small[1].endswith(" s") and tall[2].endswith("x") and wide[2].endswith("x")
 
 
 def test_a_loss_counts_however_short_the_case():

@@ -45,11 +45,11 @@ def collect_csr(data: Dataset, dtype: DType, label: str) -> Matrix:
     if current_client() is None and not counts_first(data):
         indptr = _source_pointers(data)
         index_dtype = scipy.sparse.get_index_dtype(maxval=max(indptr[-1], *data.shape))
-        entries = (np.empty(indptr[-1], kind) for kind in (dtype, index_dtype))
-        rows = csr_view(*entries, indptr, data.shape[1])
+        values, indices = np.empty(indptr[-1], dtype), np.empty(indptr[-1], index_dtype)
+        rows = csr_view(values, indices, indptr, data.shape[1])
         if all(reduce_blocks(data, partial(_fill, rows), Footprint(), label=label, pure=False)):
             return rows
-        del rows
+        del rows, values, indices
     parts = reduce_blocks(data, partial(_part, dtype), Footprint(), label=label, pure=False)
     return scipy.sparse.vstack(parts, format="csr")
 

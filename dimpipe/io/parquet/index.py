@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 from dimpipe.errors import DataError
-from dimpipe.io.options import LabelFile
 from dimpipe.io.parquet.table import part_of_range
 from dimpipe.io.request import Request
 from dimpipe.storage.labels import labels_from
@@ -47,9 +46,8 @@ class PandasIndex:
 
     def as_ids(self, name: str, request: Request, *, partitioned: bool) -> Any:
         """The ids of a file that has no column of them, or None."""
-        joins = any(isinstance(one, LabelFile) for one in request.options.labels.values())
         # A writer that appends frames notes only the first's index, but keeps the rows in order.
-        if joins and self.lost and (partitioned or not self.is_default):
+        if request.options.label_files and self.lost and (partitioned or not self.is_default):
             raise DataError(
                 f"{name}: pandas' index was lost when the frame was split, so the rows cannot be "
                 "matched to a file of labels. Write it with index=True, or with a column of ids."
