@@ -83,6 +83,14 @@ def test_a_boolean_target_comes_back_as_booleans(command, file):
     assert pq.read_table("applied.parquet")["target"].combine_chunks() == pa.array(paid, mask=GAPS)
 
 
+def test_a_boolean_target_of_cells_stays_boolean_beside_its_gaps(command):
+    paid = np.arange(12) % 2 == 0
+    obs = pd.DataFrame({"paid": pd.arrays.BooleanArray(paid, GAPS)}, list("abcdefghijkl"))
+    anndata.AnnData(X, obs).write_h5ad("x.h5ad")
+    dimpipe.export(run({"path": "x.h5ad", "target": "paid"}), "rows.parquet")
+    assert pq.read_table("rows.parquet")["target"].combine_chunks() == pa.array(paid, mask=GAPS)
+
+
 def test_a_target_with_a_third_class_stays_text(command):
     answers = ["true", "false", "unsure"] * 4
     pd.DataFrame(X, columns=list("abc")).assign(answer=answers).to_csv("x.csv", index=False)

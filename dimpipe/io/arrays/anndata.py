@@ -165,7 +165,10 @@ class _Nullable:
     def _numbers(self) -> Array:
         """As labels, all must be of one type, which depends on whether any is missing."""
         values = self._read(0, self.values.shape[0])
-        return with_missing(np.ma.getdata(values), np.ma.getmaskarray(values))
+        values, gaps = np.ma.getdata(values), np.ma.getmaskarray(values)
+        if values.dtype.kind == "b" and gaps.any():  # NaN would turn them into 0 and 1
+            return np.where(gaps, "", as_text(values))
+        return with_missing(values, gaps)
 
     def opened(self) -> Annotation:
         return Annotation.of(labels_from(self._read, self.values.shape[0]))
