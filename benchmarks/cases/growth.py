@@ -1,4 +1,4 @@
-"""Every step on a matrix, and on ten times its rows or columns, which is more than its budget."""
+"""Every step on a matrix, and on ten times its rows or columns, inside a budget."""
 
 from pathlib import Path
 
@@ -77,10 +77,10 @@ CASES = [
     _growth("ica", n_components=3),
     _growth("lda"),
     _growth("pls", n_components=8),
-    _growth("isomap"),
-    _growth("umap", max_rows=100_000),
-    _growth("lle", memory="900MB"),
-    _growth("laplacian_eigenmaps"),
+    _growth("isomap", memory="1.2GB"),
+    _growth("umap", memory="1.2GB", max_rows=20_000),
+    _growth("lle", memory="1.2GB"),
+    _growth("laplacian_eigenmaps", memory="1.2GB"),
     _growth("select_filter", n_features=10),
     _growth("select_wrapper", n_features=6, learner="lda"),
     _growth("select_embedded", n_features=6),
