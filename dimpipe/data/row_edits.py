@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dimpipe.arrays.core import FLOAT64, Array, DType, Matrix, csr_view
+from dimpipe.arrays.points import squared_lengths
 from dimpipe.arrays.ranges import SMALLEST_VALUE
 from dimpipe.data.block import Block
 
@@ -116,7 +117,7 @@ def cells_of(values: Matrix) -> Array:
 def row_sizes(measure: Measure, values: Matrix) -> Array:
     """Each row's sum or norm, in float64."""
     if measure == "l2" and isinstance(values, np.ndarray):
-        return np.sqrt(np.einsum("ij,ij->i", values, values, dtype=FLOAT64))
+        return np.sqrt(squared_lengths(values, FLOAT64))
     term = {"l2": np.square, "l1": np.abs, "max": np.abs}.get(measure)
     terms = cells_of(values) if term is None else term(cells_of(values), dtype=FLOAT64)
     combine = np.maximum if measure == "max" else np.add
